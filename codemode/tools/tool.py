@@ -1,0 +1,134 @@
+"""A tool: a name, a schema and a handler."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, Unpack, get_args
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
+Schema: TypeAlias = Mapping[str, Any] | bool
+Concurrency: TypeAlias = Literal["cell", "parallel", "exclusive"]
+
+MAX_NAME_LENGTH = 256
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext(Generic[Deps]):
+    """Who is calling. A parameter of this type is filled in, and hidden from the model."""
+
+    session_id: str
+    cell_id: str | None
+    """`None` in a direct call."""
+    call_id: str
+    """The `id` of this call's record, usable as an idempotency key."""
+    deps: Deps = field(repr=False)
+
+
+Handler: TypeAlias = Callable[[Any, ToolContext], Any]
+
+
+class ToolError(Exception):
+    """Raise it from a handler to fail the call with a message that the model reads."""
+
+    def __init__(self, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.message = str(message)
+        self.data = data
+
+
+class ToolOptions(TypedDict, total=False):
+    """The options that `Tool`, `Tool.freeform` and `@tool` share."""
+
+    deferred: bool
+    timeout: float | None
+    expose_errors: type[Exception] | Iterable[type[Exception]]
+    concurrency: Concurrency
+    cancellable: bool
+
+
+class Tool:
+    """A tool made from a raw JSON Schema. `handler(args, ctx)` may be sync or async.
+
+    Args:
+        deferred: Leave it out of the description. It stays callable.
+        timeout: Seconds that the handler may take before the call fails.
+        expose_errors: Exception types whose message the model may read, like `ToolError`'s.
+        concurrency: "cell" overlaps the calls of a cell and keeps direct calls in order,
+            "parallel" overlaps both, and "exclusive" runs alone in its session.
+        cancellable: If false, a handler that has started is always waited for.
+    """
+
+    is_freeform = False
+    """Whether it takes one string in place of an object."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        input_schema: Schema,
+        handler: Handler,
+        *,
+        output_schema: Schema | None = None,
+        deferred: bool = False,
+        timeout: float | None = None,
+        expose_errors: type[Exception] | Iterable[type[Exception]] = (),
+        concurrency: Concurrency = "cell",
+        cancellable: bool = True,
+    ) -> None:
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
+            raise ValueError(f"A tool's name has 1 to {MAX_NAME_LENGTH} characters, not {name!r}.")
+        if not isinstance(description, str):
+            raise TypeError(f"The description of {name!r} must be a string; it may be empty.")
+        if not isinstance(input_schema, Mapping | bool):
+            raise TypeError(f"The input_schema of {name!r} must be a JSON Schema, as a dict.")
+        if not isinstance(output_schema, Mapping | bool | None):
+            raise TypeError(f"The output_schema of {name!r} must be a JSON Schema, as a dict.")
+        if not callable(handler):
+            raise TypeError(f"The handler of {name!r} must be a function of (args, ctx).")
+        if timeout is not None and not 0 < timeout < math.inf:
+            raise ValueError(f"The timeout of {name!r} must be a positive number of seconds.")
+        if concurrency not in (modes := get_args(Concurrency)):
+            raise ValueError(f"The concurrency of {name!r} is one of {modes}, not {concurrency!r}.")
+        exposed = (expose_errors,) if isinstance(expose_errors, type) else tuple(expose_errors)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in exposed):
+            raise TypeError(f"The expose_errors of {name!r} must list exception classes.")
+
+        self.name = name
+        self.description = description
+        self.input_schema = input_schema
+        self.output_schema = output_schema
+        self.handler = handler
+        self.deferred = deferred
+        self.timeout = timeout
+        self.expose_errors = exposed
+        self.concurrency = concurrency
+        self.cancellable = cancellable
+        self._is_async = is_async(handler)
+
+    @staticmethod
+    def freeform(
+        name: str,
+        description: str,
+        handler: Handler,
+        *,
+        output_schema: Schema | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "Tool":
+        """Make a tool that takes one string: `handler(text, ctx)`."""
+        made = Tool(
+            name, description, {"type": "string"}, handler, output_schema=output_schema, **options
+        )
+        made.is_freeform = True
+        return made
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
