@@ -1,0 +1,55 @@
+"""The fixed words of exec's description."""
+
+_CELLS = """\
+Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back to you, \
+so do many calls in one cell, and filter the results there.
+
+Send plain source. Top-level `await` and `return` work, and a final expression is printed. \
+Each cell starts afresh, with no network, file system, modules or Node APIs.
+
+Globals:
+- `await tools.name(args)`: a failed call rejects with a `ToolError` (`message`, `tool`, `data`). \
+Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
+- `ALL_TOOLS`: `{name, description}` of every tool.
+- `text(v)`, `console.log(...)`: print a line; what is not a string prints as JSON.
+- `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL, \
+`{image_url}`, `{audio_url}` or an MCP block.
+- `store(key, v)`, `load(key)`: keep a value for later cells.
+- `notify(v)`: send the host a message at once.
+- `exit()`: end the cell now, successfully.
+- `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive."""
+
+_WITH_YIELDING = """\
+- `yield_control()`: hand over the output so far, and go on.
+
+Optional first line: `// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}`. \
+A cell that outlasts its yield time gives you its cell ID: pass that to `wait` for more output, \
+or to stop it."""
+
+_WITHOUT_YIELDING = """
+Optional first line: `// @exec: {"max_output_tokens": 1000}`."""
+
+_EXAMPLE = """\
+Example, with made-up tools:
+```js
+const ids = await tools.example_ids();
+const rows = await Promise.all(ids.map(id => tools.example_row({ id })));
+text(rows.filter(row => row.late).map(row => row.id));
+```"""
+
+MCP_TYPES = """\
+Shared MCP Types:
+```ts
+type ContentBlock =
+  | { type: "text"; text: string; }
+  | { type: "image" | "audio"; data: string; mimeType: string; }
+  | { type: "resource_link"; uri: string; name: string; mimeType?: string; }
+  | { type: "resource"; resource: { uri: string; mimeType?: string; text?: string; blob?: string; }; };
+type CallToolResult<T = unknown> = { content: ContentBlock[]; structuredContent?: T; isError?: boolean; };
+```"""  # noqa: E501
+
+HOW_TO_FIND_TOOLS = "`ALL_TOOLS` lists them: filter it by name or description."
+
+
+def guide(*, can_yield: bool) -> str:
+    return f"{_CELLS}\n{_WITH_YIELDING if can_yield else _WITHOUT_YIELDING}\n\n{_EXAMPLE}"
