@@ -10,6 +10,8 @@ from urllib.parse import unquote, urljoin
 
 from codemode.declarations.text import shorten
 
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
 _OLD_DRAFT = re.compile(r"draft-0[3-7]")
 _DATA_KEYWORDS = frozenset({"const", "default", "enum", "example", "examples"})
 _MAP_KEYWORDS = frozenset(
@@ -31,7 +33,7 @@ class Document:
 
     def target(self, schema: Mapping[str, Any]) -> tuple[object, str] | None:
         """What `schema` refers to and the name that it has there, if that is fixed."""
-        for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
+        for keyword in REFERENCES:
             if keyword not in schema:
                 continue
             reference = schema[keyword]

@@ -13,6 +13,7 @@ from codemode.declarations.nodes import (
     Noted,
     Type,
     Union,
+    aliases,
     intersection,
     noted,
     references,
@@ -43,18 +44,6 @@ def depth_first(
             path.pop()
             if current:
                 yield current
-
-
-def aliases(node: Type) -> Iterator[Named]:
-    """The named types in `node` that no object or array encloses."""
-    match node:
-        case Named():
-            yield node
-        case Noted(inner):
-            yield from aliases(inner)
-        case Union(members) | Intersection(members):
-            for member in members:
-                yield from aliases(member)
 
 
 def _cut_loops(types: Sequence[Named]) -> Iterator[str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from codemode.declarations.kinds import EVERY_KIND
-from codemode.declarations.linking import aliases, depth_first
+from codemode.declarations.linking import depth_first
 from codemode.declarations.nodes import (
+    ANY_OBJECT,
     NEVER,
     UNKNOWN,
     Intersection,
@@ -17,6 +18,7 @@ from codemode.declarations.nodes import (
     Object,
     Type,
     Union,
+    aliases,
     split_note,
 )
 from codemode.declarations.printer import Printer
@@ -63,7 +65,7 @@ def _read(tool: Tool) -> Method:
         reasons = "; ".join(faults[:_MAX_FAULTS_SHOWN])
         logger.warning("Part of the schema of tool %r is shown as unknown: %s.", tool.name, reasons)
 
-    if takes == Object(rest=NEVER) or (takes == Object(rest=UNKNOWN) and _lists_none(input_schema)):
+    if takes == Object(rest=NEVER) or (takes == ANY_OBJECT and _lists_none(input_schema)):
         takes = Object()
     parameter = "input" if tool.is_freeform else "args?" if _admits_empty(takes) else "args"
     return Method(_doc(tidy(tool.description), input_note, output_note), parameter, takes, gives)

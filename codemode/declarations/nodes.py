@@ -1,5 +1,6 @@
 """TypeScript types as values, with constructors that keep them simple."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -89,6 +90,8 @@ class Named:
     name: str
     """The name that it would like; a `Namespace` has the last word."""
     body: "Type"
+    choices: int
+    """How many members it has as a union: an estimate, from before the body is read."""
     fingerprint: str = ""
     """The same for equal types of one name, whichever schemas they come from."""
 
@@ -103,6 +106,7 @@ NUMBER = Atom("number")
 BOOLEAN = Atom("boolean")
 BYTES = Atom("Uint8Array")
 OBJECT = Atom("object")
+ANY_OBJECT = Object(rest=UNKNOWN)
 NO_NOTE = Note()
 
 
@@ -137,18 +141,45 @@ def intersection(parts: Iterable[Type]) -> Type:
     notes, combinations = [], 1
     for part, own in map(split_note, parts):
         notes.append(own)
-        width = len(part.members) if isinstance(part, Union) else 1
-        if combinations > 1 and width > 1 and combinations * width > MAX_COMBINATIONS:
+        choices = _count_choices(part)
+        if min(combinations, choices) > 1 and combinations * choices > MAX_COMBINATIONS:
             continue
-        combinations *= width
+        combinations *= choices
         members |= dict.fromkeys(part.members if isinstance(part, Intersection) else (part,))
     members.pop(UNKNOWN, None)
+    if any(isinstance(member, Object) and member.fields for member in members):
+        members.pop(ANY_OBJECT, None)
     note = Note.joining(notes)
     if NEVER in members:
         return noted(NEVER, note)
     if len(members) < 2:
         return noted(next(iter(members), UNKNOWN), note)
     return noted(Intersection(tuple(members)), note)
+
+
+def _count_choices(node: Type) -> int:
+    match node:
+        case Named():
+            return node.choices
+        case Noted(inner):
+            return _count_choices(inner)
+        case Union(members):
+            return sum(map(_count_choices, members))
+        case Intersection(members):
+            return math.prod(map(_count_choices, members))
+    return 1
+
+
+def aliases(node: Type) -> Iterator[Named]:
+    """The named types in `node` that no object or array encloses."""
+    match node:
+        case Named():
+            yield node
+        case Noted(inner):
+            yield from aliases(inner)
+        case Union(members) | Intersection(members):
+            for member in members:
+                yield from aliases(member)
 
 
 def references(node: Type) -> Iterator[Named]:

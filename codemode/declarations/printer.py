@@ -13,6 +13,8 @@ from codemode.declarations.nodes import (
     Tuple,
     Type,
     Union,
+    aliases,
+    references,
     split_note,
 )
 from codemode.declarations.text import comment, property_name
@@ -55,12 +57,17 @@ class Printer:
         return f"({text})" if isinstance(split_note(node)[0], Union | Intersection) else text
 
     def _tuple(self, node: Tuple, indent: str) -> str:
-        items = [
-            self.type(item, indent) if place < node.required else self._operand(item, indent) + "?"
-            for place, item in enumerate(node.items)
-        ]
+        needs_labels = _needs_labels(node)
+        items = []
+        for place, item in enumerate(node.items):
+            mark = "" if place < node.required else "?"
+            if needs_labels:
+                items.append(f"_{place}{mark}: {self.type(item, indent)}")
+            else:
+                items.append((self._operand if mark else self.type)(item, indent) + mark)
         if node.rest != NEVER:
-            items.append(f"...{self._operand(node.rest, indent)}[]")
+            label = "rest: " if needs_labels else ""
+            items.append(f"...{label}{self._operand(node.rest, indent)}[]")
         return f"[{', '.join(items)}]"
 
     def _object(self, node: Object, indent: str) -> str:
@@ -85,3 +92,10 @@ class Printer:
             note = note.without_prose_of(split_note(value.body)[1])
         member = f"{key}: {self.type(value, indent)};"
         return f"{comment(str(note), indent)}\n{indent}{member}" if note else member
+
+
+def _needs_labels(node: Tuple) -> bool:
+    """tsc calls `type T = [T[]?]` circular, but neither `[_0?: T[]]` nor `[T?, T[]?]`."""
+    if any(any(aliases(item)) for item in (*node.items, node.rest)):
+        return False
+    return any(any(references(item)) for item in (*node.items[node.required :], node.rest))

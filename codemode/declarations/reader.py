@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from codemode.declarations.document import BadSchemaError, Document
+from codemode.declarations.document import REFERENCES, BadSchemaError, Document
 from codemode.declarations.kinds import (
     EVERY_KIND,
     Kinds,
@@ -19,6 +19,7 @@ from codemode.declarations.kinds import (
 )
 from codemode.declarations.linking import link
 from codemode.declarations.nodes import (
+    ANY_OBJECT,
     BOOLEAN,
     BYTES,
     NEVER,
@@ -31,7 +32,6 @@ from codemode.declarations.nodes import (
     Field,
     Named,
     Note,
-    Object,
     Tuple,
     Type,
     intersection,
@@ -46,7 +46,7 @@ MAX_DEPTH = 40
 MAX_PARTS = 50_000
 
 _PLAIN: dict[str, Type] = {
-    "object": Object(rest=UNKNOWN),
+    "object": ANY_OBJECT,
     "array": Array(UNKNOWN),
     "string": STRING,
     "number": NUMBER,
@@ -135,7 +135,7 @@ class Reader:
             if target is self._document.root:
                 title = target.get("title") if isinstance(target, Mapping) else None
                 name = title if isinstance(title, str) else self._root_name
-            self._named[id(target)] = Named(name, UNKNOWN)
+            self._named[id(target)] = Named(name, UNKNOWN, _count_choices(target))
             self._unread.append((self._named[id(target)], target))
         named = self._named[id(target)]
         if set(evident_kinds(target)) <= set(kinds):
@@ -186,7 +186,9 @@ class Reader:
             prefix, rest = prefix[:most], False
         fewest = schema.get("minItems")
         items = tuple(self._type(item, depth) for item in prefix)
-        return Tuple(items, fewest if isinstance(fewest, int) else 0, self._type(rest, depth))
+        return Tuple(
+            items, max(fewest, 0) if isinstance(fewest, int) else 0, self._type(rest, depth)
+        )
 
     def _object(self, schema: Mapping[str, Any], depth: int, lists_its_keys: bool) -> Type:
         properties = _keyword(schema, "properties", Mapping, {})
@@ -203,7 +205,7 @@ class Reader:
         """The type of the keys that `properties` does not list, if the schema gives one."""
         patterns = _keyword(schema, "patternProperties", Mapping, {})
         others = schema.get("additionalProperties")
-        is_composed = any(key in schema for key in ("$ref", *_COMBINATORS, *_CONDITIONALS))
+        is_composed = any(key in schema for key in (*REFERENCES, *_COMBINATORS, *_CONDITIONALS))
         if others is None and not is_composed:
             others = schema.get("unevaluatedProperties")
         if others is None and not patterns:
@@ -220,6 +222,13 @@ class Reader:
 
 def _plain(kinds: Kinds) -> Type:
     return UNKNOWN if len(kinds) == len(EVERY_KIND) else union(_PLAIN[kind] for kind in kinds)
+
+
+def _count_choices(schema: object) -> int:
+    match schema:
+        case {"oneOf": list() as choices} | {"anyOf": list() as choices}:
+            return len(choices) or 1
+    return 1
 
 
 def _lists_its_keys(schema: Mapping[str, Any], kinds: Kinds) -> bool:
