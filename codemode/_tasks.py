@@ -1,0 +1,75 @@
+"""Background tasks that an object owns, on asyncio or trio.
+
+A task group must be closed by the task that opened it, but a yielded cell outlives the task that
+began it. These tasks are tied to an owner instead, which cancels and joins them from anywhere.
+"""
+
+import asyncio
+import contextvars
+import logging
+import math
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+log = logging.getLogger("codemode")
+
+
+class Tasks:
+    def __init__(self) -> None:
+        # asyncio holds tasks weakly, so the values keep them alive.
+        self._running: dict[anyio.CancelScope, object] = {}
+        self._emptied: anyio.Event | None = None
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Callable[[], Awaitable[object]]) -> anyio.CancelScope:
+        """Start `work` with a copy of the caller's context. The scope cancels it alone."""
+        scope = anyio.CancelScope()
+        context = contextvars.copy_context()
+        if loop := asyncio._get_running_loop():
+            self._running[scope] = asyncio.Task(self._run(work, scope), loop=loop, context=context)
+        else:
+            from trio.lowlevel import spawn_system_task
+
+            self._running[scope] = spawn_system_task(self._run, work, scope, context=context)
+        return scope
+
+    def cancel(self) -> None:
+        for scope in list(self._running):
+            scope.cancel()
+
+    async def join(self) -> None:
+        while self._running:
+            self._emptied = self._emptied or anyio.Event()
+            await self._emptied.wait()
+
+    async def aclose(self) -> None:
+        """Cancel every task and wait for it, even if the caller is cancelled."""
+        if self._running:
+            self.cancel()
+            with anyio.CancelScope(shield=True):
+                await self.join()
+
+    async def _run(self, work: Callable[[], Awaitable[object]], scope: anyio.CancelScope) -> None:
+        try:
+            with scope:
+                await work()
+        except Exception:
+            log.exception("A background task failed")
+        finally:
+            del self._running[scope]
+            if self._emptied and not self._running:
+                self._emptied.set()
+                self._emptied = None
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Tell our own cancellation from a stray `CancelledError` in someone else's code."""
+    cancelled = anyio.get_cancelled_exc_class()
+    if isinstance(error, BaseExceptionGroup):
+        only_cancelled = error.split(cancelled)[1] is None
+    else:
+        only_cancelled = isinstance(error, cancelled)
+    return only_cancelled and anyio.current_effective_deadline() == -math.inf

@@ -1,0 +1,111 @@
+"""What a worker gives up before it reads a cell."""
+
+import ctypes
+import math
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+from codemode.sandbox import seccomp
+
+_STACK_BYTES = 8 << 20
+_INTERPRETER_ADDRESS_SPACE = 512 << 20
+_MAX_DESCRIPTOR = 1 << 16  # The launcher holds a handful, plus one for each dying worker.
+_PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 22, 38
+_SECCOMP_MODE_FILTER = 2
+_ON_LINUX = sys.platform == "linux"
+
+if _ON_LINUX:
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+    _capset = _libc.capset
+    _THIS_PROCESS = (ctypes.c_uint32 * 2)(0x20080522, 0)  # Version 3 of the capability header.
+    _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
+
+
+class Filter(ctypes.Structure):
+    """The kernel's `struct sock_fprog`."""
+
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def protections() -> list[str]:
+    """Name what `confine` and `limit` achieve here even without a filter."""
+    return ["process", "rlimits", "cpu_timer"] + (["parent_death"] if _ON_LINUX else [])
+
+
+def working_seccomp_filter() -> Filter | None:
+    """Build the filter, and see in a throwaway process that this kernel enforces it."""
+    machine = os.uname().machine
+    if not _ON_LINUX or machine not in seccomp.ARCHITECTURES or sys.maxsize < 1 << 32:
+        return None
+    program = seccomp.program(machine)
+    candidate = Filter(len(program) // seccomp.INSTRUCTION.size, program)
+    if (probe := os.fork()) == 0:
+        enforced = False
+        try:
+            _install(candidate)
+            enforced = not os.access("/", os.F_OK)
+        finally:
+            os._exit(0 if enforced else 1)
+    return candidate if os.waitpid(probe, 0)[1] == 0 else None
+
+
+def reset_signals() -> None:
+    """Undo what the host ignored or blocked: both are inherited, and would mute the CPU timer."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
+        with suppress(OSError):
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def make_room_for_stack() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    if 0 <= soft < _STACK_BYTES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
+
+
+def confine(launcher: int, syscalls: Filter | None) -> None:
+    """Keep descriptor 0, and give up the rest. There is no way back."""
+    os.closerange(1, _MAX_DESCRIPTOR)
+    os.nice(10)
+    for kind in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC):
+        _lower(kind, 0)
+    if _ON_LINUX:
+        _capset(_THIS_PROCESS, _NO_CAPABILITIES)  # Root could raise its limits again.
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != launcher:
+        raise ProcessLookupError("The launcher died before this worker was tied to it.")
+    if syscalls:
+        _install(syscalls)
+
+
+def limit(cpu_seconds: float, memory_bytes: int) -> None:
+    """Start the CPU timer, whose signal ends the process, in a native loop too."""
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+    # These two hold even if the engine is taken over and stops the timer.
+    _lower(resource.RLIMIT_CPU, math.ceil(cpu_seconds) + 2)
+    _lower(resource.RLIMIT_AS, 2 * memory_bytes + _INTERPRETER_ADDRESS_SPACE)
+
+
+def peak_memory() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _lower(kind: int, value: int) -> None:
+    with suppress(ValueError):  # The inherited limit is lower still.
+        resource.setrlimit(kind, (value, value))
+
+
+def _install(syscalls: Filter) -> None:
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(syscalls))
+
+
+def _prctl(option: int, first: int, second: int = 0) -> None:
+    if _libc.prctl(option, first, second, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")

@@ -1,0 +1,121 @@
+"""The host's end of one worker's socket."""
+
+import socket
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+import anyio
+
+from codemode._tasks import Tasks
+from codemode.sandbox.protocol import FromWorker, HostMessage, Start, WorkerMessage, encode
+
+_READ_BYTES = 1 << 14  # Bounds how long a flood of small frames holds the event loop.
+_MAX_READ_BYTES = 1 << 20
+
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Make our non-blocking end and the other process's end."""
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    _sockets.add(ours)
+    _sockets.add(theirs)
+    return ours, theirs
+
+
+def drop_inherited_sockets() -> None:
+    """In a forked copy of the host: left open, these would steal the parent's results."""
+    for inherited in list(_sockets):
+        inherited.close()
+
+
+class WorkerGone(Exception):
+    def __init__(self, *, before_start: bool) -> None:
+        self.before_start = before_start
+        """It died without reading its cell, so another worker can safely run it."""
+
+
+class Connection:
+    def __init__(self, ours: socket.socket) -> None:
+        self._socket = ours
+        self._decoder = FromWorker(0)
+        self._unsent: deque[memoryview] = deque()
+        self._writer = Tasks()
+        self._has_spoken = False
+        self._refused_input = False
+
+    def start(self, start: Start) -> None:
+        self._decoder = FromWorker(start.max_value_bytes)
+        self.send(start)
+
+    def send(self, message: HostMessage) -> None:
+        """Never blocks or raises: `receive` reports a dead worker."""
+        self._unsent.append(memoryview(encode(message)))
+        if not self._writer and not self._write():
+            self._writer.spawn(self._write_the_rest)
+
+    @property
+    def is_congested(self) -> bool:
+        return bool(self._unsent)
+
+    async def flushed(self) -> None:
+        await self._writer.join()
+
+    async def receive(self) -> Iterator[WorkerMessage]:
+        """Wait for more bytes, and give the messages that they complete."""
+        await anyio.wait_readable(self._socket)
+        try:
+            data = self._read()
+        except BlockingIOError:
+            return iter(())
+        except ConnectionError:  # A reset: the worker left input unread.
+            data, self._refused_input = b"", True
+        if not data:
+            raise WorkerGone(before_start=self._refused_input and not self._has_spoken)
+        self._has_spoken = True
+        return self._decoder.feed(data)
+
+    def last_words(self) -> Iterator[WorkerMessage]:
+        """Stop the worker from writing, and give what it had already written."""
+        yield from self._decoder.feed(b"")
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RD)
+            while data := self._read():
+                yield from self._decoder.feed(data)
+
+    async def aclose(self) -> None:
+        try:
+            await self._writer.aclose()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._unsent.clear()
+        self._socket.close()
+
+    def _read(self) -> bytes:
+        return self._socket.recv(min(max(self._decoder.missing, _READ_BYTES), _MAX_READ_BYTES))
+
+    def _write(self) -> bool:
+        """Write what the socket takes now, and say whether that was everything."""
+        try:
+            while self._unsent:
+                written = self._socket.send(self._unsent[0], NO_SIGPIPE)
+                if rest := self._unsent.popleft()[written:]:
+                    self._unsent.appendleft(rest)
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._refused_input = True
+            self._unsent.clear()
+        return True
+
+    async def _write_the_rest(self) -> None:
+        while not self._write():
+            await anyio.wait_writable(self._socket)
+
+
+NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)

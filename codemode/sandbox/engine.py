@@ -1,0 +1,80 @@
+"""One QuickJS context with the guest code loaded.
+
+Only small numbers and flat JSON text cross the binding intact, so nothing else is passed.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
+
+from codemode.sandbox.protocol import MAX_TEXT_LENGTH
+
+_GUEST = __file__.removesuffix("engine.py") + "guest" + os.sep
+_STACK_BYTES = 6 << 20  # About 3,700 frames.
+_GUEST_HEAP_BYTES = 4 << 20
+
+# What the guest may ask of the object in `Engine.host`.
+_HOST_METHODS = (
+    *("post", "send", "ask", "call", "returned", "fail", "finish"),
+    *("now", "seed", "schedule", "unschedule"),
+)
+
+EngineError = _quickjs.JSException
+
+
+class Engine:
+    host: Any
+    """The cell that is running. The context is built first, in the launcher."""
+
+    def __init__(self) -> None:
+        self._context = context = _quickjs.Context()
+        context.set_max_stack_size(_STACK_BYTES)
+        for name in _HOST_METHODS:
+            context.add_callable(f"host_{name}", self._forward(name))
+        context.add_callable("host_source", _guest_source)
+        export = context.eval(_guest_source("loader.js"))(
+            json.dumps({"maxTextLength": MAX_TEXT_LENGTH})
+        )
+        self._compile = export("compile")
+        self._run = export("run")
+        self._resolve = export("resolve")
+        self._reject = export("reject")
+        self._fire = export("fire")
+        context.gc()
+
+    def limit_memory(self, memory_bytes: int) -> None:
+        # Half as much again, so that the worker sees the breach before allocations start to fail.
+        self._context.set_memory_limit(memory_bytes * 3 // 2 + _GUEST_HEAP_BYTES)
+
+    def compile(self, body: str) -> tuple[str, int, int] | None:
+        """Keep `body` for `run`, or give the message, line and column of its syntax error."""
+        fault = self._compile(json.dumps(body))
+        return tuple(json.loads(fault)) if fault else None
+
+    def run(self, *, tests_for_tools: bool) -> None:
+        self._run(tests_for_tools)
+
+    def resolve(self, call: int, value: bytes) -> None:
+        self._resolve(call, value.decode())
+
+    def reject(self, call: int, message: str, data: bytes) -> None:
+        self._reject(call, json.dumps(message), data.decode())
+
+    def fire(self, timer: int) -> None:
+        self._fire(timer)
+
+    def drain_jobs(self) -> None:
+        run_job = self._context.execute_pending_job
+        while run_job():
+            pass
+
+    def _forward(self, name: str) -> Callable[..., Any]:
+        return lambda *arguments: getattr(self.host, name)(*arguments)
+
+
+def _guest_source(name: str) -> str:
+    with open(_GUEST + name, encoding="utf-8") as file:  # noqa: PTH123  (pathlib is slow to load)
+        return file.read()

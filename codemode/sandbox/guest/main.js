@@ -1,0 +1,31 @@
+// Sets up the globals of a cell, and exports what the worker calls.
+
+const { defineGlobals } = require("./globals.js");
+const cell = require("./cell.js");
+const timers = require("./timers.js");
+const tools = require("./tools.js");
+
+defineGlobals(cell.globals);
+defineGlobals(timers.globals);
+defineGlobals(tools.globals);
+defineGlobals(require("./output.js").globals);
+defineGlobals(require("./media.js").globals);
+defineGlobals(require("./store.js").globals);
+require("./clock.js");
+require("./random.js");
+
+// What these do depends on the collector or on threads, so it could not be replayed.
+for (const name of ["WeakRef", "FinalizationRegistry", "SharedArrayBuffer", "Atomics"]) {
+  delete globalThis[name];
+}
+
+module.exports = {
+  compile: cell.compile,
+  run(testsForTools) {
+    tools.reset(testsForTools);
+    cell.run();
+  },
+  resolve: tools.resolve,
+  reject: tools.reject,
+  fire: timers.fire,
+};

@@ -1,0 +1,129 @@
+// Turns values into JSON text and back, for the host and for the model.
+//
+// For the host, what JSON lacks travels as a string that starts with NUL and a letter: `n` and hex
+// digits for a BigInt, `b` and base64 for bytes, `s` before a real string that starts with NUL.
+// values.py is the other half.
+
+const { define } = require("./globals.js");
+
+const { parse, rawJSON, isRawJSON, stringify } = JSON;
+const { isArray } = Array;
+const { isFinite } = Number;
+const { getPrototypeOf, prototype: plainObject } = Object;
+const { isError } = Error;
+const errorText = Function.prototype.call.bind(Error.prototype.toString);
+
+const MAX_DEPTH = 200;
+const PROMISE = "[Promise: await it first]";
+
+// What to do with a value that JSON has no form for. Each gets a label and the key that held it.
+const refuse = (what, key) => {
+  throw new TypeError(`${what}${key === "" ? "" : ` (at "${key}")`} cannot be serialised`);
+};
+const ARGUMENT = { tagged: true, notFinite: refuse, notData: refuse, promise: refuse, cycle: refuse };
+const STORED = { ...ARGUMENT, notFinite: () => null };
+const RESULT = {
+  ...STORED,
+  notData: (what, key) => (key === "" ? refuse(what, key) : what),
+  promise: (what) => what,
+};
+const SHOWN = { ...RESULT, tagged: false, notData: (what) => what, cycle: (what) => what };
+
+function serialise(root, policy) {
+  const holders = []; // What `stringify` is inside of now,
+  const originals = []; // and the values that those were made from.
+  let depth = 0;
+
+  return stringify(root, function (key, value) {
+    switch (typeof value) {
+      case "string":
+        return value[0] === "\0" && policy.tagged ? `\0s${value}` : value;
+      case "number":
+        return isFinite(value) ? value : policy.notFinite(`${value}`, key);
+      case "bigint":
+        return policy.tagged ? tagBigInt(value) : rawJSON(`${value}`);
+      case "function":
+        return policy.notData(`[Function: ${value.name || "anonymous"}]`, key);
+      case "symbol":
+        return policy.notData(value.toString(), key);
+      case "object":
+        if (value !== null) break;
+      default:
+        return value;
+    }
+
+    const original = this[key]; // Before any `toJSON`.
+    if (typeof original === "bigint") return policy.tagged ? tagBigInt(original) : value;
+    while (depth > 0 && holders[depth - 1] !== this) depth--;
+    for (let level = 0; level < depth; level++) {
+      if (originals[level] === original) return policy.cycle("[Circular]", key);
+    }
+    if (depth >= MAX_DEPTH) return policy.cycle(`[Nested over ${MAX_DEPTH} deep]`, key);
+
+    if (original instanceof Uint8Array) value = original;
+    const isPlain = isArray(value) || getPrototypeOf(value) === plainObject || isRawJSON(value);
+    originals[depth] = original;
+    return (holders[depth++] = isPlain ? value : asData(value, key, policy));
+  });
+}
+
+function asData(value, key, policy) {
+  if (value instanceof Map) return mapAsObject(value);
+  if (value instanceof Set) return [...value];
+  if (value instanceof ArrayBuffer) value = new Uint8Array(value);
+  if (value instanceof Uint8Array && policy.tagged) return `\0b${value.toBase64()}`;
+  if (ArrayBuffer.isView(value) && "length" in value) return Array.from(value);
+  if (value instanceof Promise) return policy.promise(PROMISE, key);
+  if (isError(value) || value instanceof Error) return errorText(value);
+  if (value instanceof RegExp) return String(value);
+  const tag = value[Symbol.toStringTag];
+  if (value instanceof Iterator) return policy.notData(`[${tag}: spread it with [...x]]`, key);
+  return tag && !Object.keys(value).length ? policy.notData(`[${tag}]`, key) : value;
+}
+
+/** An ordinary object would sort keys that are numbers, and so undo the cell's own order. */
+function mapAsObject(map) {
+  const fields = { __proto__: null };
+  const keys = new Set();
+  for (const [key, value] of map) {
+    const name = show(key);
+    keys.add(name);
+    fields[name] = value;
+  }
+  return new Proxy(fields, { ownKeys: () => [...keys] });
+}
+
+const tagBigInt = (value) => `\0n${value.toString(16)}`;
+
+function untag(key, value) {
+  if (typeof value !== "string" || value[0] !== "\0") return value;
+  const text = value.slice(2);
+  if (value[1] === "b") return Uint8Array.fromBase64(text);
+  if (value[1] === "n") return text[0] === "-" ? -BigInt(`0x${text.slice(1)}`) : BigInt(`0x${text}`);
+  return text;
+}
+
+/** The empty text stands for `undefined`, both ways. */
+const encode = (value, policy) => serialise(value, policy) ?? "";
+
+function decode(text) {
+  if (text === "") return undefined;
+  return text.includes('"\\u0000') ? parse(text, untag) : parse(text);
+}
+
+/** A value as the model reads it: a string as it is, and data as compact JSON. */
+function show(value) {
+  if (typeof value === "string") return value;
+  if (typeof value !== "object" && typeof value !== "function") return String(value);
+  const json = serialise(value, SHOWN) ?? "undefined";
+  // A label needs no quotes, but a date, being data, keeps them.
+  return json[0] === '"' && !(value instanceof Date) ? parse(json) : json;
+}
+
+define(BigInt.prototype, {
+  toJSON() {
+    return rawJSON(`${this}`);
+  },
+});
+
+module.exports = { encode, decode, show, ARGUMENT, STORED, RESULT };

@@ -1,0 +1,128 @@
+"""The process that starts, kills and reaps workers. It has one thread, so it can fork safely.
+
+A worker that died stays a zombie until the host orders its end, so its pid is never reused while
+an order could still name it.
+"""
+
+import _socket
+import gc
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from codemode.sandbox import confinement, worker
+from codemode.sandbox.engine import Engine
+from codemode.sandbox.protocol import CREATE, ORDER, READY
+
+_REAP_INTERVAL = 0.002
+_DESCRIPTOR_BYTES = 4
+
+
+def main(role: str, parent: int, import_path: Sequence[str]) -> None:
+    """Take orders on standard input. The role is "fork", "spawn", or "worker" if spawned."""
+    os.environ["TZ"] = "UTC0"
+    time.tzset()
+    confinement.reset_signals()
+    confinement.make_room_for_stack()
+    if role == "worker":
+        _be_worker(Engine(), parent, None)
+
+    seccomp = confinement.working_seccomp_filter() if role == "fork" else None
+    start = _forking(seccomp) if seccomp else _spawning(import_path)
+    protections = confinement.protections() + (["fork", "seccomp"] if seccomp else [])
+    os.write(0, READY + " ".join(protections).encode() + b"\n")
+    os.dup2(1, 2)  # Until now, errors went to the host to explain a failed start.
+    _Launcher(start).serve(parent)
+
+
+def _be_worker(engine: Engine, launcher: int, seccomp: confinement.Filter | None) -> NoReturn:
+    try:
+        confinement.confine(launcher, seccomp)
+        worker.serve(engine)
+    finally:
+        os._exit(1)
+
+
+def _forking(seccomp: confinement.Filter) -> Callable[[int], int]:
+    engine = Engine()
+    worker.rehearse(engine)
+    launcher = os.getpid()
+    # A collection would write to every object, and so copy every page, in each worker.
+    gc.disable()
+
+    def fork(socket: int) -> int:
+        pid = os.fork()
+        if pid == 0:
+            os.dup2(socket, 0)
+            _be_worker(engine, launcher, seccomp)
+        return pid
+
+    return fork
+
+
+def _spawning(import_path: Sequence[str]) -> Callable[[int], int]:
+    command = [sys.executable, "-I", "-S", sys.argv[0], "worker", str(os.getpid()), *import_path]
+    return lambda socket: os.posix_spawn(
+        sys.executable, command, {}, file_actions=[(os.POSIX_SPAWN_DUP2, socket, 0)]
+    )
+
+
+class _Launcher:
+    def __init__(self, start: Callable[[int], int]) -> None:
+        self._start = start
+        self._orders = _socket.socket(fileno=0)
+        self._pids: dict[int, int] = {}
+        self._dying: dict[int, int | None] = {}  # pid -> where to report its exit code
+
+    def serve(self, host: int) -> None:
+        watched = [0]
+        # The end of input alone would miss a host whose socket lives on in a child of its own.
+        with suppress(AttributeError, OSError):
+            watched.append(os.pidfd_open(host))
+        try:
+            while os.getppid() == host:
+                readable = select.select(watched, [], [], _REAP_INTERVAL if self._dying else None)
+                if readable[0] and (readable[0] != [0] or not self._obey()):
+                    break
+                self._reap()
+        finally:
+            for pid in self._pids.values():
+                os.kill(pid, signal.SIGKILL)
+            for pid in [*self._pids.values(), *self._dying]:
+                os.waitpid(pid, 0)
+        os._exit(0)
+
+    def _obey(self) -> bool:
+        """Carry out one order. False once the host has hung up."""
+        order, attached, _, _ = self._orders.recvmsg(
+            ORDER.size, _socket.CMSG_SPACE(_DESCRIPTOR_BYTES)
+        )
+        if not order:
+            return False
+        action, worker_id = ORDER.unpack(order)
+        socket = int.from_bytes(attached[0][2], sys.byteorder) if attached else None
+        if action == CREATE:
+            if socket is not None:
+                os.set_inheritable(socket, False)
+                with suppress(OSError):  # Out of processes: the host sees its socket close.
+                    self._pids[worker_id] = self._start(socket)
+        elif pid := self._pids.pop(worker_id, 0):
+            os.kill(pid, signal.SIGKILL)
+            self._dying[pid] = socket
+            return True
+        if socket is not None:
+            os.close(socket)
+        return True
+
+    def _reap(self) -> None:
+        for pid in list(self._dying):
+            reaped, status = os.waitpid(pid, os.WNOHANG)
+            if reaped and (report := self._dying.pop(pid)) is not None:
+                with suppress(OSError):
+                    os.write(report, b"%d" % os.waitstatus_to_exitcode(status))
+                os.close(report)

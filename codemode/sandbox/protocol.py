@@ -1,0 +1,221 @@
+"""What a host and a worker say to each other. Bytes in, messages out, and no I/O.
+
+A frame is two little-endian 32-bit lengths, a header and a value. The header is a JSON array: the
+message's name, then its fields. The value is JSON text that this layer does not read.
+
+The host trusts no frame: lengths are checked before anything is buffered, and every field is
+checked against its annotation.
+"""
+
+import json
+import struct
+from collections.abc import Iterator
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args
+
+MAX_TEXT_LENGTH = 4 << 20
+"""Characters in one text field. The worker cuts the middle out of longer lines."""
+MAX_HEADER_BYTES = 6 * MAX_TEXT_LENGTH + 4096  # JSON spends up to six bytes on a character.
+
+_LENGTHS = struct.Struct("<II")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+_from_json = json.JSONDecoder().raw_decode
+
+
+class ProtocolError(Exception):
+    """The peer sent a malformed or oversized frame. Nothing after it can be read."""
+
+
+# From the host to the worker.
+
+
+class Start(NamedTuple):
+    source: str
+    cpu_seconds: float
+    memory_bytes: int
+    max_value_bytes: int
+    seed: str
+
+
+class Resolve(NamedTuple):
+    call: int
+    value: bytes
+
+
+class Reject(NamedTuple):
+    call: int
+    message: str
+    value: bytes
+
+
+class Answer(NamedTuple):
+    """The reply to `Load`, `HasTool` or `ListTools`. The worker blocks until it comes."""
+
+    value: bytes
+
+
+# From the worker to the host.
+
+
+class Call(NamedTuple):
+    call: int
+    name: str
+    value: bytes
+
+
+class Print(NamedTuple):
+    text: str
+    omitted: int
+
+
+class Media(NamedTuple):
+    kind: str
+    mime_type: str
+    detail: str
+    value: bytes
+
+
+class Notify(NamedTuple):
+    text: str
+
+
+class Yield(NamedTuple):
+    pass
+
+
+class Store(NamedTuple):
+    key: str
+    value: bytes
+
+
+class Load(NamedTuple):
+    key: str
+
+
+class HasTool(NamedTuple):
+    name: str
+
+
+class ListTools(NamedTuple):
+    pass
+
+
+class Returned(NamedTuple):
+    """The cell's body is done. Calls may still be in flight."""
+
+    value: bytes
+
+
+class Finished(NamedTuple):
+    """After `Returned`: no more JavaScript will run."""
+
+    unfired_timers: int
+
+
+class Failed(NamedTuple):
+    """Lines and columns count from 1; 0 means unknown."""
+
+    kind: str
+    message: str
+    line: int = 0
+    column: int = 0
+
+
+HostMessage: TypeAlias = Start | Resolve | Reject | Answer
+WorkerMessage: TypeAlias = (
+    Call
+    | Print
+    | Media
+    | Notify
+    | Yield
+    | Store
+    | Load
+    | HasTool
+    | ListTools
+    | Returned
+    | Finished
+    | Failed
+)
+Message = TypeVar("Message")
+
+
+def frame(header: bytes, value: bytes = b"") -> bytes:
+    return _LENGTHS.pack(len(header), len(value)) + header + value
+
+
+def encode(message: HostMessage | WorkerMessage) -> bytes:
+    fields: list[Any] = [type(message).__name__, *message]
+    value = fields.pop() if type(fields[-1]) is bytes else b""
+    return frame(_to_json(fields).encode(), value)
+
+
+def _shapes(union: Any) -> dict[str, tuple[Any, list[type]]]:
+    return {kind.__name__: (kind, list(kind.__annotations__.values())) for kind in get_args(union)}
+
+
+class _Decoder(Generic[Message]):
+    _shapes: dict[str, tuple[Any, list[type]]]
+
+    def __init__(self, max_header_bytes: int, max_value_bytes: int) -> None:
+        self._max_header_bytes = max_header_bytes
+        self._max_value_bytes = max_value_bytes
+        self._buffer = bytearray()
+        self.missing = 0
+        """Bytes that the frame in progress still lacks."""
+
+    def feed(self, data: bytes) -> Iterator[Message]:
+        """Yield the messages that `data` completes. Any split of a stream decodes alike."""
+        buffer = self._buffer
+        buffer += data
+        self.missing = 0
+        while len(buffer) >= _LENGTHS.size:
+            header_size, value_size = _LENGTHS.unpack_from(buffer)
+            if header_size > self._max_header_bytes or value_size > self._max_value_bytes:
+                raise ProtocolError(f"an oversized frame of {header_size + value_size} bytes")
+            middle = _LENGTHS.size + header_size
+            end = middle + value_size
+            if len(buffer) < end:
+                self.missing = end - len(buffer)
+                return
+            message = self._parse(buffer[_LENGTHS.size : middle], bytes(buffer[middle:end]))
+            del buffer[:end]
+            yield message
+
+    def _parse(self, header: bytearray, value: bytes) -> Message:
+        try:
+            text = header.decode()
+            (name, *fields), end = _from_json(text)
+            kind, types = self._shapes[name]
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise ProtocolError("a frame with a malformed header") from error
+        if value or len(fields) < len(types):
+            fields.append(value)
+        if end != len(text) or list(map(type, fields)) != types:
+            raise ProtocolError(f"a {name} frame with the wrong fields")
+        message: Message = kind(*fields)
+        return message
+
+
+class FromWorker(_Decoder[WorkerMessage]):
+    _shapes = _shapes(WorkerMessage)
+
+    def __init__(self, max_value_bytes: int) -> None:
+        super().__init__(MAX_HEADER_BYTES, max_value_bytes)
+
+
+class FromHost(_Decoder[HostMessage]):
+    _shapes = _shapes(HostMessage)
+
+    def __init__(self) -> None:
+        super().__init__(1 << 32, 1 << 32)  # The host has applied its own limits.
+
+
+# Between the host and the launcher.
+
+ORDER = struct.Struct("<cQ")
+"""An action and a worker's id, sometimes with a descriptor attached."""
+CREATE = b"C"
+"""Start a worker on the attached socket."""
+KILL = b"K"
+"""Kill and reap a worker. Its exit code is written, in decimal, to the attached socket, if any."""
+READY = b"\0"
+"""Starts the launcher's one line of greeting: the names of the protections in force."""

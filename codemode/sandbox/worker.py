@@ -1,0 +1,175 @@
+"""A worker's life: wait for one cell, run it, exit."""
+
+import json
+import os
+import time
+from typing import NoReturn
+
+from codemode.sandbox import confinement
+from codemode.sandbox.channel import Channel, ScriptedChannel
+from codemode.sandbox.engine import Engine, EngineError
+from codemode.sandbox.protocol import Failed, Finished, Reject, Resolve, Start, encode, frame
+from codemode.sandbox.source import Program
+from codemode.sandbox.timers import Timers
+
+# The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
+_MEMORY_SLACK = 12 << 20
+# What a failed allocation looks like when the engine had no room to say so.
+_NO_ROOM_TO_THROW = "Uncaught null"
+_OUT_OF_MEMORY = "InternalError: out of memory"
+_STUCK = (
+    "The cell awaits a promise that can never settle: no tool call or timer is pending. "
+    "Check that every `new Promise` calls resolve or reject."
+)
+
+_REHEARSAL = Start(
+    'const reply = await tools.echo({ a: [1, "b"] }); // A typical cell.\ntext(reply);\nreply',
+    cpu_seconds=1.0,
+    memory_bytes=1 << 30,
+    max_value_bytes=1024,
+    seed="",
+)
+_REHEARSAL_FRAMES = encode(_REHEARSAL) + encode(Resolve(1, b'{"a":[1,"b"]}'))
+
+
+def serve(engine: Engine) -> NoReturn:
+    channel = Channel()
+    if not channel.is_readable():
+        rehearse(engine)
+    cell = _Execution(engine, channel)
+    confinement.limit(cell.start.cpu_seconds, cell.start.memory_bytes)
+    cell.run()
+    cell.finish()
+
+
+def rehearse(engine: Engine) -> None:
+    """Run a dummy cell, so that the real one finds its pages copied and its code paths warm."""
+    _Execution(engine, ScriptedChannel(_REHEARSAL_FRAMES)).run()
+
+
+class _Execution:
+    """One cell. Whatever it takes from outside comes through a method of this class."""
+
+    def __init__(self, engine: Engine, channel: Channel) -> None:
+        start = channel.receive()
+        assert isinstance(start, Start)
+        self.start = start
+        self._engine = engine
+        self._channel = channel
+        self._program = Program(start.source)
+        self._timers = Timers()
+        self._calls_in_flight = 0
+        self._has_returned = False
+        self._memory_at_start = confinement.peak_memory()
+        engine.host = self
+        engine.limit_memory(start.memory_bytes)
+
+    def run(self) -> None:
+        """Return once the body is done and no call is in flight. A failure exits the process."""
+        try:
+            if fault := self._program.compile(self._engine.compile):
+                self._fail(Failed("syntax", *fault))
+            self._engine.run(tests_for_tools=self._program.tests_for_tools)
+            while self._end_turn():
+                self._begin_turn()
+        except MemoryError:
+            self._fail_for_memory()
+        except EngineError as error:  # Thrown from a job, outside any promise.
+            self._fail(Failed("script", str(error).partition("\n")[0] or _NO_ROOM_TO_THROW))
+
+    def _end_turn(self) -> bool:
+        """Run the jobs that are ready, and say whether the cell goes on."""
+        self._engine.drain_jobs()
+        self._check_memory(_MEMORY_SLACK)
+        if not self._calls_in_flight:
+            if self._has_returned:
+                return False
+            if not self._timers:
+                self._fail(Failed("script", _STUCK))
+        self._channel.flush()
+        return True
+
+    def _begin_turn(self) -> None:
+        """Deliver one result or timer. One at a time, so that a race has one order to replay."""
+        delay = self._timers.seconds_to_next()
+        message = self._channel.receive(delay)
+        self._timers.begin_turn()
+        if isinstance(message, Resolve):
+            self._calls_in_flight -= 1
+            self._engine.resolve(*message)
+        elif isinstance(message, Reject):
+            self._calls_in_flight -= 1
+            self._engine.reject(*message)
+        else:
+            self._engine.fire(self._timers.pop_next())
+
+    # The guest calls these. A header is the JSON text of a message's name and fields.
+
+    def post(self, header: str, value: str = "") -> None:
+        encoded = value.encode()
+        if len(encoded) > self.start.max_value_bytes:
+            size, limit = len(encoded), self.start.max_value_bytes
+            message = f"A value of {size:,} bytes is over max_value_bytes ({limit:,}). Send less."
+            self._exit(Failed("limit", message))
+        self._channel.post(frame(header.encode(), encoded))
+
+    def send(self, header: str, value: str = "") -> None:
+        """Write through at once, so that the message survives a kill."""
+        self.post(header, value)
+        self._channel.flush()
+
+    def ask(self, header: str) -> str:
+        self.post(header)
+        return self._channel.answer().decode()
+
+    def call(self, header: str, arguments: str) -> None:
+        self._calls_in_flight += 1
+        self.post(header, arguments)
+
+    def returned(self, header: str, value: str) -> None:
+        self._has_returned = True
+        self.post(header, value)
+
+    def fail(self, report: str) -> NoReturn:
+        message, line, column = json.loads(report)
+        self._fail(Failed("script", message, *self._program.locate(line, column)))
+
+    def finish(self) -> NoReturn:
+        self._exit(Finished(len(self._timers)))
+
+    def now(self) -> float:
+        return time.time() * 1000
+
+    def seed(self) -> str:
+        return self.start.seed
+
+    def schedule(self, timer: int, milliseconds: float) -> None:
+        self._timers.add(timer, milliseconds / 1000)
+
+    def unschedule(self, timer: int) -> None:
+        self._timers.remove(timer)
+
+    # Endings.
+
+    def _check_memory(self, slack: int) -> None:
+        if confinement.peak_memory() - self._memory_at_start > self.start.memory_bytes + slack:
+            self._fail_for_memory()
+
+    def _fail(self, failure: Failed) -> NoReturn:
+        if failure.message.startswith(_OUT_OF_MEMORY):
+            self._fail_for_memory()
+        could_be_memory = failure.message in (_NO_ROOM_TO_THROW, _STUCK) or not failure.line
+        self._check_memory(0 if could_be_memory else _MEMORY_SLACK)
+        self._exit(failure)
+
+    def _fail_for_memory(self) -> NoReturn:
+        message = (
+            f"The cell used more than memory_bytes ({self.start.memory_bytes:,}). "
+            "Work through the data in smaller pieces, and keep only what you need."
+        )
+        self._exit(Failed("memory", message))
+
+    def _exit(self, last_word: Finished | Failed) -> NoReturn:
+        self._channel.post(encode(last_word))
+        self._channel.flush()
+        os._exit(0)
