@@ -1,0 +1,1 @@
+"""What a programmer defines: tools, providers, and the record of a call."""

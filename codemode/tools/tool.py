@@ -4,7 +4,17 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, Unpack, get_args
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    Unpack,
+    get_args,
+)
 
 from typing_extensions import TypeVar
 
@@ -39,6 +49,22 @@ class ToolError(Exception):
         self.data = data
 
 
+class InvalidArguments(ToolError):
+    """Says what is wrong with the arguments. The dispatcher adds the tool's signature."""
+
+
+class Schemas(Protocol):
+    @property
+    def input(self) -> Schema: ...
+    @property
+    def output(self) -> Schema | None: ...
+
+
+class _GivenSchemas(NamedTuple):
+    input: Schema
+    output: Schema | None
+
+
 class ToolOptions(TypedDict, total=False):
     """The options that `Tool`, `Tool.freeform` and `@tool` share."""
 
@@ -58,7 +84,7 @@ class Tool:
         expose_errors: Exception types whose message the model may read, like `ToolError`'s.
         concurrency: "cell" overlaps the calls of a cell and keeps direct calls in order,
             "parallel" overlaps both, and "exclusive" runs alone in its session.
-        cancellable: If false, a handler that has started is always waited for.
+        cancellable: If false, a handler that has started is always waited for, past `timeout` too.
     """
 
     is_freeform = False
@@ -98,15 +124,22 @@ class Tool:
 
         self.name = name
         self.description = description
-        self.input_schema = input_schema
-        self.output_schema = output_schema
+        self._schemas: Schemas = _GivenSchemas(input_schema, output_schema)
         self.handler = handler
         self.deferred = deferred
         self.timeout = timeout
         self.expose_errors = exposed
         self.concurrency = concurrency
         self.cancellable = cancellable
-        self._is_async = is_async(handler)
+        self.is_async = is_async(handler)
+
+    @property
+    def input_schema(self) -> Schema:
+        return self._schemas.input
+
+    @property
+    def output_schema(self) -> Schema | None:
+        return self._schemas.output
 
     @staticmethod
     def freeform(

@@ -1,0 +1,121 @@
+"""Builds a validator from a schema that may be partly broken, without ever fetching a `$ref`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from codemode._tasks import log
+from codemode.tools import values
+from codemode.tools.tool import Schema, ToolError
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+_MAX_REPAIRS = 32
+_DATA_KEYWORDS = ("const", "default", "enum", "examples")
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+
+
+def compile_schema(tool_name: str, given: Schema) -> tuple[Any, "Validator"]:
+    """Give the schema as it is enforced, and its validator.
+
+    Servers in the wild ship invalid keywords and dangling references. Such a keyword is dropped, as
+    its type is `unknown` in the declarations, and the rest of the schema still holds.
+    """
+    import jsonschema_rs  # Slow to load, and cells that call no tool never need it.
+
+    try:
+        schema = values.to_plain(given)
+        _honour_nullable(schema)
+        for _ in range(_MAX_REPAIRS):
+            try:
+                return schema, jsonschema_rs.validator_for(
+                    schema, offline=True, validate_formats=False
+                )
+            except jsonschema_rs.ValidationError as fault:
+                if not _repair(schema, fault.instance_path, fault.message):
+                    raise
+                log.warning(
+                    "Part of the input schema of tool %r is not enforced: %s",
+                    tool_name,
+                    fault.message[:200],
+                )
+        raise ValueError(f"it has over {_MAX_REPAIRS} faults")
+    except ValueError as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise ToolError(
+            f"{tool_name} cannot be called: its schema is invalid ({reason})"
+        ) from error
+
+
+def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _subschemas(item)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword, value in list(schema.items()):
+            if keyword in _SCHEMA_MAPS and isinstance(value, dict):
+                yield from _subschemas(list(value.values()))
+            elif keyword not in _DATA_KEYWORDS:
+                yield from _subschemas(value)
+
+
+def _honour_nullable(schema: Any) -> None:
+    """OpenAPI's way to allow null, which the declarations show as `| null`."""
+    for node in _subschemas(schema):
+        if node.get("nullable") is not True:
+            continue
+        if isinstance(kind := node.get("type"), str) and kind != "null":
+            node["type"] = [kind, "null"]
+        if isinstance(node.get("enum"), list) and None not in node["enum"]:
+            node["enum"].append(None)
+        applied = {key: node.pop(key) for key in ("$ref", "allOf", "anyOf", "oneOf") if key in node}
+        if applied:
+            node["if"], node["else"] = {"type": "null"}, applied
+
+
+def _repair(schema: Any, path: list[str | int], message: str) -> bool:
+    """Drop the keyword that the fault lies in, and say whether there was one."""
+    if path:
+        return _drop_keyword(schema, path)
+    if "meta-schema" in message:
+        return any([node.pop("$schema", None) for node in _subschemas(schema)])  # noqa: C419
+    culprits = [
+        node
+        for node in _subschemas(schema)
+        if isinstance(ref := node.get("$ref"), str) and _is_blamed(ref, message)
+    ]
+    for node in culprits:
+        del node["$ref"]
+    return bool(culprits)
+
+
+def _is_blamed(ref: str, message: str) -> bool:
+    document, _, fragment = ref.partition("#")
+    if document:
+        return f"{document.lstrip('./')}'" in message
+    return f"'{fragment}'" in message or f"'{ref}'" in message
+
+
+def _drop_keyword(schema: Any, path: list[str | int]) -> bool:
+    holder, key, node = None, "", schema
+    for step in path:
+        if isinstance(node, dict) and str(step) in node:
+            holder, key = node, str(step)
+            node = node[key]
+        elif isinstance(node, list) and isinstance(step, int) and step < len(node):
+            node = node[step]
+        else:
+            return False
+    if holder is None:
+        return False
+    # Older drafts' forms, in a schema that names no draft, keep their meaning.
+    if key == "items" and isinstance(holder[key], list) and "prefixItems" not in holder:
+        holder["prefixItems"], holder["items"] = holder[key], holder.pop("additionalItems", True)
+    elif holder[key] is True and key in ("exclusiveMinimum", "exclusiveMaximum"):
+        holder[key] = holder.get(key.removeprefix("exclusive").lower())
+    elif len(path) > 1 and path[-2] == "properties" and holder[key] is not True:
+        holder[key] = True
+    else:
+        del holder[key]
+    return True

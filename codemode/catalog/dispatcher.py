@@ -1,0 +1,246 @@
+"""The one way to a handler, for nested and direct calls: resolve, validate, admit, run, record."""
+
+import inspect
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+
+from codemode._tasks import is_cancellation, log
+from codemode.catalog.gate import Gate, Ticket, current_ticket
+from codemode.catalog.names import Catalog, nearest
+from codemode.catalog.threads import Threads
+from codemode.catalog.validation import validated
+from codemode.declarations import signature
+from codemode.tools import values
+from codemode.tools.call import CallStatus, Middleware, ToolCall
+from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
+
+_MAX_MESSAGE_LENGTH = 100_000
+_MAX_NAMES_LISTED = 20
+_MESSAGES = {
+    "aborted": "aborted",
+    "cancelled": "cancelled while it ran, so it may have taken effect",
+    "not_started": "never started",
+}
+
+
+class ResultTooLarge(ToolError):
+    """It fails the call, and ends the cell that made it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dispatcher:
+    """What all the calls of one session share."""
+
+    catalog: Catalog
+    middleware: Sequence[Middleware]
+    threads: Threads
+    gate: Gate
+    max_value_bytes: int
+
+
+class Dispatch:
+    """One call's way through the dispatcher. `call` is its record."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, call: ToolCall, ctx: ToolContext, order: Gate | None = None
+    ) -> None:
+        self.call = call
+        self.reply = b""
+        """The wire form of the result, or of a failure's `data`."""
+        self._dispatcher = dispatcher
+        self._ctx = ctx
+        self._order = order  # Keeps direct calls in order.
+        self._tool: Tool | None = None
+        self._bad_input: str | None = None
+        self._has_started = False
+        self._is_withdrawn = False
+        self._queuing: anyio.CancelScope | None = None
+
+    def set_input(self, given: Any) -> None:
+        """Record the Python values of a direct call as a cell would have sent them."""
+        try:
+            self.call.input, wire = values.encode(values.to_arguments(given)[0])
+        except values.Unserialisable as error:
+            self._bad_input = str(error)
+            return
+        if len(wire) > (limit := self._dispatcher.max_value_bytes):
+            self._bad_input = f"their {len(wire):,} bytes are over max_value_bytes ({limit:,})"
+
+    def withdraw(self) -> None:
+        """If the call has to queue for its turn, now or later, it never starts."""
+        self._is_withdrawn = True
+        if self._queuing:
+            self._queuing.cancel()
+
+    def abandon(self) -> None:
+        """Close the record of a call that will never be run."""
+        self._end("not_started")
+
+    async def run(self) -> None:
+        """Fill in the record, whatever happens. Only cancellation passes on."""
+        call = self.call
+        call.started_at, began = datetime.now(UTC), time.perf_counter()
+        try:
+            self._tool = self._dispatcher.catalog.resolve(call.name)
+            if self._tool:
+                call.name = self._tool.name
+            self._succeed(await self._through(0, call, self._ctx))
+        except _Withdrawn:
+            self._end("not_started")
+        except BaseException as error:
+            if _interrupts_the_host(error):
+                self._end("cancelled" if self._has_started else "not_started")
+                raise
+            self._fail(error)
+        finally:
+            call.duration = time.perf_counter() - began
+
+    def _through(self, position: int, call: ToolCall, ctx: ToolContext) -> Awaitable[Any]:
+        chain = self._dispatcher.middleware
+        if position == len(chain):
+            return self._execute(call, ctx)
+
+        async def rest(call: ToolCall = call, ctx: ToolContext = ctx) -> Any:
+            output = await self._through(position + 1, call, ctx)
+            return _encoded(call.name, output)[0] if position + 1 == len(chain) else output
+
+        return chain[position](call, ctx, rest)
+
+    async def _execute(self, call: ToolCall, ctx: ToolContext) -> Any:
+        catalog, tool = self._dispatcher.catalog, self._tool
+        if tool is None or call.name != tool.name:  # Middleware may have redirected it.
+            tool = self._tool = catalog.resolve(call.name)
+        if tool is None:
+            raise ToolError(unknown_tool(call.name, catalog))
+        try:
+            if self._bad_input:
+                raise InvalidArguments(self._bad_input)
+            return await self._handle(tool, validated(tool, call.input), ctx)
+        except InvalidArguments as error:
+            name = catalog.cell_name(tool)
+            message = f"Invalid arguments for {name}: {error}. Signature: {signature(name, tool)}"
+            raise ToolError(message) from error
+
+    async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
+        ticket = Ticket(current_ticket.get())
+        gates = [(self._dispatcher.gate, tool.concurrency == "exclusive")]
+        if self._order:
+            gates.insert(0, (self._order, tool.concurrency != "parallel"))
+        if not tool.is_async:
+            gates.append((self._dispatcher.threads.gate(ticket), False))
+        holders = 1  # This task, and a thread that it may abandon.
+
+        def let_go() -> None:
+            nonlocal holders
+            holders -= 1
+            if not holders:
+                for gate, _ in gates:
+                    gate.leave(ticket)
+
+        async def invoke() -> Any:
+            nonlocal holders
+            if tool.is_async:
+                return await tool.handler(arguments, ctx)
+            holders += 1
+            output = await self._dispatcher.threads.run(
+                lambda: tool.handler(arguments, ctx), then=let_go
+            )
+            return await output if inspect.isawaitable(output) else output
+
+        token = current_ticket.set(ticket)
+        try:
+            for gate, alone in gates:
+                if not gate.try_enter(ticket, alone=alone):
+                    await self._queue(gate, ticket, alone)
+            self._has_started = True
+            if tool.cancellable and tool.timeout is None:
+                return await invoke()
+            timeout = tool.timeout if tool.cancellable else None
+            with anyio.move_on_after(timeout, shield=not tool.cancellable):
+                return await invoke()
+            raise ToolError(f"{tool.name} timed out after {timeout:g} s. It may have taken effect.")
+        finally:
+            let_go()
+            current_ticket.reset(token)
+
+    async def _queue(self, gate: Gate, ticket: Ticket, alone: bool) -> None:
+        if not self._is_withdrawn:
+            with anyio.CancelScope() as self._queuing:
+                await gate.enter(ticket, alone=alone)
+                await anyio.lowlevel.checkpoint_if_cancelled()
+        if self._is_withdrawn:
+            raise _Withdrawn
+
+    def _succeed(self, output: Any) -> None:
+        call, limit = self.call, self._dispatcher.max_value_bytes
+        plain, wire = _encoded(call.name, output)
+        if len(wire) > limit:
+            raise ResultTooLarge(
+                f"{call.name} ran, but its result of {len(wire):,} bytes is over max_value_bytes "
+                f"({limit:,}). Ask it for less."
+            )
+        call.status, call.output, self.reply = "ok", plain, wire
+
+    def _fail(self, error: BaseException) -> None:
+        call = self.call
+        call.exception = error
+        if not isinstance(error, (ToolError, *(self._tool.expose_errors if self._tool else ()))):
+            log.error("Tool %r panicked in call %r", call.name, call.id, exc_info=error)
+            self._end("aborted")
+            return
+        message = type(error).__name__
+        with suppress(Exception):
+            message = str(error) if isinstance(error, ToolError) else str(error) or message
+        call.status, call.output = "failed", values.well_formed(message[:_MAX_MESSAGE_LENGTH])
+        if isinstance(error, ToolError) and (data := getattr(error, "data", None)) is not None:
+            try:
+                wire = values.encode(data)[1]
+                if len(wire) > self._dispatcher.max_value_bytes:
+                    raise ValueError("it is over max_value_bytes")
+                self.reply = wire
+            except Exception as fault:
+                log.warning("The data of a ToolError from %r was left out: %s", call.name, fault)
+
+    def _end(self, status: CallStatus) -> None:
+        self.call.status, self.call.output = status, _MESSAGES[status]
+
+
+class _Withdrawn(BaseException):
+    """Like a cancellation, it passes middleware that retries on `Exception`."""
+
+
+def unknown_tool(name: str, catalog: Catalog) -> str:
+    names = catalog.available()
+    if guess := nearest(name, names):
+        advice = f"Did you mean {guess}?"
+    elif len(names) > _MAX_NAMES_LISTED:
+        advice = "ALL_TOOLS lists the tools."
+    else:
+        advice = f"The tools are: {', '.join(names)}." if names else "There are no tools."
+    return f"There is no tool named {name[:100]!r}. {advice}"
+
+
+def _encoded(name: str, output: Any) -> tuple[Any, bytes]:
+    try:
+        return values.encode(output)
+    except values.Unserialisable as error:
+        raise ToolError(f"{name} ran, but its result cannot be serialised: {error}") from error
+
+
+def _interrupts_the_host(error: BaseException) -> bool:
+    if isinstance(error, KeyboardInterrupt):
+        # Event loops take over Ctrl-C. Where none has, it lands in whatever code is running.
+        return (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+    return isinstance(error, GeneratorExit) or is_cancellation(error)

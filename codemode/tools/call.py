@@ -1,0 +1,60 @@
+"""The record of one call, and the middleware that wraps it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol, TypeAlias
+
+from codemode.tools.tool import ToolContext
+from codemode.tools.values import to_json_data
+
+CallStatus: TypeAlias = Literal["running", "ok", "failed", "aborted", "cancelled", "not_started"]
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolCall:
+    """One call to a tool. `input` and `output` are plain data, as the cell saw them."""
+
+    id: str
+    name: str
+    input: Any
+    output: Any = None
+    """The handler's result, or the message of a call that did not succeed."""
+    status: CallStatus = "running"
+    """Only middleware and `call_started` events see "running".
+
+    "aborted" is a panic. A "cancelled" call may have taken effect; a "not_started" one has not."""
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    duration: float = 0.0
+    """Seconds."""
+    cut: bool = False
+    """Whether `max_recorded_bytes` replaced the input or the output with a notice."""
+    exception: BaseException | None = field(default=None, repr=False, compare=False)
+    """For the host alone: never shown to the model, and never serialised."""
+
+    @property
+    def success(self) -> bool:
+        return self.status == "ok"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. Bytes are written as base64."""
+        return {
+            "id": self.id,
+            "name": self.name,
+            "input": to_json_data(self.input),
+            "output": to_json_data(self.output),
+            "success": self.success,
+            "status": self.status,
+            "started_at": self.started_at.isoformat(),
+            "duration": self.duration,
+            "cut": self.cut,
+        }
+
+
+class Next(Protocol):
+    """The rest of the chain. It gives the tool's output, or raises what the handler raised."""
+
+    def __call__(self, call: ToolCall = ..., ctx: ToolContext = ...) -> Awaitable[Any]: ...
+
+
+Middleware: TypeAlias = Callable[[ToolCall, ToolContext, Next], Awaitable[Any]]

@@ -1,0 +1,112 @@
+"""Tools made from typed Python functions."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+
+from codemode.tools.docstring import parse_docstring
+from codemode.tools.signature import Signature, innermost
+from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async
+
+P = ParamSpec("P")
+R = TypeVar("R")
+ToolLike: TypeAlias = Tool | Callable[..., Any]
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """What `@tool` gives: a `Tool` that can still be called as the function was."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        name: str | None,
+        description: str | None,
+        options: ToolOptions,
+    ) -> None:
+        source = innermost(function)
+        name = name if name is not None else getattr(source, "__name__", "")
+        if name in ("", "<lambda>"):
+            raise ValueError(f"{function!r} has no name. Give it one: tool(function, name=...).")
+        summary, notes = parse_docstring(inspect.getdoc(source))
+        description = summary if description is None else description
+        super().__init__(name, description, True, self._handle, **options)
+        self._schemas = self._signature = Signature(name, function, notes)
+        self.is_async = is_async(function)
+        self.__wrapped__: Callable[..., R] = function
+        self.__name__, self.__doc__ = name, source.__doc__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
+        if instance is None or not self._is_unbound:
+            return self
+        bound = copy.copy(self)
+        bound.__wrapped__ = MethodType(self.__wrapped__, instance)
+        bound.handler = bound._handle
+        return bound
+
+    @property
+    def _is_unbound(self) -> bool:
+        return self._signature.needs_instance and not inspect.ismethod(self.__wrapped__)
+
+    def _handle(self, arguments: Any, ctx: ToolContext) -> R:
+        positional, keywords = self._signature.bind(arguments, ctx)
+        return self.__wrapped__(*positional, **keywords)
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+) -> _Decorator: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Any:
+    """Make a tool of a function or method, from its annotations and its docstring.
+
+    Use it as `@tool`, `@tool(timeout=5)` or `tool(function)`. It takes the options of `Tool`.
+    """
+
+    def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
+        if isinstance(function, FunctionTool):
+            function = function.__wrapped__
+        if not callable(function):
+            raise TypeError(f"tool() takes a function, not {function!r}. Options go by keyword.")
+        return FunctionTool(function, name, description, options)
+
+    return decorate if function is None else decorate(function)
+
+
+def as_tool(candidate: ToolLike) -> Tool:
+    """Accept a plain function as a tool, and raise now for any mistake in its definition."""
+    if inspect.ismethod(candidate) and isinstance(candidate.__func__, FunctionTool):
+        candidate = candidate.__func__.__get__(candidate.__self__)  # Under @classmethod.
+    if not isinstance(candidate, Tool):
+        if not callable(candidate):
+            raise TypeError(f"{candidate!r} is no tool. Pass a function, or a Tool.")
+        candidate = tool(candidate)
+    if isinstance(candidate, FunctionTool):
+        if candidate._is_unbound:
+            raise TypeError(f"Tool {candidate.name!r} is a method. Take it from an instance.")
+        _ = candidate.input_schema
+    return candidate

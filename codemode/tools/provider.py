@@ -1,0 +1,56 @@
+"""Tools that come and go."""
+
+from collections.abc import Sequence
+
+import anyio
+
+from codemode.tools.function import ToolLike
+
+
+class Provider:
+    """Subclass it for tools that are discovered, or that change while cells run.
+
+    It is started once, however many runtimes and sessions use it, and closed after the last.
+    """
+
+    # Class-level defaults, so that a subclass need not call `__init__`.
+    _is_started = False
+    __starting: anyio.Event | None = None
+    __users = 0
+
+    async def start(self) -> None:
+        """Connect, and learn the tools."""
+
+    def described_tools(self) -> Sequence[ToolLike]:
+        """The tools that exec's description declares. They must not change after `start`."""
+        return ()
+
+    def available_tools(self) -> Sequence[ToolLike]:
+        """The tools that can be called now. It is asked on every call, so keep it quick."""
+        return self.described_tools()
+
+    async def aclose(self) -> None:
+        """Release what `start` acquired."""
+
+    async def prewarm(self) -> None:
+        """Start now, ahead of the runtime. After a start that failed, it tries again."""
+        while self.__starting:
+            await self.__starting.wait()
+        if not self._is_started:
+            self.__starting = starting = anyio.Event()
+            try:
+                await self.start()
+                self._is_started = True
+            finally:
+                self.__starting = None
+                starting.set()
+
+    async def _acquire(self) -> None:
+        await self.prewarm()
+        self.__users += 1
+
+    async def _release(self) -> None:
+        self.__users -= 1
+        if not self.__users:
+            self._is_started = False
+            await self.aclose()

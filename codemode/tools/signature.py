@@ -1,0 +1,171 @@
+"""What a Python function's annotations say about its arguments and its result."""
+
+import functools
+import inspect
+import re
+import sys
+import threading
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from inspect import Parameter
+from types import SimpleNamespace, UnionType
+from typing import Any
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from codemode.tools.tool import InvalidArguments, Schema, ToolContext
+
+_MAX_FAULTS = 5
+_NAMES_CONTEXT = re.compile(r"""['"]?(?:\w+\.)*ToolContext\b""")
+_UNUSABLE_TYPE = (PydanticUserError, PydanticUndefinedAnnotation, NameError)
+
+
+def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function whose name, docstring and globals count."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+class Signature:
+    """Reads annotations on first use, so that they may name classes that are defined later."""
+
+    def __init__(self, name: str, function: Callable[..., Any], notes: Mapping[str, str]) -> None:
+        self._name = name
+        self._notes = notes
+        signature = inspect.signature(function)
+        self._result = signature.return_annotation
+        # What a partial has bound is the programmer's, and the model may not override it.
+        self._bound = set(getattr(function, "keywords", None) or ())
+        self._parameters = [p for p in signature.parameters.values() if p.name not in self._bound]
+        self.needs_instance = inspect.isfunction(function) and (
+            next(iter(signature.parameters), "") in ("self", "cls")
+        )
+        if self.needs_instance:
+            del self._parameters[0]
+        if any(p.kind is Parameter.VAR_POSITIONAL for p in self._parameters):
+            raise TypeError(f"Tool {name!r} takes *args. Tools take named arguments: use a list.")
+        self._positional = [p.name for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
+        source = inspect.unwrap(innermost(function))
+        self._globals = getattr(source, "__globals__", None) or vars(
+            sys.modules.get(source.__module__, typing)
+        )
+
+    @cached_property
+    def input(self) -> Schema:
+        with self._explaining_failure():
+            schema = self._validator.json_schema(schema_generator=_SchemaWriter)
+        for name, field in schema.get("properties", {}).items():
+            if note := self._notes.get(name):
+                field.setdefault("description", note)
+        return schema
+
+    @cached_property
+    def output(self) -> Schema | None:
+        if self._result is Parameter.empty:
+            return None
+        try:
+            with _any_typed_dict():
+                adapter = TypeAdapter(self._resolve(self._result))
+            return adapter.json_schema(mode="serialization", schema_generator=_SchemaWriter) or None
+        except _UNUSABLE_TYPE:
+            return None  # The values that it returns may still be serialisable.
+
+    def bind(self, arguments: Any, ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+        """Turn JSON arguments into the function's own types."""
+        if not self._bound.union(self._contexts).isdisjoint(arguments):
+            raise InvalidArguments("an argument has a name that the tool keeps for itself")
+        try:
+            # The schema has been checked, so lax mode only converts: "2026-01-01" to a date.
+            keywords = self._validator.validate_python(arguments, strict=False)
+        except ValidationError as error:
+            faults = error.errors(include_url=False)[:_MAX_FAULTS]
+            raise InvalidArguments(
+                "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults)
+            ) from error
+        for name in self._contexts:
+            keywords[name] = ctx
+        return [keywords.pop(name) for name in self._positional], keywords
+
+    @cached_property
+    def _contexts(self) -> list[str]:
+        return [p.name for p in self._parameters if self._is_context(p.annotation)]
+
+    @cached_property
+    def _validator(self) -> TypeAdapter[Any]:
+        def collect(**keywords: Any) -> dict[str, Any]:
+            return keywords
+
+        visible = [
+            p.replace(
+                kind=p.kind if p.kind is p.VAR_KEYWORD else p.KEYWORD_ONLY,
+                annotation=Any if p.annotation is p.empty else self._resolve(p.annotation),
+            )
+            for p in self._parameters
+            if p.name not in self._contexts
+        ]
+        collect.__signature__ = inspect.Signature(visible)  # type: ignore[attr-defined]
+        collect.__annotations__ = {p.name: p.annotation for p in visible}
+        with _any_typed_dict():
+            return TypeAdapter(collect)  # type: ignore[arg-type]
+
+    def _resolve(self, annotation: Any) -> Any:
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        return typing.get_type_hints(holder, self._globals, include_extras=True)["it"]
+
+    def _is_context(self, annotation: Any) -> bool:
+        if isinstance(annotation, str) and _NAMES_CONTEXT.match(annotation):
+            return True  # Its type argument may exist only for a type checker.
+        if isinstance(annotation, str):
+            annotation = self._resolve(annotation)
+        origin = typing.get_origin(annotation)
+        if origin in (typing.Union, UnionType, typing.Annotated):
+            return any(ToolContext in (typing.get_origin(a), a) for a in annotation.__args__)
+        return ToolContext in (origin, annotation)
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except _UNUSABLE_TYPE as error:
+            raise TypeError(
+                f"Tool {self._name!r} has a parameter whose type has no JSON Schema: "
+                f"{str(error).partition('. ')[0].splitlines()[0]}. Use a type that pydantic knows "
+                "and the module can name, or pass the object in `deps` and take a ToolContext."
+            ) from error
+
+
+class _SchemaWriter(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        # A result has every field of its class, whether or not the field has a default.
+        always_written = field["type"] != "typed-dict-field" and not field.get(
+            "serialization_exclude_if"
+        )
+        if self.mode == "serialization" and always_written:
+            return True
+        return super().field_is_required(field, total)
+
+
+_patching = threading.RLock()
+
+
+@contextmanager
+def _any_typed_dict() -> Iterator[None]:
+    """Before 3.12, pydantic refuses `typing.TypedDict` only because it can't inherit its config."""
+    if sys.version_info >= (3, 12):
+        yield
+        return
+    from pydantic._internal import _generate_schema
+
+    with _patching:
+        before = getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", False)
+        _generate_schema._SUPPORTS_TYPEDDICT = True
+        try:
+            yield
+        finally:
+            _generate_schema._SUPPORTS_TYPEDDICT = before

@@ -1,0 +1,194 @@
+"""Values on their way into and out of a cell.
+
+*Plain* data is JSON's, plus `bytes` and integers of any size. On the wire, what JSON lacks travels
+as a string that starts with NUL and a letter; guest/values.js is the other half.
+"""
+
+import base64
+import dataclasses
+import enum
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Mapping, Set, ValuesView
+from typing import Any
+
+import pydantic_core
+
+MAX_DEPTH = 200
+
+_MAX_SAFE_INTEGER = 2**53 - 1
+_TAG = b'"\\u0000'
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_LONG_NUMBER = b"0" * len(str(_MAX_SAFE_INTEGER))
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Unserialisable(ValueError):
+    pass
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which no encoder downstream would accept."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def to_plain(value: Any) -> Any:
+    """Copy a handler's result as plain data."""
+    return _Copier().copy(value)
+
+
+def to_arguments(value: Any) -> tuple[Any, bool]:
+    """Copy arguments as plain data, refusing NaN. Also say whether they hold bytes."""
+    copier = _Copier(refuse_nan=True)
+    return copier.copy(value), copier.saw_bytes
+
+
+def encode(value: Any) -> tuple[Any, bytes]:
+    """Give a plain copy of `value`, and its wire form."""
+    copier = _Copier()
+    plain = copier.copy(value)
+    if not copier.saw_bytes and not copier.saw_big_integer:
+        wire = pydantic_core.to_json(plain)
+        if _TAG not in wire:
+            return plain, wire
+    return plain, pydantic_core.to_json(map_leaves(plain, _tag))
+
+
+def decode(wire: bytes) -> Any:
+    try:
+        value = pydantic_core.from_json(wire, allow_inf_nan=False)
+    except ValueError:
+        try:
+            value = to_plain(json.loads(wire))  # This parser reads lone surrogates.
+        except (ValueError, RecursionError) as error:
+            raise Unserialisable(f"it is no JSON, or nested over {MAX_DEPTH} deep") from error
+    if _TAG in wire or _LONG_NUMBER in wire.translate(_DIGITS_AS_ZEROS):
+        try:
+            return map_leaves(value, _untag)
+        except (ValueError, OverflowError) as error:
+            raise Unserialisable("it holds a malformed tag or number") from error
+    return value
+
+
+def to_json_data(plain: Any) -> Any:
+    """Write bytes as base64, for readers that have only JSON."""
+    return map_leaves(plain, lambda leaf: _base64(leaf) if type(leaf) is bytes else leaf)
+
+
+def map_leaves(plain: Any, change: Callable[[Any], Any]) -> Any:
+    if type(plain) is dict:
+        return {key: map_leaves(item, change) for key, item in plain.items()}
+    if type(plain) is list:
+        return [map_leaves(item, change) for item in plain]
+    return change(plain)
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _tag(leaf: Any) -> Any:
+    if type(leaf) is bytes:
+        return "\0b" + _base64(leaf)
+    if type(leaf) is int and abs(leaf) > _MAX_SAFE_INTEGER:
+        return f"\0n{leaf:x}"
+    return "\0s" + leaf if type(leaf) is str and leaf.startswith("\0") else leaf
+
+
+def _untag(leaf: Any) -> Any:
+    if type(leaf) is int and abs(leaf) > _MAX_SAFE_INTEGER:
+        return float(leaf)  # An exact one would have come as a BigInt.
+    if type(leaf) is not str or not leaf.startswith("\0"):
+        return leaf
+    letter, text = leaf[1:2], leaf[2:]
+    return base64.b64decode(text) if letter == "b" else int(text, 16) if letter == "n" else text
+
+
+class _Copier:
+    def __init__(self, *, refuse_nan: bool = False) -> None:
+        self._refuse_nan = refuse_nan
+        self.saw_bytes = self.saw_big_integer = False
+
+    def copy(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else well_formed(value)
+        if kind is int:
+            if not -_MAX_SAFE_INTEGER <= value <= _MAX_SAFE_INTEGER:
+                self.saw_big_integer = True
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else self._not_finite(value)
+        if value is None or kind is bool:
+            return value
+        if kind is bytes:
+            self.saw_bytes = True
+            return value
+        if depth >= MAX_DEPTH:
+            raise Unserialisable(f"it contains itself, or is nested over {MAX_DEPTH} deep")
+        copy, deeper = self.copy, depth + 1
+        if kind is dict:
+            return {
+                key if type(key) is str and key.isascii() else _key(key): copy(item, deeper)
+                for key, item in value.items()
+            }
+        if kind is list:
+            return [copy(item, deeper) for item in value]
+        return copy(_simpler(value), depth)
+
+    def _not_finite(self, number: float) -> None:
+        if self._refuse_nan:
+            raise Unserialisable(f"{'NaN' if math.isnan(number) else 'Infinity'} is no JSON value")
+
+
+def _key(key: Any) -> str:
+    plain = to_plain(key)
+    if isinstance(plain, dict | list | bytes):
+        raise Unserialisable(f"a key of type {type(key).__name__} has no JSON form")
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _simpler(value: Any) -> Any:
+    """Take one step from a rich Python value toward plain data."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | Set | deque | ValuesView | range):
+        return list(value)
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return _dump_model(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    try:
+        return pydantic_core.to_jsonable_python(value)  # Dates, decimals, paths, UUIDs...
+    except pydantic_core.PydanticSerializationError as error:
+        raise Unserialisable(f"a value of type {type(value).__name__} has no JSON form") from error
+
+
+def _dump_model(model: Any) -> Any:
+    """JSON mode runs all of a model's serialisers, but would turn its bytes into text."""
+    dump = model.__pydantic_serializer__.to_python
+    try:
+        fields = dump(model, by_alias=True, warnings=False)
+        if _holds_bytes(fields):
+            return fields
+        return dump(model, mode="json", by_alias=True, warnings=False)
+    except ValueError as error:
+        raise Unserialisable(f"a field of {type(model).__name__} has no JSON form") from error
+
+
+def _holds_bytes(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_bytes, value.values()))
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_holds_bytes, value))
+    return isinstance(value, bytes | bytearray)
