@@ -1,0 +1,35 @@
+"""Give an agent one `exec` tool: JavaScript cells, each in its own process, that call Python."""
+
+from codemode import sync
+from codemode.cells.events import Event
+from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
+from codemode.limits import Limits
+from codemode.runtime import Runtime
+from codemode.sandbox.pool import SandboxError
+from codemode.session import Session
+from codemode.sync import run
+from codemode.tools.call import ToolCall
+from codemode.tools.function import tool
+from codemode.tools.provider import Provider
+from codemode.tools.tool import Tool, ToolContext, ToolError
+
+__all__ = [
+    "AudioBlock",
+    "CellError",
+    "CellResult",
+    "Event",
+    "ImageBlock",
+    "Limits",
+    "Provider",
+    "Runtime",
+    "SandboxError",
+    "Session",
+    "TextBlock",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "run",
+    "sync",
+    "tool",
+]

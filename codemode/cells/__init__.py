@@ -1,0 +1,1 @@
+"""One cell: its life, its calls, its output and its report."""

@@ -1,0 +1,95 @@
+"""Serves what a worker asks of the host's data: output, stored values and the catalog."""
+
+import re
+from typing import assert_never
+
+from codemode.cells.conversation import Conversation
+from codemode.cells.events import Events
+from codemode.cells.result import AudioBlock, CellError, ImageBlock
+from codemode.cells.transcript import Transcript
+from codemode.sandbox.connection import Connection
+from codemode.sandbox.protocol import (
+    Answer,
+    HasTool,
+    ListTools,
+    Load,
+    Media,
+    Notify,
+    Print,
+    ProtocolError,
+    Store,
+)
+from codemode.storage.memory import StoreFull
+from codemode.tools import values
+
+_MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
+_QUOTED_BASE64 = re.compile(rb'"[A-Za-z0-9+/=]+"')
+_DETAILS = ("", "auto", "low", "high", "original")
+
+
+class Bridge:
+    def __init__(
+        self, conversation: Conversation, transcript: Transcript, events: Events | None
+    ) -> None:
+        self._conversation = conversation
+        self._transcript = transcript
+        self._events = events
+
+    async def show(self, message: Print | Media | Notify) -> None:
+        if isinstance(message, Media):
+            block = _media_block(message)
+            self._transcript.output.add_media(block, len(block.data))
+            if self._events:
+                await self._events.emit("output", media=block)
+            return
+        text = values.well_formed(message.text)
+        if isinstance(message, Print):
+            self._transcript.output.add_line(text, message.omitted)
+        else:
+            self._transcript.notify(text)
+        if self._events:
+            await self._events.emit("output" if isinstance(message, Print) else "notify", text=text)
+
+    def store(self, message: Store) -> CellError | None:
+        conversation = self._conversation
+        limit = conversation.limits.max_store_bytes
+        try:
+            conversation.storage.store(conversation.id, message.key, message.value, max_bytes=limit)
+        except StoreFull:
+            return CellError(
+                "limit",
+                f"Storing {message.key[:100]!r} would put the session over max_store_bytes "
+                f"({limit:,}). Store less, or free a key with store(key, undefined).",
+            )
+        return None
+
+    async def answer(self, question: Load | HasTool | ListTools, worker: Connection) -> None:
+        conversation = self._conversation
+        catalog = conversation.dispatcher.catalog
+        match question:
+            case Load(key):
+                answer = conversation.storage.load(conversation.id, key)
+            case HasTool(name):
+                answer = b"true" if catalog.find(name) else b"false"
+            case ListTools():
+                tools = catalog.available().items()
+                listing = [{"name": name, "description": tool.description} for name, tool in tools]
+                answer = values.encode(listing)[1]
+            case _:
+                assert_never(question)
+        worker.send(Answer(answer))
+        await worker.flushed()  # Or a worker that asks without reading could fill the host.
+
+
+def _media_block(media: Media) -> ImageBlock | AudioBlock:
+    if not (
+        media.kind in ("image", "audio")
+        and media.detail in _DETAILS
+        and _MIME_TYPE.fullmatch(media.mime_type)
+        and _QUOTED_BASE64.fullmatch(media.value)
+    ):
+        raise ProtocolError("a malformed image or sound")
+    data = media.value[1:-1].decode()
+    if media.kind == "audio":
+        return AudioBlock(mime_type=media.mime_type, data=data)
+    return ImageBlock(mime_type=media.mime_type, data=data, detail=media.detail or None)

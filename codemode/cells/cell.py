@@ -1,0 +1,285 @@
+"""One cell's life, from waiting for a worker to its last call's end.
+
+`_settle` alone decides how a cell ends, and the first ending wins. A body that has returned
+counts as completed even if the cell is then terminated or runs out of wall time.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import assert_never
+
+import anyio
+
+from codemode._tasks import log
+from codemode.catalog.gate import Gate, Ticket, current_ticket
+from codemode.cells.bridge import Bridge
+from codemode.cells.calls import Calls
+from codemode.cells.conversation import Conversation
+from codemode.cells.request import Request
+from codemode.cells.result import CellError, CellResult, ErrorKind
+from codemode.cells.transcript import RUNNING, Outcome, Transcript
+from codemode.sandbox import protocol
+from codemode.sandbox.connection import WorkerGone
+from codemode.sandbox.pool import SPARES, SandboxError, Worker, WorkerPool
+from codemode.tools import values
+
+_WORKER_KINDS: dict[str, ErrorKind] = {
+    "syntax": "syntax",
+    "script": "script",
+    "memory": "memory",
+    "limit": "limit",
+}
+_MAX_MESSAGE_LENGTH = 20_000
+
+
+@dataclass(eq=False, slots=True)
+class _Look:
+    """Someone who waits for the cell to yield or end."""
+
+    max_tokens: int
+    may_yield: bool
+    began: float = field(default_factory=time.perf_counter)
+    woken: anyio.Event = field(default_factory=anyio.Event)
+    result: CellResult | None = None
+
+
+class Cell:
+    def __init__(
+        self, conversation: Conversation, cell_id: str, exec_id: str, request: Request
+    ) -> None:
+        self.id = cell_id
+        self.conversation = conversation
+        self.request = request
+        self.has_ended = False
+        self._limits = conversation.limits
+        events = conversation.events(cell_id, exec_id)
+        self._calls = Calls(conversation, cell_id, exec_id, events, self._fail)
+        self._transcript = Transcript(
+            cell_id, request.source, self._calls, self._limits.max_output_tokens
+        )
+        self._bridge = Bridge(conversation, self._transcript, events)
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
+        self._worker: Worker | None = None
+        self._returned: Outcome | None = None
+        self._outcome: Outcome | None = None
+        self._is_terminated = self._has_yielded = False
+        self._looks: list[_Look] = []
+        self._unclaimed: list[CellResult] = []  # Made for a look that was cancelled just then.
+
+    # For those who watch it.
+
+    async def look(self, seconds: float | None, max_tokens: int) -> CellResult:
+        """Wait until the cell ends, yields or `seconds` pass; with `None`, until it ends.
+
+        Cancelling this loses nothing.
+        """
+        look = _Look(max_tokens, may_yield=seconds is not None)
+        if self._unclaimed:
+            return self._unclaimed.pop(0)
+        if not self.has_ended and not (look.may_yield and self._has_yielded):
+            self._looks.append(look)
+            try:
+                with anyio.move_on_after(seconds):
+                    await look.woken.wait()
+            except BaseException:
+                self._unclaimed += [look.result] if look.result else []
+                raise
+            finally:
+                self._looks.remove(look)
+        return look.result or self._report(look)
+
+    def terminate(self) -> None:
+        """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
+        self._is_terminated = True
+        self._kill_worker()
+        self._calls.cancel()
+        self._scope.cancel()
+
+    async def ended(self) -> None:
+        """Wait for the end without taking the result."""
+        if not self.has_ended:
+            self._looks.append(look := _Look(0, may_yield=False))
+            try:
+                await look.woken.wait()
+            finally:
+                self._looks.remove(look)
+
+    def _report(self, look: _Look) -> CellResult:
+        self._has_yielded = False
+        outcome = self._outcome if self.has_ended and self._outcome else RUNNING
+        return self._transcript.take(outcome, time.perf_counter() - look.began, look.max_tokens)
+
+    def _yield(self) -> None:
+        self._has_yielded = True
+        for look in self._looks:
+            if look.may_yield and not look.woken.is_set():
+                look.result = self._report(look)  # Now, or later output would slip into it.
+                look.woken.set()
+                return
+
+    # Its own task.
+
+    async def live(self, pool: WorkerPool, slots: Gate) -> None:
+        ticket = Ticket(None)
+        try:
+            with self._scope:
+                if await self._take_slot(slots, ticket):
+                    await self._run(pool)
+                    await self._calls.join()
+            if self._outcome is None:
+                await self._cut_short()
+        except (SandboxError, OSError) as error:
+            self._fail(CellError("crash", f"No worker could be started: {error}"))
+        except Exception:
+            log.exception("Cell %s failed in the host", self.id)
+            self._fail(CellError("crash", "The host failed while it ran the cell; see its log."))
+        finally:
+            self._settle(Outcome("terminated"))  # If the event loop itself is closing.
+            try:
+                with anyio.CancelScope(shield=True):
+                    await self._release_worker()
+                    await self._calls.aclose()
+            finally:
+                slots.leave(ticket)
+                self.has_ended = True
+                for look in self._looks:
+                    look.woken.set()
+
+    async def _take_slot(self, slots: Gate, ticket: Ticket) -> bool:
+        if slots.try_enter(ticket, alone=False):
+            return True
+        if current_ticket.get():  # The cells that hold the slots may all be waiting for this one.
+            message = "A cell that a tool started found max_live_cells reached, and cannot wait."
+            self._fail(CellError("limit", message))
+            return False
+        await slots.enter(ticket, alone=False)
+        return True
+
+    async def _run(self, pool: WorkerPool) -> None:
+        """Serve a worker until the cell's outcome is settled."""
+        limits = self._limits
+        start = protocol.Start(
+            self.request.source,
+            float(limits.cpu_seconds),
+            limits.memory_bytes,
+            limits.max_value_bytes,
+            seed=os.urandom(16).hex(),
+        )
+        attempts = SPARES + 2  # Every spare may have died with the launcher.
+        while self._outcome is None and not self._is_terminated:
+            self._worker = self._calls.worker = worker = await pool.take()
+            worker.start(start)
+            try:
+                while self._outcome is None:
+                    await self._handle_all(await worker.receive(), worker)
+            except WorkerGone as gone:
+                attempts -= 1
+                exit_code = await self._release_worker()
+                if not (gone.before_start and attempts and exit_code != -signal.SIGPROF):
+                    self._fail(self._cause_of_death(exit_code))
+
+    async def _cut_short(self) -> None:
+        """Terminated, or out of time. What the worker had already said still counts."""
+        self._calls.cancel()
+        if worker := self._worker:
+            self._kill_worker()
+            await self._handle_all(worker.last_words(), worker)
+        if self._returned or self._is_terminated:
+            self._settle(self._returned or Outcome("terminated"))
+            return
+        cause = "ran" if self._worker else "waited for one of max_live_cells"
+        message = f"The cell {cause} for longer than wall_seconds ({self._limits.wall_seconds:g})."
+        self._fail(CellError("timeout", message))
+
+    async def _handle_all(self, messages: Iterable[protocol.WorkerMessage], worker: Worker) -> None:
+        try:
+            for message in messages:
+                if self._outcome:
+                    return
+                await self._handle(message, worker)
+        except (protocol.ProtocolError, values.Unserialisable) as error:
+            self._fail(CellError("crash", f"The cell's worker sent what cannot be read: {error}."))
+
+    async def _handle(self, message: protocol.WorkerMessage, worker: Worker) -> None:
+        match message:
+            case protocol.Call():
+                self._calls.submit(message)
+            case protocol.Print() | protocol.Media() | protocol.Notify():
+                await self._bridge.show(message)
+            case protocol.Returned(value):
+                self._returned = Outcome("completed", values.decode(value) if value else None)
+                self._linger()
+            case protocol.Finished(unfired_timers):
+                if self._returned is None:
+                    raise protocol.ProtocolError("an end with no result")
+                self._transcript.unfired_timers = unfired_timers
+                self._settle(self._returned)
+            case protocol.Failed(kind, text, line, column):
+                if kind not in _WORKER_KINDS or min(line, column) < 0:
+                    raise protocol.ProtocolError("a malformed failure")
+                text = values.well_formed(text[:_MAX_MESSAGE_LENGTH])
+                self._fail(CellError(_WORKER_KINDS[kind], text, line or None, column or None))
+            case protocol.Yield():
+                self._yield()
+            case protocol.Store():
+                if breach := self._bridge.store(message):
+                    self._fail(breach)
+            case protocol.Load() | protocol.HasTool() | protocol.ListTools():
+                if not self._scope.cancel_called:
+                    await self._bridge.answer(message, worker)
+            case _:
+                assert_never(message)
+
+    # Endings.
+
+    def _settle(self, outcome: Outcome) -> None:
+        # No await here: the first ending wins, and nothing interleaves.
+        if self._outcome is None:
+            self._outcome = outcome
+            self._kill_worker()
+            if outcome.status != "completed":
+                self._calls.stop_queue()
+            self._linger()
+
+    def _fail(self, error: CellError) -> None:
+        self._settle(Outcome("failed", error=error))
+
+    def _linger(self) -> None:
+        """Start the time that calls in flight are given, unless it is already running."""
+        if self._calls.records:
+            linger_end = anyio.current_time() + self._limits.linger_seconds
+            self._scope.deadline = min(self._scope.deadline, linger_end)
+
+    def _kill_worker(self) -> None:
+        self._calls.worker = None
+        if self._worker:
+            # A worker that finished is exiting by itself, and the result need not wait for that.
+            self._worker.kill(confirm=self._outcome is None or self._outcome is not self._returned)
+
+    async def _release_worker(self) -> int | None:
+        self._kill_worker()
+        worker, self._worker = self._worker, None
+        if worker is None:
+            return None
+        try:
+            return await worker.exit_code()
+        finally:
+            await worker.aclose()
+
+    def _cause_of_death(self, exit_code: int | None) -> CellError:
+        if exit_code in (-signal.SIGPROF, -signal.SIGXCPU):
+            return CellError(
+                "timeout",
+                f"The cell computed for longer than cpu_seconds ({self._limits.cpu_seconds:g}). "
+                "Look for a loop that never ends, or do less in one cell.",
+            )
+        if exit_code is None:
+            how = "died with its launcher"
+        elif exit_code < 0:
+            how = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+        else:
+            how = f"exited with code {exit_code}"
+        return CellError("crash", f"The cell's worker {how}. The next cell gets a new one.")

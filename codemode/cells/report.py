@@ -1,0 +1,106 @@
+"""Writes the text that the model reads."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from codemode.cells.result import Block, CellError, CellResult, CellStatus, TextBlock
+from codemode.tools.call import ToolCall
+
+_MAX_MESSAGE = 2000
+_MAX_PREVIEW = 100
+_CALLS_LISTED = 12
+_CALLS_COUNTED = 10
+_EXCERPT = 120
+
+
+def compose(
+    status: CellStatus, cell_id: str, seconds: float, body: Sequence[Block], trailer: Sequence[str]
+) -> list[Block]:
+    """Put the header before the output and the trailer after it, joining neighbouring text."""
+    state = f"running with cell ID {cell_id}" if status == "running" else status
+    header = TextBlock(f"Script {state}\nWall time {seconds:.1f} seconds\nOutput:")
+    blocks: list[Block] = []
+    everything = [header, *body, *map(TextBlock, trailer)]
+    for is_text, run in itertools.groupby(everything, lambda block: isinstance(block, TextBlock)):
+        neighbours = list(run)
+        blocks += [TextBlock(text_of(neighbours))] if is_text else neighbours
+    return blocks
+
+
+def text_of(blocks: Sequence[Block]) -> str:
+    return "\n".join(block.text for block in blocks if isinstance(block, TextBlock))
+
+
+def refusal(cell_id: str, error: CellError) -> CellResult:
+    """The result of a request that ran nothing."""
+    content = compose("failed", cell_id, 0, [], explain_error(error, ""))
+    return CellResult(status="failed", cell_id=cell_id, content=content, error=error)
+
+
+def explain_error(error: CellError, source: str) -> list[str]:
+    return ["Script error:", clip(error.message, _MAX_MESSAGE), *_excerpt(error, source)]
+
+
+def _excerpt(error: CellError, source: str) -> list[str]:
+    """The cell's own line, with a caret under the place."""
+    lines = source.split("\n")
+    if not source or not error.line or error.line > len(lines):
+        return []
+    line, column = lines[error.line - 1].replace("\t", " "), (error.column or 1) - 1
+    start = max(len(line) - len(line.lstrip()), min(column - _EXCERPT // 2, len(line) - _EXCERPT))
+    label = f"  line {error.line}: " + ("…" if line[:start].strip() else "")
+    shown = label + line[start : start + _EXCERPT] + ("…" if len(line) > start + _EXCERPT else "")
+    if not error.column:
+        return [shown]
+    return [shown, " " * (len(label) + max(0, min(column, len(line)) - start)) + "^"]
+
+
+def list_calls(heading: str, calls: Sequence[ToolCall]) -> list[str]:
+    """A bounded account of calls, so that a retry repeats none of them."""
+    if len(calls) <= _CALLS_LISTED:
+        return [heading, *map(_call_line, calls)] if calls else []
+    counts = Counter((call.name, call.status) for call in calls)
+    totals = [f"{n} {clip(name, 60)} {status}" for (name, status), n in counts.most_common()]
+    if len(totals) > _CALLS_COUNTED:
+        totals[_CALLS_COUNTED:] = [f"{len(totals) - _CALLS_COUNTED} more kinds"]
+    # The first calls that went wrong, the last that ran, and the first of all.
+    troubled = [at for at, call in enumerate(calls) if call.status not in ("ok", "not_started")]
+    ran = [at for at, call in enumerate(calls) if call.status != "not_started"]
+    chosen = list(dict.fromkeys([*troubled[:5], *ran[-4:], *range(_CALLS_LISTED)]))[:_CALLS_LISTED]
+    lines = [f"{heading} {len(calls)} in all ({', '.join(totals)}), among them:"]
+    return lines + [_call_line(calls[at]) for at in sorted(chosen)]
+
+
+def _call_line(call: ToolCall) -> str:
+    outcome: str = call.status
+    if call.success:
+        outcome += f": {preview(call.output)}"
+    elif call.status in ("failed", "cancelled"):
+        outcome += f": {clip(' '.join(call.output[:1000].split()), _MAX_PREVIEW)}"
+    number = call.id.rpartition("-")[2]
+    return f"  {number}. {clip(call.name, 60)}({preview(call.input)}) {outcome}"
+
+
+def preview(plain: Any) -> str:
+    """The start of a value's JSON, at a cost that does not grow with the value."""
+    encoder = json.JSONEncoder(
+        ensure_ascii=False, separators=(",", ":"), default=lambda data: f"<{len(data)} bytes>"
+    )
+    text = ""
+    try:
+        for chunk in encoder.iterencode(plain):
+            text += chunk[: _MAX_PREVIEW + 1]
+            if len(text) > _MAX_PREVIEW:
+                return text[:_MAX_PREVIEW] + "…"
+    except (ValueError, TypeError):  # An integer with more digits than Python will print.
+        return text + "…"
+    return text
+
+
+def clip(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    return f"{text[: length * 3 // 4]}…truncated…{text[-length // 4 :]}"

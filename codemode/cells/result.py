@@ -1,0 +1,97 @@
+"""What a look at a cell gives back."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from codemode.tools.call import ToolCall
+from codemode.tools.values import to_json_data
+
+CellStatus: TypeAlias = Literal["completed", "failed", "running", "terminated"]
+ErrorKind: TypeAlias = Literal["syntax", "script", "timeout", "memory", "limit", "crash"]
+
+
+@dataclass(frozen=True, slots=True)
+class CellError:
+    kind: ErrorKind
+    message: str
+    line: int | None = None
+    """In the text that the model wrote, counting from 1."""
+    column: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TextBlock:
+    text: str
+    type: Literal["text"] = field(default="text", init=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _MediaBlock:
+    mime_type: str
+    data: str = field(repr=False)
+    """Base64."""
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.mime_type};base64,{self.data}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ImageBlock(_MediaBlock):
+    detail: str | None = None
+    type: Literal["image"] = field(default="image", init=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AudioBlock(_MediaBlock):
+    type: Literal["audio"] = field(default="audio", init=False)
+
+
+Block: TypeAlias = TextBlock | ImageBlock | AudioBlock
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CellResult:
+    """A cell's state, with what it printed and called since the last look."""
+
+    status: CellStatus
+    cell_id: str
+    content: list[Block] = field(repr=False)
+    """All that the model should see."""
+    value: Any = None
+    """What a completed cell returned, as plain data."""
+    output: str = ""
+    """The lines that it printed and returned, with no header."""
+    error: CellError | None = None
+    calls: list[ToolCall] = field(default_factory=list)
+    """The calls that ended since the last look, in order of start."""
+    notifications: list[str] = field(default_factory=list)
+    """What it passed to `notify`, for a host that has no `on_event`."""
+
+    @property
+    def success(self) -> bool:
+        return self.status != "failed"
+
+    @property
+    def text(self) -> str:
+        """The text of `content`, as one string."""
+        return "\n".join(block.text for block in self.content if isinstance(block, TextBlock))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. Bytes are written as base64."""
+        return {
+            "status": self.status,
+            "success": self.success,
+            "cell_id": self.cell_id,
+            "value": to_json_data(self.value),
+            "output": self.output,
+            "text": self.text,
+            "content": [asdict(block) for block in self.content],
+            "error": asdict(self.error) if self.error else None,
+            "calls": [call.to_dict() for call in self.calls],
+            "notifications": self.notifications,
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())

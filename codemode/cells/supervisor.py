@@ -1,0 +1,94 @@
+"""Owns the cells of one runtime in one process, and all that they share."""
+
+import os
+import time
+from collections import OrderedDict
+from functools import partial
+from weakref import WeakValueDictionary
+
+from codemode._tasks import Tasks
+from codemode.catalog.gate import Gate
+from codemode.catalog.threads import Threads
+from codemode.cells.cell import Cell
+from codemode.cells.conversation import Conversation
+from codemode.cells.request import Request
+from codemode.limits import Limits
+from codemode.sandbox.pool import WorkerPool
+
+UNREAD_SECONDS = 3600
+MAX_UNREAD = 1024
+"""Results of cells that have ended are kept for that long, and no more than this many."""
+
+
+class Supervisor:
+    def __init__(self, pool: WorkerPool, limits: Limits) -> None:
+        self._pid = os.getpid()
+        self.pool = pool
+        self.threads = Threads(limits.max_concurrent_calls)
+        self._slots = Gate(limits.max_live_cells)
+        self._tasks = Tasks()
+        self._cells: dict[str, dict[str, Cell]] = {}  # By session, then by cell.
+        self._unread: OrderedDict[Cell, float] = OrderedDict()  # With when each ended.
+        self._gates: WeakValueDictionary[tuple[str, str], Gate] = WeakValueDictionary()
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a forked copy of the host, where its tasks and workers are the parent's."""
+        return self._pid == os.getpid()
+
+    def gate(self, session_id: str, purpose: str, capacity: float = float("inf")) -> Gate:
+        """The same gate for every open session with this id."""
+        return self._gates.setdefault((session_id, purpose), Gate(capacity))
+
+    def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
+        # The letter keeps a model from sending the id back as a number.
+        cell_id = "c" + os.urandom(4).hex()
+        cell = Cell(conversation, cell_id, exec_id or new_id("exec"), request)
+        self._cells.setdefault(conversation.id, {})[cell_id] = cell
+        self._tasks.spawn(partial(self._live, cell))
+        return cell
+
+    def cells(self, session_id: str) -> dict[str, Cell]:
+        """The session's cells that are running, or whose end nobody has read."""
+        self._expire()
+        return self._cells.get(session_id, {})
+
+    def forget(self, cell: Cell) -> None:
+        self._unread.pop(cell, None)
+        siblings = self._cells.get(cell.conversation.id, {})
+        if siblings.pop(cell.id, None) and not siblings:
+            del self._cells[cell.conversation.id]
+
+    def terminate_all(self) -> None:
+        for cells in self._cells.values():
+            for cell in cells.values():
+                cell.terminate()
+
+    async def aclose(self) -> None:
+        """Wait for the cells that `terminate_all` ended, then stop the workers."""
+        if not self.is_ours:
+            self.pool.disown()
+            return
+        try:
+            await self._tasks.join()
+            await self.threads.aclose()
+        finally:
+            await self.pool.aclose()
+
+    async def _live(self, cell: Cell) -> None:
+        await cell.live(self.pool, self._slots)
+        self.pool.top_up()
+        if cell.id in self.cells(cell.conversation.id):
+            self._unread[cell] = time.monotonic()
+
+    def _expire(self) -> None:
+        stale = time.monotonic() - UNREAD_SECONDS
+        while self._unread:
+            cell, ended = next(iter(self._unread.items()))
+            if ended > stale and len(self._unread) <= MAX_UNREAD:
+                return
+            self.forget(cell)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"

@@ -1,0 +1,76 @@
+"""All that a cell has to tell, handed out once, a look at a time."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from codemode.cells import report
+from codemode.cells.calls import Calls
+from codemode.cells.output import MAX_MEDIA_BLOCKS, Output
+from codemode.cells.result import CellError, CellResult, CellStatus
+
+MAX_NOTIFICATIONS = 100
+MAX_NOTIFICATION_LENGTH = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: CellStatus
+    value: Any = None
+    error: CellError | None = None
+
+
+RUNNING = Outcome("running")
+
+
+class Transcript:
+    def __init__(self, cell_id: str, source: str, calls: Calls, max_output_tokens: int) -> None:
+        self._cell_id = cell_id
+        self._source = source
+        self._calls = calls
+        self._max_output_tokens = max_output_tokens
+        self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
+        self.output = Output(max_output_tokens)
+        self.unfired_timers = 0
+
+    def notify(self, message: str) -> None:
+        self._notifications.append(report.clip(message, MAX_NOTIFICATION_LENGTH))
+
+    def take(self, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
+        """Report what is new since the last time."""
+        body, trailer = self.output.blocks(max_tokens), self._trailer(outcome)
+        notifications = list(self._notifications)
+        self._notifications.clear()
+        self.output = Output(self._max_output_tokens)
+        return CellResult(
+            status=outcome.status,
+            cell_id=self._cell_id,
+            content=report.compose(outcome.status, self._cell_id, seconds, body, trailer),
+            value=outcome.value,
+            output=report.text_of(body),
+            error=outcome.error,
+            calls=self._calls.take_ended(),
+            notifications=notifications,
+        )
+
+    def _trailer(self, outcome: Outcome) -> list[str]:
+        """What the model must know besides the output."""
+        lines, records = [], self._calls.records
+        if dropped := self.output.dropped_media:
+            lines.append(
+                f"Note: {dropped} images or sounds were left out. "
+                f"One result holds {MAX_MEDIA_BLOCKS}, of 64 MiB in all."
+            )
+        if outcome.error:
+            lines += report.explain_error(outcome.error, self._source)
+        if outcome.status in ("failed", "terminated"):
+            lines += report.list_calls("Calls already made (their effects stand):", records)
+        elif outcome.status == "completed":
+            unfinished = [call for call in records if call.status in ("cancelled", "not_started")]
+            lines += report.list_calls("Note: the cell ended without awaiting these:", unfinished)
+            if self.unfired_timers:
+                lines.append(
+                    f"Note: {self.unfired_timers} pending timer(s) did not fire. "
+                    "A cell waits for a timer only if it awaits it."
+                )
+        return lines

@@ -1,0 +1,181 @@
+"""The tools and the workers, shared by every conversation."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, Self, TypeAlias, get_args
+from weakref import WeakKeyDictionary
+
+import anyio
+
+from codemode.catalog.names import Allow, Catalog, Shelf
+from codemode.catalog.providers import Providers
+from codemode.cells.events import Listener
+from codemode.cells.result import CellResult
+from codemode.cells.supervisor import Supervisor
+from codemode.declarations import declare
+from codemode.limits import Limits, overlay
+from codemode.sandbox.pool import FULL_ISOLATION, WorkerPool
+from codemode.session import Session, Shared, describe
+from codemode.storage.memory import MemoryStorage
+from codemode.tools.call import Middleware
+from codemode.tools.function import ToolLike
+from codemode.tools.provider import Provider
+
+Isolation: TypeAlias = Literal["best", "full", "spawn"]
+
+
+class Runtime:
+    """Runs cells against a set of tools. Use it with `async with`, or call `aclose`.
+
+    Args:
+        tools: Functions, and `Tool`s.
+        providers: Sources of tools that come and go. A registered tool wins over theirs.
+        middleware: Each `async (call, ctx, next)` wraps every call. The first is outermost.
+        isolation: "best" takes what this system offers. "full" refuses to start with less than
+            forked workers under seccomp. "spawn" takes the fallback for other systems.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[ToolLike] = (),
+        *,
+        providers: Iterable[Provider] = (),
+        limits: Limits | None = None,
+        middleware: Iterable[Middleware] = (),
+        isolation: Isolation = "best",
+    ) -> None:
+        if isolation not in get_args(Isolation):
+            raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}.")
+        middleware = tuple(middleware)
+        if not all(map(callable, middleware)):
+            raise TypeError("A middleware is an async function of (call, ctx, next).")
+        self.limits = overlay(Limits(), limits)
+        self._isolation = isolation
+        self._providers = Providers(providers)
+        self._catalog = Catalog(Shelf.registered(tools), self._providers.shelves)
+        self._descriptions: WeakKeyDictionary[Catalog, dict[Limits, str]] = WeakKeyDictionary()
+        self._supervisor: Supervisor | None = None
+        self._is_started = self._is_closed = False
+        self._shared = Shared(
+            catalog=self._catalog,
+            limits=self.limits,
+            middleware=middleware,
+            storage=MemoryStorage(),
+            open_sessions=set(),
+            supervisor=self._start,
+            description=self._describe,
+        )
+
+    @property
+    def description(self) -> str:
+        """The text of the `exec` tool. It is fixed once the providers have started."""
+        return self._describe(self._catalog, self.limits)
+
+    @property
+    def isolation(self) -> frozenset[str]:
+        """The protections in force, once the runtime has started.
+
+        Always "process", "rlimits" and "cpu_timer"; on Linux, "parent_death"; and with full
+        isolation, "fork" and "seccomp".
+        """
+        if self._supervisor is None or not self._is_started:
+            raise RuntimeError("Isolation is known once the runtime has started: use `async with`.")
+        return self._supervisor.pool.isolation
+
+    def declarations(self) -> str:
+        """One `.d.ts` text for all the tools known now, deferred ones too."""
+        return declare(self._catalog.available())
+
+    def supports_parallel(self, name: str) -> bool:
+        """Whether direct calls to this tool may overlap with others."""
+        tool = self._catalog.find(name)
+        return tool is not None and tool.concurrency == "parallel"
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        deps: Any = None,
+        allow: Allow | None = None,
+        providers: Iterable[Provider] = (),
+        limits: Limits | None = None,
+        on_event: Listener | None = None,
+    ) -> Session:
+        """Open a conversation. The same id is the same conversation; others share nothing.
+
+        Args:
+            deps: What handlers find in `ToolContext.deps`.
+            allow: Names, or a predicate of a name. The other tools are hidden everywhere.
+            providers: For this session alone, after the runtime's own.
+            limits: The fields that it sets replace the runtime's.
+            on_event: Hears of calls, output and `notify` as they happen. Sync or async.
+        """
+        return Session(
+            self._shared,
+            id,
+            deps=deps,
+            allow=allow,
+            providers=providers,
+            limits=limits,
+            on_event=on_event,
+        )
+
+    async def run(self, source: str, *, deps: Any = None) -> CellResult:
+        """Run one cell to its end, in a session of its own. It never yields."""
+        async with self.session(deps=deps) as session:
+            return await session._exec(source, None, may_yield=False)
+
+    async def aclose(self) -> None:
+        """End every cell and call, close the providers, and stop the workers."""
+        self._is_started, self._is_closed = False, True
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor and supervisor.is_ours:
+            supervisor.terminate_all()
+        try:
+            while self._shared.open_sessions:
+                await self._shared.open_sessions.pop().aclose()
+        finally:
+            try:
+                if supervisor:
+                    with anyio.CancelScope(shield=True):
+                        await supervisor.aclose()
+            finally:
+                await self._providers.aclose()
+
+    async def __aenter__(self) -> Self:
+        self._is_closed = False
+        try:
+            await self._start()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _start(self) -> Supervisor:
+        """Start on first use, and again in a forked copy of the host."""
+        if self._is_closed:
+            raise RuntimeError("This runtime is closed. Use it inside its `async with` block.")
+        supervisor = self._supervisor
+        if supervisor is None or not supervisor.is_ours:
+            if supervisor:
+                await supervisor.aclose()
+            required = FULL_ISOLATION if self._isolation == "full" else frozenset()
+            pool = WorkerPool(fork=self._isolation != "spawn", required=required)
+            supervisor = self._supervisor = Supervisor(pool, self.limits)
+            self._is_started = False
+        if not self._is_started:
+            await supervisor.pool.start()
+            await self._providers.start()
+            self._is_started = True
+        return supervisor
+
+    def _describe(self, catalog: Catalog, limits: Limits) -> str:
+        known = self._descriptions.setdefault(catalog, {})
+        if limits in known:
+            return known[limits]
+        description = describe(catalog, limits)
+        if all(shelves.provider._is_started for shelves in catalog.providers):
+            known[limits] = description
+        return description

@@ -1,0 +1,257 @@
+"""One conversation: its stored values and its live cells."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import anyio
+import anyio.lowlevel
+
+from codemode._tasks import Tasks
+from codemode.catalog.dispatcher import Dispatch, Dispatcher
+from codemode.catalog.names import Allow, Catalog
+from codemode.catalog.providers import Providers
+from codemode.cells.cell import Cell
+from codemode.cells.conversation import Conversation
+from codemode.cells.events import Listener
+from codemode.cells.report import refusal
+from codemode.cells.request import Refused, read_request
+from codemode.cells.result import CellError, CellResult
+from codemode.cells.supervisor import Supervisor, new_id
+from codemode.declarations import describe_exec
+from codemode.limits import Limits, overlay
+from codemode.storage.memory import MemoryStorage
+from codemode.tools import values
+from codemode.tools.call import Middleware, ToolCall
+from codemode.tools.provider import Provider
+from codemode.tools.tool import ToolContext
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shared:
+    """What every session has from its runtime."""
+
+    catalog: Catalog
+    limits: Limits
+    middleware: Sequence[Middleware]
+    storage: MemoryStorage
+    open_sessions: "set[Session]"
+    """Those that hold something to release when the runtime closes."""
+    supervisor: Callable[[], Awaitable[Supervisor]]
+    description: Callable[[Catalog, Limits], str]
+
+
+def describe(catalog: Catalog, limits: Limits) -> str:
+    return describe_exec(
+        catalog.described(),
+        max_tokens=limits.max_description_tokens,
+        has_providers=bool(catalog.providers),
+        can_yield=limits.yield_seconds is not None,
+    )
+
+
+class Session:
+    """Made by `Runtime.session`. Use it with `async with`, or keep it and call `aclose`.
+
+    Any number of tasks may use one session at once.
+    """
+
+    def __init__(
+        self,
+        shared: Shared,
+        id: str | None,
+        *,
+        deps: Any,
+        allow: Allow | None,
+        providers: Iterable[Provider],
+        limits: Limits | None,
+        on_event: Listener | None,
+    ) -> None:
+        if id is not None and not (isinstance(id, str) and id):
+            raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
+        if on_event is not None and not callable(on_event):
+            raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
+        self.id = id or new_id("session")
+        self.limits = overlay(shared.limits, limits)
+        self._shared = shared
+        self._is_anonymous = id is None
+        self._deps = deps
+        self._listener = on_event
+        self._providers = Providers(providers)
+        self._catalog = shared.catalog.narrowed(allow, self._providers.shelves)
+        self._link: tuple[Supervisor, Conversation] | None = None
+        self._direct_calls = Tasks()
+        self._is_closed = False
+
+    @property
+    def description(self) -> str:
+        """The text of the `exec` tool. It is fixed once the session's providers have started."""
+        return self._shared.description(self._catalog, self.limits)
+
+    async def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
+        """Run a cell, as the model's `exec` does. It may come back with status "running".
+
+        Cancelling this ends the cell, its worker and its handlers before it passes on.
+        """
+        return await self._exec(source, call_id, may_yield=self.limits.yield_seconds is not None)
+
+    async def wait(
+        self,
+        cell_id: str,
+        *,
+        yield_seconds: float | None = None,
+        max_output_tokens: int | None = None,
+        terminate: bool = False,
+    ) -> CellResult:
+        """Give a running cell's output and calls since the last look, or its end.
+
+        Cancelling this leaves the cell running.
+        """
+        supervisor, _ = await self._start()
+        cells = supervisor.cells(self.id)
+        cell = cells.get(cell_id := values.well_formed(str(cell_id)[:100]))
+        if cell is None:
+            others = ", ".join(list(cells)[:10]) or "none"
+            message = (
+                f"Unknown cell ID {cell_id!r}: no such cell was found in this session. It may have "
+                f"been read to its end, or have expired. Cells to wait for: {others}."
+            )
+            return refusal(cell_id, CellError("script", message))
+        if max_output_tokens is None:
+            max_output_tokens = cell.request.max_output_tokens
+        if yield_seconds is None:
+            yield_seconds = self.limits.yield_seconds
+        if terminate:
+            cell.terminate()
+            yield_seconds = None
+        return await _look(supervisor, cell, yield_seconds, max(0, max_output_tokens))
+
+    async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
+        """Call a tool directly, through the same dispatcher as a cell's calls."""
+        supervisor, conversation = await self._start()
+        call = ToolCall(
+            id=call_id or new_id("call"), name=values.well_formed(str(name)), input=None
+        )
+        ctx = ToolContext(session_id=self.id, cell_id=None, call_id=call.id, deps=self._deps)
+        order = supervisor.gate(self.id, "direct calls", self.limits.max_concurrent_calls)
+        dispatch = Dispatch(conversation.dispatcher, call, ctx, order)
+        events = conversation.events(None, call.id)
+        ended = anyio.Event()
+
+        async def run() -> None:
+            try:
+                if events:
+                    await events.emit("call_started", call=call)
+                await dispatch.run()
+            finally:
+                try:
+                    if events:
+                        await events.emit("call_ended", call=call)
+                finally:
+                    ended.set()
+
+        dispatch.set_input({} if input is None else input)
+        # In a task of its own, so that a handler's stray cancellation cannot pass for the caller's.
+        scope = self._direct_calls.spawn(run)
+        self._shared.open_sessions.add(self)
+        try:
+            await ended.wait()
+        finally:
+            scope.cancel()
+            if not ended.is_set():
+                with anyio.CancelScope(shield=True):
+                    await ended.wait()
+            if not self._direct_calls and not self._providers.shelves:
+                self._shared.open_sessions.discard(self)
+        return call
+
+    async def aclose(self) -> None:
+        """End the cells and calls that this object began, and close its providers.
+
+        Stored values stay for the next session with the same id, if it was given one.
+        """
+        self._is_closed = True
+        self._shared.open_sessions.discard(self)
+        try:
+            if self._link and self._link[0].is_ours:
+                supervisor, conversation = self._link
+                cells = supervisor.cells(self.id).values()
+                self._direct_calls.cancel()
+                await _end(supervisor, [c for c in cells if c.conversation is conversation])
+                await self._direct_calls.aclose()
+        finally:
+            if self._is_anonymous:
+                self._shared.storage.delete(self.id)
+            await self._providers.aclose()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _start(self) -> tuple[Supervisor, Conversation]:
+        if self._is_closed:
+            raise RuntimeError("This session is closed. Open another with runtime.session(id).")
+        shared = self._shared
+        supervisor = await shared.supervisor()
+        if not self._providers.are_started:
+            shared.open_sessions.add(self)
+            await self._providers.start()
+        if self._link is None or self._link[0] is not supervisor:  # The host may have forked.
+            dispatcher = Dispatcher(
+                catalog=self._catalog,
+                middleware=shared.middleware,
+                threads=supervisor.threads,
+                gate=supervisor.gate(self.id, "exclusive tools"),
+                max_value_bytes=self.limits.max_value_bytes,
+            )
+            conversation = Conversation(
+                id=self.id,
+                deps=self._deps,
+                limits=self.limits,
+                dispatcher=dispatcher,
+                storage=shared.storage,
+                listener=self._listener,
+            )
+            self._link, self._direct_calls = (supervisor, conversation), Tasks()
+        return self._link
+
+    async def _exec(self, source: str, call_id: str | None, *, may_yield: bool) -> CellResult:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        supervisor, conversation = await self._start()
+        try:
+            request = read_request(source, self.limits)
+        except Refused as refused:
+            return refusal("", refused.error)
+        cell = supervisor.begin(conversation, request, call_id)
+        try:
+            seconds = request.yield_seconds if may_yield else None
+            return await _look(supervisor, cell, seconds, request.max_output_tokens)
+        except BaseException:
+            await _end(supervisor, [cell])
+            raise
+
+
+async def _look(
+    supervisor: Supervisor, cell: Cell, seconds: float | None, max_tokens: int
+) -> CellResult:
+    result = await cell.look(seconds, max_tokens)
+    if result.status != "running":
+        supervisor.forget(cell)
+    return result
+
+
+async def _end(supervisor: Supervisor, cells: list[Cell]) -> None:
+    # Every kill comes before any await, since a second `Task.cancel()` breaks through the shield.
+    for cell in cells:
+        cell.terminate()
+        supervisor.forget(cell)
+    for cell in cells:
+        with anyio.CancelScope(shield=True):
+            await cell.ended()

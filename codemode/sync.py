@@ -1,0 +1,211 @@
+"""A blocking `Runtime` and `Session`, for code that has no event loop or cannot await on it.
+
+Async handlers, providers and `on_event` run on an event loop in a thread of the runtime's own.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import anyio.from_thread
+
+from codemode import runtime as _runtime
+from codemode import session as _session
+from codemode.catalog.names import Allow
+from codemode.cells.events import Listener
+from codemode.cells.result import CellResult
+from codemode.limits import Limits
+from codemode.tools.call import Middleware, ToolCall
+from codemode.tools.function import ToolLike
+from codemode.tools.provider import Provider
+
+__all__ = ["Runtime", "Session", "run"]
+
+_T = TypeVar("_T")
+
+
+class _Loop:
+    """An event loop in a thread, with the async runtime open on it."""
+
+    def __init__(self, runtime: _runtime.Runtime) -> None:
+        self.pid = os.getpid()
+        with ExitStack() as stack:
+            self._portal = stack.enter_context(anyio.from_thread.start_blocking_portal())
+            stack.enter_context(self._portal.wrap_async_context_manager(runtime))
+            self._stack = stack.pop_all()
+
+    def call(self, work: Callable[[], Awaitable[_T]]) -> _T:
+        unwound = threading.Event()
+
+        async def watched() -> _T:
+            try:
+                return await work()
+            finally:
+                unwound.set()
+
+        future: Future[_T] = self._portal.start_task_soon(watched)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            if future.cancel():
+                unwound.wait()
+            raise
+
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            self._stack.close()
+        else:
+            _inherited.append(self)
+
+
+# Loops whose threads stayed behind in a parent process. Collecting one would try to join it.
+_inherited: list[_Loop] = []
+
+
+class Runtime:
+    """The blocking twin of `codemode.Runtime`. Any number of threads may share it."""
+
+    def __init__(
+        self,
+        tools: Iterable[ToolLike] = (),
+        *,
+        providers: Iterable[Provider] = (),
+        limits: Limits | None = None,
+        middleware: Iterable[Middleware] = (),
+        isolation: _runtime.Isolation = "best",
+    ) -> None:
+        self._async = _runtime.Runtime(
+            tools, providers=providers, limits=limits, middleware=middleware, isolation=isolation
+        )
+        self.limits = self._async.limits
+        self._loop: _Loop | None = None
+        self._close_loop: Callable[[], object] = lambda: None
+        self._starting = threading.Lock()
+        self._is_closed = False
+
+    @property
+    def description(self) -> str:
+        return self._async.description
+
+    @property
+    def isolation(self) -> frozenset[str]:
+        self._start()
+        return self._async.isolation
+
+    def declarations(self) -> str:
+        return self._async.declarations()
+
+    def supports_parallel(self, name: str) -> bool:
+        return self._async.supports_parallel(name)
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        deps: Any = None,
+        allow: Allow | None = None,
+        providers: Iterable[Provider] = (),
+        limits: Limits | None = None,
+        on_event: Listener | None = None,
+    ) -> "Session":
+        session = self._async.session(
+            id, deps=deps, allow=allow, providers=providers, limits=limits, on_event=on_event
+        )
+        return Session(self, session)
+
+    def run(self, source: str, *, deps: Any = None) -> CellResult:
+        return self._call(self._async.run, source, deps=deps)
+
+    def close(self) -> None:
+        self._is_closed, self._loop = True, None
+        self._close_loop()
+
+    def __enter__(self) -> Self:
+        self._is_closed = False
+        self._start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self) -> _Loop:
+        with self._starting:
+            if self._is_closed:
+                raise RuntimeError("This runtime is closed. Use it inside its `with` block.")
+            if self._loop is None or self._loop.pid != os.getpid():
+                self._close_loop()
+                self._loop = _Loop(self._async)
+                self._close_loop = weakref.finalize(self, self._loop.close)
+            return self._loop
+
+    def _call(self, method: Callable[..., Awaitable[_T]], *args: Any, **kwargs: Any) -> _T:
+        return self._start().call(partial(method, *args, **kwargs))
+
+
+class Session:
+    """The blocking twin of `codemode.Session`, made by `Runtime.session`."""
+
+    def __init__(self, runtime: Runtime, session: _session.Session) -> None:
+        self._runtime = runtime
+        self._async = session
+        self.id = session.id
+        self.limits = session.limits
+
+    @property
+    def description(self) -> str:
+        return self._async.description
+
+    def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
+        return self._runtime._call(self._async.exec, source, call_id=call_id)
+
+    def wait(
+        self,
+        cell_id: str,
+        *,
+        yield_seconds: float | None = None,
+        max_output_tokens: int | None = None,
+        terminate: bool = False,
+    ) -> CellResult:
+        return self._runtime._call(
+            self._async.wait,
+            cell_id,
+            yield_seconds=yield_seconds,
+            max_output_tokens=max_output_tokens,
+            terminate=terminate,
+        )
+
+    def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
+        return self._runtime._call(self._async.call, name, input, call_id=call_id)
+
+    def close(self) -> None:
+        if not self._runtime._is_closed:
+            self._runtime._call(self._async.aclose)
+
+    def __enter__(self) -> Self:
+        self._runtime._call(self._async.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def run(
+    source: str,
+    tools: Iterable[ToolLike] = (),
+    *,
+    deps: Any = None,
+    providers: Iterable[Provider] = (),
+    limits: Limits | None = None,
+    middleware: Iterable[Middleware] = (),
+    isolation: _runtime.Isolation = "best",
+) -> CellResult:
+    """Run one cell to its end. It starts a launcher each time, so keep a `Runtime` for many."""
+    with Runtime(
+        tools, providers=providers, limits=limits, middleware=middleware, isolation=isolation
+    ) as runtime:
+        return runtime.run(source, deps=deps)
