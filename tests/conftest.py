@@ -22,7 +22,7 @@ def anyio_backend(request):
 
 @pytest.fixture(scope="module")
 def run():
-    """Run a cell against the tools of `support`, for tests in which the event loop plays no part."""
+    """Run a cell against the tools of `support`, where the event loop plays no part."""
     limits = Limits(cpu_seconds=2, memory_bytes=64 << 20, linger_seconds=0.5)
     with sync.Runtime(TOOLS, limits=limits) as runtime:
         yield runtime.run

@@ -11,7 +11,8 @@ Fault: TypeAlias = tuple[str, int, int]
 Compiler: TypeAlias = Callable[[str], Fault | None]
 
 # A declaration is illegal as the body of an `if` or a loop, and in mid-expression, so the engine
-# refuses this anywhere but at the start of a statement of the top level. The `0` makes it note the line.
+# refuses this anywhere but at the start of a statement of the top level.
+# The `0` makes it note the line.
 _KEEP_VALUE, _RETURN_VALUE = "let __last__; 0; return (", "\n)"
 
 # These read an outline.

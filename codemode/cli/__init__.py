@@ -1,0 +1,60 @@
+"""The `codemode` command. Each subcommand is a module with `add_arguments` and `execute`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+import anyio
+
+from codemode import SandboxError
+from codemode._files import UnreadableFile
+from codemode.cli import run, types
+from codemode.cli.terminal import Terminal, UsageError
+
+__all__ = ["main"]
+
+_COMMANDS = {"run": run, "types": types}
+_USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    terminal = Terminal(sys.stdout, sys.stderr)
+    try:
+        # What a user's tools print must not mix with the output that scripts read.
+        with terminal.showing_logs(), redirect_stdout(sys.stderr):
+            code: int = anyio.run(options.execute, options, terminal)
+            return code
+    except (UsageError, UnreadableFile, SandboxError) as error:
+        terminal.note(f"codemode: {error}")
+        return _USAGE_ERROR
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+        return _BROKEN_PIPE
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # Slow to load.
+
+        print("codemode", version("codemode"))
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="codemode", description="Run JavaScript cells against your tools."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    return parser

@@ -1,0 +1,90 @@
+"""Run a cell. Exits with 0, with 1 if the cell failed, or with 2 for a mistake in usage."""
+
+import argparse
+import sys
+from datetime import UTC, datetime
+
+import anyio
+
+from codemode import CellResult, Event, Limits, ToolCall
+from codemode._files import read_stream, read_text
+from codemode.cells.report import preview
+from codemode.cli.loading import add_tool_arguments, open_runtime
+from codemode.cli.terminal import Terminal
+from codemode.cli.timeline import milliseconds, timeline
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("cell", nargs="?", metavar="CELL", help="a file, or - for standard input")
+    source.add_argument("-e", dest="source", metavar="SOURCE", help="the cell itself")
+    add_tool_arguments(parser)
+    parser.add_argument("--trace", action="store_true", help="draw a timeline of the calls")
+    parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
+
+
+async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
+    source = _read_cell(options)
+    async with open_runtime(options) as runtime:
+        began = datetime.now(UTC)
+        with anyio.CancelScope() as reader_left:
+            live = _LiveView(terminal, reader_left, streams_output=not options.json)
+            async with runtime.session(limits=Limits(yield_seconds=None), on_event=live) as session:
+                result = await session.exec(source)
+        if reader_left.cancel_called:
+            raise BrokenPipeError
+        ended = datetime.now(UTC)
+
+    if options.json:
+        terminal.result(result.to_json())
+    elif remarks := _remarks(result):
+        terminal.note(remarks, None if result.success else "red")
+    if options.trace:
+        terminal.note(timeline(result.calls, began, ended, terminal.width))
+    return 0 if result.success else 1
+
+
+def _read_cell(options: argparse.Namespace) -> str:
+    if options.source is not None:
+        return str(options.source)
+    if options.cell == "-":
+        return read_stream(sys.stdin.buffer, "Standard input")
+    return read_text(options.cell)
+
+
+def _remarks(result: CellResult) -> str:
+    """What the model would read after the output: the error, and notes."""
+    return result.text.partition("Output:\n")[2].removeprefix(result.output).strip("\n")
+
+
+class _LiveView:
+    def __init__(
+        self, terminal: Terminal, stop: anyio.CancelScope, *, streams_output: bool
+    ) -> None:
+        self._terminal = terminal
+        self._stop = stop
+        self._streams_output = streams_output
+
+    def __call__(self, event: Event) -> None:
+        try:
+            if event.call:
+                self._show_call(event.call)
+            elif event.kind == "notify":
+                self._terminal.note(f"notify: {event.text}", "yellow")
+            elif self._streams_output and event.text is not None:
+                self._terminal.result(event.text)
+            elif self._streams_output and event.media:
+                self._terminal.note(f"[{event.media.type}: --json gives its data]", "dim")
+        except BrokenPipeError:
+            self._stop.cancel()
+
+    def _show_call(self, call: ToolCall) -> None:
+        if not self._terminal.is_interactive:
+            return
+        label = f"{call.id.rpartition('-')[2]:>3} {call.name}"
+        if call.status == "running":
+            self._terminal.note(f"→ {label}({preview(call.input)})", "dim")
+        elif call.success:
+            self._terminal.note(f"✓ {label} {milliseconds(call.duration)}", "green")
+        else:
+            self._terminal.note(f"✗ {label} {call.status}: {preview(call.output)}", "red")

@@ -1,0 +1,86 @@
+"""Writes for a person. No text from a cell or a tool can act on the terminal."""
+
+import logging
+import os
+import re
+import shutil
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import codemode
+
+# Control characters but tab and line ends, and those that reorder text.
+_ACTIVE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
+_STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
+_PACKAGE = Path(codemode.__file__).parent
+
+
+class UsageError(Exception):
+    """A mistake that the user can mend. It is shown with no traceback."""
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def describe_exception(error: BaseException) -> str:
+    """One line: the exception, and the last place in the user's own code that it passed."""
+    summary = f"{type(error).__name__}: {error}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        is_library = "site-packages" in path.parts or path.is_relative_to(Path(os.__file__).parent)
+        if path.is_file() and not is_library and not path.is_relative_to(_PACKAGE):
+            return f"{summary} ({os.path.relpath(path)}, line {frame.lineno})"
+    return summary
+
+
+class Terminal:
+    """Results go to standard output, and everything else to standard error."""
+
+    def __init__(self, results: TextIO, notes: TextIO) -> None:
+        self._results, self._notes = results, notes
+        self.is_interactive = notes.isatty()
+        self._has_colour = (
+            self.is_interactive and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+        )
+
+    @property
+    def width(self) -> int:
+        return shutil.get_terminal_size().columns
+
+    def result(self, text: str) -> None:
+        _write(self._results, inert(text))
+
+    def note(self, text: str, style: str | None = None) -> None:
+        text = inert(text)
+        if style and self._has_colour:
+            text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+        _write(self._notes, text)
+
+    @contextmanager
+    def showing_logs(self) -> Iterator[None]:
+        logger, handler = logging.getLogger("codemode"), _LogHandler(self)
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+
+
+class _LogHandler(logging.Handler):
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__(logging.WARNING)
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        cause = f": {describe_exception(error)}" if error else ""
+        self._terminal.note(f"codemode: {record.getMessage()}{cause}", "yellow")
+
+
+def _write(stream: TextIO, line: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
