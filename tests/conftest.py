@@ -1,6 +1,8 @@
+import subprocess
+
 import pytest
 from hypothesis import HealthCheck, settings
-from support import TOOLS
+from support import CODEMODE, TOOLS
 
 from codemode import Limits, sync
 
@@ -26,3 +28,15 @@ def run():
     limits = Limits(cpu_seconds=2, memory_bytes=64 << 20, linger_seconds=0.5)
     with sync.Runtime(TOOLS, limits=limits) as runtime:
         yield runtime.run
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `codemode` in a folder of the test's own."""
+
+    def run_command(*arguments, stdin=None):
+        return subprocess.run(
+            [CODEMODE, *arguments], cwd=tmp_path, input=stdin, capture_output=True, text=True
+        )
+
+    return run_command

@@ -1,6 +1,7 @@
 """Tools and probes that many tests share."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import anyio
 
 from codemode import Tool, ToolError
 
+CODEMODE = str(Path(sys.executable).with_name("codemode"))
 ORDERS = [
     {"id": 1, "customer": "ada", "total": 10.5},
     {"id": 2, "customer": "Bob", "total": 20},

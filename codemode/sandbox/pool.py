@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 
@@ -22,6 +24,7 @@ _BOOT = str(Path(__file__).with_name("boot.py"))
 SPARES = 3
 _START_SECONDS = 30
 _OBEY_SECONDS = 5
+_KILL_PENDING = re.compile(rb"ShdPnd:\s+\w*[13579bdf]\w\w\n")  # Bit 9 of the pending signals.
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=drop_inherited_sockets)
@@ -118,7 +121,7 @@ class WorkerPool:
     def disown(self) -> None:
         """In a forked copy of the host: the launcher is the parent's."""
         if self._launcher:
-            self._launcher.is_alive()  # Marks it as not ours to wait for.
+            self._launcher.disown()
 
     def _new_worker(self) -> Worker:
         assert self._launcher
@@ -148,6 +151,9 @@ class _Launcher:
             raise SandboxError(f"The launcher could not be started: {error}") from error
         finally:
             theirs.close()
+        self._status: BinaryIO | None = None
+        with suppress(OSError):
+            self._status = Path(f"/proc/{self._process.pid}/status").open("rb", 0)  # noqa: SIM115
 
     async def ready(self) -> frozenset[str]:
         said = b""
@@ -160,7 +166,15 @@ class _Launcher:
         raise SandboxError(f"The launcher ({sys.executable}) did not start: {reason}")
 
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        """False from the moment of a kill. Its workers outlive that by a millisecond or so."""
+        if self._process.poll() is not None:
+            return False
+        try:
+            return not (
+                self._status and _KILL_PENDING.search(os.pread(self._status.fileno(), 2048, 0))
+            )
+        except OSError:
+            return False
 
     def order(self, action: bytes, worker_id: int, attached: socket.socket | None) -> None:
         """Never blocks or raises. If the launcher is dead, `attached` just closes."""
@@ -169,7 +183,7 @@ class _Launcher:
             self._writer.spawn(self._write_the_rest)
 
     def kill(self) -> None:
-        if self.is_alive():
+        if self._process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
@@ -187,6 +201,12 @@ class _Launcher:
             self._write()
             self.kill()
             self._process.wait()
+            self.disown()
+
+    def disown(self) -> None:
+        self._process.poll()  # In a forked copy of the host, this marks it as not ours to wait for.
+        if self._status:
+            self._status.close()
 
     async def _read(self) -> bytes:
         await anyio.wait_readable(self._socket)

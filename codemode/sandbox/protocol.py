@@ -189,7 +189,7 @@ class _Decoder(Generic[Message]):
             raise ProtocolError("a frame with a malformed header") from error
         if value or len(fields) < len(types):
             fields.append(value)
-        if end != len(text) or list(map(type, fields)) != types:
+        if text[0] != "[" or end != len(text) or list(map(type, fields)) != types:
             raise ProtocolError(f"a {name} frame with the wrong fields")
         message: Message = kind(*fields)
         return message

@@ -26,7 +26,10 @@ _NO_EXPRESSION = re.compile(
     r"(?:return|const|let|var|if|else|for|while|do|switch|try|catch|finally|throw|class"
     r"|(?:async\s+)?function)(?![\w$])|\{"
 )
-_ASSIGNMENT = re.compile(r"(?:[^=?]|\?[.?]|[=!]==?|(?<![<>])[<>]=)*+=(?!>)|\+\+|--|.*(?:\+\+|--)\Z")
+_PARENTHESISED = re.compile(r"\(_*\)")
+_ASSIGNMENT = re.compile(
+    r"(?:[=!]==?|(?<![<>])[<>]=|\?[.?]|[^=?])*+=(?!>)|\+\+|--|.*(?:\+\+|--)\Z", re.DOTALL
+)
 
 # `tools.x` read without being called, or `tools` handed on whole.
 _TOOL_TEST = re.compile(r"\btools\b(?!\s*(?:\.\s*[\w$]++|\[[^\]\n]*+\])\s*\()")
@@ -67,9 +70,11 @@ def _last_expression(source: str, compiler: Compiler) -> tuple[int, int] | None:
             start = boundary.end()
             break
     statement = shape[start:]
-    if not statement or _NO_EXPRESSION.match(statement) or _ASSIGNMENT.match(statement):
+    if not statement or _NO_EXPRESSION.match(statement):
         return None
-    return start, len(shape)
+    if _PARENTHESISED.fullmatch(statement):  # As in `({ a, b } = pair)`.
+        statement = outline(source[start + 1 : len(shape) - 1]).strip()
+    return None if _ASSIGNMENT.match(statement) else (start, len(shape))
 
 
 def _starts_statement(source: str, shape: str, boundary: re.Match[str], compiler: Compiler) -> bool:
