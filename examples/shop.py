@@ -54,7 +54,8 @@ class Shop:
             status: Leave it out for all orders.
         """
         rows = self._query(
-            "SELECT * FROM orders WHERE id > ? AND status = coalesce(?, status) ORDER BY id LIMIT ?",
+            "SELECT * FROM orders WHERE id > ? AND status = coalesce(?, status)"
+            " ORDER BY id LIMIT ?",
             cursor,
             status,
             PAGE_SIZE,
@@ -96,7 +97,8 @@ def fill(database: sqlite3.Connection) -> None:
     with database:
         database.execute("CREATE TABLE customers (id INTEGER PRIMARY KEY, company, country)")
         database.execute(
-            "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer_id, status, total_cents, placed_on)"
+            "CREATE TABLE orders"
+            " (id INTEGER PRIMARY KEY, customer_id, status, total_cents, placed_on)"
         )
         database.executemany("INSERT INTO customers VALUES (?, ?, ?)", customers)
         database.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?)", orders)

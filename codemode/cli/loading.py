@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import json
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import reduce
 from pathlib import Path
@@ -124,7 +124,8 @@ def _tools_of(module: ModuleType, place: str) -> list[Any]:
     for name in ("TOOLS", "tools"):
         if isinstance(public.get(name), list | tuple):
             return list(public[name])
-    found = [value for value in public.values() if isinstance(value, Tool | Provider)] or [
+    marked = [value for value in public.values() if isinstance(value, Tool | Provider)]
+    found: Sequence[Any] = marked or [
         value
         for name, value in public.items()
         if inspect.isfunction(value) and value.__module__ == module.__name__ and name != "main"

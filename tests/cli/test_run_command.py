@@ -1,0 +1,132 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+from support import CODEMODE
+
+MY_TOOLS = '''
+from codemode import tool
+
+@tool
+def double(value: int) -> int:
+    """Double a number."""
+    print("chatter")
+    return 2 * value
+
+@tool
+def buggy():
+    return {}["missing"]
+
+def helper(): ...
+
+ONLY_DOUBLE, NUMBER = [double], 7
+'''
+
+
+@pytest.fixture(autouse=True)
+def my_tools(tmp_path):
+    (tmp_path / "my_tools.py").write_text(MY_TOOLS)
+    (tmp_path / "broken.py").write_text("x = 1\nraise KeyError('DATABASE_URL')")
+    (tmp_path / "latin.js").write_bytes("text('é')".encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    "source", ["my_tools.py", "my_tools", "my_tools:ONLY_DOUBLE", "./my_tools.py:double"]
+)
+def test_tools_come_from_a_module_or_a_file(command, source):
+    ran = command("run", "-", "--tools", source, stdin="text('a'); tools.double({value: 21})")
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "a\n42\n", "chatter\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_cell_file_reads_however_it_was_saved(command, tmp_path, encoding):
+    (tmp_path / "cell.js").write_bytes("// café\r\n`é\r\nb`\r\n".encode(encoding))
+    assert command("run", "cell.js").stdout == "é\nb\n"
+
+
+def test_a_failed_cell_exits_with_1_and_keeps_its_output(command):
+    ran = command("run", "-e", "text('a'); await tools.buggy()", "--tools", "my_tools.py")
+    assert (ran.returncode, ran.stdout) == (1, "a\n")
+    assert "KeyError: 'missing' (my_tools.py, line 12)" in ran.stderr
+    assert "Script error:\nToolError: aborted" in ran.stderr
+
+
+def test_json_is_the_whole_result_and_nothing_else(command):
+    ran = command(
+        "run", "-e", "tools.double({value: 2})", "--tools", "my_tools", "--json", "--trace"
+    )
+    result = json.loads(ran.stdout)
+    assert (result["status"], result["value"], result["calls"][0]["name"]) == (
+        "completed",
+        4,
+        "double",
+    )
+    assert "1 call in" in ran.stderr
+    assert "1 double │" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "CELL"),
+        (["missing.js"], "missing.js: No such file"),
+        (["latin.js"], "Save it as UTF-8"),
+        (["-e", "1", "--tools", "missing"], "No module named 'missing'"),
+        (["-e", "1", "--tools", "missing.py"], "no such file"),
+        (["-e", "1", "--tools", "broken.py"], "KeyError: 'DATABASE_URL' (broken.py, line 2)"),
+        (["-e", "1", "--tools", "my_tools:TOLS"], "no attribute 'TOLS'"),
+        (["-e", "1", "--tools", "my_tools:NUMBER"], "Name a tool"),
+        (["-e", "1", "--tools", "my_tools", "--tools", "my_tools.py"], "Two tools are named"),
+        (["-e", "1", "--limit", "cpu=1"], "cpu_seconds"),
+        (["-e", "1", "--limit", "cpu_seconds=-1"], "greater than 0"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_names_its_cause(command, arguments, cause):
+    ran = command("run", *arguments)
+    assert ran.returncode == 2
+    assert cause in ran.stderr
+    assert "Traceback" not in ran.stderr
+
+
+def test_text_from_a_cell_cannot_act_on_the_terminal(command):
+    ran = command("run", "--trace", "-e", r"text('\x1b[2J'); await tools['\x1b]0;\x07']()")
+    assert ran.stdout == "\\x1b[2J\n"
+    assert "\x1b" not in ran.stderr
+    assert "\x07" not in ran.stderr
+
+
+@pytest.mark.parametrize(("ending", "code"), [("Ctrl-C", 130), ("the reader leaves", 141)])
+def test_output_streams_until_it_is_stopped(ending, code):
+    source = "for (;;) { text('tick'); await new Promise((r) => setTimeout(r, 5)) }"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([CODEMODE, "run", "-e", source], **pipes) as process:
+        assert process.stdout.readline() == b"tick\n"
+        if ending == "Ctrl-C":
+            process.send_signal(signal.SIGINT)
+        else:
+            process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (code, b"")
+
+
+def test_a_terminal_sees_calls_as_they_happen(tmp_path):
+    screen, terminal = pty.openpty()
+    arguments = ["run", "-e", "tools.double({value: 2})", "--tools", "my_tools"]
+    subprocess.run([CODEMODE, *arguments], cwd=tmp_path, stderr=terminal, stdout=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while more := os.read(screen, 4096):
+            shown += more
+    os.close(screen)
+    assert '→   1 double({"value":2})' in shown.decode()
+    assert "✓   1 double" in shown.decode()
+
+
+def test_types_prints_the_declarations(command):
+    ran = command("types", "--tools", "my_tools:double")
+    assert "double(args: { value: number; }): Promise<number>;" in ran.stdout
+    assert ran.stdout.count("declare const tools") == 1
