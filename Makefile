@@ -13,16 +13,18 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
-bench: .venv/.installed .venv/.peers
-	$(BIN)/python benchmarks/run.py
+bench: .venv-bench/.installed
+	.venv-bench/bin/python benchmarks/run.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[all,dev]"
 	touch $@
 
-.venv/.peers: benchmarks/requirements.txt .venv/.installed
-	$(BIN)/pip install --quiet --requirement $<
+# The peers get an environment of their own, so that they cannot affect the tests.
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable ".[all]" --requirement benchmarks/requirements.txt
 	touch $@

@@ -1,0 +1,35 @@
+"""Times contenders in turns, so that a noisy machine affects them alike."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+Work = Callable[[], Awaitable[Any]]
+
+_PAUSE_SECONDS = 0.005
+
+
+async def medians(contenders: Sequence[Work], *, expect: Any, rounds: int) -> list[float]:
+    """Give each contender's median in milliseconds. The first round is a warm-up."""
+    samples: list[list[float]] = [[] for _ in contenders]
+    for _ in range(rounds + 1):
+        for work, times in zip(contenders, samples, strict=True):
+            await asyncio.sleep(_PAUSE_SECONDS)
+            began = time.perf_counter()
+            answer = await work()
+            times.append((time.perf_counter() - began) * 1000)
+            if answer != expect:
+                raise AssertionError(f"Expected {expect!r}, got {answer!r}")
+    return [statistics.median(times[1:]) for times in samples]
+
+
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
