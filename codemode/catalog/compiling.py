@@ -10,7 +10,10 @@ from codemode.tools.tool import Schema, ToolError
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-_MAX_REPAIRS = 32
+BYTES_STAND_IN = 0.5
+
+_MAX_REPAIRS = 1000
+_MAX_FAULTS_LOGGED = 5
 _DATA_KEYWORDS = ("const", "default", "enum", "examples")
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 
@@ -21,30 +24,43 @@ def compile_schema(tool_name: str, given: Schema) -> tuple[Any, "Validator"]:
     Servers in the wild ship invalid keywords and dangling references. Such a keyword is dropped, as
     its type is `unknown` in the declarations, and the rest of the schema still holds.
     """
-    import jsonschema_rs  # Slow to load, and cells that call no tool never need it.
-
+    faults: list[str] = []
     try:
-        schema = values.to_plain(given)
-        _honour_nullable(schema)
-        for _ in range(_MAX_REPAIRS):
-            try:
-                return schema, jsonschema_rs.validator_for(
-                    schema, offline=True, validate_formats=False
-                )
-            except jsonschema_rs.ValidationError as fault:
-                if not _repair(schema, fault.instance_path, fault.message):
-                    raise
-                log.warning(
-                    "Part of the input schema of tool %r is not enforced: %s",
-                    tool_name,
-                    fault.message[:200],
-                )
-        raise ValueError(f"it has over {_MAX_REPAIRS} faults")
+        schema, validator = _compile_with_repairs(given, faults)
     except ValueError as error:
         reason = str(error).partition("\n")[0][:200]
         raise ToolError(
             f"{tool_name} cannot be called: its schema is invalid ({reason})"
         ) from error
+    if faults:
+        reasons = "; ".join(list(dict.fromkeys(faults))[:_MAX_FAULTS_LOGGED])
+        log.warning("Part of the input schema of tool %r is not enforced: %s", tool_name, reasons)
+    return schema, validator
+
+
+def compile_for_bytes(schema: Any) -> "Validator":
+    """A validator for arguments whose bytes have been replaced by `BYTES_STAND_IN`."""
+    schema = values.to_plain(schema)
+    for node in _subschemas(schema):
+        if node.get("format") == "binary" and "type" in node:
+            kinds = node["type"] if isinstance(node["type"], list) else [node["type"]]
+            node["type"] = list({*kinds, "number"})
+    return _compile_with_repairs(schema, [])[1]
+
+
+def _compile_with_repairs(given: Schema, faults: list[str]) -> tuple[Any, "Validator"]:
+    import jsonschema_rs  # Slow to load, and cells that call no tool never need it.
+
+    schema = values.to_plain(given)
+    _honour_nullable(schema)
+    while len(faults) <= _MAX_REPAIRS:
+        try:
+            return schema, jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+        except jsonschema_rs.ValidationError as fault:
+            if not _repair(schema, fault.instance_path, fault.message):
+                raise
+            faults.append(fault.message[:200])
+    raise ValueError(f"it has over {_MAX_REPAIRS:,} faults")
 
 
 def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:

@@ -133,7 +133,8 @@ class Dispatch:
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         ticket = Ticket(current_ticket.get())
         gates = [(self._dispatcher.gate, tool.concurrency == "exclusive")]
-        if self._order:
+        # A handler's own direct call skips the line, whose head may be waiting for that handler.
+        if self._order and not self._dispatcher.gate.is_nested(ticket):
             gates.insert(0, (self._order, tool.concurrency != "parallel"))
         if not tool.is_async:
             gates.append((self._dispatcher.threads.gate(ticket), False))
@@ -193,7 +194,13 @@ class Dispatch:
     def _fail(self, error: BaseException) -> None:
         call = self.call
         call.exception = error
-        if not isinstance(error, (ToolError, *(self._tool.expose_errors if self._tool else ()))):
+        exposed: tuple[type[BaseException], ...]
+        exposed = (ToolError, *(self._tool.expose_errors if self._tool else ()))
+        if isinstance(error, BaseExceptionGroup) and error.split(exposed)[1] is None:
+            while isinstance(error, BaseExceptionGroup):  # The handler used a task group.
+                error = error.exceptions[0]
+            exposed = (type(error),)
+        if not isinstance(error, exposed):
             log.error("Tool %r panicked in call %r", call.name, call.id, exc_info=error)
             self._end("aborted")
             return

@@ -44,7 +44,7 @@ class Gate:
         self._nested: list[_Waiter] = []  # These skip the queue, which may be waiting for them.
 
     def try_enter(self, ticket: Ticket, *, alone: bool) -> bool:
-        if (self._queue and not self._is_nested(ticket)) or not self._has_room(ticket, alone):
+        if (self._queue and not self.is_nested(ticket)) or not self._has_room(ticket, alone):
             return False
         (self._alone if alone else self._shared).add(ticket)
         return True
@@ -54,7 +54,7 @@ class Gate:
         if self.try_enter(ticket, alone=alone):
             return
         waiter = _Waiter(ticket, alone)
-        line = self._nested if self._is_nested(ticket) else self._queue
+        line = self._nested if self.is_nested(ticket) else self._queue
         line.append(waiter)
         try:
             self._admit()
@@ -69,15 +69,15 @@ class Gate:
         if self._queue or self._nested:
             self._admit()
 
-    def _is_nested(self, ticket: Ticket) -> bool:
+    def is_nested(self, ticket: Ticket) -> bool:
         return any(outer in self._shared or outer in self._alone for outer in ticket.ancestors)
 
     def _has_room(self, ticket: Ticket, alone: bool) -> bool:
         if not self._alone <= ticket.ancestors:
             return False
         if not alone:
-            return len(self._shared) < self._capacity or self._is_nested(ticket)
-        if not self._is_nested(ticket):
+            return len(self._shared) < self._capacity or self.is_nested(ticket)
+        if not self.is_nested(ticket):
             return not self._shared
         idle = ticket.ancestors.union(*(waiter.ticket.ancestors for waiter in self._nested))
         return self._shared <= idle

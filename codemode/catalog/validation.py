@@ -4,17 +4,17 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
-from codemode.catalog.compiling import compile_schema
+from codemode.catalog.compiling import BYTES_STAND_IN, compile_for_bytes, compile_schema
 from codemode.catalog.names import nearest
 from codemode.declarations import type_text
 from codemode.tools import values
 from codemode.tools.tool import InvalidArguments, Tool
 
 if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError
+    from jsonschema_rs import ValidationError, Validator
 
 _MAX_FAULTS = 5
 _MAX_QUOTED = 80
@@ -27,7 +27,8 @@ def validated(tool: Tool, arguments: Any) -> Any:
         copy, has_bytes = values.to_arguments(arguments)
     except values.Unserialisable as error:
         raise InvalidArguments(str(error)) from error
-    checker = _checkers.get(tool) or _checkers.setdefault(tool, _Checker(tool))
+    if (checker := tool._schemas.checker) is None:
+        checker = tool._schemas.checker = _Checker(tool)
     if has_bytes:
         checker.check_with_bytes(copy)
     else:
@@ -48,10 +49,14 @@ class _Checker:
     def check_with_bytes(self, arguments: Any) -> None:
         """JSON Schema has no bytes. They pass for a binary string, or where anything would."""
         self.check(_bytes_as(arguments, lambda data: data.decode("latin-1")))
-        if '"format": "binary"' not in json.dumps(self._schema) and not self._validator.is_valid(
-            _bytes_as(arguments, len)
-        ):
-            raise InvalidArguments("a Uint8Array was given where a string is expected")
+        for error in self._for_bytes.iter_errors(_bytes_as(arguments, lambda _: BYTES_STAND_IN)):
+            raise InvalidArguments(
+                f"{_place(error.instance_path)}: got a Uint8Array where a string is expected"
+            )
+
+    @cached_property
+    def _for_bytes(self) -> "Validator":
+        return compile_for_bytes(self._schema)
 
     def _explain_all(self, errors: Iterable["ValidationError"]) -> Iterator[str]:
         for error in errors:
@@ -72,7 +77,9 @@ class _Checker:
                 yield f"{_place([*path, name])} is not a known field{advice}"
         elif branch := _only_branch_of_right_type(error, details.get("context", [])):
             yield from self._explain_all(branch)
-        elif keyword in ("type", "enum", "const", "anyOf") and holder:
+        elif keyword == "falseSchema":
+            yield f"{_place(path)} is not allowed"
+        elif holder and (keyword in ("type", "enum", "const") or _fits_no_branch(details)):
             yield f"{_place(path)}: expected {self._type(holder)}, got {_quote(error.instance)}"
         else:
             message = error.message
@@ -96,11 +103,13 @@ class _Checker:
         return "an integer number" if is_integer and text == "number" else text
 
 
-_checkers: WeakKeyDictionary[Tool, _Checker] = WeakKeyDictionary()
-
-
 def _bytes_as(plain: Any, stand_in: Any) -> Any:
     return values.map_leaves(plain, lambda leaf: stand_in(leaf) if type(leaf) is bytes else leaf)
+
+
+def _fits_no_branch(details: Mapping[str, Any]) -> bool:
+    """True of a failed `anyOf`, and of a `oneOf` unless it failed by matching twice."""
+    return all(details.get("context") or [False])
 
 
 def _only_branch_of_right_type(

@@ -8,7 +8,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack
 
 from codemode.tools.docstring import parse_docstring
 from codemode.tools.signature import Signature, innermost
-from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async
+from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async, refuse_generator
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,10 +29,14 @@ class FunctionTool(Tool, Generic[P, R]):
         name = name if name is not None else getattr(source, "__name__", "")
         if name in ("", "<lambda>"):
             raise ValueError(f"{function!r} has no name. Give it one: tool(function, name=...).")
-        summary, notes = parse_docstring(inspect.getdoc(source))
+        refuse_generator(name, function)
+        # A class would inherit the docstring of a base such as pydantic's.
+        docstring = source.__doc__ if isinstance(source, type) else inspect.getdoc(source)
+        summary, notes = parse_docstring(docstring)
         description = summary if description is None else description
         super().__init__(name, description, True, self._handle, **options)
         self._schemas = self._signature = Signature(name, function, notes)
+        self._options: ToolOptions = {**options, "expose_errors": self.expose_errors}
         self.is_async = is_async(function)
         self.__wrapped__: Callable[..., R] = function
         self.__name__, self.__doc__ = name, source.__doc__
@@ -88,8 +92,13 @@ def tool(
     """
 
     def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
-        if isinstance(function, FunctionTool):
-            function = function.__wrapped__
+        if isinstance(function, FunctionTool):  # What is not given again stays as it was.
+            return FunctionTool(
+                function.__wrapped__,
+                function.name if name is None else name,
+                function.description if description is None else description,
+                function._options | options,
+            )
         if not callable(function):
             raise TypeError(f"tool() takes a function, not {function!r}. Options go by keyword.")
         return FunctionTool(function, name, description, options)

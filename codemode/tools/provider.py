@@ -1,6 +1,6 @@
 """Tools that come and go."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 
@@ -15,7 +15,7 @@ class Provider:
 
     # Class-level defaults, so that a subclass need not call `__init__`.
     _is_started = False
-    __starting: anyio.Event | None = None
+    __settled: anyio.Event | None = None
     __users = 0
 
     async def start(self) -> None:
@@ -34,16 +34,11 @@ class Provider:
 
     async def prewarm(self) -> None:
         """Start now, ahead of the runtime. After a start that failed, it tries again."""
-        while self.__starting:
-            await self.__starting.wait()
+        while self.__settled:
+            await self.__settled.wait()
         if not self._is_started:
-            self.__starting = starting = anyio.Event()
-            try:
-                await self.start()
-                self._is_started = True
-            finally:
-                self.__starting = None
-                starting.set()
+            await self.__change(self.start)
+            self._is_started = True
 
     async def _acquire(self) -> None:
         await self.prewarm()
@@ -53,4 +48,13 @@ class Provider:
         self.__users -= 1
         if not self.__users:
             self._is_started = False
-            await self.aclose()
+            await self.__change(self.aclose)
+
+    async def __change(self, step: Callable[[], Awaitable[None]]) -> None:
+        """Whoever wants the provider while it starts or closes waits for that to end."""
+        self.__settled = settled = anyio.Event()
+        try:
+            await step()
+        finally:
+            self.__settled = None
+            settled.set()

@@ -30,14 +30,32 @@ def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def _local_names(function: Any, annotations: list[Any]) -> dict[str, Any]:
+    """What string annotations name in the function or class whose body is defining `function`."""
+    code, frame = getattr(function, "__code__", None), inspect.currentframe()
+    wanted = set(re.findall(r"\w+", str(annotations)))
+    found: dict[str, Any] = {}
+    while code and frame:
+        is_definer = any(constant is code for constant in frame.f_code.co_consts)
+        if is_definer and frame.f_locals is not frame.f_globals:
+            found = {
+                k: v for k, v in frame.f_locals.items() if k in wanted and v is not function
+            } | found
+            code = frame.f_code
+        frame = frame.f_back
+    return found
+
+
 class Signature:
     """Reads annotations on first use, so that they may name classes that are defined later."""
+
+    checker: Any = None
 
     def __init__(self, name: str, function: Callable[..., Any], notes: Mapping[str, str]) -> None:
         self._name = name
         self._notes = notes
         signature = inspect.signature(function)
-        self._result = signature.return_annotation
+        self._result = function if isinstance(function, type) else signature.return_annotation
         # What a partial has bound is the programmer's, and the model may not override it.
         self._bound = set(getattr(function, "keywords", None) or ())
         self._parameters = [p for p in signature.parameters.values() if p.name not in self._bound]
@@ -53,13 +71,17 @@ class Signature:
         self._globals = getattr(source, "__globals__", None) or vars(
             sys.modules.get(source.__module__, typing)
         )
+        self._locals = _local_names(
+            source, [self._result, *(p.annotation for p in self._parameters)]
+        )
 
     @cached_property
     def input(self) -> Schema:
         with self._explaining_failure():
             schema = self._validator.json_schema(schema_generator=_SchemaWriter)
+            notes = {**self._notes, **self._annotated_notes()}
         for name, field in schema.get("properties", {}).items():
-            if note := self._notes.get(name):
+            if note := notes.get(name):
                 field.setdefault("description", note)
         return schema
 
@@ -90,6 +112,16 @@ class Signature:
             keywords[name] = ctx
         return [keywords.pop(name) for name in self._positional], keywords
 
+    def _annotated_notes(self) -> dict[str, str]:
+        """As in `Annotated[str, "A city"]`."""
+        return {
+            p.name: note
+            for p in self._parameters
+            if p.name not in self._contexts
+            for note in getattr(self._resolve(p.annotation), "__metadata__", ())
+            if isinstance(note, str)
+        }
+
     @cached_property
     def _contexts(self) -> list[str]:
         return [p.name for p in self._parameters if self._is_context(p.annotation)]
@@ -114,7 +146,7 @@ class Signature:
 
     def _resolve(self, annotation: Any) -> Any:
         holder = SimpleNamespace(__annotations__={"it": annotation})
-        return typing.get_type_hints(holder, self._globals, include_extras=True)["it"]
+        return typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
 
     def _is_context(self, annotation: Any) -> bool:
         if isinstance(annotation, str) and _NAMES_CONTEXT.match(annotation):
@@ -140,6 +172,16 @@ class Signature:
 
 class _SchemaWriter(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def arguments_schema(self, schema: Any) -> dict[str, Any]:
+        written = super().arguments_schema(schema)
+        if schema.get("var_kwargs_mode") == "unpacked-typed-dict":
+            # pydantic describes `**kwargs: Unpack[T]` as if each keyword were a T.
+            unpacked = self.resolve_ref_schema(written["additionalProperties"])
+            written["properties"] |= unpacked["properties"]
+            written["required"] = [*written.get("required", ()), *unpacked.get("required", ())]
+            written["additionalProperties"] = False
+        return written
 
     def field_is_required(self, field: Any, total: bool) -> bool:
         # A result has every field of its class, whether or not the field has a default.

@@ -8,7 +8,6 @@ from typing import (
     Any,
     Generic,
     Literal,
-    NamedTuple,
     Protocol,
     TypeAlias,
     TypedDict,
@@ -54,15 +53,20 @@ class InvalidArguments(ToolError):
 
 
 class Schemas(Protocol):
+    checker: Any
+    """The dispatcher's compiled form, kept here so that every binding of a method shares it."""
+
     @property
     def input(self) -> Schema: ...
     @property
     def output(self) -> Schema | None: ...
 
 
-class _GivenSchemas(NamedTuple):
+@dataclass(slots=True)
+class _GivenSchemas:
     input: Schema
     output: Schema | None
+    checker: Any = None
 
 
 class ToolOptions(TypedDict, total=False):
@@ -114,6 +118,7 @@ class Tool:
             raise TypeError(f"The output_schema of {name!r} must be a JSON Schema, as a dict.")
         if not callable(handler):
             raise TypeError(f"The handler of {name!r} must be a function of (args, ctx).")
+        refuse_generator(name, handler)
         if timeout is not None and not 0 < timeout < math.inf:
             raise ValueError(f"The timeout of {name!r} must be a positive number of seconds.")
         if concurrency not in (modes := get_args(Concurrency)):
@@ -159,6 +164,12 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+
+def refuse_generator(name: str, function: Callable[..., Any]) -> None:
+    """Its body would run after the call had ended: outside its thread, timeout and lock."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"Tool {name!r} is a generator. A call has one result: return a list.")
 
 
 def is_async(function: Callable[..., Any]) -> bool:

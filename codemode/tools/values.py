@@ -7,16 +7,17 @@ as a string that starts with NUL and a letter; guest/values.js is the other half
 import base64
 import dataclasses
 import enum
+import itertools
 import json
 import math
 import re
-from collections import deque
-from collections.abc import Callable, Mapping, Set, ValuesView
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import pydantic_core
 
 MAX_DEPTH = 200
+MAX_LAZY_ITEMS = 1_000_000
 
 _MAX_SAFE_INTEGER = 2**53 - 1
 _TAG = b'"\\u0000'
@@ -152,6 +153,8 @@ def _key(key: Any) -> str:
 
 def _simpler(value: Any) -> Any:
     """Take one step from a rich Python value toward plain data."""
+    if type(value) is tuple:
+        return list(value)
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, bytes | bytearray | memoryview):
@@ -160,18 +163,29 @@ def _simpler(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, list | tuple | Set | deque | ValuesView | range):
-        return list(value)
     if hasattr(type(value), "__pydantic_serializer__"):
         return _dump_model(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping) or _has_methods(value, "keys", "__getitem__"):  # Database rows.
+        return dict(value)
+    if isinstance(value, Iterator | range):
+        items = list(itertools.islice(value, MAX_LAZY_ITEMS + 1))
+        if len(items) > MAX_LAZY_ITEMS:
+            raise Unserialisable(f"an iterator or range has over {MAX_LAZY_ITEMS:,} items")
+        return items
+    if isinstance(value, Sequence | Set | ValuesView):
+        return list(value)
+    if _has_methods(value, "tolist"):  # Arrays, and NumPy's scalars.
+        return value.tolist()
     try:
         return pydantic_core.to_jsonable_python(value)  # Dates, decimals, paths, UUIDs...
     except pydantic_core.PydanticSerializationError as error:
         raise Unserialisable(f"a value of type {type(value).__name__} has no JSON form") from error
+
+
+def _has_methods(value: Any, *names: str) -> bool:
+    return all(callable(getattr(type(value), name, None)) for name in names)
 
 
 def _dump_model(model: Any) -> Any:
