@@ -1,7 +1,6 @@
 """Short ways from a schema to the text that a model reads."""
 
-from codemode.declarations import declare, describe_exec
-from codemode.tools.tool import Tool
+from codemode import Limits, Provider, Runtime, Tool
 
 
 def make_tool(name="f", takes=None, gives=None, description="", **options):
@@ -14,14 +13,13 @@ def record(**properties):
 
 
 def declarations(*tools):
-    return declare({tool.name: tool for tool in tools})
+    return Runtime(tools).declarations()
 
 
 def description(*tools, max_tokens=10_000, has_providers=False, can_yield=True):
-    by_name = {tool.name: tool for tool in tools}
-    return describe_exec(
-        by_name, max_tokens=max_tokens, has_providers=has_providers, can_yield=can_yield
-    )
+    limits = Limits(max_description_tokens=max_tokens, yield_seconds=50 if can_yield else None)
+    providers = [Provider()] if has_providers else []
+    return Runtime(tools, providers=providers, limits=limits).description
 
 
 def type_of(schema):

@@ -5,7 +5,7 @@ import time
 import pytest
 from rendering import declarations, description, make_tool, record
 
-from codemode.declarations import declare_tool
+from codemode.declarations import declare, declare_tool
 
 STRING = {"type": "string"}
 HOSTILE = [
@@ -112,5 +112,7 @@ def test_text_cannot_end_the_code_fence(text):
 def test_text_cannot_end_a_comment_or_a_string(tsc):
     literals = [ascii(text) for text in HOSTILE]
     calls = [f"tools[{text}]({{ {text}: {text}, named: 1 }});" for text in literals]
-    files = {"tools.d.ts": declarations(*map(hostile_tool, HOSTILE)), "cell.ts": "\n".join(calls)}
+    # A runtime would declare most of these names by their harmless aliases.
+    declared = declare({text: hostile_tool(text) for text in HOSTILE})
+    files = {"tools.d.ts": declared, "cell.ts": "\n".join(calls)}
     assert tsc.check(files) == {}

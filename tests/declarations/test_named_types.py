@@ -70,6 +70,7 @@ def test_awkward_names_compile(tsc):
     names = ["class", "string", "1st", "", "a.b", "Page[int]", "订单", "ŉ", "😀", "Date", "Date_"]
     tools = [returning(f"f{n}", name, **{name: {"const": n}}) for n, name in enumerate(names)]
     tools += map(make_tool, ["new", "constructor", "__proto__", "get", "readonly", "get-item"])
+    tools.append(make_tool("get_item"))  # It takes the alias, so the other name is quoted.
     files = {
         "tools.d.ts": declarations(*tools),
         "cell.ts": 'tools.new(); tools.constructor(); tools.__proto__(); tools["get-item"]();',

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field
 from rendering import declarations, description, make_tool, record, type_of
 
-from codemode.tools.tool import Tool
+from codemode import Tool
 
 STRING, NUMBER, NULL = {"type": "string"}, {"type": "number"}, {"type": "null"}
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
