@@ -14,6 +14,8 @@ import anyio
 
 log = logging.getLogger("codemode")
 
+_enclosing = contextvars.ContextVar[tuple[anyio.CancelScope, ...]]("codemode_tasks", default=())
+
 
 class Tasks:
     def __init__(self) -> None:
@@ -23,6 +25,11 @@ class Tasks:
 
     def __len__(self) -> int:
         return len(self._running)
+
+    @property
+    def enclose_caller(self) -> bool:
+        """Whether the caller is one of these tasks, or was started by one. Then it cannot join."""
+        return any(scope in self._running for scope in _enclosing.get())
 
     def spawn(self, work: Callable[[], Awaitable[object]]) -> anyio.CancelScope:
         """Start `work` with a copy of the caller's context. The scope cancels it alone."""
@@ -53,6 +60,7 @@ class Tasks:
                 await self.join()
 
     async def _run(self, work: Callable[[], Awaitable[object]], scope: anyio.CancelScope) -> None:
+        _enclosing.set((*_enclosing.get(), scope))
         try:
             with scope:
                 await work()
@@ -65,6 +73,11 @@ class Tasks:
                 self._emptied = None
 
 
+def runs_inside(task: anyio.CancelScope | None) -> bool:
+    """Whether the caller is the task that `spawn` gave this scope for, or was started by it."""
+    return task in _enclosing.get()
+
+
 def is_cancellation(error: BaseException) -> bool:
     """Tell our own cancellation from a stray `CancelledError` in someone else's code."""
     cancelled = anyio.get_cancelled_exc_class()
@@ -72,4 +85,10 @@ def is_cancellation(error: BaseException) -> bool:
         only_cancelled = error.split(cancelled)[1] is None
     else:
         only_cancelled = isinstance(error, cancelled)
-    return only_cancelled and anyio.current_effective_deadline() == -math.inf
+    return only_cancelled and (anyio.current_effective_deadline() == -math.inf or _loop_is_ending())
+
+
+def _loop_is_ending() -> bool:
+    """`asyncio.run` ends by cancelling every task directly, past their scopes."""
+    loop = asyncio._get_running_loop()
+    return loop is not None and all(task.cancelling() for task in asyncio.all_tasks(loop))

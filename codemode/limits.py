@@ -1,6 +1,6 @@
 """Every size and time that a cell is held to."""
 
-import resource
+import os
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -15,7 +15,7 @@ _Count = Annotated[int, Field(gt=0, le=1 << 40, strict=True)]
 
 
 def _cells_that_fit() -> int:
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    descriptors = os.sysconf("SC_OPEN_MAX") if os.name == "posix" else -1
     return 1024 if descriptors < 0 else max(1, min(1024, descriptors // 4))
 
 

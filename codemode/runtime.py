@@ -1,10 +1,9 @@
 """The tools and the workers, shared by every conversation."""
 
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from typing import Any, Literal, Self, TypeAlias, get_args
 from weakref import WeakKeyDictionary
-
-import anyio
 
 from codemode.catalog.names import Allow, Catalog, Shelf
 from codemode.catalog.providers import Providers
@@ -21,6 +20,8 @@ from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
 
 Isolation: TypeAlias = Literal["best", "full", "spawn"]
+
+_CLOSED = "This runtime is closed. Use it inside its `async with` block."
 
 
 class Runtime:
@@ -127,19 +128,13 @@ class Runtime:
     async def aclose(self) -> None:
         """End every cell and call, close the providers, and stop the workers."""
         self._is_started, self._is_closed = False, True
-        supervisor, self._supervisor = self._supervisor, None
-        if supervisor and supervisor.is_ours:
-            supervisor.terminate_all()
-        try:
-            while self._shared.open_sessions:
-                await self._shared.open_sessions.pop().aclose()
-        finally:
-            try:
-                if supervisor:
-                    with anyio.CancelScope(shield=True):
-                        await supervisor.aclose()
-            finally:
-                await self._providers.aclose()
+        async with AsyncExitStack() as steps:  # Last first, and each whatever the others raise.
+            steps.push_async_callback(self._providers.aclose)
+            if self._supervisor:
+                self._supervisor.close()
+                steps.push_async_callback(self._supervisor.closed)
+            for session in self._shared.open_sessions:
+                steps.push_async_callback(session.aclose)
 
     async def __aenter__(self) -> Self:
         self._is_closed = False
@@ -156,18 +151,25 @@ class Runtime:
     async def _start(self) -> Supervisor:
         """Start on first use, and again in a forked copy of the host."""
         if self._is_closed:
-            raise RuntimeError("This runtime is closed. Use it inside its `async with` block.")
+            raise RuntimeError(_CLOSED)
         supervisor = self._supervisor
-        if supervisor is None or not supervisor.is_ours:
+        if supervisor is None or supervisor.is_closed or not supervisor.is_ours:
             if supervisor:
-                await supervisor.aclose()
+                supervisor.close()
             required = FULL_ISOLATION if self._isolation == "full" else frozenset()
             pool = WorkerPool(fork=self._isolation != "spawn", required=required)
             supervisor = self._supervisor = Supervisor(pool, self.limits)
             self._is_started = False
         if not self._is_started:
             await supervisor.pool.start()
-            await self._providers.start()
+            if not supervisor.is_closed:
+                await self._providers.start()
+            if supervisor.is_closed:  # By another task, which could not release what came later.
+                await supervisor.closed()
+                await supervisor.pool.aclose()
+                if self._is_closed:
+                    await self._providers.aclose()
+                raise RuntimeError(_CLOSED)
             self._is_started = True
         return supervisor
 

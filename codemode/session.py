@@ -15,7 +15,7 @@ from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Listener
 from codemode.cells.report import refusal
-from codemode.cells.request import Refused, read_request
+from codemode.cells.request import Refused, read_amount, read_request
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor, new_id
 from codemode.declarations import describe_exec
@@ -117,14 +117,17 @@ class Session:
                 f"been read to its end, or have expired. Cells to wait for: {others}."
             )
             return refusal(cell_id, CellError("script", message))
-        if max_output_tokens is None:
-            max_output_tokens = cell.request.max_output_tokens
-        if yield_seconds is None:
-            yield_seconds = self.limits.yield_seconds
+        seconds, tokens = self.limits.yield_seconds, cell.request.max_output_tokens
+        try:
+            if yield_seconds is not None:
+                seconds = read_amount("The time to wait", yield_seconds)
+            if max_output_tokens is not None:
+                tokens = int(read_amount("The budget of tokens", max_output_tokens))
+        except Refused as refused:
+            return refusal(cell_id, refused.error)
         if terminate:
             cell.terminate()
-            yield_seconds = None
-        return await _look(supervisor, cell, yield_seconds, max(0, max_output_tokens))
+        return await _look(supervisor, cell, None if terminate else seconds, tokens)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         """Call a tool directly, through the same dispatcher as a cell's calls."""
@@ -142,7 +145,10 @@ class Session:
             try:
                 if events:
                     await events.emit("call_started", call=call)
-                await dispatch.run()
+                if scope.cancel_called:
+                    dispatch.abandon()
+                else:
+                    await dispatch.run()
             finally:
                 try:
                     if events:
@@ -177,8 +183,9 @@ class Session:
                 supervisor, conversation = self._link
                 cells = supervisor.cells(self.id).values()
                 self._direct_calls.cancel()
-                await _end(supervisor, [c for c in cells if c.conversation is conversation])
-                await self._direct_calls.aclose()
+                await supervisor.discard([c for c in cells if c.conversation is conversation])
+                if not self._direct_calls.enclose_caller:
+                    await self._direct_calls.aclose()
         finally:
             if self._is_anonymous:
                 self._shared.storage.delete(self.id)
@@ -196,13 +203,17 @@ class Session:
         await self.aclose()
 
     async def _start(self) -> tuple[Supervisor, Conversation]:
-        if self._is_closed:
-            raise RuntimeError("This session is closed. Open another with runtime.session(id).")
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self._check_open()
         shared = self._shared
         supervisor = await shared.supervisor()
+        self._check_open()  # Another task may have closed it during any await.
         if not self._providers.are_started:
             shared.open_sessions.add(self)
             await self._providers.start()
+            if self._is_closed or supervisor.is_closed:
+                await self.aclose()
+                self._check_open()
         if self._link is None or self._link[0] is not supervisor:  # The host may have forked.
             dispatcher = Dispatcher(
                 catalog=self._catalog,
@@ -222,8 +233,11 @@ class Session:
             self._link, self._direct_calls = (supervisor, conversation), Tasks()
         return self._link
 
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("This session is closed. Open another with runtime.session(id).")
+
     async def _exec(self, source: str, call_id: str | None, *, may_yield: bool) -> CellResult:
-        await anyio.lowlevel.checkpoint_if_cancelled()
         supervisor, conversation = await self._start()
         try:
             request = read_request(source, self.limits)
@@ -234,7 +248,7 @@ class Session:
             seconds = request.yield_seconds if may_yield else None
             return await _look(supervisor, cell, seconds, request.max_output_tokens)
         except BaseException:
-            await _end(supervisor, [cell])
+            await supervisor.discard([cell])
             raise
 
 
@@ -245,13 +259,3 @@ async def _look(
     if result.status != "running":
         supervisor.forget(cell)
     return result
-
-
-async def _end(supervisor: Supervisor, cells: list[Cell]) -> None:
-    # Every kill comes before any await, since a second `Task.cancel()` breaks through the shield.
-    for cell in cells:
-        cell.terminate()
-        supervisor.forget(cell)
-    for cell in cells:
-        with anyio.CancelScope(shield=True):
-            await cell.ended()

@@ -3,16 +3,16 @@
 Async handlers, providers and `on_event` run on an event loop in a thread of the runtime's own.
 """
 
+import asyncio
 import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
 
-import anyio.from_thread
+from anyio.from_thread import BlockingPortal
 
 from codemode import runtime as _runtime
 from codemode import session as _session
@@ -34,12 +34,38 @@ class _Loop:
 
     def __init__(self, runtime: _runtime.Runtime) -> None:
         self.pid = os.getpid()
-        with ExitStack() as stack:
-            self._portal = stack.enter_context(anyio.from_thread.start_blocking_portal())
-            stack.enter_context(self._portal.wrap_async_context_manager(runtime))
-            self._stack = stack.pop_all()
+        self._stop: Future[None] = Future()  # Any thread may set it, even the loop's own.
+        opened: Future[BlockingPortal] = Future()
+        # Not `start_blocking_portal`: a forked child would run its clean-up on exit, and fail.
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._serve(runtime, opened)),
+            name="codemode",
+            daemon=True,
+        )
+        self._thread.start()
+        try:
+            self._portal = opened.result()
+        except BaseException:
+            self.close()
+            raise
+
+    async def _serve(self, runtime: _runtime.Runtime, opened: Future[BlockingPortal]) -> None:
+        async with BlockingPortal() as portal:
+            try:
+                async with runtime:
+                    opened.set_result(portal)
+                    await asyncio.wrap_future(self._stop)
+            except BaseException as error:
+                if opened.done():
+                    raise
+                opened.set_exception(error)
 
     def call(self, work: Callable[[], Awaitable[_T]]) -> _T:
+        if threading.current_thread() is self._thread:
+            raise RuntimeError(
+                "An async handler or on_event cannot block on the runtime that runs it. "
+                "Make the handler a plain function, or use another thread."
+            )
         unwound = threading.Event()
 
         async def watched() -> _T:
@@ -57,13 +83,15 @@ class _Loop:
             raise
 
     def close(self) -> None:
-        if self.pid == os.getpid():
-            self._stack.close()
-        else:
+        if self.pid != os.getpid():
             _inherited.append(self)
+            return
+        self._stop.set_result(None)
+        if threading.current_thread() is not self._thread:  # The collector runs in any thread.
+            self._thread.join()
 
 
-# Loops whose threads stayed behind in a parent process. Collecting one would try to join it.
+# Loops whose threads stayed behind in a parent process. Collecting one would unwind its tasks.
 _inherited: list[_Loop] = []
 
 
@@ -85,7 +113,7 @@ class Runtime:
         self.limits = self._async.limits
         self._loop: _Loop | None = None
         self._close_loop: Callable[[], object] = lambda: None
-        self._starting = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         self._is_closed = False
 
     @property
@@ -122,7 +150,8 @@ class Runtime:
         return self._call(self._async.run, source, deps=deps)
 
     def close(self) -> None:
-        self._is_closed, self._loop = True, None
+        with self._lock():
+            self._is_closed, self._loop = True, None
         self._close_loop()
 
     def __enter__(self) -> Self:
@@ -133,8 +162,12 @@ class Runtime:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _lock(self) -> threading.Lock:
+        """One for each process: a fork may copy a lock that another thread holds."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
     def _start(self) -> _Loop:
-        with self._starting:
+        with self._lock():
             if self._is_closed:
                 raise RuntimeError("This runtime is closed. Use it inside its `with` block.")
             if self._loop is None or self._loop.pid != os.getpid():

@@ -38,7 +38,7 @@ class Bridge:
     async def show(self, message: Print | Media | Notify) -> None:
         if isinstance(message, Media):
             block = _media_block(message)
-            self._transcript.output.add_media(block, len(block.data))
+            self._transcript.output.add_media(block)
             if self._events:
                 await self._events.emit("output", media=block)
             return

@@ -49,14 +49,17 @@ class Calls:
         self._cell_id, self._exec_id = cell_id, exec_id
         self._events = events
         self._on_breach = on_breach
-        self._context = contextvars.copy_context()
         self._runners = Tasks()
         self._queue: deque[_Job] = deque()
         self._taken: set[Dispatch] = set()
         self._accepting = self._running = True
         self._pending_bytes = self._recorded_bytes = 0
-        self._ended: list[tuple[int, ToolCall]] = []
         self.records: list[ToolCall] = []
+        self.ended: list[tuple[int, ToolCall]] = []
+        """Those that nobody has been told of, each with its number."""
+        self.body_has_returned = False
+        self.loose_ends: list[tuple[int, ToolCall]] = []
+        """Those that came to nothing after the body had returned, so it cannot have known."""
         self.worker: Connection | None = None
         """Where results go, for as long as someone is there to read them."""
 
@@ -108,10 +111,8 @@ class Calls:
             job = self._queue.popleft()
             job.dispatch.abandon()
             await self._record(job)
-
-    def take_ended(self) -> list[ToolCall]:
-        ended, self._ended = self._ended, []
-        return [call for _, call in sorted(ended, key=lambda item: item[0])]
+        # It refers to the cell, and that cycle would keep every record until a full collection.
+        self._on_breach = lambda error: None
 
     def _breach(self, message: Call) -> CellError | None:
         limits = self._limits
@@ -134,7 +135,7 @@ class Calls:
         """Run `job`, then queued ones. A task for each call would double the cost of a fan-out."""
         slice_end = time.perf_counter() + _TIME_SLICE
         while True:
-            await _in_context(self._context.copy(), self._run(job))
+            await _in_context(contextvars.copy_context(), self._run(job))
             if not self._queue:
                 return
             if self.worker and self.worker.is_congested:
@@ -171,6 +172,8 @@ class Calls:
     async def _record(self, job: _Job) -> None:
         call = job.dispatch.call
         self._pending_bytes -= job.input_bytes
+        if self.body_has_returned and not call.success:
+            self.loose_ends.append((job.number, call))
         try:
             if self._events:
                 await self._events.emit("call_ended", call=call)
@@ -180,7 +183,7 @@ class Calls:
             if self._recorded_bytes > self._limits.max_recorded_bytes:
                 call.cut, call.input, call.exception = True, _CUT, None
                 call.output = _CUT if call.success else call.output[:_MAX_SHORT_MESSAGE]
-            self._ended.append((job.number, call))
+            self.ended.append((job.number, call))
 
 
 @coroutine

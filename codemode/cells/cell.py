@@ -13,14 +13,14 @@ from typing import assert_never
 
 import anyio
 
-from codemode._tasks import log
+from codemode._tasks import log, runs_inside
 from codemode.catalog.gate import Gate, Ticket, current_ticket
 from codemode.cells.bridge import Bridge
 from codemode.cells.calls import Calls
 from codemode.cells.conversation import Conversation
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
-from codemode.cells.transcript import RUNNING, Outcome, Transcript
+from codemode.cells.transcript import RUNNING, News, Outcome, Transcript
 from codemode.sandbox import protocol
 from codemode.sandbox.connection import WorkerGone
 from codemode.sandbox.pool import SPARES, SandboxError, Worker, WorkerPool
@@ -39,11 +39,10 @@ _MAX_MESSAGE_LENGTH = 20_000
 class _Look:
     """Someone who waits for the cell to yield or end."""
 
-    max_tokens: int
     may_yield: bool
-    began: float = field(default_factory=time.perf_counter)
     woken: anyio.Event = field(default_factory=anyio.Event)
-    result: CellResult | None = None
+    news: News | None = None
+    """All up to the `yield_control()` that woke it."""
 
 
 class Cell:
@@ -54,6 +53,7 @@ class Cell:
         self.conversation = conversation
         self.request = request
         self.has_ended = False
+        self.task: anyio.CancelScope | None = None
         self._limits = conversation.limits
         events = conversation.events(cell_id, exec_id)
         self._calls = Calls(conversation, cell_id, exec_id, events, self._fail)
@@ -67,7 +67,6 @@ class Cell:
         self._outcome: Outcome | None = None
         self._is_terminated = self._has_yielded = False
         self._looks: list[_Look] = []
-        self._unclaimed: list[CellResult] = []  # Made for a look that was cancelled just then.
 
     # For those who watch it.
 
@@ -76,20 +75,22 @@ class Cell:
 
         Cancelling this loses nothing.
         """
-        look = _Look(max_tokens, may_yield=seconds is not None)
-        if self._unclaimed:
-            return self._unclaimed.pop(0)
+        look, began = _Look(may_yield=seconds is not None), time.perf_counter()
         if not self.has_ended and not (look.may_yield and self._has_yielded):
             self._looks.append(look)
             try:
-                with anyio.move_on_after(seconds):
+                with anyio.move_on_after(0 if runs_inside(self.task) else seconds):
                     await look.woken.wait()
             except BaseException:
-                self._unclaimed += [look.result] if look.result else []
+                if look.news:
+                    self._transcript.put_back(look.news)
+                    self._yield()
                 raise
             finally:
                 self._looks.remove(look)
-        return look.result or self._report(look)
+        outcome = self._outcome if self.has_ended and self._outcome and not look.news else RUNNING
+        news = look.news or self._take_news()
+        return self._transcript.result(news, outcome, time.perf_counter() - began, max_tokens)
 
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
@@ -99,24 +100,23 @@ class Cell:
         self._scope.cancel()
 
     async def ended(self) -> None:
-        """Wait for the end without taking the result."""
-        if not self.has_ended:
-            self._looks.append(look := _Look(0, may_yield=False))
+        """Wait for the end without taking the result. The cell's own handlers cannot."""
+        if not self.has_ended and not runs_inside(self.task):
+            self._looks.append(look := _Look(may_yield=False))
             try:
                 await look.woken.wait()
             finally:
                 self._looks.remove(look)
 
-    def _report(self, look: _Look) -> CellResult:
+    def _take_news(self) -> News:
         self._has_yielded = False
-        outcome = self._outcome if self.has_ended and self._outcome else RUNNING
-        return self._transcript.take(outcome, time.perf_counter() - look.began, look.max_tokens)
+        return self._transcript.take()
 
     def _yield(self) -> None:
         self._has_yielded = True
         for look in self._looks:
             if look.may_yield and not look.woken.is_set():
-                look.result = self._report(look)  # Now, or later output would slip into it.
+                look.news = self._take_news()  # Now, or later output would slip into it.
                 look.woken.set()
                 return
 
@@ -207,10 +207,13 @@ class Cell:
         match message:
             case protocol.Call():
                 self._calls.submit(message)
+                if self._returned:  # A promise chain has outlived the body.
+                    self._linger()
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
             case protocol.Returned(value):
                 self._returned = Outcome("completed", values.decode(value) if value else None)
+                self._calls.body_has_returned = True
                 self._linger()
             case protocol.Finished(unfired_timers):
                 if self._returned is None:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from codemode.cells.result import Block, TextBlock
+from codemode.cells.result import AudioBlock, Block, ImageBlock, TextBlock
 from codemode.limits import BYTES_PER_TOKEN
 
 MAX_MEDIA_BLOCKS = 100
@@ -27,14 +27,21 @@ class Output:
         self._max_bytes = max_tokens * BYTES_PER_TOKEN
         self._head: list[_Line] = []
         self._tail: deque[_Line] = deque()
-        self._media: list[tuple[int, Block]] = []
+        self._media: list[tuple[int, ImageBlock | AudioBlock]] = []
         self._head_bytes = self._tail_bytes = self._media_bytes = 0
         self._dropped_bytes = self._position = 0
         self.dropped_media = 0
 
     def add_line(self, text: str, omitted: int = 0) -> None:
-        line = _Line(self._next_position(), text.encode())
+        data, end = text.encode(), self._max_bytes
+        if len(data) > 2 * end:  # No budget reaches the middle of this line.
+            self._dropped_bytes += len(data) - 2 * end
+            data = data[:end] + data[-end:]
         self._dropped_bytes += max(0, omitted)
+        self._add(data)
+
+    def _add(self, data: bytes) -> None:
+        line = _Line(self._next_position(), data)
         if self._head_bytes <= self._max_bytes:
             self._head.append(line)
             self._head_bytes += line.size
@@ -46,12 +53,22 @@ class Output:
             self._tail_bytes -= size
             self._dropped_bytes += size
 
-    def add_media(self, block: Block, size: int) -> None:
+    def add_media(self, block: ImageBlock | AudioBlock) -> None:
+        size = len(block.data)
         if len(self._media) < MAX_MEDIA_BLOCKS and self._media_bytes + size <= MAX_MEDIA_BYTES:
             self._media.append((self._next_position(), block))
             self._media_bytes += size
         else:
             self.dropped_media += 1
+
+    def extend(self, later: "Output") -> None:
+        self._dropped_bytes += later._dropped_bytes
+        self.dropped_media += later.dropped_media
+        for _, item in sorted([*later._head, *later._tail, *later._media]):
+            if isinstance(item, bytes):
+                self._add(item)
+            else:
+                self.add_media(item)
 
     def blocks(self, max_tokens: int) -> list[Block]:
         """One block for each line, image and sound, in order, with the text within the budget."""

@@ -3,11 +3,13 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from codemode.cells.result import Block, CellError, CellResult, CellStatus, TextBlock
 from codemode.tools.call import ToolCall
+from codemode.tools.values import well_formed
 
 _MAX_MESSAGE = 2000
 _MAX_PREVIEW = 100
@@ -49,7 +51,7 @@ def _excerpt(error: CellError, source: str) -> list[str]:
     lines = source.split("\n")
     if not source or not error.line or error.line > len(lines):
         return []
-    line, column = lines[error.line - 1].replace("\t", " "), (error.column or 1) - 1
+    line, column = well_formed(lines[error.line - 1]).replace("\t", " "), (error.column or 1) - 1
     start = max(len(line) - len(line.lstrip()), min(column - _EXCERPT // 2, len(line) - _EXCERPT))
     label = f"  line {error.line}: " + ("…" if line[:start].strip() else "")
     shown = label + line[start : start + _EXCERPT] + ("…" if len(line) > start + _EXCERPT else "")
@@ -86,18 +88,49 @@ def _call_line(call: ToolCall) -> str:
 
 def preview(plain: Any) -> str:
     """The start of a value's JSON, at a cost that does not grow with the value."""
-    encoder = json.JSONEncoder(
-        ensure_ascii=False, separators=(",", ":"), default=lambda data: f"<{len(data)} bytes>"
-    )
     text = ""
-    try:
-        for chunk in encoder.iterencode(plain):
-            text += chunk[: _MAX_PREVIEW + 1]
-            if len(text) > _MAX_PREVIEW:
-                return text[:_MAX_PREVIEW] + "…"
-    except (ValueError, TypeError):  # An integer with more digits than Python will print.
-        return text + "…"
+    for piece in _json_pieces(plain):
+        text += piece
+        if len(text) > _MAX_PREVIEW:
+            return text[:_MAX_PREVIEW] + "…"
     return text
+
+
+def _json_pieces(plain: Any) -> Iterator[str]:
+    if isinstance(plain, dict):
+        yield "{"
+        for at, (key, item) in enumerate(plain.items()):
+            yield f"{',' if at else ''}{_leaf(key)}:"
+            yield from _json_pieces(item)
+        yield "}"
+    elif isinstance(plain, list):
+        yield "["
+        for at, item in enumerate(plain):
+            yield "," if at else ""
+            yield from _json_pieces(item)
+        yield "]"
+    else:
+        yield _leaf(plain)
+
+
+def _leaf(leaf: Any) -> str:
+    if isinstance(leaf, str):
+        return json.dumps(well_formed(leaf[:_MAX_PREVIEW]), ensure_ascii=False)
+    if isinstance(leaf, bytes):
+        return f"<{len(leaf)} bytes>"
+    if isinstance(leaf, float):
+        return _number(leaf)
+    if isinstance(leaf, int) and abs(leaf) >= 10**_MAX_PREVIEW:
+        return f"<an integer of {leaf.bit_length()} bits>"
+    # Middleware may have put anything in a record.
+    return json.dumps(leaf) if isinstance(leaf, int | None) else f"<{type(leaf).__name__}>"
+
+
+def _number(number: float) -> str:
+    """As JavaScript writes it."""
+    if 1e-6 <= abs(number) < 1e21:
+        return f"{Decimal(repr(number)):f}".removesuffix(".0")
+    return repr(number).replace("e-0", "e-") if number else "0"
 
 
 def clip(text: str, length: int) -> str:

@@ -1,6 +1,7 @@
 """Reads what the model sent to `exec`, before a worker is spent on it."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 
@@ -49,6 +50,16 @@ def read_request(source: object, limits: Limits) -> Request:
         yield_seconds = min(yield_seconds, settings["yield_time_ms"] / 1000)
     tokens = min(limits.max_output_tokens, settings.get("max_output_tokens", _MAX_SETTING))
     return Request(source, yield_seconds, int(tokens))
+
+
+def read_amount(name: str, given: object) -> float:
+    """Read an argument of `wait`, which comes from a model too."""
+    if isinstance(given, int | float) and not isinstance(given, bool):
+        amount = min(max(given, 0), _MAX_SETTING)
+        if not math.isnan(amount):
+            return amount
+    message = f"{name} must be a number, not {given!r:.40}. The cell was left as it is."
+    raise Refused(CellError("script", message))
 
 
 def _settings(text: str, line: int) -> dict[str, float]:

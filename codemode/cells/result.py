@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeAlias
 
+import pydantic_core
+
 from codemode.tools.call import ToolCall
 from codemode.tools.values import to_json_data
 
@@ -94,4 +96,8 @@ class CellResult:
         }
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict())
+        data = self.to_dict()
+        try:
+            return json.dumps(data)
+        except ValueError:  # An integer with more digits than Python will print.
+            return pydantic_core.to_json(data).decode()

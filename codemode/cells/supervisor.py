@@ -6,6 +6,8 @@ from collections import OrderedDict
 from functools import partial
 from weakref import WeakValueDictionary
 
+import anyio
+
 from codemode._tasks import Tasks
 from codemode.catalog.gate import Gate
 from codemode.catalog.threads import Threads
@@ -26,7 +28,10 @@ class Supervisor:
         self.pool = pool
         self.threads = Threads(limits.max_concurrent_calls)
         self._slots = Gate(limits.max_live_cells)
+        self.is_closed = False
         self._tasks = Tasks()
+        self._closing = Tasks()
+        self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
         self._cells: dict[str, dict[str, Cell]] = {}  # By session, then by cell.
         self._unread: OrderedDict[Cell, float] = OrderedDict()  # With when each ended.
         self._gates: WeakValueDictionary[tuple[str, str], Gate] = WeakValueDictionary()
@@ -41,11 +46,12 @@ class Supervisor:
         return self._gates.setdefault((session_id, purpose), Gate(capacity))
 
     def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
+        siblings = self._cells.setdefault(conversation.id, {})
         # The letter keeps a model from sending the id back as a number.
-        cell_id = "c" + os.urandom(4).hex()
-        cell = Cell(conversation, cell_id, exec_id or new_id("exec"), request)
-        self._cells.setdefault(conversation.id, {})[cell_id] = cell
-        self._tasks.spawn(partial(self._live, cell))
+        while (cell_id := "c" + os.urandom(4).hex()) in siblings:
+            pass
+        cell = siblings[cell_id] = Cell(conversation, cell_id, exec_id or new_id("exec"), request)
+        cell.task = self._tasks.spawn(partial(self._live, cell))
         return cell
 
     def cells(self, session_id: str) -> dict[str, Cell]:
@@ -59,26 +65,54 @@ class Supervisor:
         if siblings.pop(cell.id, None) and not siblings:
             del self._cells[cell.conversation.id]
 
-    def terminate_all(self) -> None:
-        for cells in self._cells.values():
-            for cell in cells.values():
-                cell.terminate()
+    async def discard(self, cells: list[Cell]) -> None:
+        """End cells whose results nobody will read, and wait for their handlers."""
+        # Every kill comes before any await, since a second `Task.cancel()` breaks the shield.
+        for cell in cells:
+            cell.terminate()
+            if cell.has_ended:
+                self.forget(cell)
+            else:
+                self._unwanted.add(cell)
+        for cell in cells:
+            with anyio.CancelScope(shield=True):
+                await cell.ended()
 
-    async def aclose(self) -> None:
-        """Wait for the cells that `terminate_all` ended, then stop the workers."""
+    def close(self) -> None:
+        """End every cell, with no `await`. The workers are stopped soon after."""
+        if self.is_closed:
+            return
+        self.is_closed = True
         if not self.is_ours:
             self.pool.disown()
             return
+        for cells in self._cells.values():
+            for cell in cells.values():
+                cell.terminate()
+        self._closing.spawn(self._shut_down)
+
+    async def closed(self) -> None:
+        if self.is_ours and not self._tasks.enclose_caller:
+            with anyio.CancelScope(shield=True):
+                await self._closing.join()
+
+    async def _shut_down(self) -> None:
         try:
             await self._tasks.join()
             await self.threads.aclose()
         finally:
+            self._cells.clear()
+            self._unread.clear()
             await self.pool.aclose()
 
     async def _live(self, cell: Cell) -> None:
         await cell.live(self.pool, self._slots)
-        self.pool.top_up()
-        if cell.id in self.cells(cell.conversation.id):
+        if not self.is_closed:
+            self.pool.top_up()
+        if cell in self._unwanted:
+            self._unwanted.remove(cell)
+            self.forget(cell)
+        elif cell.id in self.cells(cell.conversation.id):
             self._unread[cell] = time.monotonic()
 
     def _expire(self) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from codemode.cells import report
 from codemode.cells.calls import Calls
-from codemode.cells.output import MAX_MEDIA_BLOCKS, Output
+from codemode.cells.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
 from codemode.cells.result import CellError, CellResult, CellStatus
+from codemode.tools.call import ToolCall
 
 MAX_NOTIFICATIONS = 100
 MAX_NOTIFICATION_LENGTH = 10_000
@@ -23,6 +24,16 @@ class Outcome:
 RUNNING = Outcome("running")
 
 
+@dataclass(frozen=True, slots=True)
+class News:
+    """What happened between two looks."""
+
+    output: Output
+    notifications: list[str]
+    calls: list[tuple[int, ToolCall]]
+    """Those that ended, each with its place in the order of start."""
+
+
 class Transcript:
     def __init__(self, cell_id: str, source: str, calls: Calls, max_output_tokens: int) -> None:
         self._cell_id = cell_id
@@ -36,12 +47,22 @@ class Transcript:
     def notify(self, message: str) -> None:
         self._notifications.append(report.clip(message, MAX_NOTIFICATION_LENGTH))
 
-    def take(self, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
-        """Report what is new since the last time."""
-        body, trailer = self.output.blocks(max_tokens), self._trailer(outcome)
-        notifications = list(self._notifications)
+    def take(self) -> News:
+        news = News(self.output, list(self._notifications), self._calls.ended)
+        self.output, self._calls.ended = Output(self._max_output_tokens), []
         self._notifications.clear()
-        self.output = Output(self._max_output_tokens)
+        return news
+
+    def put_back(self, news: News) -> None:
+        """Undo `take`, for a look that was cancelled before it could return."""
+        later = self.take()
+        self.output = news.output
+        self.output.extend(later.output)
+        self._notifications += news.notifications + later.notifications
+        self._calls.ended = news.calls + later.calls
+
+    def result(self, news: News, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
+        body, trailer = news.output.blocks(max_tokens), self._trailer(news, outcome)
         return CellResult(
             status=outcome.status,
             cell_id=self._cell_id,
@@ -49,25 +70,25 @@ class Transcript:
             value=outcome.value,
             output=report.text_of(body),
             error=outcome.error,
-            calls=self._calls.take_ended(),
-            notifications=notifications,
+            calls=[call for _, call in sorted(news.calls)],
+            notifications=news.notifications,
         )
 
-    def _trailer(self, outcome: Outcome) -> list[str]:
+    def _trailer(self, news: News, outcome: Outcome) -> list[str]:
         """What the model must know besides the output."""
         lines, records = [], self._calls.records
-        if dropped := self.output.dropped_media:
+        if dropped := news.output.dropped_media:
             lines.append(
                 f"Note: {dropped} images or sounds were left out. "
-                f"One result holds {MAX_MEDIA_BLOCKS}, of 64 MiB in all."
+                f"One result holds {MAX_MEDIA_BLOCKS}, of {MAX_MEDIA_BYTES >> 20} MiB in all."
             )
         if outcome.error:
             lines += report.explain_error(outcome.error, self._source)
         if outcome.status in ("failed", "terminated"):
             lines += report.list_calls("Calls already made (their effects stand):", records)
         elif outcome.status == "completed":
-            unfinished = [call for call in records if call.status in ("cancelled", "not_started")]
-            lines += report.list_calls("Note: the cell ended without awaiting these:", unfinished)
+            loose_ends = [call for _, call in sorted(self._calls.loose_ends)]
+            lines += report.list_calls("Note: the cell ended without awaiting these:", loose_ends)
             if self.unfired_timers:
                 lines.append(
                     f"Note: {self.unfired_timers} pending timer(s) did not fire. "
