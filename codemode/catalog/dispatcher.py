@@ -124,7 +124,7 @@ class Dispatch:
         try:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
-            return await self._handle(tool, validated(tool, call.input), ctx)
+            return tool._as_declared(await self._handle(tool, validated(tool, call.input), ctx))
         except InvalidArguments as error:
             name = catalog.cell_name(tool)
             message = f"Invalid arguments for {name}: {error}. Signature: {signature(name, tool)}"

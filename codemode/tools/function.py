@@ -56,6 +56,9 @@ class FunctionTool(Tool, Generic[P, R]):
     def _is_unbound(self) -> bool:
         return self._signature.needs_instance and not inspect.ismethod(self.__wrapped__)
 
+    def _as_declared(self, result: Any) -> Any:
+        return self._signature.as_declared(result)
+
     def _handle(self, arguments: Any, ctx: ToolContext) -> R:
         positional, keywords = self._signature.bind(arguments, ctx)
         return self.__wrapped__(*positional, **keywords)

@@ -4,9 +4,8 @@ import functools
 import inspect
 import re
 import sys
-import threading
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from inspect import Parameter
@@ -17,8 +16,11 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from codemode.tools.tool import InvalidArguments, Schema, ToolContext
+from codemode.tools.typed_dicts import any_typed_dict
+from codemode.tools.values import dump_with
 
 _MAX_FAULTS = 5
+_RESHAPING = ("serialization_alias", "serialization_exclude", "serialization_exclude_if")
 _NAMES_CONTEXT = re.compile(r"""['"]?(?:\w+\.)*ToolContext\b""")
 _UNUSABLE_TYPE = (PydanticUserError, PydanticUndefinedAnnotation, NameError)
 
@@ -85,16 +87,28 @@ class Signature:
                 field.setdefault("description", note)
         return schema
 
-    @cached_property
+    @property
     def output(self) -> Schema | None:
+        return self._declared_result[0]
+
+    def as_declared(self, result: Any) -> Any:
+        """Apply aliases and exclusions that only the annotation knows of, as in a `TypedDict`."""
+        serialiser = self._declared_result[1]
+        return dump_with(serialiser, result) if serialiser else result
+
+    @cached_property
+    def _declared_result(self) -> tuple[Schema | None, Any]:
         if self._result is Parameter.empty:
-            return None
+            return None, None
+        writer = _SchemaWriter()
         try:
-            with _any_typed_dict():
+            with any_typed_dict():
                 adapter = TypeAdapter(self._resolve(self._result))
-            return adapter.json_schema(mode="serialization", schema_generator=_SchemaWriter) or None
+            adapter.rebuild()
+            schema = writer.generate(adapter.core_schema, mode="serialization")
         except _UNUSABLE_TYPE:
-            return None  # The values that it returns may still be serialisable.
+            return None, None  # The values that it returns may still be serialisable.
+        return schema or None, adapter.serializer if writer.saw_reshaped_field else None
 
     def bind(self, arguments: Any, ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         """Turn JSON arguments into the function's own types."""
@@ -141,7 +155,7 @@ class Signature:
         ]
         collect.__signature__ = inspect.Signature(visible)  # type: ignore[attr-defined]
         collect.__annotations__ = {p.name: p.annotation for p in visible}
-        with _any_typed_dict():
+        with any_typed_dict():
             return TypeAdapter(collect)  # type: ignore[arg-type]
 
     def _resolve(self, annotation: Any) -> Any:
@@ -172,6 +186,18 @@ class Signature:
 
 class _SchemaWriter(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+    saw_reshaped_field = False
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        self._note_reshaping(schema["fields"].values())
+        return super().typed_dict_schema(schema)
+
+    def dataclass_args_schema(self, schema: Any) -> dict[str, Any]:
+        self._note_reshaping(schema["fields"])
+        return super().dataclass_args_schema(schema)
+
+    def _note_reshaping(self, fields: Iterable[Any]) -> None:
+        self.saw_reshaped_field |= any(field.get(key) for field in fields for key in _RESHAPING)
 
     def arguments_schema(self, schema: Any) -> dict[str, Any]:
         written = super().arguments_schema(schema)
@@ -191,23 +217,3 @@ class _SchemaWriter(GenerateJsonSchema):
         if self.mode == "serialization" and always_written:
             return True
         return super().field_is_required(field, total)
-
-
-_patching = threading.RLock()
-
-
-@contextmanager
-def _any_typed_dict() -> Iterator[None]:
-    """Before 3.12, pydantic refuses `typing.TypedDict` only because it can't inherit its config."""
-    if sys.version_info >= (3, 12):
-        yield
-        return
-    from pydantic._internal import _generate_schema
-
-    with _patching:
-        before = getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", False)
-        _generate_schema._SUPPORTS_TYPEDDICT = True
-        try:
-            yield
-        finally:
-            _generate_schema._SUPPORTS_TYPEDDICT = before

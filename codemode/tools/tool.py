@@ -162,6 +162,10 @@ class Tool:
         made.is_freeform = True
         return made
 
+    def _as_declared(self, result: Any) -> Any:
+        """Give the handler's result the fields that `output_schema` tells the model of."""
+        return result
+
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 

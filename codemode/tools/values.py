@@ -164,7 +164,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if hasattr(type(value), "__pydantic_serializer__"):
-        return _dump_model(value)
+        return dump_with(value.__pydantic_serializer__, value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping) or _has_methods(value, "keys", "__getitem__"):  # Database rows.
@@ -188,9 +188,9 @@ def _has_methods(value: Any, *names: str) -> bool:
     return all(callable(getattr(type(value), name, None)) for name in names)
 
 
-def _dump_model(model: Any) -> Any:
+def dump_with(serialiser: pydantic_core.SchemaSerializer, model: Any) -> Any:
     """JSON mode runs all of a model's serialisers, but would turn its bytes into text."""
-    dump = model.__pydantic_serializer__.to_python
+    dump = serialiser.to_python
     try:
         fields = dump(model, by_alias=True, warnings=False)
         if _holds_bytes(fields):

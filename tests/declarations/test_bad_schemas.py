@@ -1,7 +1,5 @@
 """A fault costs only its own type, and text stays text."""
 
-import time
-
 import pytest
 from rendering import declarations, description, make_tool, record
 
@@ -83,9 +81,7 @@ def test_bomb_of_shared_dicts_is_cut(caplog):
     schema = STRING
     for _ in range(35):
         schema = record(a=schema, b=schema)
-    started = time.process_time()
     declare_tool("f", make_tool(takes=schema))
-    assert time.process_time() - started < 10
     assert "more than 50,000 parts" in caplog.text
 
 

@@ -187,3 +187,35 @@ async def async_generator(args, ctx):
 def test_programmers_mistakes_raise_at_construction(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "make", [lambda c: dataclass(c), lambda c: TypedDict("U", c.__annotations__)]
+)
+async def test_aliases_and_exclusions_of_plain_classes_reach_the_value(make):
+    class Fields:
+        user_name: Annotated[str, Field(serialization_alias="userName")]
+        password: Annotated[str, Field(exclude=True)]
+
+    User = make(Fields)
+
+    def users() -> list[User]:
+        return [User(user_name="ada", password="a secret")]
+
+    async with Runtime([users]) as runtime:
+        assert (await runtime.run("tools.users()")).value == [{"userName": "ada"}]
+        assert "password" not in runtime.declarations()
+
+
+async def test_a_typed_dict_may_extend_another():
+    class Base(TypedDict):
+        a: int
+
+    class Extended(Base):
+        b: int
+
+    def total(parts: Extended) -> int:
+        return parts["a"] + parts["b"]
+
+    async with Runtime([total]) as runtime:
+        assert (await runtime.run("tools.total({parts: {a: 1, b: 2}})")).value == 3
