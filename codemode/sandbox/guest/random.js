@@ -23,3 +23,5 @@ function nextWord() {
 }
 
 define(Math, { random: () => ((nextWord() >>> 5) * 2 ** 26 + (nextWord() >>> 6)) / 2 ** 53 });
+
+module.exports = { nextWord };

@@ -1,4 +1,4 @@
-// `setTimeout`. The worker keeps the time, and calls `fire`.
+// `setTimeout` and its kin. The worker keeps the time, and calls `fire`.
 
 const { fail } = require("./cell.js");
 
@@ -17,21 +17,39 @@ function fire(id) {
   }
 }
 
+function start(name, callback, milliseconds, args, repeats = false) {
+  if (typeof callback !== "function") {
+    throw new TypeError(`The first argument of ${name} must be a function`);
+  }
+  const id = ++lastTimer;
+  const schedule = () => {
+    callbacks[id] = ring;
+    host.schedule(id, milliseconds);
+  };
+  const ring = () => {
+    if (repeats) schedule(); // First, so that the callback can clear it.
+    callback(...args);
+  };
+  schedule();
+  return id;
+}
+
+function clear(id) {
+  if (id in callbacks) {
+    delete callbacks[id];
+    host.unschedule(+id);
+  }
+}
+
+const clamp = (delay) => (delay >= 1 && delay <= MAX_DELAY ? +delay : 1);
+
 const globals = {
-  setTimeout(callback, delay, ...args) {
-    if (typeof callback !== "function") {
-      throw new TypeError("setTimeout takes a function, then milliseconds");
-    }
-    callbacks[++lastTimer] = () => callback(...args);
-    host.schedule(lastTimer, delay >= 1 && delay <= MAX_DELAY ? +delay : 1);
-    return lastTimer;
-  },
-  clearTimeout(id) {
-    if (id in callbacks) {
-      delete callbacks[id];
-      host.unschedule(+id);
-    }
-  },
+  setTimeout: (callback, delay, ...args) => start("setTimeout", callback, clamp(delay), args),
+  setInterval: (callback, delay, ...args) => start("setInterval", callback, clamp(delay), args, true),
+  setImmediate: (callback, ...args) => start("setImmediate", callback, 0, args),
+  clearTimeout: clear,
+  clearInterval: clear,
+  clearImmediate: clear,
 };
 
 module.exports = { fire, globals };
