@@ -12,6 +12,9 @@ _PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
 _PRAGMA_FIELDS = ("yield_time_ms", "max_output_tokens")
 _PRAGMA_EXAMPLE = '// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}'
 _MAX_SETTING = 2**53
+_OPENING_FENCE = re.compile(r"(?:\s*+//.*+)*+\s*+(?P<fence>`{3,}+|~{3,}+)(?P<info>.*)")
+_BACKTICK_LINE = re.compile(r"\n[ \t]*(`{3,})")
+_LANGUAGE = re.compile(r"[ \t]*(?:javascript|typescript|js|ts)(?:\s|\Z)", re.IGNORECASE)
 
 
 class Refused(Exception):
@@ -37,6 +40,7 @@ def read_request(source: object, limits: Limits) -> Request:
         )
         raise Refused(CellError("limit", message))
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    source = _without_fence(source)
     pragma = _PRAGMA.match(source)
     settings = _settings(pragma[1], source.count("\n", 0, pragma.end()) + 1) if pragma else {}
     if not source[pragma.end() if pragma else 0 :].strip():
@@ -60,6 +64,31 @@ def read_amount(name: str, given: object) -> float:
             return amount
     message = f"{name} must be a number, not {given!r:.40}. The cell was left as it is."
     raise Refused(CellError("script", message))
+
+
+def _without_fence(source: str) -> str:
+    """Blank out one outer Markdown fence, so that the code keeps its lines and columns."""
+    opening = _OPENING_FENCE.match(source)
+    if not opening:
+        return source
+    fence, text = opening["fence"], source.rstrip()
+    language = _LANGUAGE.match(opening["info"])
+    start, end = opening.end(), len(text)
+    if text.endswith(fence[:3], opening.end("fence")):
+        closing = len(text) - len(text.rstrip(fence[0]))
+        is_alone = text[:-closing].rstrip(" \t").endswith("\n")
+        end -= closing if is_alone else min(closing, len(fence))  # The code may end in a template.
+        if end < start:  # All on one line.
+            start = opening.start("info") + (language.end() if language else 0)
+    elif fence[0] == "~" and not language:
+        return source  # `~~~x` is JavaScript.
+    # To the engine, a second fence would be a template, and the code before it would run.
+    for inner in _BACKTICK_LINE.finditer(source, start, end):
+        if inner[1].startswith(fence):
+            message = "The cell goes on after its code fence. Send one block of JavaScript alone."
+            raise Refused(CellError("syntax", message, source.count("\n", 0, inner.end()) + 1))
+    before = source[: opening.start("fence")]
+    return before.ljust(start) + source[start:end]
 
 
 def _settings(text: str, line: int) -> dict[str, float]:

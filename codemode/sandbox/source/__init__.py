@@ -1,0 +1,73 @@
+"""From the text of a cell to the body of an async function, line for line."""
+
+import re
+
+from codemode.sandbox.source.draft import Compiler, Draft, Fault, position
+from codemode.sandbox.source.ending import ending
+from codemode.sandbox.source.entry import with_entry_called, without_exports
+from codemode.sandbox.source.hints import hint
+from codemode.sandbox.source.marks import marks
+from codemode.sandbox.source.statements import split
+from codemode.sandbox.source.typescript import erase_types
+
+__all__ = ["Program"]
+
+# `tools.x` read without being called, or `tools` handed on whole.
+_TOOL_TEST = re.compile(r"\btools\b(?!\s*(?:\.\s*[\w$]++|\[[^\]\n]*+\])\s*\()")
+# The end of `f<T>(`, the only TypeScript that the engine would accept and misread.
+_GENERIC_CALL = re.compile(r">(?<!=>)\s*\(")
+_HASHBANG = re.compile(r"\s*(#!)")
+
+
+class Program:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._draft = Draft(source)  # What the engine was last given.
+        self.tests_for_tools = _TOOL_TEST.search(source) is not None
+        """Whether the cell could notice that `tools.missing` is not `undefined`."""
+
+    def compile(self, compiler: Compiler) -> Fault | None:
+        """Leave the engine holding the compiled cell, or say why it cannot."""
+        draft = Draft(self._source)
+        if hashbang := _HASHBANG.match(draft.text):
+            draft = draft.edited([(*hashbang.span(1), "//")])
+        if "<" in draft.text and _GENERIC_CALL.search(draft.text):
+            fault = self._compile(erase_types(draft), compiler)
+        elif (fault := self._compile(draft, compiler)) and (
+            erased := erase_types(draft)
+        ) is not draft:
+            fault = self._compile(erased, compiler)
+        if not fault:
+            return None
+        message, line, column = fault[0], *self.locate(*fault[1:])
+        if advice := hint(self._source, max(line, 1)):
+            message = f"{message.rstrip('.')}. {advice}"
+        return message, line, column
+
+    def locate(self, line: int, column: int) -> tuple[int, int]:
+        """Turn the engine's line and column into the cell's. Zero stands for unknown."""
+        if not line:
+            return 0, 0
+        if not column:
+            return min(line, self._source.rstrip().count("\n") + 1), 0
+        return position(self._source, self._draft.origin(line, column))
+
+    def _compile(self, draft: Draft, compiler: Compiler) -> Fault | None:
+        draft = without_exports(draft, compiler)
+        statements = split(draft.text, compiler)
+        if (called := with_entry_called(draft, statements)) is not draft:
+            draft, statements = called, split(called.text, compiler)
+        noted = marks(draft.text, statements, compiler)
+        ways = ending(draft.text, statements)
+        if noted:
+            ways = [*(noted + way for way in ways), noted]
+        faults = []
+        for edits in (*ways, []):
+            self._draft = draft.edited(edits)
+            if not (fault := compiler(self._draft.text)):
+                return None
+            faults.append((self._draft, fault))
+        if statements and statements[-1].shape.startswith("{"):
+            # Read as a block, an object fails at its second key, before its real error.
+            self._draft, fault = max(reversed(faults), key=lambda each: each[1][1])
+        return fault
