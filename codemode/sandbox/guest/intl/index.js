@@ -4,13 +4,14 @@ const { define, defineGlobals } = require("../globals.js");
 const { collator } = require("./collation.js");
 const { dateTimeFormat } = require("./dates.js");
 const { numberFormat } = require("./numbers.js");
-const { refuse, readLocale, supportedLocales, cached } = require("./options.js");
+const { refuse, readLocale, supportedLocales, withoutUndefined } = require("./options.js");
 const { ENGLISH, pluralRules, listFormat, relativeTimeFormat } = require("./phrases.js");
 
-const { stringify } = JSON;
+const NO_OPTIONS = {};
+const MAX_RECENT = 8;
 
 const MISSING = {
-  Segmenter: 'Use [...text] for code points, or text.split(/\\s+/) for words.',
+  Segmenter: "Use [...text] for code points, or text.split(/\\s+/) for words.",
   DisplayNames: "Write the names that you need in an object.",
   Locale: 'Pass the locale as a string, such as "en-US".',
   getCanonicalLocales: 'Write the tag in its usual form, such as "en-US".',
@@ -32,7 +33,9 @@ function defineService(name, make, methods, localeNames) {
     Object.defineProperty(Service.prototype, method, {
       configurable: true,
       get() {
-        return instances.get(this)?.[method] ?? (() => refuse(`Intl.${name}'s ${method}()`, advice));
+        return (
+          instances.get(this)?.[method] ?? (() => refuse(`Intl.${name}'s ${method}()`, advice))
+        );
       },
     });
   }
@@ -59,19 +62,32 @@ for (const [name, advice] of Object.entries(MISSING)) {
 }
 defineGlobals({ Intl });
 
-/** Reuses what `make` gives, since a locale method gets the same options for each item of a list. */
+function hasSameValues(options, { values, count }) {
+  for (const name in options) {
+    const value = options[name];
+    if (value !== values[name] || typeof value === "object") return false;
+    if (value !== undefined) count--;
+  }
+  return count === 0;
+}
+
+/** Reuses what `make` gave, since a locale method gets the same options for each item of a list. */
 function reusing(make) {
-  const find = cached((_, locales, options) => make(locales, options), 16);
-  return (locales, options) => {
-    if (typeof locales === "object") return make(locales, options);
-    if (options === undefined) return find(locales, locales);
-    // JSON tells options apart only if they are all plain values of a plain object.
-    if (options?.__proto__ !== Object.prototype) return make(locales, options);
-    for (const name in options) {
-      const value = options[name];
-      if (typeof value === "object" || value !== value) return make(locales, options);
+  const recent = [];
+  return (locales, options = NO_OPTIONS) => {
+    // Only the values of a plain object can all be listed.
+    const isPlain = options === NO_OPTIONS || options?.__proto__ === Object.prototype;
+    if (!isPlain) return make(locales, options);
+    const first = Array.isArray(locales) ? locales[0] : locales; // No other is read.
+    for (let index = 0; index < recent.length; index++) {
+      const entry = recent[index];
+      if (entry.first === first && hasSameValues(options, entry)) return entry.made;
     }
-    return find(`${locales} ${stringify(options)}`, locales, options);
+    const values = withoutUndefined(options);
+    const made = make(locales, options);
+    recent.unshift({ first, values, count: Object.keys(values).length, made });
+    recent.splice(MAX_RECENT);
+    return made;
   };
 }
 

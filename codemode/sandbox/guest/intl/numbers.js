@@ -14,12 +14,21 @@ function readStyle(options, data) {
   if (options.style === "unit") refuse('style: "unit"', "Format the number, then append the unit.");
   const style = choice(options, "style", ["decimal", "percent", "currency"], "decimal");
   if (style !== "currency") {
-    return { resolved: { style }, layout: data[style], least: 0, most: style === "percent" ? 0 : 3 };
+    return {
+      resolved: { style },
+      layout: data[style],
+      least: 0,
+      most: style === "percent" ? 0 : 3,
+    };
   }
-  if (options.currency === undefined) throw new TypeError("Currency code is required with currency style.");
+  if (options.currency === undefined)
+    throw new TypeError("Currency code is required with currency style.");
   const currency = String(options.currency).toUpperCase();
   if (!Object.hasOwn(data.currencies, currency)) {
-    refuse(`The currency "${currency}"`, "Format the number with minimumFractionDigits, then add the code.");
+    refuse(
+      `The currency "${currency}"`,
+      "Format the number with minimumFractionDigits, then add the code.",
+    );
   }
   const currencyDisplay = choice(options, "currencyDisplay", CURRENCY_DISPLAYS, "symbol");
   const sign = choice(options, "currencySign", CURRENCY_SIGNS, "standard");
@@ -27,7 +36,13 @@ function readStyle(options, data) {
   const [places, ...displays] = data.currencies[currency];
   const [symbol, ...layouts] = displays[CURRENCY_DISPLAYS.indexOf(currencyDisplay)];
   const layout = layouts[CURRENCY_SIGNS.indexOf(currencySign)];
-  return { resolved: { style, currency, currencyDisplay, currencySign }, symbol, layout, least: places, most: places };
+  return {
+    resolved: { style, currency, currencyDisplay, currencySign },
+    symbol,
+    layout,
+    least: places,
+    most: places,
+  };
 }
 
 function readGrouping(options, fallback) {
@@ -37,7 +52,11 @@ function readGrouping(options, fallback) {
 }
 
 function signOf(signDisplay, negative, isZero) {
-  if (signDisplay === "never" || (isZero && (signDisplay === "exceptZero" || signDisplay === "negative"))) return UNSIGNED;
+  if (
+    signDisplay === "never" ||
+    (isZero && (signDisplay === "exceptZero" || signDisplay === "negative"))
+  )
+    return UNSIGNED;
   if (negative) return MINUS;
   return signDisplay === "always" || signDisplay === "exceptZero" ? PLUS : UNSIGNED;
 }
@@ -57,7 +76,10 @@ function numberFormat(locales, options = {}) {
   if (compact && style.style !== "decimal") {
     const isPlain = style.currencySign === "standard" && compactDisplay === "short";
     if (!isPlain || !COMPACT_CURRENCY_LOCALES.includes(name)) {
-      refuse(`Compact notation with these ${style.style} options in ${name}`, "Format a plain compact number, then add the symbol.");
+      refuse(
+        `Compact notation with these ${style.style} options in ${name}`,
+        "Format a plain compact number, then add the symbol.",
+      );
     }
   }
   if (style.currencySign === "accounting" && name === "en-IN") {
@@ -69,17 +91,31 @@ function numberFormat(locales, options = {}) {
 
   function digitParts(decimal) {
     const [whole, fraction] = spell(decimal, rule);
-    const parts = fraction ? [{ type: "fraction", value: fraction }, { type: "decimal", value: data.point }] : [];
+    const parts = fraction
+      ? [
+          { type: "fraction", value: fraction },
+          { type: "decimal", value: data.point },
+        ]
+      : [];
     let end = whole.length;
-    for (let size = 3; whole.length >= groupsFrom && end > size; end -= size, size = data.laterGroups) {
-      parts.push({ type: "integer", value: whole.slice(end - size, end) }, { type: "group", value: data.group });
+    for (
+      let size = 3;
+      whole.length >= groupsFrom && end > size;
+      end -= size, size = data.laterGroups
+    ) {
+      parts.push(
+        { type: "integer", value: whole.slice(end - size, end) },
+        { type: "group", value: data.group },
+      );
     }
     parts.push({ type: "integer", value: whole.slice(0, end) });
     return parts.reverse();
   }
 
   const fill = (pattern, number) =>
-    fieldsOf(pattern).flatMap(([type, value = symbol]) => (type === "number" ? number : { type, value }));
+    fieldsOf(pattern).flatMap(([type, value = symbol]) =>
+      type === "number" ? number : { type, value },
+    );
 
   const scaleOf = (point) => compact[Math.min(Math.max(point, 1), compact.length) - 1];
 
@@ -92,15 +128,20 @@ function numberFormat(locales, options = {}) {
   }
 
   function formatToParts(input) {
-    const signed = (parts, negative, isZero) => fill(data.layouts[layout][signOf(signDisplay, negative, isZero)], parts);
+    const signed = (parts, negative, isZero) =>
+      fill(data.layouts[layout][signOf(signDisplay, negative, isZero)], parts);
     const number = Number(input);
     if (typeof input !== "bigint" && !Number.isFinite(number)) {
-      if (symbol && /\p{L}$/u.test(symbol)) refuse(`Formatting ${number} as ${symbol}`, "Check the value with Number.isFinite first.");
-      const part = Number.isNaN(number) ? { type: "nan", value: "NaN" } : { type: "infinity", value: "∞" };
+      if (symbol && /\p{L}$/u.test(symbol))
+        refuse(`Formatting ${number} as ${symbol}`, "Check the value with Number.isFinite first.");
+      const part = Number.isNaN(number)
+        ? { type: "nan", value: "NaN" }
+        : { type: "infinity", value: "∞" };
       return signed([part], number < 0, Number.isNaN(number));
     }
     // Text and BigInts keep the digits that a double would lose.
-    const isExact = typeof input === "bigint" || (typeof input === "string" && number && !/[box]/i.test(input));
+    const isExact =
+      typeof input === "bigint" || (typeof input === "string" && number && !/[box]/i.test(input));
     const decimal = shifted(toDecimal(isExact ? input : number), style.style === "percent" ? 2 : 0);
     if (compact) {
       const [rounded, parts] = compacted(decimal);

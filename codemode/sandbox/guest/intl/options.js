@@ -2,7 +2,9 @@
 
 const { parse, stringify } = JSON;
 
-const LOCALES = "en-US en-GB en-CA en-AU en-IN de-DE es-ES fr-FR ja-JP pt-BR sv-SE zh-CN".split(" ");
+const LOCALES = "en-US en-GB en-CA en-AU en-IN de-DE es-ES fr-FR ja-JP pt-BR sv-SE zh-CN".split(
+  " ",
+);
 
 function refuse(what, advice) {
   throw new RangeError(`${what} is not supported here. ${advice}`);
@@ -17,7 +19,11 @@ function findLocale(tag) {
   return name && { tag: name.slice(0, tag.length), name };
 }
 
-const tagsIn = (locales = []) => (typeof locales === "string" ? [locales] : [...locales]);
+function tagsIn(locales = []) {
+  if (typeof locales === "string") return [locales];
+  if (Array.isArray(locales)) return locales;
+  return refuse("This kind of locale", 'Pass "en-US" or undefined first, and the options second.');
+}
 
 function readLocale(locales, names = LOCALES) {
   const [tag = "en-US"] = tagsIn(locales);
@@ -35,7 +41,9 @@ function choice(options, name, allowed, fallback) {
   const value = options[name];
   if (value === undefined) return fallback;
   if (allowed.includes(String(value))) return String(value);
-  const advice = allowed.length ? `Use ${allowed.map((item) => `"${item}"`).join(", ")}.` : "Leave it out.";
+  const advice = allowed.length
+    ? `Use ${allowed.map((item) => `"${item}"`).join(", ")}.`
+    : "Leave it out.";
   return refuse(`${name}: "${String(value)}"`, advice);
 }
 
@@ -63,12 +71,15 @@ const table = cached((name) => parse(host.intlTable(name)));
 
 /** Splits "{hour numeric}:" into the field ["hour", "numeric"] and the field ["literal", ":"]. */
 const fieldsOf = cached((pattern) =>
-  pattern.match(/\{[^}]*\}|[^{]+/g).map((text) => (text[0] === "{" ? text.slice(1, -1).split(" ") : ["literal", text])),
+  pattern
+    .match(/\{[^}]*\}|[^{]+/g)
+    .map((text) => (text[0] === "{" ? text.slice(1, -1).split(" ") : ["literal", text])),
 );
 
 const joined = (parts) => parts.map((part) => part.value).join("");
 
-const withoutUndefined = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
+const withoutUndefined = (object) =>
+  Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
 
 module.exports = {
   ...{ refuse, readLocale, supportedLocales, choice, integer },

@@ -27,7 +27,8 @@ function listFormat(locales, options = {}) {
   choice(options, "style", ["long"]);
   function format(list = []) {
     const items = [...list];
-    if (items.some((item) => typeof item !== "string")) throw new TypeError("A list must hold only strings. Use list.map(String).");
+    if (items.some((item) => typeof item !== "string"))
+      throw new TypeError("A list must hold only strings. Use list.map(String).");
     if (items.length < 2) return items.join("");
     const comma = items.length > 2 && name === "en-US" ? "," : "";
     return `${items.slice(0, -1).join(", ")}${comma} ${type === "conjunction" ? "and" : "or"} ${items.at(-1)}`;
@@ -43,7 +44,8 @@ function relativeTimeFormat(locales, options = {}) {
   const number = numberFormat(name);
   function idiom(value, unit) {
     if (unit === "day") return ["yesterday", "today", "tomorrow"][value + 1];
-    if (UNITS.indexOf(unit) > UNITS.indexOf("day")) return [`last ${unit}`, `this ${unit}`, `next ${unit}`][value + 1];
+    if (UNITS.indexOf(unit) > UNITS.indexOf("day"))
+      return [`last ${unit}`, `this ${unit}`, `next ${unit}`][value + 1];
     return value ? undefined : unit === "second" ? "now" : `this ${unit}`;
   }
   function format(input, units) {
@@ -53,7 +55,9 @@ function relativeTimeFormat(locales, options = {}) {
     const size = number.format(Math.abs(value));
     const span = `${size} ${unit}${size === "1" ? "" : "s"}`;
     // ICU takes a value within half a hundredth of a whole number for that number.
-    const phrase = numeric === "auto" && idiom((Math.sign(value) * Math.round(Math.abs(value) * 100)) / 100, unit);
+    const phrase =
+      numeric === "auto" &&
+      idiom((Math.sign(value) * Math.round(Math.abs(value) * 100)) / 100, unit);
     return phrase || (value < 0 || Object.is(value, -0) ? `${span} ago` : `in ${span}`);
   }
   return { format };
