@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 PRELUDE = (
     "let a = 1, b = 2, c = 3, type = 4, as = 5, n = 0, xs = [1, 2];"
+    "class Box { static max = 2 }"
     "const f = (...all) => (text('effect ' + JSON.stringify([++n, all])), n);"
 )
 ATOMS = st.sampled_from(
@@ -16,6 +17,7 @@ ATOMS = st.sampled_from(
     ]
 )
 FORMS = [
+    *("f(a < b, c < {}, 8 >> ({}))", "[{} < Box.max, b > (c), a<'2'>({})]"),
     *("f({}, {})", "[{} < b, c > ({})]", "f(a < {}, {} > (c))", "({} < b > ({}))", "({} + {})"),
     *("(a ? ({}) : b => {})", "({} / {} / 2)", "[{}, {}][1]", "({{ a: {}, if() {{}} }}, {})"),
 ]

@@ -23,6 +23,7 @@ import pytest
         "enum E { A = 3 }\nenum E { B = 4 }\nE.A + E.B",
         "namespace N { export type A = 1 }\ndeclare global { var x: 1 }\n7",
         "const f = x => x; f<string>(7)",
+        "const f = x => x, seen = {}; seen.Order = 1; f<Order>(7)",
         "new Map<string, Order[]>().size + 7",
         "[7].reduce<Record<string, number>>((o, n) => ({ n }), {}).n",
         "class Order {}; new Set<Order>([1]).size + 6",

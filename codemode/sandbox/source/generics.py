@@ -10,17 +10,7 @@ from tree_sitter import Node
 
 from codemode.sandbox.source.syntax import descendants, text_of
 
-_BUILT_IN_VALUES = {
-    "undefined",
-    "NaN",
-    "Infinity",
-    "Math",
-    "Number",
-    "globalThis",
-    "arguments",
-    "this",
-    "ALL_TOOLS",
-}
+_BUILT_IN_VALUES = {"undefined", "NaN", "Infinity", "Math", "Number", "arguments", "this"}
 _BINDS = {
     **dict.fromkeys(("variable_declarator", "function_declaration", "function_expression"), "name"),
     **dict.fromkeys(("required_parameter", "optional_parameter"), "pattern"),
@@ -28,8 +18,8 @@ _BINDS = {
     **dict.fromkeys(("assignment_expression", "for_in_statement"), "left"),
 }
 _DECLARES_TYPE = {"interface_declaration", "type_alias_declaration", "type_parameter"}
-_NAMES = {"identifier", "shorthand_property_identifier_pattern", "property_identifier"}
-_NEVER_VALUES = {"array_type", "function_type", "generic_type", "readonly_type", "object_type"}
+_NAMES = {"identifier", "shorthand_property_identifier_pattern"}
+_NEVER_VALUES = {"array_type", "function_type", "readonly_type", "object_type"}
 _ODD_TO_COMPARE = re.compile(r"<(?:[\"']|typeof |(?:string|number|boolean|object|any|null)\b)")
 _OPERAND = re.compile(r"\(\s*[^\s)]")
 
@@ -46,7 +36,10 @@ class Generics:
         is_tight = brackets.end_byte == arguments.start_byte and brackets.named_child_count == 1
         if is_tight and (
             call.type == "new_expression"
-            or _ODD_TO_COMPARE.match(self._source, brackets.start_byte)
+            or (
+                _ODD_TO_COMPARE.match(self._source, brackets.start_byte)
+                and text_of(call.children[0], self._source) not in self._scalars
+            )
         ):
             return False
         pending = [brackets]
@@ -56,9 +49,21 @@ class Generics:
                 return False
             if node.type not in ("type_identifier", "predefined_type", "nested_type_identifier"):
                 pending += node.named_children
-            elif text_of(node, self._source).partition(".")[0].strip() not in self._variables:
+                continue
+            root, _, member = text_of(node, self._source).partition(".")
+            is_property = member[:1].islower() or (member.isupper() and not is_tight)
+            if not is_property and root.strip() not in self._variables:
                 return False
         return True
+
+    @cached_property
+    def _scalars(self) -> set[str]:
+        """The variables that plainly cannot be called."""
+        return {
+            text_of(node.children[0], self._source)
+            for node in descendants(self._root)
+            if node.type == "variable_declarator" and node.children[-1].type in ("number", "string")
+        }
 
     @cached_property
     def _variables(self) -> set[str]:
@@ -69,4 +74,6 @@ class Generics:
             elif node.type in _BINDS and (target := node.child_by_field_name(_BINDS[node.type])):
                 names = (each for each in descendants(target) if each.type in _NAMES)
                 variables.update(text_of(name, self._source) for name in names)
+                if target.type == "member_expression":
+                    variables.add(text_of(target, self._source).removeprefix("globalThis."))
         return variables - types
