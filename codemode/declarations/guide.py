@@ -4,8 +4,9 @@ _CELLS = """\
 Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back to you, \
 so do many calls in one cell, and filter the results there.
 
-Send plain source. Top-level `await` and `return` work, and a final expression is printed. \
-Each cell starts afresh, with no network, file system, modules or Node APIs.
+Send plain source; TypeScript is accepted. Top-level `await` and `return` work, \
+and a final expression is printed. \
+Each cell starts afresh, with no network, file system, modules or `process`.
 
 Globals:
 - `await tools.name(args)`: a failed call rejects with a `ToolError` (`message`, `tool`, `data`). \
@@ -17,7 +18,9 @@ Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
 - `store(key, v)`, `load(key)`: keep a value for later cells.
 - `notify(v)`: send the host a message at once.
 - `exit()`: end the cell now, successfully.
-- `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive."""
+- `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive.
+- As in Node: `URL`, `URLSearchParams`, `Buffer`, `TextEncoder`, `TextDecoder`, \
+`structuredClone`, `crypto.randomUUID`, `Intl`."""
 
 _WITH_YIELDING = """\
 - `yield_control()`: hand over the output so far, and go on.

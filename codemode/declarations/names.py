@@ -12,7 +12,10 @@ from codemode.declarations.nodes import Named, Type, references
 MAX_NAME_LENGTH = 64
 
 # Declared beside the tools, by the description or for the globals of a cell.
-_OUR_NAMES = frozenset({"CallToolResult", "ContentBlock", "ToolError"})
+_OUR_NAMES = frozenset(
+    {"CallToolResult", "ContentBlock", "ToolError", "ALL_TOOLS", "InternalError", "DOMException"}
+    | {"Buffer", "BufferEncoding", "TextDecoder", "TextEncoder", "URL", "URLSearchParams"}
+)
 
 
 class Namespace:

@@ -177,6 +177,7 @@ class Buffer extends Uint8Array {
 function defineNumber(name, type, bits, [low, high] = []) {
   const size = bits / 8;
   const view = (buffer, offset) => {
+    if (!Number.isInteger(offset)) throw new RangeError("The offset must be an integer");
     inRange("offset", offset, 0, buffer.length - size);
     return new DataView(buffer.buffer, buffer.byteOffset + offset, size);
   };

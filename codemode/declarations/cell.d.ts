@@ -1,0 +1,201 @@
+// The globals of a cell, beyond the language's own. `tools` is declared with the tools themselves.
+// Compile with `--lib esnext`, and without the types of the DOM or of Node.
+
+/// <reference lib="esnext" />
+
+/** What a failed call rejects with. Test for it with `error.name === "ToolError"`. */
+interface ToolError extends Error {
+  name: "ToolError";
+  tool: string;
+  data?: unknown;
+}
+
+/** Every tool, deferred ones too. */
+declare const ALL_TOOLS: { name: string; description: string }[];
+
+/** Prints a line: a string as it is, anything else as JSON. */
+declare function text(value: unknown): void;
+/** Outputs an image: a base64 `data:` URL, an object that holds one, or an MCP block. */
+declare function image(
+  value:
+    | string
+    | { image_url: string | { url: string } }
+    | { type: string; data: string | Uint8Array; mimeType: string },
+  detail?: "auto" | "low" | "high" | "original",
+): void;
+/** Outputs audio, given in the same ways as an image. */
+declare function audio(
+  value:
+    | string
+    | { audio_url: string | { url: string } }
+    | { type: string; data: string | Uint8Array; mimeType: string },
+): void;
+/** Outputs an image, and then its hint. */
+declare function generatedImage(value: Parameters<typeof image>[0] & { output_hint?: string }): void;
+/** Keeps a value for later cells of the session. */
+declare function store(key: string | number, value: unknown): void;
+/** Gives a stored value, or `undefined`. */
+declare function load<T = any>(key: string | number): T | undefined;
+/** Sends the host a message at once. */
+declare function notify(value: unknown): void;
+/** Hands over the output so far, and goes on. */
+declare function yield_control(): void;
+/** Ends the cell now, successfully. */
+declare function exit(): never;
+
+declare function setTimeout<A extends unknown[]>(callback: (...args: A) => void, ms?: number, ...args: A): number;
+declare function setTimeout(callback: (value: void) => void, ms?: number): number;
+declare function setInterval<A extends unknown[]>(callback: (...args: A) => void, ms?: number, ...args: A): number;
+declare function setImmediate<A extends unknown[]>(callback: (...args: A) => void, ...args: A): number;
+declare function setImmediate(callback: (value: void) => void): number;
+declare function clearTimeout(timer: number | undefined): void;
+declare function clearInterval(timer: number | undefined): void;
+declare function clearImmediate(timer: number | undefined): void;
+declare function queueMicrotask(callback: () => void): void;
+
+declare function atob(base64: string): string;
+declare function btoa(latin1: string): string;
+declare function structuredClone<T>(value: T, options?: { transfer?: ArrayBuffer[] }): T;
+
+declare const performance: {
+  readonly timeOrigin: number;
+  now(): number;
+};
+
+/** Random values from the cell's seed: good for ids, not for secrets. */
+declare const crypto: {
+  randomUUID(): string;
+  getRandomValues<T extends ArrayBufferView>(array: T): T;
+};
+
+declare const console: {
+  log(...values: unknown[]): void;
+  info(...values: unknown[]): void;
+  warn(...values: unknown[]): void;
+  error(...values: unknown[]): void;
+  debug(...values: unknown[]): void;
+  trace(...values: unknown[]): void;
+  dirxml(...values: unknown[]): void;
+  dir(value: unknown, options?: object): void;
+  table(data: unknown, columns?: readonly string[]): void;
+  assert(holds: unknown, ...values: unknown[]): void;
+  group(...label: unknown[]): void;
+  groupCollapsed(...label: unknown[]): void;
+  groupEnd(): void;
+  count(label?: string): void;
+  countReset(label?: string): void;
+  time(label?: string): void;
+  timeLog(label?: string, ...values: unknown[]): void;
+  timeEnd(label?: string): void;
+  clear(): void;
+  profile(label?: string): void;
+  profileEnd(label?: string): void;
+  timeStamp(label?: string): void;
+};
+
+/** The engine's error for exhausted memory. */
+declare class InternalError extends Error {}
+
+declare class DOMException extends Error {
+  constructor(message?: string, name?: string);
+  readonly code: number;
+}
+
+declare class URL {
+  constructor(url: string | URL, base?: string | URL);
+  static canParse(url: string | URL, base?: string | URL): boolean;
+  static parse(url: string | URL, base?: string | URL): URL | null;
+  href: string;
+  protocol: string;
+  username: string;
+  password: string;
+  host: string;
+  hostname: string;
+  port: string;
+  pathname: string;
+  search: string;
+  hash: string;
+  readonly origin: string;
+  readonly searchParams: URLSearchParams;
+  toString(): string;
+  toJSON(): string;
+}
+
+declare class URLSearchParams {
+  constructor(init?: string | Iterable<readonly unknown[]> | Record<string, unknown>);
+  readonly size: number;
+  get(name: string): string | null;
+  getAll(name: string): string[];
+  has(name: string, value?: string): boolean;
+  append(name: string, value: string): void;
+  set(name: string, value: string): void;
+  delete(name: string, value?: string): void;
+  sort(): void;
+  entries(): IteratorObject<[string, string], undefined>;
+  keys(): IteratorObject<string, undefined>;
+  values(): IteratorObject<string, undefined>;
+  forEach(callback: (value: string, name: string, params: this) => void, self?: unknown): void;
+  toString(): string;
+  [Symbol.iterator](): IteratorObject<[string, string], undefined>;
+}
+
+declare class TextEncoder {
+  readonly encoding: "utf-8";
+  encode(text?: string): Uint8Array<ArrayBuffer>;
+  encodeInto(text: string, target: Uint8Array): { read: number; written: number };
+}
+
+declare class TextDecoder {
+  /** Reads UTF-8, UTF-16 and Windows-1252 (Latin-1). */
+  constructor(label?: string, options?: { fatal?: boolean; ignoreBOM?: boolean });
+  readonly encoding: string;
+  readonly fatal: boolean;
+  readonly ignoreBOM: boolean;
+  decode(bytes?: ArrayBuffer | ArrayBufferView, options?: { stream?: boolean }): string;
+}
+
+type BufferEncoding =
+  | "utf8" | "utf-8" | "utf16le" | "utf-16le" | "ucs2" | "ucs-2"
+  | "latin1" | "binary" | "ascii" | "hex" | "base64" | "base64url";
+
+/** Names the methods for numbers, such as `readUInt16LE`. */
+declare namespace Buffer {
+  type Sign = "Int" | "UInt" | "Uint";
+  type Order = "BE" | "LE";
+  type Small = `${Sign}8` | `${`${Sign}${16 | 32}` | "Float" | "Double"}${Order}`;
+  type Big = `Big${Sign}64${Order}`;
+  type Access<Name extends string, T> = Record<`read${Name}`, (offset?: number) => T> &
+    Record<`write${Name}`, (value: T, offset?: number) => number>;
+}
+
+interface Buffer
+  extends Uint8Array<ArrayBuffer>, Buffer.Access<Buffer.Small, number>, Buffer.Access<Buffer.Big, bigint> {
+  toString(encoding?: BufferEncoding, start?: number, end?: number): string;
+  toJSON(): { type: "Buffer"; data: number[] };
+  slice(start?: number, end?: number): Buffer;
+  subarray(start?: number, end?: number): Buffer;
+  equals(other: Uint8Array): boolean;
+  compare(other: Uint8Array, otherStart?: number, otherEnd?: number, start?: number, end?: number): number;
+  copy(target: Uint8Array, targetStart?: number, start?: number, end?: number): number;
+  write(text: string, encoding?: BufferEncoding): number;
+  write(text: string, offset: number, encoding?: BufferEncoding): number;
+  write(text: string, offset: number, length: number, encoding?: BufferEncoding): number;
+  fill(value: string | number | Uint8Array, start?: number, end?: number, encoding?: BufferEncoding): this;
+  indexOf(value: string | number | Uint8Array, offset?: number, encoding?: BufferEncoding): number;
+  lastIndexOf(value: string | number | Uint8Array, offset?: number, encoding?: BufferEncoding): number;
+  includes(value: string | number | Uint8Array, offset?: number, encoding?: BufferEncoding): boolean;
+}
+
+declare const Buffer: {
+  new (size: number): Buffer;
+  from(text: string, encoding?: BufferEncoding): Buffer;
+  from(bytes: ArrayLike<number> | { type: "Buffer"; data: number[] }): Buffer;
+  from(memory: ArrayBuffer, offset?: number, length?: number): Buffer;
+  alloc(size: number, fill?: string | number | Uint8Array, encoding?: BufferEncoding): Buffer;
+  allocUnsafe(size: number): Buffer;
+  concat(list: readonly Uint8Array[], length?: number): Buffer;
+  byteLength(source: string | ArrayBuffer | ArrayBufferView, encoding?: BufferEncoding): number;
+  compare(a: Uint8Array, b: Uint8Array): number;
+  isBuffer(value: unknown): value is Buffer;
+  isEncoding(name: string): name is BufferEncoding;
+};

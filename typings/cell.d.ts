@@ -1,0 +1,1 @@
+../codemode/declarations/cell.d.ts
