@@ -11,7 +11,7 @@ CORPUS = os.environ.get("CODEMODE_CORPUS")
 
 
 @pytest.mark.skipif(not CORPUS, reason="CODEMODE_CORPUS is not set")
-@pytest.mark.parametrize("name", ["core.toml"])
+@pytest.mark.parametrize("name", ["core.toml", "dialect.toml", "node.json", "programs.json"])
 def test_the_cases_hold(name):
     cases = Path(CORPUS, "cases")
     ran = subprocess.run([sys.executable, cases / "run.py", cases / name], capture_output=True)

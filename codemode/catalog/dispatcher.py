@@ -228,7 +228,7 @@ class _Withdrawn(BaseException):
 def unknown_tool(name: str, catalog: Catalog) -> str:
     names = catalog.available()
     if guess := nearest(name, names):
-        advice = f"Did you mean {guess}?"
+        advice = f"Did you mean {guess}? Signature: {signature(guess, names[guess])}"
     elif len(names) > _MAX_NAMES_LISTED:
         advice = "ALL_TOOLS lists the tools."
     else:

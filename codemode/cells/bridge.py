@@ -7,6 +7,7 @@ from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
 from codemode.cells.result import AudioBlock, CellError, ImageBlock
 from codemode.cells.transcript import Transcript
+from codemode.cells.zones import time_zone
 from codemode.sandbox.connection import Connection
 from codemode.sandbox.protocol import (
     Answer,
@@ -18,6 +19,7 @@ from codemode.sandbox.protocol import (
     Print,
     ProtocolError,
     Store,
+    TimeZone,
 )
 from codemode.storage.memory import StoreFull
 from codemode.tools import values
@@ -39,12 +41,14 @@ class Bridge:
         if isinstance(message, Media):
             block = _media_block(message)
             self._transcript.output.add_media(block)
+            self._transcript.remarks.has_output = True
             if self._events:
                 await self._events.emit("output", media=block)
             return
         text = values.well_formed(message.text)
         if isinstance(message, Print):
             self._transcript.output.add_line(text, message.omitted)
+            self._transcript.remarks.note_line(text)
         else:
             self._transcript.notify(text)
         if self._events:
@@ -63,18 +67,25 @@ class Bridge:
             )
         return None
 
-    async def answer(self, question: Load | HasTool | ListTools, worker: Connection) -> None:
+    async def answer(
+        self, question: Load | HasTool | ListTools | TimeZone, worker: Connection
+    ) -> None:
         conversation = self._conversation
         catalog = conversation.dispatcher.catalog
         match question:
             case Load(key):
                 answer = conversation.storage.load(conversation.id, key)
             case HasTool(name):
-                answer = b"true" if catalog.find(name) else b"false"
+                answer = b"true"
+                if catalog.find(name) is None:
+                    answer = b"false"
+                    self._transcript.remarks.missed_tools.append(values.well_formed(name[:300]))
             case ListTools():
                 tools = catalog.available().items()
                 listing = [{"name": name, "description": tool.description} for name, tool in tools]
                 answer = values.encode(listing)[1]
+            case TimeZone(name):
+                answer = time_zone(name)
             case _:
                 assert_never(question)
         worker.send(Answer(answer))

@@ -15,9 +15,11 @@ import anyio
 
 from codemode._tasks import log, runs_inside
 from codemode.catalog.gate import Gate, Ticket, current_ticket
+from codemode.cells.advice import sharpened
 from codemode.cells.bridge import Bridge
 from codemode.cells.calls import Calls
 from codemode.cells.conversation import Conversation
+from codemode.cells.remarks import Remarks
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
 from codemode.cells.transcript import RUNNING, News, Outcome, Transcript
@@ -57,8 +59,9 @@ class Cell:
         self._limits = conversation.limits
         events = conversation.events(cell_id, exec_id)
         self._calls = Calls(conversation, cell_id, exec_id, events, self._fail)
+        self._remarks = Remarks(request.source, self._calls, conversation.dispatcher.catalog)
         self._transcript = Transcript(
-            cell_id, request.source, self._calls, self._limits.max_output_tokens
+            cell_id, self._calls, self._remarks, self._limits.max_output_tokens
         )
         self._bridge = Bridge(conversation, self._transcript, events)
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
@@ -174,6 +177,8 @@ class Cell:
             worker.start(start)
             try:
                 while self._outcome is None:
+                    if self._returned:
+                        self._linger()
                     await self._handle_all(await worker.receive(), worker)
             except WorkerGone as gone:
                 attempts -= 1
@@ -188,6 +193,7 @@ class Cell:
             self._kill_worker()
             await self._handle_all(worker.last_words(), worker)
         if self._returned or self._is_terminated:
+            self._remarks.was_cut_short = self._outcome is None
             self._settle(self._returned or Outcome("terminated"))
             return
         cause = "ran" if self._worker else "waited for one of max_live_cells"
@@ -207,30 +213,30 @@ class Cell:
         match message:
             case protocol.Call():
                 self._calls.submit(message)
-                if self._returned:  # A promise chain has outlived the body.
-                    self._linger()
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
             case protocol.Returned(value):
                 self._returned = Outcome("completed", values.decode(value) if value else None)
                 self._calls.body_has_returned = True
-                self._linger()
             case protocol.Finished(unfired_timers):
                 if self._returned is None:
                     raise protocol.ProtocolError("an end with no result")
-                self._transcript.unfired_timers = unfired_timers
+                self._remarks.unfired_timers = unfired_timers
                 self._settle(self._returned)
             case protocol.Failed(kind, text, line, column):
                 if kind not in _WORKER_KINDS or min(line, column) < 0:
                     raise protocol.ProtocolError("a malformed failure")
                 text = values.well_formed(text[:_MAX_MESSAGE_LENGTH])
-                self._fail(CellError(_WORKER_KINDS[kind], text, line or None, column or None))
+                error = CellError(_WORKER_KINDS[kind], text, line or None, column or None)
+                self._fail(sharpened(error, self.request.source))
+            case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
+                self._remarks.hear(message)
             case protocol.Yield():
                 self._yield()
             case protocol.Store():
                 if breach := self._bridge.store(message):
                     self._fail(breach)
-            case protocol.Load() | protocol.HasTool() | protocol.ListTools():
+            case protocol.Load() | protocol.HasTool() | protocol.ListTools() | protocol.TimeZone():
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
             case _:
@@ -245,16 +251,17 @@ class Cell:
             self._kill_worker()
             if outcome.status != "completed":
                 self._calls.stop_queue()
-            self._linger()
+            if self._calls.records:
+                self._linger()
 
     def _fail(self, error: CellError) -> None:
         self._settle(Outcome("failed", error=error))
 
     def _linger(self) -> None:
         """Start the time that calls in flight are given, unless it is already running."""
-        if self._calls.records:
-            linger_end = anyio.current_time() + self._limits.linger_seconds
-            self._scope.deadline = min(self._scope.deadline, linger_end)
+        linger_end = anyio.current_time() + self._limits.linger_seconds
+        if linger_end < self._scope.deadline:
+            self._scope.deadline = linger_end
 
     def _kill_worker(self) -> None:
         self._calls.worker = None

@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 from codemode.cells.result import AudioBlock, Block, ImageBlock, TextBlock
 from codemode.limits import BYTES_PER_TOKEN
+from codemode.sandbox.shorten import shorten_json
+from codemode.tools.values import well_formed
 
 MAX_MEDIA_BLOCKS = 100
 MAX_MEDIA_BYTES = 64 << 20
+
+_BUDGETS_KEPT = 8  # At each end, so that several large lines can each be shortened.
+_MIN_JSON_BYTES = 60  # Less would hold little but the notice.
 
 
 class _Line(NamedTuple):
@@ -30,10 +35,13 @@ class Output:
         self._media: list[tuple[int, ImageBlock | AudioBlock]] = []
         self._head_bytes = self._tail_bytes = self._media_bytes = 0
         self._dropped_bytes = self._position = 0
+        self._has_gap = False
         self.dropped_media = 0
 
     def add_line(self, text: str, omitted: int = 0) -> None:
         data, end = text.encode(), self._max_bytes
+        if len(data) > 2 * end:
+            data = _shortened(data, 2 * end)
         if len(data) > 2 * end:  # No budget reaches the middle of this line.
             self._dropped_bytes += len(data) - 2 * end
             data = data[:end] + data[-end:]
@@ -42,16 +50,17 @@ class Output:
 
     def _add(self, data: bytes) -> None:
         line = _Line(self._next_position(), data)
-        if self._head_bytes <= self._max_bytes:
+        if self._head_bytes <= _BUDGETS_KEPT * self._max_bytes:
             self._head.append(line)
             self._head_bytes += line.size
             return
         self._tail.append(line)
         self._tail_bytes += line.size
-        while self._tail_bytes - self._tail[0].size > self._max_bytes:
+        while self._tail_bytes - self._tail[0].size > _BUDGETS_KEPT * self._max_bytes:
             size = self._tail.popleft().size
             self._tail_bytes -= size
             self._dropped_bytes += size
+            self._has_gap = True
 
     def add_media(self, block: ImageBlock | AudioBlock) -> None:
         size = len(block.data)
@@ -63,6 +72,7 @@ class Output:
 
     def extend(self, later: "Output") -> None:
         self._dropped_bytes += later._dropped_bytes
+        self._has_gap |= later._has_gap
         self.dropped_media += later.dropped_media
         for _, item in sorted([*later._head, *later._tail, *later._media]):
             if isinstance(item, bytes):
@@ -75,21 +85,45 @@ class Output:
         budget = min(max_tokens * BYTES_PER_TOKEN, self._max_bytes)
         lines = [*self._head, *self._tail]
         if self._head_bytes + self._tail_bytes - 1 > budget:
-            lines = _without_middle(lines, budget, self._dropped_bytes)
+            lines = self._within(budget, lines)
         texts = [(line.position, TextBlock(line.data.decode(errors="ignore"))) for line in lines]
         return [block for _, block in sorted([*texts, *self._media], key=lambda item: item[0])]
+
+    def _within(self, budget: int, lines: list[_Line]) -> list[_Line]:
+        """Shorten large JSON by its structure. If that is not enough, cut the middle."""
+        share = max(_fair_share([line.size for line in lines], budget), budget // 16)
+        lines = [line._replace(data=_shortened(line.data, share)) for line in lines]
+        total = sum(line.size for line in lines)
+        if total - 1 <= budget and not self._has_gap:
+            return lines
+        gap = len(self._head)
+        first, last = (lines[:gap], lines[gap:]) if self._has_gap else (lines, lines)
+        head = _first_bytes(first, budget // 2, from_end=False)
+        tail = _first_bytes(reversed(last), budget // 2, from_end=True)[::-1]
+        cut = self._dropped_bytes + total - sum(line.size for line in head + tail)
+        notice = f"…{max(1, cut // BYTES_PER_TOKEN):,} tokens truncated (max_output_tokens)…"
+        return [*head, _Line(head[-1].position if head else 0, notice.encode()), *tail]
 
     def _next_position(self) -> int:
         self._position += 1
         return self._position
 
 
-def _without_middle(lines: list[_Line], budget: int, dropped_bytes: int) -> list[_Line]:
-    head = _first_bytes(lines, budget // 2, from_end=False)
-    tail = _first_bytes(reversed(lines), budget // 2, from_end=True)[::-1]
-    cut = dropped_bytes + sum(line.size for line in lines) - sum(line.size for line in head + tail)
-    notice = f"…{max(1, cut // BYTES_PER_TOKEN):,} tokens truncated (max_output_tokens)…"
-    return [*head, _Line(head[-1].position if head else 0, notice.encode()), *tail]
+def _shortened(data: bytes, room: int) -> bytes:
+    if len(data) <= room or room < _MIN_JSON_BYTES:
+        return data
+    shortened = shorten_json(data.decode(errors="ignore"), room)
+    return well_formed(shortened).encode() if shortened else data
+
+
+def _fair_share(sizes: list[int], budget: int) -> int:
+    """The room for each long line, once the short ones have what they need."""
+    for placed, size in enumerate(sorted(sizes)):
+        share = budget // (len(sizes) - placed)
+        if size > share:
+            return share - 1
+        budget -= size
+    return max(sizes)
 
 
 def _first_bytes(lines: Iterable[_Line], room: int, *, from_end: bool) -> list[_Line]:

@@ -7,6 +7,7 @@ from typing import Any
 from codemode.cells import report
 from codemode.cells.calls import Calls
 from codemode.cells.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
+from codemode.cells.remarks import Remarks
 from codemode.cells.result import CellError, CellResult, CellStatus
 from codemode.tools.call import ToolCall
 
@@ -35,14 +36,15 @@ class News:
 
 
 class Transcript:
-    def __init__(self, cell_id: str, source: str, calls: Calls, max_output_tokens: int) -> None:
+    def __init__(
+        self, cell_id: str, calls: Calls, remarks: Remarks, max_output_tokens: int
+    ) -> None:
         self._cell_id = cell_id
-        self._source = source
         self._calls = calls
         self._max_output_tokens = max_output_tokens
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
         self.output = Output(max_output_tokens)
-        self.unfired_timers = 0
+        self.remarks = remarks
 
     def notify(self, message: str) -> None:
         self._notifications.append(report.clip(message, MAX_NOTIFICATION_LENGTH))
@@ -75,23 +77,14 @@ class Transcript:
         )
 
     def _trailer(self, news: News, outcome: Outcome) -> list[str]:
-        """What the model must know besides the output."""
-        lines, records = [], self._calls.records
+        lines = []
         if dropped := news.output.dropped_media:
             lines.append(
                 f"Note: {dropped} images or sounds were left out. "
                 f"One result holds {MAX_MEDIA_BLOCKS}, of {MAX_MEDIA_BYTES >> 20} MiB in all."
             )
-        if outcome.error:
-            lines += report.explain_error(outcome.error, self._source)
-        if outcome.status in ("failed", "terminated"):
-            lines += report.list_calls("Calls already made (their effects stand):", records)
-        elif outcome.status == "completed":
-            loose_ends = [call for _, call in sorted(self._calls.loose_ends)]
-            lines += report.list_calls("Note: the cell ended without awaiting these:", loose_ends)
-            if self.unfired_timers:
-                lines.append(
-                    f"Note: {self.unfired_timers} pending timer(s) did not fire. "
-                    "A cell waits for a timer only if it awaits it."
-                )
+        if outcome.status == "completed":
+            lines += self.remarks.on_completion()
+        elif outcome.status != "running":
+            lines += self.remarks.on_failure(outcome.error)
         return lines

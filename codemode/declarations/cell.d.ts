@@ -3,8 +3,8 @@
 
 /// <reference lib="esnext" />
 
-/** What a failed call rejects with. Test for it with `error.name === "ToolError"`. */
-interface ToolError extends Error {
+/** What a failed call rejects with. */
+declare class ToolError extends Error {
   name: "ToolError";
   tool: string;
   data?: unknown;

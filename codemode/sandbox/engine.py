@@ -10,15 +10,19 @@ from typing import Any
 
 import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
 
+from codemode.sandbox import intl, web
 from codemode.sandbox.protocol import MAX_TEXT_LENGTH
+from codemode.sandbox.rejections import track_rejections
+from codemode.sandbox.shorten import shorten_json
 
 _GUEST = __file__.removesuffix("engine.py") + "guest" + os.sep
 _STACK_BYTES = 6 << 20  # About 3,700 frames.
 _GUEST_HEAP_BYTES = 4 << 20
+_SHORTENED_BYTES = 1 << 18
 
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
-    *("post", "send", "ask", "call", "returned", "fail", "finish"),
+    *("post", "send", "ask", "call", "background", "returned", "fail", "finish"),
     *("now", "seed", "schedule", "unschedule"),
 )
 
@@ -34,7 +38,14 @@ class Engine:
         context.set_max_stack_size(_STACK_BYTES)
         for name in _HOST_METHODS:
             context.add_callable(f"host_{name}", self._forward(name))
-        context.add_callable("host_source", _guest_source)
+        functions = {
+            "source": _guest_source,
+            "shorten": _shorten,
+            **web.FUNCTIONS,
+            **intl.FUNCTIONS,
+        }
+        for name, function in functions.items():
+            context.add_callable(f"host_{name}", function)
         export = context.eval(_guest_source("loader.js"))(
             json.dumps({"maxTextLength": MAX_TEXT_LENGTH})
         )
@@ -43,6 +54,9 @@ class Engine:
         self._resolve = export("resolve")
         self._reject = export("reject")
         self._fire = export("fire")
+        self._report_rejections = export("reportRejections")
+        self._rejections_changed = False
+        self._tracker = track_rejections(context, export("onRejection"), self._note_rejection)
         context.gc()
 
     def limit_memory(self, memory_bytes: int) -> None:
@@ -70,9 +84,20 @@ class Engine:
         run_job = self._context.execute_pending_job
         while run_job():
             pass
+        if self._rejections_changed:
+            self._rejections_changed = False
+            self._report_rejections()
+
+    def _note_rejection(self) -> None:
+        self._rejections_changed = True
 
     def _forward(self, name: str) -> Callable[..., Any]:
         return lambda *arguments: getattr(self.host, name)(*arguments)
+
+
+def _shorten(line: str) -> str:
+    """For a line that is too long for a frame. The host shortens it further."""
+    return json.dumps(shorten_json(json.loads(line), _SHORTENED_BYTES))
 
 
 def _guest_source(name: str) -> str:

@@ -48,7 +48,7 @@ class Reject(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """The reply to `Load`, `HasTool` or `ListTools`. The worker blocks until it comes."""
+    """The reply to a question, such as `Load`. The worker blocks until it comes."""
 
     value: bytes
 
@@ -99,6 +99,27 @@ class ListTools(NamedTuple):
     pass
 
 
+class TimeZone(NamedTuple):
+    name: str
+
+
+class SawPromise(NamedTuple):
+    """The cell turned a promise into JSON, so it probably forgot an `await`."""
+
+
+class Unhandled(NamedTuple):
+    """How many rejected promises have no handler now. The first few follow."""
+
+    total: int
+
+
+class UnhandledError(NamedTuple):
+    message: str
+    line: int
+    call: int
+    """The call that failed with it, or 0."""
+
+
 class Returned(NamedTuple):
     """The cell's body is done. Calls may still be in flight."""
 
@@ -131,6 +152,10 @@ WorkerMessage: TypeAlias = (
     | Load
     | HasTool
     | ListTools
+    | TimeZone
+    | SawPromise
+    | Unhandled
+    | UnhandledError
     | Returned
     | Finished
     | Failed

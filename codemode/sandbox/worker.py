@@ -58,7 +58,7 @@ class _Execution:
         self._channel = channel
         self._program = Program(start.source)
         self._timers = Timers()
-        self._calls_in_flight = 0
+        self._calls_in_flight = self._background_work = 0
         self._has_returned = False
         self._memory_at_start = confinement.peak_memory()
         engine.host = self
@@ -82,7 +82,7 @@ class _Execution:
         self._engine.drain_jobs()
         self._check_memory(_MEMORY_SLACK)
         if not self._calls_in_flight:
-            if self._has_returned:
+            if self._has_returned and not (self._background_work and self._timers):
                 return False
             if not self._timers:
                 self._fail(Failed("script", _STUCK))
@@ -125,6 +125,9 @@ class _Execution:
     def call(self, header: str, arguments: str) -> None:
         self._calls_in_flight += 1
         self.post(header, arguments)
+
+    def background(self, change: int) -> None:
+        self._background_work += change
 
     def returned(self, header: str, value: str) -> None:
         self._has_returned = True

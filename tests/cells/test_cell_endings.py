@@ -185,7 +185,7 @@ async def test_a_call_made_after_the_body_returned_only_lingers():
 def test_a_forgotten_call_that_fails_is_reported(run):
     result = run("tools.fail({message: 'no stock'}); tools.echo({value: 1}); 1")
     assert [call.status for call in result.calls] == ["failed", "ok"]
-    assert result.text.endswith('these:\n  1. fail({"message":"no stock"}) failed: no stock')
+    assert result.text.endswith("errors:\n  ToolError: no stock (line 1, call 1 to fail)")
     assert "Note" not in run("await tools.fail({message: 'x'}).catch(() => 1)").text
 
 

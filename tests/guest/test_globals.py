@@ -65,6 +65,16 @@ def test_tools_can_be_tested_for_and_listed(run):
     assert run("const {add} = await tools; add({a: 1, b: 2})").value == 3
 
 
+def test_a_replacer_sees_big_integers(run):
+    source = """[(k, v) => typeof v === "bigint" ? `${v}` : v, (k, v) => v]
+                  .map((replacer) => JSON.stringify({a: 1n}, replacer))"""
+    assert run(source).value == ['{"a":"1"}', '{"a":1}']
+
+
+def test_a_failed_call_is_an_instance_of_tool_error(run):
+    assert run("tools.fail({message: ''}).catch((e) => e instanceof ToolError)").value is True
+
+
 def test_a_stack_shows_the_cell_alone(run):
     source = "function inner() {\n  return new Error('why').stack\n}\nreturn inner()"
     assert run(source).value == "Error: why\n    at inner (cell:2:14)\n    at cell:4:8"

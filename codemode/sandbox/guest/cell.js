@@ -1,12 +1,15 @@
 // Compiles a cell, runs it, and reports how its body ended.
 
-const { print } = require("./output.js");
+const { printReturned } = require("./media.js");
+const rejections = require("./rejections.js");
 const { origin, padding } = require("./stack.js");
-const { encode, show, RESULT } = require("./values.js");
+const { describe, encode, RESULT } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
 const { parse } = JSON;
+const { defineProperty } = Object;
 const globalEval = eval;
+const enqueue = queueMicrotask;
 const MAX_MESSAGE_LENGTH = 20000;
 
 let compiled;
@@ -36,33 +39,52 @@ function syntaxFault(error, body) {
   return header(message, body.trimEnd().split("\n").length, 0);
 }
 
+/** Work such as a `main()` that nobody awaits. Like a call in flight, it makes the cell linger. */
+async function lingerFor(work) {
+  host.background(1);
+  try {
+    await work;
+  } finally {
+    host.background(-1);
+  }
+}
+
 async function run() {
   try {
+    defineProperty(compiled, "background", { set: lingerFor });
     const value = await compiled();
     const encoded = encode(value, RESULT);
-    if (value !== undefined) print(show(value), host.post);
+    if (value !== undefined) printReturned(value);
     host.returned(header("Returned"), encoded);
   } catch (thrown) {
     fail(thrown);
   }
 }
 
-function describe(thrown) {
-  return clip(Error.isError(thrown) ? show(thrown) : `Uncaught ${show(thrown)}`, MAX_MESSAGE_LENGTH);
-}
-
 /** Ends the cell as failed. */
 function fail(thrown) {
-  let report = '["Uncaught exception, of a value that cannot be shown", 0, 0]';
+  let report = '["Uncaught null", 0, 0]'; // If there is no memory left to say more.
   try {
-    report = header(describe(thrown), ...origin(thrown));
+    report = header(clip(describe(thrown), MAX_MESSAGE_LENGTH), ...origin(thrown));
+    rejections.report();
   } finally {
     host.fail(report);
   }
 }
 
 const globals = {
+  queueMicrotask(callback) {
+    if (typeof callback !== "function") throw new TypeError("queueMicrotask takes a function");
+    enqueue(() => {
+      try {
+        callback();
+      } catch (thrown) {
+        fail(thrown);
+      }
+    });
+  },
   exit() {
+    rejections.report();
     host.returned(header("Returned"), "");
     host.finish();
   },

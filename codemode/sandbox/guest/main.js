@@ -2,6 +2,7 @@
 
 const { defineGlobals } = require("./globals.js");
 const cell = require("./cell.js");
+const rejections = require("./rejections.js");
 const timers = require("./timers.js");
 const tools = require("./tools.js");
 
@@ -13,6 +14,8 @@ defineGlobals(require("./media.js").globals);
 defineGlobals(require("./store.js").globals);
 require("./clock.js");
 require("./random.js");
+require("./web/index.js");
+require("./intl/index.js");
 
 // What these do depends on the collector or on threads, so it could not be replayed.
 for (const name of ["WeakRef", "FinalizationRegistry", "SharedArrayBuffer", "Atomics"]) {
@@ -28,4 +31,6 @@ module.exports = {
   resolve: tools.resolve,
   reject: tools.reject,
   fire: timers.fire,
+  onRejection: rejections.onRejection,
+  reportRejections: rejections.report,
 };

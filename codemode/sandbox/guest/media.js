@@ -1,6 +1,7 @@
 // Images and audio for the model. Only data is accepted: the host never fetches a URL.
 
 const { print } = require("./output.js");
+const { showWith } = require("./values.js");
 const { header } = require("./wire.js");
 
 const { stringify } = JSON;
@@ -40,6 +41,33 @@ function image(value, detail) {
   emit("image", value, detail ?? "");
 }
 
+const URL_FIELDS = ["image_url", "audio_url", "detail", "output_hint", "type"];
+
+/** "image" or "audio" for an object that is nothing but one, such as an MCP block. */
+function kindOf(value) {
+  const kind = value.image_url ? "image" : value.audio_url ? "audio" : value.type;
+  if (kind !== "image" && kind !== "audio") return undefined;
+  const isBlock = value.data || Object.keys(value).every((key) => URL_FIELDS.includes(key));
+  const url = isBlock && dataUrl(kind, value);
+  const prefix = typeof url === "string" && DATA_URL.exec(url);
+  return prefix && /^[A-Za-z0-9+/=\r\n]+$/.test(url.slice(prefix[0].length)) ? kind : undefined;
+}
+
+/** Prints a cell's value. Images and sounds in it reach the model as such, and not as base64. */
+function printReturned(value) {
+  const found = [];
+  const line = showWith(value, (part) => {
+    const kind = kindOf(part);
+    if (kind) found.push([kind, part]);
+    return kind && `[${kind} ${found.length}]`;
+  });
+  if (found[0]?.[1] !== value) print(line, host.post);
+  for (const [kind, part] of found) {
+    if (kind === "audio") emit(kind, part, "");
+    else globals.generatedImage(part);
+  }
+}
+
 const globals = {
   image,
   audio: (value) => emit("audio", value, ""),
@@ -49,4 +77,4 @@ const globals = {
   },
 };
 
-module.exports = { globals };
+module.exports = { printReturned, globals };

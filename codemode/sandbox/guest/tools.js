@@ -11,6 +11,11 @@ const MAX_NAME_LENGTH = 512;
 class ToolError extends Error {}
 defineProperty(ToolError.prototype, "name", { value: "ToolError", writable: true, configurable: true });
 
+const failedCalls = new WeakMap();
+
+/** The number of the call that failed with this value, or 0. */
+const callOf = (thrown) => failedCalls.get(thrown) ?? 0;
+
 let inFlight, lastCall, functions, testsForTools;
 // What the host last said of its catalog. Any call may change it.
 let listing, known;
@@ -58,6 +63,7 @@ function resolve(id, value) {
 
 function reject(id, message, data) {
   const { tool, error, reject } = land(id);
+  failedCalls.set(error, id);
   reject(filled(error, tool, parse(message), decode(data)));
 }
 
@@ -93,6 +99,7 @@ const tools = new Proxy(
 
 const globals = {
   tools,
+  ToolError,
   get ALL_TOOLS() {
     return list();
   },
@@ -101,4 +108,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, resolve, reject, globals };
+module.exports = { reset, resolve, reject, callOf, globals };

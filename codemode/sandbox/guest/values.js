@@ -5,6 +5,7 @@
 // values.py is the other half.
 
 const { define } = require("./globals.js");
+const { header } = require("./wire.js");
 
 const { parse, rawJSON, isRawJSON, stringify } = JSON;
 const { isArray } = Array;
@@ -14,6 +15,7 @@ const { isError } = Error;
 const errorText = Function.prototype.call.bind(Error.prototype.toString);
 
 const MAX_DEPTH = 200;
+const SHOW = Symbol.for("codemode.show");
 const PROMISE = "[Promise: await it first]";
 
 // What to do with a value that JSON has no form for. Each gets a label and the key that held it.
@@ -29,7 +31,8 @@ const RESULT = {
 };
 const SHOWN = { ...RESULT, tagged: false, notData: (what) => what, cycle: (what) => what };
 
-function serialise(root, policy) {
+/** `substitute` may give a stand-in for a plain object. */
+function serialise(root, policy, substitute) {
   const holders = []; // What `stringify` is inside of now,
   const originals = []; // and the values that those were made from.
   let depth = 0;
@@ -63,7 +66,8 @@ function serialise(root, policy) {
     if (original instanceof Uint8Array) value = original;
     const isPlain = isArray(value) || getPrototypeOf(value) === plainObject || isRawJSON(value);
     originals[depth] = original;
-    return (holders[depth++] = isPlain ? value : asData(value, key, policy));
+    value = isPlain ? (substitute?.(value) ?? value) : asData(value, key, policy);
+    return (holders[depth++] = value);
   });
 }
 
@@ -76,6 +80,7 @@ function asData(value, key, policy) {
   if (value instanceof Promise) return policy.promise(PROMISE, key);
   if (isError(value) || value instanceof Error) return errorText(value);
   if (value instanceof RegExp) return String(value);
+  if (typeof value[SHOW] === "function") return value[SHOW]();
   const tag = value[Symbol.toStringTag];
   if (value instanceof Iterator) return policy.notData(`[${tag}: spread it with [...x]]`, key);
   return tag && !Object.keys(value).length ? policy.notData(`[${tag}]`, key) : value;
@@ -112,13 +117,32 @@ function decode(text) {
 }
 
 /** A value as the model reads it: a string as it is, and data as compact JSON. */
-function show(value) {
+const show = (value) => showWith(value);
+
+function showWith(value, substitute) {
   if (typeof value === "string") return value;
   if (typeof value !== "object" && typeof value !== "function") return String(value);
-  const json = serialise(value, SHOWN) ?? "undefined";
+  const json = serialise(value, SHOWN, substitute) ?? "undefined";
   // A label needs no quotes, but a date, being data, keeps them.
   return json[0] === '"' && !(value instanceof Date) ? parse(json) : json;
 }
+
+/** A thrown value, as the model reads it. */
+function describe(thrown) {
+  try {
+    return isError(thrown) ? errorText(thrown) : `Uncaught ${show(thrown)}`;
+  } catch {
+    return "Uncaught exception, of a value that cannot be shown";
+  }
+}
+
+// It still gives `{}`, as in Node, but the model is told.
+define(Promise.prototype, {
+  toJSON() {
+    host.post(header("SawPromise"));
+    return this;
+  },
+});
 
 define(BigInt.prototype, {
   toJSON() {
@@ -126,4 +150,17 @@ define(BigInt.prototype, {
   },
 });
 
-module.exports = { encode, decode, show, ARGUMENT, STORED, RESULT };
+// A replacer must still see the BigInt itself: turning it into a string is the usual idiom.
+define(JSON, {
+  stringify(value, replacer, space) {
+    if (typeof replacer !== "function") return stringify(value, replacer, space);
+    function withBigInts(key, part) {
+      if (isRawJSON(part) && typeof this[key] === "bigint") part = this[key];
+      const replaced = replacer.call(this, key, part);
+      return typeof replaced === "bigint" ? rawJSON(`${replaced}`) : replaced;
+    }
+    return stringify(value, withBigInts, space);
+  },
+});
+
+module.exports = { encode, decode, show, showWith, describe, ARGUMENT, STORED, RESULT };

@@ -1,4 +1,4 @@
-"""How a cell ends: with the value of its last expression, once the work it started is done."""
+"""How a cell ends: with the value of its last expression, and perhaps with work still going on."""
 
 import re
 
@@ -11,6 +11,7 @@ from codemode.sandbox.source.statements import Statement
 # refuses this anywhere but at the start of a statement of the top level.
 # The `0` makes it note the line.
 _GUARD = "let __last__; 0; "
+_BACKGROUND = "__cell__.background = "  # A setter, in guest/cell.js.
 
 # These read an outline.
 _NO_EXPRESSION = re.compile(
@@ -25,7 +26,6 @@ _START = re.compile(
     r"(?P<void>void\b\s*)?(?:(?P<name>[\w$]++)\s*\(_*+\)|\(_*+\)(?:\s*\(_*+\))?)"
     r"(?:\s*\.\s*(?:then|catch|finally)\s*\(_*+\))*"
 )
-_RETURN = re.compile(r"return(?![\w$])")
 
 # These read the source.
 _ASYNC_FUNCTION = re.compile(r"(?:void\s*)?\(\s*async\b")
@@ -37,20 +37,15 @@ def ending(source: str, statements: list[Statement]) -> list[list[Edit]]:
     """Ways to end the cell, best first. The engine refuses those that misread it."""
     if not statements:
         return []
-    last, end = statements[-1], len(source)
-    edits: list[Edit] = []
-    waits = ""
-    for number, (statement, prefix) in enumerate(_unawaited_starts(source, statements)):
-        # Awaiting it on the spot would change the order in which the rest runs.
-        edits.append((statement.start, statement.start + prefix, f"var __started{number}__ = "))
-        waits += f"await __started{number}__; "
-    ways = []
+    last, edits = statements[-1], []
+    for statement, void in _unawaited_starts(source, statements):
+        # Awaiting an earlier one would change the order in which the rest runs.
+        prefix = "void await " if statement is last else _BACKGROUND
+        edits.append((statement.start, statement.start + void, prefix))
+    ways = [edits] if edits else []
     if _has_value(source, last) and not (edits and edits[-1][0] == last.start):
-        keep = (last.start, last.start, _GUARD + ("__last__ = await (" if waits else "return ("))
-        give = (last.end, last.end, f"); {waits}return __last__" if waits else ")")
-        ways.append([*edits, keep, give])
-    if waits:
-        ways.append([*edits, (end, end, f"\n{_GUARD}{waits}")])
+        keep = [(last.start, last.start, f"{_GUARD}return ("), (last.end, last.end, ")")]
+        ways.insert(0, edits + keep)
     return ways
 
 
@@ -67,7 +62,7 @@ def _has_value(source: str, statement: Statement) -> bool:
 
 def _unawaited_starts(source: str, statements: list[Statement]) -> list[tuple[Statement, int]]:
     """Statements such as `main();`, each with the length of its `void`."""
-    if "async" not in source or any(_RETURN.match(each.shape) for each in statements):
+    if "async" not in source:
         return []
     names = {
         name

@@ -1,0 +1,142 @@
+"""What the model should write in place of what failed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from codemode.catalog.dispatcher import unknown_tool
+from codemode.catalog.names import Catalog
+from codemode.cells.result import CellError
+from codemode.cells.shape import shape_of
+from codemode.tools.call import ToolCall
+
+_USE_TOOLS = "Use one of the `tools` in its place (`ALL_TOOLS` lists them)."
+_NO_MODULES = f"A cell cannot require or import modules. {_USE_TOOLS}"
+_INSTEAD = {
+    name: advice.format(name=name)
+    for names, advice in {
+        "fetch XMLHttpRequest WebSocket Request Headers axios http https": (
+            f"A cell has no network, and so no {{name}}. {_USE_TOOLS}"
+        ),
+        "require module exports _ lodash moment dayjs util": _NO_MODULES,
+        "fs path os child_process __dirname __filename Deno Bun open": (
+            f"A cell has no files or programs, and so no {{name}}. {_USE_TOOLS}"
+        ),
+        "process": (
+            "A cell has no process or environment. Print with text(), stop with exit(), "
+            "and use `tools` for the rest."
+        ),
+        "window document navigator location alert": f"A cell is no web page. {_USE_TOOLS}",
+        "localStorage sessionStorage": "Keep values with store(key, value) and load(key).",
+        "Blob File FormData": "Pass bytes to tools as a Uint8Array, and text as a string.",
+        "global self": "Use globalThis.",
+        "sleep delay wait": "To pause, write: await new Promise((r) => setTimeout(r, ms))",
+        "AbortController AbortSignal": "To give up on a call, Promise.race it against a timer.",
+        "print len range str int sorted enumerate json asyncio True False None": (
+            "That is Python, and cells are JavaScript: text(v), v.length, true, false, null."
+        ),
+    }.items()
+    for name in names.split()
+}
+_NOT_CARRIED_OVER = "No variable outlives its cell: pass values on with store() and load()."
+
+_NOT_DEFINED = re.compile(r"ReferenceError: (\S{1,300}) is not defined\Z")
+_NAME_CHAIN = re.compile(r"[\w$]+(?:\??\.[\w$]+)*")
+_CALL_TOKEN = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|function\b|=>|\)|[\w$.?]*\s*\(|[\w$.?]+""")
+_SOUND = re.compile(r"(?:if|for|while|await|return|async|text|console\.log|JSON\.stringify)\Z")
+_UNAWAITED = re.compile(r"\b([\w$]{1,64})\s{0,8}=\s{0,8}(tools\.[\w$]{1,256})\s{0,8}\(")
+_NEARBY = 300  # How much of a long line is read, on each side of the error.
+_SHAPES_SHOWN = 3
+
+
+def sharpened(error: CellError, source: str) -> CellError:
+    """Name the callee that the engine's message leaves out, as Node does."""
+    if error.message != "TypeError: not a function":
+        return error
+    suspects = [name for name in _callees(*_surroundings(error, source)) if not _SOUND.match(name)]
+    if not suspects:
+        return error
+    return replace(error, message=f"TypeError: {' or '.join(suspects[:3])} is not a function")
+
+
+def _callees(line: str, at: int) -> list[str]:
+    """The engine points at the callee or into its arguments, so the calls around count too."""
+    enclosing: list[str] = []
+    for token in _CALL_TOKEN.finditer(line):
+        if token.start() > at:
+            break
+        if token[0] == ")":
+            enclosing = enclosing[:-1]
+        elif token[0].endswith("("):
+            enclosing.append(token[0][:-1].strip())
+        elif token[0] in ("=>", "function"):
+            enclosing = [""] * len(enclosing)  # Those were running, to reach this callback.
+    return [name for name in reversed(enclosing) if name]
+
+
+def advise(
+    error: CellError,
+    source: str,
+    calls: Sequence[ToolCall],
+    catalog: Catalog,
+    missed_tools: Sequence[str],
+) -> Iterator[str]:
+    """`missed_tools` are the names that the cell looked up in `tools` and did not find."""
+    if error.kind != "script":
+        return
+    if undefined := _NOT_DEFINED.match(error.message):
+        name = undefined[1]
+        if catalog.find(name):
+            yield f"Tools are methods of `tools`: write await tools.{name}(...)."
+        else:
+            yield _INSTEAD.get(name, _NOT_CARRIED_OVER)
+    elif error.message.startswith("ReferenceError: could not load module"):
+        yield _NO_MODULES
+    elif error.message.startswith(("TypeError", "SyntaxError")):  # The second from JSON.parse.
+        line = _surroundings(error, source)[0]
+        yield from _misnamed_tool(line, catalog, missed_tools)
+        yield from _missing_await(line, source)
+        yield from _real_shapes(calls)
+
+
+def _surroundings(error: CellError, source: str) -> tuple[str, int]:
+    """The text around the error on its line, and the error's offset in that text."""
+    lines = source.split("\n")
+    if not error.line or error.line > len(lines):
+        return "", 0
+    at = (error.column or 1) - 1
+    start = max(0, at - _NEARBY)
+    return lines[error.line - 1][start : at + _NEARBY], at - start
+
+
+def _misnamed_tool(line: str, catalog: Catalog, missed: Sequence[str]) -> Iterator[str]:
+    # A chain, since `tools.github.search` may be meant for `tools.github__search`.
+    chains = [chain.removeprefix("tools.") for chain in _NAME_CHAIN.findall(line)]
+    suspects = [chain for chain in chains if chain.partition(".")[0] in missed]
+    if "tools[" in line:
+        suspects += missed[-1:]
+    if suspects:
+        yield unknown_tool(suspects[0], catalog)
+
+
+def _missing_await(line: str, source: str) -> Iterator[str]:
+    used = {name for chain in _NAME_CHAIN.findall(line) for name in chain.split(".")[:1]}
+    for variable, call in _UNAWAITED.findall(source):
+        if variable in used and not re.search(rf"await\s+{re.escape(variable)}\b", source):
+            yield f"`{variable}` is a promise: write {variable} = await {call}(...)."
+            return
+    if re.search(r"tools\.[\w$]+\([^()]*\)\s*(?:\[|\.(?!then\b|catch\b|finally\b))", line):
+        yield "Await a call before reading its result: (await tools.name(args)).field"
+
+
+def _real_shapes(calls: Sequence[ToolCall]) -> Iterator[str]:
+    """Of the latest calls. A tool's results may differ from page to page, so two of each."""
+    shapes: dict[str, None] = {}
+    seen: dict[str, int] = {}
+    for call in reversed(calls):
+        if call.success and not call.cut and seen.get(call.name, 0) < 2:
+            seen[call.name] = seen.get(call.name, 0) + 1
+            shapes[f"{call.name} returned: {shape_of(call.output)}"] = None
+            if len(shapes) == _SHAPES_SHOWN:
+                break
+    yield from shapes
