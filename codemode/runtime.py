@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from typing import Any, Literal, Self, TypeAlias, get_args
-from weakref import WeakKeyDictionary
 
-from codemode.catalog.names import Allow, Catalog, Shelf
+from codemode.catalog.catalog import Allow, Catalog
 from codemode.catalog.providers import Providers
+from codemode.catalog.shelves import Shelf
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
 from codemode.cells.supervisor import Supervisor
 from codemode.declarations import declare
 from codemode.limits import Limits, overlay
 from codemode.sandbox.pool import FULL_ISOLATION, WorkerPool
-from codemode.session import Session, Shared, describe
+from codemode.session import Session, Shared
 from codemode.storage.memory import MemoryStorage
 from codemode.tools.call import Middleware
 from codemode.tools.function import ToolLike
@@ -52,8 +52,7 @@ class Runtime:
         self.limits = overlay(Limits(), limits)
         self._isolation = isolation
         self._providers = Providers(providers)
-        self._catalog = Catalog(Shelf.registered(tools), self._providers.shelves)
-        self._descriptions: WeakKeyDictionary[Catalog, dict[Limits, str]] = WeakKeyDictionary()
+        self._catalog = Catalog(Shelf.registered(tools), self._providers.shelves, self.limits)
         self._supervisor: Supervisor | None = None
         self._is_started = self._is_closed = False
         self._shared = Shared(
@@ -63,13 +62,12 @@ class Runtime:
             storage=MemoryStorage(),
             open_sessions=set(),
             supervisor=self._start,
-            description=self._describe,
         )
 
     @property
     def description(self) -> str:
         """The text of the `exec` tool. It is fixed once the providers have started."""
-        return self._describe(self._catalog, self.limits)
+        return self._catalog.description.text
 
     @property
     def isolation(self) -> frozenset[str]:
@@ -172,12 +170,3 @@ class Runtime:
                 raise RuntimeError(_CLOSED)
             self._is_started = True
         return supervisor
-
-    def _describe(self, catalog: Catalog, limits: Limits) -> str:
-        known = self._descriptions.setdefault(catalog, {})
-        if limits in known:
-            return known[limits]
-        description = describe(catalog, limits)
-        if all(shelves.provider._is_started for shelves in catalog.providers):
-            known[limits] = description
-        return description

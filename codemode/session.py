@@ -8,8 +8,8 @@ import anyio
 import anyio.lowlevel
 
 from codemode._tasks import Tasks
+from codemode.catalog.catalog import Allow, Catalog
 from codemode.catalog.dispatcher import Dispatch, Dispatcher
-from codemode.catalog.names import Allow, Catalog
 from codemode.catalog.providers import Providers
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
@@ -18,7 +18,6 @@ from codemode.cells.report import refusal
 from codemode.cells.request import Refused, read_amount, read_request
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor, new_id
-from codemode.declarations import describe_exec
 from codemode.limits import Limits, overlay
 from codemode.storage.memory import MemoryStorage
 from codemode.tools import values
@@ -38,16 +37,6 @@ class Shared:
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
     supervisor: Callable[[], Awaitable[Supervisor]]
-    description: Callable[[Catalog, Limits], str]
-
-
-def describe(catalog: Catalog, limits: Limits) -> str:
-    return describe_exec(
-        catalog.described(),
-        max_tokens=limits.max_description_tokens,
-        has_providers=bool(catalog.providers),
-        can_yield=limits.yield_seconds is not None,
-    )
 
 
 class Session:
@@ -78,7 +67,7 @@ class Session:
         self._deps = deps
         self._listener = on_event
         self._providers = Providers(providers)
-        self._catalog = shared.catalog.narrowed(allow, self._providers.shelves)
+        self._catalog = shared.catalog.narrowed(allow, self._providers.shelves, self.limits)
         self._link: tuple[Supervisor, Conversation] | None = None
         self._direct_calls = Tasks()
         self._is_closed = False
@@ -86,7 +75,7 @@ class Session:
     @property
     def description(self) -> str:
         """The text of the `exec` tool. It is fixed once the session's providers have started."""
-        return self._shared.description(self._catalog, self.limits)
+        return self._catalog.description.text
 
     async def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
         """Run a cell, as the model's `exec` does. It may come back with status "running".

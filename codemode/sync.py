@@ -16,7 +16,7 @@ from anyio.from_thread import BlockingPortal
 
 from codemode import runtime as _runtime
 from codemode import session as _session
-from codemode.catalog.names import Allow
+from codemode.catalog.catalog import Allow
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
 from codemode.limits import Limits

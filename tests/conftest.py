@@ -1,4 +1,6 @@
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -40,3 +42,10 @@ def command(tmp_path):
         )
 
     return run_command
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not (folder := os.environ.get("CODEMODE_CORPUS")):
+        pytest.skip("needs CODEMODE_CORPUS, a folder of outside data")
+    return Path(folder)

@@ -14,8 +14,9 @@ import anyio
 import anyio.lowlevel
 
 from codemode._tasks import is_cancellation, log
+from codemode.catalog.catalog import Catalog
 from codemode.catalog.gate import Gate, Ticket, current_ticket
-from codemode.catalog.names import Catalog, nearest
+from codemode.catalog.names import nearest
 from codemode.catalog.threads import Threads
 from codemode.catalog.validation import validated
 from codemode.declarations import signature

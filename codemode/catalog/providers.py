@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import anyio
 
 from codemode._tasks import log
-from codemode.catalog.names import ProviderShelves
+from codemode.catalog.shelves import ProviderShelves
 from codemode.tools.provider import Provider
 
 

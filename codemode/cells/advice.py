@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from codemode.catalog.catalog import Catalog
 from codemode.catalog.dispatcher import unknown_tool
-from codemode.catalog.names import Catalog
 from codemode.cells.result import CellError
 from codemode.cells.shape import shape_of
 from codemode.tools.call import ToolCall

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from codemode.catalog.names import Catalog
+from codemode.catalog.catalog import Catalog
 from codemode.cells import report
 from codemode.cells.advice import advise
 from codemode.cells.calls import Calls

@@ -6,6 +6,15 @@
 
 from codemode.declarations.brief import signature, type_text
 from codemode.declarations.declare import declare, declare_tool
-from codemode.declarations.description import describe_exec
+from codemode.declarations.description import Description, describe_exec
+from codemode.declarations.guide import SEARCH_TOOL
 
-__all__ = ["declare", "declare_tool", "describe_exec", "signature", "type_text"]
+__all__ = [
+    "SEARCH_TOOL",
+    "Description",
+    "declare",
+    "declare_tool",
+    "describe_exec",
+    "signature",
+    "type_text",
+]

@@ -51,7 +51,12 @@ type ContentBlock =
 type CallToolResult<T = unknown> = { content: ContentBlock[]; structuredContent?: T; isError?: boolean; };
 ```"""  # noqa: E501
 
-HOW_TO_FIND_TOOLS = "`ALL_TOOLS` lists them: filter it by name or description."
+SEARCH_TOOL = "tool_search"
+HOW_TO_SEARCH = (
+    "`await tools.tool_search({query, limit?})` gives `{tools: [{name, description, "
+    "declaration}]}`, best first. Print the declarations; any tool can be called at once."
+)
+HOW_TO_USE_OWN_SEARCH = "Find them with `tools.tool_search`, or in `ALL_TOOLS`."
 
 
 def guide(*, can_yield: bool) -> str:

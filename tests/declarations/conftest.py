@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import subprocess
@@ -39,10 +38,3 @@ def tsc(tmp_path):
     if program is None:
         pytest.skip("needs tsc: run `npm install --no-package-lock`")
     return Compiler(program, tmp_path)
-
-
-@pytest.fixture(scope="session")
-def corpus():
-    if not (folder := os.environ.get("CODEMODE_CORPUS")):
-        pytest.skip("needs CODEMODE_CORPUS, a folder with catalogs/ and json-schema-suite/")
-    return Path(folder)

@@ -52,11 +52,11 @@ def test_mcp_types_compile_beside_a_schema_of_the_same_name(tsc):
 def test_deferred_tools_appear_only_as_groups():
     names = ["github__merge", "github__fork", "slack__post", "purge_cache"]
     text = description(make_tool("shown"), *(make_tool(name, deferred=True) for name in names))
-    assert "`github__` (2), `slack__` (1). `ALL_TOOLS`" in text
+    assert "`github__` (2), `slack__` (1). `await tools.tool_search(" in text
     assert [name for name in names if name in text] == []
 
 
-@pytest.mark.parametrize("max_tokens", [*range(430, 700, 13), 2_000])
+@pytest.mark.parametrize("max_tokens", [*range(460, 700, 13), 2_000])
 def test_stays_within_its_budget(max_tokens):
     text = description(*catalog(100), max_tokens=max_tokens)
     assert len(text.encode()) <= 4 * max_tokens

@@ -1,0 +1,148 @@
+"""Resolves names over registered tools and providers, and says what the model is shown."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+from codemode._tasks import log
+from codemode.catalog.index import ranked
+from codemode.catalog.names import alias_of
+from codemode.catalog.search import search_tool
+from codemode.catalog.shelves import ProviderShelves, Shelf
+from codemode.declarations import SEARCH_TOOL, Description, describe_exec
+from codemode.limits import Limits
+from codemode.tools.tool import Tool
+
+Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
+
+
+class Catalog:
+    """The tools that one session can see: registered ones first, then each provider's."""
+
+    def __init__(
+        self,
+        registered: Shelf,
+        providers: Sequence[ProviderShelves],
+        limits: Limits,
+        allows: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._registered = registered
+        self.providers = providers
+        self._layout = _layout(limits)
+        self._allows = allows
+        self._description: Description | None = None
+
+    def narrowed(
+        self, allow: Allow | None, providers: Sequence[ProviderShelves], limits: Limits
+    ) -> "Catalog":
+        if allow is None and not providers and _layout(limits) == self._layout:
+            return self
+        if isinstance(allow, str):
+            raise TypeError(f"allow must be a list of names or a predicate, as in [{allow!r}].")
+        allows = allow if allow is None or callable(allow) else frozenset(allow).__contains__
+        return Catalog(self._registered, [*self.providers, *providers], limits, allows)
+
+    @property
+    def description(self) -> Description:
+        """It is fixed once the providers have started."""
+        if self._description:
+            return self._description
+        max_tokens, can_yield = self._layout
+        description = describe_exec(
+            self._by_cell_name(list(self._shelves(ProviderShelves.described))),
+            max_tokens=max_tokens,
+            has_providers=bool(self.providers),
+            can_yield=can_yield,
+        )
+        if all(shelves.provider._is_started for shelves in self.providers):
+            self._description = description
+        return description
+
+    def resolve(self, name: str) -> Tool | None:
+        """Raises what a provider raised, unless another source has the name."""
+        if (tool := self._registered.by_name.get(name)) and self._is_allowed(tool):
+            return tool
+        panics: list[BaseException] = []
+        tool = self._find(name, list(self._shelves(ProviderShelves.available, panics.append)))
+        if tool is None and panics:
+            raise panics[0]
+        for panic in panics:
+            _log_panic(panic)
+        return tool
+
+    def find(self, name: str) -> Tool | None:
+        """Like `resolve`, but a provider that panics merely has no tools."""
+        return self._find(name, list(self._shelves(ProviderShelves.available)))
+
+    def available(self) -> dict[str, Tool]:
+        """Every tool that can be called now, under the name that a cell would write."""
+        tools = self._by_cell_name(list(self._shelves(ProviderShelves.available)))
+        if SEARCH_TOOL not in tools and self._search_tool:
+            tools[SEARCH_TOOL] = self._search_tool
+        return tools
+
+    def cell_name(self, tool: Tool) -> str:
+        return self._cell_name(tool, list(self._shelves(ProviderShelves.available)))
+
+    @cached_property
+    def _search_tool(self) -> Tool | None:
+        """It exists only where something can be deferred, whatever `allow` says of its name."""
+        can_defer = bool(self.providers) or self.description.is_partial
+        return search_tool(self._search) if can_defer else None
+
+    async def _search(self, query: str, limit: int) -> dict[str, Tool]:
+        shelves = list(self._shelves(ProviderShelves.available))
+        found: dict[str, Tool] = {}
+        for tool in ranked(query, [await shelf.index() for shelf in shelves]):
+            if self._is_allowed(tool) and self._find(tool.name, shelves) is tool:
+                found[self._cell_name(tool, shelves)] = tool
+                if len(found) == limit:
+                    break
+        return found
+
+    def _shelves(
+        self,
+        read: Callable[[ProviderShelves], Shelf],
+        on_panic: Callable[[BaseException], None] | None = None,
+    ) -> Iterator[Shelf]:
+        yield self._registered
+        for provider in self.providers:
+            try:
+                shelf = read(provider)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as panic:
+                (on_panic or _log_panic)(panic)
+            else:
+                yield shelf
+
+    def _find(self, name: str, shelves: list[Shelf]) -> Tool | None:
+        # Every exact name comes before any alias, so that an alias never hides a tool.
+        exact = [shelf.by_name[name] for shelf in shelves if name in shelf.by_name]
+        aliased = (tool for shelf in shelves for tool in shelf.by_alias.get(name, ()))
+        tool = next(filter(self._is_allowed, itertools.chain(exact, aliased)), None)
+        return self._search_tool if tool is None and name == SEARCH_TOOL else tool
+
+    def _cell_name(self, tool: Tool, shelves: list[Shelf]) -> str:
+        alias = alias_of(tool.name)
+        holder = tool if alias == tool.name else self._find(alias, shelves)
+        return alias if holder and holder.name == tool.name else tool.name
+
+    def _by_cell_name(self, shelves: list[Shelf]) -> dict[str, Tool]:
+        winners = Shelf(tool for shelf in shelves for tool in shelf.by_name.values())
+        allowed = filter(self._is_allowed, winners.by_name.values())
+        named = {self._cell_name(tool, shelves): tool for tool in allowed}
+        return dict(sorted(named.items()))
+
+    def _is_allowed(self, tool: Tool) -> bool:
+        return self._allows is None or bool(self._allows(tool.name))
+
+
+def _layout(limits: Limits) -> tuple[int, bool]:
+    """All that limits change in the description: its size, and whether cells can yield."""
+    return limits.max_description_tokens, limits.yield_seconds is not None
+
+
+def _log_panic(panic: BaseException) -> None:
+    log.error("A provider failed to list its tools", exc_info=panic)

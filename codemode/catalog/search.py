@@ -1,0 +1,56 @@
+"""The built-in `tool_search`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from codemode.declarations import SEARCH_TOOL, declare_tool
+from codemode.tools.tool import InvalidArguments, Tool, ToolContext
+
+DEFAULT_LIMIT = 8
+MAX_LIMIT = 100
+MAX_QUERY_LENGTH = 2000
+
+_TEXT = {"type": "string"}
+_INPUT = {
+    "type": "object",
+    "properties": {
+        "query": {"type": "string", "description": "A few words on what it does, or its name."},
+        "limit": {"type": "integer", "minimum": 1, "default": DEFAULT_LIMIT},
+    },
+    "required": ["query"],
+    "additionalProperties": False,
+}
+_MATCH = {
+    "type": "object",
+    "properties": {"name": _TEXT, "description": _TEXT, "declaration": _TEXT},
+    "required": ["name", "description", "declaration"],
+}
+_OUTPUT = {
+    "type": "object",
+    "properties": {"tools": {"type": "array", "items": _MATCH}},
+    "required": ["tools"],
+}
+
+
+def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Tool:
+    """`search(query, limit)` gives the best tools, under the names that a cell would write."""
+
+    async def handle(arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
+        query = arguments["query"].strip()[:MAX_QUERY_LENGTH]
+        if not query:
+            raise InvalidArguments("query is blank; to see every tool, read ALL_TOOLS")
+        found = await search(query, min(int(arguments.get("limit", DEFAULT_LIMIT)), MAX_LIMIT))
+        matches = [
+            {"name": name, "description": tool.description, "declaration": declare_tool(name, tool)}
+            for name, tool in found.items()
+        ]
+        return {"tools": matches}
+
+    return Tool(
+        SEARCH_TOOL,
+        "Find tools that are not declared yet, best first.",
+        _INPUT,
+        handle,
+        output_schema=_OUTPUT,
+        concurrency="parallel",
+    )
