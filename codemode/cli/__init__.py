@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 import anyio
 
 from codemode import SandboxError
+from codemode._extras import MissingExtra
 from codemode._files import UnreadableFile
 from codemode.cli import run, search, types
 from codemode.cli.terminal import Terminal, UsageError
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with terminal.showing_logs(), redirect_stdout(sys.stderr):
             code: int = anyio.run(options.execute, options, terminal)
             return code
-    except (UsageError, UnreadableFile, SandboxError) as error:
+    except (UsageError, UnreadableFile, SandboxError, MissingExtra) as error:
         terminal.note(f"codemode: {error}")
         return _USAGE_ERROR
     except KeyboardInterrupt:

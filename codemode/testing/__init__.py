@@ -1,0 +1,1 @@
+"""Run cells from tests, and fuzz tool dispatch. Needs the `testing` extra."""
