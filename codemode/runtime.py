@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
+from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from codemode.catalog.catalog import Allow, Catalog
@@ -98,6 +99,8 @@ class Runtime:
         providers: Iterable[Provider] = (),
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        seed: int | None = None,
+        virtual_clock: datetime | None = None,
     ) -> Session:
         """Open a conversation. The same id is the same conversation; others share nothing.
 
@@ -107,6 +110,8 @@ class Runtime:
             providers: For this session alone, after the runtime's own.
             limits: The fields that it sets replace the runtime's.
             on_event: Hears of calls, output and `notify` as they happen. Sync or async.
+            seed: For tests: makes the randomness of this session's cells repeatable.
+            virtual_clock: For tests: each cell starts at this time, and its timers take none.
         """
         return Session(
             self._shared,
@@ -116,6 +121,8 @@ class Runtime:
             providers=providers,
             limits=limits,
             on_event=on_event,
+            seed=seed,
+            virtual_clock=virtual_clock,
         )
 
     async def run(self, source: str, *, deps: Any = None) -> CellResult:

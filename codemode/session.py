@@ -1,7 +1,10 @@
 """One conversation: its stored values and its live cells."""
 
+import os
+import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Self
 
 import anyio
@@ -55,7 +58,11 @@ class Session:
         providers: Iterable[Provider],
         limits: Limits | None,
         on_event: Listener | None,
+        seed: int | None,
+        virtual_clock: datetime | None,
     ) -> None:
+        if not isinstance(virtual_clock, datetime | None):
+            raise TypeError(f"virtual_clock is the datetime to start at, not {virtual_clock!r}.")
         if id is not None and not (isinstance(id, str) and id):
             raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
         if on_event is not None and not callable(on_event):
@@ -66,6 +73,8 @@ class Session:
         self._is_anonymous = id is None
         self._deps = deps
         self._listener = on_event
+        self._random_bytes = os.urandom if seed is None else random.Random(seed).randbytes
+        self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
         self._catalog = shared.catalog.narrowed(allow, self._providers.shelves, self.limits)
         self._link: tuple[Supervisor, Conversation] | None = None
@@ -218,6 +227,8 @@ class Session:
                 dispatcher=dispatcher,
                 storage=shared.storage,
                 listener=self._listener,
+                random_bytes=self._random_bytes,
+                virtual_clock=self._virtual_clock,
             )
             self._link, self._direct_calls = (supervisor, conversation), Tasks()
         return self._link

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
+from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -140,9 +141,18 @@ class Runtime:
         providers: Iterable[Provider] = (),
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        seed: int | None = None,
+        virtual_clock: datetime | None = None,
     ) -> "Session":
         session = self._async.session(
-            id, deps=deps, allow=allow, providers=providers, limits=limits, on_event=on_event
+            id,
+            deps=deps,
+            allow=allow,
+            providers=providers,
+            limits=limits,
+            on_event=on_event,
+            seed=seed,
+            virtual_clock=virtual_clock,
         )
         return Session(self, session)
 

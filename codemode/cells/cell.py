@@ -4,7 +4,6 @@
 counts as completed even if the cell is then terminated or runs out of wall time.
 """
 
-import os
 import signal
 import time
 from collections.abc import Iterable
@@ -65,6 +64,7 @@ class Cell:
         )
         self._bridge = Bridge(conversation, self._transcript, events)
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
+        self._start = conversation.start(request.source)
         self._worker: Worker | None = None
         self._returned: Outcome | None = None
         self._outcome: Outcome | None = None
@@ -163,18 +163,10 @@ class Cell:
 
     async def _run(self, pool: WorkerPool) -> None:
         """Serve a worker until the cell's outcome is settled."""
-        limits = self._limits
-        start = protocol.Start(
-            self.request.source,
-            float(limits.cpu_seconds),
-            limits.memory_bytes,
-            limits.max_value_bytes,
-            seed=os.urandom(16).hex(),
-        )
         attempts = SPARES + 2  # Every spare may have died with the launcher.
         while self._outcome is None and not self._is_terminated:
             self._worker = self._calls.worker = worker = await pool.take()
-            worker.start(start)
+            worker.start(self._start)
             try:
                 while self._outcome is None:
                     if self._returned:

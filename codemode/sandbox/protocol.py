@@ -34,6 +34,9 @@ class Start(NamedTuple):
     memory_bytes: int
     max_value_bytes: int
     seed: str
+    clock_is_virtual: bool = False
+    clock_start: float = 0.0
+    """In milliseconds since the epoch."""
 
 
 class Resolve(NamedTuple):

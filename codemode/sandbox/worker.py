@@ -2,15 +2,14 @@
 
 import json
 import os
-import time
 from typing import NoReturn
 
 from codemode.sandbox import confinement
 from codemode.sandbox.channel import Channel, ScriptedChannel
+from codemode.sandbox.clock import Clock, VirtualClock
 from codemode.sandbox.engine import Engine, EngineError
 from codemode.sandbox.protocol import Failed, Finished, Reject, Resolve, Start, encode, frame
 from codemode.sandbox.source import Program
-from codemode.sandbox.timers import Timers
 
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
@@ -57,7 +56,7 @@ class _Execution:
         self._engine = engine
         self._channel = channel
         self._program = Program(start.source)
-        self._timers = Timers()
+        self._clock = VirtualClock(start.clock_start) if start.clock_is_virtual else Clock()
         self._calls_in_flight = self._background_work = 0
         self._has_returned = False
         self._memory_at_start = confinement.peak_memory()
@@ -82,18 +81,19 @@ class _Execution:
         self._engine.drain_jobs()
         self._check_memory(_MEMORY_SLACK)
         if not self._calls_in_flight:
-            if self._has_returned and not (self._background_work and self._timers):
+            if self._has_returned and not (self._background_work and self._clock.pending_timers):
                 return False
-            if not self._timers:
+            if not self._clock.pending_timers:
                 self._fail(Failed("script", _STUCK))
         self._channel.flush()
         return True
 
     def _begin_turn(self) -> None:
         """Deliver one result or timer. One at a time, so that a race has one order to replay."""
-        delay = self._timers.seconds_to_next()
+        delay = self._clock.seconds_to_wait(has_calls=self._calls_in_flight > 0)
         message = self._channel.receive(delay)
-        self._timers.begin_turn()
+        timer = self._clock.pop_timer() if message is None else 0
+        self._clock.begin_turn()
         if isinstance(message, Resolve):
             self._calls_in_flight -= 1
             self._engine.resolve(*message)
@@ -101,7 +101,7 @@ class _Execution:
             self._calls_in_flight -= 1
             self._engine.reject(*message)
         else:
-            self._engine.fire(self._timers.pop_next())
+            self._engine.fire(timer)
 
     # The guest calls these. A header is the JSON text of a message's name and fields.
 
@@ -138,19 +138,19 @@ class _Execution:
         self._fail(Failed("script", message, *self._program.locate(line, column)))
 
     def finish(self) -> NoReturn:
-        self._exit(Finished(len(self._timers)))
+        self._exit(Finished(self._clock.pending_timers))
 
     def now(self) -> float:
-        return time.time() * 1000
+        return self._clock.now()
 
     def seed(self) -> str:
         return self.start.seed
 
     def schedule(self, timer: int, milliseconds: float) -> None:
-        self._timers.add(timer, milliseconds / 1000)
+        self._clock.add_timer(timer, milliseconds / 1000)
 
     def unschedule(self, timer: int) -> None:
-        self._timers.remove(timer)
+        self._clock.remove_timer(timer)
 
     # Endings.
 
