@@ -1,13 +1,17 @@
 PYTHON ?= python3
+MINUTES ?= 10
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test fuzz lint bench
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed
 	$(BIN)/pytest
+
+fuzz: .venv/.installed
+	$(BIN)/python tests/properties/fuzz.py $(MINUTES)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -16,6 +16,10 @@ settings.register_profile(
     max_examples=100,
     suppress_health_check=list(HealthCheck),
 )
+# For `make fuzz`, which gives each round a seed.
+settings.register_profile(
+    "fuzz", settings.get_profile("quick"), derandomize=False, max_examples=300, print_blob=True
+)
 settings.load_profile("quick")
 
 
