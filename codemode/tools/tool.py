@@ -77,6 +77,7 @@ class ToolOptions(TypedDict, total=False):
     expose_errors: type[Exception] | Iterable[type[Exception]]
     concurrency: Concurrency
     cancellable: bool
+    destructive: bool
 
 
 class Tool:
@@ -89,6 +90,7 @@ class Tool:
         concurrency: "cell" overlaps the calls of a cell and keeps direct calls in order,
             "parallel" overlaps both, and "exclusive" runs alone in its session.
         cancellable: If false, a handler that has started is always waited for, past `timeout` too.
+        destructive: It does what cannot be undone, so the fuzzer calls it only when it is named.
     """
 
     is_freeform = False
@@ -107,6 +109,7 @@ class Tool:
         expose_errors: type[Exception] | Iterable[type[Exception]] = (),
         concurrency: Concurrency = "cell",
         cancellable: bool = True,
+        destructive: bool = False,
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
             raise ValueError(f"A tool's name has 1 to {MAX_NAME_LENGTH} characters, not {name!r}.")
@@ -136,6 +139,7 @@ class Tool:
         self.expose_errors = exposed
         self.concurrency = concurrency
         self.cancellable = cancellable
+        self.destructive = destructive
         self.is_async = is_async(handler)
 
     @property

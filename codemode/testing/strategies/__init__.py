@@ -1,0 +1,20 @@
+"""Hypothesis strategies for arguments, values, schemas and whole cells."""
+
+from codemode._extras import needs_extra
+
+with needs_extra("testing"):
+    from codemode.testing.strategies._arguments import CannotGenerate, arguments, invalid_arguments
+    from codemode.testing.strategies._cells import CellExample, cells
+    from codemode.testing.strategies._data import schemas, values
+    from codemode.testing.strategies._source import call_source
+
+__all__ = [
+    "CannotGenerate",
+    "CellExample",
+    "arguments",
+    "call_source",
+    "cells",
+    "invalid_arguments",
+    "schemas",
+    "values",
+]
