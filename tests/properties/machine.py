@@ -39,7 +39,7 @@ class Pending:
     """An `exec`, `wait` or direct call that has not come back."""
 
     cell: Cell | None
-    events_to_live: int | None = None
+    lines_to_live: int | None = None
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     done: anyio.Event = field(default_factory=anyio.Event)
 
@@ -56,7 +56,7 @@ class Machine:
 
     # Steps.
 
-    async def exec(self, session, plan, patience, cancel_at_event):
+    async def exec(self, session, plan, patience, cancel_at_line):
         self._cells.append(cell := Cell(f"cell{len(self._cells)}", self.sessions[session], plan))
         source = f"// @exec: {json.dumps({'yield_time_ms': patience * 1000})}\n"
         source += plan.source(cell.name)
@@ -70,13 +70,27 @@ class Machine:
             finally:
                 self._check_unwound(cell)
 
-        self._begin(Pending(cell, cancel_at_event), run)
+        self._begin(Pending(cell, cancel_at_line), run)
 
-    async def wait(self, pick, patience, cancel_at_event):
+    async def wait(self, pick, patience, cancel_at_line):
         if cell := _one_of([c for c in self._live() if not c.is_watched], pick):
             self._begin(
-                Pending(cell, cancel_at_event), lambda: self._look(cell, yield_seconds=patience)
+                Pending(cell, cancel_at_line), lambda: self._look(cell, yield_seconds=patience)
             )
+
+    async def interrupt(self, pick):
+        """Let a cell go on, and cancel each wait for it just as it prints, and perhaps yields."""
+        if not (cell := _one_of([c for c in self._live() if not c.is_watched], pick)):
+            return
+        for _ in cell.plan.batches:
+            if cell.is_over or cell.is_watched:
+                return
+            await self._look(cell, yield_seconds=0)
+            if not cell.is_over:
+                self._begin(Pending(cell, lines_to_live=1), lambda: self._look(cell))
+                for key in self._witness.held.copy():
+                    self._witness.release(key)
+                await self.pause("settle")
 
     async def terminate(self, pick):
         if not (cell := _one_of([c for c in self._live() if c.results], pick)):
@@ -222,7 +236,7 @@ class Machine:
             assert cell.may_have_been_killed, last.text
         elif cell.plan.ending == "throw":
             assert last.error and "planned" in last.error.message, last.text
-            assert heard == numbers
+            assert heard == numbers and len(made) == len(planned)
         else:
             assert last.status == "completed", last.text
             assert heard[:-1] == numbers and len(made) == len(planned)
@@ -264,10 +278,10 @@ class Machine:
         self._events.append(event)
         if event.kind == "call_started":
             self._provided[event.call.input["key"]] = self._witness.version
-        for pending in self._pending:
-            if pending.events_to_live and pending.cell.name == event.call_id:
-                pending.events_to_live -= 1
-                if not pending.events_to_live:
+        for pending in self._pending if event.kind == "output" else ():
+            if pending.lines_to_live and pending.cell.name == event.call_id:
+                pending.lines_to_live -= 1
+                if not pending.lines_to_live:
                     pending.scope.cancel()
 
     async def _hear_slowly(self, event):

@@ -64,12 +64,13 @@ sessions = st.integers(0, 1)
 picks = st.integers(0, 7)
 patience = st.sampled_from([0, 0.005, 30])
 # Cancelling from inside an event lands between two messages of the worker, as no timer would.
-cancel_at_event = st.sampled_from([None, None, None, 1, 2, 4])
+cancel_at_line = st.sampled_from([None, None, 1, 2])
 
 actions = st.one_of(
     step("exec", sessions, plans, patience, st.none()),
-    step("exec", sessions, plans, patience, cancel_at_event),
-    step("wait", picks, patience, cancel_at_event),
+    step("exec", sessions, plans, patience, cancel_at_line),
+    step("wait", picks, patience, cancel_at_line),
+    step("interrupt", picks),
     step("terminate", picks),
     step("cancel", picks),
     step("call", sessions, tools),

@@ -8,7 +8,7 @@ import anyio
 import plans
 import pytest
 import trio
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from machine import Machine
 from support import children, eventually, is_running
@@ -40,6 +40,18 @@ def sockets():
     return {path.name for path in Path("/proc/self/fd").iterdir() if path.is_socket()}
 
 
+def scripted(plan, *actions, **limits):
+    """A corner that a quick run may not reach by chance."""
+    steps = [(action, "settle") for action in [("exec", 0, plan, 30, None), *actions]]
+    return example(steps=steps, limits=Limits(**limits), slow_listener=False, walks_away=False)
+
+
+HOLDS = plans.Batch(["held"] * 3, is_awaited=True, yields_first=True)
+FORGETS = plans.Batch(["held"] * 3, is_awaited=False, yields_first=False)
+
+
+@scripted(plans.Plan([HOLDS] * 12, "return"), *[("interrupt", 0)] * 2)
+@scripted(plans.Plan([FORGETS], "throw"), max_concurrent_calls=1)
 @settings(max_examples=settings.default.max_examples // 5)
 @given(steps=plans.steps, limits=LIMITS, slow_listener=st.booleans(), walks_away=st.booleans())
 async def test_the_books_balance(caplog, steps, limits, slow_listener, walks_away):

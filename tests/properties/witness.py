@@ -45,7 +45,8 @@ class Witness(Provider):
 
     def release(self, key):
         with self._lock:
-            self.held.pop(key).set()
+            if gate := self.held.pop(key, None):
+                gate.set()
 
     def release_all(self):
         with self._lock:
