@@ -153,6 +153,11 @@ class Runtime:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
+    def _new_pool(self) -> WorkerPool:
+        """The testing kit overrides this, to keep one launcher for many runtimes."""
+        required = FULL_ISOLATION if self._isolation == "full" else frozenset()
+        return WorkerPool(fork=self._isolation != "spawn", required=required)
+
     async def _start(self) -> Supervisor:
         """Start on first use, and again in a forked copy of the host."""
         if self._is_closed:
@@ -161,9 +166,7 @@ class Runtime:
         if supervisor is None or supervisor.is_closed or not supervisor.is_ours:
             if supervisor:
                 supervisor.close()
-            required = FULL_ISOLATION if self._isolation == "full" else frozenset()
-            pool = WorkerPool(fork=self._isolation != "spawn", required=required)
-            supervisor = self._supervisor = Supervisor(pool, self.limits)
+            supervisor = self._supervisor = Supervisor(self._new_pool(), self.limits)
             self._is_started = False
         if not self._is_started:
             await supervisor.pool.start()

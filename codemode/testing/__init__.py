@@ -1,1 +1,23 @@
-"""Run cells from tests, and fuzz tool dispatch. Needs the `testing` extra."""
+"""Run cells from tests, and fuzz tool dispatch. The fuzzer needs the `testing` extra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from codemode.testing.assertions import assert_calls
+from codemode.testing.fakes import Fake
+from codemode.testing.gate import Gate
+
+if TYPE_CHECKING:
+    from codemode.testing import strategies
+    from codemode.testing.fuzzer import check_tools
+
+__all__ = ["Fake", "Gate", "assert_calls", "check_tools", "strategies"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import Hypothesis only for what needs it."""
+    if name == "strategies":
+        return import_module("codemode.testing.strategies")
+    if name == "check_tools":
+        return import_module("codemode.testing.fuzzer").check_tools
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

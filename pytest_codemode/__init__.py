@@ -1,0 +1,105 @@
+"""codemode's pytest plugin.
+
+pytest loads this in every project of the environment, so it stands outside the `codemode` package
+and imports that only once a test asks for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from codemode import CellResult
+    from codemode.testing.runner import CellRunner
+    from codemode.tools.function import ToolLike
+
+__all__: list[str] = []
+
+_RUNNER: pytest.StashKey[CellRunner] = pytest.StashKey()
+
+
+@pytest.fixture(scope="session")
+def _cell_runner(pytestconfig: pytest.Config) -> Iterator[CellRunner]:
+    from codemode.testing.runner import CellRunner
+
+    runner = pytestconfig.stash[_RUNNER] = CellRunner()
+    yield runner
+    runner.close()
+
+
+@pytest.fixture(scope="session")
+def run_cell(_cell_runner: CellRunner) -> Callable[..., CellResult]:
+    """`run_cell(source, tools=(), **options)` runs a cell to its end, and gives its result."""
+    return _cell_runner.run
+
+
+@pytest.fixture(scope="session")
+def arun_cell(_cell_runner: CellRunner) -> Callable[..., Awaitable[CellResult]]:
+    """`run_cell` for async tests. Async handlers run on the test's own event loop."""
+    return _cell_runner.arun
+
+
+@pytest.fixture
+def cell_tools() -> list[ToolLike]:
+    """The tools of `*.cell.js` files. Override it in a conftest.py."""
+    return []
+
+
+@pytest.fixture
+def cell_options() -> dict[str, Any]:
+    """The options of `run_cell` for `*.cell.js` files. Override it in a conftest.py."""
+    return {}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini(
+        "codemode_cell_files",
+        "Patterns of JavaScript files to run as codemode cells. Leave it empty to run none.",
+        type="args",
+        default=["*.cell.js"],
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if any(map(file_path.match, parent.config.getini("codemode_cell_files"))):
+        return CellFile.from_parent(parent, path=file_path)
+    return None
+
+
+class CellFile(pytest.Module):
+    """Poses as a module with one test, so that fixtures and their parameters work as ever."""
+
+    def _getobj(self) -> ModuleType:
+        def test_cell(
+            _cell_runner: CellRunner, cell_tools: list[ToolLike], cell_options: dict[str, Any]
+        ) -> None:
+            from codemode.testing.cell_files import check_file
+
+            if faults := check_file(self.path, _cell_runner, cell_tools, cell_options):
+                pytest.fail(faults, pytrace=False)
+
+        # Reports then give the cell's file as the test's place.
+        test_cell.__code__ = test_cell.__code__.replace(
+            co_filename=str(self.path), co_firstlineno=1
+        )
+        module = ModuleType(self.path.name)
+        vars(module).update(__file__=str(self.path), test_cell=test_cell)
+        return module
+
+    def funcnamefilter(self, name: str) -> bool:
+        return name == "test_cell"  # Whatever `python_functions` is set to.
+
+
+@pytest.hookimpl(hookwrapper=True)  # The older form, which pytest 7 can load too.
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if runner := item.config.stash.get(_RUNNER, None):
+        if report.failed:
+            report.sections.extend(runner.history.sections())
+        if report.when == "teardown":
+            runner.history.clear()
