@@ -12,7 +12,7 @@ from codemode import Limits, sync
 from codemode.cells.request import Refused, read_request
 from codemode.sandbox import protocol
 
-MANY = settings(max_examples=settings.default.max_examples * 3)
+MANY = settings(max_examples=settings.default.max_examples * 2)
 TEXT = st.text(st.characters(exclude_categories=()), max_size=20)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXT,

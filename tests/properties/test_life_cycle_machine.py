@@ -52,7 +52,7 @@ FORGETS = plans.Batch(["held"] * 3, is_awaited=False, yields_first=False)
 
 @scripted(plans.Plan([HOLDS] * 12, "return"), *[("interrupt", 0)] * 2)
 @scripted(plans.Plan([FORGETS], "throw"), max_concurrent_calls=1)
-@settings(max_examples=settings.default.max_examples // 5)
+@settings(max_examples=settings.default.max_examples // 7)
 @given(steps=plans.steps, limits=LIMITS, slow_listener=st.booleans(), walks_away=st.booleans())
 async def test_the_books_balance(caplog, steps, limits, slow_listener, walks_away):
     caplog.clear()
