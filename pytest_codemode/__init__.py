@@ -66,7 +66,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if any(map(file_path.match, parent.config.getini("codemode_cell_files"))):
+    patterns = parent.config.getini("codemode_cell_files")
+    if any(Path(str(file_path).lower()).match(pattern.lower()) for pattern in patterns):
         return CellFile.from_parent(parent, path=file_path)
     return None
 

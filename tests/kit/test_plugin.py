@@ -176,7 +176,7 @@ def test_cell_files_that_pass(pytester, run_pytest):
         "clock": "// virtual-clock: 1999-05-01\n// expect: 1999\nnew Date().getFullYear()",
     }
     pytester.makefile(".cell.js", **cells)
-    (pytester.path / "wide.cell.js").write_text(cells["error"], "utf-16", newline="\r\n")
+    (pytester.path / "WIDE.CELL.JS").write_text(cells["error"], "utf-16", newline="\r\n")
     run_pytest("-o", "python_functions=it_*").assert_outcomes(passed=2 * (len(cells) + 1))
 
 
