@@ -11,12 +11,12 @@ import anyio
 from codemode import SandboxError
 from codemode._extras import MissingExtra
 from codemode._files import UnreadableFile
-from codemode.cli import run, search, types
+from codemode.cli import fuzz, run, search, types
 from codemode.cli.terminal import Terminal, UsageError
 
 __all__ = ["main"]
 
-_COMMANDS = {"run": run, "types": types, "search": search}
+_COMMANDS = {"run": run, "types": types, "search": search, "fuzz": fuzz}
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 

@@ -60,6 +60,12 @@ class Terminal:
             text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
         _write(self._notes, text)
 
+    def status(self, text: str) -> None:
+        """Draw a line that the next one replaces. An empty one clears it."""
+        if self.is_interactive and os.getenv("TERM") != "dumb":
+            line = " ".join(inert(text).split())[: self.width - 1]
+            _write(self._notes, f"\x1b[K{line}", end="\r")
+
     @contextmanager
     def showing_logs(self) -> Iterator[None]:
         logger, handler = logging.getLogger("codemode"), _LogHandler(self)
@@ -81,6 +87,8 @@ class _LogHandler(logging.Handler):
         self._terminal.note(f"codemode: {record.getMessage()}{cause}", "yellow")
 
 
-def _write(stream: TextIO, line: str) -> None:
+def _write(stream: TextIO, line: str, end: str = "\n") -> None:
     encoding = stream.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(
+        line.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True
+    )

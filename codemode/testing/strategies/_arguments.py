@@ -13,7 +13,7 @@ from codemode.testing.strategies._referee import Referee
 from codemode.tools.function import FunctionTool, ToolLike, as_tool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
-_WRONG_VALUES = (None, "", "x", 0, -1, 0.5, True, [], {}, [None])
+_WRONG_VALUES: tuple[Any, ...] = (None, "", "x", 0, -1, 0.5, True, [], {}, [None])
 _MAX_OVERSIZE = 10_000
 _MAX_TRIES = 100
 _NO_CONTEXT = ToolContext(session_id="", cell_id=None, call_id="", deps=None)

@@ -58,7 +58,7 @@ def strings(node: dict[str, Any]) -> st.SearchStrategy[Any]:
 
 def numbers(kind: str, node: dict[str, Any]) -> st.SearchStrategy[Any]:
     bounds = {keyword: node[keyword] for keyword in _BOUNDS if keyword in node}
-    fitting = from_schema({"type": kind, **bounds})
+    fitting: st.SearchStrategy[Any] = from_schema({"type": kind, **bounds})
     if kind == "integer":
         return fitting
     # Near the ends of a double all arithmetic overflows, which says nothing about a tool.

@@ -1,0 +1,68 @@
+"""Really call the tools with generated arguments. Exits with 1 if that finds bugs."""
+
+import argparse
+import json
+from functools import partial
+
+import anyio.from_thread
+import anyio.to_thread
+
+from codemode import SandboxError
+from codemode.cli.loading import add_tool_arguments, load_sources, read_limits
+from codemode.cli.terminal import Terminal, UsageError, describe_exception
+
+_BAR_WIDTH = 24
+_SETTINGS = ("seed", "examples", "only", "timeout", "budget")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_tool_arguments(parser)
+    add = parser.add_argument
+    add("--seed", type=int, metavar="N", help="repeat an earlier run")
+    add("--examples", type=int, metavar="N", help="valid inputs for each tool (100)")
+    add(
+        "--only",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="fuzz just these tools, even if they are marked destructive",
+    )
+    add("--timeout", type=float, metavar="SECONDS", help="for a call, unless its tool has one (2)")
+    add("--budget", type=float, metavar="SECONDS", help="for each tool's valid inputs (30)")
+    add("--json", action="store_true", help="print the report as JSON")
+
+
+async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
+    from codemode.testing.fuzzer import FuzzUsageError, fuzz  # Optional, and slow to load.
+
+    tools, providers = load_sources(options)
+    if not tools and not providers:
+        raise UsageError("There are no tools to fuzz. Name some with --tools.")
+    settings = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
+    bar = _ProgressBar(terminal)
+    run = partial(fuzz, [*tools, *providers], limits=read_limits(options), on_progress=bar)
+    terminal.note("This really calls the tools' handlers, with all their side effects.", "yellow")
+    try:
+        report = await anyio.to_thread.run_sync(partial(run, **settings))
+    except FuzzUsageError as error:
+        raise UsageError(str(error)) from error
+    except Exception as error:
+        if bar.has_begun or not providers or isinstance(error, SandboxError):
+            raise
+        raise UsageError(f"A provider did not start: {describe_exception(error)}") from error
+    finally:
+        terminal.status("")
+    terminal.result(json.dumps(report.to_dict()) if options.json else str(report))
+    return 1 if report.findings else 0
+
+
+class _ProgressBar:
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self.has_begun = False
+
+    def __call__(self, name: str, done: int, total: int) -> None:
+        anyio.from_thread.check_cancelled()  # This is how Ctrl-C reaches the fuzzer's thread.
+        self.has_begun = True
+        bar = ("█" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "░")
+        self._terminal.status(f"{bar} {done}/{total} {name}")

@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+from support import add, echo, fail, hang, list_orders, panic
+
+from codemode import Provider, Tool, ToolContext, tool
+from codemode.testing.fuzzer import check_tools, fuzz
+
+EXAMPLE = str(Path(__file__).parents[2] / "examples" / "buggy_shop.py")
+
+
+def raw(schema, name="raw"):
+    return Tool(name, "", schema, lambda args, ctx: None)
+
+
+def test_the_command_finds_the_five_bugs_with_minimal_inputs(command):
+    done = command("fuzz", "--tools", EXAMPLE, "--seed", "1", "--examples", "40", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == 1
+    assert "really calls" in done.stderr
+    assert "panicked" not in done.stderr
+    assert [(finding["kind"], finding["cell"]) for finding in report["findings"]] == [
+        ("panic", "await tools.average_price({prices: []})"),
+        ("bad_output", "await tools.shipping_cost({grams: 1000})"),
+        ("unserialisable", 'await tools.receipt({lines: ["", "", ""]})'),
+        ("timeout", 'await tools.wait_for_stock({item: "kettle"})'),
+        ("invalid_input", "await tools.reserve({count: null})"),
+    ]
+    assert [tool["status"] for tool in report["tools"][5:]] == [*["passed"] * 4, "skipped"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "shown"),
+    [
+        (["--only", "clear_stock"], 0, "1 passed, 0 failed, 0 skipped"),
+        (["--only", "stok_of"], 2, "Did you mean stock_of?"),
+        (["--examples", "0"], 2, "examples must be a positive number"),
+    ],
+)
+def test_exit_codes(command, flags, code, shown):
+    done = command("fuzz", "--tools", EXAMPLE, *flags)
+    assert done.returncode == code
+    assert shown in done.stdout + done.stderr
+
+
+def test_the_command_line_loads_without_hypothesis():
+    check = "import sys, codemode.cli; sys.exit('hypothesis' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.anyio
+async def test_sound_tools_pass_inside_an_async_test():
+    report = check_tools([add, echo, fail, list_orders], examples=15)
+    assert [tool.status for tool in report.tools] == ["passed"] * 4
+
+
+def test_a_failure_names_the_tool_the_exception_and_the_cell():
+    with pytest.raises(AssertionError) as raised:
+        check_tools([panic])
+    title, exception, cell = str(raised.value).splitlines()[:3]
+    assert (title, cell) == ("panic panicked", "  await tools.panic({})")
+    assert exception.startswith("  KeyError: 'a secret' (support.py, line ")
+    assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_one_bug_does_not_hide_another():
+    def two_bugs(n: int) -> float:
+        return 1 / n + (0 if n < 50 else [][0])
+
+    assert [f.arguments for f in fuzz([two_bugs], seed=0).findings] == [{"n": 0}, {"n": 50}]
+
+
+def test_a_tool_with_no_timeout_gets_one():
+    assert [finding.kind for finding in fuzz([hang], timeout=0.05).findings] == ["timeout"]
+
+
+def test_a_seed_repeats_the_calls_and_none_is_made_twice():
+    def calls(seed):
+        seen = []
+
+        def note(n: int, ctx: ToolContext[list]) -> None:
+            ctx.deps.append(n)
+
+        check_tools([note], seed=seed, examples=15, deps=seen)
+        return seen
+
+    first = calls(1)
+    assert first == calls(1) != calls(2)
+    assert len(set(first)) == len(first)
+
+
+def test_a_destructive_tool_of_a_provider_runs_only_when_named():
+    class Disk(Provider):
+        wipes = 0
+
+        @tool(destructive=True)
+        async def wipe(self) -> None:
+            await anyio.lowlevel.checkpoint()
+            self.wipes += 1
+
+        def described_tools(self):
+            return [self.wipe]
+
+    disk = Disk()
+    with pytest.raises(AssertionError, match=r"(?s)No tool was checked.*destructive"):
+        check_tools([disk])
+    assert disk.wipes == 0
+    check_tools(providers=[disk], only="wipe")
+    assert disk.wipes == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "reason"),
+    [
+        ({"$ref": "#/$defs/gone"}, "#/$defs/gone"),
+        ({"type": "boolean", "not": {"type": "boolean"}}, "No generated arguments"),
+        ({"type": "string", "pattern": r"^\p{Script=Greek}$"}, "beyond the generator"),
+    ],
+)
+def test_a_hopeless_schema_is_skipped_with_the_reason(field, reason):
+    report = fuzz([raw({"properties": {"a": field}, "required": ["a"]})], examples=5)
+    assert report.tools[0].status == "skipped"
+    assert reason in report.skipped["raw"]
+
+
+def test_running_out_of_time_is_no_pass():
+    assert "budget" in fuzz([add], budget=1e-9).skipped["add"]
+
+
+def test_it_generates_arguments_for_real_catalogs(corpus):
+    tools = [
+        raw(listed["inputSchema"], f"{path.stem}.{listed['name']}")
+        for path in sorted((corpus / "catalogs").glob("*.json"))
+        for listed in json.loads(path.read_text("utf-8"))["tools"]
+    ]
+    report = check_tools(tools, examples=2)
+    print(report)
+    assert len(report.skipped) <= 0.02 * len(tools)
