@@ -4,7 +4,6 @@ import argparse
 import json
 from functools import partial
 
-import anyio.from_thread
 import anyio.to_thread
 
 from codemode import SandboxError
@@ -51,7 +50,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
             raise
         raise UsageError(f"A provider did not start: {describe_exception(error)}") from error
     finally:
-        terminal.status("")
+        bar.close()
     terminal.result(json.dumps(report.to_dict()) if options.json else str(report))
     return 1 if report.findings else 0
 
@@ -59,10 +58,15 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 class _ProgressBar:
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
-        self.has_begun = False
+        self.has_begun = self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._terminal.status("")
 
     def __call__(self, name: str, done: int, total: int) -> None:
-        anyio.from_thread.check_cancelled()  # This is how Ctrl-C reaches the fuzzer's thread.
+        if self._is_closed:
+            raise KeyboardInterrupt  # This is how Ctrl-C reaches the fuzzer's thread.
         self.has_begun = True
         bar = ("█" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "░")
         self._terminal.status(f"{bar} {done}/{total} {name}")

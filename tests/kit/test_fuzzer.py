@@ -1,11 +1,12 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import anyio
 import pytest
-from support import add, echo, fail, hang, list_orders, panic
+from support import CODEMODE, add, echo, fail, hang, list_orders, panic
 
 from codemode import Provider, Tool, ToolContext, tool
 from codemode.testing.fuzzer import check_tools, fuzz
@@ -45,6 +46,19 @@ def test_exit_codes(command, flags, code, shown):
     done = command("fuzz", "--tools", EXAMPLE, *flags)
     assert done.returncode == code
     assert shown in done.stdout + done.stderr
+
+
+def test_ctrl_c_stops_a_long_run(tmp_path):
+    (tmp_path / "noisy.py").write_text("def noisy(n: int): print('called', flush=True)")
+    line = [CODEMODE, "fuzz", "--tools", "noisy.py", "--examples", "1000000", "--budget", "999"]
+    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "called\n" in process.stderr
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=30)[1]
+            assert process.returncode == 130
+        finally:
+            process.kill()
 
 
 def test_the_command_line_loads_without_hypothesis():

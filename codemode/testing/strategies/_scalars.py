@@ -26,6 +26,10 @@ _FORMATS: dict[str, st.SearchStrategy[Any]] = {
     **dict.fromkeys(["hostname", "idn-hostname"], _HOSTS),
     **dict.fromkeys(["uri", "url", "iri", "uri-reference", "iri-reference"], _URLS),
     **dict.fromkeys(["ipv4", "ipvanyaddress"], st.integers(0, 255).map("192.0.2.{}".format)),
+    **dict.fromkeys(
+        ["ipv4network", "ipvanynetwork"], st.integers(24, 32).map("192.0.2.0/{}".format)
+    ),
+    "ipv6network": st.integers(32, 128).map("2001:db8::/{}".format),
     "ipv6": st.integers(1, 0xFFFF).map("2001:db8::{:x}".format),
     **dict.fromkeys(["byte", "base64"], st.binary().map(lambda b: base64.b64encode(b).decode())),
     **dict.fromkeys(["regex", "path"], _WORDS),
