@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 import traceback
 from collections.abc import Iterator
@@ -11,19 +10,14 @@ from pathlib import Path
 from typing import TextIO
 
 import codemode
+from codemode._text import inert
 
-# Control characters but tab and line ends, and those that reorder text.
-_ACTIVE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _PACKAGE = Path(codemode.__file__).parent
 
 
 class UsageError(Exception):
     """A mistake that the user can mend. It is shown with no traceback."""
-
-
-def inert(text: str) -> str:
-    return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
+from codemode._text import inert
 from codemode.cells.result import CellResult
-from codemode.testing.history import brief, inert
+from codemode.testing.history import brief
 from codemode.tools.call import ToolCall
 
 ExpectedCall: TypeAlias = str | tuple[str, Any]

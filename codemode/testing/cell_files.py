@@ -12,9 +12,10 @@ import tree_sitter
 import tree_sitter_typescript
 
 from codemode._files import UnreadableFile, read_text
+from codemode._text import inert
 from codemode.cells.result import CellResult
 from codemode.testing.assertions import ExpectedCall, first_difference, same
-from codemode.testing.history import brief, inert
+from codemode.testing.history import brief
 from codemode.testing.runner import CellRunner
 from codemode.tools.function import ToolLike
 from codemode.tools.values import to_json_data

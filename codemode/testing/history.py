@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from codemode._text import inert
 from codemode.cells.events import Event
 from codemode.cells.result import CellResult
 from codemode.tools.call import ToolCall
@@ -74,11 +75,6 @@ def brief(value: Any) -> str:
         return _cut(json.dumps(to_json_data(value), ensure_ascii=False, default=repr))
     except ValueError:
         return "(a value with an integer too long to print)"
-
-
-def inert(text: str) -> str:
-    """Escape whatever could act on a terminal, or cannot be seen."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def _described(call: ToolCall) -> str:

@@ -1,0 +1,12 @@
+"""Text from cells and tools, made safe for a terminal."""
+
+import re
+
+# Control characters but tab and line ends, those that reorder text, and lone surrogates.
+_ACTIVE = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)"
+)
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
