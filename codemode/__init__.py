@@ -1,6 +1,6 @@
 """Give an agent one `exec` tool: JavaScript cells, each in its own process, that call Python."""
 
-from codemode import sync
+from codemode import formats, sync
 from codemode.cells.events import Event
 from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
 from codemode.limits import Limits
@@ -29,6 +29,7 @@ __all__ = [
     "ToolCall",
     "ToolContext",
     "ToolError",
+    "formats",
     "run",
     "sync",
     "tool",

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from codemode.catalog.catalog import Allow, Catalog
+from codemode.catalog.layout import Layout
 from codemode.catalog.providers import Providers
 from codemode.catalog.shelves import Shelf
 from codemode.cells.events import Listener
@@ -34,6 +35,7 @@ class Runtime:
         middleware: Each `async (call, ctx, next)` wraps every call. The first is outermost.
         isolation: "best" takes what this system offers. "full" refuses to start with less than
             forked workers under seccomp. "spawn" takes the fallback for other systems.
+        exec_name, wait_name: What the model calls the two tools. Yours cannot have these names.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class Runtime:
         limits: Limits | None = None,
         middleware: Iterable[Middleware] = (),
         isolation: Isolation = "best",
+        exec_name: str = "exec",
+        wait_name: str = "wait",
     ) -> None:
         if isolation not in get_args(Isolation):
             raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}.")
@@ -53,7 +57,9 @@ class Runtime:
         self.limits = overlay(Limits(), limits)
         self._isolation = isolation
         self._providers = Providers(providers)
-        self._catalog = Catalog(Shelf.registered(tools), self._providers.shelves, self.limits)
+        layout = Layout(exec_name=exec_name, wait_name=wait_name).within(self.limits)
+        registered = Shelf.registered(tools, layout.reserved_names)
+        self._catalog = Catalog(registered, self._providers.shelves, layout)
         self._supervisor: Supervisor | None = None
         self._is_started = self._is_closed = False
         self._shared = Shared(

@@ -21,6 +21,9 @@ from codemode.cells.report import refusal
 from codemode.cells.request import Refused, read_amount, read_request
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor, new_id
+from codemode.formats.offer import offer
+from codemode.formats.turn import Reply, Turn
+from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
 from codemode.storage.memory import MemoryStorage
 from codemode.tools import values
@@ -76,7 +79,8 @@ class Session:
         self._random_bytes = os.urandom if seed is None else random.Random(seed).randbytes
         self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
-        self._catalog = shared.catalog.narrowed(allow, self._providers.shelves, self.limits)
+        layout = shared.catalog.layout.within(self.limits) if limits else shared.catalog.layout
+        self._catalog = shared.catalog.narrowed(allow, self._providers.shelves, layout)
         self._link: tuple[Supervisor, Conversation] | None = None
         self._direct_calls = Tasks()
         self._is_closed = False
@@ -85,6 +89,27 @@ class Session:
     def description(self) -> str:
         """The text of the `exec` tool. It is fixed once the session's providers have started."""
         return self._catalog.description.text
+
+    def specs(
+        self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
+    ) -> list[Any]:
+        """The `tools` of a request: `exec`, then `wait`. The same bytes every time.
+
+        Args:
+            direct: Names of tools to offer the model directly, as well as in cells.
+            freeform: In "openai-responses", whether `exec` takes bare text or `{code}`.
+        """
+        vendor = vendor_of(format)
+        return [vendor.write_spec(spec) for spec in offer(self._catalog, direct, freeform=freeform)]
+
+    async def respond(self, format: Format, output: Any) -> Reply:
+        """Run the calls in a model's output, and answer each one that is ours exactly once.
+
+        `output` is the response, its message or its list of items: the SDK's objects, or dicts.
+        """
+        vendor = vendor_of(format)
+        await self._start()
+        return await Turn(self, self._catalog).respond(vendor, output)
 
     async def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
         """Run a cell, as the model's `exec` does. It may come back with status "running".

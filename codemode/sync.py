@@ -20,6 +20,7 @@ from codemode import session as _session
 from codemode.catalog.catalog import Allow
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
+from codemode.formats import Format, Reply
 from codemode.limits import Limits
 from codemode.tools.call import Middleware, ToolCall
 from codemode.tools.function import ToolLike
@@ -107,9 +108,17 @@ class Runtime:
         limits: Limits | None = None,
         middleware: Iterable[Middleware] = (),
         isolation: _runtime.Isolation = "best",
+        exec_name: str = "exec",
+        wait_name: str = "wait",
     ) -> None:
         self._async = _runtime.Runtime(
-            tools, providers=providers, limits=limits, middleware=middleware, isolation=isolation
+            tools,
+            providers=providers,
+            limits=limits,
+            middleware=middleware,
+            isolation=isolation,
+            exec_name=exec_name,
+            wait_name=wait_name,
         )
         self.limits = self._async.limits
         self._loop: _Loop | None = None
@@ -202,6 +211,15 @@ class Session:
     @property
     def description(self) -> str:
         return self._async.description
+
+    def specs(
+        self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
+    ) -> list[Any]:
+        self._runtime._call(self._async._start)  # Providers must have started to be described.
+        return self._async.specs(format, direct=direct, freeform=freeform)
+
+    def respond(self, format: Format, output: Any) -> Reply:
+        return self._runtime._call(self._async.respond, format, output)
 
     def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
         return self._runtime._call(self._async.exec, source, call_id=call_id)

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 from codemode._tasks import log
 from codemode.catalog.index import ranked
+from codemode.catalog.layout import Layout
 from codemode.catalog.names import alias_of
 from codemode.catalog.search import search_tool
 from codemode.catalog.shelves import ProviderShelves, Shelf
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
-from codemode.limits import Limits
 from codemode.tools.tool import Tool
 
 Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
@@ -24,36 +24,35 @@ class Catalog:
         self,
         registered: Shelf,
         providers: Sequence[ProviderShelves],
-        limits: Limits,
+        layout: Layout,
         allows: Callable[[str], bool] | None = None,
     ) -> None:
         self._registered = registered
         self.providers = providers
-        self._layout = _layout(limits)
+        self.layout = layout
         self._allows = allows
         self._description: Description | None = None
 
     def narrowed(
-        self, allow: Allow | None, providers: Sequence[ProviderShelves], limits: Limits
+        self, allow: Allow | None, providers: Sequence[ProviderShelves], layout: Layout
     ) -> "Catalog":
-        if allow is None and not providers and _layout(limits) == self._layout:
+        if allow is None and not providers and layout == self.layout:
             return self
         if isinstance(allow, str):
             raise TypeError(f"allow must be a list of names or a predicate, as in [{allow!r}].")
         allows = allow if allow is None or callable(allow) else frozenset(allow).__contains__
-        return Catalog(self._registered, [*self.providers, *providers], limits, allows)
+        return Catalog(self._registered, [*self.providers, *providers], layout, allows)
 
     @property
     def description(self) -> Description:
         """It is fixed once the providers have started."""
         if self._description:
             return self._description
-        max_tokens, can_yield = self._layout
         description = describe_exec(
             self._by_cell_name(list(self._shelves(ProviderShelves.described))),
-            max_tokens=max_tokens,
+            max_tokens=self.layout.max_tokens,
             has_providers=bool(self.providers),
-            can_yield=can_yield,
+            wait_name=self.layout.wait_name if self.layout.can_yield else None,
         )
         if all(shelves.provider._is_started for shelves in self.providers):
             self._description = description
@@ -137,11 +136,6 @@ class Catalog:
 
     def _is_allowed(self, tool: Tool) -> bool:
         return self._allows is None or bool(self._allows(tool.name))
-
-
-def _layout(limits: Limits) -> tuple[int, bool]:
-    """All that limits change in the description: its size, and whether cells can yield."""
-    return limits.max_description_tokens, limits.yield_seconds is not None
 
 
 def _log_panic(panic: BaseException) -> None:

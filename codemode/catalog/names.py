@@ -4,6 +4,9 @@ import difflib
 import re
 from collections.abc import Iterable
 
+VENDOR_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+"""What every vendor accepts as the name of a tool that is offered directly."""
+
 _NOT_IN_IDENTIFIERS = re.compile(r"[^A-Za-z0-9_$]")
 
 

@@ -12,8 +12,6 @@ from codemode.tools.function import ToolLike, as_tool
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool
 
-RESERVED_NAMES = ("exec", "wait")
-
 _MAX_INDEXED_INLINE = 50  # More would hold the event loop for over a few milliseconds.
 
 
@@ -47,12 +45,12 @@ class Shelf:
         return aliased
 
     @classmethod
-    def registered(cls, candidates: Iterable[ToolLike]) -> "Shelf":
+    def registered(cls, candidates: Iterable[ToolLike], reserved: Iterable[str]) -> "Shelf":
         if isinstance(candidates, Tool) or callable(candidates):
             raise TypeError(f"tools must be a list, as in Runtime([{candidates!r}]).")
         shelf = cls(())
         for tool in map(as_tool, candidates):
-            if tool.name in RESERVED_NAMES:
+            if tool.name in reserved:
                 raise ValueError(f"The name {tool.name!r} is reserved. Give the tool another.")
             if tool.name in shelf.by_name:
                 raise ValueError(f"Two tools are named {tool.name!r}. Rename one with name=...")

@@ -32,11 +32,11 @@ class Description(NamedTuple):
 
 
 def describe_exec(
-    tools: Mapping[str, Tool], *, max_tokens: int, has_providers: bool, can_yield: bool
+    tools: Mapping[str, Tool], *, max_tokens: int, has_providers: bool, wait_name: str | None
 ) -> Description:
     """Within `max_tokens` whenever the fixed text is. Tools are taken in order of name."""
     budget = max_tokens * BYTES_PER_TOKEN
-    opening = guide(can_yield=can_yield) + (_BREAK + MCP_TYPES if has_providers else "")
+    opening = guide(wait_name) + (_BREAK + MCP_TYPES if has_providers else "")
     shown = _declare_what_fits(tools, budget - _size(opening))
     how_to_find = HOW_TO_USE_OWN_SEARCH if SEARCH_TOOL in tools else HOW_TO_SEARCH
 

@@ -59,5 +59,9 @@ HOW_TO_SEARCH = (
 HOW_TO_USE_OWN_SEARCH = "Find them with `tools.tool_search`, or in `ALL_TOOLS`."
 
 
-def guide(*, can_yield: bool) -> str:
-    return f"{_CELLS}\n{_WITH_YIELDING if can_yield else _WITHOUT_YIELDING}\n\n{_EXAMPLE}"
+def guide(wait_name: str | None) -> str:
+    """With no name for `wait`, cells never yield."""
+    yielding = (
+        _WITH_YIELDING.replace("`wait`", f"`{wait_name}`") if wait_name else _WITHOUT_YIELDING
+    )
+    return f"{_CELLS}\n{yielding}\n\n{_EXAMPLE}"

@@ -1,0 +1,92 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from codemode.cells.report import text_of
+from codemode.cells.result import Block, ImageBlock, TextBlock
+from codemode.formats.media import AUDIO_TYPES, IMAGE_TYPES, MediaRules
+from codemode.formats.neutral import (
+    CUT_OFF,
+    Answer,
+    Item,
+    ModelCall,
+    Spec,
+    as_list,
+    function_call,
+    get,
+)
+
+MEDIA = MediaRules((*IMAGE_TYPES, *AUDIO_TYPES), max_bytes=20 << 20)
+
+# Other calls that the client must answer. The server runs and answers the rest.
+_FOR_THE_CLIENT = (
+    "apply_patch_call",
+    "computer_call",
+    "local_shell_call",
+    "mcp_approval_request",
+    "shell_call",
+)
+
+
+def write_spec(spec: Spec) -> Item:
+    if spec.prefers_text:
+        return {"type": "custom", "name": spec.name, "description": spec.description}
+    return {
+        "type": "function",
+        "name": spec.name,
+        "description": spec.description,
+        "parameters": spec.parameters,
+        "strict": False,  # Left out, the server would make every optional field required.
+    }
+
+
+def read_calls(output: Any) -> list[ModelCall]:
+    items = as_list(get(output, "output") if get(output, "type") is None else None) or as_list(
+        output
+    )
+    return [call for item in items if (call := _read_call(item))]
+
+
+def _read_call(item: Any) -> ModelCall | None:
+    kind, id, name = get(item, "type"), get(item, "call_id"), get(item, "name")
+    if get(item, "namespace") not in (None, name):
+        name = None  # Ours are in no namespace, so this is another tool of the same name.
+    if kind == "function_call":
+        call = function_call(item, id, name, get(item, "arguments"))
+    elif kind == "custom_tool_call":
+        call = ModelCall(item=item, id=id, name=name, input=get(item, "input"), is_text=True)
+    elif kind in _FOR_THE_CLIENT or (
+        str(kind).endswith("_call") and get(item, "execution") == "client"
+    ):
+        return ModelCall(item=item, id=id, name=None)
+    else:
+        return None
+    return replace(call, fault=CUT_OFF) if get(item, "status") == "incomplete" else call
+
+
+def write_answers(answers: Sequence[Answer]) -> list[Item]:
+    return [_write_answer(answer) for answer in answers]
+
+
+def _write_answer(answer: Answer) -> Item:
+    call, content = answer.call, MEDIA.apply(answer.content)
+    is_plain = all(isinstance(block, TextBlock) for block in content)
+    item = {
+        "type": "custom_tool_call_output" if call.is_text else "function_call_output",
+        "call_id": call.id,
+        "output": text_of(content) if is_plain else list(map(_part, content)),
+    }
+    if caller := get(call.item, "caller"):
+        fields = {name: get(caller, name) for name in ("type", "caller_id")}
+        item["caller"] = {name: value for name, value in fields.items() if value is not None}
+    return item
+
+
+def _part(block: Block) -> Item:
+    if isinstance(block, TextBlock):
+        return {"type": "input_text", "text": block.text}
+    if isinstance(block, ImageBlock):
+        return {"type": "input_image", "image_url": block.url, "detail": block.detail or "auto"}
+    return {"type": "input_audio", "audio_url": block.url}
