@@ -1,0 +1,1 @@
+"""Turn an agent framework's own tools into `exec`. Each module needs its extra."""
