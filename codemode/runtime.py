@@ -36,6 +36,7 @@ class Runtime:
         isolation: "best" takes what this system offers. "full" refuses to start with less than
             forked workers under seccomp. "spawn" takes the fallback for other systems.
         exec_name, wait_name: What the model calls the two tools. Yours cannot have these names.
+        trace_content: Whether OpenTelemetry spans hold code, arguments, results and error text.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Runtime:
         isolation: Isolation = "best",
         exec_name: str = "exec",
         wait_name: str = "wait",
+        trace_content: bool = False,
     ) -> None:
         if isolation not in get_args(Isolation):
             raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}.")
@@ -66,6 +68,7 @@ class Runtime:
             catalog=self._catalog,
             limits=self.limits,
             middleware=middleware,
+            trace_content=trace_content,
             storage=MemoryStorage(),
             open_sessions=set(),
             supervisor=self._start,

@@ -11,6 +11,7 @@ import anyio
 import anyio.lowlevel
 
 from codemode._tasks import Tasks
+from codemode._tracing import Tracing
 from codemode.catalog.catalog import Allow, Catalog
 from codemode.catalog.dispatcher import Dispatch, Dispatcher
 from codemode.catalog.providers import Providers
@@ -39,6 +40,7 @@ class Shared:
     catalog: Catalog
     limits: Limits
     middleware: Sequence[Middleware]
+    trace_content: bool
     storage: MemoryStorage
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
@@ -171,7 +173,7 @@ class Session:
                 if scope.cancel_called:
                     dispatch.abandon()
                 else:
-                    await dispatch.run()
+                    await dispatch.run(given_id=call_id)
             finally:
                 try:
                     if events:
@@ -244,6 +246,11 @@ class Session:
                 threads=supervisor.threads,
                 gate=supervisor.gate(self.id, "exclusive tools"),
                 max_value_bytes=self.limits.max_value_bytes,
+                tracing=Tracing(
+                    None if self._is_anonymous else self.id,
+                    self._catalog.layout.exec_name,
+                    content=shared.trace_content,
+                ),
             )
             conversation = Conversation(
                 id=self.id,
@@ -267,6 +274,7 @@ class Session:
         try:
             request = read_request(source, self.limits)
         except Refused as refused:
+            conversation.dispatcher.tracing.refused(call_id, source, refused.error)
             return refusal("", refused.error)
         cell = supervisor.begin(conversation, request, call_id)
         try:

@@ -110,6 +110,7 @@ class Runtime:
         isolation: _runtime.Isolation = "best",
         exec_name: str = "exec",
         wait_name: str = "wait",
+        trace_content: bool = False,
     ) -> None:
         self._async = _runtime.Runtime(
             tools,
@@ -119,6 +120,7 @@ class Runtime:
             isolation=isolation,
             exec_name=exec_name,
             wait_name=wait_name,
+            trace_content=trace_content,
         )
         self.limits = self._async.limits
         self._loop: _Loop | None = None

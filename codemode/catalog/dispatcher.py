@@ -14,6 +14,7 @@ import anyio
 import anyio.lowlevel
 
 from codemode._tasks import is_cancellation, log
+from codemode._tracing import Tracing
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.gate import Gate, Ticket, current_ticket
 from codemode.catalog.names import nearest
@@ -46,6 +47,7 @@ class Dispatcher:
     threads: Threads
     gate: Gate
     max_value_bytes: int
+    tracing: Tracing
 
 
 class Dispatch:
@@ -86,10 +88,11 @@ class Dispatch:
         """Close the record of a call that will never be run."""
         self._end("not_started")
 
-    async def run(self) -> None:
+    async def run(self, given_id: str | None = None) -> None:
         """Fill in the record, whatever happens. Only cancellation passes on."""
         call = self.call
         call.started_at, began = datetime.now(UTC), time.perf_counter()
+        span = self._dispatcher.tracing.start_call(call, self._ctx, given_id)
         try:
             self._tool = self._dispatcher.catalog.resolve(call.name)
             if self._tool:
@@ -104,6 +107,8 @@ class Dispatch:
             self._fail(error)
         finally:
             call.duration = time.perf_counter() - began
+            if span:
+                span.end_call(call, self._tool)
 
     def _through(self, position: int, call: ToolCall, ctx: ToolContext) -> Awaitable[Any]:
         chain = self._dispatcher.middleware

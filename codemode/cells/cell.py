@@ -125,8 +125,10 @@ class Cell:
 
     # Its own task.
 
-    async def live(self, pool: WorkerPool, slots: Gate) -> None:
+    async def live(self, pool: WorkerPool, slots: Gate, given_id: str | None) -> None:
         ticket = Ticket(None)
+        tracing = self.conversation.dispatcher.tracing
+        span = tracing.start_cell(self.id, given_id, self.request.source)
         try:
             with self._scope:
                 if await self._take_slot(slots, ticket):
@@ -146,6 +148,8 @@ class Cell:
                     await self._release_worker()
                     await self._calls.aclose()
             finally:
+                if span and (outcome := self._outcome):
+                    span.end_cell(outcome.status, outcome.value, outcome.error)
                 slots.leave(ticket)
                 self.has_ended = True
                 for look in self._looks:

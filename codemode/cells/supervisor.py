@@ -51,7 +51,7 @@ class Supervisor:
         while (cell_id := "c" + os.urandom(4).hex()) in siblings:
             pass
         cell = siblings[cell_id] = Cell(conversation, cell_id, exec_id or new_id("exec"), request)
-        cell.task = self._tasks.spawn(partial(self._live, cell))
+        cell.task = self._tasks.spawn(partial(self._live, cell, exec_id))
         return cell
 
     def cells(self, session_id: str) -> dict[str, Cell]:
@@ -105,8 +105,8 @@ class Supervisor:
             self._unread.clear()
             await self.pool.aclose()
 
-    async def _live(self, cell: Cell) -> None:
-        await cell.live(self.pool, self._slots)
+    async def _live(self, cell: Cell, given_id: str | None) -> None:
+        await cell.live(self.pool, self._slots, given_id)
         if not self.is_closed:
             self.pool.top_up()
         if cell in self._unwanted:
