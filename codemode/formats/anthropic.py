@@ -10,6 +10,8 @@ from codemode.formats.neutral import CUT_OFF, Answer, Item, ModelCall, Spec, as_
 
 MEDIA = MediaRules(IMAGE_TYPES, max_bytes=5 << 20)
 
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
+
 
 def write_spec(spec: Spec) -> Item:
     return {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
@@ -22,16 +24,16 @@ def read_calls(output: Any) -> list[ModelCall]:
         for part in as_list(output)
         for block in (as_list(get(part, "content")) if get(part, "role") else [part])
     ]
-    calls = [
-        ModelCall(
-            item=block, id=get(block, "id"), name=get(block, "name"), input=get(block, "input")
-        )
-        for block in blocks
-        if get(block, "type") == "tool_use"
-    ]
-    if calls and calls[-1].item is blocks[-1] and get(output, "stop_reason") == "max_tokens":
+    calls = [_read_call(block) for block in blocks if get(block, "type") == "tool_use"]
+    if calls and calls[-1].item is blocks[-1] and get(output, "stop_reason") in _CUT_SHORT:
         calls[-1] = replace(calls[-1], fault=CUT_OFF)
     return calls
+
+
+def _read_call(block: Any) -> ModelCall:
+    # Ours are in no toolset, so a member of one is another tool of the same name.
+    name = None if get(block, "toolset_name") else get(block, "name")
+    return ModelCall(item=block, id=get(block, "id"), name=name, input=get(block, "input"))
 
 
 def write_answers(answers: Sequence[Answer]) -> list[Item]:

@@ -30,7 +30,7 @@ def read_calls(output: Any) -> list[ModelCall]:
     for part in as_list(get(choice, "message") or choice):
         is_call = get(part, "function") or get(part, "custom")
         calls += map(_read_call, [part] if is_call else as_list(get(part, "tool_calls")))
-    if calls and get(choice, "finish_reason") == "length":
+    if calls and get(choice, "finish_reason") in ("length", "content_filter"):
         calls[-1] = replace(calls[-1], fault=CUT_OFF)
     return calls
 

@@ -43,10 +43,16 @@ def write_spec(spec: Spec) -> Item:
 
 
 def read_calls(output: Any) -> list[ModelCall]:
-    items = as_list(get(output, "output") if get(output, "type") is None else None) or as_list(
-        output
-    )
-    return [call for item in items if (call := _read_call(item))]
+    """From a response, or its `output`."""
+    is_response = get(output, "type") is None and get(output, "output") is not None
+    items = as_list(get(output, "output") if is_response else output)
+    calls = [call for item in items if (call := _read_call(item))]
+    # A custom call need not have a status of its own, and half of a script may well run.
+    is_cut_short = get(output, "status") in ("incomplete", "failed", "cancelled")
+    if is_cut_short and calls and calls[-1].item is items[-1]:
+        is_whole = get(items[-1], "status") == "completed"
+        calls[-1] = calls[-1] if is_whole else replace(calls[-1], fault=CUT_OFF)
+    return calls
 
 
 def _read_call(item: Any) -> ModelCall | None:

@@ -161,6 +161,36 @@ async def test_a_call_that_is_malformed_or_cut_off_is_not_run():
     assert "cut off" in reply.items[1]["output"] and reply.results[1].calls == []
 
 
+@pytest.mark.parametrize(
+    ("format", "ending"),
+    [
+        ("openai-responses", "incomplete"),
+        ("openai-responses", "failed"),
+        ("openai-chat", "length"),
+        ("openai-chat", "content_filter"),
+        ("anthropic", "max_tokens"),
+        ("anthropic", "model_context_window_exceeded"),
+        ("anthropic", "refusal"),
+    ],
+)
+async def test_the_last_call_of_a_response_that_was_cut_short_is_not_run(format, ending):
+    calls = [model_call(format, "exec", {"code": "7"}, id) for id in "ab"]
+    response = {
+        "openai-responses": {"output": calls, "status": ending},
+        "openai-chat": {"choices": [{"message": {"tool_calls": calls}, "finish_reason": ending}]},
+        "anthropic": {"role": "assistant", "content": calls, "stop_reason": ending},
+    }[format]
+    async with Runtime() as runtime, runtime.session() as session:
+        whole, cut = (await session.respond(format, response)).results
+    assert whole.value == 7 and "cut off" in cut.error.message
+
+
+async def test_a_member_of_an_anthropic_toolset_is_not_ours():
+    theirs = model_call("anthropic", "wait", {"duration": 1}) | {"toolset_name": "computer"}
+    reply = await respond("anthropic", theirs)
+    assert (reply.items, reply.unhandled) == ([], [theirs])
+
+
 async def test_media_takes_the_form_that_each_vendor_accepts():
     code = f"""image("data:application/octet-stream;base64,{PNG}", "low");
                image("data:image/tiff;base64,AAAA"); audio("data:audio/mp3;base64,AAAA"); throw 1"""
