@@ -1,0 +1,202 @@
+"""A scripted model on 127.0.0.1, which speaks Responses, Chat Completions and Anthropic Messages.
+
+    with LoopbackModel([Call("exec", "1 + 1")], ["It is 2."]) as model:
+        client = openai.OpenAI(base_url=model.url + "/v1", api_key="unused")
+
+Each step answers one request: a list of texts and calls, an HTTP status to fail with, or a function
+of the request's body that gives either. A request that breaks the SDKs' types or the pairing rules
+(see `loopback_rules`) gets a 400, is noted in `refusals`, and uses no step.
+"""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+from loopback_rules import Refusal, check_request
+
+PATHS = {
+    "/v1/responses": "openai-responses",
+    "/v1/chat/completions": "openai-chat",
+    "/v1/messages": "anthropic",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    input: str | dict
+    """A string goes bare to a custom tool, and as `{code}` to any other."""
+
+    @property
+    def arguments(self):
+        return {"code": self.input} if isinstance(self.input, str) else self.input
+
+
+class LoopbackModel:
+    def __init__(self, *steps):
+        self.steps = list(steps)
+        """Those not yet used."""
+        self.requests, self.refusals = [], []
+        self._numbers = count(1)
+
+    def __enter__(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01])
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
+        self._thread.join()
+
+    @property
+    def environment(self):
+        """The variables that point the official clients here."""
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "unused",
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "unused",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def answer(self, format, body):
+        """Give the status, the whole answer, and the events that stream it."""
+        try:
+            check_request(format, body)
+            if not self.steps:
+                raise Refusal("The script has no more steps.")
+        except Refusal as refusal:
+            self.refusals.append(str(refusal))
+            return _failure(400, str(refusal))
+        self.requests.append(body)
+        step = self.steps.pop(0)
+        step = step(body) if callable(step) else step
+        if isinstance(step, int):
+            return _failure(step, "A scripted failure.")
+        parts = [(next(self._numbers), part) for part in step]
+        return 200, *_WRITERS[format](body, parts, next(self._numbers))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if format := PATHS.get(self.path.partition("?")[0]):
+            status, whole, events = self.server.model.answer(format, body)
+        else:
+            status, whole, events = _failure(404, f"Nothing is served at {self.path}.")
+        is_stream = status == 200 and body.get("stream")
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
+        self.end_headers()
+        if not is_stream:
+            self.wfile.write(json.dumps(whole).encode())
+            return
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+        if format == "openai-chat":
+            self.wfile.write(b"data: [DONE]\n\n")
+
+    def log_message(self, *arguments):
+        pass
+
+
+def _failure(status, message):
+    kind = "invalid_request_error" if status < 500 else "api_error"
+    return status, {"type": "error", "error": {"type": kind, "message": message}}, []
+
+
+def _pieces(text):
+    return [text[start : start + 16] for start in range(0, len(text), 16)]
+
+
+def _responses(body, parts, serial):
+    custom = {tool["name"] for tool in body.get("tools", []) if tool["type"] == "custom"}
+    response = {"id": f"resp_{serial}", "object": "response", "created_at": 0, "tools": []}
+    response |= {"model": body.get("model"), "tool_choice": "auto", "parallel_tool_calls": True}
+    output, events = [], []
+
+    def emit(kind, **fields):
+        events.append({"type": f"response.{kind}", "sequence_number": len(events), **fields})
+
+    emit("created", response=response | {"status": "in_progress", "output": []})
+    for index, (number, part) in enumerate(parts):
+        item = {"id": f"item_{number}"}
+        place = {"item_id": item["id"], "output_index": index}
+        if isinstance(part, str):
+            text = {"type": "output_text", "text": part, "annotations": []}
+            item |= {"type": "message", "role": "assistant", "status": "completed"}
+            item |= {"content": [text]}
+            emit("output_item.added", output_index=index, item=item | {"content": []})
+            emit("content_part.added", **place, content_index=0, part=text | {"text": ""})
+            for piece in _pieces(part):
+                emit("output_text.delta", **place, content_index=0, delta=piece, logprobs=[])
+        else:
+            if part.name in custom:
+                kind, field, text = "custom_tool_call", "input", part.input
+            else:
+                kind, field, text = "function_call", "arguments", json.dumps(part.arguments)
+            item |= {"type": kind, "call_id": f"call_{number}", "name": part.name, field: text}
+            emit("output_item.added", output_index=index, item=item | {field: ""})
+            for piece in _pieces(text):
+                emit(f"{kind}_{field}.delta", **place, delta=piece)
+        emit("output_item.done", output_index=index, item=item)
+        output.append(item)
+    response |= {"status": "completed", "output": output}
+    emit("completed", response=response)
+    return response, events
+
+
+def _chat(body, parts, serial):
+    text = "".join(part for _, part in parts if isinstance(part, str))
+    deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(text))]
+    calls = []
+    for number, part in parts:
+        if isinstance(part, Call):
+            function = {"name": part.name, "arguments": json.dumps(part.arguments)}
+            call = {"id": f"call_{number}", "type": "function", "function": function}
+            steps = [call | {"function": function | {"arguments": ""}}]
+            steps += ({"function": {"arguments": p}} for p in _pieces(function["arguments"]))
+            deltas += ({"tool_calls": [step | {"index": len(calls)}]} for step in steps)
+            calls.append(call)
+    message = {"role": "assistant", "content": text or None}
+    message |= {"tool_calls": calls} if calls else {}
+    head = {"id": f"chat_{serial}", "created": 0, "model": body["model"]}
+    end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+    choices = [{"index": 0, "delta": delta} for delta in deltas] + [end | {"delta": {}}]
+    chunks = [head | {"object": "chat.completion.chunk", "choices": [c]} for c in choices]
+    return head | {"object": "chat.completion", "choices": [end | {"message": message}]}, chunks
+
+
+def _anthropic(body, parts, serial):
+    message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "content": []}
+    message |= {"model": body["model"], "usage": {"input_tokens": 0, "output_tokens": 0}}
+    content, events = [], [{"type": "message_start", "message": message}]
+    for index, (number, part) in enumerate(parts):
+        if isinstance(part, str):
+            block, empty = {"type": "text", "text": part}, {"text": ""}
+            deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(part)]
+        else:
+            block = {"type": "tool_use", "id": f"call_{number}", "name": part.name}
+            block, empty = block | {"input": part.arguments}, {"input": {}}
+            pieces = _pieces(json.dumps(part.arguments))
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+        content.append(block)
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block | empty},
+            *({"type": "content_block_delta", "index": index, "delta": d} for d in deltas),
+            {"type": "content_block_stop", "index": index},
+        ]
+    has_calls = any(block["type"] == "tool_use" for block in content)
+    end = {"stop_reason": "tool_use" if has_calls else "end_turn", "stop_sequence": None}
+    events.append({"type": "message_delta", "delta": end, "usage": {"output_tokens": 0}})
+    return message | end | {"content": content}, [*events, {"type": "message_stop"}]
+
+
+_WRITERS = {"openai-responses": _responses, "openai-chat": _chat, "anthropic": _anthropic}

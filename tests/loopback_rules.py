@@ -1,0 +1,144 @@
+"""What the loopback model demands of a request: the SDKs' own types, and paired calls."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
+
+from anthropic.types import message_create_params as messages
+from openai.types.chat import completion_create_params as chat
+from openai.types.responses import response_create_params as responses
+from typing_extensions import get_type_hints, is_typeddict
+
+
+class Refusal(Exception):
+    pass
+
+
+def check_request(format, body):
+    params, check_pairs = _FORMATS[format]
+    _check_type(body, params, "body")
+    names = [tool.get("function", tool).get("name") for tool in body.get("tools", [])]
+    names = [name for name in names if name is not None]
+    _require(len(set(names)) == len(names), f"Tool names must be unique: {names}")
+    for name in names:
+        _require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"Bad tool name {name!r}")
+    check_pairs(body)
+
+
+def _require(condition, message):
+    if not condition:
+        raise Refusal(message)
+
+
+@cache
+def _fields(params):
+    return get_type_hints(params, include_extras=True)
+
+
+def _check_type(value, hint, path):
+    # Not pydantic: it checks an `Iterable` only once that is read, too late to choose in a union.
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint in (object, Any):
+        return
+    if origin in (Required, NotRequired, Annotated):
+        _check_type(value, arguments[0], path)
+    elif origin in (Union, UnionType):
+        _check_union(value, arguments, path)
+    elif origin is Literal:
+        _require(value in arguments, f"{path}: {value!r} is not one of {arguments}")
+    elif is_typeddict(hint):
+        _check_record(value, _fields(hint), path)
+    elif origin and issubclass(origin, Mapping):
+        _require(isinstance(value, dict), f"{path}: not an object")
+        for key, item in value.items():
+            _check_type(item, arguments[1], f"{path}.{key}")
+    elif origin and issubclass(origin, Iterable):
+        _require(isinstance(value, list), f"{path}: not a list")
+        for index, item in enumerate(value):
+            _check_type(item, arguments[0], f"{path}.{index}")
+    else:
+        kinds = (int, float) if hint is float else (hint,)
+        _require(type(value) in kinds, f"{path}: not {hint}")
+
+
+def _check_union(value, options, path):
+    faults = []
+    for option in options:
+        try:
+            return _check_type(value, option, path)
+        except Refusal as fault:
+            faults.append(str(fault))
+    # The option that got furthest is the one that was meant.
+    places = [re.sub(r"\.(type|role)$", "", fault.partition(":")[0]) for fault in faults]
+    depths = [place.count(".") for place in places]
+    raise Refusal(faults[depths.index(max(depths))])
+
+
+def _check_record(value, fields, path):
+    _require(isinstance(value, dict), f"{path}: not an object")
+    for tag in "type", "role":
+        if tag in fields and tag in value:
+            _check_type(value[tag], fields[tag], f"{path}.{tag}")
+    for name, hint in fields.items():
+        _require(name in value or get_origin(hint) is not Required, f"{path}.{name}: missing")
+    for name, item in value.items():
+        _require(name in fields, f"{path}.{name}: unknown field")
+        _check_type(item, fields[name], f"{path}.{name}")
+
+
+def _pair_responses(body):
+    waiting = {}
+    for item in body["input"] if isinstance(body.get("input"), list) else []:
+        kind, id = item.get("type"), item.get("call_id")
+        if kind in ("function_call", "custom_tool_call"):
+            _require(id not in waiting, f"Call {id} was made twice")
+            waiting[id] = f"{kind}_output"
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            _require(waiting.pop(id, None) == kind, f"No call awaits a {kind} for {id}")
+    _require(not waiting, f"Unanswered calls: {list(waiting)}")
+
+
+def _pair_chat(body):
+    waiting = []
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            id = message["tool_call_id"]
+            _require(id in waiting, f"No call awaits a result for {id}")
+            waiting.remove(id)
+        else:
+            _require(not waiting, f"Unanswered calls: {waiting}")
+            waiting = [call["id"] for call in message.get("tool_calls", [])]
+    _require(not waiting, f"Unanswered calls: {waiting}")
+
+
+def _pair_anthropic(body):
+    waiting = []
+    for message in body["messages"]:
+        _require(message["content"], "A message is empty")
+        for block in _blocks(message):
+            if block["type"] != "tool_result":
+                _require(not waiting, f"Unanswered calls: {waiting}")
+                continue
+            id = block["tool_use_id"]
+            _require(message["role"] == "user" and id in waiting, f"No call awaits {id}")
+            waiting.remove(id)
+            kinds = {part["type"] for part in _blocks(block)}
+            _require(block.get("content") != [], f"The result of {id} is empty")
+            _require(kinds <= {"text"} or not block.get("is_error"), "An error holds only text")
+        _require(not waiting, f"Unanswered calls: {waiting}")
+        waiting = [block["id"] for block in _blocks(message) if block["type"] == "tool_use"]
+    _require(not waiting, f"Unanswered calls: {waiting}")
+
+
+def _blocks(holder):
+    content = holder.get("content", [])
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+_FORMATS = {
+    "openai-responses": (responses.ResponseCreateParams, _pair_responses),
+    "openai-chat": (chat.CompletionCreateParams, _pair_chat),
+    "anthropic": (messages.MessageCreateParams, _pair_anthropic),
+}
