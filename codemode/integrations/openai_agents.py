@@ -24,8 +24,9 @@ from codemode.tools.tool import ToolError
 
 with needs_extra("openai-agents"):
     import agents
-    from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, invoke_function_tool
+    from agents.tool import _invoke_function_tool_with_metadata
     from agents.tool_context import ToolContext
+    from agents.util._approvals import evaluate_function_tool_approval
 
 __all__ = ["CodeMode"]
 
@@ -73,7 +74,7 @@ class CodeMode(Closing):
 
     async def _invoke(self, run: ToolContext[Any], name: str, input: Any, call_id: str) -> Any:
         tool, input = self._nested[name], values.to_json_data(values.to_plain(input))
-        arguments = json.dumps(input)
+        arguments = json.dumps(_defaults(tool) | input if tool.needs_approval else input)
         ctx = ToolContext.from_agent_context(
             run,
             call_id,
@@ -82,17 +83,21 @@ class CodeMode(Closing):
             tool_namespace=tool._tool_namespace,
         )
         agent: Any = run.agent
-        if not await _setting(tool.is_enabled, ctx, agent):
+        if not await _is_enabled(tool, ctx, agent):
             raise ToolError(f"{name} is not enabled in this run.")
-        await _check_approval(tool, ctx, input)
+        await _check_approval(tool, ctx)
         for before in tool.tool_input_guardrails or ():
             verdict = await before.run(agents.ToolInputGuardrailData(ctx, agent))
             _obey(verdict, agents.ToolInputGuardrailTripwireTriggered, before)
-        output = await invoke_function_tool(function_tool=tool, context=ctx, arguments=arguments)
+        # The public `invoke_function_tool` does not tell an error's text from a result.
+        result = await _invoke_function_tool_with_metadata(
+            function_tool=tool, context=ctx, arguments=arguments
+        )
+        output = result.output
         for after in tool.tool_output_guardrails or ():
             verdict = await after.run(agents.ToolOutputGuardrailData(ctx, agent, output))
             _obey(verdict, agents.ToolOutputGuardrailTripwireTriggered, after)
-        if getattr(ctx, _DEFAULT_FAILURE_HANDLED_ATTR, False):  # An exception, made into text.
+        if result.is_sdk_generated_error:
             raise ToolError(output)
         return list(map(_for_cell, output)) if isinstance(output, list) else _for_cell(output)
 
@@ -109,16 +114,22 @@ def _nestable(tool: agents.Tool) -> agents.FunctionTool:
     return tool
 
 
-async def _check_approval(tool: agents.FunctionTool, ctx: ToolContext[Any], input: Any) -> None:
-    # A rule must see what the function will get, so the defaults are filled in.
-    fields = tool.params_json_schema.get("properties", {})
-    defaults = {name: field.get("default") for name, field in fields.items() if _may_omit(field)}
-    if await _setting(tool.needs_approval, ctx, defaults | input, ctx.tool_call_id):
+async def _check_approval(tool: agents.FunctionTool, ctx: ToolContext[Any]) -> None:
+    # The SDK's own check, which also asks when parsing would change what the rule has seen.
+    check = await evaluate_function_tool_approval(tool, ctx, ctx.tool_arguments, ctx.tool_call_id)
+    if check.outcome != "invoke":
         raise unapproved(tool.name)
+    ctx._function_tool_arguments = check.prepared
 
 
-async def _setting(setting: Any, *arguments: Any) -> bool:
-    value = setting(*arguments) if callable(setting) else setting
+def _defaults(tool: agents.FunctionTool) -> dict[str, Any]:
+    """What a model would have had to send, and so what a rule for approval expects to see."""
+    fields = tool.params_json_schema.get("properties", {}) if tool.strict_json_schema else {}
+    return {name: field.get("default") for name, field in fields.items() if _may_omit(field)}
+
+
+async def _is_enabled(tool: agents.FunctionTool, ctx: ToolContext[Any], agent: Any) -> bool:
+    value = tool.is_enabled(ctx, agent) if callable(tool.is_enabled) else tool.is_enabled
     return bool(await value if inspect.isawaitable(value) else value)
 
 
