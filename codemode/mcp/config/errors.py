@@ -1,0 +1,17 @@
+"""What can be wrong with a config. No message quotes a value, since any may be a secret."""
+
+
+class ConfigError(ValueError):
+    """Its message names the file, the entry and the fault."""
+
+
+class Malformed(Exception):
+    """A mistake in the file, which no client would accept. It stops the whole file."""
+
+
+class Unusable(Exception):
+    """A sound entry that cannot work in this process. The other entries go on without it."""
+
+
+class Omitted(Exception):
+    """An entry that is left out on purpose, so there is nothing to warn of."""
