@@ -1,1 +1,6 @@
-"""MCP both ways. Needs the `mcp` extra."""
+"""The tools of MCP servers, for cells. Connecting needs the `mcp` extra."""
+
+from codemode.mcp.provider import MCPProvider, Progress, ServerStatus
+from codemode.mcp.servers import HttpServer, StdioServer
+
+__all__ = ["HttpServer", "MCPProvider", "Progress", "ServerStatus", "StdioServer"]

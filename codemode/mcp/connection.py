@@ -1,0 +1,295 @@
+"""Keeps one server connected, and its list of tools up to date."""
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import Any, TypeAlias
+
+import anyio
+from anyio.abc import TaskStatus
+
+from codemode._extras import needs_extra
+from codemode._tasks import log
+from codemode.mcp.link import MAX_MESSAGE_BYTES, Link
+from codemode.mcp.process import open_stdio
+from codemode.mcp.redaction import Redactor
+from codemode.mcp.servers import HttpServer, Server
+from codemode.tools.tool import ToolError
+
+with needs_extra("mcp"):
+    import httpx2
+    import mcp_types as types
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+    from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+    from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+Definitions: TypeAlias = tuple[dict[str, Any], ...]
+OnProgress: TypeAlias = Callable[[float, float | None, str | None], Awaitable[None]]
+
+_MAX_TOOLS = 10_000
+_MAX_PAGES = 1_000
+_BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8, 15, 30, 60)
+_PATIENCE_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
+_RELIST_PAUSE_SECONDS = 0.05
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+
+
+class Connection:
+    """`run` owns the SDK's client, which must be opened and closed by one task."""
+
+    def __init__(
+        self, name: str, server: Server, redactor: Redactor, on_change: Callable[[], None]
+    ) -> None:
+        self.name, self.server = name, server
+        self.definitions: Definitions | None = None
+        """The latest list. It outlives the link, so that its tools can say what went wrong."""
+        self.first_definitions: Definitions = ()
+        self.error: str | None = None
+        self.tried = anyio.Event()
+        """Set when the first attempt has ended, either way."""
+        self._redactor, self._on_change = redactor, on_change
+        self._link = Link(redactor.text)
+        self._client: Client | None = None
+        self._attempt = self.tried
+        self._failures = 0
+        self._retry_at = -math.inf
+        self._stale = anyio.Event()
+        self._relisted: anyio.Event | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self._client is not None and not self._link.lost.is_set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._link = link = Link(self._redactor.text)
+                try:
+                    with anyio.CancelScope() as scope:
+                        async with _open(self.server, link) as streams:
+                            await self._serve(streams, link)
+                            scope.cancel()  # Only then does the SDK put a limit on its goodbye.
+                except Exception as error:
+                    self._go_down(link, _describe(error, link))
+                await anyio.sleep_until(self._retry_at)
+        finally:
+            self._client, self._retry_at, self.error = None, math.inf, "it was closed."
+            self._attempt.set()
+
+    async def _serve(self, streams: Any, link: Link) -> None:
+        seconds = self.server.startup_seconds
+        client = Client(
+            nullcontext(streams),
+            message_handler=self._on_message,
+            cache=None,
+            validate_tool_results=False,  # By then the call has run: its result must not be lost.
+        )
+        try:
+            with anyio.move_on_after(seconds) as startup:
+                async with client, anyio.create_task_group() as tasks:
+                    await tasks.start(self._subscribe, client, link)
+                    self.definitions = await self._list(client)
+                    startup.deadline = math.inf
+                    self._go_up(client)
+                    tasks.start_soon(self._follow, client)
+                    await link.lost.wait()
+                    self._go_down(link, "it was lost")
+                    tasks.cancel_scope.cancel()
+        except Exception as error:
+            self._go_down(link, _describe(error, link))
+        self._go_down(link, f"it did not start within startup_seconds ({seconds:g})")
+
+    def _go_up(self, client: Client) -> None:
+        if not self.tried.is_set():
+            self.first_definitions = self.definitions or ()
+        self._client, self.error = client, None
+        self._end_attempt()
+
+    def _go_down(self, link: Link, reason: str) -> None:
+        link.lose(reason)
+        if link.is_reported:
+            return
+        link.is_reported = True
+        if (error := link.explain()) != self.error:
+            log.warning("MCP server %r is down: %s", self.name, error)
+        was_up, self._client, self.error = self._client is not None, None, error
+        delay = _BACK_OFF_SECONDS[min(self._failures + (not was_up), len(_BACK_OFF_SECONDS) - 1)]
+        self._retry_at = anyio.current_time() + delay
+        self._failures += 1
+        if not was_up:
+            self._end_attempt()
+
+    def _end_attempt(self) -> None:
+        self._on_change()
+        self._attempt.set()
+        self._attempt = anyio.Event()
+
+    async def _list(self, client: Client) -> Definitions:
+        tools: list[types.Tool] = []
+        cursor = None
+        for _ in range(_MAX_PAGES):
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
+                    return ()
+                raise
+            tools += page.tools
+            if len(tools) > _MAX_TOOLS:
+                break
+            if not (cursor := page.next_cursor):
+                return tuple(_as_data(tool) for tool in sorted(tools, key=lambda tool: tool.name))
+        raise ValueError(f"its list goes on past {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages")
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._mark_stale()
+
+    def _mark_stale(self) -> None:
+        self._relisted = self._relisted or anyio.Event()
+        self._stale.set()
+
+    async def _subscribe(
+        self, client: Client, link: Link, *, task_status: TaskStatus[None]
+    ) -> None:
+        """On the stateless protocol, changes are announced only to those who ask."""
+        tools = client.server_capabilities.tools
+        is_first = True
+        while tools and tools.list_changed:
+            try:
+                async with client.listen(tools_list_changed=True) as changes:
+                    if is_first:
+                        is_first = False
+                        task_status.started()
+                    else:
+                        self._mark_stale()
+                    async for _ in changes:
+                        self._mark_stale()
+            except (ListenNotSupportedError, SubscriptionLost, MCPError) as error:
+                if is_first:
+                    break
+                if isinstance(error.__cause__, _UNSENT):
+                    link.lose(_describe(error, link))
+            await anyio.sleep(_PATIENCE_SECONDS)
+        task_status.started()
+
+    async def _follow(self, client: Client) -> None:
+        while True:
+            await self._stale.wait()
+            self._stale = anyio.Event()
+            try:
+                with anyio.fail_after(self.server.startup_seconds):
+                    self.definitions = await self._list(client)
+            except (MCPError, TimeoutError, ValueError) as error:
+                reason = self._redactor.text(_describe(error, self._link))
+                log.warning("MCP server %r keeps its old list of tools: %s", self.name, reason)
+            self._on_change()
+            if self._relisted and not self._stale.is_set():
+                self._relisted.set()
+                self._relisted = None
+            await anyio.sleep(_RELIST_PAUSE_SECONDS)
+
+    async def ready(self) -> Client:
+        """Wait for an attempt that is under way or about to be, or else say why it is down."""
+        if not self.is_up and self._retry_at - anyio.current_time() <= _PATIENCE_SECONDS:
+            await self._attempt.wait()
+        if self._client is None or not self.is_up:
+            raise ToolError(
+                f"The call was not made, and other servers' tools still work. "
+                f"MCP server {self.name!r} is down: {self.error or self._link.explain()}"
+            )
+        return self._client
+
+    async def call(
+        self, tool: str, arguments: dict[str, Any], on_progress: OnProgress | None
+    ) -> dict[str, Any]:
+        """Give the result's envelope, or raise `ToolError`."""
+        try:
+            envelope = await self._call_once(tool, arguments, on_progress)
+        except _Unheard:
+            envelope = await self._call_once(tool, arguments, on_progress)
+        self._failures = 0
+        if self._relisted:  # The cell's next line may use a tool that this call added.
+            with anyio.move_on_after(_PATIENCE_SECONDS):
+                await self._relisted.wait()
+        return envelope
+
+    async def _call_once(
+        self, tool: str, arguments: dict[str, Any], on_progress: OnProgress | None
+    ) -> dict[str, Any]:
+        client = await self.ready()
+        link, seconds = self._link, self.server.call_seconds
+        try:
+            with anyio.move_on_after(seconds):
+                return _as_data(await client.call_tool(tool, arguments, None, on_progress))
+        except Exception as error:
+            raise self._failure(error, link) from None  # The cause may hold secrets.
+        raise ToolError(
+            f"MCP server {self.name!r} did not answer within call_seconds ({seconds:g}). "
+            f"The call was cancelled, but may have taken effect.{link.last_words()}"
+        )
+
+    def _failure(self, error: Exception, link: Link) -> ToolError:
+        server, reason = f"MCP server {self.name!r}", self._redactor.text(_describe(error, link))
+        if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, _UNSENT):
+            link.lose(reason)
+            return _Unheard(f"The call was not made. {server} is down: {reason}.")
+        if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
+            if link.refusal and "session" in reason.lower():  # Many send 400 in place of 404.
+                link.lose(reason)
+            if not link.refusal and error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
+                data = self._redactor.data(error.error.data)
+                return ToolError(f"{server} answered with an error: {reason}", data)
+        return ToolError(
+            f"{server} failed during the call, which may have taken effect: check before you "
+            f"repeat it. The cause: {link.explain() if link.lost.is_set() else reason}"
+        )
+
+
+class _Unheard(ToolError):
+    """The call certainly did not run, so it is safe to send again."""
+
+
+def _open(server: Server, link: Link) -> Any:
+    return _open_http(server, link) if isinstance(server, HttpServer) else open_stdio(server, link)
+
+
+@asynccontextmanager
+async def _open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
+    async def note_status(response: httpx2.Response) -> None:
+        if response.request.method == "POST":  # The SDK's errors leave the status out.
+            status = f"HTTP {response.status_code} {response.reason_phrase}"
+            link.refusal = status if response.is_error else None
+
+    http = httpx2.AsyncClient(
+        headers=dict(server.headers),
+        timeout=httpx2.Timeout(None, connect=server.startup_seconds),
+        event_hooks={"response": [note_status]},
+    )
+    try:
+        async with streamable_http_client(
+            server.url,
+            http_client=http,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+            keep_open_on_network_error=True,
+        ) as streams:
+            yield streams
+    finally:
+        with anyio.CancelScope(shield=True), suppress(httpx2.HTTPError):
+            await http.aclose()
+
+
+def _as_data(model: types.Tool | types.CallToolResult) -> dict[str, Any]:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _describe(error: BaseException, link: Link) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConnectionClosedError) and error.__cause__:
+        return f"{error} ({error.__cause__})" if str(error.__cause__) else str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"it could not be started ({error.strerror}: {str(error.filename)!r})"
+    reason = str(error) or type(error).__name__
+    return f"{reason} ({link.refusal})" if link.refusal else reason

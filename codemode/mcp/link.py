@@ -1,0 +1,40 @@
+"""One attempt to be connected: what its transport has learnt, and whether it is over."""
+
+from collections.abc import Callable
+
+import anyio
+
+from codemode._text import inert
+
+MAX_MESSAGE_BYTES = 64 << 20
+_KEPT_BYTES = 64 << 10  # Far more than is shown, so that secrets are whole when they are redacted.
+_SHOWN_LENGTH = 1500
+
+
+class Link:
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self.lost = anyio.Event()
+        self.is_reported = False
+        self.refusal: str | None = None
+        """The status of the latest HTTP request, if it was an error."""
+        self._redact = redact
+        self._reason = "it was closed"
+        self._stderr = bytearray()
+
+    def lose(self, reason: str) -> None:
+        """The first reason is the cause, and later ones are its effects."""
+        if not self.lost.is_set():
+            self._reason = reason
+            self.lost.set()
+
+    def overhear(self, output: bytes) -> None:
+        self._stderr += output
+        del self._stderr[:-_KEPT_BYTES]
+
+    def explain(self) -> str:
+        reason = self._redact(self._reason)[:_SHOWN_LENGTH].rstrip(".")
+        return f"{inert(reason)}.{self.last_words()}"
+
+    def last_words(self) -> str:
+        tail = self._redact(self._stderr.decode(errors="replace")).strip()[-_SHOWN_LENGTH:]
+        return f" Its stderr ends with:\n{inert(tail)}" if tail else ""

@@ -1,0 +1,239 @@
+"""Offers the tools of MCP servers to cells."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+from codemode._tasks import Tasks, log
+from codemode.mcp.redaction import Redactor
+from codemode.mcp.results import error_message, result_schema, unwrapped
+from codemode.mcp.servers import HttpServer, Server, StdioServer
+from codemode.tools.provider import Provider
+from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
+from codemode.tools.values import to_json_data
+
+if TYPE_CHECKING:
+    from codemode.mcp.connection import Connection, Definitions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerStatus:
+    is_up: bool
+    error: str | None
+    """Why it is down, with the end of its stderr."""
+    tools: tuple[Tool, ...]
+    """As last listed, less those filtered out."""
+    definitions: tuple[dict[str, Any], ...]
+    """The same tools as the server defines them, with the protocol's field names."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Progress:
+    """A server's report on a call that is running."""
+
+    tool: str
+    context: ToolContext
+    progress: float
+    total: float | None
+    message: str | None
+
+
+class MCPProvider(Provider):
+    """The tools of MCP servers, each named `<server>__<tool>`.
+
+    Args:
+        unwrap: If false, calls give the protocol's envelope, and `isError` does not reject.
+        include: Patterns of the full names to offer, like `git__*`. `None` offers all.
+        exclude: Patterns of full names to leave out.
+        overrides: For each pattern of full names, keyword options of `Tool`. Later ones win.
+        on_progress: Hears the servers' progress reports. It may be async.
+    """
+
+    def __init__(
+        self,
+        servers: Mapping[str, StdioServer | HttpServer],
+        *,
+        unwrap: bool = True,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        on_progress: Callable[[Progress], Awaitable[None] | None] | None = None,
+    ) -> None:
+        # Here, so that importing this module is quick and needs no extra.
+        from codemode.mcp.connection import Connection
+
+        _check_servers(servers)
+        if isinstance(include, str) or isinstance(exclude, str):
+            raise TypeError("include and exclude take lists of patterns, not one string.")
+        self.servers: Mapping[str, Server] = MappingProxyType(dict(servers))
+        self._unwrap, self._on_progress = unwrap, on_progress
+        self._include = None if include is None else tuple(include)
+        self._exclude = tuple(exclude)
+        self._overrides = {pattern: dict(options) for pattern, options in (overrides or {}).items()}
+        for pattern, options in self._overrides.items():
+            Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
+        self._redactor = Redactor(self.servers.values())
+        self._new_connection = partial(Connection, redactor=self._redactor, on_change=self._forget)
+        self._tasks = Tasks()
+        self._connections: dict[str, Connection] = {}
+        self._described: tuple[Tool, ...] = ()
+        self._available: tuple[Tool, ...] | None = None
+        self._made: dict[str, tuple[Definitions, dict[Tool, dict[str, Any]]]] = {}
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+        """Take the servers from an MCP client's config file."""
+        from codemode.mcp.config import read_config
+
+        return cls(read_config(path), **options)
+
+    async def start(self) -> None:
+        """Start the servers side by side. One that fails does not raise: see `status`."""
+        self._redactor.guard_logs()
+        self._made.clear()
+        self._connections = {
+            name: self._new_connection(name, self.servers[name]) for name in sorted(self.servers)
+        }
+        try:
+            for connection in self._connections.values():
+                self._tasks.spawn(connection.run)
+            for connection in self._connections.values():
+                await connection.tried.wait()
+        except BaseException:
+            await self.aclose()
+            raise
+        # First lists only: what one server did while another was starting is a matter of timing.
+        self._described = tuple(
+            tool for c in self._connections.values() for tool in self._tools(c, c.first_definitions)
+        )
+
+    def described_tools(self) -> Sequence[Tool]:
+        return self._described
+
+    def available_tools(self) -> Sequence[Tool]:
+        if self._available is None:
+            self._available = tuple(
+                tool
+                for c in self._connections.values()
+                for tool in (
+                    self._stand_in(c) if c.definitions is None else self._tools(c, c.definitions)
+                )
+            )
+        return self._available
+
+    async def aclose(self) -> None:
+        try:
+            await self._tasks.aclose()
+        finally:
+            self._redactor.release_logs()
+
+    def status(self) -> dict[str, ServerStatus]:
+        """How each server stands now."""
+        return {name: self._status(self._connections.get(name)) for name in self.servers}
+
+    def _status(self, connection: "Connection | None") -> ServerStatus:
+        if connection is None:
+            return ServerStatus(is_up=False, error="it was not started.", tools=(), definitions=())
+        tools = self._tools(connection, connection.definitions or ())
+        return ServerStatus(
+            is_up=connection.is_up,
+            error=connection.error,
+            tools=tuple(tools),
+            definitions=tuple(tools.values()),
+        )
+
+    def _forget(self) -> None:
+        self._available = None
+
+    def _tools(self, connection: "Connection", listed: "Definitions") -> dict[Tool, dict[str, Any]]:
+        """Each tool with its definition, made again only when the server's list has changed."""
+        made = self._made.get(connection.name)
+        if made and made[0] == listed:
+            return made[1]
+        server, tools = connection.server, {}
+        for definition in listed:
+            own_name = definition["name"]
+            name = f"{connection.name}__{own_name}"
+            if len(name) > MAX_NAME_LENGTH:
+                log.warning("The MCP tool %.80r is left out, as its name is too long.", name)
+            elif self._offers(name) and _passes(own_name, server.include, server.exclude):
+                shown = self._redactor.data(definition)
+                tools[self._tool(name, shown, partial(self._call, connection, own_name))] = shown
+        self._made[connection.name] = listed, tools
+        return tools
+
+    def _offers(self, name: str) -> bool:
+        return _passes(name, self._include, self._exclude)
+
+    def _tool(self, name: str, definition: dict[str, Any], handler: Callable[..., Any]) -> Tool:
+        is_read_only = definition.get("annotations", {}).get("readOnlyHint", False)
+        options: dict[str, Any] = {
+            "output_schema": result_schema(definition.get("outputSchema"), unwrap=self._unwrap),
+            "concurrency": "parallel" if is_read_only else "cell",
+            "destructive": not is_read_only,
+        }
+        for pattern, overrides in self._overrides.items():
+            if fnmatchcase(name, pattern):
+                options |= overrides
+        description = definition.get("description") or definition.get("title", "")
+        return Tool(name, description, definition["inputSchema"], handler, **options)
+
+    def _stand_in(self, connection: "Connection") -> list[Tool]:
+        """A server that has never answered has no tools by which to say what is wrong."""
+
+        async def check(args: Any, ctx: ToolContext) -> str:
+            await connection.ready()
+            return "The server is up. ALL_TOOLS lists its tools."
+
+        name = f"{connection.name}__server_is_down"
+        description = f"MCP server {connection.name!r} is down: {connection.error}"
+        schema = {"type": "object", "properties": {}}
+        is_offered = connection.error and self._offers(name)
+        return [Tool(name, description, schema, check, destructive=True)] if is_offered else []
+
+    async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
+        report = partial(self._report, f"{connection.name}__{tool}", ctx)
+        envelope = await connection.call(tool, to_json_data(args), self._on_progress and report)
+        redact = self._redactor.data
+        if not self._unwrap:
+            envelope.pop("resultType", None)  # The SDK's bookkeeping: it is always "complete".
+            return redact(envelope)
+        if envelope.get("isError"):
+            data = redact(envelope.get("structuredContent"))
+            raise ToolError(redact(error_message(envelope)), data)
+        return redact(unwrapped(envelope))
+
+    async def _report(
+        self, tool: str, ctx: ToolContext, progress: float, total: float | None, message: str | None
+    ) -> None:
+        assert self._on_progress
+        message = self._redactor.data(message)
+        report = Progress(tool=tool, context=ctx, progress=progress, total=total, message=message)
+        try:
+            if inspect.isawaitable(pending := self._on_progress(report)):
+                await pending
+        except Exception:
+            log.exception("on_progress failed for %r", tool)
+
+
+def _check_servers(servers: object) -> None:
+    if not isinstance(servers, Mapping):
+        raise TypeError("MCPProvider takes a dict of servers by name. For a file, use from_config.")
+    for name, server in servers.items():
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH // 2:
+            raise ValueError(
+                f"A server's name has 1 to {MAX_NAME_LENGTH // 2} characters, not {name!r}."
+            )
+        if not isinstance(server, StdioServer | HttpServer):
+            kind = type(server).__name__
+            raise TypeError(f"Server {name!r} must be a StdioServer or HttpServer, not a {kind}.")
+
+
+def _passes(name: str, include: Iterable[str] | None, exclude: Iterable[str]) -> bool:
+    matches = partial(fnmatchcase, name)
+    return (include is None or any(map(matches, include))) and not any(map(matches, exclude))
