@@ -1,4 +1,4 @@
-"""Builds a runtime from `--tools` and `--limit`."""
+"""Builds a runtime from `--tools`, `--mcp` and `--limit`."""
 
 import argparse
 import importlib
@@ -28,6 +28,13 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
         help="module:attribute or file.py[:attribute]; may be repeated",
     )
     parser.add_argument(
+        "--mcp",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="an MCP client's config, such as .mcp.json; may be repeated",
+    )
+    parser.add_argument(
         "--limit",
         action="append",
         default=[],
@@ -38,10 +45,17 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
 
 @asynccontextmanager
 async def open_runtime(options: argparse.Namespace) -> AsyncIterator[Runtime]:
-    tools, providers = load_sources(options)
+    async with start_runtime(*load_sources(options), read_limits(options)) as runtime:
+        yield runtime
+
+
+@asynccontextmanager
+async def start_runtime(
+    tools: list[Any], providers: list[Provider], limits: Limits
+) -> AsyncIterator[Runtime]:
     async with AsyncExitStack() as stack:
         try:
-            runtime = Runtime(tools, providers=providers, limits=read_limits(options))
+            runtime = Runtime(tools, providers=providers, limits=limits)
         except (TypeError, ValueError) as error:
             raise UsageError(str(error)) from error
         try:
@@ -55,7 +69,14 @@ async def open_runtime(options: argparse.Namespace) -> AsyncIterator[Runtime]:
 
 def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]]:
     """Give the tools and the providers that the options name."""
-    found = [item for source in options.tools for item in _load(source)]
+    tools, providers = load_python(options.tools)
+    if options.mcp:
+        providers.append(_load_mcp(options.mcp))
+    return tools, providers
+
+
+def load_python(sources: Sequence[str]) -> tuple[list[Any], list[Provider]]:
+    found = [item for source in sources for item in _load(source)]
     tools = [item for item in found if not isinstance(item, Provider)]
     return tools, [item for item in found if isinstance(item, Provider)]
 
@@ -75,6 +96,16 @@ def read_limits(options: argparse.Namespace) -> Limits:
     except ValidationError as error:
         fault = error.errors()[0]
         raise UsageError(f"--limit {fault['loc'][0]}: {fault['msg']}.") from error
+
+
+def _load_mcp(paths: Sequence[str]) -> Provider:
+    from codemode.mcp import MCPProvider  # Optional, and slow to load.
+    from codemode.mcp.config import ConfigError, read_config
+
+    try:
+        return MCPProvider({name: s for path in paths for name, s in read_config(path).items()})
+    except ConfigError as error:
+        raise UsageError(str(error)) from error
 
 
 def _load(source: str) -> Iterator[Any]:
