@@ -1,0 +1,133 @@
+"""Offer the tools to any MCP client, as exec and wait."""
+
+import argparse
+import math
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from codemode import Provider, Runtime, SandboxError
+from codemode.cli.loading import add_tool_arguments, load_sources, read_limits
+from codemode.cli.terminal import Terminal, UsageError, describe_exception
+
+if TYPE_CHECKING:
+    from codemode.mcp.gateway.gateway import Gateway
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_tool_arguments(parser)
+    for flag, meaning in (("--allow", "offer only"), ("--deny", "hide")):
+        parser.add_argument(
+            flag,
+            action="append",
+            default=[],
+            metavar="PATTERN",
+            help=f"{meaning} the tools that match, such as 'git__*'; may be repeated",
+        )
+    parser.add_argument(
+        "--http",
+        nargs="?",
+        const="8765",
+        metavar="[ADDRESS:]PORT",
+        help="serve HTTP, not stdio (default 127.0.0.1:8765); "
+        "any address but loopback needs a bearer token in $CODEMODE_TOKEN",
+    )
+    parser.add_argument(
+        "--max-conversations",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="over HTTP, how many to keep (default %(default)s)",
+    )
+    parser.add_argument(
+        "--idle-seconds",
+        type=float,
+        default=1800,
+        metavar="SECONDS",
+        help="over HTTP, when an unused conversation expires (default %(default)s)",
+    )
+
+
+async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
+    if options.max_conversations < 1 or not 0 < options.idle_seconds < math.inf:
+        raise UsageError("--max-conversations and --idle-seconds take a number above 0.")
+    if not (options.tools or options.mcp):
+        raise UsageError("There is nothing to serve. Give --mcp FILE, --tools SOURCE, or both.")
+    if options.http is None:
+        return await _over_stdio(options, terminal)
+    return await _over_http(options, terminal)
+
+
+async def _over_stdio(options: argparse.Namespace, terminal: Terminal) -> int:
+    from codemode.mcp.gateway.stdio import Wire, serve_stdio
+
+    if os.isatty(0):
+        terminal.note("Waiting for an MCP client on standard input. Ctrl-C stops it.", "dim")
+    wire = Wire()  # First, since a module of tools may print as it is imported.
+    gateway = _gateway(options, idle_seconds=math.inf)
+    return await _serve(gateway, partial(serve_stdio, gateway, wire))
+
+
+async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
+    from codemode.mcp.gateway.http import TOKEN_VARIABLE, Endpoint, serve_http
+
+    try:
+        endpoint = Endpoint.read(options.http, os.environ.get(TOKEN_VARIABLE))
+    except ValueError as error:
+        raise UsageError(f"--http {options.http}: {error}") from None
+    gateway = _gateway(options, idle_seconds=options.idle_seconds)
+    try:
+        listener = endpoint.listen()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise UsageError(f"--http {options.http}: {reason}. Choose another.") from error
+    with listener:
+        terminal.note(f"Serving at http://{endpoint.host}:{listener.getsockname()[1]}/mcp")
+        return await _serve(gateway, partial(serve_http, gateway, endpoint, listener))
+
+
+def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
+    from codemode.mcp import MCPProvider
+    from codemode.mcp.gateway.gateway import Gateway
+    from codemode.mcp.gateway.rules import Rules
+
+    tools, providers = load_sources(options)
+    try:
+        # With any provider there is `tool_search`, on which the short description relies.
+        runtime = Runtime(tools, providers=providers or [Provider()], limits=read_limits(options))
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from error
+    return Gateway(
+        runtime,
+        servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.servers],
+        rules=Rules(allow=options.allow, deny=options.deny),
+        max_conversations=options.max_conversations,
+        idle_seconds=idle_seconds,
+    )
+
+
+async def _serve(gateway: "Gateway", transport: Callable[[], Awaitable[None]]) -> int:
+    """Signals are held until every child is gone, so a second one cannot cut that short."""
+    code = 0
+
+    async def stop_on_signal(serving: anyio.CancelScope) -> None:
+        nonlocal code
+        code = 128 + await anext(signals)
+        serving.cancel()
+
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        try:
+            async with gateway.running(), anyio.create_task_group() as tasks:
+                tasks.start_soon(stop_on_signal, tasks.cancel_scope)
+                await transport()
+                tasks.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            error = group.exceptions[0]
+            if isinstance(error, SandboxError | ExceptionGroup):
+                raise error from None
+            raise UsageError(f"A provider did not start: {describe_exception(error)}") from error
+    return code

@@ -1,0 +1,51 @@
+"""The text of `exec`, short enough that no client cuts it."""
+
+from collections.abc import Sequence
+
+from codemode.catalog.names import alias_of
+from codemode.declarations.guide import HOW_TO_SEARCH
+
+MAX_CHARACTERS = 2048
+
+_GUIDE = f"""\
+Run a cell: JavaScript that calls the tools below. Only what it prints or returns comes back, \
+so do many calls in one cell, and filter the results there. Top-level `await` and `return` work. \
+Each cell starts afresh, with no network, files or modules.
+
+Search before you call a tool: {HOW_TO_SEARCH}
+```js
+for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.declaration);
+```
+- `await tools.name(args)`: a failed call rejects with a `ToolError`.
+- `ALL_TOOLS`: `{{name, description}}` of every tool.
+- `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
+- `store(key, v)`, `load(key)`: keep a value for later cells."""
+_YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."
+_SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
+_TOOLS = "\n\nTools: "
+
+
+def describe(servers: Sequence[str], tools: Sequence[str], *, can_yield: bool) -> str:
+    """It needs no server to have started, so a slow one never holds up the list of tools."""
+    text = _GUIDE + (_YIELDING if can_yield else "")
+    kept_for_tools = min(len(_listing(_TOOLS, tools, MAX_CHARACTERS)), 200)
+    text += _listing(_SERVERS, servers, MAX_CHARACTERS - len(text) - kept_for_tools)
+    return text + _listing(_TOOLS, tools, MAX_CHARACTERS - len(text))
+
+
+def _listing(heading: str, names: Sequence[str], room: int) -> str:
+    """As many names as fit in `room` characters, and a count of the rest."""
+    if not names:
+        return ""
+    names = sorted(map(alias_of, names))
+    if len(whole := f"{heading}{', '.join(names)}.") <= room:
+        return whole
+    rest = "and {} more, which search finds."
+    room -= len(rest.format(len(names)))
+    text, left_out = heading, 0
+    for name in names:
+        if len(longer := f"{text}{name}, ") <= room:
+            text = longer
+        else:
+            left_out += 1
+    return text + rest.format(left_out)

@@ -1,0 +1,155 @@
+"""Answers `exec` and `wait` for many clients, whatever carries their requests."""
+
+import math
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from codemode._tasks import log
+from codemode.cells.result import CellResult, TextBlock
+from codemode.cells.supervisor import new_id
+from codemode.formats.neutral import Answer, ModelCall, Spec
+from codemode.formats.offer import offer
+from codemode.formats.turn import Turn
+from codemode.limits import Limits
+from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal, Yielded
+from codemode.mcp.gateway.description import describe
+from codemode.mcp.gateway.progress import Progress, Report
+from codemode.mcp.gateway.rules import Rules
+from codemode.runtime import Runtime
+
+_HANDLE = "conversation"
+_HANDLE_SCHEMA = {
+    "type": "string",
+    "description": "From an earlier result, to load() what it stored. Otherwise leave it out.",
+}
+
+
+class Gateway:
+    """Takes a runtime that has not started, so that clients are served while it does."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        *,
+        servers: Sequence[str],
+        rules: Rules,
+        max_conversations: int,
+        idle_seconds: float,
+    ) -> None:
+        self._runtime, self._rules = runtime, rules
+        self._layout = runtime._catalog.layout
+        tools = [name for name in runtime._catalog._registered.by_name if rules.permits(name)]
+        self._description = describe(servers, tools, can_yield=self._layout.can_yield)
+        self.conversations = Conversations(
+            runtime, capacity=max_conversations, idle_seconds=idle_seconds
+        )
+        self._started, self._closing = anyio.Event(), anyio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        lifetime = anyio.CancelScope(shield=True)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_runtime, lifetime)
+            tasks.start_soon(self.conversations.sweep)
+            try:
+                yield
+            finally:
+                self._closing.set()
+                if not self._started.is_set():
+                    lifetime.cancel()
+                tasks.cancel_scope.cancel()
+
+    def specs(self, *, with_handle: bool) -> list[Spec]:
+        exec_spec, *others = offer(self._runtime._catalog, (), freeform=False)
+        schema = exec_spec.parameters
+        if with_handle:
+            schema = schema | {"properties": schema["properties"] | {_HANDLE: _HANDLE_SCHEMA}}
+        return [replace(exec_spec, description=self._description, parameters=schema), *others]
+
+    async def answer(
+        self, client: str | None, name: str, arguments: Mapping[str, Any], report: Report
+    ) -> Answer:
+        """`client` names the protocol's session, where there is one."""
+        call = ModelCall(item=None, id=new_id("call"), name=name, input=arguments)
+        try:
+            conversation = self._conversation_of(client, call)
+        except Refusal as refusal:
+            return _refused(call, str(refusal))
+        earlier = conversation.yielded.get(str(arguments.get("cell_id")))
+        progress = earlier.progress if earlier else Progress()
+        try:
+            with conversation.in_use():
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(progress.send, report)
+                    answer = await self._run(conversation, call, progress)
+                    tasks.cancel_scope.cancel()
+        finally:
+            # Most cells leave nothing behind, and should not crowd out those that do.
+            is_new = name == self._layout.exec_name and not arguments.get(_HANDLE)
+            is_spent = conversation.has_handle and is_new and self._is_empty(conversation)
+            if is_spent:
+                self.conversations.end(conversation.key)
+        if conversation.has_handle and not is_spent:
+            note = f'To load() stored values, pass exec "{_HANDLE}": "{conversation.key}"'
+            return replace(answer, content=[*answer.content, TextBlock(note)])
+        return answer
+
+    def _conversation_of(self, client: str | None, call: ModelCall) -> Conversation:
+        if call.name not in self._layout.reserved_names:
+            raise Refusal(
+                f"There is no tool {call.name[:100]!r} here. Call tools from a cell: "
+                'send exec {"code": "return await tools.name({})"}.'
+            )
+        if client is not None:
+            return self.conversations.of_client(client)
+        if call.name == self._layout.wait_name:
+            return self.conversations.of_cell(call.input.get("cell_id"))
+        return self.conversations.of_handle(call.input.get(_HANDLE))
+
+    async def _run(self, conversation: Conversation, call: ModelCall, progress: Progress) -> Answer:
+        seconds = self._runtime.limits.yield_seconds
+        if not self._started.is_set():
+            # The client's clock is running, so this wait comes out of the time before a yield.
+            began = anyio.current_time()
+            with anyio.move_on_after(math.inf if seconds is None else max(seconds, 5)):
+                await self._started.wait()
+            if not self._started.is_set():
+                return _refused(call, "Servers are still starting, so nothing was run. Try again.")
+            seconds = seconds and max(seconds - (anyio.current_time() - began), min(seconds, 1))
+        session = self._runtime.session(
+            conversation.home.id,
+            allow=self._rules.permits,
+            limits=Limits(yield_seconds=seconds),
+            on_event=progress.hear,
+        )
+        turn = Turn(session, session._catalog)
+        result = await turn.run(call)
+        assert isinstance(result, CellResult)
+        if result.status == "running":
+            conversation.yielded.setdefault(result.cell_id, Yielded(session, progress))
+        unread = (await self._runtime._start()).cells(session.id)
+        for cell_id in conversation.yielded.keys() - unread.keys():
+            del conversation.yielded[cell_id]
+        return turn.answer(call, result)
+
+    def _is_empty(self, conversation: Conversation) -> bool:
+        storage = self._runtime._shared.storage
+        return not conversation.yielded and conversation.home.id not in storage._sessions
+
+    async def _keep_runtime(self, lifetime: anyio.CancelScope) -> None:
+        """One task starts it and closes it, since a provider may hold a task group open."""
+        with lifetime:
+            async with self._runtime:
+                self._started.set()
+                names = [tool.name for tool in self._runtime._catalog.available().values()]
+                for pattern in self._rules.unused(names):
+                    log.warning("The pattern %r matches no tool. Check its spelling.", pattern)
+                await self._closing.wait()
+
+
+def _refused(call: ModelCall, message: str) -> Answer:
+    return Answer(call, [TextBlock(message)], is_error=True)

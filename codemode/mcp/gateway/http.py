@@ -1,0 +1,154 @@
+"""Serves many clients over streamable HTTP."""
+
+import ipaddress
+import secrets
+import socket
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Self
+
+import anyio
+
+from codemode._extras import needs_extra
+from codemode.mcp.gateway.gateway import Gateway
+from codemode.mcp.gateway.server import Context, mcp_server
+
+with needs_extra("mcp"):
+    import uvicorn
+    from mcp.server.transport_security import TransportSecuritySettings
+    from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+    from sse_starlette.sse import AppStatus
+    from starlette.datastructures import Headers
+    from starlette.responses import PlainTextResponse
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+TOKEN_VARIABLE = "CODEMODE_TOKEN"
+
+_MIN_TOKEN_LENGTH = 16
+_SESSION_HEADER = "mcp-session-id"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    address: ipaddress.IPv4Address | ipaddress.IPv6Address
+    port: int
+    token: str | None = field(repr=False)
+
+    @classmethod
+    def read(cls, text: str, token: str | None) -> Self:
+        """From `PORT` or `ADDRESS:PORT`. Raises `ValueError` before anything is bound."""
+        host, _, port = text.rpartition(":")
+        try:
+            host = "127.0.0.1" if host in ("", "localhost") else host.strip("[]")
+            endpoint = cls(ipaddress.ip_address(host), int(port), token)
+        except ValueError:
+            raise ValueError("write a port, or an IP address and a port: 127.0.0.1:8765.") from None
+        if not 0 <= endpoint.port <= 65535:
+            raise ValueError("a port is from 0 to 65535.")
+        if token is None and not endpoint.address.is_loopback:
+            raise ValueError(
+                "other machines could run your tools, so this address needs a bearer token. "
+                f"Put one in the environment variable {TOKEN_VARIABLE}."
+            )
+        if token is not None and (
+            len(token) < _MIN_TOKEN_LENGTH or not all("!" <= letter <= "~" for letter in token)
+        ):
+            raise ValueError(
+                f"{TOKEN_VARIABLE} needs {_MIN_TOKEN_LENGTH} or more ASCII characters, with no "
+                "spaces. Make one with: openssl rand -hex 32"
+            )
+        return endpoint
+
+    @property
+    def host(self) -> str:
+        return f"[{self.address}]" if self.address.version == 6 else str(self.address)
+
+    def listen(self) -> socket.socket:
+        family = socket.AF_INET6 if self.address.version == 6 else socket.AF_INET
+        listener = socket.create_server((str(self.address), self.port), family=family)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+        return listener
+
+
+async def serve_http(gateway: Gateway, endpoint: Endpoint, listener: socket.socket) -> None:
+    """Until cancelled."""
+    app = mcp_server(gateway, _client_of).streamable_http_app(
+        transport_security=_security(endpoint)
+    )
+    config = uvicorn.Config(
+        _Door(app, gateway, endpoint.token),
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=1,
+    )
+    server = _Uvicorn(config)
+
+    async def stop_when_cancelled() -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            server.should_exit = AppStatus.should_exit = True  # The second ends open streams.
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(stop_when_cancelled)
+        with anyio.CancelScope(shield=True):
+            await server.serve([listener])
+        tasks.cancel_scope.cancel()
+
+
+class _Uvicorn(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()  # It would raise them again, before our children are stopped.
+
+
+@dataclass(frozen=True, slots=True)
+class _Door:
+    """Checks the token, and ends a conversation when its client ends the session."""
+
+    app: ASGIApp
+    gateway: Gateway
+    token: str | None = field(repr=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers = Headers(scope=scope)
+        if not self._admits(headers.get("authorization", "")):
+            advice = "Send the header Authorization: Bearer <token>."
+            refusal = PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
+            return await refusal(scope, receive, send)
+
+        async def watch(message: Message) -> None:
+            if message.get("status") == 200:
+                self.gateway.conversations.end(headers.get(_SESSION_HEADER, ""))
+            await send(message)
+
+        await self.app(scope, receive, watch if scope["method"] == "DELETE" else send)
+
+    def _admits(self, authorization: str) -> bool:
+        if self.token is None:
+            return True
+        scheme, _, given = authorization.partition(" ")
+        is_right = secrets.compare_digest(given.strip().encode(), self.token.encode())
+        return is_right and scheme.lower() == "bearer"
+
+
+def _client_of(ctx: Context) -> str | None:
+    # The SDK issues and checks session ids only on the handshake protocols.
+    if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS or ctx.request is None:
+        return None
+    session_id: str | None = ctx.request.headers.get(_SESSION_HEADER)
+    return session_id
+
+
+def _security(endpoint: Endpoint) -> TransportSecuritySettings:
+    if not endpoint.address.is_loopback:
+        # Its names are unknown here, so the token stands in for Host. No web page is let in.
+        return TransportSecuritySettings(validate_host=False, allowed_origins=[])
+    names = {endpoint.host, "127.0.0.1", "localhost", "[::1]"}
+    hosts = [*names, *(f"{name}:*" for name in names)]
+    return TransportSecuritySettings(
+        allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
+    )
