@@ -11,12 +11,19 @@ import anyio
 from codemode import SandboxError
 from codemode._extras import MissingExtra
 from codemode._files import UnreadableFile
-from codemode.cli import fuzz, run, search, types
+from codemode.cli import doctor, fuzz, run, search, serve, types
 from codemode.cli.terminal import Terminal, UsageError
 
 __all__ = ["main"]
 
-_COMMANDS = {"run": run, "types": types, "search": search, "fuzz": fuzz}
+_COMMANDS = {
+    "run": run,
+    "types": types,
+    "search": search,
+    "fuzz": fuzz,
+    "serve": serve,
+    "doctor": doctor,
+}
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 

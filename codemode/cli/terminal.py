@@ -1,11 +1,13 @@
 """Writes for a person. No text from a cell or a tool can act on the terminal."""
 
+import codecs
 import logging
 import os
 import shutil
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TextIO
 
@@ -83,6 +85,9 @@ class _LogHandler(logging.Handler):
 
 def _write(stream: TextIO, line: str, end: str = "\n") -> None:
     encoding = stream.encoding or "utf-8"
+    if isinstance(stream, TextIOWrapper) and codecs.lookup(encoding).name == "ascii":
+        encoding = "utf-8"  # ASCII means that no locale is set, as under cron.
+        stream.reconfigure(encoding=encoding, errors=stream.errors)
     print(
         line.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True
     )

@@ -66,8 +66,13 @@ def test_codex(read, monkeypatch):
     assert remote.headers == {"A": "1", "B": "opensesame", "Authorization": "Bearer opensesame"}
 
 
+def test_a_pasted_no_break_space_is_named(read):
+    with pytest.raises(ConfigError, match=r"TOML.*line 2, column 10.*U\+00A0"):
+        read('[mcp_servers.s]\ncommand =\xa0"x"', "config.toml")
+
+
 def test_claude_code_adds_the_servers_of_this_project(read, tmp_path):
-    entry = {"command": "x", "timeout": 90_000}
+    entry = {"command": "x", "timeout": "90000"}
     here = {"mcpServers": {"here": entry}, "disabledMcpServers": ["off"]}
     projects = {str(tmp_path): here, "/other": {"mcpServers": {"there": entry}}}
     servers = read(json.dumps({"mcpServers": {"all": entry, "off": entry}, "projects": projects}))
@@ -121,6 +126,7 @@ def test_an_entry_that_cannot_work_here_leaves_the_others(read, caplog, entry, f
     ("content", "fault"),
     [
         ("", "is empty"),
+        ("```json\n{}\n```", "Markdown fence"),
         ("[]", "must hold an object"),
         ('{"name": "hunter2"}', "lists no servers"),
         ('{"servers": ["hunter2"]}', '"servers" must be an object'),

@@ -68,11 +68,11 @@ def _parse(text: str, suffix: str) -> Any:
         return tomllib.loads(text)
     except json.JSONDecodeError as error:
         fault = f"{error.msg.removesuffix(' at')} (at line {error.lineno}, column {error.colno})"
-        raise Malformed(f"it is not valid JSON: {fault}{_hint(error)}") from None
     except ValueError as error:
-        raise Malformed(f"it is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+        fault = str(error)
     except RecursionError:
         raise Malformed("it is nested too deeply") from None
+    raise Malformed(f"it is not valid {'JSON' if is_json else 'TOML'}: {fault}{_hint(fault, text)}")
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -80,10 +80,15 @@ def _blank(match: re.Match[str]) -> str:
     return match[0] if match[0].startswith('"') else re.sub(r".", " ", match[0])
 
 
-def _hint(error: json.JSONDecodeError) -> str:
-    found = error.doc[error.pos : error.pos + 1]
-    if "escape" in error.msg:
+def _hint(fault: str, text: str) -> str:
+    if "escape" in fault or "hex value" in fault:
         return ". Write each backslash twice"
+    if not (place := re.search(r"line (\d+), column (\d+)\)$", fault)):
+        return ""
+    line, column = map(int, place.groups())
+    found = text.split("\n")[line - 1][column - 1 : column]
+    if found == "`":
+        return ". Remove the Markdown fence around it"
     if found in ("'", "\u2018", "\u201c", "\u201d"):
         return ". Use straight double quotes"
     if found.isspace() and not found.isascii():

@@ -55,7 +55,7 @@ class Entry:
     def _stdio(self, command: str) -> StdioServer:
         fields, expand = self._fields, self._variables.expand
         options, env = self._options(), fields.table("env")
-        command = os.path.expanduser(expand(command))  # noqa: PTH111 (Path's drops a "./")
+        command = os.path.expanduser(expand(command).strip())  # noqa: PTH111 (Path's drops a "./")
         args = [expand(arg, passed_on=env) for arg in fields.texts("args") or ()]
         cwd = self._path("cwd") or (
             self._document.workspace if self._document.is_of_project else None
@@ -90,11 +90,11 @@ class Entry:
         for name, variable in fields.table("env_http_headers").items():
             if value := variables.get(variable):
                 headers[name] = value.strip()
-        if variable := fields.text("bearer_token_env_var"):
-            if not re.fullmatch(r"[A-Z_][A-Z\d_]*", variable) and variable not in os.environ:
+        if bearer := fields.text("bearer_token_env_var"):
+            if not re.fullmatch(r"[A-Z_][A-Z\d_]*", bearer) and bearer not in os.environ:
                 # Not quoted: people paste the token itself here.
                 raise Unusable('"bearer_token_env_var" must be the name of a variable that is set')
-            headers["Authorization"] = f"Bearer {variables.require(variable)}".strip()
+            headers["Authorization"] = f"Bearer {variables.require(bearer)}".strip()
         for name, value in headers.items():
             if not re.fullmatch(r"[\t -~]*", name + value):
                 raise Malformed(f"the header {name!r} must be one line of ASCII")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 
 from codemode.mcp.config.errors import Malformed
@@ -29,6 +30,8 @@ class Fields:
         key, value = self._find(tuple(units_per_second))
         if value is None:
             return None
+        if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?", value):
+            value = float(value)
         if type(value) not in (int, float) or not 0 < value < math.inf:
             raise Malformed(f'"{key}" must be a positive number')
         return float(min(value, 10**12) / units_per_second[key])

@@ -9,8 +9,10 @@ from codemode.mcp.config.entry import Entry
 from codemode.mcp.config.errors import ConfigError, Malformed, Omitted, Unusable
 from codemode.mcp.config.loops import is_looping
 from codemode.mcp.servers import Server
+from codemode.tools.tool import MAX_NAME_LENGTH
 
 MAX_ENTRIES = 1000
+MAX_SERVER_NAME = MAX_NAME_LENGTH // 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +43,8 @@ def survey(path: Path) -> Survey:
     for name in document.entries:
         place = f"{path}, server {name!r}"
         try:
-            if not name.strip():
-                raise Malformed("it needs a name")
+            if not 0 < len(name) <= MAX_SERVER_NAME:
+                raise Malformed(f"its name must have 1 to {MAX_SERVER_NAME} characters")
             found.servers[name] = Entry(name, document, path).server()
         except Omitted as reason:
             found.omitted[name] = str(reason)

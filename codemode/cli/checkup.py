@@ -1,0 +1,138 @@
+"""What `codemode doctor` finds out, as data."""
+
+import argparse
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from codemode import Runtime, Tool, ToolError
+from codemode._tasks import log
+from codemode.catalog.compiling import compile_schema
+from codemode.catalog.names import alias_of
+from codemode.cli.loading import load_python, read_limits, start_runtime
+from codemode.cli.terminal import UsageError
+from codemode.declarations import declare
+from codemode.formats.neutral import Spec
+from codemode.limits import BYTES_PER_TOKEN
+from codemode.mcp import MCPProvider
+from codemode.mcp.config import ConfigError
+from codemode.mcp.config.survey import Survey, survey
+from codemode.mcp.gateway.gateway import Gateway
+from codemode.mcp.gateway.rules import Rules
+from codemode.mcp.servers import Server
+from codemode.sandbox.pool import FULL_ISOLATION
+from codemode.tools.function import as_tool
+from codemode.tools.values import to_plain
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Source:
+    name: str
+    state: Literal["up", "down", "unusable", "omitted"]
+    reason: str | None = None
+    tools: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    plain_tokens: int = 0
+    declared_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Checkup:
+    isolation: list[str]
+    missing_isolation: list[str]
+    sources: list[Source]
+    gateway_tokens: int
+
+
+async def check_up(options: argparse.Namespace) -> Checkup:
+    servers, left_out = _read_configs(options.mcp)
+    tools, providers = load_python(options.tools)
+    mcp = [MCPProvider(servers)] if servers else []
+    with _schema_warnings() as warnings:
+        async with start_runtime(tools, providers + mcp, read_limits(options)) as runtime:
+            sources = [
+                _examine(name, status.tools, warnings)
+                if status.is_up
+                else Source(name=name, state="down", reason=status.error)
+                for provider in mcp
+                for name, status in provider.status().items()
+            ]
+            if options.tools:
+                own = [*tools, *(tool for p in providers for tool in p.available_tools())]
+                sources.append(_examine("--tools", list(map(as_tool, own)), warnings))
+            return Checkup(
+                isolation=sorted(runtime.isolation),
+                missing_isolation=sorted(FULL_ISOLATION - runtime.isolation),
+                sources=sources + left_out,
+                gateway_tokens=_gateway_tokens(runtime, list(servers)),
+            )
+
+
+def _read_configs(paths: Sequence[str]) -> tuple[dict[str, Server], list[Source]]:
+    try:
+        surveys = [survey(Path(path).expanduser()) for path in paths]
+    except ConfigError as error:
+        raise UsageError(str(error)) from error
+    servers = {name: server for found in surveys for name, server in found.servers.items()}
+    return servers, [source for found in surveys for source in _left_out(found)]
+
+
+def _left_out(found: Survey) -> Iterator[Source]:
+    for name, reason in found.unusable.items():
+        yield Source(name=name, state="unusable", reason=reason)
+    for name, reason in found.omitted.items():
+        yield Source(name=name, state="omitted", reason=reason)
+
+
+@contextmanager
+def _schema_warnings() -> Iterator[dict[str, list[str]]]:
+    """Take them out of the log, by tool. Each is logged only once, by whatever reads it first."""
+    warnings: dict[str, list[str]] = defaultdict(list)
+
+    def passes(record: logging.LogRecord) -> bool:
+        if "schema of tool" not in str(record.msg) or not isinstance(record.args, tuple):
+            return True
+        warnings[str(record.args[0])].append(record.getMessage())
+        return False
+
+    log.addFilter(passes)
+    try:
+        yield warnings
+    finally:
+        log.removeFilter(passes)
+
+
+def _examine(name: str, tools: Sequence[Tool], warnings: Mapping[str, list[str]]) -> Source:
+    declarations = declare({alias_of(tool.name): tool for tool in tools}) if tools else ""
+    for tool in tools:
+        try:
+            compile_schema(tool.name, tool.input_schema)
+        except ToolError as error:
+            warnings[tool.name].append(str(error))
+    return Source(
+        name=name,
+        state="up",
+        tools=[tool.name for tool in tools],
+        warnings=[warning for tool in tools for warning in warnings[tool.name]],
+        plain_tokens=sum(_listed_tokens(tool, tool.input_schema) for tool in tools),
+        declared_tokens=_tokens(declarations),
+    )
+
+
+def _gateway_tokens(runtime: Runtime, servers: Sequence[str]) -> int:
+    gateway = Gateway(runtime, servers=servers, rules=Rules(), max_conversations=1, idle_seconds=1)
+    return sum(_listed_tokens(spec, spec.parameters) for spec in gateway.specs(with_handle=False))
+
+
+def _listed_tokens(tool: Tool | Spec, schema: object) -> int:
+    listed = {"name": tool.name, "description": tool.description, "inputSchema": to_plain(schema)}
+    return _tokens(json.dumps(listed, separators=(",", ":"), ensure_ascii=False))
+
+
+def _tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
