@@ -1,8 +1,8 @@
 """Keeps one server connected, and its list of tools up to date."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import anyio
@@ -10,9 +10,10 @@ from anyio.abc import TaskStatus
 
 from codemode._extras import needs_extra
 from codemode._tasks import log
-from codemode.mcp.link import MAX_MESSAGE_BYTES, Link
+from codemode.mcp.link import Link
 from codemode.mcp.process import open_stdio
 from codemode.mcp.redaction import Redactor
+from codemode.mcp.remote import open_http
 from codemode.mcp.servers import HttpServer, Server
 from codemode.tools.tool import ToolError
 
@@ -20,19 +21,18 @@ with needs_extra("mcp"):
     import httpx2
     import mcp_types as types
     from mcp import Client
-    from mcp.client.streamable_http import streamable_http_client
     from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+    from mcp.shared.dispatcher import ProgressFnT
     from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 Definitions: TypeAlias = tuple[dict[str, Any], ...]
-OnProgress: TypeAlias = Callable[[float, float | None, str | None], Awaitable[None]]
 
 _MAX_TOOLS = 10_000
 _MAX_PAGES = 1_000
 _BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _PATIENCE_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
 _RELIST_PAUSE_SECONDS = 0.05
-_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
 class Connection:
@@ -117,7 +117,8 @@ class Connection:
         delay = _BACK_OFF_SECONDS[min(self._failures + (not was_up), len(_BACK_OFF_SECONDS) - 1)]
         self._retry_at = anyio.current_time() + delay
         self._failures += 1
-        if not was_up:
+        self._release_callers()
+        if not was_up or delay > _PATIENCE_SECONDS:
             self._end_attempt()
 
     def _end_attempt(self) -> None:
@@ -169,7 +170,7 @@ class Connection:
             except (ListenNotSupportedError, SubscriptionLost, MCPError) as error:
                 if is_first:
                     break
-                if isinstance(error.__cause__, _UNSENT):
+                if isinstance(error.__cause__, _UNREACHABLE):
                     link.lose(_describe(error, link))
             await anyio.sleep(_PATIENCE_SECONDS)
         task_status.started()
@@ -185,10 +186,14 @@ class Connection:
                 reason = self._redactor.text(_describe(error, self._link))
                 log.warning("MCP server %r keeps its old list of tools: %s", self.name, reason)
             self._on_change()
-            if self._relisted and not self._stale.is_set():
-                self._relisted.set()
-                self._relisted = None
+            if not self._stale.is_set():
+                self._release_callers()
             await anyio.sleep(_RELIST_PAUSE_SECONDS)
+
+    def _release_callers(self) -> None:
+        if self._relisted:
+            self._relisted.set()
+            self._relisted = None
 
     async def ready(self) -> Client:
         """Wait for an attempt that is under way or about to be, or else say why it is down."""
@@ -202,7 +207,7 @@ class Connection:
         return self._client
 
     async def call(
-        self, tool: str, arguments: dict[str, Any], on_progress: OnProgress | None
+        self, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
     ) -> dict[str, Any]:
         """Give the result's envelope, or raise `ToolError`."""
         try:
@@ -216,7 +221,7 @@ class Connection:
         return envelope
 
     async def _call_once(
-        self, tool: str, arguments: dict[str, Any], on_progress: OnProgress | None
+        self, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
     ) -> dict[str, Any]:
         client = await self.ready()
         link, seconds = self._link, self.server.call_seconds
@@ -232,9 +237,11 @@ class Connection:
 
     def _failure(self, error: Exception, link: Link) -> ToolError:
         server, reason = f"MCP server {self.name!r}", self._redactor.text(_describe(error, link))
-        if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, _UNSENT):
+        if isinstance(error, SessionNotFoundError):
             link.lose(reason)
             return _Unheard(f"The call was not made. {server} is down: {reason}.")
+        if isinstance(error.__cause__, _UNREACHABLE):
+            link.lose(reason)  # The call may still have run: this can be a try at resuming it.
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
             if link.refusal and "session" in reason.lower():  # Many send 400 in place of 404.
                 link.lose(reason)
@@ -248,36 +255,11 @@ class Connection:
 
 
 class _Unheard(ToolError):
-    """The call certainly did not run, so it is safe to send again."""
+    """The server has forgotten the session, so it ran nothing: the call is safe to send again."""
 
 
 def _open(server: Server, link: Link) -> Any:
-    return _open_http(server, link) if isinstance(server, HttpServer) else open_stdio(server, link)
-
-
-@asynccontextmanager
-async def _open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
-    async def note_status(response: httpx2.Response) -> None:
-        if response.request.method == "POST":  # The SDK's errors leave the status out.
-            status = f"HTTP {response.status_code} {response.reason_phrase}"
-            link.refusal = status if response.is_error else None
-
-    http = httpx2.AsyncClient(
-        headers=dict(server.headers),
-        timeout=httpx2.Timeout(None, connect=server.startup_seconds),
-        event_hooks={"response": [note_status]},
-    )
-    try:
-        async with streamable_http_client(
-            server.url,
-            http_client=http,
-            max_sse_event_size=MAX_MESSAGE_BYTES,
-            keep_open_on_network_error=True,
-        ) as streams:
-            yield streams
-    finally:
-        with anyio.CancelScope(shield=True), suppress(httpx2.HTTPError):
-            await http.aclose()
+    return open_http(server, link) if isinstance(server, HttpServer) else open_stdio(server, link)
 
 
 def _as_data(model: types.Tool | types.CallToolResult) -> dict[str, Any]:
