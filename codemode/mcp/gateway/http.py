@@ -113,12 +113,14 @@ class _Door:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
         headers = Headers(scope=scope)
         if not self._admits(headers.get("authorization", "")):
             advice = "Send the header Authorization: Bearer <token>."
             refusal = PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
-            return await refusal(scope, receive, send)
+            await refusal(scope, receive, send)
+            return
 
         async def watch(message: Message) -> None:
             if message.get("status") == 200:

@@ -4,6 +4,7 @@ import os
 import select
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, cast
 
 import anyio
@@ -27,7 +28,7 @@ class Wire:
 
     def __init__(self) -> None:
         self._input, self._output = os.dup(0), os.dup(1)
-        with open(os.devnull, "rb") as nothing:
+        with Path(os.devnull).open("rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
 
