@@ -1,0 +1,354 @@
+"""`codemode serve`, driven by the official clients."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+import httpx2
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+from support import CODEMODE
+
+pytestmark = pytest.mark.anyio
+
+NODE_MODULES = Path(__file__).parents[2] / "node_modules"
+TOKEN = "a-token-for-these-tests"
+HOLD = "yield_control(); await new Promise(wake => setTimeout(wake, 500_000))"
+TOOLS = """
+import os, subprocess, sys, time
+os.write(1, b"noise at import")
+
+def double(n: int) -> int:
+    "Multiply by two."
+    print("noise")
+    os.write(1, b"noise with no line end")
+    subprocess.run(["cat"])
+    return 2 * n
+
+def wipe() -> None:
+    "Delete everything."
+
+def block() -> None:
+    print("blocking", file=sys.stderr, flush=True)
+    time.sleep(500)
+"""
+# It never answers, and it ignores both the end of its input and SIGTERM.
+STUBBORN = """
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+with open("started", "w") as gate:
+    gate.write(str(os.getpid()))
+time.sleep(60)
+"""
+INITIALIZE = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "initialize",
+    "params": {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "test", "version": "1"},
+    },
+}
+either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"  # Only the client would change: the gateway is another process.
+
+
+@pytest.fixture(scope="module")
+def tools(tmp_path_factory):
+    path = tmp_path_factory.mktemp("gateway") / "shop.py"
+    path.write_text(TOOLS)
+    return ["--tools", str(path)]
+
+
+@pytest.fixture(scope="module")
+def url(tools):
+    with http_gateway(*tools) as address:
+        yield address
+
+
+@contextmanager
+def gateway(*arguments, **options):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [CODEMODE, "serve", *arguments]
+    with subprocess.Popen(command, text=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def http_gateway(*arguments, **variables):
+    with gateway("--http", "0", *arguments, env=os.environ | variables) as process:
+        process.stdin.close()
+        yield re.search(r"http://127\.0\.0\.1:\d+/mcp", process.stderr.readline())[0]
+        process.terminate()
+        assert process.wait(20) == 143
+        assert "Traceback" not in process.stderr.read()
+
+
+def stdio(*arguments):
+    return StdioServerParameters(command=str(CODEMODE), args=["serve", *arguments])
+
+
+def config(folder, servers):
+    (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    return ["--mcp", str(folder / "mcp.json")]
+
+
+async def ask(client, name="exec", **arguments):
+    result = await client.call_tool(name, arguments)
+    assert result.structured_content is None
+    return "\n".join(block.text for block in result.content)
+
+
+def cell_id(text):
+    return re.search(r"cell ID (\w+)", text)[1]
+
+
+def handle(text):
+    return re.search(r"conv_\w+", text)[0]
+
+
+def send(process, message):
+    print(json.dumps(message), file=process.stdin, flush=True)
+
+
+def descendants(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for path in lists for child in path.read_text().split()]
+    return children + [below for child in children for below in descendants(child)]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False
+
+
+def survivors(pids):
+    for _ in range(200):  # They are not our children, so there is nothing to wait on.
+        if not (pids := list(filter(is_alive, pids))):
+            break
+        time.sleep(0.05)
+    return pids
+
+
+@either_protocol
+async def test_stdio_is_one_conversation_whatever_tools_print(tools, mode):
+    async with Client(stdio(*tools, "--deny", "wi*"), mode=mode) as client:
+        assert (client.protocol_version == "2026-07-28") == (mode == "auto")
+        exec_tool, wait_tool = (await client.list_tools()).tools
+        assert list(exec_tool.input_schema["properties"]) == ["code"]
+        assert wait_tool.name == "wait"
+        assert exec_tool.description.endswith("Tools: block, double.")
+        await ask(client, code="store('n', await tools.double({n: 21}))")
+        assert (await ask(client, code="load('n')")).endswith("\n42")
+        search = "(await tools.tool_search({query: 'multiply delete'})).tools.map(t => t.name)"
+        assert (await ask(client, code=search)).endswith('["double"]')
+        assert (await client.call_tool("exec", {"code": "await tools.wipe()"})).is_error
+
+
+@either_protocol
+async def test_bad_calls_say_what_to_send(url, mode):
+    async with Client(url, mode=mode) as client:
+        for name, arguments, advice in [
+            ("exec", {}, '{"code": "..."}'),
+            ("exec", {"code": 7}, '{"code": "..."}'),
+            ("wait", {}, '{"cell_id": "..."}'),
+            ("double", {"n": 1}, "from a cell"),
+        ]:
+            result = await client.call_tool(name, arguments)
+            assert result.is_error
+            assert advice in result.content[0].text
+
+
+async def test_media_over_a_mebibyte_arrives_as_a_block(tools):
+    code = "image('data:image/png;base64,iVBORw0K' + 'A'.repeat(2e6))"
+    async with Client(stdio(*tools)) as client:
+        block = (await client.call_tool("exec", {"code": code})).content[-1]
+    assert (block.type, block.mime_type, len(block.data)) == ("image", "image/png", 2_000_008)
+
+
+async def test_sessions_share_nothing(url):
+    async with (
+        Client(url, mode="legacy") as owner,
+        Client(url, mode="legacy") as other,
+        Client(url) as stateless,
+    ):
+        cell = cell_id(await ask(owner, code=f"store('k', 'mine'); {HOLD}"))
+        for stranger in (other, stateless):
+            assert "mine" not in await ask(stranger, code="load('k')")
+            assert "Unknown cell ID" in await ask(stranger, "wait", cell_id=cell)
+        assert "mine" in await ask(owner, code="load('k')")
+        assert "terminated" in await ask(owner, "wait", cell_id=cell, terminate=True)
+
+
+async def test_handles_stand_in_for_sessions(url):
+    async with Client(url) as client:
+        assert "conversation" in (await client.list_tools()).tools[0].input_schema["properties"]
+        assert "conv_" not in await ask(client, code="1")
+        first = await ask(client, code=f"store('k', 'mine'); {HOLD}")
+        assert "mine" in await ask(client, code="load('k')", conversation=handle(first))
+        assert "mine" not in await ask(client, code="load('k')")
+        assert "unknown or has expired" in await ask(client, code="1", conversation="chosen")
+        assert cell_id(first) not in await ask(client, "wait", cell_id="cell_0")
+        assert "terminated" in await ask(client, "wait", cell_id=cell_id(first), terminate=True)
+
+
+@either_protocol
+async def test_a_long_cell_sends_progress(url, mode):
+    messages = []
+
+    async def hear(progress, total, message):
+        messages.append(message)
+        if len(messages) == (2 if mode == "auto" else 1):
+            scope.cancel()
+
+    code = "notify('halfway'); await new Promise(wake => setTimeout(wake, 500_000))"
+    async with Client(url, mode=mode) as client:
+        with anyio.CancelScope() as scope:
+            await client.call_tool("exec", {"code": code}, progress_callback=hear)
+    assert messages == ["halfway", "Running. Tool calls so far: 0."][: 2 if mode == "auto" else 1]
+
+
+async def test_conversations_are_bounded(tools):
+    with http_gateway(*tools, "--max-conversations", "1", "--limit", "yield_seconds=0.5") as url:
+        async with Client(url) as client:
+            oldest = handle(await ask(client, code="store('k', 1)"))
+            async with Client(url, mode="legacy") as busy:
+                assert cell_id(await ask(busy, code="await tools.block()"))
+                assert "expired" in await ask(client, code="1", conversation=oldest)
+                assert "Too many conversations" in await ask(client, code="1")
+            assert "Script completed" in await ask(client, code="1")
+
+
+async def test_an_idle_conversation_expires_with_its_cell(tools):
+    with http_gateway(*tools, "--max-conversations", "1", "--idle-seconds", "0.2") as url:
+        async with Client(url) as client:
+            cell = cell_id(await ask(client, code=HOLD))
+            with anyio.fail_after(20):
+                while "Too many" in await ask(client, code="1"):
+                    pass
+            assert "Unknown cell ID" in await ask(client, "wait", cell_id=cell)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://localhost:3000"}, 200),
+        ({"Origin": "http://elsewhere.example"}, 403),
+        ({"Host": "elsewhere.example"}, 421),
+    ],
+)
+def test_host_and_origin_are_checked(url, headers, status):
+    assert httpx2.post(url, json=INITIALIZE, headers=headers, trust_env=False).status_code == status
+
+
+async def test_a_token_is_required_once_set(tools):
+    with http_gateway(*tools, CODEMODE_TOKEN=TOKEN) as url:
+        async with httpx2.AsyncClient(trust_env=False) as http:
+            for wrong in ({}, {"Authorization": "Bearer no"}, {"Authorization": f"Basic {TOKEN}"}):
+                assert (await http.post(url, json=INITIALIZE, headers=wrong)).status_code == 401
+            http.headers["Authorization"] = f"Bearer {TOKEN}"
+            async with Client(streamable_http_client(url, http_client=http)) as client:
+                assert (await ask(client, code="6 * 7")).endswith("42")
+
+
+@pytest.mark.parametrize(
+    ("address", "advice"),
+    [("192.0.2.1:8765", "needs a bearer token"), ("soon", "write a port"), ("70000", "65535")],
+)
+def test_an_address_is_refused_before_anything_else(command, monkeypatch, address, advice):
+    monkeypatch.delenv("CODEMODE_TOKEN", raising=False)
+    # Were the address let through, the missing file would stop it from being bound.
+    done = command("serve", "--tools", "missing.py", "--http", address)
+    assert done.returncode == 2
+    assert advice in done.stderr
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_the_typescript_client(tools, url, transport):
+    if not (shutil.which("node") and (NODE_MODULES / "@modelcontextprotocol/sdk").exists()):
+        pytest.skip("needs node, and npm install")
+    target = [url] if transport == "http" else [CODEMODE, "serve", *tools]
+    script = Path(__file__).with_name("test_gateway_client.mjs")
+    seen = json.loads(subprocess.check_output(["node", script, *target], timeout=60))
+    assert seen["names"] == ["exec", "wait"]
+    assert seen["loaded"]["content"][0]["text"].endswith("\n42")
+    assert "structuredContent" not in seen["loaded"]
+
+
+async def test_a_real_server_beside_python_tools(tools, tmp_path):
+    everything = NODE_MODULES / ".bin/mcp-server-everything"
+    if not (shutil.which("node") and everything.exists()):
+        pytest.skip("needs node, and npm install")
+    servers = config(tmp_path, {"demo": {"command": str(everything)}, "gone": {"command": "/no"}})
+    rules = ["--allow", "demo__get-s*", "--allow", "double", "--deny", "demo__get_structured*"]
+    async with Client(stdio(*tools, *servers, *rules)) as client:
+        assert "demo, gone." in (await client.list_tools()).tools[0].description
+        code = "await tools.demo__get_sum({a: await tools.double({n: 20}), b: 2})"
+        assert "is 42" in await ask(client, code=code)
+        names = await ask(client, code="ALL_TOOLS.map(t => t.name).sort().join()")
+        assert names.endswith("\ndemo__get_sum,double,tool_search")
+
+
+async def test_the_description_fits_however_many_servers(tools, tmp_path):
+    servers = config(tmp_path, {f"server_{n:03}": {"command": "/no"} for n in range(150)})
+    async with Client(stdio(*tools, *servers)) as client:
+        description = (await client.list_tools()).tools[0].description
+    assert len(description) <= 2048
+    left_out = int(re.search(r"and (\d+) more", description)[1])
+    assert len(re.findall(r"server_\d+", description)) == 150 - left_out > 50
+    assert "tool_search" in description
+    assert "double" in description
+
+
+@on_linux
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_no_child_outlives_a_busy_gateway(tools, ending):
+    with gateway(*tools) as process:
+        send(process, INITIALIZE)
+        process.stdout.readline()
+        call = {"name": "exec", "arguments": {"code": "await tools.block()"}}
+        send(process, {"jsonrpc": "2.0", "method": "notifications/initialized"})
+        send(process, {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call})
+        assert "blocking" in process.stderr.readline()
+        assert (children := descendants(process.pid))
+        process.send_signal(ending) if ending else process.stdin.close()
+        assert process.wait(20) == {None: 0, 15: 143, 2: 130, 9: -9}[ending]
+        assert survivors(children) == []
+
+
+@on_linux
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
+def test_a_stuck_server_neither_delays_the_handshake_nor_outlives_it(tmp_path, ending):
+    os.mkfifo(tmp_path / "started")
+    stuck = {"command": sys.executable, "args": ["-c", STUBBORN], "cwd": str(tmp_path)}
+    with gateway(*config(tmp_path, {"stuck": stuck})) as process:
+        server = int((tmp_path / "started").read_text())
+        send(process, INITIALIZE)
+        send(process, {"jsonrpc": "2.0", "method": "notifications/initialized"})
+        send(process, {"jsonrpc": "2.0", "id": 2, "method": "tools/list"})
+        process.stdout.readline()
+        assert "stuck" in json.loads(process.stdout.readline())["result"]["tools"][0]["description"]
+        assert server in (children := descendants(process.pid))
+        process.send_signal(ending) if ending else process.stdin.close()
+        process.wait(20)
+        assert survivors(children) == []

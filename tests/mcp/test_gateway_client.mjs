@@ -1,0 +1,22 @@
+// Drives the gateway with the official TypeScript client: give a URL, or a command.
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+
+const [target, ...args] = process.argv.slice(2);
+const client = new Client({ name: "test", version: "1" });
+await client.connect(
+  target.startsWith("http:")
+    ? new StreamableHTTPClientTransport(new URL(target))
+    : new StdioClientTransport({ command: target, args }),
+);
+
+const call = (name, input) => client.callTool({ name, arguments: input });
+const { tools } = await client.listTools();
+const started = await call("exec", {
+  code: "store('n', await tools.double({n: 21})); yield_control(); await tools.double({n: 0})",
+});
+await call("wait", { cell_id: started.content[0].text.match(/cell ID (\w+)/)?.[1] });
+const loaded = await call("exec", { code: "load('n')" });
+console.log(JSON.stringify({ names: tools.map((tool) => tool.name), loaded }));
+await client.close();
