@@ -129,6 +129,7 @@ async def test_results_are_data(tmp_path):
         *(({"content": [text(words)]}, words) for words in ("42", "", "[INFO] up", "[NaN]")),
         ({"content": [text("a"), text("b")]}, [text("a"), text("b")]),
         ({"content": []}, []),
+        ({"content": [text("é" * 1_000_000)]}, "é" * 1_000_000),  # More than a pipe holds.
     ]
     provider = MCPProvider({"s": rough(tmp_path)})
     async with Runtime(providers=[provider]) as runtime, runtime.session() as session:
