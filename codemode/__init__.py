@@ -7,13 +7,15 @@ from codemode.limits import Limits
 from codemode.runtime import Runtime
 from codemode.sandbox.pool import SandboxError
 from codemode.session import Session
+from codemode.storage.base import StorageError
 from codemode.sync import run
-from codemode.tools.call import ToolCall
+from codemode.tools.call import Approval, ToolCall
 from codemode.tools.function import tool
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool, ToolContext, ToolError
 
 __all__ = [
+    "Approval",
     "AudioBlock",
     "CellError",
     "CellResult",
@@ -24,6 +26,7 @@ __all__ = [
     "Runtime",
     "SandboxError",
     "Session",
+    "StorageError",
     "TextBlock",
     "Tool",
     "ToolCall",

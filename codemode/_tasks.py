@@ -8,7 +8,9 @@ import asyncio
 import contextvars
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from types import coroutine
+from typing import Any
 
 import anyio
 
@@ -92,3 +94,21 @@ def _loop_is_ending() -> bool:
     """`asyncio.run` ends by cancelling every task directly, past their scopes."""
     loop = asyncio._get_running_loop()
     return loop is not None and all(task.cancelling() for task in asyncio.all_tasks(loop))
+
+
+@coroutine
+def in_context(
+    context: contextvars.Context, work: Coroutine[Any, Any, None]
+) -> Generator[Any, Any, None]:
+    """Await `work` in a context of its own, so that one call's variables never reach the next."""
+    step: Callable[[Any], Any] = work.send
+    received = None
+    while True:
+        try:
+            request = context.run(step, received)
+        except StopIteration:
+            return
+        try:
+            step, received = work.send, (yield request)
+        except BaseException as error:
+            step, received = work.throw, error

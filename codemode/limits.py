@@ -38,6 +38,8 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     """All that one session keeps with `store`, keys included."""
     max_recorded_bytes: Annotated[int, Field(ge=0, strict=True)] = 64 * _MIB
     """Inputs and outputs kept in one cell's `calls`. Later records are marked `cut`."""
+    max_journal_bytes: _Count = 256 * _MIB
+    """One cell's journal. Past it the cell cannot pause, nor start a call if storage is durable."""
     max_concurrent_calls: _Count = 64
     """Calls of one cell, or direct calls of one session, that run at once. The rest queue."""
     max_output_tokens: _Count = 10_000
@@ -48,6 +50,8 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     """How long `exec` and `wait` block before they report a running cell. `None`: to its end."""
     linger_seconds: _SecondsOrZero = 5
     """How long calls in flight may go on after the cell's body has ended."""
+    approval_seconds: _Seconds = 7 * 24 * 3600
+    """How long a paused call can be approved."""
     max_live_cells: _Count = Field(default_factory=_cells_that_fit)
     """Cells that hold a worker, in the whole runtime. More wait, within `wall_seconds`."""
 

@@ -1,10 +1,11 @@
 """The tools and the workers, shared by every conversation."""
 
 from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias, get_args
 
+from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Allow, Catalog
 from codemode.catalog.layout import Layout
 from codemode.catalog.providers import Providers
@@ -16,7 +17,8 @@ from codemode.declarations import declare
 from codemode.limits import Limits, overlay
 from codemode.sandbox.pool import FULL_ISOLATION, WorkerPool
 from codemode.session import Session, Shared
-from codemode.storage.memory import MemoryStorage
+from codemode.storage import storage_at
+from codemode.storage.base import StorageError
 from codemode.tools.call import Middleware
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
@@ -35,6 +37,9 @@ class Runtime:
         middleware: Each `async (call, ctx, next)` wraps every call. The first is outermost.
         isolation: "best" takes what this system offers. "full" refuses to start with less than
             forked workers under seccomp. "spawn" takes the fallback for other systems.
+        approver: `(approval, ctx)` is asked about each call that needs approval, and gives `True`,
+            or a reason for denial. Without one, the cell pauses.
+        storage: "sqlite:///path.db" or "postgresql://...". By default, memory.
         exec_name, wait_name: What the model calls the two tools. Yours cannot have these names.
         trace_content: Whether OpenTelemetry spans hold code, arguments, results and error text.
     """
@@ -47,6 +52,8 @@ class Runtime:
         limits: Limits | None = None,
         middleware: Iterable[Middleware] = (),
         isolation: Isolation = "best",
+        approver: Approver | None = None,
+        storage: str | None = None,
         exec_name: str = "exec",
         wait_name: str = "wait",
         trace_content: bool = False,
@@ -56,6 +63,8 @@ class Runtime:
         middleware = tuple(middleware)
         if not all(map(callable, middleware)):
             raise TypeError("A middleware is an async function of (call, ctx, next).")
+        if approver is not None and not callable(approver):
+            raise TypeError("An approver is a function of (approval, ctx).")
         self.limits = overlay(Limits(), limits)
         self._isolation = isolation
         self._providers = Providers(providers)
@@ -69,7 +78,8 @@ class Runtime:
             limits=self.limits,
             middleware=middleware,
             trace_content=trace_content,
-            storage=MemoryStorage(),
+            storage=storage_at(storage),
+            approver=approver,
             open_sessions=set(),
             supervisor=self._start,
         )
@@ -137,13 +147,18 @@ class Runtime:
     async def run(self, source: str, *, deps: Any = None) -> CellResult:
         """Run one cell to its end, in a session of its own. It never yields."""
         async with self.session(deps=deps) as session:
-            return await session._exec(source, None, may_yield=False)
+            try:
+                return await session._exec(source, None, may_yield=False)
+            finally:
+                with suppress(StorageError):  # What is left expires.
+                    await self._shared.storage.delete(session.id)
 
     async def aclose(self) -> None:
         """End every cell and call, close the providers, and stop the workers."""
         self._is_started, self._is_closed = False, True
         async with AsyncExitStack() as steps:  # Last first, and each whatever the others raise.
             steps.push_async_callback(self._providers.aclose)
+            steps.push_async_callback(self._shared.storage.aclose)
             if self._supervisor:
                 self._supervisor.close()
                 steps.push_async_callback(self._supervisor.closed)
@@ -178,6 +193,7 @@ class Runtime:
             supervisor = self._supervisor = Supervisor(self._new_pool(), self.limits)
             self._is_started = False
         if not self._is_started:
+            await self._shared.storage.start()
             await supervisor.pool.start()
             if not supervisor.is_closed:
                 await self._providers.start()

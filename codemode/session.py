@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -12,6 +12,7 @@ import anyio.lowlevel
 
 from codemode._tasks import Tasks
 from codemode._tracing import Tracing
+from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Allow, Catalog
 from codemode.catalog.dispatcher import Dispatch, Dispatcher
 from codemode.catalog.providers import Providers
@@ -21,14 +22,15 @@ from codemode.cells.events import Listener
 from codemode.cells.report import refusal
 from codemode.cells.request import Refused, read_amount, read_request
 from codemode.cells.result import CellError, CellResult
+from codemode.cells.resuming import SavedCells
 from codemode.cells.supervisor import Supervisor, new_id
 from codemode.formats.offer import offer
 from codemode.formats.turn import Reply, Turn
 from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
-from codemode.storage.memory import MemoryStorage
+from codemode.storage.base import Storage, StorageError
 from codemode.tools import values
-from codemode.tools.call import Middleware, ToolCall
+from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.provider import Provider
 from codemode.tools.tool import ToolContext
 
@@ -41,7 +43,8 @@ class Shared:
     limits: Limits
     middleware: Sequence[Middleware]
     trace_content: bool
-    storage: MemoryStorage
+    storage: Storage
+    approver: Approver | None
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
     supervisor: Callable[[], Awaitable[Supervisor]]
@@ -132,10 +135,16 @@ class Session:
 
         Cancelling this leaves the cell running.
         """
-        supervisor, _ = await self._start()
+        supervisor, conversation = await self._start()
         cells = supervisor.cells(self.id)
         cell = cells.get(cell_id := values.well_formed(str(cell_id)[:100]))
         if cell is None:
+            try:
+                saved = SavedCells(supervisor, conversation)
+                if result := await saved.look(cell_id, terminate=terminate):
+                    return result
+            except Refused as refused:
+                return refusal(cell_id, refused.error)
             others = ", ".join(list(cells)[:10]) or "none"
             message = (
                 f"Unknown cell ID {cell_id!r}: no such cell was found in this session. It may have "
@@ -153,6 +162,44 @@ class Session:
         if terminate:
             cell.terminate()
         return await _look(supervisor, cell, None if terminate else seconds, tokens)
+
+    async def resume(
+        self, cell_id: str, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
+    ) -> CellResult:
+        """Carry on a cell that paused, or whose host died. No finished call is run again.
+
+        A second or concurrent resume gives the same result, and runs nothing. A resume that is
+        refused gives a failed result, and leaves the cell as it was.
+
+        Args:
+            approve: Ids of approvals.
+            deny: For each id, the reason that the cell is given.
+        """
+        if isinstance(approve, str) or not isinstance(deny, Mapping | None):
+            raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
+        supervisor, conversation = await self._start()
+        cell_id = values.well_formed(str(cell_id)[:100])
+        try:
+            cell = await SavedCells(supervisor, conversation).resume(cell_id, approve, deny or {})
+        except Refused as refused:
+            return refusal(cell_id, refused.error)
+        if isinstance(cell, CellResult):
+            return cell
+        return await _first_look(supervisor, cell, cell.request.yield_seconds)
+
+    async def pending(self) -> list[Approval]:
+        """The approvals that this session's paused cells await, oldest first."""
+        return await SavedCells(*await self._start()).pending()
+
+    async def interrupted(self) -> list[str]:
+        """The ids of cells whose host died while they ran. `resume` carries them on."""
+        return await SavedCells(*await self._start()).interrupted()
+
+    async def delete(self) -> None:
+        """End the session's cells in this runtime, and erase all that is stored for it."""
+        supervisor = await self._shared.supervisor()
+        await supervisor.discard(list(supervisor.cells(self.id).values()))
+        await self._shared.storage.delete(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         """Call a tool directly, through the same dispatcher as a cell's calls."""
@@ -174,6 +221,8 @@ class Session:
                     dispatch.abandon()
                 else:
                     await dispatch.run(given_id=call_id)
+                if call.status == "paused":
+                    await _keep_paused(call, SavedCells(supervisor, conversation))
             finally:
                 try:
                     if events:
@@ -199,7 +248,8 @@ class Session:
     async def aclose(self) -> None:
         """End the cells and calls that this object began, and close its providers.
 
-        Stored values stay for the next session with the same id, if it was given one.
+        What is stored stays for the next session with the same id. In memory, a session that was
+        given no id keeps nothing, unless a cell of it is paused.
         """
         self._is_closed = True
         self._shared.open_sessions.discard(self)
@@ -212,8 +262,11 @@ class Session:
                 if not self._direct_calls.enclose_caller:
                     await self._direct_calls.aclose()
         finally:
-            if self._is_anonymous:
-                self._shared.storage.delete(self.id)
+            storage = self._shared.storage
+            if self._is_anonymous and not (
+                storage.is_durable or await storage.names(self.id, "paused")
+            ):
+                await storage.delete(self.id)
             await self._providers.aclose()
 
     async def __aenter__(self) -> Self:
@@ -245,12 +298,13 @@ class Session:
                 middleware=shared.middleware,
                 threads=supervisor.threads,
                 gate=supervisor.gate(self.id, "exclusive tools"),
-                max_value_bytes=self.limits.max_value_bytes,
                 tracing=Tracing(
                     None if self._is_anonymous else self.id,
                     self._catalog.layout.exec_name,
                     content=shared.trace_content,
                 ),
+                limits=self.limits,
+                approver=shared.approver,
             )
             conversation = Conversation(
                 id=self.id,
@@ -277,12 +331,23 @@ class Session:
             conversation.dispatcher.tracing.refused(call_id, source, refused.error)
             return refusal("", refused.error)
         cell = supervisor.begin(conversation, request, call_id)
-        try:
-            seconds = request.yield_seconds if may_yield else None
-            return await _look(supervisor, cell, seconds, request.max_output_tokens)
-        except BaseException:
-            await supervisor.discard([cell])
-            raise
+        return await _first_look(supervisor, cell, request.yield_seconds if may_yield else None)
+
+
+async def _keep_paused(call: ToolCall, saved: SavedCells) -> None:
+    try:
+        await saved.keep_direct(call)
+    except StorageError as error:
+        call.status, call.approval, call.exception = "failed", None, error
+        call.output = "The call needs approval, and was not run, since storage failed."
+
+
+async def _first_look(supervisor: Supervisor, cell: Cell, seconds: float | None) -> CellResult:
+    try:
+        return await _look(supervisor, cell, seconds, cell.request.max_output_tokens)
+    except BaseException:
+        await supervisor.discard([cell])
+        raise
 
 
 async def _look(

@@ -7,7 +7,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
@@ -17,12 +17,13 @@ from anyio.from_thread import BlockingPortal
 
 from codemode import runtime as _runtime
 from codemode import session as _session
+from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Allow
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
 from codemode.formats import Format, Reply
 from codemode.limits import Limits
-from codemode.tools.call import Middleware, ToolCall
+from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
 
@@ -108,6 +109,8 @@ class Runtime:
         limits: Limits | None = None,
         middleware: Iterable[Middleware] = (),
         isolation: _runtime.Isolation = "best",
+        approver: Approver | None = None,
+        storage: str | None = None,
         exec_name: str = "exec",
         wait_name: str = "wait",
         trace_content: bool = False,
@@ -118,6 +121,8 @@ class Runtime:
             limits=limits,
             middleware=middleware,
             isolation=isolation,
+            approver=approver,
+            storage=storage,
             exec_name=exec_name,
             wait_name=wait_name,
             trace_content=trace_content,
@@ -242,6 +247,20 @@ class Session:
             terminate=terminate,
         )
 
+    def resume(
+        self, cell_id: str, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
+    ) -> CellResult:
+        return self._runtime._call(self._async.resume, cell_id, approve=approve, deny=deny)
+
+    def pending(self) -> list[Approval]:
+        return self._runtime._call(self._async.pending)
+
+    def interrupted(self) -> list[str]:
+        return self._runtime._call(self._async.interrupted)
+
+    def delete(self) -> None:
+        self._runtime._call(self._async.delete)
+
     def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         return self._runtime._call(self._async.call, name, input, call_id=call_id)
 
@@ -266,9 +285,15 @@ def run(
     limits: Limits | None = None,
     middleware: Iterable[Middleware] = (),
     isolation: _runtime.Isolation = "best",
+    approver: Approver | None = None,
 ) -> CellResult:
     """Run one cell to its end. It starts a launcher each time, so keep a `Runtime` for many."""
     with Runtime(
-        tools, providers=providers, limits=limits, middleware=middleware, isolation=isolation
+        tools,
+        providers=providers,
+        limits=limits,
+        middleware=middleware,
+        isolation=isolation,
+        approver=approver,
     ) as runtime:
         return runtime.run(source, deps=deps)

@@ -21,7 +21,7 @@ def blocks(page):
 def steady(text):
     """Hide what differs from run to run."""
     text = re.sub(r"Wall time \d+\.\d", "Wall time N", text)
-    return [line.rstrip() for line in re.sub(r"\bc[0-9a-f]{8}\b", "ID", text).splitlines()]
+    return [line.rstrip() for line in re.sub(r"\bc[0-9a-f]{12}\b", "ID", text).splitlines()]
 
 
 @pytest.mark.anyio

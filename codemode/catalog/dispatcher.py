@@ -4,9 +4,9 @@ import inspect
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,14 +15,16 @@ import anyio.lowlevel
 
 from codemode._tasks import is_cancellation, log
 from codemode._tracing import Tracing
+from codemode.catalog.approval import Approver, Denied, approval_for, ask
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.gate import Gate, Ticket, current_ticket
 from codemode.catalog.names import nearest
 from codemode.catalog.threads import Threads
 from codemode.catalog.validation import validated
 from codemode.declarations import signature
+from codemode.limits import Limits
 from codemode.tools import values
-from codemode.tools.call import CallStatus, Middleware, ToolCall
+from codemode.tools.call import Approval, CallStatus, Middleware, ToolCall
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
 _MAX_MESSAGE_LENGTH = 100_000
@@ -31,6 +33,8 @@ _MESSAGES = {
     "aborted": "aborted",
     "cancelled": "cancelled while it ran, so it may have taken effect",
     "not_started": "never started",
+    "paused": "awaiting approval",
+    "unknown": "cut off by a crash, so it may have taken effect. Check before any retry",
 }
 
 
@@ -46,8 +50,9 @@ class Dispatcher:
     middleware: Sequence[Middleware]
     threads: Threads
     gate: Gate
-    max_value_bytes: int
     tracing: Tracing
+    limits: Limits
+    approver: Approver | None
 
 
 class Dispatch:
@@ -59,6 +64,12 @@ class Dispatch:
         self.call = call
         self.reply = b""
         """The wire form of the result, or of a failure's `data`."""
+        self.before_start: Callable[[], Awaitable[None]] | None = None
+        """The last step before the handler. If it raises, the handler does not run."""
+        # What is known of a call that is resumed.
+        self.foregone: CallStatus | None = None
+        self.approved: Approval | None = None
+        self.denial: str | None = None
         self._dispatcher = dispatcher
         self._ctx = ctx
         self._order = order  # Keeps direct calls in order.
@@ -75,7 +86,7 @@ class Dispatch:
         except values.Unserialisable as error:
             self._bad_input = str(error)
             return
-        if len(wire) > (limit := self._dispatcher.max_value_bytes):
+        if len(wire) > (limit := self._dispatcher.limits.max_value_bytes):
             self._bad_input = f"their {len(wire):,} bytes are over max_value_bytes ({limit:,})"
 
     def withdraw(self) -> None:
@@ -91,6 +102,9 @@ class Dispatch:
     async def run(self, given_id: str | None = None) -> None:
         """Fill in the record, whatever happens. Only cancellation passes on."""
         call = self.call
+        if self.foregone:
+            self._end(self.foregone)
+            return
         call.started_at, began = datetime.now(UTC), time.perf_counter()
         span = self._dispatcher.tracing.start_call(call, self._ctx, given_id)
         try:
@@ -100,6 +114,8 @@ class Dispatch:
             self._succeed(await self._through(0, call, self._ctx))
         except _Withdrawn:
             self._end("not_started")
+        except _Paused:
+            self._end("paused")
         except BaseException as error:
             if _interrupts_the_host(error):
                 self._end("cancelled" if self._has_started else "not_started")
@@ -122,6 +138,10 @@ class Dispatch:
         return chain[position](call, ctx, rest)
 
     async def _execute(self, call: ToolCall, ctx: ToolContext) -> Any:
+        if self.denial is not None:
+            raise Denied(call.name, self.denial)
+        if self.approved:  # Exactly what was approved, whatever middleware has made of it now.
+            call = replace(call, name=self.approved.tool, input=self.approved.input)
         catalog, tool = self._dispatcher.catalog, self._tool
         if tool is None or call.name != tool.name:  # Middleware may have redirected it.
             tool = self._tool = catalog.resolve(call.name)
@@ -130,11 +150,25 @@ class Dispatch:
         try:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
-            return tool._as_declared(await self._handle(tool, validated(tool, call.input), ctx))
+            arguments = validated(tool, call.input)
+            if tool.approval and not self.approved:
+                await self._seek_approval(tool, arguments, ctx)
+            return tool._as_declared(await self._handle(tool, arguments, ctx))
         except InvalidArguments as error:
             name = catalog.cell_name(tool)
             message = f"Invalid arguments for {name}: {error}. Signature: {signature(name, tool)}"
             raise ToolError(message) from error
+
+    async def _seek_approval(self, tool: Tool, arguments: Any, ctx: ToolContext) -> None:
+        dispatcher = self._dispatcher
+        approval = await approval_for(tool, arguments, ctx, dispatcher.limits.approval_seconds)
+        if approval is None:
+            return
+        if dispatcher.approver is None:
+            self.call.approval = approval
+            raise _Paused
+        with self._queuing_for_turn():
+            await ask(dispatcher.approver, approval, ctx)
 
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         ticket = Ticket(current_ticket.get())
@@ -167,7 +201,11 @@ class Dispatch:
         try:
             for gate, alone in gates:
                 if not gate.try_enter(ticket, alone=alone):
-                    await self._queue(gate, ticket, alone)
+                    with self._queuing_for_turn():
+                        await gate.enter(ticket, alone=alone)
+                        await anyio.lowlevel.checkpoint_if_cancelled()
+            if self.before_start:
+                await self.before_start()
             self._has_started = True
             if tool.cancellable and tool.timeout is None:
                 return await invoke()
@@ -179,16 +217,16 @@ class Dispatch:
             let_go()
             current_ticket.reset(token)
 
-    async def _queue(self, gate: Gate, ticket: Ticket, alone: bool) -> None:
+    @contextmanager
+    def _queuing_for_turn(self) -> Iterator[None]:
         if not self._is_withdrawn:
             with anyio.CancelScope() as self._queuing:
-                await gate.enter(ticket, alone=alone)
-                await anyio.lowlevel.checkpoint_if_cancelled()
+                yield
         if self._is_withdrawn:
             raise _Withdrawn
 
     def _succeed(self, output: Any) -> None:
-        call, limit = self.call, self._dispatcher.max_value_bytes
+        call, limit = self.call, self._dispatcher.limits.max_value_bytes
         plain, wire = _encoded(call.name, output)
         if len(wire) > limit:
             raise ResultTooLarge(
@@ -213,11 +251,12 @@ class Dispatch:
         message = type(error).__name__
         with suppress(Exception):
             message = str(error) if isinstance(error, ToolError) else str(error) or message
-        call.status, call.output = "failed", values.well_formed(message[:_MAX_MESSAGE_LENGTH])
+        call.status = "denied" if isinstance(error, Denied) else "failed"
+        call.output = values.well_formed(message[:_MAX_MESSAGE_LENGTH])
         if isinstance(error, ToolError) and (data := getattr(error, "data", None)) is not None:
             try:
                 wire = values.encode(data)[1]
-                if len(wire) > self._dispatcher.max_value_bytes:
+                if len(wire) > self._dispatcher.limits.max_value_bytes:
                     raise ValueError("it is over max_value_bytes")
                 self.reply = wire
             except Exception as fault:
@@ -229,6 +268,10 @@ class Dispatch:
 
 class _Withdrawn(BaseException):
     """Like a cancellation, it passes middleware that retries on `Exception`."""
+
+
+class _Paused(BaseException):
+    """The call awaits approval. It will pass through the middleware again when it is resumed."""
 
 
 def unknown_tool(name: str, catalog: Catalog) -> str:

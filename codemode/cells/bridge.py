@@ -3,11 +3,16 @@
 import re
 from typing import assert_never
 
+import anyio
+
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
+from codemode.cells.replay import Replay
 from codemode.cells.result import AudioBlock, CellError, ImageBlock
 from codemode.cells.transcript import Transcript
 from codemode.cells.zones import time_zone
+from codemode.journal.entries import Answered, Stored
+from codemode.journal.writer import Journal
 from codemode.sandbox.connection import Connection
 from codemode.sandbox.protocol import (
     Answer,
@@ -21,7 +26,7 @@ from codemode.sandbox.protocol import (
     Store,
     TimeZone,
 )
-from codemode.storage.memory import StoreFull
+from codemode.storage.base import StoreFull
 from codemode.tools import values
 
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
@@ -31,13 +36,23 @@ _DETAILS = ("", "auto", "low", "high", "original")
 
 class Bridge:
     def __init__(
-        self, conversation: Conversation, transcript: Transcript, events: Events | None
+        self,
+        conversation: Conversation,
+        transcript: Transcript,
+        events: Events | None,
+        journal: Journal,
+        replay: Replay | None,
     ) -> None:
+        self._journal, self._replay = journal, replay
         self._conversation = conversation
         self._transcript = transcript
         self._events = events
 
     async def show(self, message: Print | Media | Notify) -> None:
+        transcript = self._transcript
+        transcript.outputs += 1
+        if transcript.outputs <= transcript.seen.outputs:  # Before the cell was resumed.
+            return
         if isinstance(message, Media):
             block = _media_block(message)
             self._transcript.output.add_media(block)
@@ -54,27 +69,46 @@ class Bridge:
         if self._events:
             await self._events.emit("output" if isinstance(message, Print) else "notify", text=text)
 
-    def store(self, message: Store) -> CellError | None:
+    async def store(self, message: Store) -> CellError | None:
+        if self._replay and self._replay.stores_left:
+            self._replay.stores_left -= 1
+            return None
+        if self._journal.is_durable and self._journal.saved:
+            await self._journal.save()  # A replay must arrive at this same write.
         conversation = self._conversation
         limit = conversation.limits.max_store_bytes
         try:
-            conversation.storage.store(conversation.id, message.key, message.value, max_bytes=limit)
+            with anyio.CancelScope(shield=True):
+                await conversation.storage.store(
+                    conversation.id, message.key, message.value, max_bytes=limit
+                )
         except StoreFull:
             return CellError(
                 "limit",
                 f"Storing {message.key[:100]!r} would put the session over max_store_bytes "
                 f"({limit:,}). Store less, or free a key with store(key, undefined).",
             )
+        self._journal.add(Stored())
         return None
 
     async def answer(
         self, question: Load | HasTool | ListTools | TimeZone, worker: Connection
     ) -> None:
+        if self._replay and self._replay.answers:
+            answer = self._replay.answers.popleft()
+        else:
+            answer = await self._look_up(question)
+            self._journal.add(Answered(answer), len(answer))
+        worker.send(Answer(answer))
+        if not self._replay or self._replay.has_caught_up:
+            await worker.flushed()  # Or a worker that asks without reading could fill the host.
+
+    async def _look_up(self, question: Load | HasTool | ListTools | TimeZone) -> bytes:
         conversation = self._conversation
         catalog = conversation.dispatcher.catalog
         match question:
             case Load(key):
-                answer = conversation.storage.load(conversation.id, key)
+                answer = await conversation.storage.load(conversation.id, key)
             case HasTool(name):
                 answer = b"true"
                 if catalog.find(name) is None:
@@ -88,8 +122,7 @@ class Bridge:
                 answer = time_zone(name)
             case _:
                 assert_never(question)
-        worker.send(Answer(answer))
-        await worker.flushed()  # Or a worker that asks without reading could fill the host.
+        return answer
 
 
 def _media_block(media: Media) -> ImageBlock | AudioBlock:

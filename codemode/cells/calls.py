@@ -3,25 +3,28 @@
 import contextvars
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import coroutine
-from typing import Any
 
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import Tasks
+from codemode._tasks import Tasks, in_context, log
 from codemode.catalog.dispatcher import Dispatch, ResultTooLarge
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
+from codemode.cells.replay import Replay
 from codemode.cells.result import CellError
+from codemode.journal import entries
+from codemode.journal.past import call_id
+from codemode.journal.writer import Journal
 from codemode.sandbox.connection import Connection
-from codemode.sandbox.protocol import Call, Reject, Resolve
+from codemode.sandbox.protocol import Call, Hold, Reject, Resolve
+from codemode.storage.base import StorageError
 from codemode.tools import values
-from codemode.tools.call import ToolCall
-from codemode.tools.tool import ToolContext
+from codemode.tools.call import Approval, ToolCall
+from codemode.tools.tool import ToolContext, ToolError
 
 _CUT = "[cut: over max_recorded_bytes]"
 _MAX_SHORT_MESSAGE = 200
@@ -40,13 +43,19 @@ class Calls:
         self,
         conversation: Conversation,
         cell_id: str,
-        exec_id: str,
+        begun: entries.Begun,
+        journal: Journal,
+        replay: Replay | None,
         events: Events | None,
         on_breach: Callable[[CellError], None],
     ) -> None:
         self._conversation = conversation
         self._limits = conversation.limits
-        self._cell_id, self._exec_id = cell_id, exec_id
+        self._cell_id, self._begun = cell_id, begun
+        self._journal, self._replay = journal, replay
+        self._deferred: list[_Job] = []  # Until the replay has caught up.
+        self._unsaved: deque[tuple[int, Resolve | Reject]] = deque()  # With the journal's length.
+        self._paused: list[_Job] = []
         self._events = events
         self._on_breach = on_breach
         self._runners = Tasks()
@@ -69,7 +78,7 @@ class Calls:
             return
         conversation = self._conversation
         call = ToolCall(
-            id=f"{self._exec_id}/code-{len(self.records) + 1}",
+            id=call_id(self._begun, message.call),
             name=values.well_formed(message.name),
             input=values.decode(message.value) if message.value else {},
         )
@@ -79,11 +88,42 @@ class Calls:
             call_id=call.id,
             deps=conversation.deps,
         )
-        job = _Job(
-            len(self.records) + 1, Dispatch(conversation.dispatcher, call, ctx), len(message.value)
-        )
+        job = _Job(message.call, Dispatch(conversation.dispatcher, call, ctx), len(message.value))
+        replay = self._replay
+        if not (replay and replay.recognises(message)):
+            self._journal.add(entries.Issued(message.name, message.value), job.input_bytes)
         self.records.append(call)
         self._pending_bytes += job.input_bytes
+        if replay is None or replay.has_caught_up:
+            self._launch(job)
+        elif replay.restore(job.number, job.dispatch):
+            self._pending_bytes -= job.input_bytes
+            self._keep(job, is_news=job.number not in replay.past.seen.calls)
+        else:
+            self._deferred.append(job)
+
+    def catch_up(self) -> None:
+        """The replay has matched the journal so far, so the calls that never ended may go on."""
+        if self._replay and not self._replay.has_caught_up:
+            self._replay.catch_up(len(self.records))
+            for job in self._deferred:
+                self._replay.prepare(job.number, job.dispatch)
+                self._launch(job)
+            self._deferred.clear()
+
+    @property
+    def has_paused(self) -> bool:
+        return bool(self._paused)
+
+    @property
+    def approvals(self) -> dict[int, Approval]:
+        """What the paused calls await, by their numbers."""
+        calls = sorted((job.number, job.dispatch.call) for job in self._paused)
+        return {number: call.approval for number, call in calls if call.approval}
+
+    def _launch(self, job: _Job) -> None:
+        if self._journal.is_durable:
+            job.dispatch.before_start = partial(self._save_start, job.number)
         if self._accepting and len(self._runners) < self._limits.max_concurrent_calls:
             self._taken.add(job.dispatch)
             self._runners.spawn(partial(self._run_from, job))
@@ -107,12 +147,20 @@ class Calls:
         """Cancel what is left, and close every record."""
         self.cancel()
         await self._runners.aclose()
-        while self._queue:
-            job = self._queue.popleft()
-            job.dispatch.abandon()
-            await self._record(job)
+        await self._abandon([*self._queue, *self._deferred])
+        self._queue.clear()
         # It refers to the cell, and that cycle would keep every record until a full collection.
         self._on_breach = lambda error: None
+
+    async def abandon_paused(self) -> None:
+        paused, self._paused = self._paused, []
+        await self._abandon(paused)
+
+    async def _abandon(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            job.dispatch.call.approval = None
+            job.dispatch.abandon()
+            await self._record(job)
 
     def _breach(self, message: Call) -> CellError | None:
         limits = self._limits
@@ -135,7 +183,7 @@ class Calls:
         """Run `job`, then queued ones. A task for each call would double the cost of a fan-out."""
         slice_end = time.perf_counter() + _TIME_SLICE
         while True:
-            await _in_context(contextvars.copy_context(), self._run(job))
+            await in_context(contextvars.copy_context(), self._run(job))
             if not self._queue:
                 return
             if self.worker and self.worker.is_congested:
@@ -159,15 +207,50 @@ class Calls:
                 dispatch.abandon()
             if isinstance(call.exception, ResultTooLarge):
                 self._on_breach(CellError("limit", call.output))
+            elif call.status != "paused":
+                await self._deliver(job)
             elif self.worker:
-                self.worker.send(
-                    Resolve(job.number, dispatch.reply)
-                    if call.success
-                    else Reject(job.number, call.output, dispatch.reply)
-                )
+                self.worker.send(Hold())
         finally:
             self._taken.discard(dispatch)
-            await self._record(job)
+            if call.status == "paused":
+                self._paused.append(job)
+            else:
+                await self._record(job)
+
+    async def _save_start(self, number: int) -> None:
+        self._journal.add(entries.Started(number))
+        try:
+            await self._journal.save()
+        except StorageError as error:
+            log.error("A call of cell %s was not run: %s", self._cell_id, error)
+            cause = "max_journal_bytes is used up" if self._journal.is_full else "storage failed"
+            raise ToolError(
+                f"The call was not run, since it could not be recorded: {cause}."
+            ) from error
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
+    async def _deliver(self, job: _Job) -> None:
+        """Journal a result, then give it to the cell. Both see results in the same order."""
+        call, reply, journal = job.dispatch.call, job.dispatch.reply, self._journal
+        message = "" if call.success else call.output
+        began = call.started_at.timestamp()
+        ended = entries.Ended(
+            job.number, call.name, call.status, message, reply, began, call.duration
+        )
+        journal.add(ended, len(reply) + len(message))
+        result = Resolve(job.number, reply) if call.success else Reject(job.number, message, reply)
+        self._unsaved.append((place := journal.length, result))
+        if journal.is_durable:
+            try:
+                await journal.save()
+            except StorageError as error:
+                # The cell may still see it: no later call starts until it has been saved.
+                log.error("A result of cell %s is not saved yet: %s", self._cell_id, error)
+        while self._unsaved and self._unsaved[0][0] <= place:
+            result = self._unsaved.popleft()[1]
+            if self.worker:
+                self.worker.send(result)
 
     async def _record(self, job: _Job) -> None:
         call = job.dispatch.call
@@ -178,27 +261,14 @@ class Calls:
             if self._events:
                 await self._events.emit("call_ended", call=call)
         finally:
-            output_bytes = len(job.dispatch.reply if call.success else call.output)
-            self._recorded_bytes += job.input_bytes + output_bytes
-            if self._recorded_bytes > self._limits.max_recorded_bytes:
-                call.cut, call.input, call.exception = True, _CUT, None
-                call.output = _CUT if call.success else call.output[:_MAX_SHORT_MESSAGE]
+            self._keep(job, is_news=True)
+
+    def _keep(self, job: _Job, *, is_news: bool) -> None:
+        call = job.dispatch.call
+        output_bytes = len(job.dispatch.reply if call.success else call.output)
+        self._recorded_bytes += job.input_bytes + output_bytes
+        if self._recorded_bytes > self._limits.max_recorded_bytes:
+            call.cut, call.input, call.exception = True, _CUT, None
+            call.output = _CUT if call.success else call.output[:_MAX_SHORT_MESSAGE]
+        if is_news:
             self.ended.append((job.number, call))
-
-
-@coroutine
-def _in_context(
-    context: contextvars.Context, work: Coroutine[Any, Any, None]
-) -> Generator[Any, Any, None]:
-    """Await `work` in a context of its own, so that one call's variables never reach the next."""
-    step: Callable[[Any], Any] = work.send
-    received = None
-    while True:
-        try:
-            request = context.run(step, received)
-        except StopIteration:
-            return
-        try:
-            step, received = work.send, (yield request)
-        except BaseException as error:
-            step, received = work.throw, error

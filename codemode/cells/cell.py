@@ -18,13 +18,19 @@ from codemode.cells.advice import sharpened
 from codemode.cells.bridge import Bridge
 from codemode.cells.calls import Calls
 from codemode.cells.conversation import Conversation
+from codemode.cells.ending import save_ending
 from codemode.cells.remarks import Remarks
+from codemode.cells.replay import Diverged, Replay
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
 from codemode.cells.transcript import RUNNING, News, Outcome, Transcript
+from codemode.journal import entries
+from codemode.journal.past import Seen
+from codemode.journal.writer import Journal
 from codemode.sandbox import protocol
 from codemode.sandbox.connection import WorkerGone
 from codemode.sandbox.pool import SPARES, SandboxError, Worker, WorkerPool
+from codemode.storage.base import StorageError
 from codemode.tools import values
 
 _WORKER_KINDS: dict[str, ErrorKind] = {
@@ -48,7 +54,13 @@ class _Look:
 
 class Cell:
     def __init__(
-        self, conversation: Conversation, cell_id: str, exec_id: str, request: Request
+        self,
+        conversation: Conversation,
+        cell_id: str,
+        request: Request,
+        begun: entries.Begun,
+        journal: Journal,
+        replay: Replay | None = None,
     ) -> None:
         self.id = cell_id
         self.conversation = conversation
@@ -56,15 +68,25 @@ class Cell:
         self.has_ended = False
         self.task: anyio.CancelScope | None = None
         self._limits = conversation.limits
-        events = conversation.events(cell_id, exec_id)
-        self._calls = Calls(conversation, cell_id, exec_id, events, self._fail)
+        events = conversation.events(cell_id, begun.exec_id)
+        self._journal, self._replay = journal, replay
+        self._began = time.perf_counter()
+        self._saved_seconds: float | None = None
+        self._calls = Calls(conversation, cell_id, begun, journal, replay, events, self._fail)
         self._remarks = Remarks(request.source, self._calls, conversation.dispatcher.catalog)
         self._transcript = Transcript(
-            cell_id, self._calls, self._remarks, self._limits.max_output_tokens
+            cell_id,
+            self._calls,
+            self._remarks,
+            journal,
+            self._limits.max_output_tokens,
+            request.max_output_tokens,
         )
-        self._bridge = Bridge(conversation, self._transcript, events)
+        self._bridge = Bridge(conversation, self._transcript, events, journal, replay)
+        if replay:
+            self._transcript.seen = replay.past.seen
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
-        self._start = conversation.start(request.source)
+        self._start = conversation.start(begun, replay.trace() if replay else "")
         self._worker: Worker | None = None
         self._returned: Outcome | None = None
         self._outcome: Outcome | None = None
@@ -93,7 +115,12 @@ class Cell:
                 self._looks.remove(look)
         outcome = self._outcome if self.has_ended and self._outcome and not look.news else RUNNING
         news = look.news or self._take_news()
-        return self._transcript.result(news, outcome, time.perf_counter() - began, max_tokens)
+        seconds = self._saved_seconds or time.perf_counter() - began
+        return self._transcript.result(news, outcome, seconds, max_tokens)
+
+    @property
+    def seen(self) -> Seen:
+        return self._transcript.seen
 
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
@@ -147,6 +174,8 @@ class Cell:
                 with anyio.CancelScope(shield=True):
                     await self._release_worker()
                     await self._calls.aclose()
+                    if self._calls.has_paused or self._journal.saved:
+                        await self._save()
             finally:
                 if span and (outcome := self._outcome):
                     span.end_cell(outcome.status, outcome.value, outcome.error)
@@ -171,6 +200,8 @@ class Cell:
         while self._outcome is None and not self._is_terminated:
             self._worker = self._calls.worker = worker = await pool.take()
             worker.start(self._start)
+            for result in self._replay.results() if self._replay else ():
+                worker.send(result)
             try:
                 while self._outcome is None:
                     if self._returned:
@@ -204,6 +235,11 @@ class Cell:
                 await self._handle(message, worker)
         except (protocol.ProtocolError, values.Unserialisable) as error:
             self._fail(CellError("crash", f"The cell's worker sent what cannot be read: {error}."))
+        except Diverged as error:
+            self._fail(CellError("script", str(error)))
+        except StorageError as error:
+            log.error("Cell %s lost its storage: %s", self.id, error)
+            self._fail(CellError("crash", "The host's storage failed in store() or load()."))
 
     async def _handle(self, message: protocol.WorkerMessage, worker: Worker) -> None:
         match message:
@@ -217,20 +253,34 @@ class Cell:
             case protocol.Finished(unfired_timers):
                 if self._returned is None:
                     raise protocol.ProtocolError("an end with no result")
+                self._calls.catch_up()
                 self._remarks.unfired_timers = unfired_timers
                 self._settle(self._returned)
             case protocol.Failed(kind, text, line, column):
                 if kind not in _WORKER_KINDS or min(line, column) < 0:
                     raise protocol.ProtocolError("a malformed failure")
                 text = values.well_formed(text[:_MAX_MESSAGE_LENGTH])
+                if self._replay and not self._replay.has_caught_up:
+                    self._replay.check_failure(len(self._calls.records), text)
                 error = CellError(_WORKER_KINDS[kind], text, line or None, column or None)
                 self._fail(sharpened(error, self.request.source))
             case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
                 self._remarks.hear(message)
             case protocol.Yield():
-                self._yield()
+                if not self._replay or self._replay.has_caught_up:
+                    self._yield()
+            case protocol.ClockRead():
+                self._journal.add(entries.ClockRead(*message))
+            case protocol.TimerFired():
+                self._journal.add(entries.TimerFired(*message))
+            case protocol.CaughtUp():
+                self._calls.catch_up()
+            case protocol.Idle():
+                if not self._calls.has_paused:
+                    raise protocol.ProtocolError("a pause that nothing asked for")
+                self._settle(Outcome("paused"))
             case protocol.Store():
-                if breach := self._bridge.store(message):
+                if breach := await self._bridge.store(message):
                     self._fail(breach)
             case protocol.Load() | protocol.HasTool() | protocol.ListTools() | protocol.TimeZone():
                 if not self._scope.cancel_called:
@@ -249,6 +299,24 @@ class Cell:
                 self._calls.stop_queue()
             if self._calls.records:
                 self._linger()
+
+    async def _save(self) -> None:
+        """The one revision of an outcome: a cell with calls that await approval is not done."""
+        assert self._outcome
+        outcome, seconds = self._outcome, time.perf_counter() - self._began
+        if self._calls.has_paused and outcome.status in ("completed", "paused"):
+            outcome = Outcome("terminated" if self._is_terminated else "paused")
+        self._outcome = await save_ending(
+            outcome,
+            seconds,
+            calls=self._calls,
+            transcript=self._transcript,
+            journal=self._journal,
+            replay=self._replay,
+            catalog=self.conversation.dispatcher.catalog,
+        )
+        if self._replay:
+            self._saved_seconds = seconds  # So that every resume gives the same text.
 
     def _fail(self, error: CellError) -> None:
         self._settle(Outcome("failed", error=error))

@@ -7,9 +7,10 @@ from typing import Any
 
 from codemode.catalog.dispatcher import Dispatcher
 from codemode.cells.events import Events, Listener
+from codemode.journal.entries import VERSION, Begun
 from codemode.limits import Limits
 from codemode.sandbox.protocol import Start
-from codemode.storage.memory import MemoryStorage
+from codemode.storage.base import Storage
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -18,24 +19,27 @@ class Conversation:
     deps: Any
     limits: Limits
     dispatcher: Dispatcher
-    storage: MemoryStorage
+    storage: Storage
     listener: Listener | None
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
 
-    def start(self, source: str) -> Start:
-        """All that a worker is told of the session's next cell."""
+    def beginning(self, source: str, exec_id: str) -> Begun:
+        return Begun(VERSION, exec_id, source, self.random_bytes(16).hex(), is_direct=False)
+
+    def start(self, begun: Begun, replay: str) -> Start:
+        """All that a worker is told of its cell."""
         limits, clock = self.limits, self.virtual_clock
+        clock_start = clock.replace(tzinfo=clock.tzinfo or UTC).timestamp() if clock else 0.0
         return Start(
-            source,
+            begun.source,
             float(limits.cpu_seconds),
             limits.memory_bytes,
             limits.max_value_bytes,
-            seed=self.random_bytes(16).hex(),
+            begun.seed,
             clock_is_virtual=clock is not None,
-            clock_start=clock.replace(tzinfo=clock.tzinfo or UTC).timestamp() * 1000
-            if clock
-            else 0.0,
+            clock_start=clock_start * 1000,
+            replay=replay,
         )
 
     def events(self, cell_id: str | None, call_id: str) -> Events | None:

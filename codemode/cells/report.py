@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from codemode.cells.result import Block, CellError, CellResult, CellStatus, TextBlock
-from codemode.tools.call import ToolCall
+from codemode.tools.call import Approval, ToolCall
 from codemode.tools.values import well_formed
 
 _MAX_MESSAGE = 2000
@@ -22,7 +22,7 @@ def compose(
     status: CellStatus, cell_id: str, seconds: float, body: Sequence[Block], trailer: Sequence[str]
 ) -> list[Block]:
     """Put the header before the output and the trailer after it, joining neighbouring text."""
-    state = f"running with cell ID {cell_id}" if status == "running" else status
+    state = f"{status} with cell ID {cell_id}" if status in ("running", "paused") else status
     header = TextBlock(f"Script {state}\nWall time {seconds:.1f} seconds\nOutput:")
     blocks: list[Block] = []
     everything = [header, *body, *map(TextBlock, trailer)]
@@ -40,6 +40,24 @@ def refusal(cell_id: str, error: CellError) -> CellResult:
     """The result of a request that ran nothing."""
     content = compose("failed", cell_id, 0, [], explain_error(error, ""))
     return CellResult(status="failed", cell_id=cell_id, content=content, error=error)
+
+
+def bare(status: CellStatus, cell_id: str, approvals: Sequence[Approval] = ()) -> CellResult:
+    """The result of a look that has no news."""
+    content = compose(status, cell_id, 0, [], list_approvals(approvals))
+    return CellResult(status=status, cell_id=cell_id, content=content, approvals=list(approvals))
+
+
+def list_approvals(approvals: Sequence[Approval]) -> list[str]:
+    if not approvals:
+        return []
+    lines = [
+        f"  {clip(each.tool, 60)}({preview(each.input)})" for each in approvals[:_CALLS_LISTED]
+    ]
+    if len(approvals) > _CALLS_LISTED:
+        lines.append(f"  …and {len(approvals) - _CALLS_LISTED} more")
+    advice = "Do not repeat them. Once they are decided, the cell goes on and you get its result."
+    return ["These calls await a person's approval, and have not run:", *lines, advice]
 
 
 def explain_error(error: CellError, source: str) -> list[str]:
@@ -80,7 +98,7 @@ def _call_line(call: ToolCall) -> str:
     outcome: str = call.status
     if call.success:
         outcome += f": {preview(call.output)}"
-    elif call.status in ("failed", "cancelled"):
+    elif call.status in ("failed", "cancelled", "unknown"):
         outcome += f": {clip(' '.join(call.output[:1000].split()), _MAX_PREVIEW)}"
     number = call.id.rpartition("-")[2]
     return f"  {number}. {clip(call.name, 60)}({preview(call.input)}) {outcome}"

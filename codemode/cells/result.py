@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias
 
 import pydantic_core
 
-from codemode.tools.call import ToolCall
+from codemode.tools.call import Approval, ToolCall
 from codemode.tools.values import to_json_data
 
-CellStatus: TypeAlias = Literal["completed", "failed", "running", "terminated"]
+CellStatus: TypeAlias = Literal["completed", "failed", "running", "terminated", "paused"]
 ErrorKind: TypeAlias = Literal["syntax", "script", "timeout", "memory", "limit", "crash"]
 
 
@@ -70,6 +70,8 @@ class CellResult:
     """The calls that ended since the last look, in order of start."""
     notifications: list[str] = field(default_factory=list)
     """What it passed to `notify`, for a host that has no `on_event`."""
+    approvals: list[Approval] = field(default_factory=list)
+    """What a paused cell awaits."""
 
     @property
     def success(self) -> bool:
@@ -93,6 +95,7 @@ class CellResult:
             "error": asdict(self.error) if self.error else None,
             "calls": [call.to_dict() for call in self.calls],
             "notifications": self.notifications,
+            "approvals": [approval.to_dict() for approval in self.approvals],
         }
 
     def to_json(self) -> str:

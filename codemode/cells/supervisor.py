@@ -13,7 +13,10 @@ from codemode.catalog.gate import Gate
 from codemode.catalog.threads import Threads
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
+from codemode.cells.replay import Replay
 from codemode.cells.request import Request
+from codemode.journal.past import Past
+from codemode.journal.writer import Journal
 from codemode.limits import Limits
 from codemode.sandbox.pool import WorkerPool
 
@@ -29,6 +32,8 @@ class Supervisor:
         self.threads = Threads(limits.max_concurrent_calls)
         self._slots = Gate(limits.max_live_cells)
         self.is_closed = False
+        self.claims: list[tuple[str, str]] = []
+        """The sessions and cells for which a claim is on its way to storage."""
         self._tasks = Tasks()
         self._closing = Tasks()
         self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
@@ -46,12 +51,32 @@ class Supervisor:
         return self._gates.setdefault((session_id, purpose), Gate(capacity))
 
     def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
-        siblings = self._cells.setdefault(conversation.id, {})
-        # The letter keeps a model from sending the id back as a number.
-        while (cell_id := "c" + os.urandom(4).hex()) in siblings:
-            pass
-        cell = siblings[cell_id] = Cell(conversation, cell_id, exec_id or new_id("exec"), request)
-        cell.task = self._tasks.spawn(partial(self._live, cell, exec_id))
+        cell_id = new_cell_id()
+        begun = conversation.beginning(request.source, exec_id or new_id("exec"))
+        journal = Journal(conversation.storage, conversation.id, cell_id, conversation.limits)
+        journal.add(begun, len(begun.source))
+        return self._adopt(Cell(conversation, cell_id, request, begun, journal), exec_id)
+
+    def resume(
+        self, conversation: Conversation, request: Request, journal: Journal, past: Past, state: str
+    ) -> Cell:
+        if unread := self.cells(conversation.id).get(past.cell_id):
+            past.seen = unread.seen  # It paused with nobody looking, so its output is still news.
+            self.forget(unread)
+        replay = Replay(
+            past, conversation.dispatcher.catalog, "paused" if state == "paused" else "running"
+        )
+        return self._adopt(Cell(conversation, past.cell_id, request, past.begun, journal, replay))
+
+    def is_live(self, session_id: str, cell_id: str) -> bool:
+        cell = self.cells(session_id).get(cell_id)
+        return (cell is not None and not cell.has_ended) or (session_id, cell_id) in self.claims
+
+    def _adopt(self, cell: Cell, given_id: str | None = None) -> Cell:
+        self._cells.setdefault(cell.conversation.id, {})[cell.id] = cell
+        if self.is_closed:
+            cell.terminate()
+        cell.task = self._tasks.spawn(partial(self._live, cell, given_id))
         return cell
 
     def cells(self, session_id: str) -> dict[str, Cell]:
@@ -62,8 +87,10 @@ class Supervisor:
     def forget(self, cell: Cell) -> None:
         self._unread.pop(cell, None)
         siblings = self._cells.get(cell.conversation.id, {})
-        if siblings.pop(cell.id, None) and not siblings:
-            del self._cells[cell.conversation.id]
+        if siblings.get(cell.id) is cell:  # It may have been resumed since.
+            del siblings[cell.id]
+            if not siblings:
+                del self._cells[cell.conversation.id]
 
     async def discard(self, cells: list[Cell]) -> None:
         """End cells whose results nobody will read, and wait for their handlers."""
@@ -126,3 +153,7 @@ class Supervisor:
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def new_cell_id() -> str:
+    return "c" + os.urandom(6).hex()  # The letter keeps a model from sending it back as a number.

@@ -1,6 +1,7 @@
 """All that a cell has to tell, handed out once, a look at a time."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,11 @@ from codemode.cells.calls import Calls
 from codemode.cells.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
 from codemode.cells.remarks import Remarks
 from codemode.cells.result import CellError, CellResult, CellStatus
-from codemode.tools.call import ToolCall
+from codemode.cells.saved import save_result
+from codemode.journal.entries import Entry, Shown
+from codemode.journal.past import Seen
+from codemode.journal.writer import Journal
+from codemode.tools.call import Approval, ToolCall
 
 MAX_NOTIFICATIONS = 100
 MAX_NOTIFICATION_LENGTH = 10_000
@@ -20,6 +25,7 @@ class Outcome:
     status: CellStatus
     value: Any = None
     error: CellError | None = None
+    approvals: Sequence[Approval] = ()
 
 
 RUNNING = Outcome("running")
@@ -33,27 +39,46 @@ class News:
     notifications: list[str]
     calls: list[tuple[int, ToolCall]]
     """Those that ended, each with its place in the order of start."""
+    outputs_so_far: int
 
 
 class Transcript:
     def __init__(
-        self, cell_id: str, calls: Calls, remarks: Remarks, max_output_tokens: int
+        self,
+        cell_id: str,
+        calls: Calls,
+        remarks: Remarks,
+        journal: Journal,
+        max_output_tokens: int,
+        usual_tokens: int,
     ) -> None:
         self._cell_id = cell_id
         self._calls = calls
-        self._max_output_tokens = max_output_tokens
+        self._max_output_tokens, self._usual_tokens = max_output_tokens, usual_tokens
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
         self.output = Output(max_output_tokens)
         self.remarks = remarks
+        self.outputs = 0
+        """Lines, media and notifications so far, those of a replay too."""
+        self.seen = Seen()
+        self._journal = journal
 
     def notify(self, message: str) -> None:
         self._notifications.append(report.clip(message, MAX_NOTIFICATION_LENGTH))
 
     def take(self) -> News:
-        news = News(self.output, list(self._notifications), self._calls.ended)
+        news = self._peek()
         self.output, self._calls.ended = Output(self._max_output_tokens), []
         self._notifications.clear()
         return news
+
+    def _peek(self) -> News:
+        return News(self.output, list(self._notifications), self._calls.ended, self.outputs)
+
+    def as_entries(self, outcome: Outcome, seconds: float) -> list[Entry]:
+        """The cell's last result, for its journal. The news stay for whoever looks."""
+        news = self._peek()
+        return [_shown(news), save_result(self._result(news, outcome, seconds, self._usual_tokens))]
 
     def put_back(self, news: News) -> None:
         """Undo `take`, for a look that was cancelled before it could return."""
@@ -64,6 +89,13 @@ class Transcript:
         self._calls.ended = news.calls + later.calls
 
     def result(self, news: News, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
+        self.seen.outputs = max(self.seen.outputs, news.outputs_so_far)
+        self.seen.calls.update(number for number, _ in news.calls)
+        if outcome is RUNNING:
+            self._journal.add(_shown(news))
+        return self._result(news, outcome, seconds, max_tokens)
+
+    def _result(self, news: News, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
         body, trailer = news.output.blocks(max_tokens), self._trailer(news, outcome)
         return CellResult(
             status=outcome.status,
@@ -74,6 +106,7 @@ class Transcript:
             error=outcome.error,
             calls=[call for _, call in sorted(news.calls)],
             notifications=news.notifications,
+            approvals=list(outcome.approvals),
         )
 
     def _trailer(self, news: News, outcome: Outcome) -> list[str]:
@@ -85,6 +118,12 @@ class Transcript:
             )
         if outcome.status == "completed":
             lines += self.remarks.on_completion()
+        elif outcome.status == "paused":
+            lines += report.list_approvals(outcome.approvals)
         elif outcome.status != "running":
             lines += self.remarks.on_failure(outcome.error)
         return lines
+
+
+def _shown(news: News) -> Shown:
+    return Shown(news.outputs_so_far, [number for number, _ in news.calls])

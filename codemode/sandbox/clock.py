@@ -12,7 +12,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._turn_began = self._seconds()
-        self._order: list[tuple[float, int]] = []
+        self._order: list[tuple[float, int, float]] = []
         self._due: dict[int, float] = {}
 
     @property
@@ -27,8 +27,8 @@ class Clock:
         self._turn_began = self._seconds()
 
     def add_timer(self, timer: int, seconds: float) -> None:
-        heapq.heappush(self._order, (self._turn_began + seconds, timer))
-        self._due[timer] = self._seconds() + seconds
+        due = self._due[timer] = self._seconds() + seconds
+        heapq.heappush(self._order, (self._turn_began + seconds, timer, due))
 
     def remove_timer(self, timer: int) -> None:
         self._due.pop(timer, None)
@@ -36,17 +36,22 @@ class Clock:
     def seconds_to_wait(self, *, has_calls: bool) -> float | None:
         """How long to wait for a result before the next timer fires. `None` if there is none."""
         while self._order:
-            due = self._due.get(self._order[0][1])
-            if due is not None:
+            _, timer, due = self._order[0]
+            if self._due.get(timer) == due:  # Else it was cleared, or has fired and come round.
                 return self._wait_for(due, has_calls)
             heapq.heappop(self._order)
         return None
 
-    def pop_timer(self) -> int:
-        """Take the timer that `seconds_to_wait` spoke of."""
-        timer = heapq.heappop(self._order)[1]
-        self._reach(self._due.pop(timer))
-        return timer
+    @property
+    def next_timer(self) -> int:
+        """The one that `seconds_to_wait` spoke of."""
+        return self._order[0][1]
+
+    def fire(self, timer: int) -> bool:
+        """Say whether the timer was pending."""
+        if (due := self._due.pop(timer, None)) is not None:
+            self._reach(due)
+        return due is not None
 
     def _seconds(self) -> float:
         return time.monotonic()

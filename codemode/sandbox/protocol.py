@@ -37,6 +37,8 @@ class Start(NamedTuple):
     clock_is_virtual: bool = False
     clock_start: float = 0.0
     """In milliseconds since the epoch."""
+    replay: str = ""
+    """For a cell that has run before, its trace. The results that it had follow at once."""
 
 
 class Resolve(NamedTuple):
@@ -48,6 +50,10 @@ class Reject(NamedTuple):
     call: int
     message: str
     value: bytes
+
+
+class Hold(NamedTuple):
+    """One call awaits approval and will get no result. Timers stop."""
 
 
 class Answer(NamedTuple):
@@ -123,6 +129,24 @@ class UnhandledError(NamedTuple):
     """The call that failed with it, or 0."""
 
 
+class ClockRead(NamedTuple):
+    time: float
+    times: int
+
+
+class TimerFired(NamedTuple):
+    timer: int
+    after_results: int
+
+
+class CaughtUp(NamedTuple):
+    """The replay is over."""
+
+
+class Idle(NamedTuple):
+    """Every call in flight is held, so the cell can go no further."""
+
+
 class Returned(NamedTuple):
     """The cell's body is done. Calls may still be in flight."""
 
@@ -144,7 +168,7 @@ class Failed(NamedTuple):
     column: int = 0
 
 
-HostMessage: TypeAlias = Start | Resolve | Reject | Answer
+HostMessage: TypeAlias = Start | Resolve | Reject | Hold | Answer
 WorkerMessage: TypeAlias = (
     Call
     | Print
@@ -159,6 +183,10 @@ WorkerMessage: TypeAlias = (
     | SawPromise
     | Unhandled
     | UnhandledError
+    | ClockRead
+    | TimerFired
+    | CaughtUp
+    | Idle
     | Returned
     | Finished
     | Failed

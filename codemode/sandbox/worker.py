@@ -8,8 +8,21 @@ from codemode.sandbox import confinement
 from codemode.sandbox.channel import Channel, ScriptedChannel
 from codemode.sandbox.clock import Clock, VirtualClock
 from codemode.sandbox.engine import Engine, EngineError
-from codemode.sandbox.protocol import Failed, Finished, Reject, Resolve, Start, encode, frame
+from codemode.sandbox.protocol import (
+    CaughtUp,
+    Failed,
+    Finished,
+    Hold,
+    Idle,
+    Reject,
+    Resolve,
+    Start,
+    TimerFired,
+    encode,
+    frame,
+)
 from codemode.sandbox.source import Program
+from codemode.sandbox.trace import Trace
 
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
@@ -57,7 +70,9 @@ class _Execution:
         self._channel = channel
         self._program = Program(start.source)
         self._clock = VirtualClock(start.clock_start) if start.clock_is_virtual else Clock()
-        self._calls_in_flight = self._background_work = 0
+        self._trace = Trace(start.replay, channel.post)
+        self._is_catching_up = bool(start.replay)
+        self._calls_made = self._calls_held = self._background_work = 0
         self._has_returned = False
         self._memory_at_start = confinement.peak_memory()
         engine.host = self
@@ -80,28 +95,56 @@ class _Execution:
         """Run the jobs that are ready, and say whether the cell goes on."""
         self._engine.drain_jobs()
         self._check_memory(_MEMORY_SLACK)
-        if not self._calls_in_flight:
+        if self._is_catching_up and not self._trace.is_replaying:
+            self._is_catching_up = False
+            self._post(encode(CaughtUp()))
+        if self._calls_made == self._trace.results:
             if self._has_returned and not (self._background_work and self._clock.pending_timers):
                 return False
             if not self._clock.pending_timers:
                 self._fail(Failed("script", _STUCK))
-        self._channel.flush()
+        elif self._calls_made == self._trace.results + self._calls_held:
+            self._exit(Idle())
+        if not self._is_catching_up:
+            self._channel.flush()
         return True
 
     def _begin_turn(self) -> None:
         """Deliver one result or timer. One at a time, so that a race has one order to replay."""
-        delay = self._clock.seconds_to_wait(has_calls=self._calls_in_flight > 0)
+        if timer := self._trace.recorded_timer():
+            self._fire(timer)
+            return
+        delay = None
+        if not (self._is_catching_up or self._calls_held):
+            delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
-        timer = self._clock.pop_timer() if message is None else 0
-        self._clock.begin_turn()
-        if isinstance(message, Resolve):
-            self._calls_in_flight -= 1
-            self._engine.resolve(*message)
-        elif isinstance(message, Reject):
-            self._calls_in_flight -= 1
-            self._engine.reject(*message)
+        if isinstance(message, Resolve | Reject):
+            self._deliver(message)
+        elif isinstance(message, Hold):
+            self._calls_held += 1
         else:
-            self._engine.fire(timer)
+            self._post(encode(TimerFired(self._clock.next_timer, self._trace.results)))
+            self._fire(self._clock.next_timer)
+
+    def _deliver(self, result: Resolve | Reject) -> None:
+        if result.call > self._calls_made:
+            self._fail(Failed("script", f"call {result.call} has not been made"))
+        self._trace.results += 1
+        self._clock.begin_turn()
+        if isinstance(result, Resolve):
+            self._engine.resolve(*result)
+        else:
+            self._engine.reject(*result)
+
+    def _fire(self, timer: int) -> None:
+        if not self._clock.fire(timer):
+            self._fail(Failed("script", f"timer {timer} has not been set"))
+        self._clock.begin_turn()
+        self._engine.fire(timer)
+
+    def _post(self, message: bytes) -> None:
+        self._trace.report()
+        self._channel.post(message)
 
     # The guest calls these. A header is the JSON text of a message's name and fields.
 
@@ -111,7 +154,7 @@ class _Execution:
             size, limit = len(encoded), self.start.max_value_bytes
             message = f"A value of {size:,} bytes is over max_value_bytes ({limit:,}). Send less."
             self._exit(Failed("limit", message))
-        self._channel.post(frame(header.encode(), encoded))
+        self._post(frame(header.encode(), encoded))
 
     def send(self, header: str, value: str = "") -> None:
         """Write through at once, so that the message survives a kill."""
@@ -123,7 +166,7 @@ class _Execution:
         return self._channel.answer().decode()
 
     def call(self, header: str, arguments: str) -> None:
-        self._calls_in_flight += 1
+        self._calls_made += 1
         self.post(header, arguments)
 
     def background(self, change: int) -> None:
@@ -141,7 +184,7 @@ class _Execution:
         self._exit(Finished(self._clock.pending_timers))
 
     def now(self) -> float:
-        return self._clock.now()
+        return self._trace.read(self._clock.now)
 
     def seed(self) -> str:
         return self.start.seed
@@ -172,7 +215,7 @@ class _Execution:
         )
         self._exit(Failed("memory", message))
 
-    def _exit(self, last_word: Finished | Failed) -> NoReturn:
-        self._channel.post(encode(last_word))
+    def _exit(self, last_word: Finished | Failed | Idle) -> NoReturn:
+        self._post(encode(last_word))
         self._channel.flush()
         os._exit(0)

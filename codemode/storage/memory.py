@@ -1,67 +1,112 @@
-"""Stored values in the host's memory."""
+"""Stored values and logs in the host's memory."""
 
 import time
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from codemode.storage.base import ENTRY_BYTES, Log, StoreFull, cost_of
 
 IDLE_SECONDS = 24 * 3600
 MAX_TOTAL_BYTES = 1 << 30
 """For all sessions together. Past it, those that were used longest ago are forgotten."""
 
-_ENTRY_BYTES = 64  # Charged for each key, so that tiny entries are bounded too.
 
-
-class StoreFull(Exception):
-    pass
+@dataclass(slots=True)
+class _Log:
+    entries: list[str] = field(default_factory=list)
+    state: str = ""
+    expires: float = 0.0
+    size: int = 0
 
 
 @dataclass(slots=True)
-class _Values:
-    by_key: dict[str, bytes] = field(default_factory=dict)
-    size: int = 0
-    last_used: float = 0.0
+class _Session:
+    values: dict[str, bytes] = field(default_factory=dict)
+    logs: dict[str, _Log] = field(default_factory=dict)
+    value_bytes: int = 0
+    expires: float = 0.0
 
 
 class MemoryStorage:
+    is_durable = False
+
     def __init__(self) -> None:
-        self._sessions: OrderedDict[str, _Values] = OrderedDict()  # Least recently used first.
+        self._sessions: OrderedDict[str, _Session] = OrderedDict()  # Least recently used first.
         self._size = 0
 
-    def load(self, session_id: str, key: str) -> bytes:
-        """Give the value's wire form, which is empty for a missing key."""
-        return self._use(session_id).by_key.get(key, b"") if session_id in self._sessions else b""
+    async def start(self) -> None:
+        pass
 
-    def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        """An empty value deletes the key. A write that does not fit changes nothing."""
-        values = self._use(session_id)
-        growth = _cost(key, value) - _cost(key, values.by_key.get(key, b""))
-        if growth > 0 and values.size + growth > max_bytes:
+    async def aclose(self) -> None:
+        pass
+
+    async def load(self, session_id: str, key: str) -> bytes:
+        return self._use(session_id).values.get(key, b"") if session_id in self._sessions else b""
+
+    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
+        session = self._use(session_id)
+        growth = cost_of(key, value) - cost_of(key, session.values.get(key, b""))
+        if growth > 0 and session.value_bytes + growth > max_bytes:
             raise StoreFull
         if value:
-            values.by_key[key] = value
+            session.values[key] = value
         else:
-            values.by_key.pop(key, None)
-        values.size += growth
-        self._size += growth
-        self._expire(sparing=session_id)
+            session.values.pop(key, None)
+        session.value_bytes += growth
+        self._grow(growth, sparing=session_id)
 
-    def delete(self, session_id: str) -> None:
-        if values := self._sessions.pop(session_id, None):
-            self._size -= values.size
+    async def append(
+        self,
+        session_id: str,
+        name: str,
+        position: int,
+        entries: Sequence[str],
+        *,
+        state: str,
+        keep_seconds: float,
+    ) -> bool:
+        log = self._logs(session_id).get(name) or _Log()
+        if len(log.entries) != position:
+            return False
+        session, growth = self._use(session_id), sum(ENTRY_BYTES + len(e) for e in entries)
+        session.logs[name] = log
+        log.entries += entries
+        log.state, log.expires, log.size = state, time.time() + keep_seconds, log.size + growth
+        session.expires = max(session.expires, log.expires)
+        self._grow(growth, sparing=session_id)
+        return True
 
-    def _use(self, session_id: str) -> _Values:
-        values = self._sessions.setdefault(session_id, _Values())
-        values.last_used = time.monotonic()
+    async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
+        log = self._logs(session_id).get(name)
+        return Log(log.entries[start:], log.state, "us") if log else None
+
+    async def names(self, session_id: str, state: str) -> list[str]:
+        return [name for name, log in self._logs(session_id).items() if log.state == state]
+
+    async def delete(self, session_id: str) -> None:
+        self._drop(session_id)
+
+    def _use(self, session_id: str) -> _Session:
+        session = self._sessions.setdefault(session_id, _Session())
+        session.expires = max(session.expires, time.time() + IDLE_SECONDS)
         self._sessions.move_to_end(session_id)
-        return values
+        return session
 
-    def _expire(self, *, sparing: str) -> None:
-        stale = time.monotonic() - IDLE_SECONDS
+    def _logs(self, session_id: str) -> dict[str, _Log]:
+        logs = self._sessions[session_id].logs if session_id in self._sessions else {}
+        now = time.time()
+        for name in [name for name, log in logs.items() if log.expires <= now]:
+            self._size -= logs.pop(name).size
+        return logs
+
+    def _drop(self, session_id: str) -> None:
+        if session := self._sessions.pop(session_id, None):
+            self._size -= session.value_bytes + sum(log.size for log in session.logs.values())
+
+    def _grow(self, growth: int, *, sparing: str) -> None:
+        self._size += growth
         while (oldest := next(iter(self._sessions))) != sparing and (
-            self._size > MAX_TOTAL_BYTES or self._sessions[oldest].last_used < stale
+            self._size > MAX_TOTAL_BYTES or self._sessions[oldest].expires < time.time()
         ):
-            self.delete(oldest)
-
-
-def _cost(key: str, value: bytes) -> int:
-    return _ENTRY_BYTES + len(key) + len(value) if value else 0
+            self._drop(oldest)

@@ -8,7 +8,34 @@ from typing import Any, Literal, Protocol, TypeAlias
 from codemode.tools.tool import ToolContext
 from codemode.tools.values import to_json_data
 
-CallStatus: TypeAlias = Literal["running", "ok", "failed", "aborted", "cancelled", "not_started"]
+CallStatus: TypeAlias = Literal[
+    "running", "ok", "failed", "aborted", "cancelled", "not_started", "denied", "unknown", "paused"
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approval:
+    """A call that awaits a decision."""
+
+    id: str
+    tool: str
+    input: Any
+    """The validated arguments. If approved, the call runs with exactly these."""
+    expires_at: datetime
+    cell_id: str | None
+    """What to pass to `resume`. `None` only when an approver is asked about a direct call."""
+    call_id: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. Bytes are written as base64."""
+        return {
+            "id": self.id,
+            "tool": self.tool,
+            "input": to_json_data(self.input),
+            "expires_at": self.expires_at.isoformat(),
+            "cell_id": self.cell_id,
+            "call_id": self.call_id,
+        }
 
 
 @dataclass(slots=True, kw_only=True)
@@ -23,12 +50,15 @@ class ToolCall:
     status: CallStatus = "running"
     """Only middleware and `call_started` events see "running".
 
-    "aborted" is a panic. A "cancelled" call may have taken effect; a "not_started" one has not."""
+    "aborted" is a panic. A "cancelled" call may have taken effect, as may one whose end is
+    "unknown" after a crash. A "not_started", "denied" or "paused" one has not."""
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     duration: float = 0.0
     """Seconds."""
     cut: bool = False
     """Whether `max_recorded_bytes` replaced the input or the output with a notice."""
+    approval: Approval | None = None
+    """What a "paused" call awaits."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """For the host alone: never shown to the model, and never serialised."""
 

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import (
     Any,
@@ -37,6 +37,7 @@ class ToolContext(Generic[Deps]):
 
 
 Handler: TypeAlias = Callable[[Any, ToolContext], Any]
+ApprovalRule: TypeAlias = Callable[[Any, ToolContext], Awaitable[bool] | bool]
 
 
 class ToolError(Exception):
@@ -78,6 +79,8 @@ class ToolOptions(TypedDict, total=False):
     concurrency: Concurrency
     cancellable: bool
     destructive: bool
+    approval: bool | ApprovalRule
+    idempotent: bool
 
 
 class Tool:
@@ -91,6 +94,8 @@ class Tool:
             "parallel" overlaps both, and "exclusive" runs alone in its session.
         cancellable: If false, a handler that has started is always waited for, past `timeout` too.
         destructive: It does what cannot be undone, so the fuzzer calls it only when it is named.
+        approval: Whether a call needs consent: always, or when `approval(args, ctx)` says so.
+        idempotent: A call whose end is unknown after a crash may be run again.
     """
 
     is_freeform = False
@@ -110,6 +115,8 @@ class Tool:
         concurrency: Concurrency = "cell",
         cancellable: bool = True,
         destructive: bool = False,
+        approval: bool | ApprovalRule = False,
+        idempotent: bool = False,
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
             raise ValueError(f"A tool's name has 1 to {MAX_NAME_LENGTH} characters, not {name!r}.")
@@ -126,6 +133,8 @@ class Tool:
             raise ValueError(f"The timeout of {name!r} must be a positive number of seconds.")
         if concurrency not in (modes := get_args(Concurrency)):
             raise ValueError(f"The concurrency of {name!r} is one of {modes}, not {concurrency!r}.")
+        if not (isinstance(approval, bool) or callable(approval)):
+            raise TypeError(f"The approval of {name!r} is a bool, or a function of (args, ctx).")
         exposed = (expose_errors,) if isinstance(expose_errors, type) else tuple(expose_errors)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in exposed):
             raise TypeError(f"The expose_errors of {name!r} must list exception classes.")
@@ -140,6 +149,8 @@ class Tool:
         self.concurrency = concurrency
         self.cancellable = cancellable
         self.destructive = destructive
+        self.approval = approval
+        self.idempotent = idempotent
         self.is_async = is_async(handler)
 
     @property

@@ -1,0 +1,88 @@
+"""Results and approvals as entries of a journal, from which a second resume gives the same."""
+
+import json
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from codemode.catalog.approval import schema_digest
+from codemode.catalog.catalog import Catalog
+from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
+from codemode.journal.entries import Asked, Result
+from codemode.journal.past import Past
+from codemode.storage.base import StorageError
+from codemode.tools import values
+from codemode.tools.call import Approval, ToolCall
+
+_BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
+
+
+def save_result(result: CellResult) -> Result:
+    calls = [
+        [
+            *(call.id, call.name, _wire(call.input), _wire(call.output), call.status),
+            *(call.started_at.isoformat(), call.duration, call.cut),
+        ]
+        for call in result.calls
+    ]
+    fields = {
+        "status": result.status,
+        "content": [asdict(block) for block in result.content],
+        "value": _wire(result.value),
+        "output": result.output,
+        "error": asdict(result.error) if result.error else None,
+        "calls": calls,
+        "notifications": result.notifications,
+        "approvals": [approval.id for approval in result.approvals],
+    }
+    return Result(json.dumps(fields, separators=(",", ":")).encode())
+
+
+def saved_result(past: Past, place: int = -1) -> CellResult:
+    try:
+        fields = json.loads(past.results[place].value)
+        return CellResult(
+            status=fields["status"],
+            cell_id=past.cell_id,
+            content=[_BLOCKS[block.pop("type")](**block) for block in fields["content"]],
+            value=_plain(fields["value"]),
+            output=fields["output"],
+            error=fields["error"] and CellError(**fields["error"]),
+            calls=[_call(*call) for call in fields["calls"]],
+            notifications=fields["notifications"],
+            approvals=[past.approval(past.asked[id]) for id in fields["approvals"]],
+        )
+    except (ValueError, TypeError, LookupError) as error:
+        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
+def _call(
+    id: str, name: str, input: str, output: str, status: Any, start: str, duration: float, cut: bool
+) -> ToolCall:
+    return ToolCall(
+        id=id,
+        name=name,
+        input=_plain(input),
+        output=_plain(output),
+        status=status,
+        started_at=datetime.fromisoformat(start),
+        duration=duration,
+        cut=cut,
+    )
+
+
+def _wire(value: Any) -> str:
+    try:
+        return values.encode(value)[1].decode()
+    except values.Unserialisable:  # Middleware may have put anything in a record.
+        return "null"
+
+
+def _plain(wire: str) -> Any:
+    return values.decode(wire.encode())
+
+
+def save_question(call: int, approval: Approval, catalog: Catalog) -> Asked:
+    tool = catalog.find(approval.tool)
+    digest, wire = schema_digest(tool) if tool else "", values.encode(approval.input)[1]
+    return Asked(call, approval.id, approval.tool, wire, digest, approval.expires_at.timestamp())

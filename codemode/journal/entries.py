@@ -1,0 +1,156 @@
+"""The entries of a journal, and their stored form: one JSON array each, led by the entry's name.
+
+This is a stored format. A change to it needs a new `VERSION`, and `parse` must read the old ones.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
+
+from codemode.storage.base import StorageError
+
+VERSION = 1
+
+
+class Begun(NamedTuple):
+    version: int
+    exec_id: str
+    source: str
+    seed: str
+    is_direct: bool
+    """It stands for a direct call that needed approval, and its one call keeps `exec_id`."""
+
+
+class Issued(NamedTuple):
+    """The cell made a call. Calls are numbered from 1, in the order of these entries."""
+
+    name: str
+    input: bytes
+
+
+class Started(NamedTuple):
+    """Its handler is about to run."""
+
+    call: int
+
+
+class Ended(NamedTuple):
+    """The cell gets results in the order of these entries."""
+
+    call: int
+    name: str
+    status: str
+    message: str
+    value: bytes
+    started_at: float
+    duration: float
+
+
+class Answered(NamedTuple):
+    """What the cell got from `load`, the catalog or the time zone data."""
+
+    value: bytes
+
+
+class Stored(NamedTuple):
+    """A `store` took effect, so a replay must not apply it again."""
+
+
+class ClockRead(NamedTuple):
+    time: float
+    times: int
+
+
+class TimerFired(NamedTuple):
+    timer: int
+    after_results: int
+
+
+class Shown(NamedTuple):
+    """A result was handed out, with this many outputs so far, and these calls."""
+
+    outputs: int
+    calls: list[int]
+
+
+class Asked(NamedTuple):
+    call: int
+    approval_id: str
+    tool: str
+    input: bytes
+    schema_digest: str
+    expires_at: float
+
+
+class Resumed(NamedTuple):
+    """A claim on the cell, with the decisions that came with it."""
+
+    token: str
+    approved: list[str]
+    denied: dict[str, str]
+
+
+class Voided(NamedTuple):
+    """The replay after the last `Resumed` failed. All from that entry on counts for nothing."""
+
+
+class Result(NamedTuple):
+    """The cell paused or ended, with this result."""
+
+    value: bytes
+
+
+Entry: TypeAlias = (
+    Begun
+    | Issued
+    | Started
+    | Ended
+    | Answered
+    | Stored
+    | ClockRead
+    | TimerFired
+    | Shown
+    | Asked
+    | Resumed
+    | Voided
+    | Result
+)
+_KINDS: dict[str, tuple[Any, list[type]]] = {
+    kind.__name__: (kind, [get_origin(field) or field for field in kind.__annotations__.values()])
+    for kind in get_args(Entry)
+}
+_to_json = json.JSONEncoder(
+    separators=(",", ":"), default=lambda data: data.decode(errors="surrogateescape")
+).encode
+
+
+def write(entry: Entry) -> str:
+    return _to_json([type(entry).__name__, *entry])
+
+
+def parse(lines: Sequence[str], name: str) -> list[Entry]:
+    """`name` says whose journal it is, in errors."""
+    entries = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            entries.append(_parse(line, name))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise StorageError(f"Entry {number} in the journal of {name} is corrupt.") from error
+    return entries
+
+
+def _parse(line: str, name: str) -> Entry:
+    kind_name, *fields = json.loads(line)
+    kind, types = _KINDS[kind_name]
+    if kind is Begun and fields[0] > VERSION:
+        raise StorageError(
+            f"The journal of {name} has format {fields[0]}, and this codemode reads up to "
+            f"{VERSION}. Upgrade codemode."
+        )
+    for at, field_type in enumerate(types):
+        if field_type is bytes:
+            fields[at] = fields[at].encode(errors="surrogateescape")
+    if list(map(type, fields)) != types:
+        raise TypeError(kind_name)
+    entry: Entry = kind(*fields)
+    return entry

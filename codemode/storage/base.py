@@ -1,0 +1,72 @@
+"""The one interface to stored values and logs. Every implementation passes one contract suite."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+ENTRY_BYTES = 64
+"""Charged for each stored key and log entry, so that tiny ones are bounded too."""
+
+
+class StorageError(RuntimeError):
+    """Storage is down, full, corrupt, or from a newer version of codemode."""
+
+
+class StoreFull(Exception):
+    pass
+
+
+class Log(NamedTuple):
+    entries: list[str]
+    state: str
+    writer: Literal["us", "alive", "gone"]
+    """Whether the runtime that last appended is this one, another that is open, or no more."""
+
+
+class Storage(Protocol):
+    """Any method may raise `StorageError`, and none waits for ever."""
+
+    is_durable: bool
+    """Whether it outlives the process, so that a running cell's journal is worth writing."""
+
+    async def start(self) -> None:
+        """Also after `aclose`, and in a forked copy of the host. Twice is the same as once."""
+
+    async def aclose(self) -> None:
+        """Release everything and erase nothing. Our logs' writer is then gone."""
+
+    async def load(self, session_id: str, key: str) -> bytes:
+        """Give a value's wire form, which is empty for a missing key."""
+
+    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
+        """An empty value deletes the key. Growth past `max_bytes` raises `StoreFull`."""
+
+    async def append(
+        self,
+        session_id: str,
+        name: str,
+        position: int,
+        entries: Sequence[str],
+        *,
+        state: str,
+        keep_seconds: float,
+    ) -> bool:
+        """Add to a log, all or nothing, only if it has exactly `position` entries now.
+
+        That condition is the claim on a cell: of several writers one wins, and the rest get
+        `False`. It returns once the entries would survive a crash. The whole log expires
+        `keep_seconds` after its last append.
+        """
+
+    async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
+        """Give a log's entries from `start` on, with its state at the same instant."""
+
+    async def names(self, session_id: str, state: str) -> list[str]:
+        """The session's logs that are in this state, oldest first."""
+
+    async def delete(self, session_id: str) -> None:
+        """Erase a session's values and logs."""
+
+
+def cost_of(key: str, value: bytes) -> int:
+    """What a stored value counts toward `max_store_bytes`."""
+    return ENTRY_BYTES + len(key) + len(value) if value else 0
