@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from databases import database_url, postgres_url, sqlite_url  # noqa: F401
 from hypothesis import HealthCheck, settings
 from support import CODEMODE, TOOLS
 

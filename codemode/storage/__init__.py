@@ -8,4 +8,22 @@ def storage_at(url: str | None) -> Storage:
     """Nothing is opened until it is started."""
     if url is None:
         return MemoryStorage()
-    raise ValueError("storage must be sqlite:///path.db or postgresql://...")
+    from codemode.storage.sql import SqlStorage
+
+    if isinstance(url, str) and (path := url.removeprefix("sqlite:///")) not in (
+        url,
+        "",
+        ":memory:",
+    ):
+        from codemode.storage.sqlite import Sqlite
+
+        return SqlStorage(Sqlite(path))
+    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+        from codemode.storage.postgres import Postgres
+
+        return SqlStorage(Postgres(url))
+    # The URL is not quoted, since it may hold a password.
+    raise ValueError(
+        'storage is "sqlite:///relative.db", "sqlite:////absolute.db" or "postgresql://...". '
+        "For memory, leave it out."
+    )
