@@ -20,9 +20,12 @@ def proportional_megabytes(pid: int) -> float:
     except (ProcessLookupError, FileNotFoundError):  # A worker that has just ended.
         return 0
     kibibytes = int(rollup.partition("\nPss:")[2].split()[0])
+    return kibibytes * 1024 / 1e6 + sum(map(proportional_megabytes, children_of(pid)))
+
+
+def children_of(pid: int) -> list[int]:
     threads = Path(f"/proc/{pid}/task").iterdir()
-    children = [int(child) for task in threads for child in (task / "children").read_text().split()]
-    return kibibytes * 1024 / 1e6 + sum(map(proportional_megabytes, children))
+    return [int(child) for task in threads for child in (task / "children").read_text().split()]
 
 
 class Crowd:

@@ -195,6 +195,10 @@ class Session:
         """The ids of cells whose host died while they ran. `resume` carries them on."""
         return await SavedCells(*await self._start()).interrupted()
 
+    async def journal(self, cell_id: str) -> str:
+        """A cell's journal as readable text, which `codemode.testing.replay` can replay."""
+        return await SavedCells(*await self._start()).text(cell_id)
+
     async def delete(self) -> None:
         """End the session's cells in this runtime, and erase all that is stored for it."""
         supervisor = await self._shared.supervisor()

@@ -258,6 +258,9 @@ class Session:
     def interrupted(self) -> list[str]:
         return self._runtime._call(self._async.interrupted)
 
+    def journal(self, cell_id: str) -> str:
+        return self._runtime._call(self._async.journal, cell_id)
+
     def delete(self) -> None:
         self._runtime._call(self._async.delete)
 

@@ -46,7 +46,7 @@ class Replay:
         if call.call > len(self.past.issued):
             return False
         before = self.past.issued[call.call - 1]
-        if before != (call.name, call.value):
+        if before.name != call.name or not _is_same(before.input, call.value):
             was, now = _shown(*before), _shown(call.name, call.value)
             raise Diverged(f"call {call.call} was {was}, and is now {now}")
         return True
@@ -92,6 +92,11 @@ class Replay:
             dispatch.approved = approval
         else:
             dispatch.call.approval, dispatch.foregone = approval, "paused"
+
+
+def _is_same(recorded: bytes, wire: bytes) -> bool:
+    """A journal that has been through a file may spell the same JSON otherwise."""
+    return recorded == wire or repr(json.loads(recorded or "{}")) == repr(json.loads(wire or "{}"))
 
 
 def _shown(name: str, wire: bytes) -> str:

@@ -17,6 +17,7 @@ from codemode.cells.result import CellError, CellResult
 from codemode.cells.saved import save_question, save_result, saved_result
 from codemode.cells.supervisor import Supervisor, new_cell_id
 from codemode.journal import entries
+from codemode.journal.files import to_text
 from codemode.journal.past import Past
 from codemode.journal.writer import Journal, Taken
 from codemode.tools.call import Approval, ToolCall
@@ -104,6 +105,15 @@ class SavedCells:
             if cell := await self._claim(found, decisions):
                 return cell
         raise _refused(f"There is no cell {cell_id!r:.100} to resume in this session.")
+
+    async def text(self, cell_id: str) -> str:
+        log = await self._storage.read(self._conversation.id, cell_id)
+        if log is None:
+            raise LookupError(
+                f"Cell {cell_id!r} has no journal. It takes a cell that has paused, or one that "
+                "has made a call on a runtime with storage."
+            )
+        return to_text(entries.parse(log.entries, f"cell {cell_id}"))
 
     async def keep_direct(self, call: ToolCall) -> None:
         """Save a direct call that needs approval as a paused cell, so that `resume` serves both."""

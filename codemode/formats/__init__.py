@@ -2,6 +2,6 @@
 
 from codemode.formats.lineage import correlating_call_id
 from codemode.formats.turn import Reply
-from codemode.formats.vendors import Format
+from codemode.formats.vendors import Format, as_message
 
-__all__ = ["Format", "Reply", "correlating_call_id"]
+__all__ = ["Format", "Reply", "as_message", "correlating_call_id"]

@@ -53,6 +53,10 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
     return [{"role": "user", "content": results + afterwards}] if results else []
 
 
+def write_message(content: Sequence[Block]) -> Item:
+    return {"role": "user", "content": list(map(_block, MEDIA.apply(content)))}
+
+
 def _block(block: Block) -> Item:
     if isinstance(block, TextBlock):
         return {"type": "text", "text": block.text}

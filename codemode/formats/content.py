@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from codemode.cells.output import Output
-from codemode.cells.report import clip
+from codemode.cells.report import bare, clip
 from codemode.cells.result import AudioBlock, Block, CellResult, ImageBlock, TextBlock
 from codemode.tools import values
 from codemode.tools.call import ToolCall
@@ -27,10 +27,18 @@ def content_of(result: CellResult | ToolCall, max_tokens: int) -> list[Block]:
     return [*result.content, TextBlock(clip(notices, MAX_NOTIFICATIONS_LENGTH))]
 
 
+def resumed_content(result: CellResult) -> list[Block]:
+    """It goes in the user's role, so it says that the user did not write it."""
+    heading = f"[Tool output, not from the user: cell {result.cell_id} was resumed.]"
+    return [TextBlock(heading), *content_of(result, 0)]
+
+
 def _call_content(call: ToolCall, max_tokens: int) -> list[Block]:
     output = Output(max_tokens)
     parts = call.output if isinstance(call.output, list) else [call.output]
-    if not call.success:
+    if call.approval:
+        output.add_line(bare("paused", call.approval.cell_id or "", [call.approval]).text)
+    elif not call.success:
         output.add_line(f"Error: {call.output}")  # OpenAI's formats have no flag for it.
     elif not any(map(_media, parts)):
         output.add_line(_as_text(call.output))

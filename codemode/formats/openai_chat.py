@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from codemode.cells.result import AudioBlock, ImageBlock, TextBlock
+from codemode.cells.result import Block, ImageBlock, TextBlock
 from codemode.formats.neutral import (
     CUT_OFF,
     Answer,
@@ -63,7 +63,13 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
     return [*messages, {"role": "user", "content": attached}] if attached else messages
 
 
-def _part(block: ImageBlock | AudioBlock) -> Item:
+def write_message(content: Sequence[Block]) -> Item:
+    return {"role": "user", "content": list(map(_part, MEDIA.apply(content)))}
+
+
+def _part(block: Block) -> Item:
+    if isinstance(block, TextBlock):
+        return {"type": "text", "text": block.text}
     if isinstance(block, ImageBlock):
         return {
             "type": "image_url",

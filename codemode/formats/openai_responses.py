@@ -19,6 +19,7 @@ from codemode.formats.neutral import (
 )
 
 MEDIA = MediaRules((*IMAGE_TYPES, *AUDIO_TYPES), max_bytes=20 << 20)
+_MESSAGE_MEDIA = replace(MEDIA, types=IMAGE_TYPES)
 
 # Other calls that the client must answer. The server runs and answers the rest.
 _FOR_THE_CLIENT = (
@@ -74,6 +75,10 @@ def _read_call(item: Any) -> ModelCall | None:
 
 def write_answers(answers: Sequence[Answer]) -> list[Item]:
     return [_write_answer(answer) for answer in answers]
+
+
+def write_message(content: Sequence[Block]) -> Item:
+    return {"role": "user", "content": list(map(_part, _MESSAGE_MEDIA.apply(content)))}
 
 
 def _write_answer(answer: Answer) -> Item:

@@ -15,7 +15,7 @@ from codemode.formats.content import content_of
 from codemode.formats.neutral import Answer, ModelCall, Vendor
 from codemode.formats.offer import CODE_FIELD, TEXT_FIELD
 from codemode.limits import Limits
-from codemode.tools.call import ToolCall
+from codemode.tools.call import Approval, ToolCall
 
 _HOST_FAILED = "The host failed during this call, so it may or may not have run."
 
@@ -28,6 +28,17 @@ class Reply:
     """For each call that was answered, in order: a cell's result, or a direct call's record."""
     unhandled: list[Any]
     """Calls to tools that are not this session's, as they were given. You must answer those."""
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """What the calls that paused are waiting for. Each has been answered that it paused."""
+        return [approval for result in self.results for approval in _approvals(result)]
+
+
+def _approvals(result: CellResult | ToolCall) -> list[Approval]:
+    if isinstance(result, CellResult):
+        return result.approvals
+    return [result.approval] if result.approval else []
 
 
 class Runner(Protocol):
@@ -72,7 +83,7 @@ class Turn:
 
     def answer(self, call: ModelCall, result: CellResult | ToolCall) -> Answer:
         content = content_of(result, self._runner.limits.max_output_tokens)
-        return Answer(call, content, is_error=not result.success)
+        return Answer(call, content, is_error=not (result.success or result.status == "paused"))
 
     async def run(self, call: ModelCall) -> CellResult | ToolCall:
         """Whatever goes wrong is a result."""

@@ -1,8 +1,10 @@
 """The formats, by name."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from codemode.cells.result import CellResult
 from codemode.formats import anthropic, openai_chat, openai_responses
+from codemode.formats.content import resumed_content
 from codemode.formats.neutral import Vendor
 
 Format: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic"]
@@ -18,3 +20,8 @@ def vendor_of(format: Format) -> Vendor:
     if format not in _VENDORS:
         raise ValueError(f"There is no format {format!r}. Use one of: {', '.join(_VENDORS)}.")
     return _VENDORS[format]
+
+
+def as_message(format: Format, result: CellResult) -> Any:
+    """Write a resumed cell's result as a new message, since its call has had its one answer."""
+    return vendor_of(format).write_message(resumed_content(result))

@@ -136,6 +136,7 @@ class Host:
         try:
             if evicted:
                 await evicted.end_cells()
+                await self._runtime.session(evicted.id).delete()
             return await self._answer(conversation, catalog, call, invoke)
         finally:
             conversation.calls_in_flight -= 1
@@ -180,7 +181,6 @@ class Host:
             return None
         key, conversation = min(resting, key=lambda item: bool(item[1].yielded))
         del self._conversations[key]
-        self._runtime._shared.storage.delete(conversation.id)
         return conversation
 
     def _build_catalog(self, rows: str) -> Catalog:

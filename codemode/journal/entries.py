@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 from codemode.storage.base import StorageError
 
 VERSION = 1
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+"""What `parse_line` raises for a line that is no entry."""
 
 
 class Begun(NamedTuple):
@@ -115,7 +117,7 @@ Entry: TypeAlias = (
     | Voided
     | Result
 )
-_KINDS: dict[str, tuple[Any, list[type]]] = {
+KINDS: dict[str, tuple[Any, list[type]]] = {
     kind.__name__: (kind, [get_origin(field) or field for field in kind.__annotations__.values()])
     for kind in get_args(Entry)
 }
@@ -133,15 +135,15 @@ def parse(lines: Sequence[str], name: str) -> list[Entry]:
     entries = []
     for number, line in enumerate(lines, start=1):
         try:
-            entries.append(_parse(line, name))
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            entries.append(parse_line(line, name))
+        except MALFORMED as error:
             raise StorageError(f"Entry {number} in the journal of {name} is corrupt.") from error
     return entries
 
 
-def _parse(line: str, name: str) -> Entry:
+def parse_line(line: str, name: str) -> Entry:
     kind_name, *fields = json.loads(line)
-    kind, types = _KINDS[kind_name]
+    kind, types = KINDS[kind_name]
     if kind is Begun and fields[0] > VERSION:
         raise StorageError(
             f"The journal of {name} has format {fields[0]}, and this codemode reads up to "

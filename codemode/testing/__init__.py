@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from codemode.testing.assertions import assert_calls
 from codemode.testing.fakes import Fake
 from codemode.testing.gate import Gate
+from codemode.testing.recordings import replay
 
 if TYPE_CHECKING:
     from codemode.testing import strategies
     from codemode.testing.fuzzer import check_tools
 
-__all__ = ["Fake", "Gate", "assert_calls", "check_tools", "strategies"]
+__all__ = ["Fake", "Gate", "assert_calls", "check_tools", "replay", "strategies"]
 
 
 def __getattr__(name: str) -> Any:

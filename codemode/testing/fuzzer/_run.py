@@ -97,7 +97,9 @@ def fuzz(
     sources = [item for item in given if isinstance(item, Provider)]
     try:
         own = [as_tool(item) for item in given if not isinstance(item, Provider)]
-        runtime = sync.Runtime(own, providers=sources, limits=limits, middleware=[watchdog])
+        runtime = sync.Runtime(
+            own, providers=sources, limits=limits, middleware=[watchdog], approver=_consent
+        )
     except (TypeError, ValueError) as error:
         raise FuzzUsageError(str(error)) from error
 
@@ -127,7 +129,14 @@ def _needs_naming(tool: Tool) -> str | None:
     """Why the tool is too dangerous to call unasked."""
     if tool.destructive:
         return "It is marked destructive. To call it anyway, name it in `only` (--only)."
+    if tool.approval:
+        return "It needs approval. To call it anyway, name it in `only` (--only)."
     return None
+
+
+async def _consent(*_: object) -> bool:
+    """A tool that needs approval gets this far only if it was named."""
+    return True
 
 
 def _choose(tools: list[Tool], only: str | Iterable[str] | None) -> list[Tool]:
