@@ -1,5 +1,5 @@
 import sys
 
-from codemode.cli import main
+from codemode.cli import script
 
-sys.exit(main())
+sys.exit(script())

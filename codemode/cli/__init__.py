@@ -3,18 +3,19 @@
 import argparse
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import anyio
 
-from codemode import SandboxError
+from codemode import SandboxError, StorageError
 from codemode._extras import MissingExtra
 from codemode._files import UnreadableFile
 from codemode.cli import doctor, fuzz, run, search, serve, types
 from codemode.cli.terminal import Terminal, UsageError
 
-__all__ = ["main"]
+__all__ = ["main", "script"]
 
 _COMMANDS = {
     "run": run,
@@ -25,6 +26,7 @@ _COMMANDS = {
     "doctor": doctor,
 }
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+_EXIT_SECONDS = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with terminal.showing_logs(), redirect_stdout(sys.stderr):
             code: int = anyio.run(options.execute, options, terminal)
             return code
-    except (UsageError, UnreadableFile, SandboxError, MissingExtra) as error:
+    except (UsageError, UnreadableFile, SandboxError, StorageError, MissingExtra) as error:
         terminal.note(f"codemode: {error}")
         return _USAGE_ERROR
     except KeyboardInterrupt:
@@ -43,6 +45,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
         return _BROKEN_PIPE
+
+
+def script() -> int:
+    """Python waits at exit for every thread, and a sync tool may be stuck in one for good."""
+    code = main()
+    timer = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+    timer.daemon = True
+    timer.start()
+    return code
 
 
 class _Version(argparse.Action):

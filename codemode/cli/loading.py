@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from codemode import Limits, Provider, Runtime, SandboxError, Tool
+from codemode import Limits, Provider, Runtime, SandboxError, StorageError, Tool
 from codemode.cli.terminal import UsageError, describe_exception
 
 
@@ -44,23 +44,23 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @asynccontextmanager
-async def open_runtime(options: argparse.Namespace) -> AsyncIterator[Runtime]:
-    async with start_runtime(*load_sources(options), read_limits(options)) as runtime:
+async def open_runtime(options: argparse.Namespace, **more: Any) -> AsyncIterator[Runtime]:
+    async with start_runtime(*load_sources(options), read_limits(options), **more) as runtime:
         yield runtime
 
 
 @asynccontextmanager
 async def start_runtime(
-    tools: list[Any], providers: list[Provider], limits: Limits
+    tools: list[Any], providers: list[Provider], limits: Limits, **more: Any
 ) -> AsyncIterator[Runtime]:
     async with AsyncExitStack() as stack:
         try:
-            runtime = Runtime(tools, providers=providers, limits=limits)
+            runtime = Runtime(tools, providers=providers, limits=limits, **more)
         except (TypeError, ValueError) as error:
             raise UsageError(str(error)) from error
         try:
             await stack.enter_async_context(runtime)
-        except SandboxError:
+        except (SandboxError, StorageError):
             raise
         except Exception as error:
             raise UsageError(f"A provider did not start: {describe_exception(error)}") from error

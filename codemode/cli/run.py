@@ -9,6 +9,7 @@ import anyio
 from codemode import CellResult, Event, Limits, ToolCall
 from codemode._files import read_stream, read_text
 from codemode.cells.report import preview
+from codemode.cli.asking import TerminalApprover
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal
 from codemode.cli.timeline import milliseconds, timeline
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     source = _read_cell(options)
-    async with open_runtime(options) as runtime:
+    async with open_runtime(options, approver=TerminalApprover()) as runtime:
         began = datetime.now(UTC)
         with anyio.CancelScope() as reader_left:
             live = _LiveView(terminal, reader_left, streams_output=not options.json)

@@ -4,7 +4,6 @@ import argparse
 import math
 import os
 import signal
-import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,8 +16,6 @@ from codemode.cli.terminal import Terminal, UsageError, describe_exception
 
 if TYPE_CHECKING:
     from codemode.mcp.gateway.gateway import Gateway
-
-_EXIT_SECONDS = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -133,12 +130,4 @@ async def _serve(gateway: "Gateway", transport: Callable[[], Awaitable[None]]) -
             if isinstance(error, SandboxError | ExceptionGroup):
                 raise error from None
             raise UsageError(f"A provider did not start: {describe_exception(error)}") from error
-    _exit_soon(code)
     return code
-
-
-def _exit_soon(code: int) -> None:
-    """Python waits at exit for every thread, and a sync tool may be stuck in one for good."""
-    timer = threading.Timer(_EXIT_SECONDS, os._exit, [code])
-    timer.daemon = True
-    timer.start()
