@@ -31,8 +31,8 @@ from codemode.limits import Limits, overlay
 from codemode.storage.base import Storage, StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, Middleware, ToolCall
+from codemode.tools.leftovers import Keeper
 from codemode.tools.provider import Provider
-from codemode.tools.tool import ToolContext
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -203,6 +203,7 @@ class Session:
         """End the session's cells in this runtime, and erase all that is stored for it."""
         supervisor = await self._shared.supervisor()
         await supervisor.discard(list(supervisor.cells(self.id).values()))
+        await supervisor.end_leftovers(self.id)
         await self._shared.storage.delete(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
@@ -211,7 +212,7 @@ class Session:
         call = ToolCall(
             id=call_id or new_id("call"), name=values.well_formed(str(name)), input=None
         )
-        ctx = ToolContext(session_id=self.id, cell_id=None, call_id=call.id, deps=self._deps)
+        ctx = conversation.context(None, call.id)
         order = supervisor.gate(self.id, "direct calls", self.limits.max_concurrent_calls)
         dispatch = Dispatch(conversation.dispatcher, call, ctx, order)
         events = conversation.events(None, call.id)
@@ -265,6 +266,7 @@ class Session:
                 await supervisor.discard([c for c in cells if c.conversation is conversation])
                 if not self._direct_calls.enclose_caller:
                     await self._direct_calls.aclose()
+                await conversation.keeper.aclose()
         finally:
             storage = self._shared.storage
             if self._is_anonymous and not (
@@ -319,6 +321,7 @@ class Session:
                 listener=self._listener,
                 random_bytes=self._random_bytes,
                 virtual_clock=self._virtual_clock,
+                keeper=Keeper(supervisor.leftovers, self.id),
             )
             self._link, self._direct_calls = (supervisor, conversation), Tasks()
         return self._link

@@ -24,7 +24,7 @@ from codemode.sandbox.protocol import Call, Hold, Reject, Resolve
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, ToolCall
-from codemode.tools.tool import ToolContext, ToolError
+from codemode.tools.tool import ToolError
 
 _CUT = "[cut: over max_recorded_bytes]"
 _MAX_SHORT_MESSAGE = 200
@@ -82,12 +82,7 @@ class Calls:
             name=values.well_formed(message.name),
             input=values.decode(message.value) if message.value else {},
         )
-        ctx = ToolContext(
-            session_id=conversation.id,
-            cell_id=self._cell_id,
-            call_id=call.id,
-            deps=conversation.deps,
-        )
+        ctx = conversation.context(self._cell_id, call.id)
         job = _Job(message.call, Dispatch(conversation.dispatcher, call, ctx), len(message.value))
         replay = self._replay
         if not (replay and replay.recognises(message)):
@@ -110,6 +105,10 @@ class Calls:
                 self._replay.prepare(job.number, job.dispatch)
                 self._launch(job)
             self._deferred.clear()
+
+    def reminders(self) -> list[str]:
+        """Of what these calls have left running."""
+        return self._conversation.keeper.reminders(self._cell_id)
 
     @property
     def has_paused(self) -> bool:

@@ -11,6 +11,8 @@ from codemode.journal.entries import VERSION, Begun
 from codemode.limits import Limits
 from codemode.sandbox.protocol import Start
 from codemode.storage.base import Storage
+from codemode.tools.leftovers import Keeper
+from codemode.tools.tool import ToolContext
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -23,6 +25,16 @@ class Conversation:
     listener: Listener | None
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
+    keeper: Keeper
+
+    def context(self, cell_id: str | None, call_id: str) -> ToolContext:
+        return ToolContext(
+            session_id=self.id,
+            cell_id=cell_id,
+            call_id=call_id,
+            deps=self.deps,
+            _keeper=self.keeper,
+        )
 
     def beginning(self, source: str, exec_id: str) -> Begun:
         return Begun(VERSION, exec_id, source, self.random_bytes(16).hex(), is_direct=False)

@@ -60,7 +60,7 @@ class Remarks:
         if not self.has_output:
             heading = "Note: the cell printed nothing; use text() or return. It made these calls:"
             lines += report.list_calls(heading, self._calls.records)
-        return lines
+        return lines + self._reminders()
 
     def on_failure(self, error: CellError | None) -> list[str]:
         """With no error, the cell was terminated."""
@@ -70,7 +70,11 @@ class Remarks:
             hints = advise(error, self._source, calls, self._catalog, list(self.missed_tools))
             lines += [f"Hint: {hint}" for hint in hints]
         lines += self._unhandled_errors()
-        return lines + report.list_calls("Calls already made (their effects stand):", calls)
+        lines += report.list_calls("Calls already made (their effects stand):", calls)
+        return lines + self._reminders()
+
+    def _reminders(self) -> list[str]:
+        return [f"Note: {reminder}" for reminder in self._calls.reminders()]
 
     def _unhandled_errors(self) -> list[str]:
         if not self._unhandled:

@@ -19,6 +19,7 @@ from codemode.journal.past import Past
 from codemode.journal.writer import Journal
 from codemode.limits import Limits
 from codemode.sandbox.pool import WorkerPool
+from codemode.tools.leftovers import Keeper, Leftovers
 
 UNREAD_SECONDS = 3600
 MAX_UNREAD = 1024
@@ -34,6 +35,7 @@ class Supervisor:
         self.is_closed = False
         self.claims: list[tuple[str, str]] = []
         """The sessions and cells for which a claim is on its way to storage."""
+        self.leftovers: Leftovers = {}
         self._tasks = Tasks()
         self._closing = Tasks()
         self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
@@ -105,6 +107,9 @@ class Supervisor:
             with anyio.CancelScope(shield=True):
                 await cell.ended()
 
+    async def end_leftovers(self, session_id: str) -> None:
+        await Keeper(self.leftovers, session_id).aclose(whole_session=True)
+
     def close(self) -> None:
         """End every cell, with no `await`. The workers are stopped soon after."""
         if self.is_closed:
@@ -126,6 +131,8 @@ class Supervisor:
     async def _shut_down(self) -> None:
         try:
             await self._tasks.join()
+            for session_id in list(self.leftovers):
+                await self.end_leftovers(session_id)
             await self.threads.aclose()
         finally:
             self._cells.clear()

@@ -17,6 +17,8 @@ from typing import (
 
 from typing_extensions import TypeVar
 
+from codemode.tools.leftovers import Keeper
+
 Deps = TypeVar("Deps", default=Any, covariant=True)
 Schema: TypeAlias = Mapping[str, Any] | bool
 Concurrency: TypeAlias = Literal["cell", "parallel", "exclusive"]
@@ -34,6 +36,7 @@ class ToolContext(Generic[Deps]):
     call_id: str
     """The `id` of this call's record, usable as an idempotency key."""
     deps: Deps = field(repr=False)
+    _keeper: Keeper | None = field(default=None, repr=False, compare=False)
 
 
 Handler: TypeAlias = Callable[[Any, ToolContext], Any]

@@ -1,0 +1,63 @@
+"""What a call starts that goes on after it, such as a process. It ends with its session."""
+
+from typing import NamedTuple, Protocol, TypeAlias
+
+import anyio
+
+from codemode._tasks import log
+
+
+class Leftover(Protocol):
+    def reminder(self) -> str | None:
+        """How the model gets back to it, while there is something to get back to."""
+
+    def kill(self) -> None:
+        """Begin to end it, with no `await`."""
+
+    async def aclose(self) -> None:
+        """End it and wait for that, for a bounded time. It may be called twice."""
+
+
+class _Origin(NamedTuple):
+    keeper: "Keeper"
+    cell_id: str | None
+
+
+Leftovers: TypeAlias = dict[str, dict[Leftover, _Origin]]
+"""Those of a whole runtime, by session id."""
+
+
+class Keeper:
+    """One `Session` object's view of the leftovers."""
+
+    def __init__(self, leftovers: Leftovers, session_id: str) -> None:
+        self._all, self._session_id = leftovers, session_id
+
+    def keep(self, leftover: Leftover, cell_id: str | None) -> None:
+        self._all.setdefault(self._session_id, {})[leftover] = _Origin(self, cell_id)
+
+    def release(self, leftover: Leftover) -> None:
+        """Forget one that has ended by itself."""
+        held = self._all.get(self._session_id, {})
+        held.pop(leftover, None)
+        if not held:
+            self._all.pop(self._session_id, None)
+
+    def reminders(self, cell_id: str) -> list[str]:
+        held = self._all.get(self._session_id, {})
+        of_cell = [leftover for leftover, origin in held.items() if origin.cell_id == cell_id]
+        return [text for leftover in of_cell if (text := leftover.reminder())]
+
+    async def aclose(self, *, whole_session: bool = False) -> None:
+        """End those that were kept through this object, or through any with its id."""
+        held = self._all.get(self._session_id, {})
+        ending = [each for each, origin in held.items() if whole_session or origin.keeper is self]
+        for leftover in ending:
+            leftover.kill()
+            self.release(leftover)
+        for leftover in ending:
+            try:
+                with anyio.CancelScope(shield=True):
+                    await leftover.aclose()
+            except Exception:
+                log.exception("What a call left running could not be ended")

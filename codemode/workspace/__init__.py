@@ -1,0 +1,1 @@
+"""Standard tools for coding agents."""
