@@ -41,6 +41,23 @@ def block() -> None:
     print("blocking", file=sys.stderr, flush=True)
     time.sleep(500)
 """
+LEFTOVERS = """
+from codemode import ToolContext
+
+_running = set()
+
+class _Job:
+    def reminder(self): return None
+    def kill(self): _running.discard(self)
+    async def aclose(self): pass
+
+async def start_job(ctx: ToolContext) -> None:
+    _running.add(job := _Job())
+    ctx._keeper.keep(job, ctx.cell_id)
+
+async def jobs() -> int:
+    return len(_running)
+"""
 # It never answers, and it ignores both the end of its input and SIGTERM.
 STUBBORN = """
 import os, signal, time
@@ -237,6 +254,21 @@ async def test_conversations_are_bounded(tools):
                 assert "expired" in await ask(client, code="1", conversation=oldest)
                 assert "Too many conversations" in await ask(client, code="1")
             assert "Script completed" in await ask(client, code="1")
+
+
+async def test_what_a_call_left_running_lasts_as_long_as_its_conversation(tmp_path):
+    (tmp_path / "jobs.py").write_text(LEFTOVERS)
+    with http_gateway("--tools", str(tmp_path / "jobs.py"), "--max-conversations", "2") as url:
+        async with Client(url) as client:
+            kept = handle(await ask(client, code="tools.start_job()"))
+            count = {"code": "`${await tools.jobs()} jobs`", "conversation": kept}
+            async with Client(url, mode="legacy") as other:
+                await ask(other, code="tools.start_job()")
+                assert "Too many conversations" in await ask(client, code="1")
+                assert "2 jobs" in await ask(client, **count)
+            with anyio.fail_after(20):
+                while "1 jobs" not in await ask(client, **count):
+                    pass
 
 
 async def test_an_idle_conversation_expires_with_its_cell(tools):

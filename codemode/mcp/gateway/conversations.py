@@ -10,27 +10,29 @@ import anyio
 from codemode.mcp.gateway.progress import Progress
 from codemode.runtime import Runtime
 from codemode.session import Session
+from codemode.storage.base import StoreFull, cost_of
 
 
 class Refusal(Exception):
     """Why a call was not run, in words for the model."""
 
 
-@dataclass(frozen=True, slots=True)
-class Yielded:
-    session: Session
-    progress: Progress
+@dataclass(slots=True)
+class Unread:
+    """A cell that has not been read to its end."""
+
+    progress: Progress = field(default_factory=Progress)
 
 
 @dataclass(slots=True, eq=False)
 class Conversation:
     key: str
     home: Session
-    """Its id is shared by each call's session, and closing it deletes the stored values."""
+    """Its id is shared by each call's session, and deleting it ends all that they began."""
     has_handle: bool
     """Whether `key` is a handle that the model sends, for want of a session in the protocol."""
-    yielded: dict[str, Yielded] = field(default_factory=dict)
-    """By id, the cells that have not been read to their end."""
+    unread: dict[str, Unread] = field(default_factory=dict)
+    """By id, the cells that have yielded or paused."""
     calls_in_flight: int = 0
     last_used: float = field(default_factory=anyio.current_time)
 
@@ -69,12 +71,34 @@ class Conversations:
     def of_cell(self, cell_id: object) -> Conversation:
         """A cell's id is unguessable too, so it serves `wait` as a handle."""
         for conversation in self._open.values():
-            if conversation.has_handle and str(cell_id) in conversation.yielded:
+            if conversation.has_handle and str(cell_id) in conversation.unread:
                 return conversation
         raise Refusal(
             "Unknown cell ID: no such cell was found. It may have been read to its end, or have "
             'expired. Send {"cell_id": "..."}, with the ID of a running cell.'
         )
+
+    async def forget_finished(self, conversation: Conversation) -> None:
+        session_id = conversation.home.id
+        paused = await self._runtime._shared.storage.names(session_id, "paused")
+        running = (await self._runtime._start()).cells(session_id)
+        for cell_id in conversation.unread.keys() - {*paused, *running}:
+            del conversation.unread[cell_id]
+
+    async def is_empty(self, conversation: Conversation) -> bool:
+        """Whether a later call would find nothing in it."""
+        if self._is_busy(conversation):
+            return False
+        # Storage lists no keys, but a budget of one value is enough only where there is no other.
+        storage, session_id = self._runtime._shared.storage, conversation.home.id
+        key, value = secrets.token_hex(16), b"0"
+        with anyio.CancelScope(shield=True):
+            try:
+                await storage.store(session_id, key, value, max_bytes=cost_of(key, value))
+            except StoreFull:
+                return False
+            await storage.store(session_id, key, b"", max_bytes=0)
+        return True
 
     def end(self, key: str) -> None:
         if conversation := self._open.pop(key, None):
@@ -92,15 +116,14 @@ class Conversations:
                     self.end(conversation.key)
             self._has_ended = anyio.Event()
             while self._ended:
-                conversation = self._ended.pop()
-                while conversation.yielded:
-                    await conversation.yielded.popitem()[1].session.aclose()
-                await conversation.home.aclose()
+                home = self._ended.pop().home
+                if self._runtime._is_started:  # Until then, nothing has run.
+                    await home.delete()
 
     def _begin(self, key: str, *, has_handle: bool) -> Conversation:
         if len(self._open) >= self._capacity:
-            # A newcomer never ends another client's cell.
-            spare = [c for c in self._resting() if not c.yielded]
+            # A newcomer never ends another client's cell or process.
+            spare = [c for c in self._resting() if not self._is_busy(c)]
             if not spare:
                 raise Refusal(
                     "Too many conversations are running cells, so nothing was run. "
@@ -109,6 +132,11 @@ class Conversations:
             self.end(min(spare, key=lambda conversation: conversation.last_used).key)
         self._open[key] = Conversation(key, self._runtime.session(), has_handle)
         return self._open[key]
+
+    def _is_busy(self, conversation: Conversation) -> bool:
+        supervisor = self._runtime._supervisor
+        has_leftovers = supervisor is not None and conversation.home.id in supervisor.leftovers
+        return has_leftovers or bool(conversation.unread)
 
     def _resting(self) -> list[Conversation]:
         return [c for c in self._open.values() if not c.calls_in_flight]

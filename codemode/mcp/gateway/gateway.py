@@ -15,16 +15,17 @@ from codemode.formats.neutral import Answer, ModelCall, Spec
 from codemode.formats.offer import offer
 from codemode.formats.turn import Turn
 from codemode.limits import Limits
-from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal, Yielded
+from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal, Unread
 from codemode.mcp.gateway.description import describe
-from codemode.mcp.gateway.progress import Progress, Report
+from codemode.mcp.gateway.progress import Report
 from codemode.mcp.gateway.rules import Rules
 from codemode.runtime import Runtime
 
 _HANDLE = "conversation"
+_HANDLE_NOTE = f'To load() stored values or reach what still runs, pass exec "{_HANDLE}": "{{}}"'
 _HANDLE_SCHEMA = {
     "type": "string",
-    "description": "From an earlier result, to load() what it stored. Otherwise leave it out.",
+    "description": "From an earlier result, to reach what it stored or started. Else leave it out.",
 }
 
 
@@ -79,22 +80,25 @@ class Gateway:
             conversation = self._conversation_of(client, call)
         except Refusal as refusal:
             return _refused(call, str(refusal))
-        earlier = conversation.yielded.get(str(arguments.get("cell_id")))
-        progress = earlier.progress if earlier else Progress()
+        cell = conversation.unread.get(str(arguments.get("cell_id"))) or Unread()
         try:
             with conversation.in_use():
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(progress.send, report)
-                    answer = await self._run(conversation, call, progress)
+                    tasks.start_soon(cell.progress.send, report)
+                    answer = await self._run(conversation, call, cell)
                     tasks.cancel_scope.cancel()
         finally:
             # Most cells leave nothing behind, and should not crowd out those that do.
             is_new = name == self._layout.exec_name and not arguments.get(_HANDLE)
-            is_spent = conversation.has_handle and is_new and self._is_empty(conversation)
+            is_spent = (
+                conversation.has_handle
+                and is_new
+                and await self.conversations.is_empty(conversation)
+            )
             if is_spent:
                 self.conversations.end(conversation.key)
         if conversation.has_handle and not is_spent:
-            note = f'To load() stored values, pass exec "{_HANDLE}": "{conversation.key}"'
+            note = _HANDLE_NOTE.format(conversation.key)
             return replace(answer, content=[*answer.content, TextBlock(note)])
         return answer
 
@@ -110,7 +114,7 @@ class Gateway:
             return self.conversations.of_cell(call.input.get("cell_id"))
         return self.conversations.of_handle(call.input.get(_HANDLE))
 
-    async def _run(self, conversation: Conversation, call: ModelCall, progress: Progress) -> Answer:
+    async def _run(self, conversation: Conversation, call: ModelCall, cell: Unread) -> Answer:
         seconds = self._runtime.limits.yield_seconds
         if not self._started.is_set():
             # The client's clock is running, so this wait comes out of the time before a yield.
@@ -124,21 +128,15 @@ class Gateway:
             conversation.home.id,
             allow=self._rules.permits,
             limits=Limits(yield_seconds=seconds),
-            on_event=progress.hear,
+            on_event=cell.progress.hear,
         )
         turn = Turn(session, session._catalog)
         result = await turn.run(call)
         assert isinstance(result, CellResult)
-        if result.status == "running":
-            conversation.yielded.setdefault(result.cell_id, Yielded(session, progress))
-        unread = (await self._runtime._start()).cells(session.id)
-        for cell_id in conversation.yielded.keys() - unread.keys():
-            del conversation.yielded[cell_id]
+        if result.status in ("running", "paused"):
+            conversation.unread.setdefault(result.cell_id, cell)
+        await self.conversations.forget_finished(conversation)
         return turn.answer(call, result)
-
-    def _is_empty(self, conversation: Conversation) -> bool:
-        storage = self._runtime._shared.storage
-        return not conversation.yielded and conversation.home.id not in storage._sessions
 
     async def _keep_runtime(self, lifetime: anyio.CancelScope) -> None:
         """One task starts it and closes it, since a provider may hold a task group open."""
