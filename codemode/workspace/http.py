@@ -1,0 +1,159 @@
+"""Posts JSON to an endpoint, and lets its key into no result, error or log."""
+
+import json
+import logging
+from contextlib import aclosing, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import anyio
+
+from codemode._extras import needs_extra
+from codemode._text import inert
+from codemode.tools.tool import ToolError
+from codemode.workspace.endpoint import MIN_SECRET_LENGTH, Endpoint
+
+with needs_extra("web"):
+    import httpx2
+
+_RETRY_SECONDS = 0.2
+_MAX_ERROR_BYTES = 64 << 10
+_MAX_QUOTED = 500
+_LOGGERS = ("httpx2", *(f"httpcore2.{part}" for part in ("connection", "http11", "proxy", "socks")))
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+_calling: ContextVar["Service | None"] = ContextVar("codemode_service", default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    """Not an exception, since the client's own hold the request, and with it the key."""
+
+    what: str
+    status: int | None = None
+    may_pass: bool = False
+    may_have_run: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service:
+    name: str
+    endpoint: Endpoint
+    seconds: float
+    """For the whole request, with its retry."""
+    max_bytes: int
+    is_repeatable: bool
+    """If false, only a request that was never sent is tried again."""
+
+    async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Give the reply's object, whose texts the caller has to `redact`."""
+        content = json.dumps(body).encode()
+        outcome: dict[str, Any] | _Failure
+        token = _calling.set(self)
+        try:
+            with anyio.move_on_after(self.seconds) as deadline:
+                outcome = await self._attempt(path, content)
+                if isinstance(outcome, _Failure) and self._is_worth_a_retry(outcome):
+                    await anyio.sleep(_RETRY_SECONDS)
+                    outcome = await self._attempt(path, content)
+        finally:
+            _calling.reset(token)
+        if deadline.cancelled_caught:
+            outcome = _Failure(f"did not answer within {self.seconds:g} s")
+        if isinstance(outcome, _Failure):
+            raise self.error(outcome.what, outcome.status, may_have_run=outcome.may_have_run)
+        return outcome
+
+    def error(self, what: str, status: int | None, *, may_have_run: bool = True) -> ToolError:
+        message = f"The {self.name} service {inert(self.redact(what)[:_MAX_QUOTED]).rstrip('.')}."
+        if may_have_run and not self.is_repeatable:
+            message += " The request may have been billed, so it was not repeated."
+        return ToolError(message, {"status": status})
+
+    def redact(self, text: str) -> str:
+        if len(key := self.endpoint.key) >= MIN_SECRET_LENGTH:
+            escaped = json.dumps(key)[1:-1]
+            spellings = {key, escaped, escaped.replace("/", "\\/"), repr(key)[1:-1]}
+            for spelling in sorted({*spellings, quote(key), quote(key, "")}, key=len, reverse=True):
+                text = text.replace(spelling, "[redacted]")
+        return text
+
+    def _is_worth_a_retry(self, failure: _Failure) -> bool:
+        return failure.may_pass and (self.is_repeatable or not failure.may_have_run)
+
+    async def _attempt(self, path: str, content: bytes) -> dict[str, Any] | _Failure:
+        base = urlsplit(self.endpoint.url)
+        url = base._replace(path=base.path.rstrip("/") + path).geturl()
+        headers = {
+            "Authorization": f"Bearer {self.endpoint.key}",
+            "Content-Type": "application/json",
+        }
+        # A proxy from the environment could not reach this machine's own services.
+        trust_env = not (base.scheme == "http" and base.hostname in _LOOPBACK)
+        try:
+            async with (
+                httpx2.AsyncClient(timeout=None, trust_env=trust_env) as client,
+                client.stream("POST", url, content=content, headers=headers) as response,
+            ):
+                return await self._read(response)
+        except (httpx2.ConnectError, httpx2.InvalidURL) as error:
+            what = f"cannot be reached: {str(error) or type(error).__name__}"
+            return _Failure(what, may_pass=True, may_have_run=False)
+        except (httpx2.HTTPError, OSError) as error:
+            return _Failure(f"broke off: {str(error) or type(error).__name__}", may_pass=True)
+
+    async def _read(self, response: httpx2.Response) -> dict[str, Any] | _Failure:
+        status, data = response.status_code, bytearray()
+        answered = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+        if 300 <= status < 400:
+            what = f"{answered}. Redirects are not followed: the host has to set the final URL"
+            return _Failure(what, status, may_have_run=False)
+        if not response.is_success:
+            with suppress(httpx2.HTTPError):  # The status is worth more than the body.
+                await _receive(response, data, _MAX_ERROR_BYTES)
+            what = f"{answered}: {_complaint(_parsed(data))}".rstrip(": ")
+            return _Failure(what, status, may_pass=status >= 500, may_have_run=status >= 500)
+        await _receive(response, data, self.max_bytes)
+        if len(data) > self.max_bytes:
+            return _Failure(f"{answered}, with over {self.max_bytes >> 20} MiB", status)
+        if not isinstance(reply := _parsed(data), dict):
+            return _Failure(f"{answered}, but with no JSON object: {_complaint(reply)}", status)
+        if reply.get("error"):
+            return _Failure(f"{answered}, but with an error: {_complaint(reply)}", status)
+        return reply
+
+
+async def _receive(response: httpx2.Response, data: bytearray, limit: int) -> None:
+    async with aclosing(response.aiter_bytes()) as pieces:
+        async for piece in pieces:
+            data += piece
+            if len(data) > limit:
+                return
+
+
+def _parsed(data: bytearray) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return data.decode(errors="replace")
+
+
+def _complaint(reply: Any) -> str:
+    """What a server says is wrong, from the fields where servers usually put it."""
+    for name in ("error", "detail", "message"):
+        if isinstance(reply, dict) and reply.get(name):
+            reply = reply[name]
+    return reply.strip() if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    """The client logs a reply's status line and headers, where a server may echo the key."""
+    if service := _calling.get():
+        record.msg, record.args = service.redact(record.getMessage()), ()
+    return True
+
+
+for _name in _LOGGERS:
+    logging.getLogger(_name).addFilter(_redact_record)

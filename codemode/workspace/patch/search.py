@@ -1,0 +1,133 @@
+"""Finds runs of lines in a file, exactly if it can and more loosely if it must.
+
+Each line that the patch mentions gets a character, and the file becomes a string of those. A run
+of lines is then found by `str.find`, which stays linear however much the file repeats itself.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from codemode.tools.tool import ToolError
+
+MAX_STEPS = 2_000_000_000
+"""Lines that one patch's searches may pass over, in all."""
+
+_STEPS_IN_PYTHON = 50  # What a line costs in a loop of ours, against one in `str.find`.
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_PLAIN = {
+    **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
+    **dict.fromkeys(range(0x2018, 0x201C), "'"),
+    **dict.fromkeys(range(0x201C, 0x2020), '"'),
+    **dict.fromkeys([0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000], " "),
+    **dict.fromkeys([0x200B, 0xFEFF], ""),
+    0x2026: "...",
+}
+
+
+def folded(line: str) -> str:
+    """Without outer whitespace, and with typographic punctuation as ASCII."""
+    if not line.isascii():
+        line = unicodedata.normalize("NFC", line).translate(_PLAIN)
+    return line.strip()
+
+
+def _masked(line: str) -> str:
+    """What is left to compare when the model has seen U+FFFD for the file's own letters."""
+    return _NOT_ASCII.sub("\ufffd", line).strip()
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._left = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self._left -= max(0, steps)
+        if self._left < 0:
+            raise ToolError(
+                "The patch takes too much searching. Copy its lines exactly, or split it."
+            )
+
+
+class _View:
+    """The file under one way of comparing lines."""
+
+    def __init__(self, key: Callable[[str], str], lines: list[str], wanted: set[str]) -> None:
+        self._key, self._lines, self._wanted = key, lines, wanted
+
+    @cached_property
+    def _letters(self) -> dict[str, str]:
+        keys = set(map(self._key, self._wanted))
+        return {key: chr(number) for number, key in enumerate(keys, 1)}
+
+    @cached_property
+    def text(self) -> str:
+        letters = self._letters
+        return "".join([letters.get(key, "\0") for key in map(self._key, self._lines)])
+
+    @cached_property
+    def _present(self) -> set[str]:
+        return set(self.text)
+
+    def spell(self, run: Sequence[str]) -> str | None:
+        """`None` if the file lacks one of the lines, which spares a search to its end."""
+        word = "".join([self._letters[self._key(line)] for line in run])
+        return word if self._present.issuperset(word) else None
+
+
+class Search:
+    def __init__(
+        self, lines: list[str], wanted: set[str], budget: Budget, *, is_guessed: bool
+    ) -> None:
+        """`wanted` has every line that will be looked for."""
+        keys: list[Callable[[str], str]] = [str, str.rstrip, str.strip, folded]
+        self._views = [_View(key, lines, wanted) for key in keys + [_masked] * is_guessed]
+        self._lines, self._budget = lines, budget
+
+    def first(self, run: Sequence[str], start: int) -> int | None:
+        for text, word in self._spellings(run):
+            if (found := self._find(text, word, start)) is not None:
+                return found
+        return None
+
+    def nearest(self, run: Sequence[str], start: int, hint: int) -> int | None:
+        hint = max(start, min(hint, len(self._lines)))
+        for text, word in self._spellings(run):
+            after = self._find(text, word, hint)
+            low = start if after is None else max(start, 2 * hint - after)
+            behind = text[low : hint + len(word)]
+            self._budget.spend(len(behind))
+            # Reversed, since `str.rfind` can take quadratic time.
+            if (back := behind[::-1].find(word[::-1])) >= 0:
+                return low + len(behind) - back - len(word)
+            if after is not None:
+                return after
+        return None
+
+    def is_at(self, run: Sequence[str], position: int) -> bool:
+        return any(text.startswith(word, position) for text, word in self._spellings(run))
+
+    def first_line(self, line: str, start: int) -> int | None:
+        return self.first([line], start)
+
+    def first_with(self, words: str, start: int) -> int | None:
+        """The first line that holds these whole words."""
+        words = words.strip()
+        whole = re.compile(rf"(?<!\w){re.escape(words)}(?!(?<=\w)\w)")
+        for position in range(start, len(self._lines)):
+            line = self._lines[position]
+            self._budget.spend(_STEPS_IN_PYTHON + len(line))
+            if words in line and whole.search(line):
+                return position
+        return None
+
+    def _spellings(self, run: Sequence[str]) -> Iterator[tuple[str, str]]:
+        for view in self._views:
+            if (word := view.spell(run)) is not None:
+                yield view.text, word
+
+    def _find(self, text: str, word: str, start: int) -> int | None:
+        found = text.find(word, start)
+        self._budget.spend((len(text) if found < 0 else found) - start)
+        return None if found < 0 else found
