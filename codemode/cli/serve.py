@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tool_arguments(parser)
-    for flag, meaning in (("--allow", "offer only"), ("--deny", "hide")):
+    meanings = {"--allow": "offer only", "--deny": "hide", "--ask": "ask the user before running"}
+    for flag, meaning in meanings.items():
         parser.add_argument(
             flag,
             action="append",
@@ -92,19 +93,25 @@ async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
 
 def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
     from codemode.mcp import MCPProvider
+    from codemode.mcp.gateway.asking import GatedProvider, gated
     from codemode.mcp.gateway.gateway import Gateway
     from codemode.mcp.gateway.rules import Rules
 
     tools, providers = load_sources(options)
+    rules = Rules(allow=options.allow, deny=options.deny, ask=options.ask)
     try:
         # With any provider there is `tool_search`, on which the short description relies.
-        runtime = Runtime(tools, providers=providers or [Provider()], limits=read_limits(options))
+        runtime = Runtime(
+            gated(tools, rules),
+            providers=[GatedProvider(each, rules) for each in providers] or [Provider()],
+            limits=read_limits(options),
+        )
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from error
     return Gateway(
         runtime,
         servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.servers],
-        rules=Rules(allow=options.allow, deny=options.deny),
+        rules=rules,
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,
     )

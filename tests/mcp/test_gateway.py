@@ -5,22 +5,31 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
 import httpx2
 import pytest
-from mcp import Client, StdioServerParameters
+from gateways import (
+    NODE_MODULES,
+    ask,
+    cell_id,
+    config,
+    either_protocol,
+    gateway,
+    handle,
+    http_gateway,
+    stdio,
+    typescript_client,
+)
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from support import CODEMODE
 
 pytestmark = pytest.mark.anyio
 
-NODE_MODULES = Path(__file__).parents[2] / "node_modules"
 TOKEN = "a-token-for-these-tests"
 HOLD = "yield_control(); await new Promise(wake => setTimeout(wake, 500_000))"
 TOOLS = """
@@ -76,7 +85,6 @@ INITIALIZE = {
         "clientInfo": {"name": "test", "version": "1"},
     },
 }
-either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -94,52 +102,8 @@ def tools(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(tools):
-    with http_gateway(*tools) as address:
+    with http_gateway(*tools, "--ask", "wipe") as address:
         yield address
-
-
-@contextmanager
-def gateway(*arguments, **options):
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    command = [CODEMODE, "serve", *arguments]
-    with subprocess.Popen(command, text=True, **pipes, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextmanager
-def http_gateway(*arguments, **variables):
-    with gateway("--http", "0", *arguments, env=os.environ | variables) as process:
-        process.stdin.close()
-        yield re.search(r"http://127\.0\.0\.1:\d+/mcp", process.stderr.readline())[0]
-        process.terminate()
-        assert process.wait(20) == 143
-        assert "Traceback" not in process.stderr.read()
-
-
-def stdio(*arguments):
-    return StdioServerParameters(command=str(CODEMODE), args=["serve", *arguments])
-
-
-def config(folder, servers):
-    (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
-    return ["--mcp", str(folder / "mcp.json")]
-
-
-async def ask(client, name="exec", **arguments):
-    result = await client.call_tool(name, arguments)
-    assert result.structured_content is None
-    return "\n".join(block.text for block in result.content)
-
-
-def cell_id(text):
-    return re.search(r"cell ID (\w+)", text)[1]
-
-
-def handle(text):
-    return re.search(r"conv_\w+", text)[0]
 
 
 def send(process, message):
@@ -317,11 +281,9 @@ def test_an_address_is_refused_before_anything_else(command, monkeypatch, addres
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_the_typescript_client(tools, url, transport):
-    if not (shutil.which("node") and (NODE_MODULES / "@modelcontextprotocol/sdk").exists()):
-        pytest.skip("needs node, and npm install")
-    target = [url] if transport == "http" else [CODEMODE, "serve", *tools]
-    script = Path(__file__).with_name("test_gateway_client.mjs")
-    seen = json.loads(subprocess.check_output(["node", script, *target], timeout=60))
+    command = [CODEMODE, "serve", *tools, "--ask", "wipe"]
+    seen = typescript_client(*([url] if transport == "http" else command))
+    assert seen["asked"] == ["wipe"] and "Script completed" in seen["wiped"]["content"][0]["text"]
     assert seen["names"] == ["exec", "wait"]
     assert seen["loaded"]["content"][0]["text"].endswith("\n42")
     assert "structuredContent" not in seen["loaded"]

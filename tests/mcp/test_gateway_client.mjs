@@ -2,9 +2,15 @@
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
 const [target, ...args] = process.argv.slice(2);
-const client = new Client({ name: "test", version: "1" });
+const client = new Client({ name: "test", version: "1" }, { capabilities: { elicitation: {} } });
+const asked = [];
+client.setRequestHandler(ElicitRequestSchema, ({ params }) => {
+  asked.push(params.message.match(/(\w+)\(/)[1]);
+  return { action: "accept", content: {} };
+});
 await client.connect(
   target.startsWith("http:")
     ? new StreamableHTTPClientTransport(new URL(target))
@@ -18,5 +24,6 @@ const started = await call("exec", {
 });
 await call("wait", { cell_id: started.content[0].text.match(/cell ID (\w+)/)?.[1] });
 const loaded = await call("exec", { code: "load('n')" });
-console.log(JSON.stringify({ names: tools.map((tool) => tool.name), loaded }));
+const wiped = await call("exec", { code: "await tools.wipe()" });
+console.log(JSON.stringify({ names: tools.map((tool) => tool.name), loaded, asked, wiped }));
 await client.close();

@@ -1,5 +1,7 @@
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import anyio
 import httpx2
@@ -164,6 +166,44 @@ async def test_hints_filters_and_overrides(tmp_path):
         ("s__reply", "parallel", False, 5),
     ]
     assert [definition["name"] for definition in status.definitions] == ["count", "reply"]
+
+
+async def test_overrides_make_a_servers_tool_need_approval(tmp_path):
+    rule = {"approval": lambda args, ctx: args["content"] != [], "idempotent": True}
+    overrides = {"s__reply": rule, "s__die": {"approval": True}}
+    provider = MCPProvider({"s": rough(tmp_path)}, overrides=overrides)
+    async with Runtime(providers=[provider]) as runtime, runtime.session() as session:
+        paused = await session.exec("""
+            await tools.s__reply({content: []});
+            const content = [{type: "text", text: "sent"}];
+            return Promise.all([tools.s__reply({content}), tools.s__die().catch(e => e.message)]);
+        """)
+        reply, die = paused.approvals
+        assert (reply.tool, reply.input) == ("s__reply", {"content": [text("sent")]})
+        done = await session.resume(paused.cell_id, approve=[reply.id], deny={die.id: "no"})
+    assert done.value == ["sent", "s__die was denied, and did not run: no"]
+    assert [call.status for call in paused.calls + done.calls] == ["ok", "ok", "denied"]
+    assert not (tmp_path / "deaths").exists()
+
+
+@pytest.mark.parametrize(("idempotent", "status"), [(True, "ok"), (False, "unknown")])
+async def test_overrides_say_whether_a_call_runs_again_after_a_crash(tmp_path, idempotent, status):
+    async def crash(call, ctx, next):
+        output = await next()  # Storage now has the call's start, and not its result.
+        live, left_behind = (sqlite3.connect(tmp_path / name) for name in ("a.db", "b.db"))
+        with closing(live), closing(left_behind):
+            live.backup(left_behind)
+        return output
+
+    options = {"approval": True, "idempotent": idempotent}
+    providers = [MCPProvider({"s": rough(tmp_path)}, overrides={"s__reply": options})]
+    storage = f"sqlite:///{tmp_path}/"
+    async with Runtime(providers=providers, storage=storage + "a.db", middleware=[crash]) as first:
+        paused = await first.session("s").exec("tools.s__reply({content: []})")
+        await first.session("s").resume(paused.cell_id, approve=[paused.approvals[0].id])
+    async with Runtime(providers=providers, storage=storage + "b.db") as second:
+        result = await second.session("s").resume(paused.cell_id)
+    assert [call.status for call in result.calls] == [status]
 
 
 def test_mistakes_raise_at_construction():

@@ -7,21 +7,17 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from codemode.mcp.gateway.progress import Progress
+from codemode.mcp.gateway.questions import Question
+from codemode.mcp.gateway.unread import Unread
 from codemode.runtime import Runtime
 from codemode.session import Session
 from codemode.storage.base import StoreFull, cost_of
 
+_MAX_QUESTIONS = 100
+
 
 class Refusal(Exception):
     """Why a call was not run, in words for the model."""
-
-
-@dataclass(slots=True)
-class Unread:
-    """A cell that has not been read to its end."""
-
-    progress: Progress = field(default_factory=Progress)
 
 
 @dataclass(slots=True, eq=False)
@@ -33,8 +29,16 @@ class Conversation:
     """Whether `key` is a handle that the model sends, for want of a session in the protocol."""
     unread: dict[str, Unread] = field(default_factory=dict)
     """By id, the cells that have yielded or paused."""
+    questions: dict[str, Question] = field(default_factory=dict)
+    """By token, oldest first. Those that were answered stay, for a client that repeats itself."""
     calls_in_flight: int = 0
     last_used: float = field(default_factory=anyio.current_time)
+
+    def put(self, question: Question) -> Question:
+        if len(self.questions) >= _MAX_QUESTIONS:
+            del self.questions[min(self.questions.values(), key=lambda q: not q.outcome).token]
+        self.questions[question.token] = question
+        return question
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -78,11 +82,23 @@ class Conversations:
             'expired. Send {"cell_id": "..."}, with the ID of a running cell.'
         )
 
+    def of_question(self, client: str | None, token: str) -> Conversation:
+        """Where the protocol names no client, the token does: only the one asked has it."""
+        for conversation in self._open.values():
+            is_theirs = conversation.has_handle if client is None else conversation.key == client
+            if is_theirs and token in conversation.questions:
+                return conversation
+        raise Refusal(
+            "The question that this answers is unknown or has expired, so the answer ran nothing. "
+            "Calls that the cell made before it asked may have taken effect."
+        )
+
     async def forget_finished(self, conversation: Conversation) -> None:
-        session_id = conversation.home.id
+        supervisor, session_id = self._runtime._supervisor, conversation.home.id
+        if supervisor is None or not conversation.unread:
+            return
         paused = await self._runtime._shared.storage.names(session_id, "paused")
-        running = (await self._runtime._start()).cells(session_id)
-        for cell_id in conversation.unread.keys() - {*paused, *running}:
+        for cell_id in conversation.unread.keys() - {*paused, *supervisor.cells(session_id)}:
             del conversation.unread[cell_id]
 
     async def is_empty(self, conversation: Conversation) -> bool:

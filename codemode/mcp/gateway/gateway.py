@@ -3,30 +3,44 @@
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
 
 from codemode._tasks import log
-from codemode.cells.result import CellResult, TextBlock
+from codemode.cells.result import TextBlock
 from codemode.cells.supervisor import new_id
 from codemode.formats.neutral import Answer, ModelCall, Spec
 from codemode.formats.offer import offer
-from codemode.formats.turn import Turn
-from codemode.limits import Limits
-from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal, Unread
+from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal
 from codemode.mcp.gateway.description import describe
 from codemode.mcp.gateway.progress import Report
+from codemode.mcp.gateway.questions import Question, Response
 from codemode.mcp.gateway.rules import Rules
+from codemode.mcp.gateway.unread import Unread
+from codemode.mcp.gateway.visit import Ask, Visit
 from codemode.runtime import Runtime
 
+_STARTING = "Servers are still starting, so nothing was run. Try again."
 _HANDLE = "conversation"
 _HANDLE_NOTE = f'To load() stored values or reach what still runs, pass exec "{_HANDLE}": "{{}}"'
 _HANDLE_SCHEMA = {
     "type": "string",
     "description": "From an earlier result, to reach what it stored or started. Else leave it out.",
 }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Caller:
+    """The client, as one request knows it."""
+
+    session: str | None
+    """The protocol's session, where there is one."""
+    report: Report
+    ask: Ask | None
+    response: Response | None
+    """To the question in which an earlier request ended."""
 
 
 class Gateway:
@@ -72,22 +86,18 @@ class Gateway:
         return [replace(exec_spec, description=self._description, parameters=schema), *others]
 
     async def answer(
-        self, client: str | None, name: str, arguments: Mapping[str, Any], report: Report
-    ) -> Answer:
-        """`client` names the protocol's session, where there is one."""
+        self, name: str, arguments: Mapping[str, Any], caller: Caller
+    ) -> Answer | Question:
         call = ModelCall(item=None, id=new_id("call"), name=name, input=arguments)
         try:
-            conversation = self._conversation_of(client, call)
+            conversation = self._conversation_of(caller, call)
         except Refusal as refusal:
             return _refused(call, str(refusal))
-        cell = conversation.unread.get(str(arguments.get("cell_id"))) or Unread()
         try:
             with conversation.in_use():
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(cell.progress.send, report)
-                    answer = await self._run(conversation, call, cell)
-                    tasks.cancel_scope.cancel()
+                answer = await self._visit(conversation, call, caller)
         finally:
+            await self.conversations.forget_finished(conversation)
             # Most cells leave nothing behind, and should not crowd out those that do.
             is_new = name == self._layout.exec_name and not arguments.get(_HANDLE)
             is_spent = (
@@ -95,48 +105,57 @@ class Gateway:
                 and is_new
                 and await self.conversations.is_empty(conversation)
             )
-            if is_spent:
+            if is_spent and not conversation.questions:
                 self.conversations.end(conversation.key)
-        if conversation.has_handle and not is_spent:
+        if isinstance(answer, Answer) and conversation.has_handle and not is_spent:
             note = _HANDLE_NOTE.format(conversation.key)
             return replace(answer, content=[*answer.content, TextBlock(note)])
         return answer
 
-    def _conversation_of(self, client: str | None, call: ModelCall) -> Conversation:
+    def _conversation_of(self, caller: Caller, call: ModelCall) -> Conversation:
         if call.name not in self._layout.reserved_names:
             raise Refusal(
                 f"There is no tool {call.name[:100]!r} here. Call tools from a cell: "
                 'send exec {"code": "return await tools.name({})"}.'
             )
-        if client is not None:
-            return self.conversations.of_client(client)
+        if caller.response:
+            return self.conversations.of_question(caller.session, caller.response.token)
+        if caller.session is not None:
+            return self.conversations.of_client(caller.session)
         if call.name == self._layout.wait_name:
             return self.conversations.of_cell(call.input.get("cell_id"))
         return self.conversations.of_handle(call.input.get(_HANDLE))
 
-    async def _run(self, conversation: Conversation, call: ModelCall, cell: Unread) -> Answer:
-        seconds = self._runtime.limits.yield_seconds
-        if not self._started.is_set():
-            # The client's clock is running, so this wait comes out of the time before a yield.
-            began = anyio.current_time()
-            with anyio.move_on_after(math.inf if seconds is None else max(seconds, 5)):
+    async def _visit(
+        self, conversation: Conversation, call: ModelCall, caller: Caller
+    ) -> Answer | Question:
+        limits, response = self._runtime.limits, caller.response
+        question = response and conversation.questions[response.token]
+        cell_id = call.input.get("cell_id") if call.name == self._layout.wait_name else None
+        earlier = conversation.unread.get(question.cell_id if question else str(cell_id))
+        seconds = math.inf if limits.yield_seconds is None else limits.yield_seconds
+        visit = Visit(
+            runtime=self._runtime,
+            rules=self._rules,
+            conversation=conversation,
+            cell=earlier or Unread(limits.max_output_tokens),
+            call=call,
+            ask=caller.ask,
+            deadline=anyio.current_time() + seconds,
+        )
+        answer: Answer | Question
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(visit.cell.progress.send, caller.report)
+            with anyio.move_on_after(max(seconds, 5)):
                 await self._started.wait()
             if not self._started.is_set():
-                return _refused(call, "Servers are still starting, so nothing was run. Try again.")
-            seconds = seconds and max(seconds - (anyio.current_time() - began), min(seconds, 1))
-        session = self._runtime.session(
-            conversation.home.id,
-            allow=self._rules.permits,
-            limits=Limits(yield_seconds=seconds),
-            on_event=cell.progress.hear,
-        )
-        turn = Turn(session, session._catalog)
-        result = await turn.run(call)
-        assert isinstance(result, CellResult)
-        if result.status in ("running", "paused"):
-            conversation.unread.setdefault(result.cell_id, cell)
-        await self.conversations.forget_finished(conversation)
-        return turn.answer(call, result)
+                answer = _refused(call, _STARTING)
+            elif question and response:
+                answer = await visit.resume(question, response.verdicts)
+            else:
+                answer = await visit.run()
+            tasks.cancel_scope.cancel()
+        return answer
 
     async def _keep_runtime(self, lifetime: anyio.CancelScope) -> None:
         """One task starts it and closes it, since a provider may hold a task group open."""

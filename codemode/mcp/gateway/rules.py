@@ -1,4 +1,4 @@
-"""`--allow` and `--deny`."""
+"""`--allow`, `--deny` and `--ask`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,14 +12,18 @@ class Rules:
     allow: Sequence[str] = ()
     """With none, all that is not denied is allowed."""
     deny: Sequence[str] = ()
+    ask: Sequence[str] = ()
 
     def permits(self, name: str) -> bool:
         is_allowed = not self.allow or any(matches(name, pattern) for pattern in self.allow)
         return is_allowed and not any(matches(name, pattern) for pattern in self.deny)
 
+    def asks(self, name: str) -> bool:
+        return any(matches(name, pattern) for pattern in self.ask)
+
     def unused(self, names: Collection[str]) -> list[str]:
         """The patterns that match nothing. A misspelt one would deny nothing, in silence."""
-        patterns = [*self.allow, *self.deny]
+        patterns = [*self.allow, *self.deny, *self.ask]
         return [p for p in patterns if not any(matches(name, p) for name in names)]
 
 
