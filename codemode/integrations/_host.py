@@ -2,34 +2,44 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
+from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.shelves import Shelf
-from codemode.cells.result import CellResult, TextBlock
+from codemode.cells.report import refusal
+from codemode.cells.result import CellError, CellResult, TextBlock
 from codemode.cells.supervisor import new_id
 from codemode.formats.media import IMAGE_TYPES, MediaRules
 from codemode.formats.neutral import Answer, ModelCall, Spec
 from codemode.formats.offer import offer
 from codemode.formats.turn import Turn
+from codemode.integrations._run import (
+    Invoke,
+    Run,
+    ask_in_context,
+    forward,
+    gate_on_demand,
+    is_gated,
+)
 from codemode.limits import Limits
 from codemode.runtime import Runtime
 from codemode.session import Session
-from codemode.tools.tool import Tool, ToolContext, ToolError
+from codemode.tools.call import Approval
+from codemode.tools.tool import Tool, ToolError
 
 # A framework may be talking to any vendor, so these are the rules that all of them accept.
 MEDIA = MediaRules(IMAGE_TYPES, max_bytes=5 << 20)
-
-Invoke: TypeAlias = Callable[[str, Any, str], Awaitable[Any]]
-"""Runs one of the framework's tools, given its name, its arguments and the call's id."""
 
 _FULL = "Too many conversations are running cells, so nothing was run. Try again shortly."
 
 
 class Options(TypedDict, total=False):
+    approver: Approver | None
     limits: Limits
     exec_name: str
     wait_name: str
@@ -67,10 +77,6 @@ class Identity:
         return isinstance(other, Identity) and other._of is self._of
 
 
-def unapproved(name: str) -> ToolError:
-    return ToolError(f"{name} needs approval, which a cell cannot ask for. Tell the user.")
-
-
 def cannot_nest(name: str, reason: str) -> ValueError:
     return ValueError(
         f"Tool {name!r} cannot be called from a cell: {reason}. "
@@ -82,21 +88,25 @@ def cannot_nest(name: str, reason: str) -> ValueError:
 class _Conversation:
     id: str = field(default_factory=lambda: new_id("session"))
     calls_in_flight: int = 0
-    yielded: dict[str, Session] = field(default_factory=dict)
-    """By cell id, the sessions whose cell has not been read to its end."""
+    unfinished: dict[str, Run] = field(default_factory=dict)
+    """By id, the cells that are paused or have not been read to their end."""
     halt: Exception | None = None
 
-    async def invoke(self, invoke: Invoke, name: str, arguments: Any, call_id: str) -> Any:
+    async def invoke(self, invoke: Invoke, *call: Any) -> Any:
         if self.halt is None:
             try:
-                return await invoke(name, arguments, call_id)
+                return await invoke(*call)
             except Halt as halt:
                 self.halt = halt.error
         raise ToolError("The agent's run was stopped.")
 
-    async def end_cells(self) -> None:
-        while self.yielded:
-            await self.yielded.popitem()[1].aclose()
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.calls_in_flight += 1
+        try:
+            yield
+        finally:
+            self.calls_in_flight -= 1
 
 
 class Host:
@@ -105,7 +115,9 @@ class Host:
         self._capacity = given.pop("max_conversations", 1000)
         if not isinstance(self._capacity, int) or self._capacity < 1:
             raise ValueError(f"max_conversations is 1 or more, not {self._capacity!r}.")
-        self._runtime = Runtime(**given)
+        if callable(approver := given.get("approver")):
+            given["approver"] = partial(ask_in_context, approver)
+        self._runtime = Runtime(**given, middleware=[gate_on_demand])
         self._conversations: OrderedDict[Hashable, _Conversation] = OrderedDict()  # Stalest first.
         self._catalog_of = lru_cache(32)(self._build_catalog)
 
@@ -119,9 +131,7 @@ class Host:
     def specs(self, catalog: Catalog) -> list[Spec]:
         return offer(catalog, (), freeform=False)
 
-    async def answer(
-        self, key: Hashable, catalog: Catalog, call: ModelCall, invoke: Invoke
-    ) -> Answer:
+    async def answer(self, key: Hashable, call: ModelCall, run: Run) -> Answer:
         """Run `exec` or `wait` in the conversation that `key` names."""
         if key is None or key == "":  # Everyone without an id would share one conversation.
             raise ValueError(f"`conversation` must give the conversation's id, not {key!r}.")
@@ -132,54 +142,91 @@ class Host:
                 return Answer(call, [TextBlock(_FULL)], is_error=True)
         conversation = self._conversations.setdefault(key, _Conversation())
         self._conversations.move_to_end(key)
-        conversation.calls_in_flight += 1
-        try:
+        with conversation.in_use():
+            await self._runtime._start()  # A closed runtime is the developer's fault: let it raise.
             if evicted:
-                await evicted.end_cells()
                 await self._runtime.session(evicted.id).delete()
-            return await self._answer(conversation, catalog, call, invoke)
-        finally:
-            conversation.calls_in_flight -= 1
+            run = replace(run, invoke=partial(conversation.invoke, run.invoke))
+            turn = Turn(self._session(conversation, run), run.catalog)
+            result = await turn.run(call)
+            assert isinstance(result, CellResult)
+            await self._take_note(conversation, result, run)
+        answer = turn.answer(call, result)
+        return replace(answer, content=MEDIA.apply(answer.content))
+
+    async def pending(self, key: Hashable) -> list[Approval]:
+        return [
+            approval
+            for conversation in self._named(key)
+            if conversation.unfinished
+            for approval in await self._runtime.session(conversation.id).pending()
+        ]
+
+    async def resume(
+        self, key: Hashable, cell_id: str, approve: Iterable[str], deny: Mapping[str, str] | None
+    ) -> CellResult:
+        storage = self._runtime._shared.storage
+        for conversation in self._named(key):
+            run = conversation.unfinished.get(cell_id)
+            if run or await storage.read(conversation.id, cell_id):
+                break
+        else:
+            message = f"There is no cell {cell_id!r:.100} to resume. Nothing was run."
+            return refusal(cell_id, CellError("script", message))
+        with conversation.in_use():
+            # The host is not the model, and has no `wait`.
+            session = self._session(conversation, run, Limits(yield_seconds=None))
+            result = await session.resume(cell_id, approve=approve, deny=deny)
+            if run:  # Or it had ended, and this is its result again.
+                await self._take_note(conversation, result, run)
+        return result
 
     async def aclose(self) -> None:
         self._conversations.clear()
         await self._runtime.aclose()
 
-    async def _answer(
-        self, conversation: _Conversation, catalog: Catalog, call: ModelCall, invoke: Invoke
-    ) -> Answer:
-        await self._runtime._start()  # A closed runtime is the developer's fault: let it raise.
+    def _named(self, key: Hashable) -> list[_Conversation]:
+        if key is ...:
+            return list(self._conversations.values())
+        return [self._conversations[key]] if key in self._conversations else []
+
+    def _session(
+        self, conversation: _Conversation, run: Run | None, limits: Limits | None = None
+    ) -> Session:
         # A session object for each call gives a cell the tools and context of the run that began
         # it. Stored values and live cells go by the id.
-        deps = partial(conversation.invoke, invoke)
-        session = self._runtime.session(conversation.id, deps=deps)
-        session._catalog = catalog
-        turn = Turn(session, catalog)
-        result = await turn.run(call)
-        assert isinstance(result, CellResult)
-        if result.status == "running":
-            conversation.yielded.setdefault(result.cell_id, session)
-        elif result.cell_id in conversation.yielded and not await self._is_live(
-            conversation, result.cell_id
-        ):
-            conversation.yielded.pop(result.cell_id, None)
-        if (halt := conversation.halt) is not None:
-            await conversation.end_cells()
+        session = self._runtime.session(conversation.id, deps=run, limits=limits)
+        if run:
+            session._catalog = run.catalog
+        return session
+
+    async def _take_note(self, conversation: _Conversation, result: CellResult, run: Run) -> None:
+        """Keep what a later call needs, and raise what has stopped the agent's run."""
+        if result.status in ("running", "paused"):
+            conversation.unfinished.setdefault(result.cell_id, run)
+        supervisor, halt = await self._runtime._start(), conversation.halt
+        if halt is not None:
+            live = supervisor.cells(conversation.id)
+            await supervisor.discard([live[id] for id in conversation.unfinished if id in live])
+            for cell_id in list(conversation.unfinished):  # Those that are paused.
+                await self._runtime.session(conversation.id).wait(cell_id, terminate=True)
+        paused = await self._runtime._shared.storage.names(conversation.id, "paused")
+        for cell_id in conversation.unfinished.keys() - {
+            *paused,
+            *supervisor.cells(conversation.id),
+        }:
+            del conversation.unfinished[cell_id]
+        if halt is not None:
             if conversation.calls_in_flight == 1:  # Other cells must still find it.
                 conversation.halt = None
             raise halt
-        answer = turn.answer(call, result)
-        return replace(answer, content=MEDIA.apply(answer.content))
-
-    async def _is_live(self, conversation: _Conversation, cell_id: str) -> bool:
-        return cell_id in (await self._runtime._start()).cells(conversation.id)
 
     def _evict(self) -> _Conversation | None:
-        """Forget the stalest conversation that is at rest, sparing unread cells if possible."""
+        """Forget the stalest conversation that is at rest, sparing unfinished cells if possible."""
         resting = [item for item in self._conversations.items() if not item[1].calls_in_flight]
         if not resting:
             return None
-        key, conversation = min(resting, key=lambda item: bool(item[1].yielded))
+        key, conversation = min(resting, key=lambda item: bool(item[1].unfinished))
         del self._conversations[key]
         return conversation
 
@@ -189,7 +236,8 @@ class Host:
                 name,
                 description,
                 input_schema,
-                partial(_forward, name),
+                partial(forward, name),
+                approval=is_gated,
                 output_schema=output_schema,
                 concurrency="exclusive" if is_exclusive else "cell",
             )
@@ -199,14 +247,28 @@ class Host:
         return Catalog(Shelf.registered(tools, layout.reserved_names), [], layout)
 
 
-async def _forward(name: str, arguments: Any, ctx: ToolContext) -> Any:
-    return await ctx.deps(name, arguments, ctx.call_id)
-
-
-class Closing:
-    """For a class that owns a host."""
+class Adapter:
+    """What each `CodeMode` offers the application."""
 
     _host: Host
+
+    async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:
+        """The approvals that paused cells await: in one conversation, or else in all."""
+        return await self._host.pending(conversation)
+
+    async def resume(
+        self,
+        cell_id: str,
+        *,
+        approve: Iterable[str] = (),
+        deny: Mapping[str, str] | None = None,
+        conversation: Hashable = ...,
+    ) -> CellResult:
+        """As `Session.resume`, but it never yields. Give the result to the agent's next run.
+
+        With `conversation`, a cell of any other is refused.
+        """
+        return await self._host.resume(conversation, cell_id, approve, deny)
 
     async def aclose(self) -> None:
         """End every cell, and stop the workers."""

@@ -11,18 +11,22 @@ from codemode._extras import needs_extra
 from codemode.cells.result import Block, TextBlock
 from codemode.formats.neutral import ModelCall, Spec, get
 from codemode.integrations._host import (
-    Closing,
+    Adapter,
     Host,
     Identity,
     Nested,
     Options,
     cannot_nest,
-    unapproved,
 )
+from codemode.integrations._run import NeedsApproval, Run
 from codemode.tools.tool import ToolError
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+    from langchain.agents.middleware import (
+        AgentMiddleware,
+        HumanInTheLoopMiddleware,
+        ToolCallRequest,
+    )
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.tools import BaseTool, StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -34,7 +38,7 @@ __all__ = ["CodeMode"]
 _SCRATCHPAD, _READ = "__pregel_scratchpad", "__pregel_read"
 
 
-class CodeMode(Closing):
+class CodeMode(Adapter):
     """Turns tools into `exec` and `wait`: give `.tools` to `create_agent` or a `ToolNode`.
 
     Args:
@@ -52,7 +56,11 @@ class CodeMode(Closing):
     ) -> None:
         self._middleware = tuple(middleware)
         wrappers = [each for each in self._middleware if _wraps_calls(each)]
-        self._node = ToolNode(list(tools), awrap_tool_call=partial(_through, wrappers))
+        tools = list(tools)
+        self._node = ToolNode(tools, awrap_tool_call=partial(_through, wrappers))
+        # In its per-call mode, the reviewer's own wrapper would ask a second time.
+        wrappers = [each for each in wrappers if not _only_reviews(each)]
+        self._node_after_review = ToolNode(tools, awrap_tool_call=partial(_through, wrappers))
         for tool in self._node.tools_by_name.values():
             _check_nestable(tool, self._middleware)
         self._conversation = conversation or _thread_or_run
@@ -64,8 +72,8 @@ class CodeMode(Closing):
         async def answer(runtime: ToolRuntime[Any, Any], **arguments: Any) -> ToolMessage:
             _check_reviewer_is_known(runtime, self._middleware)
             call = ModelCall(item=None, id=runtime.tool_call_id, name=spec.name, input=arguments)
-            key, invoke = self._conversation(runtime), partial(self._invoke, runtime)
-            answer = await self._host.answer(key, self._catalog, call, invoke)
+            run = Run(self._catalog, partial(self._invoke, runtime), runtime)
+            answer = await self._host.answer(self._conversation(runtime), call, run)
             texts = [block.text for block in answer.content if isinstance(block, TextBlock)]
             is_text = len(texts) == len(answer.content)
             return ToolMessage(
@@ -86,15 +94,23 @@ class CodeMode(Closing):
             coroutine=answer,
         )
 
-    async def _invoke(self, run: ToolRuntime[Any, Any], name: str, input: Any, call_id: str) -> Any:
+    async def _invoke(
+        self, run: ToolRuntime[Any, Any], name: str, input: Any, call_id: str, is_approved: bool
+    ) -> Any:
         runtime = replace(run, tool_call_id=call_id, config=_without_answers(run.config))
         call: Any = {"type": "tool_call", "id": call_id, "name": name, "args": input}
+        request = ToolCallRequest(call, self._node.tools_by_name[name], runtime.state, runtime)
+        reviews = _reviews_of(name, self._middleware)
+        if not is_approved and any(not r.get("when") or r["when"](request) for r in reviews):
+            raise NeedsApproval(name)
+        node = self._node_after_review if is_approved else self._node
         try:
             # The node's public entry points would take the context from the ambient config.
-            message = await self._node._arun_one(call, "tool_calls", runtime)
+            message = await node._arun_one(call, "tool_calls", runtime)
         except GraphInterrupt as error:
             # To pass it on would run the whole cell again on resuming, side effects included.
-            raise unapproved(name) from error
+            cause = f"{name} needs approval or input by interrupt(), which a cell cannot ask for."
+            raise ToolError(f"{cause} Tell the user.") from error
         if not isinstance(message, ToolMessage):
             raise ToolError(f"{name} ran, but its Command was dropped: a cell cannot apply one.")
         if message.status == "error":
@@ -102,9 +118,19 @@ class CodeMode(Closing):
         return _for_cell(message.content, self._node.tools_by_name[name])
 
 
+def _reviews_of(name: str, middleware: Sequence[Any]) -> list[Any]:
+    return [
+        each.interrupt_on[name] for each in middleware if name in getattr(each, "interrupt_on", ())
+    ]
+
+
+def _only_reviews(middleware: AgentMiddleware[Any, Any]) -> bool:
+    return type(middleware).awrap_tool_call is HumanInTheLoopMiddleware.awrap_tool_call
+
+
 def _check_nestable(tool: BaseTool, middleware: Sequence[Any]) -> None:
-    if any(tool.name in getattr(each, "interrupt_on", ()) for each in middleware):
-        raise cannot_nest(tool.name, "it needs approval, which a cell cannot ask for")
+    if any("approve" not in r["allowed_decisions"] for r in _reviews_of(tool.name, middleware)):
+        raise cannot_nest(tool.name, "its allowed_decisions leave out 'approve'")
     if tool.return_direct:
         raise cannot_nest(tool.name, "it has return_direct, and a cell cannot end the run")
 

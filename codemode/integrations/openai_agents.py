@@ -10,15 +10,15 @@ from codemode._extras import needs_extra
 from codemode.cells.result import Block, ImageBlock, TextBlock
 from codemode.formats.neutral import function_call
 from codemode.integrations._host import (
-    Closing,
+    Adapter,
     Halt,
     Host,
     Identity,
     Nested,
     Options,
     cannot_nest,
-    unapproved,
 )
+from codemode.integrations._run import NeedsApproval, Run
 from codemode.tools import values
 from codemode.tools.tool import ToolError
 
@@ -31,7 +31,7 @@ with needs_extra("openai-agents"):
 __all__ = ["CodeMode"]
 
 
-class CodeMode(Closing):
+class CodeMode(Adapter):
     """Turns function tools into `exec` and `wait`: give `.tools` to the agent.
 
     Args:
@@ -65,14 +65,16 @@ class CodeMode(Closing):
 
     async def _answer(self, name: str, ctx: ToolContext[Any], arguments: str) -> Any:
         call = function_call(None, ctx.tool_call_id, name, arguments)
-        invoke = partial(self._invoke, ctx)
-        answer = await self._host.answer(self._conversation(ctx), self._catalog, call, invoke)
+        run = Run(self._catalog, partial(self._invoke, ctx), ctx)
+        answer = await self._host.answer(self._conversation(ctx), call, run)
         texts = [block.text for block in answer.content if isinstance(block, TextBlock)]
         if len(texts) == len(answer.content):
             return "\n".join(texts)
         return list(map(_for_model, answer.content))
 
-    async def _invoke(self, run: ToolContext[Any], name: str, input: Any, call_id: str) -> Any:
+    async def _invoke(
+        self, run: ToolContext[Any], name: str, input: Any, call_id: str, is_approved: bool
+    ) -> Any:
         tool, input = self._nested[name], values.to_json_data(values.to_plain(input))
         arguments = json.dumps(_defaults(tool) | input if tool.needs_approval else input)
         ctx = ToolContext.from_agent_context(
@@ -85,7 +87,8 @@ class CodeMode(Closing):
         agent: Any = run.agent
         if not await _is_enabled(tool, ctx, agent):
             raise ToolError(f"{name} is not enabled in this run.")
-        await _check_approval(tool, ctx)
+        if not is_approved:
+            await _check_approval(tool, ctx)
         for before in tool.tool_input_guardrails or ():
             verdict = await before.run(agents.ToolInputGuardrailData(ctx, agent))
             _obey(verdict, agents.ToolInputGuardrailTripwireTriggered, before)
@@ -105,8 +108,6 @@ class CodeMode(Closing):
 def _nestable(tool: agents.Tool) -> agents.FunctionTool:
     if not isinstance(tool, agents.FunctionTool):
         raise cannot_nest(getattr(tool, "name", repr(tool)), "it is not a FunctionTool")
-    if tool.needs_approval and not callable(tool.needs_approval):
-        raise cannot_nest(tool.name, "it needs approval, which a cell cannot ask for")
     if tool._is_agent_tool:
         raise cannot_nest(tool.name, "it is an agent, whose requests for approval would be lost")
     if tool.allowed_callers and "programmatic" not in tool.allowed_callers:
@@ -118,7 +119,7 @@ async def _check_approval(tool: agents.FunctionTool, ctx: ToolContext[Any]) -> N
     # The SDK's own check, which also asks when parsing would change what the rule has seen.
     check = await evaluate_function_tool_approval(tool, ctx, ctx.tool_arguments, ctx.tool_call_id)
     if check.outcome != "invoke":
-        raise unapproved(tool.name)
+        raise NeedsApproval(tool.name)
     ctx._function_tool_arguments = check.prepared
 
 

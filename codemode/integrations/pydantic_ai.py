@@ -13,7 +13,8 @@ from codemode._extras import needs_extra
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import Block, TextBlock
 from codemode.formats.neutral import ModelCall
-from codemode.integrations._host import Closing, Halt, Host, Nested, Options, unapproved
+from codemode.integrations._host import Adapter, Halt, Host, Nested, Options
+from codemode.integrations._run import NeedsApproval, Run
 from codemode.tools.tool import ToolError
 
 with needs_extra("pydantic-ai"):
@@ -30,10 +31,10 @@ _Tools: TypeAlias = dict[str, ToolsetTool[Any]]
 _UNCHECKED = SchemaValidator(core_schema.any_schema())  # `Turn` words the faults itself.
 
 
-class CodeMode(Closing):
+class CodeMode(Adapter):
     """Turns a toolset, or a list of tools, into `exec` and `wait`: give `.toolset` to the agent.
 
-    Tools that always need approval, or that run elsewhere, stay direct tools of the agent.
+    Tools that run elsewhere, or are loaded on demand, stay direct tools of the agent.
 
     Args:
         conversation: Gives the conversation's id. The default is the run's `conversation_id`.
@@ -107,8 +108,8 @@ class _Toolset(WrapperToolset[Any]):
             toolset=self.wrapped, root_capability=capability, ctx=ctx, tools=tool.nested
         )
         call = ModelCall(item=None, id=ctx.tool_call_id, name=name, input=tool_args)
-        invoke = partial(_invoke, manager)
-        answer = await self.host.answer(self.conversation(ctx), tool.catalog, call, invoke)
+        run = Run(tool.catalog, partial(_invoke, manager), ctx)
+        answer = await self.host.answer(self.conversation(ctx), call, run)
         texts = [block.text for block in answer.content if isinstance(block, TextBlock)]
         if len(texts) < len(answer.content):  # A failure can carry no images, so its text says it.
             return list(map(_for_model, answer.content))
@@ -118,15 +119,17 @@ class _Toolset(WrapperToolset[Any]):
 
 
 def _stays_direct(definition: ToolDefinition) -> bool:
-    return definition.kind != "function" or definition.defer_loading
+    return definition.kind not in ("function", "unapproved") or definition.defer_loading
 
 
-async def _invoke(manager: ToolManager[Any], name: str, input: Any, call_id: str) -> Any:
+async def _invoke(
+    manager: ToolManager[Any], name: str, input: Any, call_id: str, is_approved: bool
+) -> Any:
     try:
         call = ToolCallPart(name, input, call_id)
-        output = await manager.handle_call(call, wrap_validation_errors=False)
+        output = await manager.handle_call(call, approved=is_approved, wrap_validation_errors=False)
     except exceptions.ApprovalRequired as error:
-        raise unapproved(name) from error
+        raise NeedsApproval(name) from error
     except exceptions.CallDeferred as error:
         raise ToolError(f"{name} deferred its result, which a cell cannot wait for.") from error
     except (exceptions.ModelRetry, exceptions.ToolFailed, ValidationError) as error:

@@ -1,6 +1,7 @@
 import pytest
 
 pytest.importorskip("langchain")
+from approval_cases import check_always, check_inline, check_pause
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime, tool
@@ -80,11 +81,39 @@ async def test_an_interrupt_never_takes_the_answer_to_another_question():
 
 async def test_human_review_is_never_skipped():
     review = [HumanInTheLoopMiddleware({"who": True})]
-    with pytest.raises(ValueError, match="needs approval"):
-        CodeMode([who], middleware=review)
+    answer_only = HumanInTheLoopMiddleware({"who": {"allowed_decisions": ["respond"]}})
+    with pytest.raises(ValueError, match="leave out 'approve'"):
+        CodeMode([who], middleware=[answer_only])
     async with CodeMode([who]) as mode:
         with pytest.raises(ValueError, match="Pass the agent's middleware"):
             await run(mode, "tools.who()", middleware=review)
+
+
+@pytest.mark.parametrize("interrupt_mode", ["batched", "per_call"])
+async def test_human_review_is_asked_inline_or_pauses(interrupt_mode):
+    def reviewed(config):
+        return [HumanInTheLoopMiddleware({"pay": config}, interrupt_mode=interrupt_mode)]
+
+    def is_large(request):
+        return request.tool_call["args"]["amount"] > 10
+
+    review = reviewed({"allowed_decisions": ["approve", "reject"], "when": is_large})
+
+    def make_mode(paid, middleware=review, **options):
+        @tool
+        async def pay(amount: int, runtime: ToolRuntime[dict]) -> None:
+            """Pay."""
+            assert runtime.context == {"user": "ann"}
+            paid.append(amount)
+
+        return CodeMode([pay], middleware=middleware, **options)
+
+    async def run_one(mode, cell):
+        return await run(mode, cell, thread="a", middleware=review, checkpointer=InMemorySaver())
+
+    await check_inline(make_mode, run_one, lambda runtime: runtime.context["user"])
+    await check_pause(make_mode, run_one)
+    await check_always(make_mode(paid := [], reviewed(True)), run_one, paid)
 
 
 async def test_middleware_wraps_nested_calls():

@@ -7,6 +7,7 @@ import agents
 from agents import Agent, RunConfig, RunContextWrapper, Runner, function_tool
 from agents import ToolGuardrailFunctionOutput as Verdict
 from agents.testing import ScriptedModel, assistant_message, function_call
+from approval_cases import check_always, check_inline, check_pause
 
 from codemode.integrations.openai_agents import CodeMode
 
@@ -68,16 +69,43 @@ async def test_an_image_reaches_the_model():
     assert output[-1]["type"] == "input_image"
 
 
-async def test_approval_is_never_skipped():
+async def test_needs_approval_is_asked_inline_or_pauses():
     async def is_large(ctx, arguments, call_id):
         return arguments["amount"] > 10
 
+    def make_mode(paid, **options):
+        return CodeMode([payer(paid, needs_approval=is_large)], **options)
+
+    async def run_one(mode, cell):
+        return (await run(mode, cell))[0]
+
+    await check_inline(make_mode, run_one, lambda ctx: ctx.context)
+    await check_pause(make_mode, run_one)
+    await check_always(CodeMode([payer(paid := [], needs_approval=True)]), run_one, paid)
+
+
+async def test_guardrails_hold_after_approval_and_a_tripwire_ends_paused_cells():
+    paid, trip = [], agents.ToolInputGuardrail(lambda _: Verdict.raise_exception())
+    async with CodeMode([payer(paid, needs_approval=True, tool_input_guardrails=[trip])]) as mode:
+        await run(mode, "tools.pay({amount: 1})", "tools.pay({amount: 2})")
+        first, _ = await mode.pending()
+        with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+            await mode.resume(first.cell_id, approve=[first.id])
+        assert await mode.pending() == [] and paid == []
+
+
+async def test_a_cell_that_yielded_and_then_paused_is_resumed_and_outlasts_idle_ones():
     paid = []
-    with pytest.raises(ValueError, match="needs approval"):
-        CodeMode([payer(paid, needs_approval=True)])
-    async with CodeMode([payer(paid, needs_approval=is_large)]) as mode:
-        [output] = await run(mode, "await tools.pay({amount: 1}); await tools.pay({amount: 99})")
-    assert "needs approval" in output and paid == [1]
+    tools = [payer(paid, needs_approval=True)]
+    async with CodeMode(tools, conversation=lambda c: c.context, max_conversations=2) as mode:
+        [first] = await run(mode, "yield_control(); tools.pay({amount: 4})")
+        look = "wait", {"cell_id": re.search(r"cell ID (\S+)", first)[1]}
+        assert "Script paused" in (await run(mode, look))[0]
+        for user in ("bob", "cy"):
+            await run(mode, "1", user=user)
+        (approval,) = await mode.pending(conversation="ann")
+        assert (await mode.resume(approval.cell_id, approve=[approval.id])).value == 25
+    assert paid == [4]
 
 
 async def test_is_enabled_holds_and_a_failure_rejects():

@@ -1,8 +1,16 @@
 import pytest
 
 pytest.importorskip("pydantic_ai")
-from pydantic_ai import Agent, BinaryContent, DeferredToolRequests, RunContext, Tool
-from pydantic_ai.capabilities import PrepareTools
+from approval_cases import check_always, check_inline, check_pause
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    BinaryContent,
+    DeferredToolRequests,
+    RunContext,
+    Tool,
+)
+from pydantic_ai.capabilities import HandleDeferredToolCalls, PrepareTools
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import FunctionToolset
@@ -46,18 +54,48 @@ async def test_a_tools_image_reaches_the_model():
         assert output(await run(mode, "image(await tools.shot())"))[-1].data == b"\x89PNG"
 
 
-async def test_approval_is_never_skipped():
-    paid = []
+async def run_one(mode, cell):
+    return output(await run(mode, cell))
 
-    def pay() -> None:
-        paid.append(1)
 
-    async with CodeMode([Tool(pay, requires_approval=True)]) as mode:
-        assert "Script failed" in output(await run(mode, "tools.pay()"))
-        assert (await run(mode, ToolCallPart("pay", {}))).output.approvals
-    async with CodeMode(FunctionToolset([pay]).approval_required()) as mode:
-        assert "needs approval" in output(await run(mode, "tools.pay()"))
-    assert paid == []
+def payer(paid):
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    return pay
+
+
+def gated_by_its_toolset(paid, **options):
+    toolset = FunctionToolset([payer(paid)])
+    return CodeMode(toolset.approval_required(lambda c, d, args: args["amount"] > 10), **options)
+
+
+def gated_by_itself(paid, **options):
+    def pay(ctx: RunContext[str], amount: int) -> None:
+        if amount > 10 and not ctx.tool_call_approved:
+            raise ApprovalRequired
+        paid.append(amount)
+
+    return CodeMode([pay], **options)
+
+
+@pytest.mark.parametrize("make_mode", [gated_by_its_toolset, gated_by_itself])
+async def test_approval_required_is_asked_inline_or_pauses(make_mode):
+    await check_inline(make_mode, run_one, lambda ctx: ctx.deps)
+    await check_pause(make_mode, run_one)
+
+
+async def test_requires_approval_pauses():
+    await check_always(CodeMode([Tool(payer(paid := []), requires_approval=True)]), run_one, paid)
+
+
+async def test_the_agents_own_handler_answers_first():
+    def approve(ctx, requests):
+        return requests.build_results(approve_all=True)
+
+    async with CodeMode([Tool(payer(paid := []), requires_approval=True)]) as mode:
+        await run(mode, "tools.pay({amount: 1})", capabilities=[HandleDeferredToolCalls(approve)])
+    assert paid == [1]
 
 
 async def test_the_agents_filter_hides_nested_tools():
