@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,12 +29,12 @@ from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
 _MAX_MESSAGE_LENGTH = 100_000
 _MAX_NAMES_LISTED = 20
-_MESSAGES = {
+STATUS_MESSAGES = {
     "aborted": "aborted",
     "cancelled": "cancelled while it ran, so it may have taken effect",
     "not_started": "never started",
     "paused": "awaiting approval",
-    "unknown": "cut off by a crash, so it may have taken effect. Check before any retry",
+    "unknown": "cut off when the host stopped, so it may have taken effect. Check before any retry",
 }
 
 
@@ -66,16 +66,17 @@ class Dispatch:
         """The wire form of the result, or of a failure's `data`."""
         self.before_start: Callable[[], Awaitable[None]] | None = None
         """The last step before the handler. If it raises, the handler does not run."""
+        self.has_started = False
         # What is known of a call that is resumed.
         self.foregone: CallStatus | None = None
-        self.approved: Approval | None = None
+        self.may_have_run = False
+        self.decided: Approval | None = None
         self.denial: str | None = None
         self._dispatcher = dispatcher
         self._ctx = ctx
         self._order = order  # Keeps direct calls in order.
         self._tool: Tool | None = None
         self._bad_input: str | None = None
-        self._has_started = False
         self._is_withdrawn = False
         self._queuing: anyio.CancelScope | None = None
 
@@ -112,15 +113,16 @@ class Dispatch:
             if self._tool:
                 call.name = self._tool.name
             self._succeed(await self._through(0, call, self._ctx))
-        except _Withdrawn:
-            self._end("not_started")
-        except _Paused:
-            self._end("paused")
         except BaseException as error:
-            if _interrupts_the_host(error):
-                self._end("cancelled" if self._has_started else "not_started")
+            if _is_only(_Withdrawn, error):
+                self._end("not_started")
+            elif _is_only(_Paused, error):
+                self._end("paused")
+            elif _interrupts_the_host(error):
+                self._end("cancelled" if self.has_started else "not_started")
                 raise
-            self._fail(error)
+            else:
+                self._fail(error)
         finally:
             call.duration = time.perf_counter() - began
             if span:
@@ -138,20 +140,22 @@ class Dispatch:
         return chain[position](call, ctx, rest)
 
     async def _execute(self, call: ToolCall, ctx: ToolContext) -> Any:
-        if self.denial is not None:
-            raise Denied(call.name, self.denial)
-        if self.approved:  # Exactly what was approved, whatever middleware has made of it now.
-            call = replace(call, name=self.approved.tool, input=self.approved.input)
         catalog, tool = self._dispatcher.catalog, self._tool
         if tool is None or call.name != tool.name:  # Middleware may have redirected it.
             tool = self._tool = catalog.resolve(call.name)
+        is_decided = False
+        if self.decided and (tool is None or tool.name == self.decided.tool):
+            if self.denial is not None:
+                raise Denied(self.decided.tool, self.denial)
+            # Exactly what was approved, whatever middleware has made of it now.
+            is_decided, call.input = True, self.decided.input
         if tool is None:
             raise ToolError(unknown_tool(call.name, catalog))
         try:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
             arguments = validated(tool, call.input)
-            if tool.approval and not self.approved:
+            if tool.approval and not is_decided:
                 await self._seek_approval(tool, arguments, ctx)
             return tool._as_declared(await self._handle(tool, arguments, ctx))
         except InvalidArguments as error:
@@ -206,7 +210,7 @@ class Dispatch:
                         await anyio.lowlevel.checkpoint_if_cancelled()
             if self.before_start:
                 await self.before_start()
-            self._has_started = True
+            self.has_started = True
             if tool.cancellable and tool.timeout is None:
                 return await invoke()
             timeout = tool.timeout if tool.cancellable else None
@@ -263,7 +267,9 @@ class Dispatch:
                 log.warning("The data of a ToolError from %r was left out: %s", call.name, fault)
 
     def _end(self, status: CallStatus) -> None:
-        self.call.status, self.call.output = status, _MESSAGES[status]
+        if status == "not_started" and self.may_have_run:
+            status = "unknown"
+        self.call.status, self.call.output = status, STATUS_MESSAGES[status]
 
 
 class _Withdrawn(BaseException):
@@ -272,6 +278,13 @@ class _Withdrawn(BaseException):
 
 class _Paused(BaseException):
     """The call awaits approval. It will pass through the middleware again when it is resumed."""
+
+
+def _is_only(kind: type[BaseException], error: BaseException) -> bool:
+    """A task group in middleware wraps what passes through it."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(kind)[1] is None
+    return isinstance(error, kind)
 
 
 def unknown_tool(name: str, catalog: Catalog) -> str:

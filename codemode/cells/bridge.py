@@ -73,7 +73,7 @@ class Bridge:
         if self._replay and self._replay.stores_left:
             self._replay.stores_left -= 1
             return None
-        if self._journal.is_durable and self._journal.saved:
+        if self._journal.is_durable and self._journal.saved and not self._journal.is_full:
             await self._journal.save()  # A replay must arrive at this same write.
         conversation = self._conversation
         limit = conversation.limits.max_store_bytes

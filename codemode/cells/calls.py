@@ -36,6 +36,8 @@ class _Job:
     number: int  # The worker's own name for the call.
     dispatch: Dispatch
     input_bytes: int
+    is_marked_started: bool = False
+    is_delivered: bool = False
 
 
 class Calls:
@@ -95,6 +97,7 @@ class Calls:
             self._pending_bytes -= job.input_bytes
             self._keep(job, is_news=job.number not in replay.past.seen.calls)
         else:
+            replay.prepare(job.number, job.dispatch)
             self._deferred.append(job)
 
     def catch_up(self) -> None:
@@ -102,7 +105,6 @@ class Calls:
         if self._replay and not self._replay.has_caught_up:
             self._replay.catch_up(len(self.records))
             for job in self._deferred:
-                self._replay.prepare(job.number, job.dispatch)
                 self._launch(job)
             self._deferred.clear()
 
@@ -122,7 +124,7 @@ class Calls:
 
     def _launch(self, job: _Job) -> None:
         if self._journal.is_durable:
-            job.dispatch.before_start = partial(self._save_start, job.number)
+            job.dispatch.before_start = partial(self._save_start, job)
         if self._accepting and len(self._runners) < self._limits.max_concurrent_calls:
             self._taken.add(job.dispatch)
             self._runners.spawn(partial(self._run_from, job))
@@ -206,19 +208,24 @@ class Calls:
                 dispatch.abandon()
             if isinstance(call.exception, ResultTooLarge):
                 self._on_breach(CellError("limit", call.output))
-            elif call.status != "paused":
+            elif call.status not in ("paused", "not_started"):
                 await self._deliver(job)
-            elif self.worker:
+            elif self.worker and call.status == "paused":
                 self.worker.send(Hold())
         finally:
             self._taken.discard(dispatch)
+            if not job.is_delivered and dispatch.has_started != job.is_marked_started:
+                # A resume runs a call that has no result if, and only if, it never began.
+                mark = entries.Started if dispatch.has_started else entries.Withdrawn
+                self._journal.add(mark(job.number))
             if call.status == "paused":
                 self._paused.append(job)
             else:
                 await self._record(job)
 
-    async def _save_start(self, number: int) -> None:
-        self._journal.add(entries.Started(number))
+    async def _save_start(self, job: _Job) -> None:
+        self._journal.add(entries.Started(job.number))
+        job.is_marked_started = True
         try:
             await self._journal.save()
         except StorageError as error:
@@ -238,6 +245,7 @@ class Calls:
             job.number, call.name, call.status, message, reply, began, call.duration
         )
         journal.add(ended, len(reply) + len(message))
+        job.is_delivered = True
         result = Resolve(job.number, reply) if call.success else Reject(job.number, message, reply)
         self._unsaved.append((place := journal.length, result))
         if journal.is_durable:

@@ -7,6 +7,7 @@ counts as completed even if the cell is then terminated or runs out of wall time
 import signal
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
@@ -23,9 +24,8 @@ from codemode.cells.remarks import Remarks
 from codemode.cells.replay import Diverged, Replay
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
-from codemode.cells.transcript import RUNNING, News, Outcome, Transcript
+from codemode.cells.transcript import INTERRUPTED, RUNNING, News, Outcome, Transcript
 from codemode.journal import entries
-from codemode.journal.past import Seen
 from codemode.journal.writer import Journal
 from codemode.sandbox import protocol
 from codemode.sandbox.connection import WorkerGone
@@ -47,6 +47,7 @@ class _Look:
     """Someone who waits for the cell to yield or end."""
 
     may_yield: bool
+    reads: bool = True
     woken: anyio.Event = field(default_factory=anyio.Event)
     news: News | None = None
     """All up to the `yield_control()` that woke it."""
@@ -66,6 +67,8 @@ class Cell:
         self.conversation = conversation
         self.request = request
         self.has_ended = False
+        self.is_parked = False
+        """It paused with nobody looking, so what it has to tell is in storage, for any replica."""
         self.task: anyio.CancelScope | None = None
         self._limits = conversation.limits
         events = conversation.events(cell_id, begun.exec_id)
@@ -90,7 +93,7 @@ class Cell:
         self._worker: Worker | None = None
         self._returned: Outcome | None = None
         self._outcome: Outcome | None = None
-        self._is_terminated = self._has_yielded = False
+        self._is_terminated = self._has_yielded = self._is_saving = False
         self._looks: list[_Look] = []
 
     # For those who watch it.
@@ -118,10 +121,6 @@ class Cell:
         seconds = self._saved_seconds or time.perf_counter() - began
         return self._transcript.result(news, outcome, seconds, max_tokens)
 
-    @property
-    def seen(self) -> Seen:
-        return self._transcript.seen
-
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
         self._is_terminated = True
@@ -129,10 +128,28 @@ class Cell:
         self._calls.cancel()
         self._scope.cancel()
 
+    def release(self) -> None:
+        """The host has no more use for the cell, which ends soon after.
+
+        One that was resumed is only interrupted, since a decision must outlive the request that
+        brought it. Its calls in flight get `linger_seconds`.
+        """
+        if self._replay:
+            self._settle(INTERRUPTED)
+            if not self._replay.has_caught_up:
+                self._scope.cancel()
+        elif not self._is_saving:
+            self.terminate()
+
+    def refuse(self, error: CellError) -> None:
+        """In place of `live`, for a cell that may not run."""
+        self._fail(error)
+        self._end()
+
     async def ended(self) -> None:
         """Wait for the end without taking the result. The cell's own handlers cannot."""
         if not self.has_ended and not runs_inside(self.task):
-            self._looks.append(look := _Look(may_yield=False))
+            self._looks.append(look := _Look(may_yield=False, reads=False))
             try:
                 await look.woken.wait()
             finally:
@@ -169,20 +186,25 @@ class Cell:
             log.exception("Cell %s failed in the host", self.id)
             self._fail(CellError("crash", "The host failed while it ran the cell; see its log."))
         finally:
-            self._settle(Outcome("terminated"))  # If the event loop itself is closing.
+            # If the event loop itself is closing.
+            self._settle(INTERRUPTED if self._replay else Outcome("terminated"))
             try:
                 with anyio.CancelScope(shield=True):
                     await self._release_worker()
                     await self._calls.aclose()
-                    if self._calls.has_paused or self._journal.saved:
+                    if self._calls.has_paused or self._journal.may_be_saved:
                         await self._save()
+                        await self._follow_pause()
             finally:
                 if span and (outcome := self._outcome):
                     span.end_cell(outcome.status, outcome.value, outcome.error)
                 slots.leave(ticket)
-                self.has_ended = True
-                for look in self._looks:
-                    look.woken.set()
+                self._end()
+
+    def _end(self) -> None:
+        self.has_ended = True
+        for look in self._looks:
+            look.woken.set()
 
     async def _take_slot(self, slots: Gate, ticket: Ticket) -> bool:
         if slots.try_enter(ticket, alone=False):
@@ -303,8 +325,11 @@ class Cell:
     async def _save(self) -> None:
         """The one revision of an outcome: a cell with calls that await approval is not done."""
         assert self._outcome
+        self._is_saving = True
         outcome, seconds = self._outcome, time.perf_counter() - self._began
-        if self._calls.has_paused and outcome.status in ("completed", "paused"):
+        if outcome is INTERRUPTED and self._is_terminated:
+            outcome = Outcome("terminated")
+        elif self._calls.has_paused and outcome.status in ("completed", "paused"):
             outcome = Outcome("terminated" if self._is_terminated else "paused")
         self._outcome = await save_ending(
             outcome,
@@ -317,6 +342,18 @@ class Cell:
         )
         if self._replay:
             self._saved_seconds = seconds  # So that every resume gives the same text.
+
+    async def _follow_pause(self) -> None:
+        """Only now that a pause is saved do we know whether anyone is there to hear of it."""
+        if not self._outcome or self._outcome.status != "paused":
+            return
+        if self._is_terminated:
+            await self._save()
+        elif any(look.reads and not look.woken.is_set() for look in self._looks):
+            with suppress(StorageError):  # At worst, the output is shown twice.
+                await self._journal.save("paused", [self._transcript.as_shown()])
+        else:
+            self.is_parked = True
 
     def _fail(self, error: CellError) -> None:
         self._settle(Outcome("failed", error=error))

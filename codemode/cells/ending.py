@@ -6,9 +6,9 @@ from codemode.cells.calls import Calls
 from codemode.cells.replay import Replay
 from codemode.cells.result import CellError
 from codemode.cells.saved import save_question
-from codemode.cells.transcript import Outcome, Transcript
-from codemode.journal.entries import Entry, Voided
-from codemode.journal.writer import Journal, State
+from codemode.cells.transcript import INTERRUPTED, Outcome, Transcript
+from codemode.journal.entries import Voided
+from codemode.journal.writer import Journal
 from codemode.storage.base import StorageError
 
 
@@ -23,8 +23,12 @@ async def save_ending(
     catalog: Catalog,
 ) -> Outcome:
     """Give the outcome that holds: a cell that cannot be saved cannot pause."""
-    if replay and not replay.has_caught_up:
-        await _save(journal, replay.state_before, [Voided()])
+    is_terminated = outcome.status == "terminated" and outcome is not INTERRUPTED
+    if replay and not replay.has_caught_up and not is_terminated:
+        await journal.close(replay.state_before, [Voided()])
+        return outcome
+    if outcome is INTERRUPTED and not journal.is_full:
+        await journal.close("interrupted", [])
         return outcome
     if outcome.status == "paused":
         asked_before = replay.past.asked if replay else {}
@@ -35,23 +39,17 @@ async def save_ending(
             for number, approval in approvals.items()
             if approval.id not in asked_before
         ]
-        if await _save(journal, "paused", [*questions, *transcript.as_entries(outcome, seconds)]):
+        try:
+            await journal.save("paused", [*questions, *transcript.as_entries(outcome, seconds)])
             return outcome
+        except StorageError as error:
+            log.error("A cell could not pause: %s", error)
         cause = "it is over max_journal_bytes" if journal.is_full else "storage failed"
         message = f"Calls need approval, but the cell could not pause, since {cause}."
         outcome = Outcome(
             "failed", error=CellError("limit" if journal.is_full else "crash", message)
         )
     await calls.abandon_paused()
-    if journal.saved:
-        await _save(journal, "ended", transcript.as_entries(outcome, seconds))
+    if journal.may_be_saved:
+        await journal.close("ended", transcript.as_entries(outcome, seconds))
     return outcome
-
-
-async def _save(journal: Journal, state: State, closing: list[Entry]) -> bool:
-    try:
-        await journal.save(state, closing)
-    except StorageError as error:
-        log.error("The end of a cell could not be saved: %s", error)
-        return False
-    return True

@@ -70,7 +70,7 @@ class Remarks:
             hints = advise(error, self._source, calls, self._catalog, list(self.missed_tools))
             lines += [f"Hint: {hint}" for hint in hints]
         lines += self._unhandled_errors()
-        lines += report.list_calls("Calls already made (their effects stand):", calls)
+        lines += report.list_calls(report.CALLS_MADE, calls)
         return lines + self._reminders()
 
     def _reminders(self) -> list[str]:

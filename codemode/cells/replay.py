@@ -3,12 +3,11 @@
 import json
 from collections import deque
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Any
 
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.dispatcher import Dispatch
 from codemode.cells.report import preview
+from codemode.cells.saved import fill_in
 from codemode.journal.past import Past
 from codemode.journal.writer import State
 from codemode.sandbox.protocol import Call, Reject, Resolve
@@ -67,17 +66,15 @@ class Replay:
         """Fill in the record of a call that had ended, and say whether it had."""
         if (ended := self.past.ended.get(number)) is None:
             return False
-        call: Any = dispatch.call
-        call.name, call.status, dispatch.reply = ended.name, ended.status, ended.value
-        call.output = values.decode(ended.value) if call.success else ended.message
-        call.started_at = datetime.fromtimestamp(ended.started_at, UTC)
-        call.duration = ended.duration
+        fill_in(dispatch.call, ended)
+        dispatch.reply = ended.value
         return True
 
     def prepare(self, number: int, dispatch: Dispatch) -> None:
         """Tell a call that had not ended what is known of it."""
         past, asked = self.past, self._asked.get(number)
         if number in past.started:
+            dispatch.may_have_run = True
             tool = self._catalog.find(asked.tool if asked else dispatch.call.name)
             if not (tool and tool.idempotent):
                 dispatch.foregone = "unknown"
@@ -86,10 +83,8 @@ class Replay:
         approval = past.approval(asked)
         if past.begun.is_direct:
             dispatch.call.input = approval.input
-        if approval.id in past.denials:
-            dispatch.denial = past.denials[approval.id]
-        elif approval.id in past.decided:
-            dispatch.approved = approval
+        if approval.id in past.decided:
+            dispatch.decided, dispatch.denial = approval, past.denials.get(approval.id)
         else:
             dispatch.call.approval, dispatch.foregone = approval, "paused"
 

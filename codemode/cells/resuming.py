@@ -4,7 +4,9 @@ import json
 import os
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import cast, get_args
 
 import anyio
 
@@ -14,15 +16,16 @@ from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.request import Refused, read_request
 from codemode.cells.result import CellError, CellResult
-from codemode.cells.saved import save_question, save_result, saved_result
+from codemode.cells.saved import save_question, save_result, saved_result, terminated
 from codemode.cells.supervisor import Supervisor, new_cell_id
 from codemode.journal import entries
 from codemode.journal.files import to_text
 from codemode.journal.past import Past
-from codemode.journal.writer import Journal, Taken
+from codemode.journal.writer import Journal, State, Taken
 from codemode.tools.call import Approval, ToolCall
 
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.5
+_MAX_REASON_LENGTH = 100_000
 _EXPIRED = "nobody decided before the approval expired"
 
 
@@ -30,8 +33,8 @@ _EXPIRED = "nobody decided before the approval expired"
 class _Found:
     past: Past
     length: int
-    state: str
-    """"paused", "ended", "running" (here or elsewhere), or "interrupted"."""
+    state: State
+    """As it is now: a cell that was saved as "running" may have lost its host."""
 
 
 class SavedCells:
@@ -43,13 +46,13 @@ class SavedCells:
     async def pending(self) -> list[Approval]:
         return [
             found.past.approval(asked)
-            for found in await self._all("paused", "paused")
+            for found in await self._all("paused")
             for asked in found.past.undecided
             if asked.expires_at > time.time()
         ]
 
     async def interrupted(self) -> list[str]:
-        return [found.past.cell_id for found in await self._all("running", "interrupted")]
+        return [found.past.cell_id for found in await self._all("interrupted", "running")]
 
     async def look(self, cell_id: str, *, terminate: bool) -> CellResult | None:
         """What `wait` says of a cell that is not running here. `None` if there is none."""
@@ -58,16 +61,17 @@ class SavedCells:
                 return saved_result(found.past)
             if found.state == "running":
                 raise _refused(f"Cell {cell_id} is running on another replica. Wait for it there.")
-            if not terminate:
-                if found.state == "interrupted":
-                    raise _refused(f"Cell {cell_id} was interrupted. The host must resume it.")
+            if terminate:
+                result = terminated(found.past)
+                with suppress(Taken):
+                    await self._journal(found).save("ended", [save_result(result)])
+                    return result
+            elif found.state == "interrupted":
+                raise _refused(f"Cell {cell_id} was interrupted. The host must resume it.")
+            elif found.past.unread:
+                return await self._hand_out(found)
+            else:
                 return report.bare("paused", cell_id, saved_result(found.past).approvals)
-            result = report.bare("terminated", cell_id)
-            try:
-                await self._journal(found).save("ended", [save_result(result)])
-            except Taken:
-                continue
-            return result
         return None
 
     async def resume(
@@ -76,6 +80,8 @@ class SavedCells:
         """Claim the cell and start it again, or give the result of the resume that did."""
         claim = entries.Resumed(os.urandom(8).hex(), list(approve), dict(deny))
         named = [*claim.approved, *claim.denied]
+        if not all(isinstance(id, str) for id in named):
+            raise TypeError("approve and deny take the ids of approvals, as in [approval.id].")
         if both := set(claim.approved) & set(claim.denied):
             raise _refused(f"Approval {min(both)} is both approved and denied.")
         limits, pause = self._conversation.limits, _FIRST_POLL_SECONDS
@@ -88,6 +94,8 @@ class SavedCells:
             open_ids = [id for id in named if id not in past.decided]
             if named and not open_ids:
                 place = max(past.decided[id] for id in named)
+                if place == len(past.results) - 1:
+                    return await self._hand_out(found)
                 if place < len(past.results):
                     return saved_result(past, place)
             if found.state == "ended" and open_ids:
@@ -97,11 +105,11 @@ class SavedCells:
                     return report.bare("running", cell_id)
                 await anyio.sleep(pause := min(2 * pause, _MAX_POLL_SECONDS))
                 continue
-            decisions = self._checked(claim, past, open_ids)
-            if found.state == "ended" or (
-                found.state == "paused" and not (decisions.approved or decisions.denied)
-            ):
+            if found.state == "ended":
                 return saved_result(past)
+            decisions = self._checked(claim, found)
+            if found.state == "paused" and not (decisions.approved or decisions.denied):
+                return await self._hand_out(found)
             if cell := await self._claim(found, decisions):
                 return cell
         raise _refused(f"There is no cell {cell_id!r:.100} to resume in this session.")
@@ -127,21 +135,35 @@ class SavedCells:
         journal.add(save_result(report.bare("paused", cell_id, [approval])))
         await journal.save("paused")
 
-    def _checked(self, claim: entries.Resumed, past: Past, open_ids: list[str]) -> entries.Resumed:
+    async def _hand_out(self, found: _Found) -> CellResult:
+        """The cell's last result. If it was news, a resume need not show it again."""
+        if found.state == "paused" and (unread := found.past.unread):
+            with suppress(Taken):
+                await self._journal(found).save("paused", [entries.Shown(*unread)])
+        return saved_result(found.past)
+
+    def _checked(self, claim: entries.Resumed, found: _Found) -> entries.Resumed:
         """The decisions that are new, if they can all be carried out."""
+        past = found.past
+        approved = [id for id in claim.approved if id not in past.decided]
+        denied = {
+            id: str(reason or "")[:_MAX_REASON_LENGTH]
+            for id, reason in claim.denied.items()
+            if id not in past.decided
+        }
         expired = {a.approval_id for a in past.undecided if a.expires_at <= time.time()}
-        if late := expired.intersection(open_ids):
+        if late := expired.intersection([*approved, *denied]):
             raise _refused(f"Approval {min(late)} has expired.")
-        approved = [id for id in claim.approved if id in open_ids]
-        for asked in (past.asked[id] for id in approved):
-            tool = self._conversation.dispatcher.catalog.find(asked.tool)
-            if tool is None or tool.name != asked.tool:
-                raise _refused(
-                    f"The tool {asked.tool!r} is gone, or this session does not allow it."
-                )
-            if schema_digest(tool) != asked.schema_digest:
-                raise _refused(f"The schema of {asked.tool!r} has changed since it was asked for.")
-        denied = {id: str(reason or "") for id, reason in claim.denied.items() if id in open_ids}
+        due = [past.asked[id] for id in approved]
+        if found.state == "interrupted":  # Its last resume may not have got as far as its calls.
+            earlier = (past.asked[id] for id in past.decided if id not in past.denials)
+            due += [a for a in earlier if a.call not in past.started and a.call not in past.ended]
+        for name, digest in dict.fromkeys((asked.tool, asked.schema_digest) for asked in due):
+            tool = self._conversation.dispatcher.catalog.find(name)
+            if tool is None or tool.name != name:
+                raise _refused(f"The tool {name!r} is gone, or this session does not allow it.")
+            if schema_digest(tool) != digest:
+                raise _refused(f"The schema of {name!r} has changed since it was asked for.")
         return claim._replace(approved=approved, denied=denied | dict.fromkeys(expired, _EXPIRED))
 
     async def _claim(self, found: _Found, decisions: entries.Resumed) -> Cell | None:
@@ -149,17 +171,11 @@ class SavedCells:
         request = read_request(past.begun.source, conversation.limits)
         journal = self._journal(found)
         journal.add(decisions)
-        # Marked first, or another task could take our claim for that of a cell that died here.
-        claims, key = self._supervisor.claims, (conversation.id, past.cell_id)
-        claims.append(key)
+        past.apply(decisions)
         try:
-            await journal.save()
+            return await self._supervisor.resume(conversation, request, journal, past, found.state)
         except Taken:
             return None
-        finally:
-            claims.remove(key)
-        past.apply(decisions)
-        return self._supervisor.resume(conversation, request, journal, past, found.state)
 
     def _journal(self, found: _Found) -> Journal:
         conversation = self._conversation
@@ -167,19 +183,20 @@ class SavedCells:
             self._storage, conversation.id, found.past.cell_id, conversation.limits, found.length
         )
 
-    async def _all(self, stored_state: str, state: str) -> list[_Found]:
-        names = await self._storage.names(self._conversation.id, stored_state)
-        return [
-            found for name in names if (found := await self._find(name)) and found.state == state
-        ]
+    async def _all(self, state: State, *also_saved_as: State) -> list[_Found]:
+        names: list[str] = []
+        for saved_state in state, *also_saved_as:
+            names += await self._storage.names(self._conversation.id, saved_state)
+        cells = [await self._find(name) for name in dict.fromkeys(names)]
+        return [found for found in cells if found and found.state == state]
 
     async def _find(self, cell_id: str) -> _Found | None:
         session_id = self._conversation.id
         was_live = self._supervisor.is_live(session_id, cell_id)
         log = await self._storage.read(session_id, cell_id)
-        if log is None or log.state not in ("running", "paused", "ended"):
+        if log is None or log.state not in get_args(State):
             return None
-        state = log.state
+        state = cast("State", log.state)
         if was_live or self._supervisor.is_live(session_id, cell_id):
             state = "running"
         elif state == "running" and log.writer != "alive":

@@ -2,17 +2,19 @@
 
 import json
 from dataclasses import asdict
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, cast
 
 from codemode.catalog.approval import schema_digest
 from codemode.catalog.catalog import Catalog
+from codemode.catalog.dispatcher import STATUS_MESSAGES
+from codemode.cells import report
 from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
-from codemode.journal.entries import Asked, Result
+from codemode.journal.entries import Asked, Ended, Result
 from codemode.journal.past import Past
 from codemode.storage.base import StorageError
 from codemode.tools import values
-from codemode.tools.call import Approval, ToolCall
+from codemode.tools.call import Approval, CallStatus, ToolCall
 
 _BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
 
@@ -54,6 +56,40 @@ def saved_result(past: Past, place: int = -1) -> CellResult:
         )
     except (ValueError, TypeError, LookupError) as error:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
+def terminated(past: Past) -> CellResult:
+    """The result of ending a cell that is only in storage. It tells of every call made."""
+    calls = {number: _call_in(past, number) for number in range(1, len(past.issued) + 1)}
+    output = saved_result(past).output if past.unread else ""
+    body = [TextBlock(output)] if output else []
+    trailer = report.list_calls(report.CALLS_MADE, list(calls.values()))
+    return CellResult(
+        status="terminated",
+        cell_id=past.cell_id,
+        content=report.compose("terminated", past.cell_id, 0, body, trailer),
+        output=output,
+        calls=[call for number, call in calls.items() if number not in past.seen.calls],
+    )
+
+
+def _call_in(past: Past, number: int) -> ToolCall:
+    name, wire = past.issued[number - 1]
+    given = values.decode(wire) if wire else {}
+    call = ToolCall(id=past.call_id(number), name=values.well_formed(name), input=given)
+    if ended := past.ended.get(number):
+        fill_in(call, ended)
+    else:
+        call.status = "unknown" if number in past.started else "not_started"
+        call.output = STATUS_MESSAGES[call.status]
+    return call
+
+
+def fill_in(call: ToolCall, ended: Ended) -> None:
+    call.name, call.status = ended.name, cast("CallStatus", ended.status)
+    call.output = values.decode(ended.value) if call.success else ended.message
+    call.started_at = datetime.fromtimestamp(ended.started_at, UTC)
+    call.duration = ended.duration
 
 
 def _call(

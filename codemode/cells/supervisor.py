@@ -3,6 +3,7 @@
 import os
 import time
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -15,10 +16,13 @@ from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.replay import Replay
 from codemode.cells.request import Request
+from codemode.cells.result import CellError
+from codemode.journal.entries import Voided
 from codemode.journal.past import Past
-from codemode.journal.writer import Journal
+from codemode.journal.writer import Journal, State, Taken
 from codemode.limits import Limits
 from codemode.sandbox.pool import WorkerPool
+from codemode.storage.base import StorageError
 from codemode.tools.leftovers import Keeper, Leftovers
 
 UNREAD_SECONDS = 3600
@@ -33,11 +37,10 @@ class Supervisor:
         self.threads = Threads(limits.max_concurrent_calls)
         self._slots = Gate(limits.max_live_cells)
         self.is_closed = False
-        self.claims: list[tuple[str, str]] = []
-        """The sessions and cells for which a claim is on its way to storage."""
         self.leftovers: Leftovers = {}
         self._tasks = Tasks()
         self._closing = Tasks()
+        self._retries = Tasks()
         self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
         self._cells: dict[str, dict[str, Cell]] = {}  # By session, then by cell.
         self._unread: OrderedDict[Cell, float] = OrderedDict()  # With when each ended.
@@ -57,29 +60,63 @@ class Supervisor:
         begun = conversation.beginning(request.source, exec_id or new_id("exec"))
         journal = Journal(conversation.storage, conversation.id, cell_id, conversation.limits)
         journal.add(begun, len(begun.source))
-        return self._adopt(Cell(conversation, cell_id, request, begun, journal), exec_id)
+        cell = Cell(conversation, cell_id, request, begun, journal)
+        self._adopt(cell, partial(self._live, cell, journal, exec_id))
+        return cell
 
-    def resume(
-        self, conversation: Conversation, request: Request, journal: Journal, past: Past, state: str
+    async def resume(
+        self,
+        conversation: Conversation,
+        request: Request,
+        journal: Journal,
+        past: Past,
+        state_before: State,
     ) -> Cell:
-        if unread := self.cells(conversation.id).get(past.cell_id):
-            past.seen = unread.seen  # It paused with nobody looking, so its output is still news.
+        """Claim a cell by saving `journal`, and start it. Raises `Taken` if another was first."""
+        replay = Replay(past, conversation.dispatcher.catalog, state_before)
+        cell = Cell(conversation, past.cell_id, request, past.begun, journal, replay)
+        answered = anyio.Event()
+        failures: list[StorageError] = []
+
+        # In the cell's own task, so that no cancellation comes between the claim and its holder.
+        async def claim_and_live() -> None:
+            try:
+                await journal.save()
+            except StorageError as error:
+                failures.append(error)
+            finally:
+                answered.set()
+            if not failures:
+                await self._live(cell, journal, None)
+                return
+            cell.refuse(CellError("script", f"Cell {cell.id} was not resumed here. Wait again."))
+            self._unwanted.discard(cell)
+            self.forget(cell)
+            if not isinstance(failures[0], Taken):  # The claim may have landed all the same.
+                journal.owed = state_before, [Voided()]
+                self._retry(journal)
+
+        if unread := self.cells(conversation.id).get(cell.id):
             self.forget(unread)
-        replay = Replay(
-            past, conversation.dispatcher.catalog, "paused" if state == "paused" else "running"
-        )
-        return self._adopt(Cell(conversation, past.cell_id, request, past.begun, journal, replay))
+        self._adopt(cell, claim_and_live)
+        try:
+            await answered.wait()
+        except BaseException:
+            await self.discard([cell])
+            raise
+        if failures:
+            raise failures[0]
+        return cell
 
     def is_live(self, session_id: str, cell_id: str) -> bool:
         cell = self.cells(session_id).get(cell_id)
-        return (cell is not None and not cell.has_ended) or (session_id, cell_id) in self.claims
+        return cell is not None and not cell.has_ended
 
-    def _adopt(self, cell: Cell, given_id: str | None = None) -> Cell:
+    def _adopt(self, cell: Cell, life: Callable[[], Awaitable[None]]) -> None:
         self._cells.setdefault(cell.conversation.id, {})[cell.id] = cell
         if self.is_closed:
-            cell.terminate()
-        cell.task = self._tasks.spawn(partial(self._live, cell, given_id))
-        return cell
+            cell.release()
+        cell.task = self._tasks.spawn(life)
 
     def cells(self, session_id: str) -> dict[str, Cell]:
         """The session's cells that are running, or whose end nobody has read."""
@@ -98,7 +135,7 @@ class Supervisor:
         """End cells whose results nobody will read, and wait for their handlers."""
         # Every kill comes before any await, since a second `Task.cancel()` breaks the shield.
         for cell in cells:
-            cell.terminate()
+            cell.release()
             if cell.has_ended:
                 self.forget(cell)
             else:
@@ -120,7 +157,7 @@ class Supervisor:
             return
         for cells in self._cells.values():
             for cell in cells.values():
-                cell.terminate()
+                cell.release()
         self._closing.spawn(self._shut_down)
 
     async def closed(self) -> None:
@@ -131,6 +168,7 @@ class Supervisor:
     async def _shut_down(self) -> None:
         try:
             await self._tasks.join()
+            await self._retries.aclose()
             for session_id in list(self.leftovers):
                 await self.end_leftovers(session_id)
             await self.threads.aclose()
@@ -139,15 +177,20 @@ class Supervisor:
             self._unread.clear()
             await self.pool.aclose()
 
-    async def _live(self, cell: Cell, given_id: str | None) -> None:
+    async def _live(self, cell: Cell, journal: Journal, given_id: str | None) -> None:
         await cell.live(self.pool, self._slots, given_id)
+        self._retry(journal)
         if not self.is_closed:
             self.pool.top_up()
-        if cell in self._unwanted:
-            self._unwanted.remove(cell)
+        if cell in self._unwanted or cell.is_parked:
+            self._unwanted.discard(cell)
             self.forget(cell)
         elif cell.id in self.cells(cell.conversation.id):
             self._unread[cell] = time.monotonic()
+
+    def _retry(self, journal: Journal) -> None:
+        if journal.owed and not self.is_closed:
+            self._retries.spawn(journal.keep_trying)
 
     def _expire(self) -> None:
         stale = time.monotonic() - UNREAD_SECONDS

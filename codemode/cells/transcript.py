@@ -11,7 +11,7 @@ from codemode.cells.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
 from codemode.cells.remarks import Remarks
 from codemode.cells.result import CellError, CellResult, CellStatus
 from codemode.cells.saved import save_result
-from codemode.journal.entries import Entry, Shown
+from codemode.journal.entries import Entry, Shown, Unread
 from codemode.journal.past import Seen
 from codemode.journal.writer import Journal
 from codemode.tools.call import Approval, ToolCall
@@ -29,6 +29,8 @@ class Outcome:
 
 
 RUNNING = Outcome("running")
+INTERRUPTED = Outcome("terminated")
+"""The host left a cell that it had resumed, and may resume it again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,11 @@ class Transcript:
     def as_entries(self, outcome: Outcome, seconds: float) -> list[Entry]:
         """The cell's last result, for its journal. The news stay for whoever looks."""
         news = self._peek()
-        return [_shown(news), save_result(self._result(news, outcome, seconds, self._usual_tokens))]
+        mark = Unread(*_shown(news)) if outcome.status == "paused" else _shown(news)
+        return [mark, save_result(self._result(news, outcome, seconds, self._usual_tokens))]
+
+    def as_shown(self) -> Shown:
+        return _shown(self._peek())
 
     def put_back(self, news: News) -> None:
         """Undo `take`, for a look that was cancelled before it could return."""
@@ -122,6 +128,8 @@ class Transcript:
             lines += report.list_approvals(outcome.approvals)
         elif outcome.status != "running":
             lines += self.remarks.on_failure(outcome.error)
+        if outcome is INTERRUPTED:
+            lines.append("Note: the host may carry this cell on later. Do not repeat its calls.")
         return lines
 
 

@@ -36,6 +36,12 @@ class Started(NamedTuple):
     call: int
 
 
+class Withdrawn(NamedTuple):
+    """After `Started`, it was stopped short of its handler."""
+
+    call: int
+
+
 class Ended(NamedTuple):
     """The cell gets results in the order of these entries."""
 
@@ -75,6 +81,13 @@ class Shown(NamedTuple):
     calls: list[int]
 
 
+class Unread(NamedTuple):
+    """What `Shown` will say of the next `Result`, once someone has read it."""
+
+    outputs: int
+    calls: list[int]
+
+
 class Asked(NamedTuple):
     call: int
     approval_id: str
@@ -106,12 +119,14 @@ Entry: TypeAlias = (
     Begun
     | Issued
     | Started
+    | Withdrawn
     | Ended
     | Answered
     | Stored
     | ClockRead
     | TimerFired
     | Shown
+    | Unread
     | Asked
     | Resumed
     | Voided

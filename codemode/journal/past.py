@@ -18,7 +18,9 @@ from codemode.journal.entries import (
     Started,
     Stored,
     TimerFired,
+    Unread,
     Voided,
+    Withdrawn,
 )
 from codemode.storage.base import StorageError
 from codemode.tools import values
@@ -47,6 +49,7 @@ class Past:
         self.clock_reads: list[ClockRead] = []
         self.timers: list[TimerFired] = []
         self.seen = Seen()
+        self.unread: Unread | None = None
         self.asked: dict[str, Asked] = {}
         self.denials: dict[str, str] = {}
         self.decided: dict[str, int] = {}
@@ -61,6 +64,8 @@ class Past:
                 self.issued.append(entry)
             case Started(call):
                 self.started.add(call)
+            case Withdrawn(call):
+                self.started.discard(call)
             case Ended():
                 self.ended[entry.call] = entry
             case Answered(value):
@@ -74,11 +79,16 @@ class Past:
             case Shown(outputs, calls):
                 self.seen.outputs = outputs
                 self.seen.calls.update(calls)
+                self.unread = None
+            case Unread():
+                self.unread = entry
             case Asked():
                 self.asked[entry.approval_id] = entry
+                self.started.discard(entry.call)  # That start was of a call that middleware added.
             case Resumed(_, approved, denied):
                 self.decided |= dict.fromkeys([*approved, *denied], len(self.results))
                 self.denials |= denied
+                self.unread = None
             case Result():
                 self.results.append(entry)
 

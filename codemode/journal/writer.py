@@ -5,14 +5,17 @@ from typing import Literal, TypeAlias
 
 import anyio
 
+from codemode._tasks import log
 from codemode.journal.entries import Entry, write
 from codemode.limits import Limits
 from codemode.storage.base import ENTRY_BYTES, Storage, StorageError
 
-State: TypeAlias = Literal["running", "paused", "ended"]
+State: TypeAlias = Literal["running", "paused", "interrupted", "ended"]
 
 KEEP_SECONDS = 7 * 24 * 3600
 """After its last entry; for a paused cell, after its approvals expire."""
+RETRY_SECONDS = 3600
+_FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 0.05, 30
 
 
 class Taken(StorageError):
@@ -33,7 +36,13 @@ class Journal:
         self._unsaved: list[Entry] = []
         self._size = 0
         self._saving: anyio.Lock | None = None
-        self._is_unsure = False  # A write failed, but may have gone through.
+        self._doubt: tuple[list[str], list[str]] | None = None  # A failed write may have landed.
+        self.owed: tuple[State, Sequence[Entry]] | None = None
+        """An ending that storage did not take. Until it has, others think that the cell runs."""
+
+    @property
+    def may_be_saved(self) -> bool:
+        return bool(self.saved or self._doubt)
 
     @property
     def is_full(self) -> bool:
@@ -60,24 +69,51 @@ class Journal:
                 if self.is_full and state != "ended":
                     limit = self._limits.max_journal_bytes
                     raise StorageError(f"the cell's journal is over max_journal_bytes ({limit:,})")
-                if closing or self.saved < wanted:
+                if closing or self.saved < wanted or state != "running":
                     await self._write(state, list(map(write, closing)))
 
+    async def close(self, state: State, closing: Sequence[Entry]) -> None:
+        """Save an ending, or else owe it."""
+        try:
+            await self.save(state, closing)
+        except StorageError as error:
+            log.error("The end of cell %s could not be saved: %s", self._key[1], error)
+            self.owed = None if isinstance(error, Taken) else (state, closing)
+
+    async def keep_trying(self) -> None:
+        """Save what is owed, once storage is back."""
+        delay = _FIRST_DELAY_SECONDS
+        with anyio.move_on_after(RETRY_SECONDS):
+            while self.owed:
+                await anyio.sleep(delay := min(2 * delay, _MAX_DELAY_SECONDS))
+                try:
+                    await self.save(*self.owed)
+                except StorageError as error:
+                    if not isinstance(error, Taken):
+                        continue
+                self.owed = None
+
     async def _write(self, state: State, closing: list[str]) -> None:
+        if self._doubt:
+            lines, old_closing = self._doubt
+            found = await self._storage.read(*self._key, self.saved)
+            if found and found.entries == lines + old_closing:
+                self._count(lines, old_closing)
+                if closing and closing == old_closing:
+                    return
+        if state == "ended" and not self.saved:  # Nobody can have heard of the cell.
+            return
         lines = list(map(write, self._unsaved))
-        landed = await self._storage.read(*self._key, self.saved) if self._is_unsure else None
-        if landed and landed.entries == lines[: len(landed.entries)]:
-            self._count(len(landed.entries))
-            del lines[: len(landed.entries)]
-        self._is_unsure = True
+        self._doubt = lines, closing
         keep = KEEP_SECONDS + (self._limits.approval_seconds if state == "paused" else 0)
         if not await self._storage.append(
             *self._key, self.saved, lines + closing, state=state, keep_seconds=keep
         ):
             raise Taken("the cell was taken over by another replica, or its session was deleted")
-        self._is_unsure = False
-        self._count(len(lines))
+        self._count(lines, closing)
 
-    def _count(self, written: int) -> None:
-        self.saved += written
-        del self._unsaved[:written]
+    def _count(self, lines: list[str], closing: list[str]) -> None:
+        self._doubt = None
+        self.saved += len(lines) + len(closing)
+        self.length += len(closing)
+        del self._unsaved[: len(lines)]

@@ -2,30 +2,13 @@ import json
 
 import anyio
 import pytest
-from support import TOOLS, Held, children, eventually
+from bank import Bank, ids
+from support import Held, children, eventually
 
-from codemode import Limits, Provider, Runtime, Tool, ToolContext, tool
+from codemode import Limits, Provider, Runtime, Tool
 from codemode.sandbox.pool import SPARES
 
 pytestmark = pytest.mark.anyio
-
-
-class Bank:
-    def __init__(self, approval=True):
-        self.done = []
-        self.tools = [*TOOLS, self.note, tool(self.refund, approval=approval)]
-
-    async def note(self, what: str) -> int:
-        self.done.append(what)
-        return len(self.done)
-
-    async def refund(self, amount: int, ctx: ToolContext) -> str:
-        self.done.append((amount, ctx.call_id, ctx.deps))
-        return f"refunded {amount}"
-
-
-def ids(result):
-    return [approval.id for approval in result.approvals]
 
 
 async def test_a_cell_pauses_frees_its_worker_and_goes_on_where_it_was():
@@ -219,7 +202,8 @@ async def test_the_call_runs_with_exactly_what_was_approved():
         paused = await session.exec("tools.refund({amount: 1})")
         assert paused.approvals[0].input == {"amount": 7}
         paused.approvals[0].input["amount"] = 9
-        assert (await session.resume(paused.cell_id, approve=ids(paused))).value == "refunded 7"
+        result = await session.resume(paused.cell_id, approve=ids(paused))
+    assert (result.value, result.calls[0].input) == ("refunded 7", {"amount": 7})
 
 
 async def test_a_direct_call_pauses_and_resumes_too():
