@@ -81,6 +81,7 @@ class Runtime:
             storage=storage_at(storage),
             approver=approver,
             open_sessions=set(),
+            claimed_logs=set(),
             supervisor=self._start,
         )
 

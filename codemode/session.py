@@ -25,14 +25,16 @@ from codemode.cells.result import CellError, CellResult
 from codemode.cells.resuming import SavedCells
 from codemode.cells.supervisor import Supervisor, new_id
 from codemode.formats.offer import offer
-from codemode.formats.turn import Reply, Turn
+from codemode.formats.turn import Reply, Result, Turn
 from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
+from codemode.log import Log
 from codemode.storage.base import Storage, StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.leftovers import Keeper
 from codemode.tools.provider import Provider
+from codemode.tools.tool import Tool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +49,7 @@ class Shared:
     approver: Approver | None
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
+    claimed_logs: set[tuple[str, str]]
     supervisor: Callable[[], Awaitable[Supervisor]]
 
 
@@ -95,6 +98,14 @@ class Session:
         """The text of the `exec` tool. It is fixed once the session's providers have started."""
         return self._catalog.description.text
 
+    def tools(self, *, deferred: bool = True) -> dict[str, Tool]:
+        """The tools that can be called now, under the names that a cell would write.
+
+        With `deferred=False`, only those that the description declares.
+        """
+        tools, declared = self._catalog.available(), self._catalog.description.declared
+        return tools if deferred else {name: tools[name] for name in tools if name in declared}
+
     def specs(
         self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
     ) -> list[Any]:
@@ -107,14 +118,17 @@ class Session:
         vendor = vendor_of(format)
         return [vendor.write_spec(spec) for spec in offer(self._catalog, direct, freeform=freeform)]
 
-    async def respond(self, format: Format, output: Any) -> Reply:
+    async def respond(
+        self, format: Format, output: Any, *, results: Mapping[str, Result] | None = None
+    ) -> Reply:
         """Run the calls in a model's output, and answer each one that is ours exactly once.
 
         `output` is the response, its message or its list of items: the SDK's objects, or dicts.
+        A call whose id is in `results`, ours or not, is answered with that and is not run.
         """
         vendor = vendor_of(format)
         await self._start()
-        return await Turn(self, self._catalog).respond(vendor, output)
+        return await Turn(self, self._catalog).respond(vendor, output, results or {})
 
     async def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
         """Run a cell, as the model's `exec` does. It may come back with status "running".
@@ -198,6 +212,12 @@ class Session:
     async def journal(self, cell_id: str) -> str:
         """A cell's journal as readable text, which `codemode.testing.replay` can replay."""
         return await SavedCells(*await self._start()).text(cell_id)
+
+    def log(self, name: str) -> Log:
+        """A list of your own JSON values, kept in the runtime's storage with this session."""
+        shared, limit = self._shared, self.limits.max_journal_bytes
+        claims = shared.claimed_logs
+        return Log(shared.storage, self.id, name, start=self._start, claims=claims, max_bytes=limit)
 
     async def delete(self) -> None:
         """End the session's cells in this runtime, and erase all that is stored for it."""

@@ -26,6 +26,7 @@ from codemode.limits import Limits
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
+from codemode.tools.tool import Tool
 
 __all__ = ["Runtime", "Session", "run"]
 
@@ -219,14 +220,24 @@ class Session:
     def description(self) -> str:
         return self._async.description
 
+    def tools(self, *, deferred: bool = True) -> dict[str, Tool]:
+        self._runtime._call(self._async._start)
+        return self._async.tools(deferred=deferred)
+
     def specs(
         self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
     ) -> list[Any]:
         self._runtime._call(self._async._start)  # Providers must have started to be described.
         return self._async.specs(format, direct=direct, freeform=freeform)
 
-    def respond(self, format: Format, output: Any) -> Reply:
-        return self._runtime._call(self._async.respond, format, output)
+    def respond(
+        self,
+        format: Format,
+        output: Any,
+        *,
+        results: Mapping[str, CellResult | ToolCall] | None = None,
+    ) -> Reply:
+        return self._runtime._call(self._async.respond, format, output, results=results)
 
     def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
         return self._runtime._call(self._async.exec, source, call_id=call_id)

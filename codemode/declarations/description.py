@@ -27,6 +27,7 @@ _PREFIX = re.compile(r"[\w$.-]{1,40}?__(?=.)|[\w$]{1,40}?[_.-](?=.)")
 
 class Description(NamedTuple):
     text: str
+    declared: frozenset[str]
     is_partial: bool
     """Whether any tool was left out."""
 
@@ -59,7 +60,7 @@ def describe_exec(
             max_groups //= 2
         else:
             break
-    return Description(text, is_partial=len(shown) < len(tools))
+    return Description(text, frozenset(shown), is_partial=len(shown) < len(tools))
 
 
 def _declare_what_fits(tools: Mapping[str, Tool], room: int) -> dict[str, str]:

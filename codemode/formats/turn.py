@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import anyio
 
@@ -17,6 +17,8 @@ from codemode.formats.offer import CODE_FIELD, TEXT_FIELD
 from codemode.limits import Limits
 from codemode.tools.call import Approval, ToolCall
 
+Result: TypeAlias = CellResult | ToolCall
+
 _HOST_FAILED = "The host failed during this call, so it may or may not have run."
 
 
@@ -24,7 +26,7 @@ _HOST_FAILED = "The host failed during this call, so it may or may not have run.
 class Reply:
     items: list[Any]
     """The answers in the vendor's form, ready to append to the history."""
-    results: list[CellResult | ToolCall]
+    results: list[Result]
     """For each call that was answered, in order: a cell's result, or a direct call's record."""
     unhandled: list[Any]
     """Calls to tools that are not this session's, as they were given. You must answer those."""
@@ -35,7 +37,7 @@ class Reply:
         return [approval for result in self.results for approval in _approvals(result)]
 
 
-def _approvals(result: CellResult | ToolCall) -> list[Approval]:
+def _approvals(result: Result) -> list[Approval]:
     if isinstance(result, CellResult):
         return result.approvals
     return [result.approval] if result.approval else []
@@ -68,24 +70,25 @@ class Turn:
         self._catalog = catalog
         self._layout = catalog.layout
 
-    async def respond(self, vendor: Vendor, output: Any) -> Reply:
+    async def respond(self, vendor: Vendor, output: Any, given: Mapping[str, Result]) -> Reply:
         ours: dict[str, ModelCall] = {}
         unhandled = []
         for call in vendor.read_calls(output):
-            if self._is_ours(call):
+            if isinstance(call.id, str) and (call.id in given or self._is_ours(call)):
                 ours.setdefault(call.id, call)  # A stream may deliver one call twice.
             else:
                 unhandled.append(call.item)
         calls = list(ours.values())
-        results = await self._run_all(calls)
+        ran = iter(await self._run_all([call for call in calls if call.id not in given]))
+        results = [given.get(call.id) or next(ran) for call in calls]
         answers = list(map(self.answer, calls, results))
         return Reply(items=vendor.write_answers(answers), results=results, unhandled=unhandled)
 
-    def answer(self, call: ModelCall, result: CellResult | ToolCall) -> Answer:
+    def answer(self, call: ModelCall, result: Result) -> Answer:
         content = content_of(result, self._runner.limits.max_output_tokens)
         return Answer(call, content, is_error=not (result.success or result.status == "paused"))
 
-    async def run(self, call: ModelCall) -> CellResult | ToolCall:
+    async def run(self, call: ModelCall) -> Result:
         """Whatever goes wrong is a result."""
         try:
             if call.fault:
@@ -104,7 +107,7 @@ class Turn:
             return self._failure(call, CellError("crash", _HOST_FAILED))
 
     def _is_ours(self, call: ModelCall) -> bool:
-        if not (isinstance(call.name, str) and isinstance(call.id, str)):
+        if not isinstance(call.name, str):
             return False
         return call.name in self._layout.reserved_names or bool(self._catalog.find(call.name))
 
@@ -112,7 +115,7 @@ class Turn:
         tool = call.name not in self._layout.reserved_names and self._catalog.find(call.name)
         return bool(tool and tool.concurrency == "parallel")
 
-    async def _run_all(self, calls: Sequence[ModelCall]) -> list[CellResult | ToolCall]:
+    async def _run_all(self, calls: Sequence[ModelCall]) -> list[Result]:
         if len(calls) < 2 or not all(map(self._is_parallel, calls)):
             return [await self.run(call) for call in calls]
         results = {}
@@ -145,7 +148,7 @@ class Turn:
             terminate=terminate in (True, "true"),
         )
 
-    def _failure(self, call: ModelCall, error: CellError) -> CellResult | ToolCall:
+    def _failure(self, call: ModelCall, error: CellError) -> Result:
         if call.name in self._layout.reserved_names:
             return refusal("", error)
         return ToolCall(
