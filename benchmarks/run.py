@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 
-BENCHMARKS = ["speed", "memory", "catalog", "mcp_calls", "durable"]
+BENCHMARKS = ["speed", "memory", "catalog", "mcp_calls", "durable", "agent_modes"]
 
 if __name__ == "__main__":
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")

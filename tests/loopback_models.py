@@ -4,8 +4,10 @@
         client = openai.OpenAI(base_url=model.url + "/v1", api_key="unused")
 
 Each step answers one request: a list of texts and calls, an HTTP status to fail with, or a function
-of the request's body that gives either. A request that breaks the SDKs' types or the pairing rules
-(see `loopback_rules`) gets a 400, is noted in `refusals`, and uses no step.
+of the request's body that gives either. A list that ends in `BREAK` or `CUT` is streamed but for
+its end, or ends at a token limit. A request to compact takes a step, whose text is the summary. A
+request that breaks the SDKs' types or the pairing rules (see `loopback_rules`) gets a 400, is noted
+in `refusals`, and uses no step.
 """
 
 import json
@@ -14,13 +16,22 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from loopback_rules import Refusal, check_request
+from loopback_rules import Refusal, bound_to, check_request
 
 PATHS = {
     "/v1/responses": "openai-responses",
     "/v1/chat/completions": "openai-chat",
     "/v1/messages": "anthropic",
+    "/v1/responses/compact": "openai-compact",
 }
+BREAK, CUT, THINK = object(), object(), object()
+
+
+@dataclass(frozen=True)
+class Found:
+    """The vendor's own search, which finds this deferred tool."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -79,8 +90,9 @@ class LoopbackModel:
         step = step(body) if callable(step) else step
         if isinstance(step, int):
             return _failure(step, "A scripted failure.")
-        parts = [(next(self._numbers), part) for part in step]
-        return 200, *_WRITERS[format](body, parts, next(self._numbers))
+        parts = [(next(self._numbers), part) for part in step if part not in (BREAK, CUT)]
+        whole, events = _WRITERS[format](body, parts, next(self._numbers), is_cut=CUT in step)
+        return 200, whole, events[:-2] if BREAK in step else events
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -93,6 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
         is_stream = status == 200 and body.get("stream")
         self.send_response(status)
         self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
+        self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         if not is_stream:
             self.wfile.write(json.dumps(whole).encode())
@@ -116,7 +129,19 @@ def _pieces(text):
     return [text[start : start + 16] for start in range(0, len(text), 16)]
 
 
-def _responses(body, parts, serial):
+def _size(body):
+    return len(json.dumps(body)) // 4
+
+
+def _compacted(body, parts, serial, is_cut):
+    kept = [item for item in body["input"] if item.get("role") == "user"]
+    kept = [i | {"content": [{"type": "input_text", "text": i["content"]}]} for i in kept]
+    sealed = {"type": "compaction", "id": f"item_{serial}", "encrypted_content": parts[0][1]}
+    usage = {"input_tokens": _size(body), "output_tokens": 1}
+    return {"object": "response.compaction", "output": [*kept, sealed], "usage": usage}, []
+
+
+def _responses(body, parts, serial, is_cut):
     custom = {tool["name"] for tool in body.get("tools", []) if tool["type"] == "custom"}
     response = {"id": f"resp_{serial}", "object": "response", "created_at": 0, "tools": []}
     response |= {"model": body.get("model"), "tool_choice": "auto", "parallel_tool_calls": True}
@@ -129,7 +154,14 @@ def _responses(body, parts, serial):
     for index, (number, part) in enumerate(parts):
         item = {"id": f"item_{number}"}
         place = {"item_id": item["id"], "output_index": index}
-        if isinstance(part, str):
+        if part is THINK:
+            item |= {"type": "reasoning", "summary": [], "encrypted_content": "sealed"}
+        elif isinstance(part, Found):
+            search = {"execution": "server", "status": "completed", "created_by": "server"}
+            output.append(item | search | {"type": "tool_search_call", "arguments": {}})
+            tools = [t for t in body["tools"] if t.get("defer_loading") and t["name"] == part.name]
+            item = {"id": f"found_{number}", "type": "tool_search_output", "tools": tools} | search
+        elif isinstance(part, str):
             text = {"type": "output_text", "text": part, "annotations": []}
             item |= {"type": "message", "role": "assistant", "status": "completed"}
             item |= {"content": [text]}
@@ -148,12 +180,13 @@ def _responses(body, parts, serial):
                 emit(f"{kind}_{field}.delta", **place, delta=piece)
         emit("output_item.done", output_index=index, item=item)
         output.append(item)
-    response |= {"status": "completed", "output": output}
-    emit("completed", response=response)
+    response |= {"status": "incomplete" if is_cut else "completed", "output": output}
+    response |= {"usage": {"input_tokens": _size(body), "output_tokens": 1}}
+    emit(response["status"], response=response)
     return response, events
 
 
-def _chat(body, parts, serial):
+def _chat(body, parts, serial, is_cut):
     text = "".join(part for _, part in parts if isinstance(part, str))
     deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(text))]
     calls = []
@@ -168,18 +201,25 @@ def _chat(body, parts, serial):
     message = {"role": "assistant", "content": text or None}
     message |= {"tool_calls": calls} if calls else {}
     head = {"id": f"chat_{serial}", "created": 0, "model": body["model"]}
-    end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+    end = {"index": 0, "finish_reason": "length" if is_cut else "tool_calls" if calls else "stop"}
+    usage = {"usage": {"prompt_tokens": _size(body), "completion_tokens": 1}}
     choices = [{"index": 0, "delta": delta} for delta in deltas] + [end | {"delta": {}}]
     chunks = [head | {"object": "chat.completion.chunk", "choices": [c]} for c in choices]
-    return head | {"object": "chat.completion", "choices": [end | {"message": message}]}, chunks
+    if body.get("stream_options", {}).get("include_usage"):
+        chunks.append(chunks[-1] | usage | {"choices": []})
+    whole = {"object": "chat.completion", "choices": [end | {"message": message}]}
+    return head | usage | whole, chunks
 
 
-def _anthropic(body, parts, serial):
+def _anthropic(body, parts, serial, is_cut):
     message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "content": []}
-    message |= {"model": body["model"], "usage": {"input_tokens": 0, "output_tokens": 0}}
+    message |= {"model": body["model"], "usage": {"input_tokens": _size(body), "output_tokens": 1}}
     content, events = [], [{"type": "message_start", "message": message}]
+    parts = [each for number, part in parts for each in _server_blocks(body, number, part)]
     for index, (number, part) in enumerate(parts):
-        if isinstance(part, str):
+        if isinstance(part, dict):
+            block, empty, deltas = part, {}, []
+        elif isinstance(part, str):
             block, empty = {"type": "text", "text": part}, {"text": ""}
             deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(part)]
         else:
@@ -195,8 +235,32 @@ def _anthropic(body, parts, serial):
         ]
     has_calls = any(block["type"] == "tool_use" for block in content)
     end = {"stop_reason": "tool_use" if has_calls else "end_turn", "stop_sequence": None}
-    events.append({"type": "message_delta", "delta": end, "usage": {"output_tokens": 0}})
+    end |= {"stop_reason": "max_tokens"} if is_cut else {}
+    events.append({"type": "message_delta", "delta": end, "usage": {"output_tokens": 1}})
     return message | end | {"content": content}, [*events, {"type": "message_stop"}]
 
 
-_WRITERS = {"openai-responses": _responses, "openai-chat": _chat, "anthropic": _anthropic}
+def _server_blocks(body, number, part):
+    """Whole blocks for the parts that only the server writes. Other parts stay as they are."""
+    blocks = [part]
+    if "compaction" in body:
+        blocks = [{"type": "compaction", "content": part, "signature": "signed"}]
+    elif part is THINK:
+        signature = bound_to(body, body["messages"])
+        blocks = [{"type": "thinking", "thinking": "Hm.", "signature": signature}]
+    elif isinstance(part, Found):
+        id, references = f"search_{number}", [{"type": "tool_reference", "tool_name": part.name}]
+        found = {"type": "tool_search_tool_search_result", "tool_references": references}
+        blocks = [
+            {"type": "server_tool_use", "id": id, "name": "tool_search_tool_bm25", "input": {}},
+            {"type": "tool_search_tool_result", "tool_use_id": id, "content": found},
+        ]
+    return [(number, block) for block in blocks]
+
+
+_WRITERS = {
+    "openai-responses": _responses,
+    "openai-compact": _compacted,
+    "openai-chat": _chat,
+    "anthropic": _anthropic,
+}

@@ -1,5 +1,7 @@
 """What the loopback model demands of a request: the SDKs' own types, and paired calls."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -7,7 +9,9 @@ from types import UnionType
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
 from anthropic.types import message_create_params as messages
+from anthropic.types.beta import message_create_params as beta_messages
 from openai.types.chat import completion_create_params as chat
+from openai.types.responses import response_compact_params as compact
 from openai.types.responses import response_create_params as responses
 from typing_extensions import get_type_hints, is_typeddict
 
@@ -18,6 +22,8 @@ class Refusal(Exception):
 
 def check_request(format, body):
     params, check_pairs = _FORMATS[format]
+    if format == "anthropic" and '"compaction"' in json.dumps(body):
+        params = beta_messages.MessageCreateParams
     _check_type(body, params, "body")
     names = [tool.get("function", tool).get("name") for tool in body.get("tools", [])]
     names = [name for name in names if name is not None]
@@ -25,6 +31,12 @@ def check_request(format, body):
     for name in names:
         _require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"Bad tool name {name!r}")
     check_pairs(body)
+
+
+def bound_to(body, messages):
+    """The signature of a thinking block that follows these messages."""
+    prefix = json.dumps([body.get("system"), body.get("tools"), messages])
+    return hashlib.sha256(prefix.encode()).hexdigest()
 
 
 def _require(condition, message):
@@ -89,6 +101,9 @@ def _check_record(value, fields, path):
 
 
 def _pair_responses(body):
+    tools = body.get("tools", [])
+    has_search = any(tool["type"] == "tool_search" for tool in tools)
+    _require(has_search or not any("defer_loading" in t for t in tools), "Nothing can search")
     waiting = {}
     for item in body["input"] if isinstance(body.get("input"), list) else []:
         kind, id = item.get("type"), item.get("call_id")
@@ -113,7 +128,20 @@ def _pair_chat(body):
     _require(not waiting, f"Unanswered calls: {waiting}")
 
 
+def _check_anthropic_blocks(body):
+    declared = {tool["name"] for tool in body.get("tools", [])}
+    for name in re.findall(r'"tool_name": "(.*?)"', json.dumps(body["messages"])):
+        _require(name in declared, f"A reference to {name}, which is not declared")
+    for at, message in enumerate(body["messages"]):
+        for place, block in enumerate(_blocks(message)):
+            _require(block["type"] != "compaction" or at == place == 0, "Compaction comes first")
+            if block["type"] == "thinking":
+                is_bound = block["signature"] == bound_to(body, body["messages"][:at])
+                _require(is_bound, "What came before a thinking block has changed")
+
+
 def _pair_anthropic(body):
+    _check_anthropic_blocks(body)
     waiting = []
     for message in body["messages"]:
         _require(message["content"], "A message is empty")
@@ -126,6 +154,7 @@ def _pair_anthropic(body):
             waiting.remove(id)
             kinds = {part["type"] for part in _blocks(block)}
             _require(block.get("content") != [], f"The result of {id} is empty")
+            _require("tool_reference" not in kinds or len(kinds) == 1, "References stand alone")
             _require(kinds <= {"text"} or not block.get("is_error"), "An error holds only text")
         _require(not waiting, f"Unanswered calls: {waiting}")
         waiting = [block["id"] for block in _blocks(message) if block["type"] == "tool_use"]
@@ -139,6 +168,7 @@ def _blocks(holder):
 
 _FORMATS = {
     "openai-responses": (responses.ResponseCreateParams, _pair_responses),
+    "openai-compact": (compact.ResponseCompactParams, _pair_responses),
     "openai-chat": (chat.CompletionCreateParams, _pair_chat),
     "anthropic": (messages.MessageCreateParams, _pair_anthropic),
 }

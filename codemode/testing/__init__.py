@@ -11,14 +11,17 @@ from codemode.testing.recordings import replay
 if TYPE_CHECKING:
     from codemode.testing import strategies
     from codemode.testing.fuzzer import check_tools
+    from codemode.testing.scripted import ScriptedModel
 
-__all__ = ["Fake", "Gate", "assert_calls", "check_tools", "replay", "strategies"]
+__all__ = ["Fake", "Gate", "ScriptedModel", "assert_calls", "check_tools", "replay", "strategies"]
 
 
 def __getattr__(name: str) -> Any:
-    """Import Hypothesis only for what needs it."""
+    """Import Hypothesis and the agent only for what needs them."""
     if name == "strategies":
         return import_module("codemode.testing.strategies")
     if name == "check_tools":
         return import_module("codemode.testing.fuzzer").check_tools
+    if name == "ScriptedModel":
+        return import_module("codemode.testing.scripted").ScriptedModel
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -51,12 +51,7 @@ def last_item(request):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["blocking", "streaming"])
 @pytest.mark.parametrize("loop", LOOPS)
-async def test_a_conversation_with_a_wait_an_image_and_a_failure(
-    model, loop, stream, anyio_backend
-):
-    if (loop, stream, anyio_backend) == ("loop_chat.py", True, "trio"):
-        pytest.skip("at [DONE] the SDK leaves its HTTP generators open, which trio warns of")
-
+async def test_a_conversation_with_a_wait_an_image_and_a_failure(model, loop, stream):
     def wait(request):
         return [Call("wait", {"cell_id": re.search(r"cell ID ([\w-]+)", last_item(request))[1]})]
 

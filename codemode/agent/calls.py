@@ -1,0 +1,224 @@
+"""Answers the calls of the last response: each once, whatever interrupts it."""
+
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import anyio
+
+from codemode import Approval, CellResult, Event, Session, TextBlock, ToolCall
+from codemode.agent.events import AgentEvent, Emit
+from codemode.agent.history import Checkpoints, OpenCall
+from codemode.agent.items import FORMAT, Item, input_of, parts_of, text_of
+from codemode.agent.records import Answered, NestedCall, Started, seconds_since
+from codemode.agent.toolbox import Toolbox
+
+_INTERRUPTED = "This call was interrupted, so it may have taken effect. Check before any retry."
+_NOT_RUN = "This call was not run, since the turn was stopped before it."
+_NOT_APPROVED = "the user sent a new message in place of an approval"
+_CALLS_LISTED = 12
+
+
+class _Trace(NamedTuple):
+    """Enough of a cell's call to tell the model, should the cell give no result."""
+
+    name: str
+    input: str
+    status: str
+
+
+class Calls:
+    def __init__(
+        self, session: Session, checkpoints: Checkpoints, toolbox: Toolbox, emit: Emit
+    ) -> None:
+        self._session, self._checkpoints, self._emit = session, checkpoints, emit
+        self._history = checkpoints.history
+        self._toolbox = toolbox
+        self._nested: defaultdict[str, list[_Trace]] = defaultdict(list)
+        self._saving_cell = anyio.Lock()
+
+    async def pending(self) -> list[Approval]:
+        awaited = {id for call in self._history.open_calls for id in call.approval_ids}
+        approvals = await self._session.pending() if awaited else []
+        return [approval for approval in approvals if approval.id in awaited]
+
+    async def answer(self, approve: Collection[str], deny: Mapping[str, str]) -> None:
+        """In order, as far as the first pause. Together, if all are to "parallel" tools."""
+        for call in self._history.open_calls:
+            if call.has_started:
+                await self._carry_on(call, approve, deny)
+        calls = self._history.open_calls
+        if any(call.approval_ids for call in calls):
+            return
+        tools = (self._toolbox.tool(call.name) for call in calls)
+        if len(calls) > 1 and all(tool and tool.concurrency == "parallel" for tool in tools):
+            await self._run_together(calls)
+            return
+        for call in calls:
+            await self._run(call)
+            if call.approval_ids:
+                return
+
+    async def wind_up(self) -> None:
+        """Before a new message: finish what has started, and deny what awaits approval."""
+        for call in self._history.open_calls:
+            if call.cell_id:
+                await self._carry_on(call, (), dict.fromkeys(call.approval_ids, _NOT_APPROVED))
+            if call.cell_id and call.approval_ids:
+                await self._record(call, await self._session.wait(call.cell_id, terminate=True))
+        await self.give_up()
+
+    async def give_up(self) -> None:
+        """Answer the open calls without running any, unless the step is paused."""
+        for call in [] if await self.pending() else self._history.open_calls:
+            text = _INTERRUPTED + _listed(self._nested[call.id]) if call.has_started else _NOT_RUN
+            await self._save(call, _failure(call, text), datetime.now(UTC))
+
+    async def hear(self, event: Event) -> None:
+        """The session's listener. A cell's call waits for it, so the cell is saved in time."""
+        if event.cell_id is None or (event.call and event.call.id == event.call_id):
+            return  # A direct call, which `_run` and `_record` tell of.
+        if event.kind == "call_started":
+            async with self._saving_cell:
+                for call in self._history.open_calls:
+                    if call.id == event.call_id and call.cell_id is None:
+                        await self._checkpoints.save(
+                            Started(call_id=call.id, cell_id=event.cell_id)
+                        )
+        elif ended := event.call:
+            trace = _Trace(ended.name, f"{reprlib.repr(ended.input):.100}", ended.status)
+            self._nested[event.call_id].append(trace)
+        if event.kind != "output":
+            await self._emit(
+                AgentEvent(
+                    kind=event.kind, call=event.call, text=event.text, parent_id=event.call_id
+                )
+            )
+
+    async def _run_together(self, calls: list[OpenCall]) -> None:
+        try:
+            async with anyio.create_task_group() as group:
+                for call in calls:
+                    group.start_soon(self._run, call)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _run(self, call: OpenCall) -> None:
+        began = datetime.now(UTC)
+        await self._emit(AgentEvent(kind="call_started", call=_as_record(call)))
+        if refusal := self._toolbox.refusal(call.name, self._history.items):
+            await self._record(call, _failure(call, refusal))
+            return
+        await self._checkpoints.save(Started(call_id=call.id))
+        # A vendor gives a tool that it loaded a namespace, which is not ours to check.
+        reply = await self._session.respond(FORMAT, [call.item | {"namespace": None}])
+        result = reply.results[0] if reply.results else _failure(call, "That tool is gone.")
+        awaited = result.cell_id if isinstance(result, CellResult) and not result.success else None
+        if awaited and awaited in await self._session.interrupted():
+            result = await self._session.resume(awaited)  # A `wait` for a cell whose host died.
+        await self._record(call, result, began)
+
+    async def _carry_on(
+        self, call: OpenCall, approve: Collection[str], deny: Mapping[str, str]
+    ) -> None:
+        """A call that paused, or whose host died."""
+        if call.cell_id is None:
+            tool = self._toolbox.tool(call.name)
+            if tool and tool.idempotent:
+                await self._run(call)
+            else:
+                await self._record(call, _failure(call, _INTERRUPTED))
+            return
+        began = datetime.now(UTC)
+        approved = [id for id in call.approval_ids if id in approve]
+        denied = {id: deny[id] for id in call.approval_ids if id in deny}
+        result = await self._session.resume(call.cell_id, approve=approved, deny=denied)
+        if result.error and (await self._session.wait(call.cell_id)).status == "paused":
+            if approved:
+                raise ValueError(f"{result.error.message} Deny it, or send a new message.")
+            await self._session.wait(call.cell_id, terminate=True)
+        if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
+            return
+        direct = (nested for nested in result.calls if nested.id == call.id)
+        await self._record(call, next(direct, result), began)
+
+    async def _record(
+        self, call: OpenCall, result: CellResult | ToolCall, began: datetime | None = None
+    ) -> None:
+        began = began or datetime.now(UTC)
+        output = await self._save(call, result, began)
+        if isinstance(result, CellResult):
+            ended = replace(_as_record(call), started_at=began, duration=seconds_since(began))
+            ended.status = "paused" if result.approvals else "ok" if result.success else "failed"
+            result = replace(ended, output=text_of(output))
+        await self._emit(AgentEvent(kind="call_ended", call=result))
+
+    async def _save(self, call: OpenCall, result: CellResult | ToolCall, began: datetime) -> Item:
+        # The call has run, so its result is saved even if the turn is being cancelled.
+        with anyio.CancelScope(shield=True):
+            output, loads = await self._write_answer(call, result)
+            await self._checkpoints.save(_answered(call, result, [output, *loads], began))
+        self._nested.pop(call.id, None)
+        return output
+
+    async def _write_answer(
+        self, call: OpenCall, result: CellResult | ToolCall
+    ) -> tuple[Item, list[Item]]:
+        loads = []
+        if isinstance(result, ToolCall) and (names := self._toolbox.found_by(result)) is not None:
+            # The definitions reach the model as tools, so the answer need not repeat them.
+            result = replace(result, output={"loaded_tools": names})
+            loads = self._toolbox.load(names, by="search", call_id=call.id)
+        reply = await self._session.respond(FORMAT, [call.item], results={call.id: result})
+        (output,) = reply.items
+        if call.shown_before_pause and not reply.approvals:
+            parts = (parts_of(item) for item in [*call.shown_before_pause, output])
+            output["output"] = [part for some in parts for part in some]
+        return (output if result.success else output | {"is_error": True}), loads
+
+
+def _as_record(call: OpenCall) -> ToolCall:
+    return ToolCall(id=call.id, name=call.name, input=input_of(call.item))
+
+
+def _failure(call: OpenCall, text: str) -> ToolCall:
+    return replace(_as_record(call), output=text, status="failed")
+
+
+def _answered(
+    call: OpenCall, result: CellResult | ToolCall, items: list[Item], began: datetime
+) -> Answered:
+    if isinstance(result, ToolCall):
+        approvals, nested, has_news = [result.approval] if result.approval else [], [], False
+        cell_id = approvals[0].cell_id if approvals else None
+    else:
+        approvals, nested, cell_id = result.approvals, result.calls, result.cell_id or None
+        has_media = not all(isinstance(block, TextBlock) for block in result.content)
+        has_news = bool(result.output or result.notifications or has_media)
+    return Answered(
+        at=began,
+        seconds=seconds_since(began),
+        call_id=call.id,
+        status=result.status,
+        cell_id=cell_id,
+        calls=[
+            NestedCall(
+                at=each.started_at, name=each.name, status=each.status, seconds=each.duration
+            )
+            for each in nested
+        ],
+        items=items if has_news or not approvals else [],
+        approval_ids=[approval.id for approval in approvals],
+    )
+
+
+def _listed(calls: list[_Trace]) -> str:
+    if not calls:
+        return ""
+    counts = Counter(f"{call.name} {call.status}" for call in calls).most_common(_CALLS_LISTED)
+    lines = [f"\nIts calls: {', '.join(f'{count} {kind}' for kind, count in counts)}. The last:"]
+    lines += (f"  {call.name}({call.input}) {call.status}" for call in calls[-_CALLS_LISTED:])
+    return "\n".join(lines)

@@ -1,0 +1,190 @@
+"""One turn: ask the model, answer its calls, and save each step."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import anyio
+
+from codemode import Event, Session
+from codemode.agent.calls import Calls
+from codemode.agent.compaction import compacted
+from codemode.agent.events import AgentEvent, Emit, Turn, TurnStatus, ignore
+from codemode.agent.history import Checkpoints, History
+from codemode.agent.items import Item, is_call, is_load, said_in
+from codemode.agent.model import Discovery, Model, ModelError, Response, Usage
+from codemode.agent.records import Compacted, Requested, Said, seconds_since
+from codemode.agent.toolbox import Toolbox
+from codemode.formats import correlating_call_id
+
+_REGROWTH = 1.25
+"""After a compaction, even one that failed, the history must grow by this before the next."""
+
+log = logging.getLogger("codemode")
+
+
+class Loop:
+    def __init__(
+        self,
+        model: Model,
+        session: Session,
+        *,
+        instructions: str,
+        discovery: Discovery | None,
+        max_steps: int,
+        compact_tokens: int | None,
+    ) -> None:
+        self._model, self._session, self._instructions = model, session, instructions
+        self._max_steps, self._compact_tokens = max_steps, compact_tokens
+        self.checkpoints = Checkpoints(session)
+        self._toolbox = Toolbox(session, discovery)
+        self._tokens_after_compaction = 0
+        self._calls: Calls | None = None  # During a turn.
+
+    @property
+    def _history(self) -> History:
+        return self.checkpoints.history
+
+    async def hear(self, event: Event) -> None:
+        if self._calls:
+            await self._calls.hear(event)
+
+    async def start(self, text: str, emit: Emit) -> Turn:
+        if not (isinstance(text, str) and text.strip()):
+            raise ValueError("A message is text that is not blank. To go on, call resume().")
+        async with self._claimed(emit) as calls:
+            await calls.wind_up()
+            await self.checkpoints.save(Said(text=text))
+            turn = await self._take_steps(calls, emit)
+        return await _announce(turn, emit)
+
+    async def resume(self, approve: Iterable[str], deny: Mapping[str, str], emit: Emit) -> Turn:
+        if isinstance(approve, str) or not isinstance(deny, Mapping):
+            raise TypeError("Write resume(approve=[id, ...], deny={id: reason, ...}).")
+        approved = set(approve)
+        async with self._claimed(emit) as calls:
+            if strange := (approved | deny.keys()) - self._history.approval_ids:
+                raise ValueError(
+                    f"This session has no approval {strange.pop()!r}. Nothing was run."
+                )
+            await calls.answer(approved, deny)
+            turn = await self._take_steps(calls, emit)
+        return await _announce(turn, emit)
+
+    async def compact(self) -> None:
+        async with self._claimed(ignore):
+            history = self._history
+            await self._compact(
+                history.tail if history.awaits_model else len(history.items), ignore
+            )
+
+    @asynccontextmanager
+    async def _claimed(self, emit: Emit) -> AsyncIterator[Calls]:
+        async with self.checkpoints.claimed():
+            self._toolbox.refresh()
+            self._calls = calls = Calls(self._session, self.checkpoints, self._toolbox, emit)
+            try:
+                yield calls
+            except anyio.get_cancelled_exc_class():
+                # If this fails, the next turn finds the calls open, as after a crash.
+                with anyio.CancelScope(shield=True), suppress(RuntimeError):
+                    await calls.give_up()
+                raise
+            finally:
+                self._calls = None
+
+    async def _take_steps(self, calls: Calls, emit: Emit) -> Turn:
+        history, steps, usage = self._history, 0, Usage()
+        while history.awaits_model and not history.open_calls and steps < self._max_steps:
+            self._toolbox.refresh()
+            usage += await self._compact_if_large(emit)
+            usage += await self._ask(emit)
+            steps += 1
+            await calls.answer((), {})
+        last = history.last_response
+        status: TurnStatus = "cut_off" if last and last.stop == "cut_off" else "completed"
+        if history.awaits_model:
+            status = "paused" if history.open_calls else "step_limit"
+        text = said_in(last.items) if last else ""
+        approvals = await calls.pending()
+        return Turn(status=status, text=text, approvals=approvals, steps=steps, usage=usage)
+
+    async def _ask(self, emit: Emit) -> Usage:
+        history, began = self._history, datetime.now(UTC)
+        answers = correlating_call_id([item for item in history.items[-50:] if not is_load(item)])
+        record = partial(
+            Requested,
+            at=began,
+            number=history.request_count + 1,
+            answers=answers,
+            parent=history.issuers.get(answers or ""),
+        )
+        try:
+            response = await self._model.respond(
+                self._toolbox.request(self._instructions, history.items),
+                lambda text: emit(AgentEvent(kind="text", text=text)),
+            )
+        except (Exception, anyio.get_cancelled_exc_class()) as error:
+            cause = f"{error!s:.500}" if isinstance(error, Exception) else "cancelled"
+            await self.checkpoints.save(record(seconds=seconds_since(began), error=cause))
+            raise
+        items, usage = self._items_of(response), response.usage
+        await self.checkpoints.save(
+            record(seconds=seconds_since(began), items=items, usage=usage, stop=response.stop)
+        )
+        await emit(AgentEvent(kind="usage", usage=usage))
+        return usage
+
+    def _items_of(self, response: Response) -> list[Item]:
+        loaded = self._toolbox.loaded(self._history.items)
+        new = [name for name in response.loaded_tools if name not in loaded]
+        items, ids = self._toolbox.load(new, by="vendor"), set()
+        for item in response.items:
+            if is_call(item):
+                # Some servers number calls afresh in each response. An id is an idempotency key.
+                id = item.get("call_id")
+                if not (id and isinstance(id, str)) or id in ids or id in self._history.issuers:
+                    item = item | {"call_id": f"call_{os.urandom(12).hex()}"}
+                ids.add(item["call_id"])
+            items.append(item)
+        if response.stop == "cut_off" and items and is_call(last := items[-1]):
+            items[-1] = (
+                last if last.get("status") == "completed" else last | {"status": "incomplete"}
+            )
+        return items
+
+    async def _compact_if_large(self, emit: Emit) -> Usage:
+        history, limit = self._history, self._compact_tokens
+        if limit is None or history.tokens <= max(limit, _REGROWTH * self._tokens_after_compaction):
+            return Usage()
+        try:
+            return await self._compact(history.tail, emit)
+        except ModelError as error:
+            log.warning("The history was not compacted, and goes on whole. %s", error)
+            self._tokens_after_compaction = history.tokens
+            return Usage()
+
+    async def _compact(self, split: int, emit: Emit) -> Usage:
+        history, began = self._history, datetime.now(UTC)
+        if all(item.get("role") == "user" or is_load(item) for item in history.items[:split]):
+            return Usage()
+        response = await compacted(self._model, self._instructions, self._toolbox, history, split)
+        usage, seconds = response.usage, seconds_since(began)
+        await self.checkpoints.save(
+            Compacted(at=began, seconds=seconds, items=response.items, usage=usage)
+        )
+        self._tokens_after_compaction = history.tokens
+        await emit(AgentEvent(kind="compacted"))
+        await emit(AgentEvent(kind="usage", usage=usage))
+        return usage
+
+
+async def _announce(turn: Turn, emit: Emit) -> Turn:
+    """Once the claim is released, so that whoever hears this can begin the next turn at once."""
+    for approval in turn.approvals:
+        await emit(AgentEvent(kind="approval", approval=approval))
+    await emit(AgentEvent(kind="turn_complete", turn=turn))
+    return turn

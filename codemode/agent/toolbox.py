@@ -1,0 +1,135 @@
+"""Which tools a request offers, and which the model may call."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import NamedTuple
+
+from codemode import Session, Tool, ToolCall
+from codemode.agent.items import FORMAT, Item, is_load
+from codemode.agent.model import Discovery, Request, ToolSpec
+
+SEARCH = "tool_search"
+
+log = logging.getLogger("codemode")
+
+
+class _Entry(NamedTuple):
+    spec: ToolSpec
+    digest: str
+    """A load holds only for as long as its tool has this."""
+
+
+class Toolbox:
+    """With no `discovery`, it offers `exec` and `wait`."""
+
+    def __init__(self, session: Session, discovery: Discovery | None) -> None:
+        self._session, self._discovery = session, discovery
+        self._tools: dict[str, Tool] = {}
+        self._entries: dict[Tool, _Entry | None] = {}
+        self._listed: list[ToolSpec] = []
+        self._deferred: dict[str, _Entry] = {}
+
+    def refresh(self) -> None:
+        """Follow the providers' changes."""
+        session, known = self._session, self._entries
+        if not self._discovery:
+            self._listed = self._listed or _write_specs(session, [])
+            return
+        self._tools = session.tools()
+        self._entries = {
+            tool: known[tool] if tool in known else _entry(session, name)
+            for name, tool in self._tools.items()
+        }
+        listed = dict.fromkeys([*session.tools(deferred=False), SEARCH])
+        self._listed = self._specs(listed)
+        self._deferred = {
+            entry.spec.name: entry
+            for name, tool in self._tools.items()
+            if name not in listed and (entry := self._entries[tool])
+        }
+
+    def request(self, instructions: str, items: list[Item]) -> Request:
+        """Loads that are void are left out of its input."""
+        narrowed = (self._narrowed(item) if is_load(item) else item for item in items)
+        input = [item for item in narrowed if item]
+        if self._discovery == "native":
+            tools, deferred = self._listed, [entry.spec for entry in self._deferred.values()]
+        else:
+            loaded = [self._deferred[name].spec for name in self.loaded(input)]
+            tools, deferred = [*self._listed, *loaded], []
+        return Request(instructions=instructions, input=input, tools=tools, deferred_tools=deferred)
+
+    def loaded(self, items: list[Item]) -> list[str]:
+        names = (name for item in items if is_load(item) for name in self._still_loaded(item))
+        return list(dict.fromkeys(names))
+
+    def load(self, names: Iterable[str], **origin: str) -> list[Item]:
+        """The item that loads those which are deferred, if any are."""
+        tools = [name for name in dict.fromkeys(names) if name in self._deferred]
+        digests = [self._deferred[name].digest for name in tools]
+        return [{"type": "tool_load", "tools": tools, "digests": digests, **origin}] * bool(tools)
+
+    def found_by(self, call: ToolCall) -> list[str] | None:
+        """The names that a search gave. `None` for another call, or a result of another shape."""
+        matches = call.output.get("tools") if isinstance(call.output, dict) else call.output
+        if call.name != SEARCH or not isinstance(matches, list):
+            return None
+        names = [str(each.get("name") if isinstance(each, dict) else each) for each in matches]
+        return [spec.name for spec in self._specs(names)]
+
+    def refusal(self, name: str, items: list[Item]) -> str | None:
+        """Why the model may not call this, if it may not."""
+        listed = [spec.name for spec in self._listed]
+        if name in listed or name in self.loaded(items):
+            return None
+        if not self._discovery:
+            advice = f"Call tools from a cell: send {listed[0]} `await tools.name({{}})`."
+        elif name in self._deferred:
+            return f"{name} is not loaded, so it was not run. Search for it, then call it again."
+        else:
+            advice = "Search for the one you need." if self._deferred else "Use one of the list."
+        return f"There is no tool named {name[:100]!r} here, so nothing was run. {advice}"
+
+    def tool(self, name: str) -> Tool | None:
+        return next((t for t, e in self._entries.items() if e and e.spec.name == name), None)
+
+    def _specs(self, cell_names: Iterable[str]) -> list[ToolSpec]:
+        entries = (self._entries[self._tools[name]] for name in cell_names if name in self._tools)
+        return [entry.spec for entry in entries if entry]
+
+    def _still_loaded(self, load: Item) -> list[str]:
+        return [
+            name
+            for name, digest in zip(load["tools"], load["digests"], strict=True)
+            if name in self._deferred and self._deferred[name].digest == digest
+        ]
+
+    def _narrowed(self, load: Item) -> Item | None:
+        kept = self.load(self._still_loaded(load))
+        return load | kept[0] if kept else None
+
+
+def _entry(session: Session, name: str) -> _Entry | None:
+    try:
+        spec = _write_specs(session, [name])[-1]
+    except ValueError as error:
+        log.warning("%s It is left out.", error)
+        return None
+    return _Entry(spec, hashlib.sha256(json.dumps(asdict(spec)).encode()).hexdigest()[:16])
+
+
+def _write_specs(session: Session, direct: list[str]) -> list[ToolSpec]:
+    preferred = session.specs(FORMAT, direct=direct)
+    functions = session.specs(FORMAT, direct=direct, freeform=False)
+    return [
+        ToolSpec(
+            name=function["name"],
+            description=function["description"],
+            parameters=function["parameters"],
+            is_freeform=spec["type"] == "custom",
+        )
+        for spec, function in zip(preferred, functions, strict=True)
+    ]

@@ -1,0 +1,129 @@
+"""OpenAI's Responses API."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from codemode._extras import needs_extra
+from codemode.agent.items import Item, is_load
+from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, ToolSpec, Usage
+from codemode.agent.toolbox import SEARCH
+from codemode.agent.vendors.common import asking, checked_settings, ended_early
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+_HAS_SEARCH = re.compile(r"gpt-(5\.[4-9]|[6-9])(?!.*nano)")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_NOT_FOR_INPUT = ("anthropic", "created_by", "is_error")
+
+
+class ResponsesModel:
+    """A model on OpenAI's Responses API.
+
+    Args:
+        client: By default, one that the SDK sets up from the environment.
+        settings: More fields for each request, such as `reasoning`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        client: "AsyncOpenAI | None" = None,
+        stream: bool = True,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        with needs_extra("openai"):
+            from openai import AsyncOpenAI
+        self._settings = checked_settings(name, settings)
+        self.name, self.client, self._stream = name, client or AsyncOpenAI(), stream
+        self.discoveries: Sequence[Discovery] = (
+            ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
+        )
+
+    async def respond(self, request: Request, on_text: OnText) -> Response:
+        with asking(self.name):
+            body = self._settings | self._body(request)
+            if self._stream:
+                return _read(await self._streamed(body, on_text))
+            raw = await self.client.responses.create(**body)
+            if raw.output_text:
+                await on_text(raw.output_text)
+            return _read(raw)
+
+    async def compact(self, request: Request) -> Response:
+        with asking(self.name):
+            raw = await self.client.responses.compact(**self._body(request))
+            return Response(items=_items(raw.output), usage=_usage(raw.usage))
+
+    async def _streamed(self, body: dict[str, Any], on_text: OnText) -> Any:
+        final, done = None, []
+        async with await self.client.responses.create(**body, stream=True) as events:
+            async for event in events:
+                if event.type == "response.output_text.delta":
+                    await on_text(event.delta)
+                elif event.type == "response.output_item.done":
+                    done.append(event.item)
+                elif event.type == "error":
+                    raise ModelError(event.message)
+                elif event.type in _ENDINGS:
+                    final = event.response
+        if final is None:
+            raise ended_early()
+        final.output = final.output or done  # Some servers do not repeat the items.
+        return final
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        deferred = {spec.name: spec for spec in request.deferred_tools}
+        tools = [_tool(spec) for spec in request.tools if not (deferred and spec.name == SEARCH)]
+        if deferred:
+            tools.append({"type": "tool_search"})
+            tools += (_tool(spec) | {"defer_loading": True} for spec in deferred.values())
+        input = [written for item in request.input if (written := _write(item, deferred))]
+        body = {"model": self.name, "instructions": request.instructions, "tools": tools}
+        return {name: value for name, value in body.items() if value} | {"input": input}
+
+
+def _tool(spec: ToolSpec) -> Item:
+    tool = {"name": spec.name, "description": spec.description}
+    if spec.is_freeform:
+        return {"type": "custom", **tool}
+    return {"type": "function", **tool, "parameters": spec.parameters, "strict": False}
+
+
+def _write(item: Item, deferred: Mapping[str, ToolSpec]) -> Item | None:
+    if is_load(item):
+        if not deferred or item["by"] == "vendor":  # Then its own search is in the history.
+            return None
+        tools = [_tool(deferred[name]) for name in item["tools"]]
+        return {"type": "additional_tools", "role": "developer", "tools": tools}
+    if item["type"] == "anthropic":
+        return None
+    unwanted = (*_NOT_FOR_INPUT, "status") if item["type"] == "custom_tool_call" else _NOT_FOR_INPUT
+    return {name: value for name, value in item.items() if name not in unwanted}
+
+
+def _read(raw: Any) -> Response:
+    if raw.status in ("failed", "cancelled"):
+        raise ModelError(raw.error.message if raw.error else f"The response was {raw.status}.")
+    items, is_cut_off = _items(raw.output), raw.status == "incomplete"
+    while items and items[-1]["type"] == "reasoning":  # It is refused without what follows it.
+        items.pop()
+    found = (
+        tool for item in items if item["type"] == "tool_search_output" for tool in item["tools"]
+    )
+    return Response(
+        items=items,
+        usage=_usage(raw.usage),
+        stop="cut_off" if is_cut_off else "done",
+        loaded_tools=[each.get("name") for tool in found for each in tool.get("tools", [tool])],
+    )
+
+
+def _items(output: Any) -> list[Item]:
+    return [item.to_dict(mode="json", exclude_none=True, warnings=False) for item in output]
+
+
+def _usage(raw: Any) -> Usage:
+    return Usage(input_tokens=raw.input_tokens, output_tokens=raw.output_tokens) if raw else Usage()
