@@ -12,7 +12,7 @@ import anyio
 from codemode import SandboxError, StorageError
 from codemode._extras import MissingExtra
 from codemode._files import UnreadableFile
-from codemode.cli import doctor, fuzz, run, search, serve, types
+from codemode.cli import agent, doctor, fuzz, run, search, serve, trace, types
 from codemode.cli.terminal import Terminal, UsageError
 
 __all__ = ["main", "script"]
@@ -24,6 +24,8 @@ _COMMANDS = {
     "fuzz": fuzz,
     "serve": serve,
     "doctor": doctor,
+    "agent": agent,
+    "trace": trace,
 }
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 _EXIT_SECONDS = 2

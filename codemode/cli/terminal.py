@@ -47,8 +47,8 @@ class Terminal:
     def width(self) -> int:
         return shutil.get_terminal_size().columns
 
-    def result(self, text: str) -> None:
-        _write(self._results, inert(text))
+    def result(self, text: str, end: str = "\n") -> None:
+        _write(self._results, inert(text), end)
 
     def note(self, text: str, style: str | None = None) -> None:
         text = inert(text)

@@ -1,0 +1,70 @@
+import json
+import re
+
+import pytest
+from loopback_models import Call, LoopbackModel
+
+TOOLS = "def double(value: int) -> int:\n    return 2 * value\n"
+KEPT = ["--storage", "sqlite:///agent.db", "--session", "chat"]
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(TOOLS)
+    with LoopbackModel() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [("openai:m", "input"), ("claude-m", "max_tokens"), ("llama:8b", "messages")],
+)
+def test_a_task_is_run_and_its_text_cannot_act_on_the_terminal(server, command, model, field):
+    server.steps += [[Call("exec", "tools.double({value: 21})")], ["It is \x1b[2J42, as I found."]]
+    done = command("agent", "Double 21.", "--model", model, "--tools", "mine.py")
+    assert (done.returncode, done.stdout) == (0, "It is \\x1b[2J42, as I found.\n")
+    assert '  → double({"value":21})' in done.stderr and "2 request(s)" in done.stderr
+    assert field in server.requests[0]
+
+
+def test_a_session_goes_on_after_a_failure_and_is_traced(server, command):
+    server.steps += [[Call("exec", "tools.double({value: 21})")], 400, ["42"]]
+    options = ["--model", "openai:m", "--tools", "mine.py", *KEPT]
+    failed = command("agent", "Double\n21.", *options)
+    assert failed.returncode == 1 and "A scripted failure" in failed.stderr
+    assert command("agent", *options).stdout == "42\n"
+
+    tree = command("trace", "chat", *KEPT[:2]).stdout
+    tree = re.sub(
+        r"[\d,.]+ ms|\bc[0-9a-f]{12}\b|, [\d,]+ tokens.*|\d{4}-.*|(?<=failed).*", "", tree
+    )
+    assert [line.rstrip(" ,") for line in tree.splitlines()] == [
+        'user "Double\\n21." at',
+        "├─ request 1",
+        '│  └─ call_1 exec("tools.double({value: 21})")',
+        "│     └─ cell  completed",
+        "│        └─ double ok, , at +",
+        "├─ request 2, answers call_1 of request 1, , failed",
+        "└─ request 3, answers call_1 of request 1",
+        '   └─ said "42"',
+    ]
+    records = map(json.loads, command("trace", "chat", "--json", *KEPT[:2]).stdout.splitlines())
+    assert [record["parent"] for record in records if "parent" in record] == [None, 1, 1]
+    assert "No agent has saved" in command("trace", "other", *KEPT[:2]).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["agent", "--model", "m"], "Give a task"),
+        (["agent", "Go.", "--model", "gpt-6-sol"], "Set OPENAI_API_KEY"),
+        (["agent", "Go.", "--model", "m", "--session", "s"], "needs --storage"),
+        (["trace", "chat", "--storage", "sqlite:///typo.db"], "no database at typo.db"),
+    ],
+)
+def test_a_mistake_is_named(command, arguments, told, monkeypatch, tmp_path):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    done = command(*arguments)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, []) and told in done.stderr
