@@ -20,6 +20,7 @@ with needs_extra("web"):
 
 _RETRY_SECONDS = 0.2
 _MAX_ERROR_BYTES = 64 << 10
+_MAX_DROPPED_BYTES = 128 << 20
 _MAX_QUOTED = 500
 _LOGGERS = ("httpx2", *(f"httpcore2.{part}" for part in ("connection", "http11", "proxy", "socks")))
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -126,11 +127,17 @@ class Service:
 
 
 async def _receive(response: httpx2.Response, data: bytearray, limit: int) -> None:
-    async with aclosing(response.aiter_bytes()) as pieces:
-        async for piece in pieces:
-            data += piece
-            if len(data) > limit:
-                return
+    """Stop once past `limit`, by a cancellation: a `break` leaves the client's generators open."""
+    with anyio.CancelScope() as reading:
+        async with aclosing(response.aiter_bytes()) as pieces:
+            dropped = 0
+            async for piece in pieces:
+                if len(data) <= limit:
+                    data += piece
+                elif (dropped := dropped + len(piece)) > _MAX_DROPPED_BYTES:
+                    return  # What it has read already goes on unpacking, with no checkpoint.
+                if len(data) > limit:
+                    reading.cancel()
 
 
 def _parsed(data: bytearray) -> Any:

@@ -22,7 +22,7 @@ from codemode.workspace.images import (
     read_image,
     recent,
 )
-from codemode.workspace.paths import locate
+from codemode.workspace.paths import locate, unaliased
 from codemode.workspace.writing import Change, write_all
 
 DEFAULT_MODEL = "gpt-image-2.6-sunburst"
@@ -36,7 +36,7 @@ class GeneratedImage(TypedDict):
     output_hint: str
 
 
-def imagegen_tool(endpoint: Endpoint, root: Path) -> Tool:
+def imagegen_tool(endpoint: Endpoint, root: Path, *, alias: str | None = None) -> Tool:
     from codemode.workspace.http import Service
 
     service = Service(
@@ -61,7 +61,8 @@ def imagegen_tool(endpoint: Endpoint, root: Path) -> Tool:
         """
         if not prompt.strip():
             raise InvalidArguments("prompt is blank")
-        paths = _references(root, ctx, referenced_image_paths, num_last_images_to_include)
+        given = [unaliased(path, alias) for path in referenced_image_paths or ()]
+        paths = _references(root, ctx, given, num_last_images_to_include)
         body: dict[str, Any] = {"prompt": prompt, "model": endpoint.model or DEFAULT_MODEL}
         body |= dict.fromkeys(("background", "quality", "size"), "auto")
         if paths:
@@ -77,11 +78,9 @@ def imagegen_tool(endpoint: Endpoint, root: Path) -> Tool:
     return imagegen
 
 
-def _references(
-    root: Path, ctx: ToolContext, paths: list[str] | None, count: int | None
-) -> list[str]:
+def _references(root: Path, ctx: ToolContext, paths: list[str], count: int | None) -> list[str]:
     if not count:
-        return paths or []
+        return paths
     if paths:
         raise InvalidArguments(
             "give referenced_image_paths or num_last_images_to_include, not both"

@@ -12,7 +12,7 @@ from codemode.cells.result import ImageBlock
 from codemode.formats.media import IMAGE_TYPES, MediaRules
 from codemode.tools.function import tool
 from codemode.tools.tool import Tool, ToolContext, ToolError
-from codemode.workspace.paths import failing_as, locate, read_file
+from codemode.workspace.paths import failing_as, locate, read_file, unaliased
 
 MAX_IMAGE_BYTES = 10 << 20  # As base64, it still fits the default `max_value_bytes`.
 MAX_RECENT = 5
@@ -48,12 +48,13 @@ class _Recent:
 recent = _Recent()
 
 
-def view_image_tool(root: Path) -> Tool:
+def view_image_tool(root: Path, *, alias: str | None = None) -> Tool:
     @tool(concurrency="parallel", idempotent=True)
     def view_image(
         ctx: ToolContext, path: str, detail: Literal["high", "original"] | None = None
     ) -> ViewedImage:
         """Read a PNG, JPEG, GIF or WebP file in the workspace. To see it, pass it to `image()`."""
+        path = unaliased(path, alias)
         url = read_image(root, path)
         recent.add(root, ctx.session_id, path)
         return {"image_url": url, "detail": detail or "high"}

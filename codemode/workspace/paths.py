@@ -63,6 +63,13 @@ def _link_target(path: Path) -> Path | None:
     return None
 
 
+def unaliased(path: str, alias: str | None) -> str:
+    """A model that is told that the root is `alias` writes absolute paths that start with it."""
+    if alias and PurePath(alias).is_absolute() and PurePath(path).is_relative_to(alias):
+        return str(PurePath(path).relative_to(alias))
+    return path
+
+
 @contextmanager
 def open_folder(root: Path, place: PurePath) -> Iterator[int]:
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -32,12 +32,12 @@ In a template literal, escape each backslash, backtick and `${`."""
 _RESULT = {"type": "string", "description": "Lists the files: A added, M modified, D deleted."}
 
 
-def patch_tool(root: Path) -> Tool:
+def patch_tool(root: Path, *, alias: str | None = None) -> Tool:
     def apply_patch(patch: str, ctx: ToolContext) -> str:
         try:
             sections = parse(patch)
             with failing_as("open", "the workspace"), locked(root):
-                drafts = Drafts(root)
+                drafts = Drafts(root, alias)
                 for section in sections:
                     drafts.apply(section)
                 write_all(root, drafts.changes())

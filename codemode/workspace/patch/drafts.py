@@ -12,7 +12,14 @@ from codemode.workspace.patch.document import Document, decode
 from codemode.workspace.patch.search import Budget
 from codemode.workspace.patch.syntax import Section
 from codemode.workspace.patch.update import updated
-from codemode.workspace.paths import failing_as, locate, read_file, require_file, status_of
+from codemode.workspace.paths import (
+    failing_as,
+    locate,
+    read_file,
+    require_file,
+    status_of,
+    unaliased,
+)
 from codemode.workspace.writing import Change
 
 MAX_FILE_BYTES = 32 << 20
@@ -34,8 +41,8 @@ class _Draft:
 
 
 class Drafts:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, alias: str | None) -> None:
+        self._root, self._alias = root, alias
         self._drafts: dict[PurePath, _Draft] = {}
         self._deleted: set[PurePath] = set()
         self._budget = Budget()
@@ -125,7 +132,7 @@ class Drafts:
         return draft
 
     def _draft(self, path: str, *, follow: bool = True) -> _Draft:
-        place = locate(self._root, path, follow=follow, gone=self._deleted)
+        place = locate(self._root, unaliased(path, self._alias), follow=follow, gone=self._deleted)
         if place not in self._drafts:
             before = status_of(self._root, place)
             like = place if before and stat.S_ISREG(before.st_mode) else None

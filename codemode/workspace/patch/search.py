@@ -15,6 +15,7 @@ MAX_STEPS = 2_000_000_000
 """Lines that one patch's searches may pass over, in all."""
 
 _STEPS_IN_PYTHON = 50  # What a line costs in a loop of ours, against one in `str.find`.
+_MAX_NORMALISED = 1000  # It takes quadratic time on a run of combining marks.
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _PLAIN = {
     **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
@@ -28,9 +29,11 @@ _PLAIN = {
 
 def folded(line: str) -> str:
     """Without outer whitespace, and with typographic punctuation as ASCII."""
-    if not line.isascii():
-        line = unicodedata.normalize("NFC", line).translate(_PLAIN)
-    return line.strip()
+    if line.isascii():
+        return line.strip()
+    if len(line) <= _MAX_NORMALISED:
+        line = unicodedata.normalize("NFC", line)
+    return line.translate(_PLAIN).strip()
 
 
 def _masked(line: str) -> str:
@@ -118,8 +121,10 @@ class Search:
         for position in range(start, len(self._lines)):
             line = self._lines[position]
             self._budget.spend(_STEPS_IN_PYTHON + len(line))
-            if words in line and whole.search(line):
-                return position
+            if words in line:
+                self._budget.spend(len(words) * len(line))  # The most that the pattern can take.
+                if whole.search(line):
+                    return position
         return None
 
     def _spellings(self, run: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ from codemode.tools.tool import ToolError
 
 MAX_LINES = 500_000
 MAX_SECTIONS = 1000
+MAX_ANCHORS = 16
 MAX_QUOTED = 200
 
 _MARKER = re.compile(r"\*\*\* ?(begin patch|end patch|end of file)[ *]*", re.IGNORECASE)
@@ -189,6 +190,8 @@ def _chunks(body: list[_Line]) -> list[Chunk]:
             if chunk.edits:
                 chunks.append(chunk := Chunk())
             _read_heading(text.rstrip(), chunk)
+            if len(chunk.anchors) > MAX_ANCHORS:
+                raise line.fault(f"A chunk has at most {MAX_ANCHORS} `@@` lines.")
         elif _marker(text):
             chunk.at_end = bool(chunk.edits)
             chunks.append(chunk := Chunk())

@@ -35,8 +35,8 @@ class _Update:
 
     def apply(self, chunk: Chunk, name: str) -> None:
         start = self._cursor
-        for anchor in chunk.anchors:
-            start = self._after(anchor, start, name)
+        for depth in range(len(chunk.anchors)):
+            start = self._after(chunk.anchors[: depth + 1], start, name)
         self._anchors = chunk.anchors or self._anchors
         if chunk.final_newline is not None:
             self._new.final_newline = chunk.final_newline
@@ -57,15 +57,21 @@ class _Update:
         self._change(len(self._old.lines), self._appended)
         return self._new
 
-    def _after(self, anchor: str, start: int, name: str) -> int:
+    def _after(self, anchors: list[str], start: int, name: str) -> int:
+        """The line after the last of `anchors`. Those before it have led to `start`."""
+        *outer, anchor = anchors
         for find in (self._search.first_line, self._search.first_with):
             if (position := find(anchor, start)) is not None:
                 return position + 1
-            if (position := find(anchor, 0)) is not None:
-                # Named again, it is the class or function that the last chunk was in.
-                return start if anchor in self._anchors else position + 1
+            if (position := find(anchor, 0)) is None:
+                continue
+            if anchors == self._anchors[: len(anchors)]:
+                return start  # It is still in the class or function of the last chunk.
+            if not outer:
+                return position + 1
+        below = f" below {quote(outer[-1])}" if outer else ""
         raise ToolError(
-            f"{name} has {quote(anchor)} after its @@, but the file has no such line. "
+            f"{name} has {quote(anchor)} after its @@, but the file has no such line{below}. "
             f"Copy one, or leave it out.\n{nearest_lines(self._old.lines, [anchor])}"
         )
 
@@ -126,7 +132,7 @@ class _Update:
         if (found := search.first(chunk.old, 0)) is not None:
             return (
                 f"Its lines are at line {found + 1}, but its @@ or the chunk before it had led to "
-                f"line {max(start, self._cursor)}. Give chunks in the file's order, with no overlap."
+                f"line {max(start, self._cursor)}. Give chunks in order, with no overlap."
             )
         advice = "Read the file again, and copy its lines."
         signs = {sign for sign, _ in chunk.edits}
