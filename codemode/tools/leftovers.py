@@ -1,5 +1,6 @@
 """What a call starts that goes on after it, such as a process. It ends with its session."""
 
+from collections.abc import Hashable
 from typing import NamedTuple, Protocol, TypeAlias
 
 import anyio
@@ -19,7 +20,7 @@ class Leftover(Protocol):
 
 
 class _Origin(NamedTuple):
-    keeper: "Keeper"
+    keepers: "set[Keeper]"
     cell_id: str | None
 
 
@@ -33,8 +34,15 @@ class Keeper:
     def __init__(self, leftovers: Leftovers, session_id: str) -> None:
         self._all, self._session_id = leftovers, session_id
 
+    @property
+    def session(self) -> Hashable:
+        """Equal for the objects of one runtime that have one id, and for no others."""
+        return id(self._all), self._session_id
+
     def keep(self, leftover: Leftover, cell_id: str | None) -> None:
-        self._all.setdefault(self._session_id, {})[leftover] = _Origin(self, cell_id)
+        """What several objects keep lasts until the last of them closes."""
+        held = self._all.setdefault(self._session_id, {})
+        held.setdefault(leftover, _Origin(set(), cell_id)).keepers.add(self)
 
     def release(self, leftover: Leftover) -> None:
         """Forget one that has ended by itself."""
@@ -51,13 +59,15 @@ class Keeper:
     async def aclose(self, *, whole_session: bool = False) -> None:
         """End those that were kept through this object, or through any with its id."""
         held = self._all.get(self._session_id, {})
-        ending = [each for each, origin in held.items() if whole_session or origin.keeper is self]
+        for origin in held.values():
+            origin.keepers.discard(self)
+        ending = [each for each, origin in held.items() if whole_session or not origin.keepers]
         for leftover in ending:
             leftover.kill()
-            self.release(leftover)
         for leftover in ending:
             try:
                 with anyio.CancelScope(shield=True):
                     await leftover.aclose()
             except Exception:
                 log.exception("What a call left running could not be ended")
+            self.release(leftover)  # Only now, so that a runtime that closes meanwhile waits too.
