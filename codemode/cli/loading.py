@@ -1,4 +1,4 @@
-"""Builds a runtime from `--tools`, `--mcp` and `--limit`."""
+"""Builds a runtime from `--tools`, `--mcp`, `--workspace` and `--limit`."""
 
 import argparse
 import importlib
@@ -33,6 +33,11 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FILE",
         help="an MCP client's config, such as .mcp.json; may be repeated",
+    )
+    parser.add_argument(
+        "--workspace",
+        metavar="DIR",
+        help="add a coding agent's tools (shell, patch, plan, images), to work in this folder",
     )
     parser.add_argument(
         "--limit",
@@ -70,6 +75,7 @@ async def start_runtime(
 def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]]:
     """Give the tools and the providers that the options name."""
     tools, providers = load_python(options.tools)
+    tools += load_workspace(options.workspace, tools)
     if options.mcp:
         providers.append(_load_mcp(options.mcp))
     return tools, providers
@@ -79,6 +85,25 @@ def load_python(sources: Sequence[str]) -> tuple[list[Any], list[Provider]]:
     found = [item for source in sources for item in _load(source)]
     tools = [item for item in found if not isinstance(item, Provider)]
     return tools, [item for item in found if isinstance(item, Provider)]
+
+
+def load_workspace(folder: str | None, others: Sequence[Any]) -> list[Tool]:
+    """Nothing needs to close it: its commands end with their sessions."""
+    if folder is None:
+        return []
+    from codemode.workspace import Workspace  # The other uses of a command need not load it.
+
+    try:
+        tools = Workspace(folder).tools()
+    except ValueError as error:
+        raise UsageError(f"--workspace: {error}") from error
+    taken = {getattr(tool, "name", None) or getattr(tool, "__name__", None) for tool in others}
+    if clash := next((tool.name for tool in tools if tool.name in taken), None):
+        raise UsageError(
+            f"--tools and --workspace both have a tool named {clash!r}. Rename yours, or list "
+            f"Workspace(...).tools(without=[{clash!r}]) in its module in place of --workspace."
+        )
+    return tools
 
 
 def read_limits(options: argparse.Namespace) -> Limits:

@@ -1,0 +1,69 @@
+"""A command's unread output: its start and its end, in bounded memory."""
+
+import codecs
+from typing import NamedTuple
+
+from codemode.limits import BYTES_PER_TOKEN
+from codemode.workspace.shell.redaction import Redactor
+
+MAX_CAPTURE_BYTES = 1 << 20
+_HALF = MAX_CAPTURE_BYTES // 2
+
+
+class Excerpt(NamedTuple):
+    text: str
+    original_tokens: int | None
+    """The size of the whole, if `text` is less than that."""
+
+
+class Capture:
+    """Secrets are masked as output is taken, so that what is dropped costs nothing to search."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._taken = b""  # The last bytes before `_head`, in which a secret may have begun.
+        self._head, self._tail = bytearray(), bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        room = max(0, _HALF - len(self._head))
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (excess := len(self._tail) - _HALF) > 0:
+            del self._tail[:excess]
+            self._dropped += excess
+
+    def take(self, max_tokens: int, *, is_last: bool) -> Excerpt:
+        """Half of a character or of a secret is left for the next time, if there will be one."""
+        redactor, reach, dropped = self._redactor, self._redactor.reach, self._dropped
+        data, start, before_gap = self._taken + self._head, len(self._taken), b""
+        if dropped:
+            before_gap = self._decode(redactor.mask(data, start, len(data) - reach), False)
+            self._decoder.reset()
+            data, start, dropped = b"", reach, dropped + 2 * reach
+        data += self._tail
+        stop = len(data) if is_last else max(start, len(data) - redactor.unfinished(data))
+        rest = self._decode(redactor.mask(data, start, stop), is_last)
+
+        self._taken = data[max(0, stop - reach) : stop]
+        self._head, self._tail, self._dropped = bytearray(data[stop:]), bytearray(), 0
+
+        budget = min(max_tokens * BYTES_PER_TOKEN, MAX_CAPTURE_BYTES)
+        size = len(before_gap) + dropped + len(rest)
+        if not dropped and size <= budget:
+            return Excerpt(rest.decode(), None)
+        tokens = -(-size // BYTES_PER_TOKEN)
+        return Excerpt(_shortened(before_gap or rest, rest, budget, tokens), tokens)
+
+    def _decode(self, data: bytes, is_last: bool) -> bytes:
+        """As valid UTF-8, which may be three times as long as binary data was."""
+        return self._decoder.decode(data, is_last).encode()
+
+
+def _shortened(head: bytes, tail: bytes, budget: int, tokens: int) -> str:
+    notice = f"\n…truncated from {tokens} tokens…\n"
+    if (room := budget - len(notice.encode())) < 0:
+        return head[:budget].decode(errors="ignore")
+    first, last = head[: room - room // 2], tail[max(0, len(tail) - room // 2) :]
+    return first.decode(errors="ignore") + notice + last.decode(errors="ignore")

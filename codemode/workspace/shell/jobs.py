@@ -1,0 +1,204 @@
+"""The commands of each session, under the ids by which the model knows them."""
+
+import itertools
+import os
+import random
+import tempfile
+import time
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from codemode._tasks import Tasks
+from codemode.cells.report import preview
+from codemode.tools.leftovers import Keeper, Leftovers
+from codemode.tools.tool import ToolContext, ToolError
+from codemode.workspace.shell.capture import Capture
+from codemode.workspace.shell.command import CLOSE_SECONDS, Command
+from codemode.workspace.shell.helpers import Charter, Order, remove_folder
+from codemode.workspace.shell.settings import Settings
+from codemode.workspace.shell.warden import Warden
+
+MAX_JOBS = 64
+_POLL_SECONDS = 0.005
+
+# Not from 1: an id from before a restart must not lead to another command.
+_ids = itertools.count(random.SystemRandom().randrange(1000, 900_000))
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    id: int
+    label: str
+    command: Command
+    keeper: Keeper
+    forget: Callable[["Job"], None]
+    exit_is_told: bool = False
+
+    def reminder(self) -> str:
+        call = f"tools.write_stdin({{session_id: {self.id}}})"
+        if not self.command.exited.is_set():
+            state = "is still running"
+        elif self.command.gone.is_set():
+            return f"the command {self.label} has ended. Read the rest with {call}."
+        else:
+            state = "left processes in the background"
+        stop = 'add chars: "\\u0003" to stop it'
+        return f"the command {self.label} {state}. Read on with {call}, or {stop}."
+
+    def kill(self) -> None:
+        self.command.kill()
+
+    async def aclose(self) -> None:
+        self.forget(self)
+        await self.command.aclose()
+
+
+class JobTable:
+    """One session's commands, warden and temporary folder."""
+
+    def __init__(self, settings: Settings, on_close: Callable[["JobTable"], None]) -> None:
+        self.temporary = os.path.realpath(tempfile.mkdtemp(prefix="codemode-"))
+        self.is_closed = False
+        self._on_close = on_close
+        self._charter = Charter(
+            host=os.getpid(),
+            temporary=self.temporary,
+            landlock_version=settings.landlock_version,
+            writable=list(map(str, settings.writable)),
+            network=settings.network,
+        )
+        self._wardens: list[Warden] = []  # The last is in charge. Any others are on their way out.
+        self._jobs: dict[int, Job] = {}  # The least recently used first.
+        self._tasks = Tasks()
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a forked copy of the host."""
+        return self._charter.host == os.getpid()
+
+    @property
+    def ids(self) -> list[int]:
+        return sorted(self._jobs)
+
+    def start(
+        self, cmd: str, order: Order, capture: Capture, keeper: Keeper, cell_id: str | None
+    ) -> Job:
+        self._make_room()
+        command = Command(order, capture, self._spawn)
+        self._tasks.spawn(command.run)
+        job = Job(next(_ids), preview(cmd), command, keeper, self._forget)
+        self._jobs[job.id] = job
+        keeper.keep(job, cell_id)
+        return job
+
+    def use(self, id: int) -> Job | None:
+        if job := self._jobs.pop(id, None):
+            self._jobs[id] = job
+        return job
+
+    def reminder(self) -> None:
+        """Each job has its own."""
+
+    def kill(self) -> None:
+        """Any thread may call this."""
+        self.is_closed = True
+        for job in list(self._jobs.values()):
+            job.kill()
+        for warden in self._wardens:
+            warden.stop()
+
+    async def aclose(self) -> None:
+        await self.ended()
+        with anyio.move_on_after(1, shield=True):
+            await self._tasks.join()  # They have exit codes to read, for calls that still wait.
+        await self._tasks.aclose()
+
+    async def ended(self) -> None:
+        """Kill and wait, on any event loop."""
+        self.kill()
+        with anyio.move_on_after(CLOSE_SECONDS, shield=True):
+            while not self._has_ended():
+                await anyio.sleep(_POLL_SECONDS)
+
+    def close(self) -> None:
+        """Kill and wait, with no event loop."""
+        self.kill()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while not self._has_ended() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _has_ended(self) -> bool:
+        if has_ended := all(warden.has_exited for warden in self._wardens):
+            remove_folder(self.temporary)  # A warden does that too, unless it was killed.
+            self._on_close(self)
+        return has_ended
+
+    def _spawn(self, descriptors: Sequence[int]) -> None:
+        if self._wardens:
+            with suppress(ConnectionError):
+                return self._wardens[-1].spawn(descriptors)
+            self._wardens[-1].stop()
+        self._wardens = [warden for warden in self._wardens if not warden.has_exited]
+        self._wardens.append(Warden(self._charter))
+        return self._wardens[-1].spawn(descriptors)
+
+    def _make_room(self) -> None:
+        if len(self._jobs) < MAX_JOBS:
+            return
+        idle = [job for job in self._jobs.values() if not job.command.callers]
+        if not idle:
+            raise ToolError(f"{MAX_JOBS} commands are being waited for. Let one return first.")
+        oldest = next((job for job in idle if job.command.gone.is_set()), idle[0])
+        oldest.kill()
+        self._forget(oldest)
+
+    def _forget(self, job: Job) -> None:
+        self._jobs.pop(job.id, None)
+        job.keeper.release(job)
+
+
+class JobTables:
+    """Those of one workspace, which may serve several runtimes, in several threads."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.is_closed = False
+        self._settings = settings
+        self._current: dict[Hashable, JobTable] = {}
+        self._unfinished: set[JobTable] = set()  # With those that are closing.
+        self._without_runtime: Leftovers = {}
+
+    def keeper(self, ctx: ToolContext) -> Keeper:
+        """A handler that is called by hand has none, and the workspace alone ends its commands."""
+        return ctx._keeper or Keeper(self._without_runtime, ctx.session_id)
+
+    def find(self, ctx: ToolContext) -> JobTable | None:
+        if self.is_closed:
+            raise ToolError("The workspace has been closed, so it runs no more commands.")
+        table = self._current.get(self.keeper(ctx).session)
+        return table if table and table.is_ours and not table.is_closed else None
+
+    def open(self, ctx: ToolContext) -> JobTable:
+        keeper = self.keeper(ctx)
+        if not (table := self.find(ctx)):
+            table = JobTable(self._settings, partial(self._drop, keeper.session))
+            self._current[keeper.session] = table
+            self._unfinished.add(table)
+        keeper.keep(table, None)
+        return table
+
+    def kill(self) -> list[JobTable]:
+        """Begin to end every session's commands, and give what there is to wait for."""
+        self.is_closed = True
+        tables = [table for table in list(self._unfinished) if table.is_ours]
+        for table in tables:
+            table.kill()
+        return tables
+
+    def _drop(self, session: Hashable, table: JobTable) -> None:
+        self._unfinished.discard(table)
+        if self._current.get(session) is table:
+            self._current.pop(session, None)

@@ -1,0 +1,252 @@
+"""The two tools, as the model sees them."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, NotRequired
+
+import anyio
+from pydantic import ConfigDict, Field, with_config
+from typing_extensions import TypedDict
+
+from codemode.tools.function import tool
+from codemode.tools.tool import Tool, ToolContext, ToolError
+from codemode.tools.values import well_formed
+from codemode.workspace.shell.capture import Capture
+from codemode.workspace.shell.environment import environment_for, secrets_of
+from codemode.workspace.shell.helpers import Order
+from codemode.workspace.shell.jobs import MAX_JOBS, Job, JobTables
+from codemode.workspace.shell.redaction import Redactor
+from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings
+
+MAX_COMMAND_BYTES = 128_000  # Linux takes 128 KiB in one argument.
+_DEFAULT_TOKENS = 10_000
+# In milliseconds: the least, the default and the most.
+_START_WAIT = (250, 10_000, 30_000)
+_WRITE_WAIT = (250, 250, 30_000)
+_POLL_WAIT = (5_000, 5_000, 300_000)
+# A login profile may complain of the read-only home before every command, as pyenv does, or set
+# PATH afresh and lose an active virtual environment, as Debian's does.
+_AFTER_PROFILE = 'exec 2>&1; PATH=${2:+$2:}$PATH; _cmd=$1; set --; eval "$_cmd"'
+
+_Tokens = Annotated[int, Field(ge=0)] | None
+
+
+@with_config(ConfigDict(use_attribute_docstrings=True))
+class CommandResult(TypedDict):
+    output: str
+    """What it wrote to stdout and stderr since the last call."""
+    wall_time_seconds: float
+    exit_code: NotRequired[int]
+    """Present once it has ended."""
+    session_id: NotRequired[int]
+    """Present while it runs. Pass it to write_stdin."""
+    original_token_count: NotRequired[int]
+    """Present if the middle of the output was cut."""
+    chunk_id: NotRequired[str]
+
+
+class ShellTools:
+    def __init__(self, settings: Settings, tables: JobTables) -> None:
+        self._settings = settings
+        self._tables = tables
+
+    def tools(self) -> list[Tool]:
+        is_guarded = self._settings.needs_approval
+        return [
+            tool(
+                self.exec_command,
+                description=_describe(self._settings),
+                concurrency="parallel",
+                destructive=True,
+                approval=is_guarded,
+            ),
+            tool(
+                self.write_stdin,
+                concurrency="parallel",
+                destructive=True,
+                approval=_types_something if is_guarded else False,
+            ),
+        ]
+
+    async def exec_command(
+        self,
+        ctx: ToolContext,
+        cmd: str,
+        workdir: str | None = None,
+        shell: str | None = None,
+        login: bool = True,
+        tty: bool = False,
+        yield_time_ms: float | None = None,
+        max_output_tokens: _Tokens = None,
+    ) -> CommandResult:
+        """Run a shell command.
+
+        Args:
+            workdir: Absolute, or relative to the working directory.
+            shell: Another shell to run it with.
+            login: Whether the shell reads its login profile.
+            tty: Give it a terminal, for a program that prompts.
+            yield_time_ms: How long to wait for its end: 250 to 30000, by default 10000.
+            max_output_tokens: By default 10000.
+        """
+        began, settings, tables = time.monotonic(), self._settings, self._tables
+        _check(cmd := well_formed(cmd))
+        directory = self._directory(workdir)
+        try:
+            table = tables.open(ctx)
+            environment = environment_for(settings, ctx.session_id, table.temporary)
+            environment["PWD"] = directory
+            program = self._program(shell, directory, environment)
+            is_wrapped = login and Path(program).name in BOURNE_SHELLS
+            wrapped = [_AFTER_PROFILE, program, cmd, environment.get("PATH", "")]
+            arguments = [program, *(["-l"] if login else []), "-c"]
+            arguments += wrapped if is_wrapped else [cmd]
+            order = Order(arguments, directory, environment, tty, mutes_profile=is_wrapped)
+            capture = Capture(Redactor(secrets_of(settings)))
+            job = table.start(cmd, order, capture, tables.keeper(ctx), ctx.cell_id)
+        except OSError as error:
+            raise ToolError(f"The command did not start: {error}.") from error
+        try:
+            with _attending(job):
+                await _wait(job, yield_time_ms, _START_WAIT)
+        except BaseException:
+            await job.aclose()  # Nobody has its id, so nobody could get back to it.
+            raise
+        return _result(job, began, max_output_tokens)
+
+    async def write_stdin(
+        self,
+        ctx: ToolContext,
+        session_id: int,
+        chars: str = "",
+        yield_time_ms: float | None = None,
+        max_output_tokens: _Tokens = None,
+    ) -> CommandResult:
+        """Send input to a command that exec_command left running, and read its new output.
+
+        Args:
+            chars: End a line with "\\n". Leave it out to only read. On its own, "\\u0003"
+                interrupts the command and "\\u0004" ends its input.
+            yield_time_ms: How long to wait for its end. With chars, 250 (the default) to 30000;
+                without, 5000 (the default) to 300000.
+            max_output_tokens: By default 10000.
+        """
+        began, table = time.monotonic(), self._tables.find(ctx)
+        if not (table and (job := table.use(session_id))):
+            message = _unknown(session_id, table.ids if table else [])
+            return {"output": message, "wall_time_seconds": 0.0, "exit_code": 1}
+        data = well_formed(chars).encode()
+        with _attending(job):
+            taken = await job.command.write(data) if data else 0
+            await _wait(job, yield_time_ms, _WRITE_WAIT if data else _POLL_WAIT)
+        if taken < len(data) and not job.command.exited.is_set():
+            raise ToolError(
+                f"The command took {taken:,} of {len(data):,} bytes, and is not reading its input. "
+                "The rest was not sent. It is still running: call again without chars to read on.",
+                {"bytes_written": taken},
+            )
+        return _result(job, began, max_output_tokens)
+
+    def _directory(self, workdir: str | None) -> str:
+        path, shown = Path(workdir or ""), self._settings.shown_directory
+        if path.is_absolute() and path.is_relative_to(shown):
+            path = path.relative_to(shown)
+        directory = str(self._settings.root / path)
+        if not os.path.isdir(directory):  # noqa: PTH112 - Path raises for a name that is too long.
+            raise ToolError(
+                f"The workdir {str(workdir or shown)[:200]!r} is not a folder. "
+                f"A relative one starts from {shown}."
+            )
+        return directory
+
+    def _program(self, shell: str | None, directory: str, environment: dict[str, str]) -> str:
+        if not shell or shell == self._settings.shown_shell:
+            return self._settings.shell
+        name = str(Path(directory, shell)) if "/" in shell else shell
+        if found := shutil.which(name, path=environment.get("PATH")):
+            return found
+        raise ToolError(
+            f"There is no shell {shell[:200]!r}. Leave it out to use {self._settings.shown_shell}."
+        )
+
+
+def _describe(settings: Settings) -> str:
+    text = (
+        f"Run a command with {settings.shown_shell}. The working directory is "
+        f"{settings.shown_directory}; `cd` and variables do not carry over to the next command. "
+        "A non-zero exit_code is a result, not an error. A command that outlasts yield_time_ms "
+        "keeps running, and gives a session_id for write_stdin."
+    )
+    if "files" in settings.protections:
+        places = ", ".join(["the working directory", *map(str, settings.writable[1:])])
+        text += f" Commands can write only in {places} and $TMPDIR (use that, not /tmp)."
+    if "tcp" in settings.protections:
+        text += " They have no TCP, not even to localhost."
+    return text
+
+
+def _types_something(arguments: Any, ctx: ToolContext) -> bool:
+    """A line that is typed into a shell is a command too."""
+    return arguments.get("chars", "") not in ("", "\x03")
+
+
+def _check(cmd: str) -> None:
+    if not cmd.strip():
+        raise ToolError("cmd is blank. Give the command to run.")
+    if "\0" in cmd:
+        raise ToolError("cmd holds a NUL character, which no shell takes. Use printf '\\0'.")
+    if (size := len(cmd.encode())) > MAX_COMMAND_BYTES:
+        raise ToolError(
+            f"cmd has {size:,} bytes, over the limit of {MAX_COMMAND_BYTES:,}. "
+            "Send long text with write_stdin, or write it to a file in parts."
+        )
+
+
+@contextmanager
+def _attending(job: Job) -> Iterator[None]:
+    job.command.callers += 1
+    try:
+        yield
+    finally:
+        job.command.callers -= 1
+
+
+async def _wait(job: Job, milliseconds: float | None, bounds: tuple[int, int, int]) -> None:
+    least, default, most = bounds
+    milliseconds = default if milliseconds is None else min(max(milliseconds, least), most)
+    with anyio.move_on_after(milliseconds / 1000):
+        await (job.command.gone if job.exit_is_told else job.command.exited).wait()
+
+
+def _result(job: Job, began: float, max_tokens: int | None) -> CommandResult:
+    command = job.command
+    if is_gone := command.gone.is_set():
+        job.forget(job)
+    budget = _DEFAULT_TOKENS if max_tokens is None else max_tokens
+    output, original_tokens = command.capture.take(budget, is_last=is_gone)
+    if command.failure:
+        raise ToolError(command.failure, {"output": output} if output else None)
+    result: CommandResult = {
+        "output": output,
+        "wall_time_seconds": round(time.monotonic() - began, 3),
+    }
+    if command.exited.is_set() and command.exit_code is not None:
+        result["exit_code"], job.exit_is_told = command.exit_code, True
+    else:
+        result["session_id"] = job.id
+    if original_tokens is not None:
+        result["original_token_count"] = original_tokens
+    result["chunk_id"] = os.urandom(3).hex()
+    return result
+
+
+def _unknown(session_id: int, ids: list[int]) -> str:
+    return (
+        f"Unknown session_id {session_id}: no such command was found. It may have been read to its "
+        f"end, or been killed as the longest idle of {MAX_JOBS}. "
+        f"Commands to read: {', '.join(map(str, ids)) or 'none'}."
+    )

@@ -1,0 +1,183 @@
+"""A folder, and the standard tools that work in it."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Self, TypeAlias
+
+from codemode.tools.tool import Tool
+from codemode.workspace.endpoint import Endpoint
+from codemode.workspace.imagegen import imagegen_tool
+from codemode.workspace.images import view_image_tool
+from codemode.workspace.patch import patch_tool
+from codemode.workspace.plan import plan_tool
+from codemode.workspace.shell import landlock
+from codemode.workspace.shell.jobs import JobTables
+from codemode.workspace.shell.settings import Settings, default_shell
+from codemode.workspace.shell.tools import ShellTools
+from codemode.workspace.web import web_tool
+
+_PathLike: TypeAlias = str | os.PathLike[str]
+
+_NAMES = (
+    "exec_command",
+    "write_stdin",
+    "apply_patch",
+    "update_plan",
+    "view_image",
+    "web__run",
+    "image_gen__imagegen",
+)
+
+
+class Workspace:
+    """Gives a runtime the tools of a coding agent. Use it with `async with` or `with`.
+
+    Closing it ends every command at once. Each also ends with its session, or with the host.
+
+    Args:
+        root: The folder in which commands start, and which patches cannot leave.
+        shell: The program that runs commands. By default the user's own, or bash.
+        env: Variables for commands, over those of the host. `None` removes one.
+        shown_directory, shown_shell: What the model is told in place of the real ones.
+        writable: More folders or files that commands may write to.
+        network: Let commands use TCP.
+        confine: If false, commands run with the host's rights and need no approval.
+        web, image_gen: Each adds its tool.
+    """
+
+    def __init__(
+        self,
+        root: _PathLike,
+        *,
+        shell: _PathLike | None = None,
+        env: Mapping[str, str | None] | None = None,
+        shown_directory: _PathLike | None = None,
+        shown_shell: str | None = None,
+        writable: Iterable[_PathLike] = (),
+        network: bool = False,
+        confine: bool = True,
+        web: Endpoint | None = None,
+        image_gen: Endpoint | None = None,
+    ) -> None:
+        self.root = _existing("root", root)
+        if not self.root.is_dir():
+            raise ValueError(f"The root {str(self.root)!r} is a file. Name a folder.")
+        if isinstance(writable, str | os.PathLike):
+            raise TypeError(f"writable is a list of paths, as in [{writable!r}].")
+        for name, switch in (("network", network), ("confine", confine)):
+            if not isinstance(switch, bool):
+                raise TypeError(f"{name} is True or False, not {switch!r}.")
+        for name, endpoint in (("web", web), ("image_gen", image_gen)):
+            if not isinstance(endpoint, Endpoint | None):
+                raise TypeError(f"Write {name}=Endpoint(url, key=...).")
+        program = default_shell() if shell is None else _program(shell)
+        self._settings = settings = Settings(
+            root=self.root,
+            shell=program,
+            shown_directory=_text("shown_directory", shown_directory, str(self.root)),
+            shown_shell=_text("shown_shell", shown_shell, Path(program).name),
+            env=_variables({} if env is None else env),
+            keys=tuple(endpoint.key for endpoint in (web, image_gen) if endpoint),
+            confine=confine,
+            landlock_version=landlock.kernel_version() if confine else 0,
+            writable=(self.root, *(_existing("writable path", path) for path in writable)),
+            network=network,
+        )
+        self._tables = JobTables(settings)
+        self._tools = [
+            *ShellTools(settings, self._tables).tools(),
+            patch_tool(self.root),
+            plan_tool(),
+            view_image_tool(self.root),
+            *([web_tool(web)] if web else []),
+            *([imagegen_tool(image_gen, self.root)] if image_gen else []),
+        ]
+
+    @property
+    def confinement(self) -> frozenset[str]:
+        """What is enforced on commands in full: any of "files", "tcp" and "signals"."""
+        return self._settings.protections
+
+    def tools(self, *, without: Iterable[str] = ()) -> list[Tool]:
+        """The standard tools. Leave one out to withhold it, or to give your own its name."""
+        if isinstance(without, str):
+            raise TypeError(f"without is a list of names, as in [{without!r}].")
+        left_out = list(without)
+        for name in left_out:
+            if name not in _NAMES:
+                raise ValueError(f"There is no standard tool {name!r}. Use: {', '.join(_NAMES)}.")
+        return [tool for tool in self._tools if tool.name not in left_out]
+
+    def close(self) -> None:
+        """End every command, and remove the temporary folders. It blocks until that is done."""
+        for table in self._tables.kill():
+            table.close()
+
+    async def aclose(self) -> None:
+        """Like `close`, without blocking the event loop."""
+        for table in self._tables.kill():
+            await table.ended()
+
+    def __enter__(self) -> Self:
+        self._tables.is_closed = False
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<Workspace {self.root}>"
+
+
+def _text(option: str, given: object, default: str | None = None) -> str:
+    if given is None and default is not None:
+        return default
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(text, str):
+        raise TypeError(f"The {option} must be a string or a path, not {given!r}.")
+    if not text.strip():
+        raise ValueError(f"The {option} must not be blank.")
+    if "\0" in text:
+        raise ValueError(f"The {option} must not hold a NUL character.")
+    return text
+
+
+def _existing(option: str, given: _PathLike) -> Path:
+    text = _text(option, given)
+    try:
+        return Path(text).expanduser().resolve(strict=True)
+    except (OSError, RuntimeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ValueError(f"The {option} {text!r} cannot be used: {reason}.") from error
+
+
+def _program(shell: _PathLike) -> str:
+    name = _text("shell", shell)
+    if not (found := shutil.which(name)):
+        raise ValueError(
+            f"There is no shell {name!r}. Name a program, such as 'bash'. "
+            "To change only what the model is told, use shown_shell."
+        )
+    return str(Path(found).absolute())
+
+
+def _variables(env: Mapping[str, str | None]) -> Mapping[str, str | None]:
+    if not isinstance(env, Mapping):
+        raise TypeError("env maps names to strings, as in {'CI': '1'}.")
+    for name, value in env.items():
+        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+            raise ValueError("Each name in env is a string that is not empty, with no = or NUL.")
+        if not isinstance(value, str | None):
+            raise TypeError(f"env[{name!r}] must be a string, or None to remove it.")
+        if value and "\0" in value:
+            raise ValueError(f"env[{name!r}] must not hold a NUL character.")
+    return MappingProxyType(dict(env))

@@ -1,0 +1,68 @@
+"""What the tests of the shell tools share."""
+
+import shlex
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from support import eventually
+
+from codemode import Runtime
+from codemode.workspace import Workspace
+from codemode.workspace.shell.landlock import kernel_version
+
+needs_landlock = pytest.mark.skipif(kernel_version() < 6, reason="needs Landlock 6 (Linux 6.12)")
+
+
+def python(source):
+    return shlex.join([sys.executable, "-S", "-c", source])
+
+
+class Shell:
+    """Direct calls in one session."""
+
+    def __init__(self, session):
+        self.session = session
+
+    async def call(self, name, **arguments):
+        call = await self.session.call(name, arguments)
+        assert call.success, call.output
+        return call.output
+
+    async def run(self, cmd, **options):
+        return await self.call("exec_command", **{"cmd": cmd, "login": False, **options})
+
+    async def output(self, cmd, **options):
+        result = await self.run(cmd, **options)
+        assert result["exit_code"] == 0, result
+        return result["output"]
+
+    async def start(self, cmd, **options):
+        return (await self.run(cmd, yield_time_ms=0, **options))["session_id"]
+
+    async def write(self, id, chars="", **options):
+        return await self.call("write_stdin", session_id=id, chars=chars, **options)
+
+    async def finish(self, id, chars=""):
+        return await self.write(id, chars, yield_time_ms=30_000)
+
+    async def refusal(self, name, **arguments):
+        call = await self.session.call(name, arguments)
+        assert call.status == "failed", call.output
+        return call.output
+
+
+@asynccontextmanager
+async def shell_in(root, **options):
+    async with (
+        Workspace(root, **options) as workspace,
+        Runtime(workspace.tools(), approver=lambda *_: True) as runtime,
+        runtime.session("one") as session,
+    ):
+        yield Shell(session)
+
+
+async def pids_in(path, count=1):
+    """Those that a command writes there, one to a line."""
+    await eventually(lambda: path.exists() and path.read_text().count("\n") == count)
+    return [int(line) for line in path.read_text().split()]

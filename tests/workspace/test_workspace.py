@@ -1,0 +1,127 @@
+"""The `Workspace` object, and `--workspace`."""
+
+import json
+import os
+
+import pytest
+from shells import needs_landlock, shell_in
+from support import is_running
+
+import codemode
+from codemode import Runtime, sync
+from codemode.workspace import Endpoint, Workspace
+
+STANDARD = ["exec_command", "write_stdin", "apply_patch", "update_plan", "view_image"]
+DAEMON = "tools.exec_command({cmd: 'sleep 600 > /dev/null 2>&1 & echo $!', login: false})"
+
+
+def names(tools):
+    return [tool.name for tool in tools]
+
+
+def test_a_tool_that_needs_an_endpoint_is_there_only_with_one(tmp_path):
+    endpoint = Endpoint("http://127.0.0.1:9", key="a-long-key")
+    assert names(Workspace(tmp_path).tools(without=["web__run"])) == STANDARD
+    assert names(Workspace(tmp_path, web=endpoint).tools()) == [*STANDARD, "web__run"]
+    tools = Workspace(tmp_path, image_gen=endpoint).tools()
+    assert names(tools) == [*STANDARD, "image_gen__imagegen"]
+
+
+def test_a_standard_name_is_taken_unless_it_is_left_out(tmp_path):
+    def exec_command(cmd: str) -> str:
+        return "mine"
+
+    workspace = Workspace(tmp_path)
+    with pytest.raises(ValueError, match="Two tools are named 'exec_command'"):
+        Runtime([*workspace.tools(), exec_command])
+    tools = [*workspace.tools(without=["exec_command"]), exec_command]
+    assert codemode.run("tools.exec_command({cmd: ''})", tools).value == "mine"
+    with pytest.raises(ValueError, match="no standard tool 'shell'"):
+        workspace.tools(without=["shell"])
+    with pytest.raises(TypeError, match="list of names"):
+        workspace.tools(without="exec_command")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"root": ""}, "root must not be blank"),
+        ({"root": None}, "root must be a string or a path"),
+        ({"root": "/no/such"}, "No such file"),
+        ({"root": __file__}, "is a file"),
+        ({"shell": " "}, "shell must not be blank"),
+        ({"shell": "nosh"}, "no shell 'nosh'"),
+        ({"shown_shell": ""}, "shown_shell must not be blank"),
+        ({"shown_directory": "\t"}, "shown_directory must not be blank"),
+        ({"env": {"CI": 1}}, "must be a string"),
+        ({"env": {"A=B": ""}}, "with no ="),
+        ({"env": ["CI=1"]}, "env maps names"),
+        ({"writable": "/tmp"}, "list of paths"),
+        ({"writable": ["/no/such"]}, "writable path '/no/such' cannot be used"),
+        ({"network": "no"}, "True or False"),
+        ({"confine": None}, "True or False"),
+        ({"web": "https://example.com"}, "web=Endpoint"),
+    ],
+)
+def test_mistakes_raise_at_construction(tmp_path, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Workspace(**{"root": tmp_path, **options})
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_what_the_model_is_shown_can_differ_from_what_runs(tmp_path):
+    (tmp_path / "src").mkdir()
+    async with shell_in(tmp_path, shell="sh", shown_directory="/app", shown_shell="posix") as sh:
+        assert "with posix. The working directory is /app;" in sh.session.description
+        assert str(tmp_path) not in sh.session.description
+        said = await sh.output("pwd; basename $0", workdir="/app/src", shell="posix")
+        assert said == f"{tmp_path}/src\nsh\n"
+
+
+def test_blocking_hosts_end_commands_too(tmp_path):
+    workspace = Workspace(tmp_path, confine=False)
+    assert not is_running(int(codemode.run(DAEMON, workspace.tools()).value["output"]))
+    with sync.Runtime(workspace.tools()) as runtime, runtime.session() as session:
+        with workspace:
+            pid = int(session.exec(DAEMON).value["output"])
+            assert is_running(pid)
+        assert not is_running(pid)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_copy_of_the_host_leaves_the_parents_commands_alone(tmp_path):
+    with (
+        Workspace(tmp_path, confine=False) as workspace,
+        sync.Runtime(workspace.tools()) as runtime,
+        runtime.session() as session,
+    ):
+        pid = int(session.exec(DAEMON).value["output"])
+        if (child := os.fork()) == 0:
+            try:
+                workspace.close()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        cmd = f"test -d $TMPDIR && kill -0 {pid}"
+        assert session.call("exec_command", {"cmd": cmd, "login": False}).output["exit_code"] == 0
+
+
+@needs_landlock
+def test_the_command_line_adds_the_tools(command, tmp_path):
+    (tmp_path / "repo").mkdir()
+    cell = "(await tools.exec_command({cmd: 'pwd', login: false})).output.trim()"
+    assert command("run", "-e", cell, "--workspace", "repo").stdout == f"{tmp_path}/repo\n"
+
+    missing = command("types", "--workspace", "nowhere")
+    assert (missing.returncode, "'nowhere' cannot be used" in missing.stderr) == (2, True)
+
+    (tmp_path / "mine.py").write_text("def view_image(path: str): ...")
+    clash = command("types", "--workspace", "repo", "--tools", "mine.py")
+    assert (clash.returncode, "without=['view_image']" in clash.stderr) == (2, True)
+
+
+def test_the_fuzzer_runs_no_commands_or_patches(command):
+    report = json.loads(command("fuzz", "--workspace", ".", "--examples", "1", "--json").stdout)
+    skipped = {tool["name"] for tool in report["tools"] if tool["status"] == "skipped"}
+    assert skipped == {"exec_command", "write_stdin", "apply_patch"}
