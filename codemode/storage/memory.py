@@ -10,6 +10,7 @@ from codemode.storage.base import ENTRY_BYTES, Log, StoreFull, cost_of
 IDLE_SECONDS = 24 * 3600
 MAX_TOTAL_BYTES = 1 << 30
 """For all sessions together. Past it, those that were used longest ago are forgotten."""
+_SWEEP_SECONDS = 600
 
 
 @dataclass(slots=True)
@@ -25,6 +26,7 @@ class _Session:
     values: dict[str, bytes] = field(default_factory=dict)
     logs: dict[str, _Log] = field(default_factory=dict)
     value_bytes: int = 0
+    next_sweep: float = 0.0
     expires: float = 0.0
 
 
@@ -66,10 +68,13 @@ class MemoryStorage:
         state: str,
         keep_seconds: float,
     ) -> bool:
-        log = self._logs(session_id).get(name) or _Log()
+        log = self._log(session_id, name) or _Log()
         if len(log.entries) != position:
             return False
         session, growth = self._use(session_id), sum(ENTRY_BYTES + len(e) for e in entries)
+        if time.time() >= session.next_sweep:
+            session.next_sweep = time.time() + _SWEEP_SECONDS
+            self._logs(session_id)
         session.logs[name] = log
         log.entries += entries
         log.state, log.expires, log.size = state, time.time() + keep_seconds, log.size + growth
@@ -78,7 +83,7 @@ class MemoryStorage:
         return True
 
     async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
-        log = self._logs(session_id).get(name)
+        log = self._log(session_id, name)
         return Log(log.entries[start:], log.state, "us") if log else None
 
     async def names(self, session_id: str, state: str) -> list[str]:
@@ -93,12 +98,16 @@ class MemoryStorage:
         self._sessions.move_to_end(session_id)
         return session
 
-    def _logs(self, session_id: str) -> dict[str, _Log]:
+    def _log(self, session_id: str, name: str) -> _Log | None:
         logs = self._sessions[session_id].logs if session_id in self._sessions else {}
-        now = time.time()
-        for name in [name for name, log in logs.items() if log.expires <= now]:
+        if name in logs and logs[name].expires <= time.time():
             self._size -= logs.pop(name).size
-        return logs
+        return logs.get(name)
+
+    def _logs(self, session_id: str) -> dict[str, _Log]:
+        """Those that have expired are dropped on the way."""
+        names = list(self._sessions[session_id].logs) if session_id in self._sessions else []
+        return {name: log for name in names if (log := self._log(session_id, name))}
 
     def _drop(self, session_id: str) -> None:
         if session := self._sessions.pop(session_id, None):

@@ -1,8 +1,9 @@
 """A PostgreSQL database, for replicas on many machines."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from codemode._extras import needs_extra
@@ -19,14 +20,23 @@ _CLIENT_DEFAULTS = {
     "tcp_user_timeout": 30_000,
     "keepalives_idle": 15,
     "keepalives_interval": 5,
+    "client_encoding": "utf8",  # Or a database in SQL_ASCII would give bytes for text.
     "application_name": "codemode",
 }
 # With these the server notices within half a minute that a machine is gone, and frees its lock.
 _SESSION_SETTINGS = """
     SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '30s';
-    SET default_transaction_isolation = 'read committed'
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') = 'off'
 """
+# libpq would take the rest of such a password for the host or database, and name it in errors.
+_UNESCAPED_PASSWORD = re.compile(r"\w+://[^/@]*[/@][^?]*@")
+_MALFORMED = (
+    "The PostgreSQL URL of storage is malformed. In a password, write @ as %40, / as %2F and % "
+    "as %25."
+)
 
 T = TypeVar("T")
 
@@ -47,7 +57,9 @@ class Postgres:
         try:
             given = conninfo_to_dict(url)
         except psycopg.Error:  # Its message may quote the password.
-            raise ValueError("The PostgreSQL URL of storage is malformed.") from None
+            raise ValueError(_MALFORMED) from None
+        if _UNESCAPED_PASSWORD.match(url):
+            raise ValueError(_MALFORMED)
         self._settings: dict[str, Any] = {**_CLIENT_DEFAULTS, **given}
         self._name = f"The PostgreSQL database {given.get('dbname', '(default)')}"
         self._writer = 0
@@ -78,6 +90,9 @@ class Postgres:
             with suppress(psycopg.Error):  # Closing alone frees the lock a moment later.
                 connection.rows("SELECT pg_advisory_unlock_all()")
             self._discard(connection)
+
+    def forking(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def disown(self) -> None:
         with open(os.devnull, "rb") as nothing:  # noqa: PTH123

@@ -3,9 +3,11 @@
 import hashlib
 import os
 import secrets
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Protocol, TypeVar
 
 import anyio
@@ -35,6 +37,9 @@ class Database(Protocol):
         """Migrate, and take a lock in the name of `writer` that lapses if this process dies."""
 
     def close(self) -> None: ...
+
+    def forking(self) -> AbstractContextManager[None]:
+        """Entered before the host forks, and left afterwards in both processes."""
 
     def disown(self) -> None:
         """In a forked copy of the host: let go of the parent's lock, and touch nothing of its."""
@@ -189,8 +194,9 @@ class SqlStorage:
     async def _write(self, work: Callable[[Sql], T]) -> T:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _SWEEP_SECONDS
-            if await self._transact(_sweep, writes=True):
-                self._next_sweep = 0
+            with suppress(StorageError):  # Two replicas' sweeps may collide.
+                if await self._transact(_sweep, writes=True):
+                    self._next_sweep = 0
         return await self._transact(work, writes=True)
 
     async def _transact(self, work: Callable[[Sql], T], *, writes: bool) -> T:
@@ -233,10 +239,25 @@ def _sweep(sql: Sql) -> bool:
     return most == _SWEEP_ROWS
 
 
-def _disown_all() -> None:
+def _before_fork() -> None:
+    _one_fork.acquire()
+    for storage in list(_instances):
+        _during_fork.enter_context(storage._database.forking())
+
+
+def _after_fork() -> None:
+    _during_fork.close()
+    _one_fork.release()
+
+
+def _after_fork_in_child() -> None:
+    _after_fork()
     for storage in _instances:
         storage._disown()
 
 
 _instances: weakref.WeakSet[SqlStorage] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_disown_all)
+_one_fork, _during_fork = threading.Lock(), ExitStack()
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+)

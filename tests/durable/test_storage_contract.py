@@ -2,6 +2,8 @@
 
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import asynccontextmanager, closing
 
 import anyio
@@ -149,11 +151,76 @@ async def test_a_sqlite_file_is_private_to_its_owner(sqlite_url, tmp_path):
         assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in tmp_path.rglob("*")} == {0}
 
 
-async def test_a_corrupt_file_is_refused_by_name_and_left_as_it_is(sqlite_url, tmp_path):
-    (file := tmp_path / "codemode.db").write_bytes(b"no database" * 100)
-    with pytest.raises(StorageError, match=r"codemode\.db"):
-        await Runtime(storage=sqlite_url).__aenter__()
-    assert (file.read_bytes(), list(tmp_path.iterdir())) == (b"no database" * 100, [file])
+def foreign_database(_):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE users (name)")
+        return database.serialize()
+
+
+DAMAGE = {
+    "text": lambda data: b"no database" * 100,
+    "one byte": lambda data: data[:1],
+    "half": lambda data: data[: len(data) // 2],
+    "short": lambda data: data[:-100],
+    "overwritten": lambda data: data[:8192] + b"\xff" * 8192 + data[16384:],
+    "foreign": foreign_database,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+async def test_a_bad_file_is_refused_by_name_and_left_as_it_is(sqlite_url, tmp_path, damage):
+    async with opened(sqlite_url) as storage:
+        await storage.store("s", "k", b"1" * 50_000, max_bytes=100_000)
+    data = DAMAGE[damage]((tmp_path / "codemode.db").read_bytes())
+    (folder := tmp_path / "copy").mkdir()
+    (file := folder / "bad.db").write_bytes(data)
+    with pytest.raises(StorageError, match=r"bad\.db"):
+        await Runtime(storage=f"sqlite:///{file}").__aenter__()
+    assert (file.read_bytes(), list(folder.iterdir())) == (data, [file])
+
+
+async def test_a_path_may_start_at_home_and_its_folder_must_exist(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    async with opened("sqlite:///~/é 100%#.db"):
+        assert (tmp_path / "é 100%#.db").stat().st_size
+    with pytest.raises(StorageError, match=r"missing/x\.db.*create its folder"):
+        await Runtime(storage="sqlite:///~/missing/x.db").__aenter__()
+
+
+FORKING_HOST = """
+import os, sys
+from codemode import sync
+
+runtime = sync.Runtime(storage=sys.argv[1])
+runtime.session("s").exec("store('n', 1)")
+(began, has_begun), (closed, has_closed) = os.pipe(), os.pipe()
+if not (child := os.fork()):
+    runtime.session("s").exec("store('n', load('n') + 1)")
+    os.write(has_begun, b"!")
+    os.read(closed, 1)
+    runtime.session("s").exec("store('n', load('n') + 1)")
+    os._exit(0)
+os.read(began, 1)
+runtime.session("s").exec("store('n', load('n') + 1)")
+runtime.close()
+os.write(has_closed, b"!")
+os.waitpid(child, 0)
+with runtime:
+    print(runtime.session("s").exec("load('n')").value)
+"""
+
+
+def test_a_forked_host_keeps_its_writes_after_its_parent_has_closed(database_url):
+    assert subprocess.check_output([sys.executable, "-c", FORKING_HOST, database_url]) == b"4\n"
+
+
+async def test_a_server_with_careless_defaults_still_gives_text_and_durable_commits(postgres_url):
+    careless = "%20-cclient_encoding%3DSQL_ASCII%20-csynchronous_commit%3Doff"
+    async with opened(postgres_url + careless) as storage:
+        await append(storage, 0, "entry")
+        assert await storage.read("s", "log") == (["entry"], "running", "us")
+        setting = await storage._read(lambda sql: sql.rows("SHOW synchronous_commit"))
+    assert setting == [("on",)]
 
 
 async def test_lost_connections_are_replaced(postgres_url):
@@ -167,7 +234,11 @@ async def test_lost_connections_are_replaced(postgres_url):
 
 
 @pytest.mark.parametrize(
-    "bad", ["path.db", "sqlite://", "mysql://me:hunter2@host", "postgresql://me:hunter2@[", 7]
+    "bad",
+    [
+        *("path.db", "sqlite://", "mysql://me:hunter2@host", 7, "postgresql://me:hunter2@["),
+        *(f"postgresql://me:1{odd}hunter2@host/db" for odd in ("@", "/", "%", "@a/")),
+    ],
 )
 def test_a_bad_url_raises_without_its_password(bad):
     with pytest.raises(ValueError, match="storage") as raised:
