@@ -91,7 +91,11 @@ class Replay:
 
 def _is_same(recorded: bytes, wire: bytes) -> bool:
     """A journal that has been through a file may spell the same JSON otherwise."""
-    return recorded == wire or repr(json.loads(recorded or "{}")) == repr(json.loads(wire or "{}"))
+    return recorded == wire or _respelt(recorded) == _respelt(wire)
+
+
+def _respelt(wire: bytes) -> str:
+    return repr(json.loads(wire or "{}", parse_int=float))
 
 
 def _shown(name: str, wire: bytes) -> str:

@@ -168,6 +168,8 @@ class SavedCells:
 
     async def _claim(self, found: _Found, decisions: entries.Resumed) -> Cell | None:
         past, conversation = found.past, self._conversation
+        if self._supervisor.is_closed:
+            raise _refused(f"The runtime has closed. Resume cell {past.cell_id} on another.")
         request = read_request(past.begun.source, conversation.limits)
         journal = self._journal(found)
         journal.add(decisions)

@@ -54,7 +54,7 @@ def saved_result(past: Past, place: int = -1) -> CellResult:
             notifications=fields["notifications"],
             approvals=[past.approval(past.asked[id]) for id in fields["approvals"]],
         )
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
 

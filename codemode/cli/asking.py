@@ -1,6 +1,7 @@
 """Asks for approval on the terminal."""
 
 import json
+import termios
 
 import anyio
 
@@ -21,9 +22,10 @@ class TerminalApprover:
             try:
                 # Not standard input, which may hold the cell or another program's output.
                 with open("/dev/tty", "r+b", buffering=0) as terminal:  # noqa: PTH123
+                    termios.tcflush(terminal, termios.TCIFLUSH)  # Typed before it was asked.
                     terminal.write(question.encode())
                     await anyio.wait_readable(terminal)
                     answer = terminal.read(1024)
-            except OSError:
+            except (OSError, termios.error):
                 return _NO_TERMINAL
         return answer.strip().lower() in (b"y", b"yes") or "the user said no"

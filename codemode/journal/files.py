@@ -1,11 +1,23 @@
 """A journal as a file that a person can read: JSON Lines, one entry to a line. A stored format."""
 
 import json
+import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from codemode.journal import entries
 from codemode.storage.base import StorageError
+
+# What editors and `jq` put between entries: comments, a Markdown fence, an array's punctuation.
+_BETWEEN = re.compile(r"(?:[\s,\[\]]++|(?:#|//|```).*+)*+")
+_TYPE_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    str: "a string",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+}
 
 
 def to_text(journal: Iterable[entries.Entry]) -> str:
@@ -20,23 +32,46 @@ def to_text(journal: Iterable[entries.Entry]) -> str:
 
 
 def from_text(text: str, name: str) -> list[entries.Entry]:
-    """Blank lines and comments are passed over."""
+    """Entries may be spread over lines, or gathered in an array."""
     journal: list[entries.Entry] = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip() and not line.lstrip().startswith(("#", "//")):
-            try:
-                journal.append(entries.parse_line(_stored_form(json.loads(line)), name))
-            except entries.MALFORMED as error:
-                raise StorageError(f"{name}, line {number}: that is no journal entry.") from error
+    decode, end = json.JSONDecoder(parse_constant=_refuse).raw_decode, 0
+    while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
+        try:
+            fields, end = decode(text, start)
+            journal.append(entries.parse_line(_stored_form(fields), name))
+        except json.JSONDecodeError as error:
+            raise StorageError(f"{name}, line {error.lineno}: bad JSON: {error.msg}.") from error
+        except (*entries.MALFORMED, OverflowError) as error:
+            line = text.count("\n", 0, start) + 1
+            raise StorageError(f"{name}, line {line}: {error}.") from error
+    if not journal or not isinstance(journal[0], entries.Begun):
+        raise StorageError(f"{name} does not begin a journal. Write it with Session.journal.")
     return journal
 
 
-def _stored_form(fields: dict[str, Any]) -> str:
-    kind, types = entries.KINDS[fields["entry"]]
-    values = [kind.__name__]
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is no JSON value")
+
+
+def _stored_form(fields: Any) -> str:
+    given = fields.get("entry") if isinstance(fields, dict) else None
+    if not isinstance(given, str) or given not in entries.KINDS:
+        raise ValueError(f'"entry" is {given!r:.40}, and must be one of {", ".join(entries.KINDS)}')
+    kind, types = entries.KINDS[given]
+    values: list[Any] = [given]
     for name, field_type in zip(kind._fields, types, strict=True):
+        value = fields.get(name)
+        if name == "version" and isinstance(value, int) and value > entries.VERSION:
+            return json.dumps([given, value])  # Its other fields may differ.
         if field_type is bytes:
-            values.append(json.dumps(fields[name]) if name in fields else "")
-        else:
-            values.append(float(fields[name]) if field_type is float else fields[name])
+            value = json.dumps(value) if name in fields else ""
+        elif (
+            field_type in (int, float)
+            and type(value) in (int, float)
+            and value == field_type(value)
+        ):
+            value = field_type(value)
+        elif type(value) is not field_type:
+            raise ValueError(f'"{name}" must be {_TYPE_NAMES[field_type]}')
+        values.append(value)
     return json.dumps(values)

@@ -1,5 +1,8 @@
 """Replays a cell's journal with no tools, and says where it first differs."""
 
+import re
+import time
+from itertools import zip_longest
 from pathlib import Path
 
 from codemode import CellResult, Limits, StorageError, sync
@@ -12,6 +15,8 @@ from codemode.journal.past import Past
 from codemode.testing.history import brief
 
 _SESSION = _CELL = "recording"
+_DAY = 24 * 3600
+_CONTEXT = 20
 
 
 def replay(
@@ -32,16 +37,30 @@ def replay(
     begun = past.begun._replace(source=past.begun.source if source is None else source)
     # With nothing marked as shown, the replay gives all of the cell's output and calls.
     unseen = [e for e in recorded[1:] if not isinstance(e, entries.Shown | entries.Result)]
-    lines = list(map(entries.write, [begun, *unseen]))
+    lines = [entries.write(_unexpired(entry)) for entry in (begun, *unseen)]
     limits = (limits or Limits()).model_copy(update={"yield_seconds": None})
     with sync.Runtime(limits=limits) as runtime:
         storage = runtime._async._shared.storage
         runtime._call(storage.append, _SESSION, _CELL, 0, lines, state="running", keep_seconds=60)
         result = runtime.session(_SESSION).resume(_CELL)
-    has_yielded = sum(isinstance(e, entries.Shown) for e in recorded) > len(past.results)
-    if difference := _first_difference(past, result, knows_output=not has_yielded):
+    if difference := _first_difference(past, result, knows_output=not _has_yielded(recorded)):
         raise AssertionError(inert(f"{path}: {difference}"))
     return result
+
+
+def _unexpired(entry: entries.Entry) -> entries.Entry:
+    """A recording of a paused cell must not begin to fail a week later."""
+    if isinstance(entry, entries.Asked):
+        return entry._replace(expires_at=time.time() + _DAY)
+    return entry
+
+
+def _has_yielded(recorded: list[entries.Entry]) -> bool:
+    """Then the saved results do not add up to the cell's output."""
+    marks = [e for e in recorded if isinstance(e, entries.Shown | entries.Unread | entries.Result)]
+    story = "".join(type(mark).__name__[0] for mark in marks)
+    # Pauses that were read at once, then perhaps the end.
+    return re.fullmatch("(URS|R)*(SR)?", story) is None
 
 
 def _first_difference(past: Past, now: CellResult, *, knows_output: bool) -> str | None:
@@ -63,7 +82,14 @@ def _first_difference(past: Past, now: CellResult, *, knows_output: bool) -> str
             old, new = (lines[number] if number < len(lines) else None for lines in (before, after))
             parts.append((f"Line {number + 1} of the output", old, new))
     parts.append(("The value", was.value, now.value))
-    differences = (
-        f"{part} was {brief(a)}, and is now {brief(b)}." for part, a, b in parts if a != b
-    )
-    return next(differences, None)
+    return next((_told(*part) for part in parts if part[1] != part[2]), None)
+
+
+def _told(part: str, old: object, new: object) -> str:
+    if isinstance(old, str) and isinstance(new, str):
+        # Long texts are cut, so begin near where they part.
+        unlike = (at for at, (a, b) in enumerate(zip_longest(old, new)) if a != b)
+        start = next(unlike) - _CONTEXT
+        if start > 0:
+            old, new = f"…{old[start:]}", f"…{new[start:]}"
+    return f"{part} was {brief(old)}, and is now {brief(new)}."

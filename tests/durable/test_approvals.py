@@ -206,6 +206,53 @@ async def test_the_call_runs_with_exactly_what_was_approved():
     assert (result.value, result.calls[0].input) == ("refunded 7", {"amount": 7})
 
 
+async def test_odd_values_ids_and_reasons_survive_a_pause_on_another_replica(database_url):
+    odd, seen = "\0'\ud83d%s?é", []
+    tools = [
+        Tool("take", "", {"type": "object"}, lambda args, ctx: seen.append(args), approval=True),
+        Tool.freeform("patch", "", lambda text, ctx: seen.append(text), approval=True),
+    ]
+    source = f"""// {odd}
+        const odd = "\\0b\\ud83d";
+        await tools.take({{odd, bytes: new Uint8Array([0, 255]), big: -(2n ** 70n), float: 1e21}});
+        await tools.patch(odd);
+        await tools.patch("no").catch((error) => error.message)"""
+    async with (
+        Runtime(tools, storage=database_url) as here,
+        Runtime(tools, storage=database_url) as there,
+    ):
+        result, asked = await here.session(odd).exec(source, call_id=odd), []
+        for replica in there, here:
+            assert await replica.session(odd).pending() == result.approvals
+            asked.append(result.approvals[0].input)
+            result = await replica.session(odd).resume(result.cell_id, approve=ids(result))
+        assert not (await here.session(odd).resume(odd, approve=[odd])).success
+        deny = {ids(result)[0]: odd}
+        last = await there.session(odd).resume(result.cell_id, deny=deny)
+        assert await here.session(odd).resume(result.cell_id, deny=deny) == last
+    text = "\0b\ufffd"
+    taken = {"odd": text, "bytes": b"\0\xff", "big": -(2**70), "float": 1e21}
+    assert seen == asked == [taken, text]
+    assert last.value == "patch was denied, and did not run: \0'\ufffd%s?é"
+
+
+async def test_a_replay_sees_the_catalog_as_it_was():
+    provider, bank = Swapping(), Bank()
+    source = """const look = async () => [
+          ALL_TOOLS.some(({name}) => name === "wipe"),
+          (await tools.tool_search({query: "wipe"})).tools.length];
+        const before = await look();
+        await tools.refund({amount: 1});
+        [before, await look()]"""
+    async with Runtime(bank.tools, providers=[provider]) as runtime, runtime.session() as session:
+        paused = await session.exec(source)
+        provider.tools = []
+        with pytest.raises(TypeError, match=r"approval\.id"):
+            await session.resume(paused.cell_id, approve=paused.approvals)
+        result = await session.resume(paused.cell_id, approve=ids(paused))
+    assert result.value == [[True, 1], [False, 0]]
+
+
 async def test_a_direct_call_pauses_and_resumes_too():
     bank = Bank()
     async with Runtime(bank.tools) as runtime, runtime.session() as session:

@@ -1,5 +1,7 @@
+import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CODEMODE, TOOLS
 
-from codemode import StorageError, sync, tool
+from codemode import Limits, StorageError, sync, tool
 from codemode.formats import as_message
 from codemode.testing import check_tools, replay, strategies
 
@@ -86,11 +88,47 @@ def test_a_replay_shows_the_first_difference(recording, old, new, told):
         replay(recording[0], source=CELL.replace(old, new))
 
 
-def test_a_damaged_recording_is_refused_with_its_line(recording):
+def test_a_difference_far_into_a_line_is_shown(durable, tmp_path):
+    source = "'x'.repeat(500) + await tools.add({a: 1, b: 1})"
+    with durable.session() as session:
+        (path := tmp_path / "cell.jsonl").write_text(session.journal(session.exec(source).cell_id))
+    with pytest.raises(AssertionError, match=r'x2", and is now .*x2!"'):
+        replay(path, source=f"{source} + '!'")
+
+
+def test_a_recording_replays_after_a_formatter_has_been_over_it(recording):
+    path, result = recording
+    journal = [json.loads(line) for line in path.read_text().splitlines()]
+    journal[0]["version"] = journal[1]["input"]["page"] = 1.0
+    path.write_text(f"```json\n{json.dumps(journal, indent=2)}\n```")
+    assert replay(path).value == result.value
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ('"Issued"', '"Isued"', r", line 2: .*'Isued', and must be one of Begun, Issued"),
+        ('"call": 1', '"call": "1"', ', line 3: "call" must be a whole number'),
+        ('"page": 1', '"page": NaN', ", line 2: NaN is no JSON value"),
+        ('"page": 1', "page: 1", ", line 2: bad JSON"),
+        ('"version": 1, "exec_id"', '"version": 2, "id"', " has format 2.*Upgrade"),
+        ("(?s).*", "", " does not begin a journal"),
+    ],
+)
+def test_a_damaged_recording_is_refused_with_its_line_and_fault(recording, old, new, told):
     path = recording[0]
-    path.write_text(path.read_text().replace('"Issued"', '"Isued"'))
-    with pytest.raises(StorageError, match=r"cell\.jsonl, line 2"):
+    path.write_text(re.sub(old, new, path.read_text()))
+    with pytest.raises(StorageError, match=rf"cell\.jsonl{told}"):
         replay(path)
+
+
+def test_a_recording_of_a_paused_cell_outlives_its_approval(durable, tmp_path):
+    with durable.session(limits=Limits(approval_seconds=1e-6)) as session:
+        paused = session.exec("text('asking'); await tools.checkpoint()")
+        (path := tmp_path / "cell.jsonl").write_text(session.journal(paused.cell_id))
+    assert replay(path).status == "paused"
+    with pytest.raises(AssertionError, match="Line 1 of the output"):
+        replay(path, source="text('telling'); await tools.checkpoint()")
 
 
 @pytest.mark.parametrize("format", ["openai-responses", "openai-chat", "anthropic"])
@@ -124,6 +162,7 @@ WIPE = [CODEMODE, "run", "--tools", "guarded.py", "-e", "tools.wipe({what: '\\x1
 def test_the_run_command_asks_on_the_terminal(tmp_path, typed, code):
     (tmp_path / "guarded.py").write_text(GUARDED)
     screen, terminal = pty.openpty()
+    os.write(screen, b"y\n")  # Typed before the question, so it is no answer.
     with subprocess.Popen(WIPE, cwd=tmp_path, preexec_fn=lambda: os.login_tty(terminal)) as process:
         shown = b""
         while b"[y/N]" not in shown:
