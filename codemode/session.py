@@ -183,7 +183,8 @@ class Session:
         """Carry on a cell that paused, or whose host died. No finished call is run again.
 
         A second or concurrent resume gives the same result, and runs nothing. A resume that is
-        refused gives a failed result, and leaves the cell as it was.
+        refused gives a failed result, and leaves the cell as it was. Cancelling this only
+        interrupts the cell: repeat it to go on.
 
         Args:
             approve: Ids of approvals.
@@ -274,7 +275,7 @@ class Session:
         """End the cells and calls that this object began, and close its providers.
 
         What is stored stays for the next session with the same id. In memory, a session that was
-        given no id keeps nothing, unless a cell of it is paused.
+        given no id keeps nothing, unless a cell of it can be resumed.
         """
         self._is_closed = True
         self._shared.open_sessions.discard(self)
@@ -290,7 +291,9 @@ class Session:
         finally:
             storage = self._shared.storage
             if self._is_anonymous and not (
-                storage.is_durable or await storage.names(self.id, "paused")
+                storage.is_durable
+                or await storage.names(self.id, "paused")
+                or await storage.names(self.id, "interrupted")
             ):
                 await storage.delete(self.id)
             await self._providers.aclose()

@@ -53,7 +53,9 @@ class Shelf:
             if tool.name in reserved:
                 raise ValueError(f"The name {tool.name!r} is reserved. Give the tool another.")
             if tool.name in shelf.by_name:
-                raise ValueError(f"Two tools are named {tool.name!r}. Rename one with name=...")
+                raise ValueError(
+                    f"Two tools are named {tool.name!r}. Rename one with name=..., or drop it."
+                )
             shelf.by_name[tool.name] = tool
         return shelf
 

@@ -14,7 +14,7 @@ from codemode import Runtime, Tool, ToolError
 from codemode._tasks import log
 from codemode.catalog.compiling import compile_schema
 from codemode.catalog.names import alias_of
-from codemode.cli.loading import load_python, read_limits, start_runtime
+from codemode.cli.loading import load_python, load_workspace, read_limits, start_runtime
 from codemode.cli.terminal import UsageError
 from codemode.declarations import declare
 from codemode.formats.neutral import Spec
@@ -52,6 +52,7 @@ class Checkup:
 async def check_up(options: argparse.Namespace) -> Checkup:
     servers, left_out = _read_configs(options.mcp)
     tools, providers = load_python(options.tools)
+    tools += load_workspace(options.workspace, tools)
     mcp = [MCPProvider(servers)] if servers else []
     with _schema_warnings() as warnings:
         async with start_runtime(tools, providers + mcp, read_limits(options)) as runtime:
@@ -62,7 +63,7 @@ async def check_up(options: argparse.Namespace) -> Checkup:
                 for provider in mcp
                 for name, status in provider.status().items()
             ]
-            if options.tools:
+            if tools or providers:
                 own = [*tools, *(tool for p in providers for tool in p.available_tools())]
                 sources.append(_examine("--tools", list(map(as_tool, own)), warnings))
             return Checkup(

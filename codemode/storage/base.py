@@ -40,6 +40,8 @@ class Storage(Protocol):
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
         """An empty value deletes the key. Growth past `max_bytes` raises `StoreFull`."""
 
+    async def has_values(self, session_id: str) -> bool: ...
+
     async def append(
         self,
         session_id: str,

@@ -58,6 +58,9 @@ class MemoryStorage:
         session.value_bytes += growth
         self._grow(growth, sparing=session_id)
 
+    async def has_values(self, session_id: str) -> bool:
+        return session_id in self._sessions and bool(self._sessions[session_id].values)
+
     async def append(
         self,
         session_id: str,

@@ -112,6 +112,11 @@ class SqlStorage:
 
         await self._write(replace)
 
+    async def has_values(self, session_id: str) -> bool:
+        query = "SELECT value_bytes FROM codemode_sessions WHERE session = ? AND expires > ?"
+        found = await self._read(lambda sql: sql.rows(query, _key(session_id), time.time()))
+        return bool(found and found[0][0])
+
     async def append(
         self,
         session_id: str,

@@ -89,12 +89,14 @@ class Workspace:
         self._tables = JobTables(settings)
         self._tools = [
             *ShellTools(settings, self._tables).tools(),
-            patch_tool(self.root),
+            patch_tool(self.root, alias=settings.shown_directory),
             plan_tool(),
-            view_image_tool(self.root),
-            *([web_tool(web)] if web else []),
-            *([imagegen_tool(image_gen, self.root)] if image_gen else []),
+            view_image_tool(self.root, alias=settings.shown_directory),
         ]
+        if web:
+            self._tools.append(web_tool(web))
+        if image_gen:
+            self._tools.append(imagegen_tool(image_gen, self.root, alias=settings.shown_directory))
 
     @property
     def confinement(self) -> frozenset[str]:

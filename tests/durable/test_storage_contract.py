@@ -48,6 +48,7 @@ async def test_values_are_kept_apart_replaced_and_deleted(url):
         ]
         await storage.store("s", "k", b"", max_bytes=1)
         assert await storage.load("s", "k") == b""
+        assert [await storage.has_values(id) for id in ("s", ODD, "other")] == [False, True, False]
 
 
 async def test_a_write_past_the_budget_changes_nothing(url):

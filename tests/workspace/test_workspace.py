@@ -125,3 +125,16 @@ def test_the_fuzzer_runs_no_commands_or_patches(command):
     report = json.loads(command("fuzz", "--workspace", ".", "--examples", "1", "--json").stdout)
     skipped = {tool["name"] for tool in report["tools"] if tool["status"] == "skipped"}
     assert skipped == {"exec_command", "write_stdin", "apply_patch"}
+
+
+def test_a_path_under_the_shown_directory_is_in_the_root(tmp_path):
+    patch = "*** Begin Patch\n*** Add File: /project/new.txt\n+hello\n*** End Patch"
+    with sync.Runtime(Workspace(tmp_path, shown_directory="/project").tools()) as runtime:
+        assert runtime.session().call("apply_patch", patch).success
+    assert (tmp_path / "new.txt").read_text() == "hello\n"
+
+
+def test_doctor_and_serve_take_a_workspace_alone(command):
+    (source,) = json.loads(command("doctor", "--workspace", ".", "--json").stdout)["sources"]
+    assert "exec_command" in source["tools"]
+    assert command("serve", "--workspace", ".", stdin="").returncode == 0

@@ -11,7 +11,6 @@ from codemode.mcp.gateway.questions import Question
 from codemode.mcp.gateway.unread import Unread
 from codemode.runtime import Runtime
 from codemode.session import Session
-from codemode.storage.base import StoreFull, cost_of
 
 _MAX_QUESTIONS = 100
 
@@ -103,18 +102,8 @@ class Conversations:
 
     async def is_empty(self, conversation: Conversation) -> bool:
         """Whether a later call would find nothing in it."""
-        if self._is_busy(conversation):
-            return False
-        # Storage lists no keys, but a budget of one value is enough only where there is no other.
-        storage, session_id = self._runtime._shared.storage, conversation.home.id
-        key, value = secrets.token_hex(16), b"0"
-        with anyio.CancelScope(shield=True):
-            try:
-                await storage.store(session_id, key, value, max_bytes=cost_of(key, value))
-            except StoreFull:
-                return False
-            await storage.store(session_id, key, b"", max_bytes=0)
-        return True
+        storage = self._runtime._shared.storage
+        return not (self._is_busy(conversation) or await storage.has_values(conversation.home.id))
 
     def end(self, key: str) -> None:
         if conversation := self._open.pop(key, None):

@@ -43,9 +43,6 @@ class Visit:
         result = await turn.run(self.call)
         assert isinstance(result, CellResult)
         is_wait = self.call.name == self.runtime._catalog.layout.wait_name
-        if is_wait and result.status == "paused" and self._wants_end:  # It had paused unread.
-            self.cell.hold(result)
-            result = await self._session().wait(result.cell_id, terminate=True)
         try:
             return await self._see_through(result, rounds=0)
         except anyio.get_cancelled_exc_class():
@@ -104,10 +101,6 @@ class Visit:
             deny |= dict.fromkeys(approve, result.error.message)
             result = await session.resume(cell_id, deny=deny)
         return result
-
-    @property
-    def _wants_end(self) -> bool:
-        return self.call.input.get("terminate") in (True, "true")
 
     @property
     def _yield_seconds(self) -> float | None:
