@@ -8,7 +8,8 @@ demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q codemode
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 fuzz: .venv/.installed
 	$(BIN)/python tests/properties/fuzz.py $(MINUTES)
@@ -20,6 +21,7 @@ lint: .venv/.installed
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv-bench/.installed
+	.venv-bench/bin/python -m compileall -q codemode
 	.venv-bench/bin/python benchmarks/run.py
 
 .venv/.installed: pyproject.toml

@@ -22,7 +22,7 @@ def cell_tools():
 def run_pytest(pytester):
     pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     return lambda *options: pytester.runpytest_subprocess(
-        "-Werror", "-p", "no:hypothesispytest", *options, timeout=50
+        "-Werror", "-p", "no:hypothesispytest", "-p", "no:langsmith_plugin", *options, timeout=50
     )
 
 
