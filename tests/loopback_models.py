@@ -3,11 +3,11 @@
     with LoopbackModel([Call("exec", "1 + 1")], ["It is 2."]) as model:
         client = openai.OpenAI(base_url=model.url + "/v1", api_key="unused")
 
-Each step answers one request: a list of texts and calls, an HTTP status to fail with, or a function
-of the request's body that gives either. A list that ends in `BREAK` or `CUT` is streamed but for
-its end, or ends at a token limit. A request to compact takes a step, whose text is the summary. A
-request that breaks the SDKs' types or the pairing rules (see `loopback_rules`) gets a 400, is noted
-in `refusals`, and uses no step.
+Each step answers one request: a list of texts and calls, an HTTP status to fail with, a `Raw`
+answer, or a function of the request's body that gives one of those. A list that ends in `BREAK` or
+`CUT` is streamed but for its end, or ends at a token limit. A request to compact takes a step,
+whose text is the summary. A request that breaks the SDKs' types or the pairing rules (see
+`loopback_rules`) gets a 400, is noted in `refusals`, and uses no step.
 """
 
 import json
@@ -32,6 +32,14 @@ class Found:
     """The vendor's own search, which finds this deferred tool."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A 200 with this body, whatever was asked for."""
+
+    content_type: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,8 @@ class LoopbackModel:
         step = step(body) if callable(step) else step
         if isinstance(step, int):
             return _failure(step, "A scripted failure.")
+        if isinstance(step, Raw):
+            return 200, step, []
         parts = [(next(self._numbers), part) for part in step if part not in (BREAK, CUT)]
         whole, events = _WRITERS[format](body, parts, next(self._numbers), is_cut=CUT in step)
         return 200, whole, events[:-2] if BREAK in step else events
@@ -102,22 +112,26 @@ class _Handler(BaseHTTPRequestHandler):
             status, whole, events = self.server.model.answer(format, body)
         else:
             status, whole, events = _failure(404, f"Nothing is served at {self.path}.")
-        is_stream = status == 200 and body.get("stream")
+        if isinstance(whole, Raw):
+            raw = whole
+        elif status == 200 and body.get("stream"):
+            raw = stream_of(events, end="data: [DONE]\n\n" if format == "openai-chat" else "")
+        else:
+            raw = Raw("application/json", json.dumps(whole))
         self.send_response(status)
-        self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
+        self.send_header("Content-Type", raw.content_type)
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
-        if not is_stream:
-            self.wfile.write(json.dumps(whole).encode())
-            return
-        for event in events:
-            name = f"event: {event['type']}\n" if "type" in event else ""
-            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
-        if format == "openai-chat":
-            self.wfile.write(b"data: [DONE]\n\n")
+        self.wfile.write(raw.text.encode())
 
     def log_message(self, *arguments):
         pass
+
+
+def stream_of(events, end=""):
+    names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
+    lines = (f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True))
+    return Raw("text/event-stream", "".join(lines) + end)
 
 
 def _failure(status, message):
@@ -133,9 +147,13 @@ def _size(body):
     return len(json.dumps(body)) // 4
 
 
+def _parts(content):
+    return [{"type": "input_text", "text": content}] if isinstance(content, str) else content
+
+
 def _compacted(body, parts, serial, is_cut):
     kept = [item for item in body["input"] if item.get("role") == "user"]
-    kept = [i | {"content": [{"type": "input_text", "text": i["content"]}]} for i in kept]
+    kept = [item | {"content": _parts(item["content"])} for item in kept]
     sealed = {"type": "compaction", "id": f"item_{serial}", "encrypted_content": parts[0][1]}
     usage = {"input_tokens": _size(body), "output_tokens": 1}
     return {"object": "response.compaction", "output": [*kept, sealed], "usage": usage}, []
@@ -236,6 +254,11 @@ def _anthropic(body, parts, serial, is_cut):
     has_calls = any(block["type"] == "tool_use" for block in content)
     end = {"stop_reason": "tool_use" if has_calls else "end_turn", "stop_sequence": None}
     end |= {"stop_reason": "max_tokens"} if is_cut else {}
+    if content and content[-1]["type"] == "server_tool_use" and not (has_calls or is_cut):
+        end["stop_reason"] = "pause_turn"
+    if "compaction" in body:
+        used = {"type": "compaction", **message["usage"]}
+        message["usage"] = {"input_tokens": 0, "output_tokens": 0, "iterations": [used]}
     events.append({"type": "message_delta", "delta": end, "usage": {"output_tokens": 1}})
     return message | end | {"content": content}, [*events, {"type": "message_stop"}]
 

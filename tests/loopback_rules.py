@@ -24,12 +24,11 @@ def check_request(format, body):
     params, check_pairs = _FORMATS[format]
     if format == "anthropic" and '"compaction"' in json.dumps(body):
         params = beta_messages.MessageCreateParams
-    _check_type(body, params, "body")
+    _check_type(_without_extensions(body) if format == "openai-chat" else body, params, "body")
     names = [tool.get("function", tool).get("name") for tool in body.get("tools", [])]
     names = [name for name in names if name is not None]
     _require(len(set(names)) == len(names), f"Tool names must be unique: {names}")
-    for name in names:
-        _require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"Bad tool name {name!r}")
+    _require_plain(*names)
     check_pairs(body)
 
 
@@ -37,6 +36,17 @@ def bound_to(body, messages):
     """The signature of a thinking block that follows these messages."""
     prefix = json.dumps([body.get("system"), body.get("tools"), messages])
     return hashlib.sha256(prefix.encode()).hexdigest()
+
+
+def _without_extensions(body):
+    """Other vendors' Chat servers add to OpenAI's types."""
+    kept = [{k: v for k, v in m.items() if k != "reasoning_content"} for m in body["messages"]]
+    return body | {"messages": kept}
+
+
+def _require_plain(*names):
+    for name in names:
+        _require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"Bad name or id {name!r}")
 
 
 def _require(condition, message):
@@ -109,6 +119,7 @@ def _pair_responses(body):
         kind, id = item.get("type"), item.get("call_id")
         if kind in ("function_call", "custom_tool_call"):
             _require(id not in waiting, f"Call {id} was made twice")
+            _require_plain(item["name"])
             waiting[id] = f"{kind}_output"
         elif kind in ("function_call_output", "custom_tool_call_output"):
             _require(waiting.pop(id, None) == kind, f"No call awaits a {kind} for {id}")
@@ -125,6 +136,7 @@ def _pair_chat(body):
         else:
             _require(not waiting, f"Unanswered calls: {waiting}")
             waiting = [call["id"] for call in message.get("tool_calls", [])]
+            _require_plain(*(c["function"]["name"] for c in message.get("tool_calls", [])))
     _require(not waiting, f"Unanswered calls: {waiting}")
 
 
@@ -132,8 +144,18 @@ def _check_anthropic_blocks(body):
     declared = {tool["name"] for tool in body.get("tools", [])}
     for name in re.findall(r'"tool_name": "(.*?)"', json.dumps(body["messages"])):
         _require(name in declared, f"A reference to {name}, which is not declared")
+    searches = set()
     for at, message in enumerate(body["messages"]):
         for place, block in enumerate(_blocks(message)):
+            if block["type"] == "tool_use":
+                _require_plain(block["id"], block["name"])
+            elif block["type"] == "server_tool_use":
+                searches.add(block["id"])
+            elif block["type"] == "tool_search_tool_result":
+                _require(block["tool_use_id"] in searches, "A search's result has no search")
+                searches.remove(block["tool_use_id"])
+            elif message["role"] == "user" and block["type"] != "tool_result":
+                _require(not searches, "A search has no result")
             _require(block["type"] != "compaction" or at == place == 0, "Compaction comes first")
             if block["type"] == "thinking":
                 is_bound = block["signature"] == bound_to(body, body["messages"][:at])

@@ -1,19 +1,16 @@
 """The agent as its host sees it."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal, Self
 
-import anyio
-
 from codemode import Provider, Runtime
-from codemode.agent.events import AgentEvent, Turn, ignore
+from codemode.agent.events import Turn, ignore
 from codemode.agent.items import Item
 from codemode.agent.loop import Loop
 from codemode.agent.model import Discovery, Model
-
-_BUFFERED_EVENTS = 1024
+from codemode.agent.tasks import Stream, in_own_task
 
 
 class Agent:
@@ -47,6 +44,8 @@ class Agent:
             raise TypeError(f"model is a Model, such as ResponsesModel(name), not {model!r}.")
         if not isinstance(runtime, Runtime):
             raise TypeError("runtime is a codemode.Runtime. There is no blocking agent.")
+        if not isinstance(instructions, str):
+            raise TypeError(f"instructions is a string, not {instructions!r:.100}.")
         if mode not in ("code", "direct"):
             raise ValueError(f'mode is "code" or "direct", not {mode!r}.')
         if discovery not in (None, *model.discoveries):
@@ -71,56 +70,31 @@ class Agent:
 
     async def run(self, text: str) -> Turn:
         """Send a message, and go on until the model is done. It denies what awaits approval."""
-        return await self._loop.start(text, ignore)
+        return await in_own_task(partial(self._loop.start, text, ignore))
 
     async def resume(
         self, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
     ) -> Turn:
         """Go on with a turn that paused, failed, reached the step limit or lost its host."""
-        return await self._loop.resume(approve, deny or {}, ignore)
+        return await in_own_task(partial(self._loop.resume, approve, deny or {}, ignore))
 
-    @asynccontextmanager
-    async def stream(
+    def stream(
         self,
         text: str | None = None,
         *,
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
-    ) -> AsyncIterator[AsyncIterator[AgentEvent]]:
-        """The events of `run(text)`, or of `resume` with no text. Leaving cancels the turn."""
-        if text is not None and (approve or deny):
+    ) -> Stream:
+        """For `async with`: the events of `run(text)`, or of `resume`. Leaving cancels the turn."""
+        if text is None:
+            return Stream(partial(self._loop.resume, approve, deny or {}))
+        if approve or deny:
             raise ValueError("Give a message, or decisions on approvals, but not both.")
-        send, events = anyio.create_memory_object_stream[AgentEvent](_BUFFERED_EVENTS)
-        errors: list[Exception] = []  # Kept, or the task group would wrap them.
-
-        async def emit(event: AgentEvent) -> None:
-            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                await send.send(event)
-
-        async def take_turn() -> None:
-            with send:
-                try:
-                    if text is None:
-                        await self._loop.resume(approve, deny or {}, emit)
-                    else:
-                        await self._loop.start(text, emit)
-                except Exception as error:
-                    errors.append(error)
-
-        async with anyio.create_task_group() as group:
-            group.start_soon(take_turn)
-            with events:
-                try:
-                    yield events
-                except Exception as error:
-                    errors.append(error)
-            group.cancel_scope.cancel()
-        if errors:
-            raise errors[0]
+        return Stream(partial(self._loop.start, text))
 
     async def compact(self) -> None:
         """Compact now. If that raises `ModelError`, the history is as it was."""
-        await self._loop.compact()
+        await in_own_task(self._loop.compact)
 
     async def history(self) -> list[Item]:
         """The conversation as it has been saved."""

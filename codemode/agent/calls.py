@@ -74,6 +74,8 @@ class Calls:
     async def give_up(self) -> None:
         """Answer the open calls without running any, unless the step is paused."""
         for call in [] if await self.pending() else self._history.open_calls:
+            if cell_id := await self._cell_of(call):  # Or it could yet be approved, or resumed.
+                await self._session.wait(cell_id, terminate=True)
             text = _INTERRUPTED + _listed(self._nested[call.id]) if call.has_started else _NOT_RUN
             await self._save(call, _failure(call, text), datetime.now(UTC))
 
@@ -98,13 +100,21 @@ class Calls:
                 )
             )
 
+    async def _cell_of(self, call: OpenCall) -> str | None:
+        """A direct call gets one as it pauses, and may be cut off before we have saved that."""
+        if call.cell_id or not call.has_started:
+            return call.cell_id
+        approvals = await self._session.pending()
+        return next((each.cell_id for each in approvals if each.call_id == call.id), None)
+
     async def _run_together(self, calls: list[OpenCall]) -> None:
         try:
             async with anyio.create_task_group() as group:
                 for call in calls:
                     group.start_soon(self._run, call)
         except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            error = errors.exceptions[0]
+            raise error from error.__cause__
 
     async def _run(self, call: OpenCall) -> None:
         began = datetime.now(UTC)
@@ -116,16 +126,15 @@ class Calls:
         # A vendor gives a tool that it loaded a namespace, which is not ours to check.
         reply = await self._session.respond(FORMAT, [call.item | {"namespace": None}])
         result = reply.results[0] if reply.results else _failure(call, "That tool is gone.")
-        awaited = result.cell_id if isinstance(result, CellResult) and not result.success else None
-        if awaited and awaited in await self._session.interrupted():
-            result = await self._session.resume(awaited)  # A `wait` for a cell whose host died.
+        if isinstance(result, CellResult) and await self._has_lost_its_host(result):
+            result = await self._resume(call, result.cell_id, [], {})
         await self._record(call, result, began)
 
     async def _carry_on(
         self, call: OpenCall, approve: Collection[str], deny: Mapping[str, str]
     ) -> None:
         """A call that paused, or whose host died."""
-        if call.cell_id is None:
+        if (cell_id := await self._cell_of(call)) is None:
             tool = self._toolbox.tool(call.name)
             if tool and tool.idempotent:
                 await self._run(call)
@@ -134,16 +143,37 @@ class Calls:
             return
         began = datetime.now(UTC)
         approved = [id for id in call.approval_ids if id in approve]
-        denied = {id: deny[id] for id in call.approval_ids if id in deny}
-        result = await self._session.resume(call.cell_id, approve=approved, deny=denied)
-        if result.error and (await self._session.wait(call.cell_id)).status == "paused":
-            if approved:
+        # One that has expired cannot be denied by name, and needs no denial.
+        awaited = {approval.id for approval in await self.pending()} if deny else set()
+        denied = {id: deny[id] for id in call.approval_ids if id in deny and id in awaited}
+        result = await self._resume(call, cell_id, approved, denied)
+        if isinstance(result, CellResult):
+            if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
+                return
+            result = next((direct for direct in result.calls if direct.id == call.id), result)
+        await self._record(call, result, began)
+
+    async def _has_lost_its_host(self, result: CellResult) -> bool:
+        """Then `wait` fails, until the cell is resumed."""
+        with anyio.CancelScope(shield=True):  # The result is yet to be saved.
+            lost = [] if result.success else await self._session.interrupted()
+        return result.cell_id in lost
+
+    async def _resume(
+        self, call: OpenCall, cell_id: str, approved: list[str], denied: dict[str, str]
+    ) -> CellResult | ToolCall:
+        result = await self._session.resume(cell_id, approve=approved, deny=denied)
+        if result.error is None:
+            return result
+        with anyio.CancelScope(shield=True):
+            cell = await self._session.wait(cell_id)
+            if cell.error and cell.error.message == result.error.message:
+                return result
+            # A refusal says that nothing was run, which is untrue of the call as a whole.
+            if approved and cell.status == "paused":
                 raise ValueError(f"{result.error.message} Deny it, or send a new message.")
-            await self._session.wait(call.cell_id, terminate=True)
-        if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
-            return
-        direct = (nested for nested in result.calls if nested.id == call.id)
-        await self._record(call, next(direct, result), began)
+            result = await self._session.wait(cell_id, terminate=True)
+        return result if result.success else _failure(call, _INTERRUPTED)
 
     async def _record(
         self, call: OpenCall, result: CellResult | ToolCall, began: datetime | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codemode.agent.events import ignore
 from codemode.agent.history import History
-from codemode.agent.items import Item, is_call, is_load, is_output, message, said_in
+from codemode.agent.items import Item, is_call, is_load, is_output, message, said_in, text_of
 from codemode.agent.model import Model, ModelError, Request, Response
 from codemode.agent.toolbox import Toolbox
 
@@ -25,9 +25,11 @@ async def compacted(
     """Shorten what comes before `split`, and merge all loads into one. Raises `ModelError`."""
     head, tail = history.items[:split], history.items[split:]
     response = await _shortened(model, toolbox.request(instructions, head))
-    notes = []
-    if history.last_response and history.awaits_model:
-        notes.append(f"[The user's last message was:]\n{history.task}")
+    notes, task = [], f"[The user's last message was:]\n{history.task}"
+    # OpenAI keeps the user's messages, so each compaction would add a copy.
+    kept = {text_of(item) for item in response.items if item.get("role") == "user"}
+    if history.last_response and history.awaits_model and kept.isdisjoint([task, history.task]):
+        notes.append(task)
     if history.live_cells:
         notes.append(f"[Cells still running: {', '.join(sorted(history.live_cells))}]")
     items = [

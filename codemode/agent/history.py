@@ -45,6 +45,8 @@ class History:
         """Where the last response, or the user's message after it, begins."""
         self.tokens = 0
         """As the vendor last counted, plus an estimate for what came since."""
+        self.compacted_tokens = 0
+        """The size after the last compaction. Only the vendor's next count includes the tools."""
         self.task = ""
         """The user's last message."""
         self.request_count = 0
@@ -55,6 +57,7 @@ class History:
         self.approval_ids: set[str] = set()
         self.live_cells: set[str] = set()
         self._step: dict[str, OpenCall] = {}
+        self._is_uncounted = False
 
     @property
     def open_calls(self) -> list[OpenCall]:
@@ -68,6 +71,10 @@ class History:
 
     def apply(self, record: Record) -> None:
         match record:
+            case Requested() | Compacted() if not self.task:
+                raise ValueError("No turn has begun.")
+            case Said() | Requested() if self._step:
+                raise ValueError("A call was left unanswered.")
             case Said(text=text):
                 self.task, self.last_response, self.tail = text, None, len(self.items)
                 self._add([message("user", text)])
@@ -83,12 +90,17 @@ class History:
             case Compacted(items=items):
                 self.items, self.tail, self.tokens = [], 0, 0
                 self._add(items)
+                self.compacted_tokens, self._is_uncounted = self.tokens, True
 
     def _hear(self, response: Requested) -> None:
-        self.last_response, self.tail = response, len(self.items)
+        if not (self.last_response and self.last_response.stop == "unfinished"):
+            self.tail = len(self.items)  # Or else this is the rest of that one.
+        self.last_response = response
         self._add(response.items)
         if response.usage.input_tokens:
             self.tokens = response.usage.input_tokens + response.usage.output_tokens
+            if self._is_uncounted:
+                self.compacted_tokens, self._is_uncounted = response.usage.input_tokens, False
         self._step = {item["call_id"]: OpenCall(item) for item in response.items if is_call(item)}
         self.issuers |= dict.fromkeys(self._step, response.number)
 
@@ -136,7 +148,7 @@ class Checkpoints:
         if last is not self._last:  # Another task has caught up meanwhile.
             return
         if entries[: len(last)] != last:  # The session was deleted, or expired.
-            self.history, self._count, self._last = History(), 0, []
+            self._forget()
             await self.refresh()
         else:
             self._apply(entries[len(last) :])
@@ -150,7 +162,14 @@ class Checkpoints:
         self._apply(entries)
 
     def _apply(self, entries: list[Any]) -> None:
-        for record in records.parse(entries, self._session_id):
-            self.history.apply(record)
+        try:
+            for record in records.parse(entries, self._session_id):
+                self.history.apply(record)
+        except (KeyError, ValueError) as error:
+            self._forget()
+            raise records.corrupt(self._session_id) from error
         self._count += len(entries)
         self._last = entries[-1:] or self._last
+
+    def _forget(self) -> None:
+        self.history, self._count, self._last = History(), 0, []

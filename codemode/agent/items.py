@@ -4,6 +4,7 @@
 - `{"type": "tool_load", "tools": [names], "digests": [...], "by": ...}` says that deferred tools
   became callable. It is by a "search", with that `call_id`; by the "vendor"; or by "compaction".
 - An item's `"anthropic"` field holds a block that must go back to that vendor as it came.
+- `{"type": "chat", "model": ..., "reasoning_content": ...}` goes back only to that `ChatModel`.
 """
 
 import json
@@ -21,6 +22,28 @@ def message(role: str, text: str) -> Item:
 
 def function_call(call_id: str, name: str, arguments: str) -> Item:
     return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+
+
+def checked(item: Item) -> Item:
+    """An item that lacks what the loop reads of it would fail every later request."""
+    item = {"type": "message"} | item if "role" in item else item
+    match item:
+        case {"type": "message", "role": str(), "content": str() | list()} | {
+            "type": "tool_load",
+            "tools": list(),
+            "digests": list(),
+            "by": str(),
+        }:
+            return item
+        case {"call_id": str(), "name": str()} if is_call(item):
+            return item
+        case {"call_id": str(), "output": str() | list()} if is_output(item):
+            return item
+        case {"type": str(kind)} if kind != "message" and not (
+            is_call(item) or is_output(item) or is_load(item)
+        ):
+            return item
+    raise ValueError("This is no whole item of OpenAI's Responses API")
 
 
 def is_call(item: Item) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 
 import anyio
 
-from codemode import Event, Session
+from codemode import Event, Session, StorageError
 from codemode.agent.calls import Calls
 from codemode.agent.compaction import compacted
 from codemode.agent.events import AgentEvent, Emit, Turn, TurnStatus, ignore
@@ -41,7 +41,6 @@ class Loop:
         self._max_steps, self._compact_tokens = max_steps, compact_tokens
         self.checkpoints = Checkpoints(session)
         self._toolbox = Toolbox(session, discovery)
-        self._tokens_after_compaction = 0
         self._calls: Calls | None = None  # During a turn.
 
     @property
@@ -75,7 +74,8 @@ class Loop:
         return await _announce(turn, emit)
 
     async def compact(self) -> None:
-        async with self._claimed(ignore):
+        async with self.checkpoints.claimed():
+            self._toolbox.refresh()
             history = self._history
             await self._compact(
                 history.tail if history.awaits_model else len(history.items), ignore
@@ -114,7 +114,8 @@ class Loop:
 
     async def _ask(self, emit: Emit) -> Usage:
         history, began = self._history, datetime.now(UTC)
-        answers = correlating_call_id([item for item in history.items[-50:] if not is_load(item)])
+        latest = history.items[history.tail :]
+        answers = correlating_call_id([item for item in latest if not is_load(item)])
         record = partial(
             Requested,
             at=began,
@@ -129,7 +130,8 @@ class Loop:
             )
         except (Exception, anyio.get_cancelled_exc_class()) as error:
             cause = f"{error!s:.500}" if isinstance(error, Exception) else "cancelled"
-            await self.checkpoints.save(record(seconds=seconds_since(began), error=cause))
+            with suppress(StorageError):  # It must not hide the cause, or a cancellation.
+                await self.checkpoints.save(record(seconds=seconds_since(began), error=cause))
             raise
         items, usage = self._items_of(response), response.usage
         await self.checkpoints.save(
@@ -158,13 +160,13 @@ class Loop:
 
     async def _compact_if_large(self, emit: Emit) -> Usage:
         history, limit = self._history, self._compact_tokens
-        if limit is None or history.tokens <= max(limit, _REGROWTH * self._tokens_after_compaction):
+        if limit is None or history.tokens <= max(limit, _REGROWTH * history.compacted_tokens):
             return Usage()
         try:
             return await self._compact(history.tail, emit)
         except ModelError as error:
             log.warning("The history was not compacted, and goes on whole. %s", error)
-            self._tokens_after_compaction = history.tokens
+            history.compacted_tokens = history.tokens
             return Usage()
 
     async def _compact(self, split: int, emit: Emit) -> Usage:
@@ -176,7 +178,6 @@ class Loop:
         await self.checkpoints.save(
             Compacted(at=began, seconds=seconds, items=response.items, usage=usage)
         )
-        self._tokens_after_compaction = history.tokens
         await emit(AgentEvent(kind="compacted"))
         await emit(AgentEvent(kind="usage", usage=usage))
         return usage

@@ -7,14 +7,16 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError
 
 from codemode import StorageError
-from codemode.agent.items import Item
+from codemode.agent.items import Item, checked
 from codemode.agent.model import Stop, Usage
 
 VERSION = 1
 LOG_NAME = "agent"
+
+_Items: TypeAlias = list[Annotated[Item, AfterValidator(checked)]]
 
 
 class _Record(BaseModel, frozen=True, defer_build=True):
@@ -41,7 +43,7 @@ class Requested(_Record, frozen=True):
     parent: int | None
     """The number of the request that issued that call."""
     seconds: float = 0
-    items: list[Item] = []
+    items: _Items = []
     usage: Usage = Usage()
     stop: Stop = "done"
     error: str | None = None
@@ -69,7 +71,7 @@ class Answered(_Record, frozen=True):
     seconds: float
     cell_id: str | None
     calls: list[NestedCall]
-    items: list[Item]
+    items: _Items
     """The output, then any load. For a call that paused, what it had shown so far, if anything."""
     approval_ids: list[str]
     """If there are any, the call is still open."""
@@ -78,7 +80,7 @@ class Answered(_Record, frozen=True):
 class Compacted(_Record, frozen=True):
     kind: Literal["compacted"] = "compacted"
     seconds: float
-    items: list[Item]
+    items: _Items
     """The whole history from here on."""
     usage: Usage
 
@@ -96,14 +98,20 @@ def _reader() -> TypeAdapter[list[Record]]:
 
 
 def parse(entries: list[Any], session_id: str) -> list[Record]:
-    title = f"The checkpoint of session {session_id!r}"
     match entries:
         case [{"kind": "begun", "version": int(version)}, *_] if version > VERSION:
             raise StorageError(
-                f"{title} has format {version}, and this codemode reads up to {VERSION}. "
-                "Upgrade codemode."
+                f"The checkpoint of session {session_id!r} has format {version}, and this codemode "
+                f"reads up to {VERSION}. Upgrade codemode."
             )
     try:
         return _reader().validate_python(entries)
     except ValidationError as error:
-        raise StorageError(f"{title} is corrupt. It was left as it is.") from error
+        raise corrupt(session_id) from error
+
+
+def corrupt(session_id: str) -> StorageError:
+    return StorageError(
+        f"The checkpoint of session {session_id!r} is corrupt, and was left as it is. "
+        "Begin a new session."
+    )

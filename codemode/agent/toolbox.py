@@ -38,7 +38,9 @@ class Toolbox:
         if not self._discovery:
             self._listed = self._listed or _write_specs(session, [])
             return
-        self._tools = session.tools()
+        if (tools := session.tools()) == self._tools:
+            return
+        self._tools = tools
         self._entries = {
             tool: known[tool] if tool in known else _entry(session, name)
             for name, tool in self._tools.items()

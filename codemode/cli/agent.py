@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--discovery", choices=["rebuild", "native"], help="how direct mode loads deferred tools")
     add("--instructions", default="", metavar="TEXT", help="the system prompt")
     add("--max-steps", type=int, default=50, metavar="N", help="requests in one turn")
+    add("--compact-tokens", type=int, default=100_000, metavar="N", help="compact past this size")
     add("--storage", metavar="URL", help="keep the conversation, as in sqlite:///agent.db")
     add("--session", metavar="ID", help="the conversation to begin or carry on; needs --storage")
 
@@ -55,6 +56,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
                 instructions=options.instructions,
                 session_id=options.session or None,
                 max_steps=options.max_steps,
+                compact_tokens=options.compact_tokens,
             )
         except ValueError as error:
             raise UsageError(str(error)) from error

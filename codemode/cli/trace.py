@@ -17,13 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     from codemode.agent import records  # Other commands need not load these.
+    from codemode.agent.history import Checkpoints
     from codemode.cli.tree import draw
 
     path = options.storage.removeprefix("sqlite:///")
     if path != options.storage and not Path(path).expanduser().is_file():
         raise UsageError(f"There is no database at {path}.")  # A runtime would make one.
     async with start_runtime([], [], Limits(), storage=options.storage) as runtime:
-        entries = await runtime.session(options.session or None).log(records.LOG_NAME).read()
+        session = runtime.session(options.session or None)
+        entries = await session.log(records.LOG_NAME).read()
+        if not options.json:
+            await Checkpoints(session).refresh()  # Refuses records that do not fit together.
     if not entries:
         raise UsageError(f"No agent has saved a session {options.session!r} there, or it expired.")
     lines = (

@@ -1,4 +1,4 @@
-"""An agent that is killed at its nth write to storage: `dying_agent.py FOLDER MODE N`."""
+"""`dying_agent.py FOLDER MODE` kills an agent at each write, in sessions "1", "2" and so on."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 
-from codemode import Runtime
+from codemode import Runtime, ToolContext
 from codemode.agent import Agent
 from codemode.storage.sql import SqlStorage
 from codemode.testing import ScriptedModel
@@ -17,12 +17,16 @@ from codemode.testing import ScriptedModel
 CELL = "await tools.effect({name: 'a'}); yield_control(); await tools.effect({name: 'b'}); 'end'"
 
 
-async def converse(folder, mode):
-    async def effect(name: str) -> str:
-        with Path(folder, "effects").open("a") as effects:
+def open_runtime(folder):
+    async def effect(name: str, ctx: ToolContext) -> str:
+        with Path(folder, f"{ctx.session_id}.effects").open("a") as effects:
             effects.write(name)
         return f"did {name}"
 
+    return Runtime([effect], storage=f"sqlite:///{folder}/agent.db")
+
+
+async def converse(runtime, mode, session_id):
     def step(request):
         last = request.input[-1]
         if "role" in last and mode == "direct":
@@ -32,10 +36,14 @@ async def converse(folder, mode):
         running = re.match(r"Script running with cell ID (\w+)", last["output"])
         return ("wait", {"cell_id": running[1]}) if running else "Done."
 
-    async with Runtime([effect], storage=f"sqlite:///{folder}/agent.db") as runtime:
-        agent = Agent(ScriptedModel([step] * 5), runtime, mode=mode, session_id="chat")
-        await (agent.resume() if await agent.history() else agent.run("Go."))
-        return await agent.history()
+    agent = Agent(ScriptedModel([step] * 5), runtime, mode=mode, session_id=session_id)
+    await (agent.resume() if await agent.history() else agent.run("Go."))
+    return await agent.history()
+
+
+async def host(folder, mode, session_id):
+    async with open_runtime(folder) as runtime:
+        await converse(runtime, mode, session_id)
 
 
 def die_at(last):
@@ -55,6 +63,19 @@ def die_at(last):
     SqlStorage.append = dying
 
 
+def survives(folder, mode, moment):
+    """In a fork, since starting Python would take far longer than the conversation."""
+    Path(folder, f"{moment}.effects").touch()
+    if (child := os.fork()) == 0:
+        die_at(moment)
+        anyio.run(host, folder, mode, str(moment))
+        os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code in (0, -signal.SIGKILL)
+    return code == 0
+
+
 if __name__ == "__main__":
-    die_at(int(sys.argv[3]))
-    anyio.run(converse, *sys.argv[1:3])
+    folder, mode = sys.argv[1:]
+    anyio.run(host, folder, mode, "0")  # Imports and builds what the forks will need.
+    next(moment for moment in count(1) if survives(folder, mode, moment))

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import anyio
@@ -17,35 +16,52 @@ from codemode.testing import ScriptedModel
 @pytest.mark.timeout(180)
 @pytest.mark.parametrize("mode", ["code", "direct"])
 def test_a_host_killed_at_any_write_repeats_no_call_and_leaves_none_unanswered(mode, tmp_path):
-    for moment in count(1):
-        (folder := tmp_path / str(moment)).mkdir()
-        (folder / "effects").touch()
-        host = subprocess.run([sys.executable, dying_agent.__file__, folder, mode, str(moment)])
-        history = anyio.run(dying_agent.converse, folder, mode)
-        effects, told = (folder / "effects").read_text(), "\n".join(outputs(history))
+    async def carry_on(moments):
+        async with dying_agent.open_runtime(tmp_path) as runtime:
+            return {n: await dying_agent.converse(runtime, mode, str(n)) for n in moments}
 
+    subprocess.run([sys.executable, dying_agent.__file__, tmp_path, mode], check=True)
+    moments = range(1, len(list(tmp_path.glob("*.effects"))))
+    for moment, history in anyio.run(carry_on, moments).items():
+        effects, told = (tmp_path / f"{moment}.effects").read_text(), "\n".join(outputs(history))
         assert history[-1]["content"] == "Done."
         assert effects in ("ab", "a", "b", ""), moment
         is_whole = effects == "ab" and told.endswith(("end", "did b"))
-        assert is_whole or "may have taken effect" in told or "was run" in told, (moment, told)
-        if host.returncode == 0:
-            break
-        assert host.returncode == -9
+        assert is_whole or "may have taken effect" in told, (moment, told)
     assert moment > 12 and is_whole
+
+
+SAID = {"kind": "said", "text": "Go."}
+CALL = {"type": "function_call", "call_id": "1", "name": "exec", "arguments": "{}"}
+ANSWERED = {"kind": "answered", "call_id": "2", "status": "ok", "seconds": 0, "cell_id": None}
+
+
+def requested(*items):
+    return {"kind": "requested", "number": 1, "answers": None, "parent": None, "items": [*items]}
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    ("entry", "told"),
-    [({"kind": "begun", "version": 2}, "has format 2.*Upgrade"), ({"kind": "said"}, "is corrupt")],
+    ("entries", "told"),
+    [
+        ([{"kind": "begun", "version": 2}], "has format 2.*Upgrade"),
+        ([{"kind": "said"}], "is corrupt"),
+        ([requested()], "is corrupt"),
+        ([SAID, requested({"type": "function_call"})], "is corrupt"),
+        ([SAID, requested({"type": "tool_load"})], "is corrupt"),
+        ([SAID, requested(CALL), SAID], "is corrupt"),
+        ([SAID, ANSWERED | {"calls": [], "items": [], "approval_ids": []}], "is corrupt"),
+    ],
 )
-async def test_a_newer_or_corrupt_checkpoint_is_refused_and_left(entry, told):
+async def test_a_newer_or_corrupt_checkpoint_is_refused_and_left(entries, told):
     async with Runtime() as runtime:
         async with runtime.session("chat").log("agent") as log:
-            await log.append(entry)
-        with pytest.raises(StorageError, match=f"'chat' {told}"):
-            await Agent(ScriptedModel(["Hi."]), runtime, session_id="chat").run("Go.")
-        assert await log.read() == [entry]
+            await log.append(*entries)
+        agent = Agent(ScriptedModel(["Hi."]), runtime, session_id="chat")
+        for _ in range(2):
+            with pytest.raises(StorageError, match=f"'chat' {told}"):
+                await agent.run("Go.")
+        assert await log.read() == entries
 
 
 @pytest.mark.anyio

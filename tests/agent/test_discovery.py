@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from agent_tools import Work, loads, names, outputs
 
 from codemode import Limits, Provider, Runtime, Tool, tool
-from codemode.agent import Agent, ModelError
+from codemode.agent import Agent, ModelError, Usage
 from codemode.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio
@@ -154,6 +156,37 @@ async def test_a_compaction_in_mid_turn_keeps_the_task_the_last_step_and_the_cel
     assert "x" * 8000 in outputs(after)[0]
     assert [text[-2:] for text in outputs(model.requests[-1].input)[-2:]] == ["\n7", "\n8"]
     assert turn.status == "completed"
+
+
+async def test_tools_that_alone_pass_the_threshold_do_not_cause_a_compaction_at_each_step(converse):
+    class Counting(ScriptedModel):
+        compactions = 0
+
+        async def respond(self, request, on_text):
+            usage = Usage(input_tokens=5000 + len(request.input))
+            return replace(await super().respond(request, on_text), usage=usage)
+
+        async def compact(self, request):
+            self.compactions += 1
+            return await super().compact(request)
+
+    model = Counting([*[("note", {"text": "a"})] * 4, "done"])
+    await converse(model, [Work().note], "Go.", compact_tokens=1000)
+    assert model.compactions == 1
+
+
+async def test_a_paused_turn_can_be_compacted_twice():
+    work = Work()
+    model = ScriptedModel([SEARCH, [("refund", {"amount": 1}), WORK], "done"], summary="In short.")
+    async with Runtime([work.refund, work.optional_work]) as runtime:
+        agent = Agent(model, runtime, mode="direct")
+        turn = await agent.run("Go.")
+        await agent.compact()
+        await agent.compact()
+        await agent.resume(approve=[turn.approvals[0].id])
+    last = model.requests[-1].input
+    assert (last[0]["content"], loads(last)) == ("In short.", [["optional_work"]])
+    assert outputs(last) == ["refunded 1", "worked"]
 
 
 @pytest.mark.parametrize("fault", [OSError("down"), "", ("exec", "1")])

@@ -1,11 +1,12 @@
 import re
+import time
 
 import anyio
 import pytest
 from agent_tools import Work, names, outputs
 from support import Held
 
-from codemode import Limits, Runtime, ToolContext
+from codemode import Limits, Runtime, StorageError, ToolContext
 from codemode.agent import Agent, Response, Usage
 from codemode.testing import ScriptedModel
 
@@ -132,6 +133,79 @@ async def test_an_approval_that_cannot_be_carried_out_leaves_the_turn_paused(sql
     assert work.runs == []
 
 
+@pytest.mark.parametrize("going_on", ["run", "deny"])
+@pytest.mark.parametrize(("days", "told"), [(8, "effects stand"), (20, "may have taken effect")])
+async def test_a_cell_whose_approval_expired_is_not_said_to_have_done_nothing(
+    days, told, going_on, monkeypatch
+):
+    work = Work()
+    cell = "await tools.note({text: 'a'}); await tools.refund({amount: 5})"
+    model = ScriptedModel([("exec", cell), "Sorry."])
+    async with Runtime([work.note, work.refund]) as runtime:
+        agent = Agent(model, runtime)
+        (approval,) = (await agent.run("Go.")).approvals
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + days * 24 * 3600)
+        await (agent.run("Well?") if going_on == "run" else agent.resume(deny={approval.id: "no"}))
+    (answer,) = outputs(model.requests[1].input)
+    assert told in answer and "Nothing was run" not in answer and work.runs == ["a"]
+
+
+@pytest.mark.parametrize("step", [("exec", "tools.refund({amount: 1})"), ("refund", {"amount": 1})])
+async def test_an_approval_may_be_decided_on_the_session(step):
+    work, model = Work(), ScriptedModel([step, "Done."])
+    async with Runtime([work.refund]) as runtime:
+        agent = Agent(model, runtime, mode="code" if step[0] == "exec" else "direct")
+        (approval,) = (await agent.run("Go.")).approvals
+        await agent.session.resume(approval.cell_id, approve=[approval.id])
+        await agent.run("Well?")
+    assert outputs(model.requests[1].input)[0].endswith("refunded 1") and len(work.runs) == 1
+
+
+async def test_a_cell_that_pauses_after_it_yielded_pauses_the_wait_for_it():
+    def wait(request):
+        held.release.set()
+        return "wait", {"cell_id": re.search(r"cell ID (\w+)", outputs(request.input)[0])[1]}
+
+    work, held = Work(), Held()
+    cell = "yield_control(); await tools.held({}); await tools.refund({amount: 5})"
+    model = ScriptedModel([("exec", cell), wait, "Done."])
+    async with Runtime([work.refund, held.tool]) as runtime:
+        agent = Agent(model, runtime)
+        (approval,) = (await agent.run("Go.")).approvals
+        await agent.resume(approve=[approval.id])
+    assert outputs(model.requests[2].input)[1].endswith("refunded 5") and len(work.runs) == 1
+
+
+async def test_a_stream_says_that_it_needs_a_block_and_can_be_left_by_a_generator():
+    async def relay():
+        async with agent.stream("Go.") as events:
+            async for event in events:
+                yield event
+
+    async with Runtime() as runtime:
+        agent = Agent(ScriptedModel(["Hi."]), runtime)
+        with pytest.raises(TypeError, match=r"Write `async with agent\.stream"):
+            async for _ in agent.stream("Go."):
+                pass
+        relayed = relay()
+        assert (await anext(relayed)).text == "Hi."
+        await relayed.aclose()
+
+
+async def test_deleting_a_session_ends_its_turn(sqlite_url):
+    held, model = Held(), ScriptedModel([("exec", "await tools.held({})"), "Afresh."])
+    async with Runtime([held.tool], storage=sqlite_url) as runtime:
+        agent = Agent(model, runtime)
+        with pytest.raises(StorageError, match="was deleted"):
+            async with agent.stream("Go.") as events:
+                await held.entered.wait()
+                await agent.session.delete()
+                held.release.set()
+                assert "turn_complete" not in [event.kind async for event in events]
+        await agent.run("Again.")
+    assert [item["content"] for item in model.requests[1].input] == ["Again."]
+
+
 @pytest.mark.parametrize("mode", ["code", "direct"])
 async def test_a_cancelled_turn_answers_every_call_and_tells_what_ran(mode):
     work, held = Work(), Held()
@@ -178,6 +252,20 @@ async def test_one_session_takes_one_turn_at_a_time_on_any_replica(database_url)
             assert [event async for event in events][-1].turn.text == "Done."
         await Agent(model, there, **options).run("Me too.")
     assert outputs(model.requests[-1].input) == ["released"]
+
+
+async def test_a_resumed_turn_has_the_session_before_it_has_saved_anything(sqlite_url):
+    class Slow(ScriptedModel):
+        async def respond(self, request, on_text):
+            if len(self.requests) == 1:
+                with pytest.raises(RuntimeError, match="is in use"):
+                    await Agent(ScriptedModel([]), there, session_id="chat").run("Me too.")
+            return await super().respond(request, on_text)
+
+    async with Runtime(storage=sqlite_url) as here, Runtime(storage=sqlite_url) as there:
+        agent = Agent(Slow([("exec", "1"), "Done."]), here, session_id="chat", max_steps=1)
+        await agent.run("Go.")
+        assert (await agent.resume()).text == "Done."
 
 
 async def test_a_deleted_session_begins_afresh(sqlite_url):

@@ -7,7 +7,7 @@ import anthropic
 import openai
 import pytest
 from agent_tools import Work, loads, outputs
-from loopback_models import BREAK, CUT, THINK, Call, Found, LoopbackModel
+from loopback_models import BREAK, CUT, THINK, Call, Found, LoopbackModel, Raw, stream_of
 from support import TOOLS, Held
 
 from codemode import Runtime
@@ -178,6 +178,142 @@ async def test_a_conversation_moves_between_vendors(server, model):
         await Agent(model(ResponsesModel), runtime, session_id="chat").compact()
         with pytest.raises(ModelError, match="only ResponsesModel can read it"):
             await Agent(model(ChatModel), runtime, session_id="chat").run("Go.")
+
+
+async def test_a_call_names_the_namespace_that_its_tool_has_in_this_request(server, model):
+    def namespaces():
+        return [i.get("namespace") for i in server.requests[-1]["input"] if "arguments" in i]
+
+    call = {"type": "function_call", "call_id": "c", "name": "optional_work", "arguments": "{}"}
+    end = {"status": "completed", "output": [call | {"namespace": "optional_work"}]}
+    whole = Raw("application/json", json.dumps(end))
+    streamed = stream_of([{"type": "response.completed", "response": end}])
+    server.steps += [
+        [SEARCH],
+        [WORK],
+        ["Ok."],
+        lambda body: streamed if "stream" in body else whole,
+    ]
+    server.steps += [["Ok."], ["Ok."]]
+    async with Runtime([Work().optional_work]) as runtime:
+        options = {"mode": "direct", "session_id": "chat"}
+        await Agent(model(ChatModel), runtime, **options).run("Go.")
+        await Agent(model(ResponsesModel), runtime, discovery="native", **options).run("Go.")
+        assert namespaces() == [None, "optional_work", "optional_work"]
+        await Agent(model(ResponsesModel), runtime, discovery="rebuild", **options).run("Go.")
+        assert namespaces() == [None, None, None]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_call_to_a_name_that_no_tool_could_have_does_not_spoil_the_history(
+    server, model, kind
+):
+    server.steps += [[Call("tools.add", {}), Call("", {})], ["Sorry."]]
+    async with Runtime() as runtime:
+        await Agent(model(kind), runtime).run("Go.")
+    assert "no tool named 'tools.add'" in sent(server.requests[-1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_conversation_goes_on_after_empty_responses(server, model, kind):
+    server.steps += [[], [" \n"], [THINK], ["Hi."]]
+    async with Runtime() as runtime:
+        agent = Agent(model(kind), runtime)
+        assert [(await agent.run("Go.")).text for _ in range(4)] == ["", " \n", "", "Hi."]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_an_answer_that_is_not_the_apis_is_named(server, model, kind):
+    server.steps += [Raw("text/html", "<html>Sign in</html>"), Raw("application/json", "<html>")]
+    server.steps += [Raw("application/json", '{"error": {"message": "No credit."}}'), 404]
+    async with Runtime() as runtime:
+        agent = Agent(model(kind), runtime)
+        for told in "base URL", "base URL", "No credit|base URL|stream ended", r"At 127.*/v1/\w+":
+            with pytest.raises(ModelError, match=told):
+                await agent.run("Go.")
+
+
+async def test_openai_is_not_given_the_task_again_at_each_compaction(server, model):
+    server.steps += [[Call("exec", "'x'.repeat(9000)")]]
+    server.steps += [[Call("exec", "'x'.repeat(9000)")], ["In short."], ["Done."]]
+    async with Runtime() as runtime:
+        await Agent(model(ResponsesModel), runtime, compact_tokens=4000).run("The long task.")
+    assert "In short." in sent(server.requests[-1])
+    assert sent(server.requests[-1]).count("The long task.") == 1
+
+
+@pytest.mark.parametrize("then", ["a compaction", "a new message"])
+async def test_a_search_that_anthropic_paused_in_is_sent_whole_or_not_at_all(server, model, then):
+    search = {"type": "server_tool_use", "id": "s", "name": "tool_search_tool_bm25", "input": {}}
+    found = {"type": "tool_search_tool_search_result", "tool_references": []}
+    result = {"type": "tool_search_tool_result", "tool_use_id": "s", "content": found}
+    server.steps += [["Hi."], [THINK, search]]
+    async with Runtime([Work().optional_work]) as runtime:
+        options = {"mode": "direct", "discovery": "native", "max_steps": 1}
+        agent = Agent(model(AnthropicModel), runtime, **options)
+        await agent.run("Hello.")
+        assert (await agent.run("Go.")).status == "step_limit"
+        if then == "a compaction":
+            server.steps += [[result, SEARCH], ["In short."], ["Done."]]
+            await agent.resume()
+            await agent.compact()
+            await agent.resume()
+            *_, compacted, _ = await agent.session.log("agent").read()
+            assert compacted["usage"]["input_tokens"] > 0
+        else:
+            server.steps += [["Done."]]
+            await agent.run("Never mind.")
+    assert sent(server.requests[-1]).count('"s"') == (2 if then == "a compaction" else 0)
+
+
+def pieces_of(*calls):
+    return [{"tool_calls": [{"function": function} | call]} for function, call in calls]
+
+
+A, B = ({"name": "note", "arguments": json.dumps({"text": text})} for text in "ab")
+BARE = {"name": "note", "arguments": ""}
+
+
+@pytest.mark.parametrize("stream", [True])
+@pytest.mark.parametrize(
+    "deltas",
+    [
+        pieces_of((A, {}), (B, {})),
+        pieces_of((A, {"index": 0, "id": "functions.note:0"}), (B, {"index": 0, "id": "n:1"})),
+        pieces_of((A | {"arguments": {"text": "a"}}, {"index": 0}), (B, {"index": 0})),
+        pieces_of((BARE, {}), ({"arguments": A["arguments"]}, {}), (BARE, {}), (B, {})),
+        [{"content": [{"type": "text", "text": "Hm."}]}, *pieces_of((A, {}), (B, {}))],
+    ],
+    ids=["no ids or index", "one index", "an object", "in pieces", "text in parts"],
+)
+async def test_the_streams_of_local_servers_are_read(server, model, deltas):
+    choices = [[], *([{"delta": delta}] for delta in deltas), [{"finish_reason": "stop"}]]
+    server.steps += [stream_of([{"choices": each} for each in choices]), ["Ok."], ["Ok."]]
+    work = Work()
+    async with Runtime([work.note]) as runtime:
+        for kind in ChatModel, AnthropicModel:
+            await Agent(model(kind), runtime, mode="direct", session_id="chat").run("Go.")
+    assert work.runs == ["a", "b"]
+
+
+@pytest.mark.parametrize("stream", [False])
+async def test_reasoning_goes_back_only_to_the_chat_model_that_gave_it(server, model):
+    message = {"reasoning_content": "Hm.", "tool_calls": [{"function": A, "index": 0}] * 2}
+    server.steps += [Raw("application/json", json.dumps({"choices": [{"message": message}]}))]
+    server.steps += [["Ok."]] * 4
+    other = model(ChatModel)
+    other.name = "other"
+    async with Runtime([Work().note]) as runtime:
+        for each in other, *map(model, KINDS):
+            await Agent(each, runtime, mode="direct", session_id="chat").run("Go.")
+    _, same, *others = server.requests
+    assert same["messages"][1]["reasoning_content"] == "Hm." and "Hm." not in str(others)
+    assert len(same["messages"][1]["tool_calls"]) == 2
+
+
+def test_a_blocking_client_is_refused_at_once():
+    with openai.OpenAI(api_key="unused") as client, pytest.raises(TypeError, match="AsyncOpenAI"):
+        ChatModel("m", client=client)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 import json
 import re
 
+import anyio
 import pytest
 from loopback_models import Call, LoopbackModel
+
+from codemode import Runtime
 
 TOOLS = "def double(value: int) -> int:\n    return 2 * value\n"
 KEPT = ["--storage", "sqlite:///agent.db", "--session", "chat"]
@@ -53,6 +56,17 @@ def test_a_session_goes_on_after_a_failure_and_is_traced(server, command):
     records = map(json.loads, command("trace", "chat", "--json", *KEPT[:2]).stdout.splitlines())
     assert [record["parent"] for record in records if "parent" in record] == [None, 1, 1]
     assert "No agent has saved" in command("trace", "other", *KEPT[:2]).stderr
+
+
+def test_records_that_do_not_fit_together_are_not_drawn(command, tmp_path):
+    async def save():
+        async with Runtime(storage=f"sqlite:///{tmp_path}/agent.db") as runtime:
+            async with runtime.session("chat").log("agent") as log:
+                await log.append({"kind": "requested", "number": 1, "answers": "", "parent": 0})
+
+    anyio.run(save)
+    told = command("trace", "chat", *KEPT[:2]).stderr
+    assert "is corrupt" in told and "Traceback" not in told
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from codemode._extras import needs_extra
 from codemode.agent.items import Item, function_call, message, said_in
 from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, Stop, Usage
 from codemode.agent.vendors.anthropic_requests import prefix_digest, write_request
-from codemode.agent.vendors.common import asking, checked_settings, ended_early
+from codemode.agent.vendors.common import asking, check_is_stream, checked_settings, ended_early
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -43,7 +43,7 @@ class AnthropicModel:
     ) -> None:
         with needs_extra("anthropic"):
             from anthropic import AsyncAnthropic
-        self._settings: Item = _DEFAULTS | checked_settings(name, settings)
+        self._settings: Item = _DEFAULTS | checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncAnthropic(), stream
         self.discoveries: Sequence[Discovery] = (
             ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
@@ -59,6 +59,7 @@ class AnthropicModel:
                     await on_text(text)
                 return response
             async with api.stream(**body) as events:
+                check_is_stream(events.response.headers.get("content-type", ""))
                 async for text in events.text_stream:
                     await on_text(text)
                 return _read(await events.get_final_message(), request)
@@ -70,7 +71,9 @@ class AnthropicModel:
             for block in raw.content:
                 if block.type == "compaction" and block.content:
                     summary = message("user", block.content) | {"anthropic": _verbatim(block)}
-                    return Response(items=[summary], usage=_usage(raw.usage))
+                    # The totals leave out what a compaction used.
+                    usage = sum(map(_usage, raw.usage.iterations or [raw.usage]), Usage())
+                    return Response(items=[summary], usage=usage)
             raise ModelError("It gave no summary.")
 
     def _body(self, request: Request, *, is_compacted: bool) -> dict[str, Any]:

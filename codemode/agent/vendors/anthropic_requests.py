@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from codemode.agent.items import Item, is_call, is_load, is_output, parts_of
 from codemode.agent.model import Request, ToolSpec
 from codemode.agent.toolbox import SEARCH
-from codemode.agent.vendors.common import arguments_of, refuse_if_sealed
+from codemode.agent.vendors.common import arguments_of, plain, refuse_if_sealed
 
 _VENDOR_SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 _MAX_IMAGE_BYTES = 5 << 20
@@ -47,10 +47,12 @@ def _blocks(request: Request) -> Iterator[tuple[str, Item]]:
     deferred, prefix = {spec.name for spec in request.deferred_tools}, prefix_digest(request)
     loads = [item for item in request.input if is_load(item)] if deferred else []
     searches = {load["call_id"]: load for load in loads if load["by"] == "search"}
+    halves = _half_searches(request.input)
     for item in request.input:
         refuse_if_sealed(item)
         if block := item.get("anthropic"):
-            if "thinking" not in block["type"] or item["prefix"] == prefix:
+            is_unbound = "thinking" in block["type"] and item["prefix"] != prefix
+            if not is_unbound and block.get("id", block.get("tool_use_id")) not in halves:
                 yield "assistant", _without_lost_tools(block, deferred)
         elif is_call(item):
             yield "assistant", _call(item["call_id"], item["name"], arguments_of(item))
@@ -65,6 +67,23 @@ def _blocks(request: Request) -> Iterator[tuple[str, Item]]:
             yield "user", _references("loaded_tools", item)
 
 
+def _half_searches(items: list[Item]) -> set[str]:
+    """The vendor's search may end in its next response, unless the user or a compaction cuts in."""
+    waiting: set[str] = set()
+    halves: set[str] = set()
+    for item in items:
+        match item.get("anthropic", item):
+            case {"type": "server_tool_use", "id": id}:
+                waiting.add(id)
+            case {"tool_use_id": id} if id in waiting:
+                waiting.remove(id)
+            case {"tool_use_id": id}:
+                halves.add(id)
+            case {"role": "user"}:
+                halves |= waiting
+    return halves
+
+
 def _without_lost_tools(block: Item, deferred: Collection[str]) -> Item:
     """A reference to a tool that the request does not declare is refused."""
     content = block.get("content")
@@ -75,17 +94,17 @@ def _without_lost_tools(block: Item, deferred: Collection[str]) -> Item:
 
 
 def _call(id: str, name: str, input: Item) -> Item:
-    return {"type": "tool_use", "id": id, "name": name, "input": input}
+    return {"type": "tool_use", "id": plain(id), "name": plain(name), "input": input}
 
 
 def _references(id: str, load: Item) -> Item:
     content = [{"type": "tool_reference", "tool_name": name} for name in load["tools"]]
-    return {"type": "tool_result", "tool_use_id": id, "content": content}
+    return {"type": "tool_result", "tool_use_id": plain(id), "content": content}
 
 
 def _result(output: Item) -> Item:
     content = _content(output) or [{"type": "text", "text": "(no output)"}]
-    result = {"type": "tool_result", "tool_use_id": output["call_id"], "content": content}
+    result = {"type": "tool_result", "tool_use_id": plain(output["call_id"]), "content": content}
     # An error may hold only text. With an image, the text alone says that it failed.
     is_error = output.get("is_error") and all(block["type"] == "text" for block in content)
     return result | {"is_error": True} if is_error else result

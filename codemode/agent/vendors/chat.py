@@ -5,13 +5,24 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from codemode._extras import needs_extra
-from codemode.agent.items import Item, function_call, is_call, is_output, message, parts_of, text_of
-from codemode.agent.model import Discovery, OnText, Request, Response, ToolSpec, Usage
+from codemode.agent.items import (
+    Item,
+    function_call,
+    input_of,
+    is_call,
+    is_output,
+    message,
+    parts_of,
+    text_of,
+)
+from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, ToolSpec, Usage
 from codemode.agent.vendors.common import (
     arguments_of,
     asking,
+    check_is_stream,
     checked_settings,
     ended_early,
+    plain,
     refuse_if_sealed,
 )
 
@@ -39,20 +50,24 @@ class ChatModel:
     ) -> None:
         with needs_extra("openai"):
             from openai import AsyncOpenAI
-        self._settings = checked_settings(name, settings)
+        self._settings = checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncOpenAI(), stream
 
     async def respond(self, request: Request, on_text: OnText) -> Response:
-        create, reading = self.client.chat.completions.create, _Reading(on_text)
+        create, reading = self.client.chat.completions.create, _Reading(self.name, on_text)
         with asking(self.name):
-            body: Item = {**self._settings, "model": self.name, "messages": _messages(request)}
+            messages = _messages(request, self.name)
+            body: Item = {**self._settings, "model": self.name, "messages": messages}
             if request.tools:
                 body["tools"] = list(map(_tool, request.tools))
             if not self._stream:
-                await reading.add(await create(**body), "message")
+                if not (whole := await create(**body)).choices:
+                    raise ModelError(f"The answer has no choices: {whole.to_dict(warnings=False)}")
+                await reading.add(whole, "message")
                 return reading.response()
             body.setdefault("stream_options", {"include_usage": True})
             async with await create(**body, stream=True) as chunks:
+                check_is_stream(chunks.response.headers.get("content-type", ""))
                 async for chunk in chunks:
                     await reading.add(chunk, "delta")
             if reading.finish_reason is None:
@@ -66,9 +81,10 @@ class ChatModel:
 class _Reading:
     """Puts a response together from its chunks, or from itself as the only one."""
 
-    def __init__(self, on_text: OnText) -> None:
-        self._on_text = on_text
+    def __init__(self, model: str, on_text: OnText) -> None:
+        self._model, self._on_text = model, on_text
         self._texts: list[str] = []
+        self._thoughts: list[str] = []
         self._calls: list[Item] = []
         self._by_index: dict[int | None, Item] = {}
         self._usage = Usage()
@@ -83,30 +99,44 @@ class _Reading:
             self.finish_reason = choice.finish_reason or self.finish_reason
             if (part := getattr(choice, field)) is None:
                 continue
-            if text := part.content or part.refusal:
+            if isinstance(thought := getattr(part, "reasoning_content", None), str):
+                self._thoughts.append(thought)
+            text = part.content or part.refusal
+            if text := text_of({"content": text}) if isinstance(text, list) else text:
                 self._texts.append(text)
                 await self._on_text(text)
             for place, piece in enumerate(part.tool_calls or ()):
-                self._add_call(piece, getattr(piece, "index", place))
+                self._add_call(piece, piece.index if field == "delta" else place)
 
     def _add_call(self, piece: Any, index: int | None) -> None:
+        name, more = (getattr(piece.function, key, None) or "" for key in ("name", "arguments"))
+        more = more if isinstance(more, str) else json.dumps(more)
         call = self._by_index.get(index)
-        # Some servers give every call the same index, or none.
-        if call is None or (piece.id and call["call_id"] and piece.id != call["call_id"]):
-            self._calls.append(call := function_call("", "", ""))
-            self._by_index[index] = call
-        call["call_id"] = piece.id or call["call_id"]
-        if piece.function:
-            call["name"] = piece.function.name or call["name"]
-            more = piece.function.arguments or ""
-            call["arguments"] += more if isinstance(more, str) else json.dumps(more)
+        if call is None or _begins_another(call, piece.id, name, more):
+            self._calls.append(another := function_call("", call["name"] if call else "", ""))
+            call = self._by_index[index] = another
+        call["call_id"], call["name"] = piece.id or call["call_id"], name or call["name"]
+        call["arguments"] += more
 
     def response(self) -> Response:
         said = [message("assistant", "".join(self._texts))] if self._texts else []
+        # Some reasoning models refuse a call that comes back without its reasoning.
+        if self._calls and (thought := "".join(self._thoughts)):
+            said.insert(0, {"type": "chat", "model": self._model, "reasoning_content": thought})
         is_cut_off = self.finish_reason in ("length", "content_filter")
         return Response(
             items=said + self._calls, usage=self._usage, stop="cut_off" if is_cut_off else "done"
         )
+
+
+def _begins_another(call: Item, id: str | None, name: str, arguments: str) -> bool:
+    """Some servers give every call the same index, or none, and some give no ids."""
+    if id and call["call_id"]:
+        return bool(id != call["call_id"])
+    if name and call["name"] not in ("", name):
+        return True
+    so_far = call["arguments"].rstrip()
+    return arguments.startswith("{") and so_far.endswith("}") and input_of(call) is not None
 
 
 def _tool(spec: ToolSpec) -> Item:
@@ -114,7 +144,7 @@ def _tool(spec: ToolSpec) -> Item:
     return {"type": "function", "function": function | {"strict": False}}
 
 
-def _messages(request: Request) -> list[Item]:
+def _messages(request: Request, model: str) -> list[Item]:
     messages: list[Item] = []
     if request.instructions:
         messages.append({"role": "system", "content": request.instructions})
@@ -132,9 +162,11 @@ def _messages(request: Request) -> list[Item]:
                 attached = []
         elif is_call(item):
             arguments = json.dumps(arguments_of(item), ensure_ascii=False)
-            function = {"name": item["name"], "arguments": arguments}
+            function = {"name": plain(item["name"]), "arguments": arguments}
             call = {"id": item["call_id"], "type": "function", "function": function}
             _last_of(messages, "assistant").setdefault("tool_calls", []).append(call)
+        elif item["type"] == "chat" and item["model"] == model:
+            _last_of(messages, "assistant")["reasoning_content"] = item["reasoning_content"]
         elif item["type"] == "message":
             last = _last_of(messages, item["role"])
             last["content"] = "\n\n".join(filter(None, [last["content"], text_of(item)]))

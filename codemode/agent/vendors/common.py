@@ -1,5 +1,7 @@
 """What the vendors' models share."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -8,11 +10,15 @@ from codemode.agent.items import Item, input_of
 from codemode.agent.model import ModelError
 
 _OURS = ("input", "instructions", "messages", "model", "stream", "system", "tools")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_CHECK_URL = "Check that the client's base URL is that of this API, with any /v1."
 
 
-def checked_settings(name: str, settings: Mapping[str, Any] | None) -> dict[str, Any]:
+def checked_settings(name: str, client: object, settings: Mapping[str, Any] | None) -> Item:
     if not (isinstance(name, str) and name.strip()):
         raise ValueError(f"A model's name is text that is not blank, not {name!r}.")
+    if hasattr(client, "__enter__"):
+        raise TypeError(f"client must be asynchronous, as Async{type(client).__name__} is.")
     if taken := [key for key in settings or () if key in _OURS]:
         raise ValueError(f"The agent sets {taken[0]!r} in each request. Leave it out of settings.")
     return dict(settings or {})
@@ -24,12 +30,37 @@ def asking(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        reason = error if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
-        raise ModelError(f"The request to {name} failed. {reason}") from error
+        raise ModelError(f"The request to {name} failed. {_explain(error):.2000}") from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ModelError):
+        return str(error)
+    reason = f"{type(error).__name__}: {error}"
+    if isinstance(error, AttributeError | AssertionError | json.JSONDecodeError):
+        # The SDKs do not check an answer, and hand on even a page of HTML.
+        return f"The answer is not in this API's form. {_CHECK_URL} ({reason})"
+    if url := getattr(vars(error).get("request"), "url", None):
+        return f"At {url.netloc.decode()}{url.path}, {reason}"
+    return reason
 
 
 def ended_early() -> ModelError:
     return ModelError("The stream ended before the response did.")
+
+
+def check_is_stream(content_type: str) -> None:
+    """The SDKs read any other answer as a stream with no events."""
+    if content_type.startswith(("text/html", "application/json")):
+        raise ModelError(
+            f"The answer is {content_type}, not a stream. {_CHECK_URL} "
+            "If the server cannot stream, use stream=False."
+        )
+
+
+def plain(name: str) -> str:
+    """Vendors refuse a history with any other name for a tool, even if their model wrote it."""
+    return _NOT_IN_A_NAME.sub("_", name[:64]) or "_"
 
 
 def arguments_of(call: Item) -> dict[str, Any]:

@@ -5,10 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from codemode._extras import needs_extra
-from codemode.agent.items import Item, is_load
+from codemode.agent.items import Item, is_call, is_load, said_in
 from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, ToolSpec, Usage
 from codemode.agent.toolbox import SEARCH
-from codemode.agent.vendors.common import asking, checked_settings, ended_early
+from codemode.agent.vendors.common import (
+    asking,
+    check_is_stream,
+    checked_settings,
+    ended_early,
+    plain,
+)
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -36,7 +42,7 @@ class ResponsesModel:
     ) -> None:
         with needs_extra("openai"):
             from openai import AsyncOpenAI
-        self._settings = checked_settings(name, settings)
+        self._settings = checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncOpenAI(), stream
         self.discoveries: Sequence[Discovery] = (
             ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
@@ -47,10 +53,10 @@ class ResponsesModel:
             body = self._settings | self._body(request)
             if self._stream:
                 return _read(await self._streamed(body, on_text))
-            raw = await self.client.responses.create(**body)
-            if raw.output_text:
-                await on_text(raw.output_text)
-            return _read(raw)
+            response = _read(await self.client.responses.create(**body))
+            if text := said_in(response.items):
+                await on_text(text)
+            return response
 
     async def compact(self, request: Request) -> Response:
         with asking(self.name):
@@ -60,8 +66,9 @@ class ResponsesModel:
     async def _streamed(self, body: dict[str, Any], on_text: OnText) -> Any:
         final, done = None, []
         async with await self.client.responses.create(**body, stream=True) as events:
+            check_is_stream(events.response.headers.get("content-type", ""))
             async for event in events:
-                if event.type == "response.output_text.delta":
+                if event.type in ("response.output_text.delta", "response.refusal.delta"):
                     await on_text(event.delta)
                 elif event.type == "response.output_item.done":
                     done.append(event.item)
@@ -80,7 +87,10 @@ class ResponsesModel:
         if deferred:
             tools.append({"type": "tool_search"})
             tools += (_tool(spec) | {"defer_loading": True} for spec in deferred.values())
-        input = [written for item in request.input if (written := _write(item, deferred))]
+        listed = {spec.name for spec in request.tools}
+        loaded = {name for item in request.input if is_load(item) for name in item["tools"]}
+        items = (_in_namespace(i, listed, loaded) if is_call(i) else i for i in request.input)
+        input = [written for item in items if (written := _write(item, deferred))]
         body = {"model": self.name, "instructions": request.instructions, "tools": tools}
         return {name: value for name, value in body.items() if value} | {"input": input}
 
@@ -92,20 +102,28 @@ def _tool(spec: ToolSpec) -> Item:
     return {"type": "function", **tool, "parameters": spec.parameters, "strict": False}
 
 
+def _in_namespace(call: Item, listed: set[str], loaded: set[str]) -> Item:
+    """A call must say where this request has its tool: a loaded one is its own namespace."""
+    name = call["name"]
+    if name in listed:
+        return {field: value for field, value in call.items() if field != "namespace"}
+    return {"namespace": name} | call if name in loaded else call | {"name": plain(name)}
+
+
 def _write(item: Item, deferred: Mapping[str, ToolSpec]) -> Item | None:
     if is_load(item):
         if not deferred or item["by"] == "vendor":  # Then its own search is in the history.
             return None
         tools = [_tool(deferred[name]) for name in item["tools"]]
         return {"type": "additional_tools", "role": "developer", "tools": tools}
-    if item["type"] == "anthropic":
+    if item["type"] in ("anthropic", "chat"):
         return None
     unwanted = (*_NOT_FOR_INPUT, "status") if item["type"] == "custom_tool_call" else _NOT_FOR_INPUT
     return {name: value for name, value in item.items() if name not in unwanted}
 
 
 def _read(raw: Any) -> Response:
-    if raw.status in ("failed", "cancelled"):
+    if raw.error or raw.status in ("failed", "cancelled"):
         raise ModelError(raw.error.message if raw.error else f"The response was {raw.status}.")
     items, is_cut_off = _items(raw.output), raw.status == "incomplete"
     while items and items[-1]["type"] == "reasoning":  # It is refused without what follows it.
