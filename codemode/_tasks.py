@@ -10,9 +10,11 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from types import coroutine
-from typing import Any
+from typing import Any, TypeAlias
 
 import anyio
+
+Work: TypeAlias = Callable[[], Awaitable[object]]
 
 log = logging.getLogger("codemode")
 
@@ -33,12 +35,14 @@ class Tasks:
         """Whether the caller is one of these tasks, or was started by one. Then it cannot join."""
         return any(scope in self._running for scope in _enclosing.get())
 
-    def spawn(self, work: Callable[[], Awaitable[object]]) -> anyio.CancelScope:
+    def spawn(self, work: Work) -> anyio.CancelScope:
         """Start `work` with a copy of the caller's context. The scope cancels it alone."""
         scope = anyio.CancelScope()
         context = contextvars.copy_context()
         if loop := asyncio._get_running_loop():
-            self._running[scope] = asyncio.Task(self._run(work, scope), loop=loop, context=context)
+            steps = self._surely_run(work, scope)
+            steps.send(None)
+            self._running[scope] = asyncio.Task(steps, loop=loop, context=context)
         else:
             from trio.lowlevel import spawn_system_task
 
@@ -61,7 +65,16 @@ class Tasks:
             with anyio.CancelScope(shield=True):
                 await self.join()
 
-    async def _run(self, work: Callable[[], Awaitable[object]], scope: anyio.CancelScope) -> None:
+    async def _surely_run(self, work: Work, scope: anyio.CancelScope) -> None:
+        """A task that is cancelled before its first step would skip all its clean-up."""
+        try:
+            await asyncio.sleep(0)  # `spawn` has taken it this far.
+        except asyncio.CancelledError:
+            if task := asyncio.current_task():
+                task.cancel()
+        await self._run(work, scope)
+
+    async def _run(self, work: Work, scope: anyio.CancelScope) -> None:
         _enclosing.set((*_enclosing.get(), scope))
         try:
             with scope:

@@ -96,6 +96,22 @@ asyncio.run(runtime.aclose())
 """) == ["terminated", "1"]
 
 
+def test_a_loop_may_end_at_any_step_of_a_cell():
+    assert host("""
+async def leave_after(steps):
+    await runtime.run("1")
+    task = asyncio.create_task(runtime.run("await tools.hang()"))
+    for _ in range(steps):
+        await asyncio.sleep(0)
+
+runtime = codemode.Runtime([hang])
+for steps in range(6):
+    asyncio.run(leave_after(steps))
+print(asyncio.run(runtime.run("1")).value)
+asyncio.run(runtime.aclose())
+""") == ["1"]
+
+
 def test_a_blocking_host_forks():
     assert host("""
 with sync.Runtime([hang]) as runtime, runtime.session("s") as session:
