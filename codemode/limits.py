@@ -19,7 +19,7 @@ def _cells_that_fit() -> int:
     return 1024 if descriptors < 0 else max(1, min(1024, descriptors // 4))
 
 
-class Limits(BaseModel, frozen=True, extra="forbid"):
+class Limits(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """A breach ends that cell alone, with a message that names the limit."""
 
     cpu_seconds: _Seconds = 10

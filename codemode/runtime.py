@@ -65,7 +65,7 @@ class Runtime:
             raise TypeError("A middleware is an async function of (call, ctx, next).")
         if approver is not None and not callable(approver):
             raise TypeError("An approver is a function of (approval, ctx).")
-        self.limits = overlay(Limits(), limits)
+        self.limits = overlay(Limits.model_construct(), limits)  # The defaults need no check.
         self._isolation = isolation
         self._providers = Providers(providers)
         layout = Layout(exec_name=exec_name, wait_name=wait_name).within(self.limits)
@@ -147,12 +147,13 @@ class Runtime:
 
     async def run(self, source: str, *, deps: Any = None) -> CellResult:
         """Run one cell to its end, in a session of its own. It never yields."""
-        async with self.session(deps=deps) as session:
-            try:
-                return await session._exec(source, None, may_yield=False)
-            finally:
-                with suppress(StorageError):  # What is left expires.
-                    await self._shared.storage.delete(session.id)
+        session = self.session(deps=deps)
+        try:
+            return await session._exec(source, None, may_yield=False)
+        finally:
+            await session.aclose()
+            with suppress(StorageError):  # What is left expires.
+                await self._shared.storage.delete(session.id)
 
     async def aclose(self) -> None:
         """End every cell and call, close the providers, and stop the workers."""

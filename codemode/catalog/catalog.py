@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import TypeAlias
 
 from codemode._tasks import log
-from codemode.catalog.index import ranked
 from codemode.catalog.layout import Layout
 from codemode.catalog.names import alias_of
 from codemode.catalog.search import search_tool
@@ -91,6 +90,8 @@ class Catalog:
         return search_tool(self._search) if can_defer else None
 
     async def _search(self, query: str, limit: int) -> dict[str, Tool]:
+        from codemode.catalog.index import ranked  # Slow to load.
+
         shelves = list(self._shelves(ProviderShelves.available))
         found: dict[str, Tool] = {}
         for tool in ranked(query, [await shelf.index() for shelf in shelves]):

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 import anyio
 
 
-@dataclass(eq=False, slots=True)
 class Ticket:
     """One call's claim to run."""
 
-    outer: "Ticket | None"
-    """The call whose handler made this one, by running a cell or calling a tool itself."""
-    ancestors: frozenset["Ticket"] = field(init=False)
+    ancestors: frozenset["Ticket"] = frozenset()
 
-    def __post_init__(self) -> None:
-        self.ancestors = self.outer.ancestors | {self.outer} if self.outer else frozenset()
+    def __init__(self, outer: "Ticket | None") -> None:
+        """`outer` is the call whose handler made this one, by a cell or by a call of its own."""
+        if outer:
+            self.ancestors = outer.ancestors | {outer}
 
 
 current_ticket: ContextVar[Ticket | None] = ContextVar("codemode_call", default=None)

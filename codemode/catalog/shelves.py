@@ -3,14 +3,17 @@
 import threading
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
-from codemode.catalog.index import Index
 from codemode.catalog.names import alias_of
 from codemode.tools.function import ToolLike, as_tool
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from codemode.catalog.index import Index
 
 _MAX_INDEXED_INLINE = 50  # More would hold the event loop for over a few milliseconds.
 
@@ -25,13 +28,15 @@ class Shelf:
         self._index: Index | None = None
         self._indexing = threading.Lock()
 
-    async def index(self) -> Index:
+    async def index(self) -> "Index":
         """Built by the first search, so that a runtime that never searches never pays."""
         if self._index or len(self.by_name) <= _MAX_INDEXED_INLINE:
             return self._index or self._build_index()
         return await anyio.to_thread.run_sync(self._build_index, abandon_on_cancel=True)
 
-    def _build_index(self) -> Index:
+    def _build_index(self) -> "Index":
+        from codemode.catalog.index import Index  # Slow to load.
+
         with self._indexing:
             self._index = self._index or Index(self.by_name.values())
             return self._index

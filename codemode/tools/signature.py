@@ -112,11 +112,11 @@ class Signature:
 
     def bind(self, arguments: Any, ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         """Turn JSON arguments into the function's own types."""
-        if not self._bound.union(self._contexts).isdisjoint(arguments):
+        if not self._reserved.isdisjoint(arguments):
             raise InvalidArguments("an argument has a name that the tool keeps for itself")
         try:
             # The schema has been checked, so lax mode only converts: "2026-01-01" to a date.
-            keywords = self._validator.validate_python(arguments, strict=False)
+            keywords = self._validator.validator.validate_python(arguments, strict=False)
         except ValidationError as error:
             faults = error.errors(include_url=False)[:_MAX_FAULTS]
             raise InvalidArguments(
@@ -135,6 +135,10 @@ class Signature:
             for note in getattr(self._resolve(p.annotation), "__metadata__", ())
             if isinstance(note, str)
         }
+
+    @cached_property
+    def _reserved(self) -> frozenset[str]:
+        return frozenset([*self._bound, *self._contexts])
 
     @cached_property
     def _contexts(self) -> list[str]:

@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import itertools
 import json
+import marshal
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
@@ -23,6 +24,7 @@ _MAX_SAFE_INTEGER = 2**53 - 1
 _TAG = b'"\\u0000'
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * len(str(_MAX_SAFE_INTEGER))
+_LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -48,6 +50,8 @@ def to_arguments(value: Any) -> tuple[Any, bool]:
 
 def encode(value: Any) -> tuple[Any, bytes]:
     """Give a plain copy of `value`, and its wire form."""
+    if type(value) in (dict, list) and (encoded := _encode_if_json(value)):
+        return encoded
     copier = _Copier()
     plain = copier.copy(value)
     if not copier.saw_bytes and not copier.saw_big_integer:
@@ -55,6 +59,20 @@ def encode(value: Any) -> tuple[Any, bytes]:
         if _TAG not in wire:
             return plain, wire
     return plain, pydantic_core.to_json(map_leaves(plain, _tag))
+
+
+def _encode_if_json(value: Any) -> tuple[Any, bytes] | None:
+    """Data that comes back from JSON unchanged is copied that way, three times as fast."""
+    try:
+        marshal.dumps(value)  # It takes only built-in types, so no user's code runs below.
+        wire = pydantic_core.to_json(value)
+        # The parser takes one more level than MAX_DEPTH.
+        (plain,) = pydantic_core.from_json(b"[%b]" % wire, allow_inf_nan=False)
+    except ValueError:
+        return None
+    digits = wire.translate(_DIGITS_AS_ZEROS)
+    has_big_integer = _LONG_NUMBER in digits and any(n in digits for n in _LONG_INTEGERS)
+    return (plain, wire) if not has_big_integer and _TAG not in wire and plain == value else None
 
 
 def decode(wire: bytes) -> Any:

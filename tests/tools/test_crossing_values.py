@@ -1,5 +1,6 @@
 import array
 import itertools
+import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, date, datetime
@@ -51,11 +52,22 @@ def test_plain_data_survives_the_round_trip():
         ({1: Decimal("1.10"), None: {2}}, {"1": "1.10", "null": [2]}),
         (File(data=b"\xff", day=date(2026, 1, 2)), {"data": b"\xff", "day": "2026-01-02"}),
         (array.array("i", [1]), [1]),
+        ({"pair": (1, 2)}, {"pair": [1, 2]}),
+        ([b"ab", float("inf"), {1: 2}], [b"ab", None, {"1": 2}]),
     ],
     ids=ascii,
 )
 async def test_results_become_plain_data(value, plain):
     assert (await call(constant("f", value))).output == plain
+
+
+async def test_an_iterator_among_plain_data_is_read_once():
+    assert (await call(constant("f", {"rows": iter([1, 2])}))).output == {"rows": [1, 2]}
+
+
+@pytest.mark.parametrize(("depth", "status"), [(200, "ok"), (201, "failed")])
+async def test_a_result_may_be_nested_200_deep(depth, status):
+    assert (await call(constant("f", json.loads("[" * depth + "]" * depth)))).status == status
 
 
 async def test_database_rows_become_objects():
