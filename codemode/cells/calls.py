@@ -40,6 +40,12 @@ class _Job:
     is_delivered: bool = False
 
 
+@dataclass(slots=True)
+class _IdleRunner:
+    woken: anyio.Event
+    job: _Job | None = None
+
+
 class Calls:
     def __init__(
         self,
@@ -61,6 +67,8 @@ class Calls:
         self._events = events
         self._on_breach = on_breach
         self._runners = Tasks()
+        self._idle: _IdleRunner | None = None
+        self._expects_more = True
         self._queue: deque[_Job] = deque()
         self._taken: set[Dispatch] = set()
         self._accepting = self._running = True
@@ -125,7 +133,10 @@ class Calls:
     def _launch(self, job: _Job) -> None:
         if self._journal.is_durable:
             job.dispatch.before_start = partial(self._save_start, job)
-        if self._accepting and len(self._runners) < self._limits.max_concurrent_calls:
+        if self._accepting and self._idle:
+            self._taken.add(job.dispatch)
+            self._wake_idle_runner(job)
+        elif self._accepting and len(self._runners) < self._limits.max_concurrent_calls:
             self._taken.add(job.dispatch)
             self._runners.spawn(partial(self._run_from, job))
         else:
@@ -142,6 +153,8 @@ class Calls:
         self._runners.cancel()
 
     async def join(self) -> None:
+        self._expects_more = False
+        self._wake_idle_runner(None)
         await self._runners.join()
 
     async def aclose(self) -> None:
@@ -186,7 +199,10 @@ class Calls:
         while True:
             await in_context(contextvars.copy_context(), self._run(job))
             if not self._queue:
-                return
+                if not (following := await self._wait_for_job()):
+                    return
+                job, slice_end = following, time.perf_counter() + _TIME_SLICE
+                continue
             if self.worker and self.worker.is_congested:
                 await self.worker.flushed()  # Unread results must not pile up in the host.
             elif time.perf_counter() > slice_end:
@@ -196,6 +212,28 @@ class Calls:
                 return
             job = self._queue.popleft()
             self._taken.add(job.dispatch)
+
+    async def _wait_for_job(self) -> _Job | None:
+        """One runner stays, since a new task costs more than a quick call does."""
+        if self._idle or not (self._accepting and self._expects_more):
+            return None
+        self._idle = idle = _IdleRunner(anyio.Event())
+        try:
+            await idle.woken.wait()
+        except BaseException:
+            if idle.job is None:
+                self._idle = None
+            elif self._running:  # A handler cancelled this task, and the next call is not its own.
+                self._runners.spawn(partial(self._run_from, idle.job))
+            else:
+                self._queue.append(idle.job)
+            raise
+        return idle.job
+
+    def _wake_idle_runner(self, job: _Job | None) -> None:
+        if idle := self._idle:
+            self._idle, idle.job = None, job
+            idle.woken.set()
 
     async def _run(self, job: _Job) -> None:
         dispatch, call = job.dispatch, job.dispatch.call

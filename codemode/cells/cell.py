@@ -7,14 +7,13 @@ counts as completed even if the cell is then terminated or runs out of wall time
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
 import anyio
 
 from codemode._tasks import log, runs_inside
-from codemode.catalog.gate import Gate, Ticket, current_ticket
 from codemode.cells.advice import sharpened
 from codemode.cells.bridge import Bridge
 from codemode.cells.calls import Calls
@@ -24,12 +23,13 @@ from codemode.cells.remarks import Remarks
 from codemode.cells.replay import Diverged, Replay
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
+from codemode.cells.seat import Seat
 from codemode.cells.transcript import INTERRUPTED, RUNNING, News, Outcome, Transcript
 from codemode.journal import entries
 from codemode.journal.writer import Journal
 from codemode.sandbox import protocol
 from codemode.sandbox.connection import WorkerGone
-from codemode.sandbox.pool import SPARES, SandboxError, Worker, WorkerPool
+from codemode.sandbox.pool import SPARES, SandboxError, Worker
 from codemode.storage.base import StorageError
 from codemode.tools import values
 
@@ -40,6 +40,7 @@ _WORKER_KINDS: dict[str, ErrorKind] = {
     "limit": "limit",
 }
 _MAX_MESSAGE_LENGTH = 20_000
+_NO_SLOT = "A cell that a tool started found max_live_cells reached, and cannot wait."
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +62,7 @@ class Cell:
         request: Request,
         begun: entries.Begun,
         journal: Journal,
+        seat: Seat,
         replay: Replay | None = None,
     ) -> None:
         self.id = cell_id
@@ -89,8 +91,7 @@ class Cell:
         if replay:
             self._transcript.seen = replay.past.seen
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
-        self._start = conversation.start(begun, replay.trace() if replay else "")
-        self._worker: Worker | None = None
+        self._seat = seat
         self._returned: Outcome | None = None
         self._outcome: Outcome | None = None
         self._is_terminated = self._has_yielded = self._is_saving = False
@@ -107,7 +108,8 @@ class Cell:
         if not self.has_ended and not (look.may_yield and self._has_yielded):
             self._looks.append(look)
             try:
-                with anyio.move_on_after(0 if runs_inside(self.task) else seconds):
+                seconds = 0 if runs_inside(self.task) else seconds
+                with nullcontext() if seconds is None else anyio.move_on_after(seconds):
                     await look.woken.wait()
             except BaseException:
                 if look.news:
@@ -169,15 +171,15 @@ class Cell:
 
     # Its own task.
 
-    async def live(self, pool: WorkerPool, slots: Gate, given_id: str | None) -> None:
-        ticket = Ticket(None)
+    async def live(self, given_id: str | None) -> None:
         tracing = self.conversation.dispatcher.tracing
         span = tracing.start_cell(self.id, given_id, self.request.source)
         try:
             with self._scope:
-                if await self._take_slot(slots, ticket):
-                    await self._run(pool)
-                    await self._calls.join()
+                if not await self._seat.take_slot():
+                    self._fail(CellError("limit", _NO_SLOT))
+                await self._run()
+                await self._calls.join()
             if self._outcome is None:
                 await self._cut_short()
         except (SandboxError, OSError) as error:
@@ -190,7 +192,7 @@ class Cell:
             self._settle(INTERRUPTED if self._replay else Outcome("terminated"))
             try:
                 with anyio.CancelScope(shield=True):
-                    await self._release_worker()
+                    await self._seat.release_worker()
                     await self._calls.aclose()
                     if self._calls.has_paused or self._journal.may_be_saved:
                         await self._save()
@@ -198,7 +200,7 @@ class Cell:
             finally:
                 if span and (outcome := self._outcome):
                     span.end_cell(outcome.status, outcome.value, outcome.error)
-                slots.leave(ticket)
+                self._seat.leave()
                 self._end()
 
     def _end(self) -> None:
@@ -206,22 +208,11 @@ class Cell:
         for look in self._looks:
             look.woken.set()
 
-    async def _take_slot(self, slots: Gate, ticket: Ticket) -> bool:
-        if slots.try_enter(ticket, alone=False):
-            return True
-        if current_ticket.get():  # The cells that hold the slots may all be waiting for this one.
-            message = "A cell that a tool started found max_live_cells reached, and cannot wait."
-            self._fail(CellError("limit", message))
-            return False
-        await slots.enter(ticket, alone=False)
-        return True
-
-    async def _run(self, pool: WorkerPool) -> None:
+    async def _run(self) -> None:
         """Serve a worker until the cell's outcome is settled."""
         attempts = SPARES + 2  # Every spare may have died with the launcher.
         while self._outcome is None and not self._is_terminated:
-            self._worker = self._calls.worker = worker = await pool.take()
-            worker.start(self._start)
+            self._calls.worker = worker = await self._seat.running_worker()
             for result in self._replay.results() if self._replay else ():
                 worker.send(result)
             try:
@@ -230,22 +221,25 @@ class Cell:
                         self._linger()
                     await self._handle_all(await worker.receive(), worker)
             except WorkerGone as gone:
+                if self._is_terminated:
+                    return
                 attempts -= 1
-                exit_code = await self._release_worker()
+                self._calls.worker = None
+                exit_code = await self._seat.release_worker()
                 if not (gone.before_start and attempts and exit_code != -signal.SIGPROF):
-                    self._fail(self._cause_of_death(exit_code))
+                    self._fail(self._seat.cause_of_death(exit_code))
 
     async def _cut_short(self) -> None:
         """Terminated, or out of time. What the worker had already said still counts."""
         self._calls.cancel()
-        if worker := self._worker:
+        if worker := self._seat.worker:
             self._kill_worker()
             await self._handle_all(worker.last_words(), worker)
         if self._returned or self._is_terminated:
             self._remarks.was_cut_short = self._outcome is None
             self._settle(self._returned or Outcome("terminated"))
             return
-        cause = "ran" if self._worker else "waited for one of max_live_cells"
+        cause = "ran" if worker else "waited for one of max_live_cells"
         message = f"The cell {cause} for longer than wall_seconds ({self._limits.wall_seconds:g})."
         self._fail(CellError("timeout", message))
 
@@ -277,6 +271,7 @@ class Cell:
                     raise protocol.ProtocolError("an end with no result")
                 self._calls.catch_up()
                 self._remarks.unfired_timers = unfired_timers
+                worker.retire()
                 self._settle(self._returned)
             case protocol.Failed(kind, text, line, column):
                 if kind not in _WORKER_KINDS or min(line, column) < 0:
@@ -366,31 +361,4 @@ class Cell:
 
     def _kill_worker(self) -> None:
         self._calls.worker = None
-        if self._worker:
-            # A worker that finished is exiting by itself, and the result need not wait for that.
-            self._worker.kill(confirm=self._outcome is None or self._outcome is not self._returned)
-
-    async def _release_worker(self) -> int | None:
-        self._kill_worker()
-        worker, self._worker = self._worker, None
-        if worker is None:
-            return None
-        try:
-            return await worker.exit_code()
-        finally:
-            await worker.aclose()
-
-    def _cause_of_death(self, exit_code: int | None) -> CellError:
-        if exit_code in (-signal.SIGPROF, -signal.SIGXCPU):
-            return CellError(
-                "timeout",
-                f"The cell computed for longer than cpu_seconds ({self._limits.cpu_seconds:g}). "
-                "Look for a loop that never ends, or do less in one cell.",
-            )
-        if exit_code is None:
-            how = "died with its launcher"
-        elif exit_code < 0:
-            how = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-        else:
-            how = f"exited with code {exit_code}"
-        return CellError("crash", f"The cell's worker {how}. The next cell gets a new one.")
+        self._seat.kill_worker()

@@ -8,6 +8,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 import anyio
+import anyio.lowlevel
 
 from codemode._tasks import Tasks
 from codemode.catalog.gate import Gate
@@ -17,6 +18,7 @@ from codemode.cells.conversation import Conversation
 from codemode.cells.replay import Replay
 from codemode.cells.request import Request
 from codemode.cells.result import CellError
+from codemode.cells.seat import Seat
 from codemode.journal.entries import Voided
 from codemode.journal.past import Past
 from codemode.journal.writer import Journal, State, Taken
@@ -56,12 +58,15 @@ class Supervisor:
         return self._gates.setdefault((session_id, purpose), Gate(capacity))
 
     def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
-        cell_id = new_cell_id()
         begun = conversation.beginning(request.source, exec_id or new_id("exec"))
+        seat = Seat(self.pool, self._slots, conversation.start(begun, ""))
+        if not self.is_closed:
+            seat.start_if_free()
+        cell_id = new_cell_id()
         journal = Journal(conversation.storage, conversation.id, cell_id, conversation.limits)
         journal.add(begun, len(begun.source))
-        cell = Cell(conversation, cell_id, request, begun, journal)
-        self._adopt(cell, partial(self._live, cell, journal, exec_id))
+        cell = Cell(conversation, cell_id, request, begun, journal, seat)
+        self._adopt(cell, partial(self._live, cell, journal, seat, exec_id))
         return cell
 
     async def resume(
@@ -74,7 +79,8 @@ class Supervisor:
     ) -> Cell:
         """Claim a cell by saving `journal`, and start it. Raises `Taken` if another was first."""
         replay = Replay(past, conversation.dispatcher.catalog, state_before)
-        cell = Cell(conversation, past.cell_id, request, past.begun, journal, replay)
+        seat = Seat(self.pool, self._slots, conversation.start(past.begun, replay.trace()))
+        cell = Cell(conversation, past.cell_id, request, past.begun, journal, seat, replay)
         answered = anyio.Event()
         failures: list[StorageError] = []
 
@@ -87,7 +93,7 @@ class Supervisor:
             finally:
                 answered.set()
             if not failures:
-                await self._live(cell, journal, None)
+                await self._live(cell, journal, seat, None)
                 return
             cell.refuse(CellError("script", f"Cell {cell.id} was not resumed here. Wait again."))
             self._unwanted.discard(cell)
@@ -177,11 +183,18 @@ class Supervisor:
             self._unread.clear()
             await self.pool.aclose()
 
-    async def _live(self, cell: Cell, journal: Journal, given_id: str | None) -> None:
-        await cell.live(self.pool, self._slots, given_id)
-        self._retry(journal)
+    async def _live(self, cell: Cell, journal: Journal, seat: Seat, given_id: str | None) -> None:
+        try:
+            await cell.live(given_id)
+            self._retry(journal)
+            self._file(cell)
+            await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
+        finally:
+            seat.dispose()
         if not self.is_closed:
             self.pool.top_up()
+
+    def _file(self, cell: Cell) -> None:
         if cell in self._unwanted or cell.is_parked:
             self._unwanted.discard(cell)
             self.forget(cell)

@@ -50,7 +50,7 @@ class Channel:
         return bool(select.select([0], [], [], timeout)[0])
 
     def _decode_more(self) -> list[HostMessage]:
-        return list(self._decoder.feed(self._read()))
+        return self._decoder.feed(self._read())
 
     def _read(self) -> bytes:
         return os.read(0, _READ_BYTES) or os._exit(0)  # The host has hung up.

@@ -1,4 +1,7 @@
-"""What a worker gives up before it reads a cell."""
+"""What a worker gives up before it reads a cell.
+
+Each Python object that a forked worker touches costs it a page, so `confine` and `limit` are spare.
+"""
 
 import ctypes
 import math
@@ -15,12 +18,13 @@ _INTERPRETER_ADDRESS_SPACE = 512 << 20
 _MAX_DESCRIPTOR = 1 << 16  # The launcher holds a handful, plus one for each dying worker.
 _PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 22, 38
 _SECCOMP_MODE_FILTER = 2
+_SIGKILL = int(signal.SIGKILL)
 _ON_LINUX = sys.platform == "linux"
 
 if _ON_LINUX:
-    _libc = ctypes.CDLL(None, use_errno=True)
-    _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
-    _capset = _libc.capset
+    _libc = ctypes.PyDLL(None)
+    _prctl, _capset = _libc.prctl, _libc.capset
+    _ON_AND_ZEROS = tuple(map(ctypes.c_ulong, (1, 0, 0, 0)))
     _THIS_PROCESS = (ctypes.c_uint32 * 2)(0x20080522, 0)  # Version 3 of the capability header.
     _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
 
@@ -46,6 +50,7 @@ def working_seccomp_filter() -> Filter | None:
     if (probe := os.fork()) == 0:
         enforced = False
         try:
+            drop_privileges()
             _install(candidate)
             enforced = not os.access("/", os.F_OK)
         finally:
@@ -68,17 +73,22 @@ def make_room_for_stack() -> None:
             resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
 
 
-def confine(launcher: int, syscalls: Filter | None) -> None:
-    """Keep descriptor 0, and give up the rest. There is no way back."""
-    os.closerange(1, _MAX_DESCRIPTOR)
-    os.nice(10)
-    for kind in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC):
-        _lower(kind, 0)
+def drop_privileges() -> None:
+    """This part is inherited, so a launcher that forks does it once for all its workers."""
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_FSIZE, 0)
     if _ON_LINUX:
         _capset(_THIS_PROCESS, _NO_CAPABILITIES)  # Root could raise its limits again.
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != launcher:
-        raise ProcessLookupError("The launcher died before this worker was tied to it.")
+        _prctl(_PR_SET_NO_NEW_PRIVS, *_ON_AND_ZEROS)  # Without it, a filter is refused.
+
+
+def confine(launcher: int, syscalls: Filter | None) -> None:
+    """After `drop_privileges`. Keep descriptor 0, and give up the rest. There is no way back."""
+    os.closerange(1, _MAX_DESCRIPTOR)
+    os.nice(10)
+    _lower(resource.RLIMIT_NPROC, 0)
+    if (_ON_LINUX and _prctl(_PR_SET_PDEATHSIG, _SIGKILL)) or os.getppid() != launcher:
+        raise ProcessLookupError("This worker could not be tied to its launcher.")
     if syscalls:
         _install(syscalls)
 
@@ -97,15 +107,12 @@ def peak_memory() -> int:
 
 
 def _lower(kind: int, value: int) -> None:
-    with suppress(ValueError):  # The inherited limit is lower still.
+    try:
         resource.setrlimit(kind, (value, value))
+    except ValueError:
+        return  # The inherited limit is lower still.
 
 
 def _install(syscalls: Filter) -> None:
-    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(syscalls))
-
-
-def _prctl(option: int, first: int, second: int = 0) -> None:
-    if _libc.prctl(option, first, second, 0, 0) != 0:
-        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")
+    if _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(syscalls)):
+        raise PermissionError("The kernel refused the filter.")

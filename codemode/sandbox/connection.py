@@ -9,7 +9,14 @@ from contextlib import suppress
 import anyio
 
 from codemode._tasks import Tasks
-from codemode.sandbox.protocol import FromWorker, HostMessage, Start, WorkerMessage, encode
+from codemode.sandbox.protocol import (
+    FromWorker,
+    HostMessage,
+    Start,
+    WorkerMessage,
+    encode_for_worker,
+)
+from codemode.sandbox.reading import Reader
 
 _READ_BYTES = 1 << 14  # Bounds how long a flood of small frames holds the event loop.
 _MAX_READ_BYTES = 1 << 20
@@ -42,7 +49,8 @@ class Connection:
     def __init__(self, ours: socket.socket) -> None:
         self._socket = ours
         self._decoder = FromWorker(0)
-        self._unsent: deque[memoryview] = deque()
+        self._unsent: deque[bytes | memoryview] = deque()
+        self._reader = Reader(ours)
         self._writer = Tasks()
         self._has_spoken = False
         self._refused_input = False
@@ -53,7 +61,7 @@ class Connection:
 
     def send(self, message: HostMessage) -> None:
         """Never blocks or raises: `receive` reports a dead worker."""
-        self._unsent.append(memoryview(encode(message)))
+        self._unsent.append(encode_for_worker(message))
         if not self._writer and not self._write():
             self._writer.spawn(self._write_the_rest)
 
@@ -66,11 +74,8 @@ class Connection:
 
     async def receive(self) -> Iterator[WorkerMessage]:
         """Wait for more bytes, and give the messages that they complete."""
-        await anyio.wait_readable(self._socket)
         try:
-            data = self._read()
-        except BlockingIOError:
-            return iter(())
+            data = await self._reader.read(self._read_size)
         except ConnectionError:  # A reset: the worker left input unread.
             data, self._refused_input = b"", True
         if not data:
@@ -80,32 +85,28 @@ class Connection:
 
     def last_words(self) -> Iterator[WorkerMessage]:
         """Stop the worker from writing, and give what it had already written."""
-        yield from self._decoder.feed(b"")
+        yield from self._decoder.feed(self._reader.take_unread())
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RD)
-            while data := self._read():
+            while data := self._socket.recv(self._read_size):
                 yield from self._decoder.feed(data)
-
-    async def aclose(self) -> None:
-        try:
-            await self._writer.aclose()
-        finally:
-            self.close()
 
     def close(self) -> None:
         self._unsent.clear()
+        self._reader.stop()
         self._socket.close()
 
-    def _read(self) -> bytes:
-        return self._socket.recv(min(max(self._decoder.missing, _READ_BYTES), _MAX_READ_BYTES))
+    @property
+    def _read_size(self) -> int:
+        return min(max(self._decoder.missing, _READ_BYTES), _MAX_READ_BYTES)
 
     def _write(self) -> bool:
         """Write what the socket takes now, and say whether that was everything."""
         try:
             while self._unsent:
                 written = self._socket.send(self._unsent[0], NO_SIGPIPE)
-                if rest := self._unsent.popleft()[written:]:
-                    self._unsent.appendleft(rest)
+                if written < len(sent := self._unsent.popleft()):
+                    self._unsent.appendleft(memoryview(sent)[written:])
         except BlockingIOError:
             return False
         except OSError:

@@ -6,6 +6,7 @@ Only small numbers and flat JSON text cross the binding intact, so nothing else 
 import json
 import os
 from collections.abc import Callable
+from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
 import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
@@ -19,6 +20,7 @@ _GUEST = __file__.removesuffix("engine.py") + "guest" + os.sep
 _STACK_BYTES = 6 << 20  # About 3,700 frames.
 _GUEST_HEAP_BYTES = 4 << 20
 _SHORTENED_BYTES = 1 << 18
+_TAG = b'"\\u0000'  # See guest/values.js.
 
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
@@ -65,17 +67,17 @@ class Engine:
 
     def compile(self, body: str) -> tuple[str, int, int] | None:
         """Keep `body` for `run`, or give the message, line and column of its syntax error."""
-        fault = self._compile(json.dumps(body))
+        fault = self._compile(quote(body))
         return tuple(json.loads(fault)) if fault else None
 
     def run(self, *, tests_for_tools: bool) -> None:
         self._run(tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
-        self._resolve(call, value.decode())
+        self._resolve(call, value.decode(), _TAG in value)  # The engine's own search is slow.
 
     def reject(self, call: int, message: str, data: bytes) -> None:
-        self._reject(call, json.dumps(message), data.decode())
+        self._reject(call, quote(message), data.decode())
 
     def fire(self, timer: int) -> None:
         self._fire(timer)

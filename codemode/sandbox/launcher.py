@@ -5,7 +5,7 @@ an order could still name it.
 """
 
 import _socket
-import gc
+import ctypes
 import os
 import select
 import signal
@@ -21,6 +21,7 @@ from codemode.sandbox.protocol import CREATE, ORDER, READY
 
 _REAP_INTERVAL = 0.002
 _DESCRIPTOR_BYTES = 4
+_WARM_UPS = 10
 
 
 def main(role: str, parent: int, import_path: Sequence[str]) -> None:
@@ -30,7 +31,9 @@ def main(role: str, parent: int, import_path: Sequence[str]) -> None:
     confinement.reset_signals()
     confinement.make_room_for_stack()
     if role == "worker":
-        _be_worker(Engine(), parent, None)
+        engine = Engine()
+        confinement.drop_privileges()
+        _be_worker(engine, parent, None)
 
     seccomp = confinement.working_seccomp_filter() if role == "fork" else None
     start = _forking(seccomp) if seccomp else _spawning(import_path)
@@ -50,13 +53,17 @@ def _be_worker(engine: Engine, launcher: int, seccomp: confinement.Filter | None
 
 def _forking(seccomp: confinement.Filter) -> Callable[[int], int]:
     engine = Engine()
-    worker.rehearse(engine)
+    # The interpreter rewrites code as it warms up, and each worker would copy those pages.
+    for _ in range(_WARM_UPS):
+        worker.rehearse(engine)
+    confinement.drop_privileges()
     launcher = os.getpid()
-    # A collection would write to every object, and so copy every page, in each worker.
-    gc.disable()
+    bare_fork = ctypes.PyDLL(None).fork  # With one thread, `os.fork` has nothing to put right.
 
     def fork(socket: int) -> int:
-        pid = os.fork()
+        pid: int = bare_fork()
+        if pid < 0:
+            raise OSError("No process could be made.")
         if pid == 0:
             os.dup2(socket, 0)
             _be_worker(engine, launcher, seccomp)

@@ -42,22 +42,39 @@ class Worker(Connection):
         super().__init__(ours)
         self._launcher = launcher
         self._id = worker_id
-        self._killed = False
+        self._is_ending = self._is_retired = False
         self._exit_report: socket.socket | None = None
         launcher.order(CREATE, worker_id, theirs)
 
-    def kill(self, *, confirm: bool) -> None:
-        """Takes effect with no `await`. With `confirm`, `exit_code` must follow."""
-        if not self._killed:
-            self._killed = True
+    def retire(self) -> None:
+        """It has finished and is exiting by itself, so its cell's result need not wait for that."""
+        if not self._is_ending:
+            self._is_ending = self._is_retired = True
+            self._writer.cancel()
+
+    def kill(self) -> None:
+        """Takes effect with no `await`. `ended` must follow."""
+        if not self._is_ending:
+            self._is_ending = True
             theirs = None
-            if confirm:
-                with suppress(OSError):  # Out of descriptors: the kill matters more.
-                    self._exit_report, theirs = socket_pair()
+            with suppress(OSError):  # Out of descriptors: the kill matters more.
+                self._exit_report, theirs = socket_pair()
             self._launcher.order(KILL, self._id, theirs)
 
-    async def exit_code(self) -> int | None:
-        """Wait until the killed worker is reaped. `None` if the launcher cannot say."""
+    async def ended(self) -> int | None:
+        """Wait until a killed worker is reaped, and give its exit code if the launcher can say."""
+        try:
+            return await self._exit_code()
+        finally:
+            await self._writer.aclose()
+
+    def dispose(self) -> None:
+        """After `ended`."""
+        if self._is_retired:
+            self._launcher.order(KILL, self._id, None)
+        self.close()
+
+    async def _exit_code(self) -> int | None:
         report, self._exit_report = self._exit_report, None
         if report is None:
             return None
@@ -99,6 +116,10 @@ class WorkerPool:
                 raise
             self._launcher = launcher
             self.top_up()
+
+    def take_now(self) -> Worker | None:
+        has_spare = self._spares and self._launcher and self._launcher.is_alive()
+        return self._spares.popleft() if has_spare else None
 
     async def take(self) -> Worker:
         if not (self._launcher and self._launcher.is_alive()):

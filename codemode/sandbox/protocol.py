@@ -1,22 +1,24 @@
 """What a host and a worker say to each other. Bytes in, messages out, and no I/O.
 
-A frame is two little-endian 32-bit lengths, a header and a value. The header is a JSON array: the
-message's name, then its fields. The value is JSON text that this layer does not read.
+A worker's frame is two little-endian 32-bit lengths, a header and a value. The header is a JSON
+array: the message's name, then its fields. The value is JSON text that this layer does not read.
 
 The host trusts no frame: lengths are checked before anything is buffered, and every field is
-checked against its annotation.
+checked against its annotation. A worker does trust its host, so what it reads is a length and
+`marshal` data, which is quicker.
 """
 
 import json
+import marshal
 import struct
 from collections.abc import Iterator
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 MAX_TEXT_LENGTH = 4 << 20
 """Characters in one text field. The worker cuts the middle out of longer lines."""
 MAX_HEADER_BYTES = 6 * MAX_TEXT_LENGTH + 4096  # JSON spends up to six bytes on a character.
 
-_LENGTHS = struct.Struct("<II")
+_LENGTH, _LENGTHS = struct.Struct("<Q"), struct.Struct("<II")
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
 
@@ -191,78 +193,84 @@ WorkerMessage: TypeAlias = (
     | Finished
     | Failed
 )
-Message = TypeVar("Message")
+_HOST_KINDS = {kind.__name__: kind for kind in get_args(HostMessage)}
+_WORKER_SHAPES = {
+    kind.__name__: (kind, list(kind.__annotations__.values())) for kind in get_args(WorkerMessage)
+}
 
 
 def frame(header: bytes, value: bytes = b"") -> bytes:
     return _LENGTHS.pack(len(header), len(value)) + header + value
 
 
-def encode(message: HostMessage | WorkerMessage) -> bytes:
+def encode(message: WorkerMessage) -> bytes:
     fields: list[Any] = [type(message).__name__, *message]
     value = fields.pop() if type(fields[-1]) is bytes else b""
     return frame(_to_json(fields).encode(), value)
 
 
-def _shapes(union: Any) -> dict[str, tuple[Any, list[type]]]:
-    return {kind.__name__: (kind, list(kind.__annotations__.values())) for kind in get_args(union)}
+def encode_for_worker(message: HostMessage) -> bytes:
+    data = marshal.dumps((type(message).__name__, *message))
+    return _LENGTH.pack(len(data)) + data
 
 
-class _Decoder(Generic[Message]):
-    _shapes: dict[str, tuple[Any, list[type]]]
-
-    def __init__(self, max_header_bytes: int, max_value_bytes: int) -> None:
-        self._max_header_bytes = max_header_bytes
+class FromWorker:
+    def __init__(self, max_value_bytes: int) -> None:
         self._max_value_bytes = max_value_bytes
         self._buffer = bytearray()
         self.missing = 0
         """Bytes that the frame in progress still lacks."""
 
-    def feed(self, data: bytes) -> Iterator[Message]:
+    def feed(self, data: bytes) -> Iterator[WorkerMessage]:
         """Yield the messages that `data` completes. Any split of a stream decodes alike."""
         buffer = self._buffer
         buffer += data
         self.missing = 0
         while len(buffer) >= _LENGTHS.size:
             header_size, value_size = _LENGTHS.unpack_from(buffer)
-            if header_size > self._max_header_bytes or value_size > self._max_value_bytes:
+            if header_size > MAX_HEADER_BYTES or value_size > self._max_value_bytes:
                 raise ProtocolError(f"an oversized frame of {header_size + value_size} bytes")
             middle = _LENGTHS.size + header_size
             end = middle + value_size
             if len(buffer) < end:
                 self.missing = end - len(buffer)
                 return
-            message = self._parse(buffer[_LENGTHS.size : middle], bytes(buffer[middle:end]))
+            message = _parse(buffer[_LENGTHS.size : middle], bytes(buffer[middle:end]))
             del buffer[:end]
             yield message
 
-    def _parse(self, header: bytearray, value: bytes) -> Message:
-        try:
-            text = header.decode()
-            (name, *fields), end = _from_json(text)
-            kind, types = self._shapes[name]
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise ProtocolError("a frame with a malformed header") from error
-        if value or len(fields) < len(types):
-            fields.append(value)
-        if text[0] != "[" or end != len(text) or list(map(type, fields)) != types:
-            raise ProtocolError(f"a {name} frame with the wrong fields")
-        message: Message = kind(*fields)
-        return message
+
+def _parse(header: bytearray, value: bytes) -> WorkerMessage:
+    try:
+        text = header.decode()
+        (name, *fields), end = _from_json(text)
+        kind, types = _WORKER_SHAPES[name]
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ProtocolError("a frame with a malformed header") from error
+    if value or len(fields) < len(types):
+        fields.append(value)
+    if text[0] != "[" or end != len(text) or list(map(type, fields)) != types:
+        raise ProtocolError(f"a {name} frame with the wrong fields")
+    message: WorkerMessage = tuple.__new__(kind, fields)
+    return message
 
 
-class FromWorker(_Decoder[WorkerMessage]):
-    _shapes = _shapes(WorkerMessage)
-
-    def __init__(self, max_value_bytes: int) -> None:
-        super().__init__(MAX_HEADER_BYTES, max_value_bytes)
-
-
-class FromHost(_Decoder[HostMessage]):
-    _shapes = _shapes(HostMessage)
-
+class FromHost:
     def __init__(self) -> None:
-        super().__init__(1 << 32, 1 << 32)  # The host has applied its own limits.
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[HostMessage]:
+        """Give the messages that `data` completes."""
+        buffer, messages = self._buffer, []
+        buffer += data
+        while len(buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
+            if len(buffer) < end:
+                break
+            fields = marshal.loads(buffer[_LENGTH.size : end])
+            messages.append(tuple.__new__(_HOST_KINDS[fields[0]], fields[1:]))
+            del buffer[:end]
+        return messages
 
 
 # Between the host and the launcher.

@@ -19,6 +19,7 @@ from codemode.sandbox.protocol import (
     Start,
     TimerFired,
     encode,
+    encode_for_worker,
     frame,
 )
 from codemode.sandbox.source import Program
@@ -26,6 +27,7 @@ from codemode.sandbox.trace import Trace
 
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
+_LAST_WORD_SECONDS = 0.05
 # What a failed allocation looks like when the engine had no room to say so.
 _NO_ROOM_TO_THROW = "Uncaught null"
 _OUT_OF_MEMORY = "InternalError: out of memory"
@@ -41,12 +43,14 @@ _REHEARSAL = Start(
     max_value_bytes=1024,
     seed="",
 )
-_REHEARSAL_FRAMES = encode(_REHEARSAL) + encode(Resolve(1, b'{"a":[1,"b"]}'))
+_OVER_ANY_LIMIT = 1e8, 1 << 41
+_REHEARSAL_FRAMES = encode_for_worker(_REHEARSAL) + encode_for_worker(Resolve(1, b'{"a":[1,"b"]}'))
 
 
 def serve(engine: Engine) -> NoReturn:
     channel = Channel()
     if not channel.is_readable():
+        confinement.limit(*_OVER_ANY_LIMIT)
         rehearse(engine)
     cell = _Execution(engine, channel)
     confinement.limit(cell.start.cpu_seconds, cell.start.memory_bytes)
@@ -118,7 +122,7 @@ class _Execution:
         if not (self._is_catching_up or self._calls_held):
             delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
-        if isinstance(message, Resolve | Reject):
+        if isinstance(message, (Resolve, Reject)):
             self._deliver(message)
         elif isinstance(message, Hold):
             self._calls_held += 1
@@ -218,4 +222,6 @@ class _Execution:
     def _exit(self, last_word: Finished | Failed | Idle) -> NoReturn:
         self._post(encode(last_word))
         self._channel.flush()
+        # An exit takes a millisecond, on a processor that the host may be waiting for.
+        self._channel.is_readable(_LAST_WORD_SECONDS)
         os._exit(0)

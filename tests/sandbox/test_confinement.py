@@ -33,7 +33,9 @@ attempts = {
 }
 parent, allowed = os.getppid(), []
 os.dup2(1, 0)
-confinement.confine(parent, confinement.working_seccomp_filter())
+syscalls = confinement.working_seccomp_filter()
+confinement.drop_privileges()
+confinement.confine(parent, syscalls)
 for name, attempt in attempts.items():
     try:
         attempt()

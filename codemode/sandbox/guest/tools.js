@@ -57,8 +57,8 @@ function land(id) {
   return pending;
 }
 
-function resolve(id, value) {
-  land(id).resolve(decode(value));
+function resolve(id, value, mayHaveTags) {
+  land(id).resolve(decode(value, mayHaveTags));
 }
 
 function reject(id, message, data) {

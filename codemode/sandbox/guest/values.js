@@ -111,9 +111,9 @@ function untag(key, value) {
 /** The empty text stands for `undefined`, both ways. */
 const encode = (value, policy) => serialise(value, policy) ?? "";
 
-function decode(text) {
+function decode(text, mayHaveTags = text.includes('"\\u0000')) {
   if (text === "") return undefined;
-  return text.includes('"\\u0000') ? parse(text, untag) : parse(text);
+  return mayHaveTags ? parse(text, untag) : parse(text);
 }
 
 /** A value as the model reads it: a string as it is, and data as compact JSON. */

@@ -1,0 +1,74 @@
+"""A cell's hold on one of `max_live_cells`, and on a worker."""
+
+import signal
+
+from codemode.catalog.gate import Gate, Ticket, current_ticket
+from codemode.cells.result import CellError
+from codemode.sandbox.pool import Worker, WorkerPool
+from codemode.sandbox.protocol import Start
+
+
+class Seat:
+    def __init__(self, pool: WorkerPool, slots: Gate, start: Start) -> None:
+        self._pool, self._slots, self._start = pool, slots, start
+        self._ticket = Ticket(None)
+        self._has_slot = False
+        self._used: list[Worker] = []
+        self.worker: Worker | None = None
+
+    def start_if_free(self) -> None:
+        """With no `await`, so that the worker runs while the host sets up the rest of the cell."""
+        self._has_slot = self._slots.try_enter(self._ticket, alone=False)
+        if self._has_slot and (worker := self._pool.take_now()):
+            self._begin(worker)
+
+    async def take_slot(self) -> bool:
+        """False for a cell that a tool started, as all who hold a slot may be waiting for it."""
+        if self._has_slot or self._slots.try_enter(self._ticket, alone=False):
+            return True
+        if current_ticket.get():
+            return False
+        await self._slots.enter(self._ticket, alone=False)
+        return True
+
+    async def running_worker(self) -> Worker:
+        return self.worker or self._begin(await self._pool.take())
+
+    def kill_worker(self) -> None:
+        if self.worker:
+            self.worker.kill()
+
+    async def release_worker(self) -> int | None:
+        """Give its exit code, if it was killed and the launcher can say."""
+        self.kill_worker()
+        worker, self.worker = self.worker, None
+        return await worker.ended() if worker else None
+
+    def leave(self) -> None:
+        self._slots.leave(self._ticket)
+
+    def dispose(self) -> None:
+        """The tidying that can wait until the cell's result has been handed over."""
+        for worker in self._used:
+            worker.dispose()
+
+    def cause_of_death(self, exit_code: int | None) -> CellError:
+        if exit_code in (-signal.SIGPROF, -signal.SIGXCPU):
+            return CellError(
+                "timeout",
+                f"The cell computed for longer than cpu_seconds ({self._start.cpu_seconds:g}). "
+                "Look for a loop that never ends, or do less in one cell.",
+            )
+        if exit_code is None:
+            how = "died with its launcher"
+        elif exit_code < 0:
+            how = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+        else:
+            how = f"exited with code {exit_code}"
+        return CellError("crash", f"The cell's worker {how}. The next cell gets a new one.")
+
+    def _begin(self, worker: Worker) -> Worker:
+        worker.start(self._start)
+        self.worker = worker
+        self._used.append(worker)
+        return worker
