@@ -63,11 +63,17 @@ def _link_target(path: Path) -> Path | None:
     return None
 
 
-def unaliased(path: str, alias: str | None) -> str:
-    """A model that is told that the root is `alias` writes absolute paths that start with it."""
-    if alias and PurePath(alias).is_absolute() and PurePath(path).is_relative_to(alias):
-        return str(PurePath(path).relative_to(alias))
-    return path
+def unaliased(path: str, root: Path, alias: str) -> str:
+    """Make a path below the root relative, whichever of the root's two names it starts with.
+
+    A model is told that the root is `alias`, and reads its real name in the output of commands.
+    """
+    given = PurePath(path)
+    names = [name for name in (root, PurePath(alias)) if given.is_relative_to(name)]
+    if not (names and given.is_absolute()):
+        return path
+    nearest = max(names, key=lambda name: len(name.parts))
+    return str(given.relative_to(nearest)) + ("/" if path.endswith("/") else "")
 
 
 @contextmanager

@@ -16,7 +16,7 @@ _DESCRIPTION = (
     "one list. A `ref_id` is a URL or an id from an earlier result, and `recency` is in days. Four "
     "searches need a `response_length` of medium or long."
 )
-# How the service begins a failure that it reports as output.
+# How the service is thought to begin a failure that it reports as output. None has been verified.
 _FAILURES = ("Error parsing function call", "Found no tool response", "Internal Error (")
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
@@ -60,7 +60,7 @@ _ARGUMENTS = {
 
 
 def web_tool(endpoint: Endpoint) -> Tool:
-    from codemode.workspace.http import Service
+    from codemode.workspace.http import Service  # It needs an extra.
 
     service = Service(
         name="web",
@@ -81,9 +81,12 @@ def web_tool(endpoint: Endpoint) -> Tool:
         output = (await service.post("/alpha/search", body)).get("output")
         if not isinstance(output, str):
             raise service.error("answered HTTP 200, but with no `output` text", 200)
+        output = service.redact(output)
         if output.lstrip().startswith(_FAILURES):
-            raise service.error(f"answered HTTP 200, but with an error: {output}", 200)
-        return service.redact(output)
+            error = service.error(f"answered HTTP 200, but with an error: {output}", 200)
+            error.data["output"] = output  # The message is cut, and good results may follow.
+            raise error
+        return output
 
     async def run(arguments: dict[str, Any], ctx: ToolContext) -> str:
         return "\n".join([await ask(commands, ctx.session_id) for commands in _requests(arguments)])

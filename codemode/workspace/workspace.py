@@ -13,6 +13,7 @@ from codemode.workspace.imagegen import imagegen_tool
 from codemode.workspace.images import view_image_tool
 from codemode.workspace.patch import patch_tool
 from codemode.workspace.plan import plan_tool
+from codemode.workspace.recent import RecentImages
 from codemode.workspace.shell import landlock
 from codemode.workspace.shell.jobs import JobTables
 from codemode.workspace.shell.settings import Settings, default_shell
@@ -62,9 +63,9 @@ class Workspace:
         web: Endpoint | None = None,
         image_gen: Endpoint | None = None,
     ) -> None:
-        self.root = _existing("root", root)
-        if not self.root.is_dir():
-            raise ValueError(f"The root {str(self.root)!r} is a file. Name a folder.")
+        root = _existing("root", root)
+        if not root.is_dir():
+            raise ValueError(f"The root {str(root)!r} is a file. Name a folder.")
         if isinstance(writable, str | os.PathLike):
             raise TypeError(f"writable is a list of paths, as in [{writable!r}].")
         for name, switch in (("network", network), ("confine", confine)):
@@ -75,28 +76,34 @@ class Workspace:
                 raise TypeError(f"Write {name}=Endpoint(url, key=...).")
         program = default_shell() if shell is None else _program(shell)
         self._settings = settings = Settings(
-            root=self.root,
+            root=root,
             shell=program,
-            shown_directory=_text("shown_directory", shown_directory, str(self.root)),
+            shown_directory=_text("shown_directory", shown_directory, str(root)),
             shown_shell=_text("shown_shell", shown_shell, Path(program).name),
             env=_variables({} if env is None else env),
             keys=tuple(endpoint.key for endpoint in (web, image_gen) if endpoint),
             confine=confine,
             landlock_version=landlock.kernel_version() if confine else 0,
-            writable=(self.root, *(_existing("writable path", path) for path in writable)),
+            writable=(root, *(_existing("writable path", path) for path in writable)),
             network=network,
         )
         self._tables = JobTables(settings)
+        alias, recent = settings.shown_directory, RecentImages()
         self._tools = [
             *ShellTools(settings, self._tables).tools(),
-            patch_tool(self.root, alias=settings.shown_directory),
+            patch_tool(root, alias),
             plan_tool(),
-            view_image_tool(self.root, alias=settings.shown_directory),
+            view_image_tool(root, alias, recent),
         ]
         if web:
             self._tools.append(web_tool(web))
         if image_gen:
-            self._tools.append(imagegen_tool(image_gen, self.root, alias=settings.shown_directory))
+            self._tools.append(imagegen_tool(image_gen, root, alias, recent))
+
+    @property
+    def root(self) -> Path:
+        """Absolute, with no link in it."""
+        return self._settings.root
 
     @property
     def confinement(self) -> frozenset[str]:

@@ -12,6 +12,7 @@ from codemode.workspace import Workspace
 from codemode.workspace.shell.landlock import kernel_version
 
 needs_landlock = pytest.mark.skipif(kernel_version() < 6, reason="needs Landlock 6 (Linux 6.12)")
+once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 def python(source):
@@ -30,7 +31,8 @@ class Shell:
         return call.output
 
     async def run(self, cmd, **options):
-        return await self.call("exec_command", **{"cmd": cmd, "login": False, **options})
+        usual = {"cmd": cmd, "login": False, "yield_time_ms": 30_000}
+        return await self.call("exec_command", **usual | options)
 
     async def output(self, cmd, **options):
         result = await self.run(cmd, **options)

@@ -103,6 +103,14 @@ async def test_more_can_be_made_writable(root, granted, may_create):
         assert (await sh.run("touch ../beside"))["exit_code"] == 1
 
 
+async def test_the_model_is_told_what_multiprocessing_needs(root):
+    lock = python("import multiprocessing; multiprocessing.Lock()")
+    for writable, fails in ([], True), (["/dev/shm"], False):
+        async with shell_in(root, writable=writable) as sh:
+            assert ("multiprocessing fails" in sh.session.description) == fails
+            assert (await sh.run(lock))["exit_code"] == int(fails)
+
+
 async def test_a_link_in_place_of_a_writable_folder_grants_nothing(root):
     (root / "cache").mkdir()
     async with Runtime(Workspace(root, writable=[root / "cache"]).tools()) as runtime:

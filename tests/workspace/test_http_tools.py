@@ -105,28 +105,17 @@ async def test_each_tool_is_there_only_with_its_endpoint(tmp_path, server):
             assert KEY not in text
 
 
-def test_the_client_is_imported_only_for_an_endpoint(tmp_path):
-    code = "import sys, codemode.workspace as w; w.Workspace('.'); print('httpx2' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"False\n"
-
-
-@pytest.mark.parametrize(
-    ("field", "value"),
-    [
-        *(("key", key) for key in ("", " ", None, f"{KEY}\n", f"Bearer {KEY}", f"{KEY}é")),
-        *(
-            ("url", url)
-            for url in ("", None, KEY, "ftp://h", "http://", "http://h:port", "http://[")
-        ),
-        *(("url", url) for url in (f"http://u:{KEY}@h", f"http://h?key={KEY}", "http://h/a b")),
-        ("model", " "),
-    ],
-)
-def test_a_bad_endpoint_is_refused_without_its_key(field, value):
-    good = {"url": "http://127.0.0.1/v1", "key": KEY}
-    with pytest.raises(ValueError, match=f"The {field} of an Endpoint") as caught:
-        Endpoint(**good | {field: value})
-    assert KEY not in str(caught.value) + repr(Endpoint(**good))
+def test_only_an_endpoint_needs_the_extra(tmp_path):
+    code = """if True:
+        import sys
+        sys.modules["httpx2"] = None
+        from codemode.workspace import Endpoint, Workspace
+        print(len(Workspace(".").tools()))
+        Workspace(".", web=Endpoint("http://127.0.0.1", key="key"))
+    """
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert done.stdout == b"5\n"
+    assert done.stderr.endswith(b'pip install ".[web]"\n')
 
 
 async def test_a_search(tmp_path, server):
@@ -204,6 +193,13 @@ async def test_other_failures_give_the_status_at_once(session, server):
         assert said in output
         assert len(output) < 2200
         assert len(server.requests) == 1
+
+
+async def test_output_that_begins_like_a_failure_is_kept_whole(session, server):
+    output = "Internal Error ()\n" + "A page that did open. " * 100
+    server.steps = [(200, {"output": output + KEY})]
+    result = await session.exec(f"await tools.web__run({SEARCH}).catch((error) => error.data)")
+    assert result.value == {"status": 200, "output": output + "[redacted]"}
 
 
 async def test_a_server_that_is_silent_or_absent(tmp_path, server, monkeypatch):

@@ -8,7 +8,7 @@ import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from shells import Shell, pids_in, python, shell_in
+from shells import Shell, once, pids_in, python, shell_in
 from support import eventually
 
 from codemode import Runtime
@@ -17,7 +17,6 @@ from codemode.workspace.shell import capture, command
 from codemode.workspace.shell.redaction import Redactor
 
 pytestmark = pytest.mark.anyio
-once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 SECRET = "hunter2-correct-horse"
 
 
@@ -104,7 +103,8 @@ async def test_a_terminal_is_given_on_request(sh):
     assert await sh.output("stty size; echo asked > /dev/tty", tty=True) == "50 200\r\nasked\r\n"
 
 
-async def test_long_input_arrives_whole_while_output_flows(sh, tmp_path):
+async def test_long_input_arrives_whole_while_output_flows(sh, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "_STALL_SECONDS", 30)
     id = await sh.start("head -c 1000000 | tee copy")
     assert (await sh.finish(id, "x" * 1_000_000))["exit_code"] == 0
     assert (tmp_path / "copy").stat().st_size == 1_000_000

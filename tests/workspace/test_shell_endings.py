@@ -8,15 +8,14 @@ from pathlib import Path
 
 import anyio
 import pytest
-from shells import Shell, pids_in, shell_in
+from shells import Shell, once, pids_in, shell_in
 from support import children, eventually, is_running
 
 from codemode import Runtime
 from codemode.workspace import Workspace
-from codemode.workspace.shell import jobs
+from codemode.workspace.shell import command, jobs
 
 pytestmark = pytest.mark.anyio
-once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 SLEEPER = "sh -c 'echo $$ >> pids; exec sleep 600'"
 FAMILY = f"""
@@ -26,6 +25,12 @@ echo $TMPDIR > temporary
 until test "$(cat pids | wc -l)" = 2; do sleep 0.01; done
 {SLEEPER}
 """
+
+
+@pytest.fixture
+def no_stragglers(monkeypatch):
+    """A command's helper that is slow to exit must not pass for a background job."""
+    monkeypatch.setattr(command, "_STRAGGLER_SECONDS", 30)
 
 
 def assert_all_gone(root, pids):
@@ -55,7 +60,7 @@ async def test_every_descendant_ends(tmp_path, ending):
 @once
 async def test_a_command_gets_time_to_clean_up_but_cannot_refuse_to_end(tmp_path):
     async with shell_in(tmp_path) as sh:
-        await sh.start("trap 'touch cleaned; exit' TERM; echo $$ >> pids; sleep 600 & wait")
+        await sh.start("trap ': > cleaned; exit' TERM; echo $$ >> pids; sleep 600 & wait")
         await sh.start(f"trap '' TERM HUP INT; {SLEEPER}")
         await sh.start("echo $$ >> pids; kill -STOP $PPID $$")
         pids = await pids_in(tmp_path / "pids", 3)
@@ -141,7 +146,7 @@ async def test_a_command_that_kills_a_helper_escapes_nothing_and_breaks_nothing(
 
 @once
 @pytest.mark.parametrize("ending", ["", "throw new Error('oops')"])
-async def test_a_cell_says_how_to_get_back_to_what_it_left(tmp_path, ending):
+async def test_a_cell_says_how_to_get_back_to_what_it_left(tmp_path, ending, no_stragglers):
     async with shell_in(tmp_path) as sh:
         result = await sh.session.exec(f"""
             await tools.exec_command({{cmd: "true", login: false}});
@@ -169,7 +174,9 @@ async def test_a_background_job_holds_no_call_and_can_be_read_and_stopped(tmp_pa
 
 
 @once
-async def test_at_the_limit_the_longest_idle_command_makes_room(tmp_path, monkeypatch):
+async def test_at_the_limit_the_longest_idle_command_makes_room(
+    tmp_path, monkeypatch, no_stragglers
+):
     monkeypatch.setattr(jobs, "MAX_JOBS", 2)
     async with shell_in(tmp_path) as sh:
         used, idle = await sh.start("cat"), await sh.start(SLEEPER)

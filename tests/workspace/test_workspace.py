@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from shells import needs_landlock, shell_in
+from shells import needs_landlock, once, shell_in
 from support import is_running
 
 import codemode
@@ -69,7 +69,7 @@ def test_mistakes_raise_at_construction(tmp_path, options, message):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@once
 async def test_what_the_model_is_shown_can_differ_from_what_runs(tmp_path):
     (tmp_path / "src").mkdir()
     async with shell_in(tmp_path, shell="sh", shown_directory="/app", shown_shell="posix") as sh:
@@ -132,6 +132,16 @@ def test_a_path_under_the_shown_directory_is_in_the_root(tmp_path):
     with sync.Runtime(Workspace(tmp_path, shown_directory="/project").tools()) as runtime:
         assert runtime.session().call("apply_patch", patch).success
     assert (tmp_path / "new.txt").read_text() == "hello\n"
+
+
+def test_the_real_name_of_the_root_works_below_the_shown_one(tmp_path):
+    (root := tmp_path / "repo").mkdir()
+    with sync.Runtime(Workspace(root, shown_directory=tmp_path).tools()) as runtime:
+        for path in (root / "real", tmp_path / "shown", f"{root}/folder/"):
+            patch = f"*** Begin Patch\n*** Add File: {path}\n*** End Patch"
+            call = runtime.session().call("apply_patch", patch)
+    assert "is a folder" in call.output
+    assert sorted(path.name for path in root.rglob("*")) == ["real", "shown"]
 
 
 def test_doctor_and_serve_take_a_workspace_alone(command):

@@ -32,7 +32,7 @@ In a template literal, escape each backslash, backtick and `${`."""
 _RESULT = {"type": "string", "description": "Lists the files: A added, M modified, D deleted."}
 
 
-def patch_tool(root: Path, *, alias: str | None = None) -> Tool:
+def patch_tool(root: Path, alias: str) -> Tool:
     def apply_patch(patch: str, ctx: ToolContext) -> str:
         try:
             sections = parse(patch)

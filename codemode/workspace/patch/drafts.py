@@ -41,7 +41,7 @@ class _Draft:
 
 
 class Drafts:
-    def __init__(self, root: Path, alias: str | None) -> None:
+    def __init__(self, root: Path, alias: str) -> None:
         self._root, self._alias = root, alias
         self._drafts: dict[PurePath, _Draft] = {}
         self._deleted: set[PurePath] = set()
@@ -132,7 +132,8 @@ class Drafts:
         return draft
 
     def _draft(self, path: str, *, follow: bool = True) -> _Draft:
-        place = locate(self._root, unaliased(path, self._alias), follow=follow, gone=self._deleted)
+        path = unaliased(path, self._root, self._alias)
+        place = locate(self._root, path, follow=follow, gone=self._deleted)
         if place not in self._drafts:
             before = status_of(self._root, place)
             like = place if before and stat.S_ISREG(before.st_mode) else None

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from urllib.parse import unquote
 
 from codemode.workspace.endpoint import MIN_SECRET_LENGTH
@@ -84,10 +83,8 @@ def _holds(value: str, key: str) -> bool:
 
 def _moved_caches(settings: Settings, temporary: str) -> dict[str, str]:
     """A cache that cannot be written makes its tool warn, or fail."""
-    moved = {}
-    for name, default in _CACHES.items():
-        if usual := os.environ.get(name) or default:
-            place = Path(os.path.realpath(os.path.expanduser(usual)))  # noqa: PTH111
-            if not any(place.is_relative_to(path) for path in settings.writable):
-                moved[name] = f"{temporary}/.cache/{name.lower()}"
-    return moved
+    return {
+        name: f"{temporary}/.cache/{name.lower()}"
+        for name, default in _CACHES.items()
+        if (usual := os.environ.get(name) or default) and not settings.may_write(usual)
+    }

@@ -20,6 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from codemode.sandbox.confinement import reset_signals
 from codemode.workspace.shell import landlock
 from codemode.workspace.shell.family import Family
 
@@ -53,7 +54,8 @@ def run_warden(charter_json: str) -> None:
     lifeline, orders = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
     for standard in (0, 1):
         os.dup2(2, standard)
-    _reset_signals()
+    reset_signals()
+    _outlast_signals()
     family = Family()
 
     def become_spawner() -> None:
@@ -84,16 +86,10 @@ def remove_folder(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _reset_signals() -> None:
-    """Undo what the host ignored or blocked, and outlast a command's `pkill python`."""
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        with suppress(OSError):
-            signal.signal(number, signal.SIG_DFL)
+def _outlast_signals() -> None:
+    """Such as a command's `pkill python`. Unlike SIG_IGN, a handler does not pass to a shell."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM):
-        signal.signal(
-            number, lambda *_: None
-        )  # Unlike SIG_IGN, a handler does not pass to a shell.
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        signal.signal(number, lambda *_: None)
 
 
 def _fork(work: Callable[[], None]) -> int:

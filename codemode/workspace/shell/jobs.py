@@ -35,7 +35,7 @@ class Job:
     label: str
     command: Command
     keeper: Keeper
-    forget: Callable[["Job"], None]
+    table: "JobTable"
     exit_is_told: bool = False
 
     def reminder(self) -> str:
@@ -49,11 +49,15 @@ class Job:
         stop = 'add chars: "\\u0003" to stop it'
         return f"the command {self.label} {state}. Read on with {call}, or {stop}."
 
+    def forget(self) -> None:
+        self.table.remove(self)
+        self.keeper.release(self)
+
     def kill(self) -> None:
         self.command.kill()
 
     async def aclose(self) -> None:
-        self.forget(self)
+        self.forget()
         await self.command.aclose()
 
 
@@ -90,7 +94,7 @@ class JobTable:
         self._make_room()
         command = Command(order, capture, self._spawn)
         self._tasks.spawn(command.run)
-        job = Job(next(_ids), preview(cmd), command, keeper, self._forget)
+        job = Job(next(_ids), preview(cmd), command, keeper, self)
         self._jobs[job.id] = job
         keeper.keep(job, cell_id)
         return job
@@ -99,6 +103,9 @@ class JobTable:
         if job := self._jobs.pop(id, None):
             self._jobs[id] = job
         return job
+
+    def remove(self, job: Job) -> None:
+        self._jobs.pop(job.id, None)
 
     def reminder(self) -> None:
         """Each job has its own."""
@@ -154,11 +161,7 @@ class JobTable:
             raise ToolError(f"{MAX_JOBS} commands are being waited for. Let one return first.")
         oldest = next((job for job in idle if job.command.gone.is_set()), idle[0])
         oldest.kill()
-        self._forget(oldest)
-
-    def _forget(self, job: Job) -> None:
-        self._jobs.pop(job.id, None)
-        job.keeper.release(job)
+        oldest.forget()
 
 
 class JobTables:

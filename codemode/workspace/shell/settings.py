@@ -37,6 +37,11 @@ class Settings:
         promised = {"files"} if self.network else {"files", "tcp"}
         return self.confine and not promised <= self.protections
 
+    def may_write(self, path: str) -> bool:
+        """Whether confinement leaves it writable."""
+        place = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 - Path may raise.
+        return any(place.is_relative_to(granted) for granted in self.writable)
+
 
 def default_shell() -> str:
     """The user's own, if it speaks the language that models write."""

@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from codemode.tools.function import tool
 from codemode.tools.tool import Tool, ToolContext, ToolError
 from codemode.tools.values import well_formed
+from codemode.workspace.paths import unaliased
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.environment import environment_for, secrets_of
 from codemode.workspace.shell.helpers import Order
@@ -101,11 +102,7 @@ class ShellTools:
             environment = environment_for(settings, ctx.session_id, table.temporary)
             environment["PWD"] = directory
             program = self._program(shell, directory, environment)
-            is_wrapped = login and Path(program).name in BOURNE_SHELLS
-            wrapped = [_AFTER_PROFILE, program, cmd, environment.get("PATH", "")]
-            arguments = [program, *(["-l"] if login else []), "-c"]
-            arguments += wrapped if is_wrapped else [cmd]
-            order = Order(arguments, directory, environment, tty, mutes_profile=is_wrapped)
+            order = _order(program, cmd, directory, environment, login=login, tty=tty)
             capture = Capture(Redactor(secrets_of(settings)))
             job = table.start(cmd, order, capture, tables.keeper(ctx), ctx.cell_id)
         except OSError as error:
@@ -152,10 +149,8 @@ class ShellTools:
         return _result(job, began, max_output_tokens)
 
     def _directory(self, workdir: str | None) -> str:
-        path, shown = Path(workdir or ""), self._settings.shown_directory
-        if path.is_absolute() and path.is_relative_to(shown):
-            path = path.relative_to(shown)
-        directory = str(self._settings.root / path)
+        root, shown = self._settings.root, self._settings.shown_directory
+        directory = str(root / unaliased(workdir or "", root, shown))
         if not os.path.isdir(directory):  # noqa: PTH112 - Path raises for a name that is too long.
             raise ToolError(
                 f"The workdir {str(workdir or shown)[:200]!r} is not a folder. "
@@ -184,6 +179,8 @@ def _describe(settings: Settings) -> str:
     if "files" in settings.protections:
         places = ", ".join(["the working directory", *map(str, settings.writable[1:])])
         text += f" Commands can write only in {places} and $TMPDIR (use that, not /tmp)."
+        if not settings.may_write("/dev/shm"):  # Its own error names no path.
+            text += " Python's multiprocessing fails unless the user makes /dev/shm writable."
     if "tcp" in settings.protections:
         text += " They have no TCP, not even to localhost."
     return text
@@ -206,6 +203,15 @@ def _check(cmd: str) -> None:
         )
 
 
+def _order(
+    shell: str, cmd: str, directory: str, environment: dict[str, str], *, login: bool, tty: bool
+) -> Order:
+    mutes_profile = login and Path(shell).name in BOURNE_SHELLS
+    script = [_AFTER_PROFILE, shell, cmd, environment.get("PATH", "")] if mutes_profile else [cmd]
+    flags = ["-l", "-c"] if login else ["-c"]
+    return Order([shell, *flags, *script], directory, environment, tty, mutes_profile)
+
+
 @contextmanager
 def _attending(job: Job) -> Iterator[None]:
     job.command.callers += 1
@@ -225,7 +231,7 @@ async def _wait(job: Job, milliseconds: float | None, bounds: tuple[int, int, in
 def _result(job: Job, began: float, max_tokens: int | None) -> CommandResult:
     command = job.command
     if is_gone := command.gone.is_set():
-        job.forget(job)
+        job.forget()
     budget = _DEFAULT_TOKENS if max_tokens is None else max_tokens
     output, original_tokens = command.capture.take(budget, is_last=is_gone)
     if command.failure:
