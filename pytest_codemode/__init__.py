@@ -11,7 +11,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import pytest
+try:
+    import pytest
+except ModuleNotFoundError:
+    from codemode._extras import needs_extra
+
+    with needs_extra("testing"):
+        raise
 
 if TYPE_CHECKING:
     from codemode import CellResult

@@ -4,7 +4,7 @@ import inspect
 import json
 import re
 
-_IDENTIFIER = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
+IDENTIFIER = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 # Controls, JavaScript's extra line ends, and lone surrogates, which UTF-8 cannot carry.
 _UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 _UNSAFE_IN_STRING = re.compile(_UNPRINTABLE + r"|`(?=``)|(?<=\*)/")
@@ -17,7 +17,7 @@ def string_literal(text: str) -> str:
 
 
 def property_name(name: str) -> str:
-    return name if _IDENTIFIER.fullmatch(name) else string_literal(name)
+    return name if IDENTIFIER.fullmatch(name) else string_literal(name)
 
 
 def method_name(name: str) -> str:

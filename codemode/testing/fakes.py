@@ -50,6 +50,8 @@ class Fake(Tool):
             expose_errors=real.expose_errors,
             concurrency=real.concurrency,
             cancellable=real.cancellable,
+            approval=real.approval,
+            idempotent=real.idempotent,
         )
         self.is_freeform = real.is_freeform
         self.calls: list[Any] = []

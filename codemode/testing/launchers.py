@@ -3,13 +3,11 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
-from codemode.limits import Limits
 from codemode.runtime import Runtime
 from codemode.sandbox.pool import WorkerPool
-from codemode.tools.call import Middleware
 from codemode.tools.function import ToolLike
-from codemode.tools.provider import Provider
 
 _MAX_IDLE = 4
 
@@ -31,16 +29,8 @@ class Launchers:
 
 
 class BorrowingRuntime(Runtime):
-    def __init__(
-        self,
-        launchers: Launchers,
-        tools: Iterable[ToolLike],
-        *,
-        providers: Iterable[Provider],
-        limits: Limits,
-        middleware: Iterable[Middleware],
-    ) -> None:
-        super().__init__(tools, providers=providers, limits=limits, middleware=middleware)
+    def __init__(self, launchers: Launchers, tools: Iterable[ToolLike], **options: Any) -> None:
+        super().__init__(tools, **options)
         self._launchers = launchers
 
     def _new_pool(self) -> WorkerPool:

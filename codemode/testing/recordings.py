@@ -77,10 +77,8 @@ def _first_difference(past: Past, now: CellResult, *, knows_output: bool) -> str
     ]
     if knows_output:
         before = "\n".join(result.output for result in results if result.output).split("\n")
-        after = now.output.split("\n")
-        for number in range(max(len(before), len(after))):
-            old, new = (lines[number] if number < len(lines) else None for lines in (before, after))
-            parts.append((f"Line {number + 1} of the output", old, new))
+        for number, (old, new) in enumerate(zip_longest(before, now.output.split("\n")), 1):
+            parts.append((f"Line {number} of the output", old, new))
     parts.append(("The value", was.value, now.value))
     return next((_told(*part) for part in parts if part[1] != part[2]), None)
 

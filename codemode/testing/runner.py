@@ -10,6 +10,7 @@ from typing import Any
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from codemode._extras import needs_extra
+from codemode.catalog.approval import Approver
 from codemode.cells.result import CellResult
 from codemode.limits import Limits, overlay
 from codemode.testing.history import History
@@ -43,6 +44,7 @@ class CellRunner:
         providers: Iterable[Provider] = (),
         limits: Limits | None = None,
         middleware: Iterable[Middleware] = (),
+        approver: Approver | None = None,
         seed: int | None = None,
         virtual_clock: datetime | bool | None = None,
     ) -> CellResult:
@@ -54,7 +56,12 @@ class CellRunner:
             virtual_clock = _DEFAULT_START if virtual_clock else None
         limits = overlay(overlay(_DEFAULT_LIMITS, limits), _NEVER_YIELD)
         runtime = BorrowingRuntime(
-            self._launchers, tools, providers=providers, limits=limits, middleware=middleware
+            self._launchers,
+            tools,
+            providers=providers,
+            limits=limits,
+            middleware=middleware,
+            approver=approver,
         )
         run = self.history.begin(source)
         session = runtime.session(

@@ -43,6 +43,14 @@ async def test_a_fake_refuses_what_the_real_tool_refuses(arguments):
     assert (faked.error, fake.calls) == (real.error, [])
 
 
+async def test_a_fake_needs_approval_when_the_real_tool_does(arun_cell):
+    fake = Fake(tool(even, approval=lambda args, ctx: args["number"] > 9), returns="done")
+    source = "text(await tools.even({number: 2})); await tools.even({number: 10})"
+    paused = await arun_cell(source, [fake])
+    assert (paused.status, fake.calls) == ("paused", [{"number": 2}])
+    assert (await arun_cell(source, [fake], approver=lambda approval, ctx: True)).value == "done"
+
+
 async def test_each_kind_of_answer():
     async def later(arguments):
         return arguments.pop("n") + 1

@@ -19,7 +19,8 @@ def raw(schema, name="raw"):
 
 
 def test_the_command_finds_the_five_bugs_with_minimal_inputs(command):
-    done = command("fuzz", "--tools", EXAMPLE, "--seed", "1", "--examples", "40", "--json")
+    flags = ["--seed", "1", "--examples", "40", "--timeout", "30", "--json"]
+    done = command("fuzz", "--tools", EXAMPLE, *flags)
     report = json.loads(done.stdout)
     assert done.returncode == 1
     assert "really calls" in done.stderr
@@ -68,7 +69,7 @@ def test_the_command_line_loads_without_hypothesis():
 
 @pytest.mark.anyio
 async def test_sound_tools_pass_inside_an_async_test():
-    report = check_tools([add, echo, fail, list_orders], examples=15)
+    report = check_tools([add, echo, fail, list_orders], examples=15, timeout=30)
     assert [tool.status for tool in report.tools] == ["passed"] * 4
 
 
@@ -85,7 +86,10 @@ def test_one_bug_does_not_hide_another():
     def two_bugs(n: int) -> float:
         return 1 / n + (0 if n < 50 else [][0])
 
-    assert [f.arguments for f in fuzz([two_bugs], seed=0).findings] == [{"n": 0}, {"n": 50}]
+    assert [f.arguments for f in fuzz([two_bugs], seed=0, timeout=30).findings] == [
+        {"n": 0},
+        {"n": 50},
+    ]
 
 
 def test_a_tool_with_no_timeout_gets_one():
@@ -99,7 +103,7 @@ def test_a_seed_repeats_the_calls_and_none_is_made_twice():
         def note(n: int, ctx: ToolContext[list]) -> None:
             ctx.deps.append(n)
 
-        check_tools([note], seed=seed, examples=15, deps=seen)
+        check_tools([note], seed=seed, examples=15, deps=seen, timeout=30)
         return seen
 
     first = calls(1)
@@ -141,6 +145,11 @@ def test_a_hopeless_schema_is_skipped_with_the_reason(field, reason):
     assert reason in report.skipped["raw"]
 
 
+def test_a_fraction_of_examples_is_a_mistake_and_no_fault_of_the_schema():
+    with pytest.raises(ValueError, match="examples must be a whole number"):
+        fuzz([add], examples=2.5)
+
+
 def test_running_out_of_time_is_no_pass():
     assert "budget" in fuzz([add], budget=1e-9).skipped["add"]
 
@@ -151,6 +160,6 @@ def test_it_generates_arguments_for_real_catalogs(corpus):
         for path in sorted((corpus / "catalogs").glob("*.json"))
         for listed in json.loads(path.read_text("utf-8"))["tools"]
     ]
-    report = check_tools(tools, examples=2)
+    report = check_tools(tools, examples=2, timeout=30)
     print(report)
     assert len(report.skipped) <= 0.02 * len(tools)

@@ -6,7 +6,7 @@ from uuid import UUID
 
 import jsonschema
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from pydantic import AnyUrl, BaseModel, Field
 from support import echo
@@ -56,7 +56,12 @@ def test_a_cell_can_send_valid_arguments_and_not_invalid_ones(runtime, function)
 
 
 def test_a_recursive_schema_gives_nested_values():
-    found = find(strategies.arguments(grow), lambda given: given["tree"].get("children"))
+    unexplained = settings(phases=[Phase.generate, Phase.shrink])
+    found = find(
+        strategies.arguments(grow),
+        lambda given: given["tree"].get("children"),
+        settings=unexplained,
+    )
     assert found["tree"]["children"] == [{"label": "A00"}]
 
 

@@ -92,6 +92,8 @@ def fuzz(
     for name, value in {"examples": examples, "timeout": timeout, "budget": budget}.items():
         if not 0 < value < math.inf:
             raise FuzzUsageError(f"{name} must be a positive number, not {value!r}.")
+    if not isinstance(examples, int):
+        raise FuzzUsageError(f"examples must be a whole number, not {examples!r}.")
     seed = random.SystemRandom().randrange(2**32) if seed is None else seed
     given, watchdog = [*tools, *providers], Watchdog(timeout)
     sources = [item for item in given if isinstance(item, Provider)]

@@ -4,7 +4,9 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-TEXT = st.text(st.characters(codec="utf-8"))
+# All but surrogates. `codec="utf-8"` gives the same, after seconds spent encoding each one.
+CHARACTERS = st.characters(exclude_categories=["Cs"])
+TEXT = st.text(CHARACTERS)
 
 _MAX_LEAVES = 12
 _FIELDS = st.sampled_from(["a", "b", "c", "get-item", "__proto__", "é"])

@@ -8,8 +8,9 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
+from codemode.testing.strategies._data import CHARACTERS
+
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-_CHARACTERS = st.characters(codec="utf-8")
 _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
 # Names under example.com are reserved, so a handler that takes one seriously reaches nobody.
 _HOSTS = _WORDS.map("{}.example.com".format)
@@ -47,8 +48,8 @@ def strings(node: dict[str, Any]) -> st.SearchStrategy[Any]:
         return st.nothing()
     if "pattern" in node:
         pattern = re.compile(_python_pattern(node["pattern"]), re.ASCII)
-        found = st.from_regex(pattern, fullmatch=True, alphabet=_CHARACTERS)
-        found |= st.from_regex(pattern, alphabet=_CHARACTERS)
+        found = st.from_regex(pattern, fullmatch=True, alphabet=CHARACTERS)
+        found |= st.from_regex(pattern, alphabet=CHARACTERS)
         if shortest > 1:  # Matches tend to be short.
             found |= found.map(lambda text: text.ljust(shortest, text[-1:] or "a"))
     elif node.get("format") == "binary":
@@ -56,7 +57,7 @@ def strings(node: dict[str, Any]) -> st.SearchStrategy[Any]:
     elif node.get("format") in _FORMATS:
         found = _FORMATS[node["format"]]
     else:
-        return st.text(_CHARACTERS, min_size=shortest, max_size=longest)
+        return st.text(CHARACTERS, min_size=shortest, max_size=longest)
     return found.filter(lambda text: shortest <= len(text) <= (longest or len(text)))
 
 

@@ -1,17 +1,16 @@
 """Writes Python data as JavaScript."""
 
 import json
-import re
 from typing import Any
 
-MAX_SAFE_INTEGER = 2**53 - 1
+from codemode.declarations.text import IDENTIFIER
 
-_IDENTIFIER = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
+_MAX_SAFE_INTEGER = 2**53 - 1
 
 
 def call_source(name: str, arguments: Any) -> str:
     """A cell of one ASCII line that calls the tool with exactly these arguments."""
-    member = f".{name}" if _IDENTIFIER.fullmatch(name) else f"[{literal(name)}]"
+    member = f".{name}" if IDENTIFIER.fullmatch(name) else f"[{literal(name)}]"
     return f"await tools{member}({literal(arguments)})"
 
 
@@ -22,7 +21,7 @@ def literal(value: Any) -> str:
         return "[" + ", ".join(map(literal, value)) + "]"
     if isinstance(value, bytes):
         return f"new Uint8Array({list(value)})"
-    if isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER:
+    if isinstance(value, int) and abs(value) > _MAX_SAFE_INTEGER:
         return f"{value}n"
     return json.dumps(value)
 
@@ -30,4 +29,4 @@ def literal(value: Any) -> str:
 def _key(key: str) -> str:
     if key == "__proto__":  # Written plainly, it would set the prototype.
         return '["__proto__"]'
-    return key if _IDENTIFIER.fullmatch(key) else literal(key)
+    return key if IDENTIFIER.fullmatch(key) else literal(key)
