@@ -1,10 +1,10 @@
 """A tool as a TypeScript method, read once from its schemas."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from codemode._tasks import log
 from codemode.declarations.kinds import EVERY_KIND
 from codemode.declarations.linking import depth_first
 from codemode.declarations.nodes import (
@@ -25,8 +25,6 @@ from codemode.declarations.printer import Printer
 from codemode.declarations.reader import Reader
 from codemode.declarations.text import method_name, tidy
 from codemode.tools.tool import Tool
-
-logger = logging.getLogger("codemode")
 
 _MAX_FAULTS_SHOWN = 3
 
@@ -63,7 +61,7 @@ def _read(tool: Tool) -> Method:
     gives, output_note = split_note(outputs.read(output_schema))
     if faults := list(dict.fromkeys(inputs.faults + outputs.faults)):
         reasons = "; ".join(faults[:_MAX_FAULTS_SHOWN])
-        logger.warning("Part of the schema of tool %r is shown as unknown: %s.", tool.name, reasons)
+        log.warning("Part of the schema of tool %r is shown as unknown: %s.", tool.name, reasons)
 
     if takes == Object(rest=NEVER) or (takes == ANY_OBJECT and _lists_none(input_schema)):
         takes = Object()

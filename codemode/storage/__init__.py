@@ -10,15 +10,13 @@ def storage_at(url: str | None) -> Storage:
         return MemoryStorage()
     from codemode.storage.sql import SqlStorage
 
-    if isinstance(url, str) and (path := url.removeprefix("sqlite:///")) not in (
-        url,
-        "",
-        ":memory:",
-    ):
+    text = url if isinstance(url, str) else ""
+    path = text.removeprefix("sqlite:///")
+    if text.startswith("sqlite:///") and path not in ("", ":memory:"):
         from codemode.storage.sqlite import Sqlite
 
         return SqlStorage(Sqlite(path))
-    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+    if text.startswith(("postgresql://", "postgres://")):
         from codemode.storage.postgres import Postgres
 
         return SqlStorage(Postgres(url))

@@ -86,28 +86,21 @@ class SqlStorage:
 
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
         session, cost = _key(session_id), cost_of(key, value)
+        place = session, _key(key)
 
         def replace(sql: Sql) -> None:
             size = _use_session(sql, session)
             old = sql.rows(
-                "DELETE FROM codemode_values WHERE session = ? AND key = ? RETURNING cost",
-                *(session, _key(key)),
+                "DELETE FROM codemode_values WHERE session = ? AND key = ? RETURNING cost", *place
             )
             growth = cost - (old[0][0] if old else 0)
             if growth > 0 and size + growth > max_bytes:
                 raise StoreFull
             if value:
-                sql.rows(
-                    "INSERT INTO codemode_values VALUES (?, ?, ?, ?)",
-                    session,
-                    _key(key),
-                    value,
-                    cost,
-                )
+                sql.rows("INSERT INTO codemode_values VALUES (?, ?, ?, ?)", *place, value, cost)
             sql.rows(
                 "UPDATE codemode_sessions SET value_bytes = ? WHERE session = ?",
-                size + growth,
-                session,
+                *(size + growth, session),
             )
 
         await self._write(replace)

@@ -63,7 +63,7 @@ class Sqlite:
             self._disconnect()
             if self._presence:
                 self._presence[0].unlink(missing_ok=True)
-                self._let_go()
+                self.disown()
 
     @contextmanager
     def forking(self) -> Iterator[None]:
@@ -74,7 +74,9 @@ class Sqlite:
             yield
 
     def disown(self) -> None:
-        self._let_go()
+        presence, self._presence = self._presence, None
+        if presence:
+            os.close(presence[1])
 
     def transact(self, work: Callable[[Sql], T], *, writes: bool) -> T:
         with self._in_use, self._translating():
@@ -147,11 +149,6 @@ class Sqlite:
                 # A new one may be about to be locked.
                 if mark.stat().st_mtime < time.time() - _BUSY_SECONDS and not _is_locked(mark):
                     mark.unlink()
-
-    def _let_go(self) -> None:
-        presence, self._presence = self._presence, None
-        if presence:
-            os.close(presence[1])
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

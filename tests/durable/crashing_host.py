@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import anyio
@@ -80,29 +81,39 @@ def wait(pid):
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
+async def run_cell(url, session_id):
+    async with Runtime(TOOLS, storage=url) as runtime:
+        session = runtime.session(session_id, on_event=lambda event: note("ids", event.cell_id))
+        await session.exec(CELL, call_id="x")
+
+
 async def run_until_killed(url, steps):
     global steps_left
     steps_left = steps
     SqlStorage.append, SqlStorage.store = stepping(SqlStorage.append), stepping(SqlStorage.store)
-    async with Runtime(TOOLS, storage=url) as runtime:
-        session = runtime.session(f"s{steps}", on_event=lambda event: note("ids", event.cell_id))
-        await session.exec(CELL, call_id="x")
+    await run_cell(url, f"s{steps}")
 
 
-async def carry_on(url, steps, cell_id):
+async def carry_on(url, crashes):
     async with Runtime(TOOLS, storage=url) as runtime:
-        note("results", (await runtime.session(f"s{steps}").resume(cell_id)).to_dict())
+        for steps in range(crashes):
+            with chdir(str(steps)):
+                if ids := take("ids"):
+                    note("results", (await runtime.session(f"s{steps}").resume(ids[0])).to_dict())
+                print(json.dumps({name: take(name) for name in ("effects", "saved", "results")}))
+
+
+def survives(url, steps):
+    Path(str(steps)).mkdir()
+    with chdir(str(steps)):
+        code = wait(start(run_until_killed, url, steps))
+    assert code in (0, -signal.SIGKILL)
+    return code == 0
 
 
 def crash_at_every_step(url):
-    for steps in itertools.count():
-        if wait(start(run_until_killed, url, steps)) != -signal.SIGKILL:
-            return
-        if ids := take("ids"):
-            wait(start(carry_on, url, steps, ids[0]))
-        print(
-            json.dumps({name: take(name) for name in ("effects", "saved", "results")}), flush=True
-        )
+    anyio.run(run_cell, url, "warm")  # Imports and builds what the forks will need.
+    anyio.run(carry_on, url, next(steps for steps in itertools.count() if survives(url, steps)))
 
 
 async def pause_cells(url, count):

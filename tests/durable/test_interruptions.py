@@ -163,9 +163,13 @@ class Stall:
 
 async def test_a_call_cancelled_before_a_pause_is_not_run_again(url):
     bank, held = Bank(), Held()
-    async with Runtime([*bank.tools, held.tool], storage=url) as runtime:
-        session = runtime.session("s", limits=Limits(linger_seconds=0.2))
-        paused = await session.exec("tools.held(); tools.refund({amount: 1}); return 1")
+
+    async def entered() -> None:
+        await held.entered.wait()
+
+    source = "tools.held(); tools.refund({amount: 1}); await tools.entered(); return 1"
+    async with Runtime([*bank.tools, held.tool, entered], storage=url) as runtime:
+        paused = await runtime.session("s", limits=Limits(linger_seconds=0.2)).exec(source)
         assert (paused.status, paused.calls[0].status) == ("paused", "cancelled")
         result = await runtime.session("s").resume(paused.cell_id, approve=ids(paused))
     assert (result.status, held.runs, len(bank.done)) == ("completed", 1, 1)
