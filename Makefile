@@ -2,7 +2,7 @@ PYTHON ?= python3
 MINUTES ?= 10
 BIN := .venv/bin
 
-.PHONY: demo test fuzz lint bench
+.PHONY: demo test fuzz soak lint bench
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,9 @@ test: .venv/.installed
 
 fuzz: .venv/.installed
 	$(BIN)/python tests/properties/fuzz.py $(MINUTES)
+
+soak: .venv/.installed
+	$(BIN)/python tests/soak/soak.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

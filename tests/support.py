@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,10 @@ class Held:
 def children(pid=None):
     """The processes that `pid`, or this process, has started and not reaped."""
     parent, found = str(pid or os.getpid()), []
+    if Path("/proc/thread-self/children").exists():  # Quicker, where the kernel has it.
+        with suppress(OSError):
+            lists = [path.read_text() for path in Path(f"/proc/{parent}/task").glob("*/children")]
+            return sorted(map(int, " ".join(lists).split()))
     for folder in Path("/proc").iterdir():
         if folder.name.isdigit() and process_status(int(folder.name)).get("PPid") == parent:
             found.append(int(folder.name))
