@@ -9,20 +9,25 @@ from typing import Any
 Work = Callable[[], Awaitable[Any]]
 
 _PAUSE_SECONDS = 0.005
+_SETTLE_SECONDS = 0.05  # Or what one does in the background would count against the next.
 
 
-async def medians(contenders: Sequence[Work], *, expect: Any, rounds: int) -> list[float]:
+async def medians(
+    contenders: Sequence[Work], *, expect: Any, rounds: int, in_a_row: int = 1
+) -> list[float]:
     """Give each contender's median in milliseconds. The first round is a warm-up."""
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for work, times in zip(contenders, samples, strict=True):
-            await asyncio.sleep(_PAUSE_SECONDS)
-            began = time.perf_counter()
-            answer = await work()
-            times.append((time.perf_counter() - began) * 1000)
-            if answer != expect:
-                raise AssertionError(f"Expected {expect!r}, got {answer!r}")
-    return [statistics.median(times[1:]) for times in samples]
+            await asyncio.sleep(_SETTLE_SECONDS)
+            for _ in range(in_a_row):
+                await asyncio.sleep(_PAUSE_SECONDS)
+                began = time.perf_counter()
+                answer = await work()
+                times.append((time.perf_counter() - began) * 1000)
+                if answer != expect:
+                    raise AssertionError(f"Expected {expect!r}, got {answer!r}")
+    return [statistics.median(times[in_a_row:]) for times in samples]
 
 
 def header(*titles: str) -> None:

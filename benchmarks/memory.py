@@ -10,7 +10,7 @@ from pydantic_monty import AsyncMonty
 
 from codemode import Runtime
 
-CELLS = 100
+CELLS = 1000
 
 
 def proportional_megabytes(pid: int) -> float:
@@ -64,7 +64,7 @@ async def measure() -> None:
 
     header("Memory", "codemode", "Monty", "Ratio")
     row(
-        f"Each of {CELLS} waiting cells",
+        f"Each of {CELLS:,} waiting cells",
         f"{ours:.2f} MB",
         f"{theirs:.2f} MB",
         f"{ours / theirs:.2f}",

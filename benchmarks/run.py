@@ -1,4 +1,7 @@
-"""Print the benchmarks as Markdown tables: `run.py [NAME...]`, or `make bench` for all."""
+"""Print the benchmarks as Markdown tables: `run.py [NAME...]`, or `make bench` for all.
+
+With CHART=FILE in the environment, `speed` also draws its times there.
+"""
 
 import asyncio
 import importlib
@@ -6,7 +9,7 @@ import os
 import platform
 import sys
 
-BENCHMARKS = ["speed", "memory", "catalog", "mcp_calls", "durable", "agent_modes"]
+BENCHMARKS = ["speed", "scale", "memory", "catalog", "mcp_calls", "durable", "agent_modes"]
 
 if __name__ == "__main__":
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")

@@ -1,9 +1,16 @@
-"""The same work on codemode and on Monty, each in a fresh sandbox."""
+"""The same work on codemode, Monty and langchain-quickjs, each in a fresh sandbox."""
 
+import asyncio
+import os
+import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from chart import draw
 from harness import header, medians, row
+from langchain_core.tools import tool as langchain_tool
+from langchain_quickjs import CodeInterpreterMiddleware
 from pydantic_monty import AsyncMonty
 
 from codemode import Runtime
@@ -28,10 +35,11 @@ class Job(NamedTuple):
     python: str
     answer: Any
     rounds: int
+    in_a_row: int = 1
 
 
 JOBS = [
-    Job("Empty cell, 5 ms apart", "1", "1", 1, 300),
+    Job("Empty cell, 5 ms apart", "1", "1", 1, 15, in_a_row=20),
     Job(
         "1,000 sequential calls",
         "let sum = 0; for (let n = 0; n < 1000; n++) sum += await tools.double({value: n}); sum",
@@ -66,16 +74,38 @@ async def on_monty(pool: AsyncMonty, source: str) -> Any:
         return await session.feed_run(source, external_lookup={"double": double, "rows": rows})
 
 
+async def on_langchain(middleware: CodeInterpreterMiddleware, tools: list[Any], source: str) -> Any:
+    """What its tool does in mode="call", its cheapest fresh sandbox, with no agent around it."""
+    repl = middleware._registry.get("bench")
+    repl.install_tools(tools)
+    outcome = await repl.eval_async(source, outer_loop=asyncio.get_running_loop())
+    middleware._registry.reset_repl("bench")
+    return outcome.error_message or int(outcome.result)
+
+
 async def measure() -> None:
-    header("Work", "codemode", "Monty", "Ratio")
+    header("Work", "codemode", "Monty", "Ratio", "langchain-quickjs", "Ratio")
+    warnings.filterwarnings("ignore", ".* is in beta")
+    times = {}
+    tools = [langchain_tool(each, description="A tool.") for each in (double, rows)]
+    middleware = CodeInterpreterMiddleware(
+        mode="call", max_ptc_calls=10_000, timeout=60, memory_limit=256 << 20, subagents=False
+    )
     async with Runtime([double, rows], isolation="full") as runtime, AsyncMonty() as pool:
         for job in JOBS:
-            ours, theirs = await medians(
+            ours, *peers = await medians(
                 [
                     partial(on_codemode, runtime, job.javascript),
                     partial(on_monty, pool, job.python),
+                    partial(on_langchain, middleware, tools, job.javascript),
                 ],
                 expect=job.answer,
                 rounds=job.rounds,
+                in_a_row=job.in_a_row,
             )
-            row(job.title, f"{ours:.2f} ms", f"{theirs:.2f} ms", f"{ours / theirs:.2f}")
+            times[job.title] = [ours, *peers]
+            beside = (text for peer in peers for text in (f"{peer:,.2f} ms", f"{ours / peer:.2f}"))
+            row(job.title, f"{ours:.2f} ms", *beside)
+    middleware._registry.close()
+    if path := os.environ.get("CHART"):
+        Path(path).write_text(draw(["codemode", "Monty", "langchain-quickjs"], times))
