@@ -93,14 +93,24 @@ def runs_inside(task: anyio.CancelScope | None) -> bool:
     return task in _enclosing.get()
 
 
+def asyncio_task() -> "asyncio.Task[Any] | None":
+    """The caller's task. `None` on trio, where nothing can cancel a task past its scopes."""
+    loop = asyncio._get_running_loop()
+    return loop and asyncio.current_task(loop)
+
+
+def is_only(kind: type[BaseException], error: BaseException) -> bool:
+    """A task group wraps what passes through it."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(kind)[1] is None
+    return isinstance(error, kind)
+
+
 def is_cancellation(error: BaseException) -> bool:
     """Tell our own cancellation from a stray `CancelledError` in someone else's code."""
-    cancelled = anyio.get_cancelled_exc_class()
-    if isinstance(error, BaseExceptionGroup):
-        only_cancelled = error.split(cancelled)[1] is None
-    else:
-        only_cancelled = isinstance(error, cancelled)
-    return only_cancelled and (anyio.current_effective_deadline() == -math.inf or _loop_is_ending())
+    return is_only(anyio.get_cancelled_exc_class(), error) and (
+        anyio.current_effective_deadline() == -math.inf or _loop_is_ending()
+    )
 
 
 def _loop_is_ending() -> bool:

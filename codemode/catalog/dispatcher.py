@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import is_cancellation, log
+from codemode._tasks import is_cancellation, is_only, log
 from codemode._tracing import Tracing
 from codemode.catalog.approval import Approver, Denied, approval_for, ask
 from codemode.catalog.catalog import Catalog
@@ -114,9 +114,9 @@ class Dispatch:
                 call.name = self._tool.name
             self._succeed(await self._through(0, call, self._ctx))
         except BaseException as error:
-            if _is_only(_Withdrawn, error):
+            if is_only(_Withdrawn, error):
                 self._end("not_started")
-            elif _is_only(_Paused, error):
+            elif is_only(_Paused, error):
                 self._end("paused")
             elif _interrupts_the_host(error):
                 self._end("cancelled" if self.has_started else "not_started")
@@ -180,7 +180,7 @@ class Dispatch:
         # A handler's own direct call skips the line, whose head may be waiting for that handler.
         if self._order and not self._dispatcher.gate.is_nested(ticket):
             gates.insert(0, (self._order, tool.concurrency != "parallel"))
-        if not tool.is_async:
+        if not tool._is_async:
             gates.append((self._dispatcher.threads.gate(ticket), False))
         holders = 1  # This task, and a thread that it may abandon.
 
@@ -193,7 +193,7 @@ class Dispatch:
 
         async def invoke() -> Any:
             nonlocal holders
-            if tool.is_async:
+            if tool._is_async:
                 return await tool.handler(arguments, ctx)
             holders += 1
             output = await self._dispatcher.threads.run(
@@ -278,13 +278,6 @@ class _Withdrawn(BaseException):
 
 class _Paused(BaseException):
     """The call awaits approval. It will pass through the middleware again when it is resumed."""
-
-
-def _is_only(kind: type[BaseException], error: BaseException) -> bool:
-    """A task group in middleware wraps what passes through it."""
-    if isinstance(error, BaseExceptionGroup):
-        return error.split(kind)[1] is None
-    return isinstance(error, kind)
 
 
 def unknown_tool(name: str, catalog: Catalog) -> str:

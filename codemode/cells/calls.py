@@ -1,5 +1,6 @@
 """The tool calls of one cell: queued, run a few at a time, answered and recorded."""
 
+import asyncio
 import contextvars
 import time
 from collections import deque
@@ -10,7 +11,7 @@ from functools import partial
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import Tasks, in_context, log
+from codemode._tasks import Tasks, asyncio_task, in_context, is_cancellation, log
 from codemode.catalog.dispatcher import Dispatch, ResultTooLarge
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
@@ -61,9 +62,9 @@ class Calls:
         self._limits = conversation.limits
         self._cell_id, self._begun = cell_id, begun
         self._journal, self._replay = journal, replay
-        self._deferred: list[_Job] = []  # Until the replay has caught up.
+        self._deferred: deque[_Job] = deque()  # Until the replay has caught up.
         self._unsaved: deque[tuple[int, Resolve | Reject]] = deque()  # With the journal's length.
-        self._paused: list[_Job] = []
+        self._paused: deque[_Job] = deque()
         self._events = events
         self._on_breach = on_breach
         self._runners = Tasks()
@@ -161,20 +162,19 @@ class Calls:
         """Cancel what is left, and close every record."""
         self.cancel()
         await self._runners.aclose()
-        await self._abandon([*self._queue, *self._deferred])
-        self._queue.clear()
+        while jobs := self._queue or self._deferred:
+            await self._abandon(jobs.popleft())
         # It refers to the cell, and that cycle would keep every record until a full collection.
         self._on_breach = lambda error: None
 
     async def abandon_paused(self) -> None:
-        paused, self._paused = self._paused, []
-        await self._abandon(paused)
+        while self._paused:
+            await self._abandon(self._paused.popleft())
 
-    async def _abandon(self, jobs: list[_Job]) -> None:
-        for job in jobs:
-            job.dispatch.call.approval = None
-            job.dispatch.abandon()
-            await self._record(job)
+    async def _abandon(self, job: _Job) -> None:
+        job.dispatch.call.approval = None
+        job.dispatch.abandon()
+        await self._record(job)
 
     def _breach(self, message: Call) -> CellError | None:
         limits = self._limits
@@ -194,24 +194,37 @@ class Calls:
         return None
 
     async def _run_from(self, job: _Job) -> None:
-        """Run `job`, then queued ones. A task for each call would double the cost of a fan-out."""
-        slice_end = time.perf_counter() + _TIME_SLICE
-        while True:
-            await in_context(contextvars.copy_context(), self._run(job))
-            if not self._queue:
-                if not (following := await self._wait_for_job()):
+        """Run `job`, then queued ones. A task for each call would double the cost of a fan-out.
+
+        If a handler cancels this task, another takes over, so that the next call is not hit.
+        """
+        task, slice_end = asyncio_task(), time.perf_counter() + _TIME_SLICE
+        try:
+            while True:
+                await in_context(contextvars.copy_context(), self._run(job))
+                if task and task.cancelling():
+                    break
+                if not self._queue:
+                    if not (following := await self._wait_for_job()):
+                        return
+                    job, slice_end = following, time.perf_counter() + _TIME_SLICE
+                    continue
+                if self.worker and self.worker.is_congested:
+                    await self.worker.flushed()  # Unread results must not pile up in the host.
+                elif time.perf_counter() > slice_end:
+                    await anyio.lowlevel.checkpoint()
+                    slice_end = time.perf_counter() + _TIME_SLICE
+                if not (self._queue and self._accepting):
                     return
-                job, slice_end = following, time.perf_counter() + _TIME_SLICE
-                continue
-            if self.worker and self.worker.is_congested:
-                await self.worker.flushed()  # Unread results must not pile up in the host.
-            elif time.perf_counter() > slice_end:
-                await anyio.lowlevel.checkpoint()
-                slice_end = time.perf_counter() + _TIME_SLICE
-            if not (self._queue and self._accepting):
-                return
+                job = self._queue.popleft()
+                self._taken.add(job.dispatch)
+        except asyncio.CancelledError as error:
+            if is_cancellation(error):
+                raise
+        if self._queue and self._accepting:
             job = self._queue.popleft()
             self._taken.add(job.dispatch)
+            self._runners.spawn(partial(self._run_from, job))
 
     async def _wait_for_job(self) -> _Job | None:
         """One runner stays, since a new task costs more than a quick call does."""
@@ -221,12 +234,10 @@ class Calls:
         try:
             await idle.woken.wait()
         except BaseException:
-            if idle.job is None:
-                self._idle = None
-            elif self._running:  # A handler cancelled this task, and the next call is not its own.
-                self._runners.spawn(partial(self._run_from, idle.job))
+            if idle.job:
+                self._queue.appendleft(idle.job)
             else:
-                self._queue.append(idle.job)
+                self._idle = None
             raise
         return idle.job
 
@@ -286,16 +297,17 @@ class Calls:
         job.is_delivered = True
         result = Resolve(job.number, reply) if call.success else Reject(job.number, message, reply)
         self._unsaved.append((place := journal.length, result))
-        if journal.is_durable:
-            try:
+        try:
+            if journal.is_durable:
                 await journal.save()
-            except StorageError as error:
-                # The cell may still see it: no later call starts until it has been saved.
-                log.error("A result of cell %s is not saved yet: %s", self._cell_id, error)
-        while self._unsaved and self._unsaved[0][0] <= place:
-            result = self._unsaved.popleft()[1]
-            if self.worker:
-                self.worker.send(result)
+        except StorageError as error:
+            log.error("A result of cell %s is not saved yet: %s", self._cell_id, error)
+        finally:
+            # Even unsaved, the cell may see it: no later call starts until it has been saved.
+            while self._unsaved and self._unsaved[0][0] <= place:
+                result = self._unsaved.popleft()[1]
+                if self.worker:
+                    self.worker.send(result)
 
     async def _record(self, job: _Job) -> None:
         call = job.dispatch.call

@@ -4,6 +4,7 @@
 counts as completed even if the cell is then terminated or runs out of wall time.
 """
 
+import asyncio
 import signal
 import time
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 import anyio
+import anyio.lowlevel
 
 from codemode._tasks import log, runs_inside
 from codemode.cells.advice import sharpened
@@ -191,17 +193,25 @@ class Cell:
             # If the event loop itself is closing.
             self._settle(INTERRUPTED if self._replay else Outcome("terminated"))
             try:
-                with anyio.CancelScope(shield=True):
-                    await self._seat.release_worker()
-                    await self._calls.aclose()
-                    if self._calls.has_paused or self._journal.may_be_saved:
-                        await self._save()
-                        await self._follow_pause()
+                await self._wind_up()
+            except asyncio.CancelledError:
+                # A closing loop cancels each task once, through any shield. If the end went
+                # unsaved, a resume would repeat calls.
+                await self._wind_up()
+                raise
             finally:
                 if span and (outcome := self._outcome):
                     span.end_cell(outcome.status, outcome.value, outcome.error)
                 self._seat.leave()
                 self._end()
+
+    async def _wind_up(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._seat.release_worker()
+            await self._calls.aclose()
+            if self._calls.has_paused or self._journal.may_be_saved:
+                await self._save()
+                await self._follow_pause()
 
     def _end(self) -> None:
         self.has_ended = True
@@ -219,6 +229,8 @@ class Cell:
                 while self._outcome is None:
                     if self._returned:
                         self._linger()
+                        # anyio cannot cancel a wait that is already over, as each is in a flood.
+                        await anyio.lowlevel.checkpoint_if_cancelled()
                     await self._handle_all(await worker.receive(), worker)
             except WorkerGone as gone:
                 if self._is_terminated:

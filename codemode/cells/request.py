@@ -39,7 +39,8 @@ def read_request(source: object, limits: Limits) -> Request:
             "Split it, and pass data between the cells with store() and load()."
         )
         raise Refused(CellError("limit", message))
-    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # `str`'s own method gives a plain `str`. A subclass could not be sent to a worker.
+    source = str.removeprefix(source, "\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     source = _without_fence(source)
     pragma = _PRAGMA.match(source)
     settings = _settings(pragma[1], source.count("\n", 0, pragma.end()) + 1) if pragma else {}

@@ -1,5 +1,6 @@
 """Owns the cells of one runtime in one process, and all that they share."""
 
+import asyncio
 import os
 import time
 from collections import OrderedDict
@@ -90,6 +91,8 @@ class Supervisor:
                 await journal.save()
             except StorageError as error:
                 failures.append(error)
+            except asyncio.CancelledError:  # The event loop is closing.
+                cell.release()  # Its short life undoes the claim, which may have landed.
             finally:
                 answered.set()
             if not failures:
@@ -185,9 +188,11 @@ class Supervisor:
 
     async def _live(self, cell: Cell, journal: Journal, seat: Seat, given_id: str | None) -> None:
         try:
-            await cell.live(given_id)
+            try:
+                await cell.live(given_id)
+            finally:
+                self._file(cell)
             self._retry(journal)
-            self._file(cell)
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
         finally:
             seat.dispose()

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal, Protocol, TypeAlias
 
 from codemode.tools.tool import ToolContext
@@ -52,7 +53,7 @@ class ToolCall:
 
     "aborted" is a panic. A "cancelled" call may have taken effect, as may one whose end is
     "unknown" after a crash. A "not_started", "denied" or "paused" one has not."""
-    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    started_at: datetime = field(default_factory=partial(datetime.now, UTC))
     duration: float = 0.0
     """Seconds."""
     cut: bool = False

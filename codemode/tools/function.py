@@ -37,7 +37,7 @@ class FunctionTool(Tool, Generic[P, R]):
         super().__init__(name, description, True, self._handle, **options)
         self._schemas = self._signature = Signature(name, function, notes)
         self._options: ToolOptions = {**options, "expose_errors": self.expose_errors}
-        self.is_async = is_async(function)
+        self._is_async = is_async(function)
         self.__wrapped__: Callable[..., R] = function
         self.__name__, self.__doc__ = name, source.__doc__
 

@@ -154,7 +154,7 @@ class Tool:
         self.destructive = destructive
         self.approval = approval
         self.idempotent = idempotent
-        self.is_async = is_async(handler)
+        self._is_async = is_async(handler)
 
     @property
     def input_schema(self) -> Schema:

@@ -112,6 +112,50 @@ asyncio.run(runtime.aclose())
 """) == ["1"]
 
 
+@pytest.mark.parametrize("counted_from", ["start", "call_started", "output"])
+def test_a_loop_may_end_at_any_step_of_a_resume_and_no_call_is_repeated(counted_from):
+    assert (
+        host(f"""
+@codemode.tool(approval=True)
+async def pay() -> int:
+    payments.append(7)
+    return 7
+
+def resume(on_event=None):
+    session = runtime.session("s", on_event=on_event)
+    return session.resume(paused.cell_id, approve=[paused.approvals[0].id])
+
+async def leave_after(steps):
+    heard = ["start"]
+    task = asyncio.create_task(resume(lambda event: heard.append(event.kind)))
+    while {counted_from!r} not in heard:
+        await asyncio.sleep(0)
+    for _ in range(steps):
+        await asyncio.sleep(0)
+
+runtime = codemode.Runtime([pay])
+for steps in range(5):
+    payments = []
+    paused = asyncio.run(runtime.session("s").exec("await tools.pay()"))
+    asyncio.run(leave_after(steps))
+    print(asyncio.run(resume()).value, len(payments))
+asyncio.run(runtime.aclose())
+""")
+        == ["7", "1"] * 5
+    )
+
+
+def test_the_result_of_a_cell_that_ended_with_its_loop_expires():
+    assert host("""
+codemode.cells.supervisor.MAX_UNREAD = 0
+runtime = codemode.Runtime([hang])
+session = runtime.session()
+id = asyncio.run(session.exec("yield_control(); await tools.hang()")).cell_id
+print(asyncio.run(session.wait(id)).error.message.split()[0])
+asyncio.run(runtime.aclose())
+""") == ["Unknown"]
+
+
 def test_a_blocking_host_forks():
     assert host("""
 with sync.Runtime([hang]) as runtime, runtime.session("s") as session:

@@ -1,4 +1,5 @@
 import asyncio
+import time
 from functools import partial
 
 import anyio
@@ -180,6 +181,30 @@ async def test_a_call_made_after_the_body_returned_only_lingers():
     async with Runtime(TOOLS, limits=Limits(linger_seconds=0.05)) as runtime:
         result = await runtime.run(source)
     assert result.value == 1 and "without awaiting" in result.text
+
+
+async def test_a_flood_of_output_cannot_outlast_the_time_to_linger():
+    source = """
+        for (let i = 0; i < 20; i++) text("x".repeat(20000));
+        (async () => { for (let i = 0; i < 9; i++) await 0; for (;;) text("x".repeat(20000)) })();
+        1
+    """
+    async with Runtime(limits=Limits(linger_seconds=0, yield_seconds=None)) as runtime:
+        slower_than_the_cell = runtime.session(on_event=lambda event: time.sleep(0.004))
+        result = await slower_than_the_cell.exec(source)
+    assert (result.status, result.value) == ("completed", 1)
+
+
+async def test_a_source_may_be_of_a_subclass_of_str():
+    class Markup(str):
+        def removeprefix(self, prefix):
+            return Markup(super().removeprefix(prefix))
+
+        def replace(self, old, new):
+            return Markup(super().replace(old, new))
+
+    async with Runtime() as runtime:
+        assert (await runtime.run(Markup("1"))).value == 1
 
 
 def test_a_forgotten_call_that_fails_is_reported(run):

@@ -160,6 +160,16 @@ def raw(header, value=b""):
     return len(header).to_bytes(4, "little") + len(value).to_bytes(4, "little") + header + value
 
 
+async def test_a_worker_that_says_it_has_finished_and_stays_is_killed(rogue_workers):
+    async with runtime_and_launcher() as (runtime, launcher):
+        await eventually(lambda: len(children(launcher)) == pool.SPARES)
+        first = children(launcher)
+        last_words = raw(b'["Returned"]', b"1") + raw(b'["Finished",0]')
+        for _ in first:
+            assert (await runtime.run("raw " + last_words.hex())).value == 1
+        await eventually(lambda: not set(first) & set(children(launcher)))
+
+
 async def test_a_malformed_or_oversized_frame_ends_that_cell_as_a_crash(rogue_workers):
     frames = [
         b"\xff" * 8,
