@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 from typing import BinaryIO
 
-MAX_FILE_BYTES = 64 << 20
+_MAX_FILE_BYTES = 64 << 20
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
@@ -28,9 +28,9 @@ def read_text(path: str | Path) -> str:
 
 def read_stream(stream: BinaryIO, name: str) -> str:
     """Accept UTF-8, UTF-16 and UTF-32 with any line ends. Other encodings would be a guess."""
-    data = stream.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise UnreadableFile(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    data = stream.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise UnreadableFile(f"{name} is larger than {_MAX_FILE_BYTES >> 20} MiB.")
     encoding = _encoding_of(data)
     try:
         text = data.decode(encoding)

@@ -88,7 +88,13 @@ class Span:
     """The current span of the task that starts it, until the same task ends it."""
 
     def __init__(
-        self, instruments: _Instruments, name: str, ids: dict[str, str], input: Any, content: bool
+        self,
+        instruments: _Instruments,
+        name: str,
+        ids: dict[str, str],
+        input: Any,
+        *,
+        content: bool,
     ) -> None:
         from opentelemetry import context, trace
 
@@ -116,7 +122,7 @@ class Span:
             self._span.update_name(f"{_OPERATION} {tool.name}")
             self._span.set_attribute("gen_ai.tool.name", tool.name)
         error_type: str | None = None
-        if not call.success:
+        if call.status not in ("ok", "paused"):
             error_type = call.status if call.exception is None else type(call.exception).__name__
         panic = call.exception if call.status == "aborted" else None
         self._end(tool.name if tool else _NO_SUCH_TOOL, call.status, call.output, error_type, panic)
@@ -140,7 +146,7 @@ class Span:
                     span.set_status(
                         trace.StatusCode.ERROR, _clip(output) if self._content else None
                     )
-                elif self._content and status != "terminated":
+                elif self._content and status not in ("terminated", "paused"):
                     span.set_attribute("gen_ai.tool.call.result", _as_json(output))
                 if self._content and panic is not None:
                     span.record_exception(panic)

@@ -16,11 +16,15 @@ from codemode.storage.base import Storage, StorageError
 
 T = TypeVar("T")
 
-KEEP_SECONDS = 30 * 24 * 3600
+_KEEP_SECONDS = 30 * 24 * 3600
 """After it was last claimed or written to."""
 
 _MARK = "#1 "
 """No JSON begins so. The number is the version of this format."""
+
+
+class LogInUse(RuntimeError):
+    pass
 
 
 class Log:
@@ -74,7 +78,7 @@ class Log:
     async def __aenter__(self) -> Self:
         busy = f"{self._title} is in use. Wait for that work to end, or use another session."
         if self._key in self._claims:
-            raise RuntimeError(busy)
+            raise LogInUse(busy)
         self._claims.add(self._key)
         try:
             async with self._turns:
@@ -84,7 +88,7 @@ class Log:
                     raise StorageError(f"{self._title} is over {limit}. Begin a new session.")
                 mark = _MARK + os.urandom(8).hex()
                 if is_held_elsewhere or not await self._write([mark], is_held=True):
-                    raise RuntimeError(busy)
+                    raise LogInUse(busy)
         except BaseException:
             await self.__aexit__()
             raise
@@ -119,7 +123,7 @@ class Log:
         async def write() -> bool:
             state = "held" if is_held else "free"
             has_won = await self._storage.append(
-                *self._key, len(self._lines), lines, state=state, keep_seconds=KEEP_SECONDS
+                *self._key, len(self._lines), lines, state=state, keep_seconds=_KEEP_SECONDS
             )
             if has_won:
                 self._keep(lines)

@@ -111,6 +111,15 @@ async def test_a_tool_has_one_name_however_it_is_spelt(otel):
     assert otel.one("get-it").attributes["gen_ai.tool.name"] == "get-it"
 
 
+async def test_a_pause_is_no_error_and_has_no_result(otel):
+    async with Runtime([Held(approval=True).tool], trace_content=True) as runtime:
+        await runtime.session().call("held", {})
+        await runtime.session().exec("await tools.held({})")
+    for span in [otel.one("exec"), *otel.all("held")]:
+        assert (span.attributes["codemode.status"], span.status.is_ok) == ("paused", True)
+        assert not {"error.type", "gen_ai.tool.call.result"} & {*span.attributes}
+
+
 async def test_a_yielded_cell_lasts_to_its_end(otel):
     held = Held()
     async with Runtime([held.tool, *TOOLS]) as runtime, runtime.session() as session:

@@ -73,7 +73,9 @@ class Calls:
 
     async def give_up(self) -> None:
         """Answer the open calls without running any, unless the step is paused."""
-        for call in [] if await self.pending() else self._history.open_calls:
+        if await self.pending():
+            return
+        for call in self._history.open_calls:
             if cell_id := await self._cell_of(call):  # Or it could yet be approved, or resumed.
                 await self._session.wait(cell_id, terminate=True)
             text = _INTERRUPTED + _listed(self._nested[call.id]) if call.has_started else _NOT_RUN

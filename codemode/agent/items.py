@@ -28,12 +28,9 @@ def checked(item: Item) -> Item:
     """An item that lacks what the loop reads of it would fail every later request."""
     item = {"type": "message"} | item if "role" in item else item
     match item:
-        case {"type": "message", "role": str(), "content": str() | list()} | {
-            "type": "tool_load",
-            "tools": list(),
-            "digests": list(),
-            "by": str(),
-        }:
+        case {"type": "message", "role": str(), "content": str() | list()}:
+            return item
+        case {"type": "tool_load", "tools": list(), "digests": list(), "by": str()}:
             return item
         case {"call_id": str(), "name": str()} if is_call(item):
             return item

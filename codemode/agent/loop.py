@@ -152,10 +152,9 @@ class Loop:
                     item = item | {"call_id": f"call_{os.urandom(12).hex()}"}
                 ids.add(item["call_id"])
             items.append(item)
-        if response.stop == "cut_off" and items and is_call(last := items[-1]):
-            items[-1] = (
-                last if last.get("status") == "completed" else last | {"status": "incomplete"}
-            )
+        last = items[-1] if items else {}
+        if response.stop == "cut_off" and is_call(last) and last.get("status") != "completed":
+            items[-1] = last | {"status": "incomplete"}
         return items
 
     async def _compact_if_large(self, emit: Emit) -> Usage:

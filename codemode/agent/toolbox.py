@@ -72,7 +72,8 @@ class Toolbox:
         """The item that loads those which are deferred, if any are."""
         tools = [name for name in dict.fromkeys(names) if name in self._deferred]
         digests = [self._deferred[name].digest for name in tools]
-        return [{"type": "tool_load", "tools": tools, "digests": digests, **origin}] * bool(tools)
+        item = {"type": "tool_load", "tools": tools, "digests": digests, **origin}
+        return [item] if tools else []
 
     def found_by(self, call: ToolCall) -> list[str] | None:
         """The names that a search gave. `None` for another call, or a result of another shape."""

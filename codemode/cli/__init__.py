@@ -14,8 +14,7 @@ from codemode._extras import MissingExtra
 from codemode._files import UnreadableFile
 from codemode.cli import agent, doctor, fuzz, run, search, serve, trace, types
 from codemode.cli.terminal import Terminal, UsageError
-
-__all__ = ["main", "script"]
+from codemode.log import LogInUse
 
 _COMMANDS = {
     "run": run,
@@ -27,6 +26,8 @@ _COMMANDS = {
     "agent": agent,
     "trace": trace,
 }
+_EXPLAINED = (UsageError, UnreadableFile, SandboxError, StorageError, LogInUse, MissingExtra)
+"""Their messages say all that there is to say, so they get no traceback."""
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 _EXIT_SECONDS = 2
 
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with terminal.showing_logs(), redirect_stdout(sys.stderr):
             code: int = anyio.run(options.execute, options, terminal)
             return code
-    except (UsageError, UnreadableFile, SandboxError, StorageError, MissingExtra) as error:
+    except _EXPLAINED as error:
         terminal.note(f"codemode: {error}")
         return _USAGE_ERROR
     except KeyboardInterrupt:

@@ -5,11 +5,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from codemode._extras import needs_extra
-from codemode.cells.report import preview
 from codemode.cli.asking import TerminalApprover
 from codemode.cli.loading import add_tool_arguments, open_runtime
-from codemode.cli.terminal import Terminal, UsageError
-from codemode.cli.timeline import milliseconds
+from codemode.cli.terminal import Terminal, UsageError, as_usage_error
+from codemode.cli.timeline import call_line
 
 if TYPE_CHECKING:
     from codemode.agent import AgentEvent, AnthropicModel, ChatModel, ResponsesModel, Turn
@@ -47,7 +46,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     model, view = _model(options.model, options.base_url), _LiveView(terminal)
     opening = open_runtime(options, approver=TerminalApprover(), storage=options.storage)
     async with model.client, opening as runtime:
-        try:
+        with as_usage_error():
             agent = Agent(
                 model,
                 runtime,
@@ -58,8 +57,6 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
                 max_steps=options.max_steps,
                 compact_tokens=options.compact_tokens,
             )
-        except ValueError as error:
-            raise UsageError(str(error)) from error
         if options.task is None and not await agent.history():
             raise UsageError(f"There is no session {options.session!r} to go on with. Give a task.")
         if options.storage:
@@ -88,7 +85,7 @@ def _model(given: str, base_url: str | None) -> "AnthropicModel | ChatModel | Re
             settings["api_key"] = "none"
         elif not (api == "anthropic" and os.environ.get("ANTHROPIC_AUTH_TOKEN")):
             raise UsageError(f"Set {variable}, or name a local server with --base-url.")
-    try:
+    with as_usage_error(f"--model {given}: "):
         if api == "anthropic":
             with needs_extra("anthropic"):
                 from anthropic import AsyncAnthropic
@@ -98,8 +95,6 @@ def _model(given: str, base_url: str | None) -> "AnthropicModel | ChatModel | Re
         return (ChatModel if api == "chat" else ResponsesModel)(
             name, client=AsyncOpenAI(**settings)
         )
-    except ValueError as error:
-        raise UsageError(f"--model {given}: {error}") from error
 
 
 class _LiveView:
@@ -117,12 +112,9 @@ class _LiveView:
             self._is_mid_line = not event.text.endswith("\n")
             return
         self.end_line()
-        if (call := event.call) and event.kind == "call_started":
-            note(f"{indent}→ {call.name}({preview(call.input)})", "dim")
-        elif call and call.success:
-            note(f"{indent}✓ {call.name} {milliseconds(call.duration)}", "green")
-        elif call:
-            note(f"{indent}✗ {call.name} {call.status}: {preview(call.output)}", "red")
+        if call := event.call:
+            line, style = call_line(call, call.name, has_ended=event.kind == "call_ended")
+            note(indent + line, style)
         elif event.kind == "notify":
             note(f"{indent}notify: {event.text}", "yellow")
         elif event.kind == "compacted":

@@ -10,20 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from codemode import Runtime, Tool, ToolError
+from codemode import Tool, ToolError
 from codemode._tasks import log
 from codemode.catalog.compiling import compile_schema
 from codemode.catalog.names import alias_of
-from codemode.cli.loading import load_python, load_workspace, read_limits, start_runtime
-from codemode.cli.terminal import UsageError
+from codemode.cli.loading import load_local, read_limits, start_runtime
+from codemode.cli.terminal import as_usage_error
 from codemode.declarations import declare
 from codemode.formats.neutral import Spec
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp import MCPProvider
-from codemode.mcp.config import ConfigError
 from codemode.mcp.config.survey import Survey, survey
-from codemode.mcp.gateway.gateway import Gateway
-from codemode.mcp.gateway.rules import Rules
+from codemode.mcp.gateway.description import listed_specs
 from codemode.mcp.servers import Server
 from codemode.sandbox.pool import FULL_ISOLATION
 from codemode.tools.function import as_tool
@@ -51,8 +49,7 @@ class Checkup:
 
 async def check_up(options: argparse.Namespace) -> Checkup:
     servers, left_out = _read_configs(options.mcp)
-    tools, providers = load_python(options.tools)
-    tools += load_workspace(options.workspace, tools)
+    tools, providers = load_local(options)
     mcp = [MCPProvider(servers)] if servers else []
     with _schema_warnings() as warnings:
         async with start_runtime(tools, providers + mcp, read_limits(options)) as runtime:
@@ -66,19 +63,18 @@ async def check_up(options: argparse.Namespace) -> Checkup:
             if tools or providers:
                 own = [*tools, *(tool for p in providers for tool in p.available_tools())]
                 sources.append(_examine("--tools", list(map(as_tool, own)), warnings))
+            specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
             return Checkup(
                 isolation=sorted(runtime.isolation),
                 missing_isolation=sorted(FULL_ISOLATION - runtime.isolation),
                 sources=sources + left_out,
-                gateway_tokens=_gateway_tokens(runtime, list(servers)),
+                gateway_tokens=sum(_listed_tokens(spec, spec.parameters) for spec in specs),
             )
 
 
 def _read_configs(paths: Sequence[str]) -> tuple[dict[str, Server], list[Source]]:
-    try:
+    with as_usage_error():
         surveys = [survey(Path(path).expanduser()) for path in paths]
-    except ConfigError as error:
-        raise UsageError(str(error)) from error
     servers = {name: server for found in surveys for name, server in found.servers.items()}
     return servers, [source for found in surveys for source in _left_out(found)]
 
@@ -123,11 +119,6 @@ def _examine(name: str, tools: Sequence[Tool], warnings: Mapping[str, list[str]]
         plain_tokens=sum(_listed_tokens(tool, tool.input_schema) for tool in tools),
         declared_tokens=_tokens(declarations),
     )
-
-
-def _gateway_tokens(runtime: Runtime, servers: Sequence[str]) -> int:
-    gateway = Gateway(runtime, servers=servers, rules=Rules(), max_conversations=1, idle_seconds=1)
-    return sum(_listed_tokens(spec, spec.parameters) for spec in gateway.specs(with_handle=False))
 
 
 def _listed_tokens(tool: Tool | Spec, schema: object) -> int:

@@ -6,9 +6,8 @@ from functools import partial
 
 import anyio.to_thread
 
-from codemode import SandboxError
-from codemode.cli.loading import add_tool_arguments, load_sources, read_limits
-from codemode.cli.terminal import Terminal, UsageError, describe_exception
+from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
+from codemode.cli.terminal import Terminal, UsageError
 
 _BAR_WIDTH = 24
 _SETTINGS = ("seed", "examples", "only", "timeout", "budget")
@@ -46,9 +45,9 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     except FuzzUsageError as error:
         raise UsageError(str(error)) from error
     except Exception as error:
-        if bar.has_begun or not providers or isinstance(error, SandboxError):
+        if bar.has_begun or not providers:
             raise
-        raise UsageError(f"A provider did not start: {describe_exception(error)}") from error
+        raise failed_start(error) from error
     finally:
         bar.close()
     terminal.result(json.dumps(report.to_dict()) if options.json else str(report))

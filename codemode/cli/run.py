@@ -8,11 +8,10 @@ import anyio
 
 from codemode import CellResult, Event, Limits, ToolCall
 from codemode._files import read_stream, read_text
-from codemode.cells.report import preview
 from codemode.cli.asking import TerminalApprover
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal
-from codemode.cli.timeline import milliseconds, timeline
+from codemode.cli.timeline import call_line, timeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,12 +79,6 @@ class _LiveView:
             self._stop.cancel()
 
     def _show_call(self, call: ToolCall) -> None:
-        if not self._terminal.is_interactive:
-            return
-        label = f"{call.id.rpartition('-')[2]:>3} {call.name}"
-        if call.status == "running":
-            self._terminal.note(f"→ {label}({preview(call.input)})", "dim")
-        elif call.success:
-            self._terminal.note(f"✓ {label} {milliseconds(call.duration)}", "green")
-        else:
-            self._terminal.note(f"✗ {label} {call.status}: {preview(call.output)}", "red")
+        if self._terminal.is_interactive:
+            label = f"{call.id.rpartition('-')[2]:>3} {call.name}"
+            self._terminal.note(*call_line(call, label, has_ended=call.status != "running"))

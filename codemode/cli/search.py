@@ -22,7 +22,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     # With no room in the description, every tool is deferred, and so there is a search.
     limits = Limits(max_description_tokens=1)
     async with open_runtime(options) as runtime, runtime.session(limits=limits) as session:
-        if "tool_search" not in session.description:
+        if "tool_search" not in session.tools():
             raise UsageError("There are no tools to search. Name some with --tools or --mcp.")
         call = await session.call("tool_search", arguments)
     if not call.success:

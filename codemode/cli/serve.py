@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from codemode import Provider, Runtime, SandboxError
-from codemode.cli.loading import add_tool_arguments, load_sources, read_limits
-from codemode.cli.terminal import Terminal, UsageError, describe_exception
+from codemode import Provider, Runtime
+from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
+from codemode.cli.terminal import Terminal, UsageError, as_usage_error
 
 if TYPE_CHECKING:
     from codemode.mcp.gateway.gateway import Gateway
@@ -76,10 +76,8 @@ async def _over_stdio(options: argparse.Namespace, terminal: Terminal) -> int:
 async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
     from codemode.mcp.gateway.http import TOKEN_VARIABLE, Endpoint, serve_http
 
-    try:
+    with as_usage_error(f"--http {options.http}: "):
         endpoint = Endpoint.read(options.http, os.environ.get(TOKEN_VARIABLE))
-    except ValueError as error:
-        raise UsageError(f"--http {options.http}: {error}") from None
     gateway = _gateway(options, idle_seconds=options.idle_seconds)
     try:
         listener = endpoint.listen()
@@ -99,18 +97,18 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
 
     tools, providers = load_sources(options)
     rules = Rules(allow=options.allow, deny=options.deny, ask=options.ask)
-    try:
+    with as_usage_error():
+        registered = gated(tools, rules)
         # With any provider there is `tool_search`, on which the short description relies.
         runtime = Runtime(
-            gated(tools, rules),
+            registered,
             providers=[GatedProvider(each, rules) for each in providers] or [Provider()],
             limits=read_limits(options),
         )
-    except (TypeError, ValueError) as error:
-        raise UsageError(str(error)) from error
     return Gateway(
         runtime,
-        servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.servers],
+        servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.status()],
+        tools=[tool.name for tool in registered],
         rules=rules,
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,
@@ -134,7 +132,7 @@ async def _serve(gateway: "Gateway", transport: Callable[[], Awaitable[None]]) -
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             error = group.exceptions[0]
-            if isinstance(error, SandboxError | ExceptionGroup):
+            if isinstance(error, ExceptionGroup):
                 raise error from None
-            raise UsageError(f"A provider did not start: {describe_exception(error)}") from error
+            raise failed_start(error) from error
     return code

@@ -22,6 +22,15 @@ class UsageError(Exception):
     """A mistake that the user can mend. It is shown with no traceback."""
 
 
+@contextmanager
+def as_usage_error(prefix: str = "") -> Iterator[None]:
+    """What the library refuses at construction is, in a command, the user's mistake."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{prefix}{error}") from error
+
+
 def describe_exception(error: BaseException) -> str:
     """One line: the exception, and the last place in the user's own code that it passed."""
     summary = f"{type(error).__name__}: {error}"

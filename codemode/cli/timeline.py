@@ -1,9 +1,10 @@
-"""Draws calls as bars on a time axis."""
+"""Draws calls: a line as each starts and ends, and bars on a time axis."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from codemode import ToolCall
+from codemode.cells.report import preview
 
 MAX_ROWS = 200
 _MAX_NAME = 32
@@ -11,6 +12,15 @@ _MAX_NAME = 32
 
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.1f} ms"
+
+
+def call_line(call: ToolCall, label: str, *, has_ended: bool) -> tuple[str, str]:
+    """The line, and its style."""
+    if not has_ended:
+        return f"→ {label}({preview(call.input)})", "dim"
+    if call.success:
+        return f"✓ {label} {milliseconds(call.duration)}", "green"
+    return f"✗ {label} {call.status}: {preview(call.output)}", "red"
 
 
 def timeline(calls: Sequence[ToolCall], began: datetime, ended: datetime, width: int) -> str:

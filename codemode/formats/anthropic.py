@@ -5,10 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from codemode.cells.result import Block, TextBlock
-from codemode.formats.media import IMAGE_TYPES, MediaRules
+from codemode.formats.media import COMMON_MEDIA
 from codemode.formats.neutral import CUT_OFF, Answer, Item, ModelCall, Spec, as_list, get
-
-MEDIA = MediaRules(IMAGE_TYPES, max_bytes=5 << 20)
 
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
 
@@ -41,7 +39,8 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
     results: list[Item] = []
     afterwards: list[Item] = []
     for answer in answers:
-        blocks = list(map(_block, MEDIA.apply(answer.content) or [TextBlock("(no output)")]))
+        content = COMMON_MEDIA.apply(answer.content) or [TextBlock("(no output)")]
+        blocks = list(map(_block, content))
         result: Item = {"type": "tool_result", "tool_use_id": answer.call.id, "content": blocks}
         if answer.is_error:
             # An error may hold only text.
@@ -54,7 +53,7 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
 
 
 def write_message(content: Sequence[Block]) -> Item:
-    return {"role": "user", "content": list(map(_block, MEDIA.apply(content)))}
+    return {"role": "user", "content": list(map(_block, COMMON_MEDIA.apply(content)))}
 
 
 def _block(block: Block) -> Item:

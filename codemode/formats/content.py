@@ -1,8 +1,9 @@
 """What the model reads of a cell's result or a direct call's."""
 
-import json
 import re
 from typing import Any
+
+import pydantic_core
 
 from codemode.cells.output import Output
 from codemode.cells.report import bare, clip
@@ -10,7 +11,7 @@ from codemode.cells.result import AudioBlock, Block, CellResult, ImageBlock, Tex
 from codemode.tools import values
 from codemode.tools.call import ToolCall
 
-MAX_NOTIFICATIONS_LENGTH = 4000
+_MAX_NOTIFICATIONS_LENGTH = 4000
 
 _DATA_URL = re.compile(r"data:([\w.+-]{1,64}/[\w.+-]{1,64});base64,(.+)", re.ASCII | re.DOTALL)
 _URL_FIELDS = {"image_url", "audio_url", "detail", "output_hint"}
@@ -24,7 +25,7 @@ def content_of(result: CellResult | ToolCall, max_tokens: int) -> list[Block]:
         return result.content
     # A call gets one answer, so these travel in it.
     notices = "\n".join(f"Notification: {message}" for message in result.notifications)
-    return [*result.content, TextBlock(clip(notices, MAX_NOTIFICATIONS_LENGTH))]
+    return [*result.content, TextBlock(clip(notices, _MAX_NOTIFICATIONS_LENGTH))]
 
 
 def resumed_content(result: CellResult) -> list[Block]:
@@ -54,10 +55,10 @@ def _call_content(call: ToolCall, max_tokens: int) -> list[Block]:
     return output.blocks(max_tokens)
 
 
-def _as_text(plain: Any) -> str:
-    if isinstance(plain, str):
-        return plain
-    return json.dumps(values.to_json_data(plain), ensure_ascii=False, separators=(",", ":"))
+def _as_text(output: Any) -> str:
+    """A host's own record may hold any value, and `json` refuses an integer of many digits."""
+    data = values.to_json_data(values.to_plain(output))
+    return data if isinstance(data, str) else pydantic_core.to_json(data).decode()
 
 
 def _media(part: Any) -> ImageBlock | AudioBlock | None:

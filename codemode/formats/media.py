@@ -1,7 +1,6 @@
 """Keeps from a vendor the images and sounds that would make it refuse the whole request."""
 
 import base64
-import binascii
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -44,7 +43,7 @@ class MediaRules:
         text += "=" * (-len(text) % 4)
         try:
             data = base64.b64decode(text, validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             return _left_out(block, "its data is not valid base64")
         # Vendors check the label against the bytes, and tools often label them wrongly.
         found = (name for name, signature in _SIGNATURES.items() if signature.match(data))
@@ -56,6 +55,11 @@ class MediaRules:
         if len(text) > self.max_bytes:
             return _left_out(block, f"it is over {self.max_bytes >> 20} MiB as base64")
         return replace(block, mime_type=mime_type, data=text)
+
+
+OPENAI_MEDIA = MediaRules((*IMAGE_TYPES, *AUDIO_TYPES), max_bytes=20 << 20)
+COMMON_MEDIA = MediaRules(IMAGE_TYPES, max_bytes=5 << 20)
+"""What every vendor accepts. It is all that Anthropic does."""
 
 
 def _left_out(block: ImageBlock | AudioBlock, reason: str) -> TextBlock:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from codemode.cells.result import Block
+from codemode.cells.report import text_of
+from codemode.cells.result import Block, TextBlock
 
 Item: TypeAlias = dict[str, Any]
 
@@ -21,8 +22,8 @@ class Spec:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelCall:
-    item: Any
-    """As it was given."""
+    item: Any = None
+    """As the vendor gave it."""
     id: Any
     name: Any
     """`None` for a call of a kind that we never offer."""
@@ -50,6 +51,11 @@ class Vendor(Protocol):
 
 
 CUT_OFF = "This call was cut off before its end, so it was not run. Send a shorter one."
+
+
+def only_text(content: Sequence[Block]) -> str | None:
+    """The content as one string, or `None` if it has media."""
+    return text_of(content) if all(isinstance(block, TextBlock) for block in content) else None
 
 
 def get(item: Any, name: str) -> Any:

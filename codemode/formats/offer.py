@@ -5,6 +5,7 @@ from typing import Any
 
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.dispatcher import unknown_tool
+from codemode.catalog.layout import Layout
 from codemode.catalog.names import VENDOR_NAME
 from codemode.formats.neutral import Item, Spec
 from codemode.tools import values
@@ -18,12 +19,18 @@ _WAIT = (
 
 
 def offer(catalog: Catalog, direct: Iterable[str], *, freeform: bool) -> list[Spec]:
-    """`exec`, then `wait` if cells can yield, then the direct tools in order of name."""
+    """The tools of cells, then the direct ones in order of name."""
     if isinstance(direct, str):
         raise TypeError(f"direct must be a list of names, as in [{direct!r}].")
-    layout = catalog.layout
+    specs = cell_specs(catalog.layout, catalog.description.text, freeform=freeform)
+    chosen = {spec.name: spec for spec in (_direct_spec(catalog, n, freeform) for n in direct)}
+    return specs + [chosen[name] for name in sorted(chosen)]
+
+
+def cell_specs(layout: Layout, description: str, *, freeform: bool = False) -> list[Spec]:
+    """`exec`, then `wait` if cells can yield."""
     code = _record({CODE_FIELD: _field("string", "The cell's JavaScript.")})
-    specs = [Spec(layout.exec_name, catalog.description.text, code, prefers_text=freeform)]
+    specs = [Spec(layout.exec_name, description, code, prefers_text=freeform)]
     if layout.can_yield:
         fields = {
             "cell_id": _field("string", "From the result that said it is running."),
@@ -32,11 +39,10 @@ def offer(catalog: Catalog, direct: Iterable[str], *, freeform: bool) -> list[Sp
             "terminate": _field("boolean", "Stop the cell now."),
         }
         specs.append(Spec(layout.wait_name, _WAIT, _record(fields)))
-    chosen = {spec.name: spec for spec in (direct_spec(catalog, n, freeform) for n in direct)}
-    return specs + [chosen[name] for name in sorted(chosen)]
+    return specs
 
 
-def direct_spec(catalog: Catalog, wanted: str, freeform: bool) -> Spec:
+def _direct_spec(catalog: Catalog, wanted: str, freeform: bool) -> Spec:
     if (tool := catalog.find(wanted)) is None:
         raise ValueError(unknown_tool(wanted, catalog))
     name = tool.name if VENDOR_NAME.fullmatch(tool.name) else catalog.cell_name(tool)

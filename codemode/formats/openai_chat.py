@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from codemode.cells.result import Block, ImageBlock, TextBlock
+from codemode.formats.media import OPENAI_MEDIA
 from codemode.formats.neutral import (
     CUT_OFF,
     Answer,
@@ -15,7 +16,6 @@ from codemode.formats.neutral import (
     function_call,
     get,
 )
-from codemode.formats.openai_responses import MEDIA
 
 
 def write_spec(spec: Spec) -> Item:
@@ -49,7 +49,7 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
     attached: list[Item] = []
     for answer in answers:
         lines = []
-        for block in MEDIA.apply(answer.content):
+        for block in OPENAI_MEDIA.apply(answer.content):
             if isinstance(block, TextBlock):
                 lines.append(block.text)
                 continue
@@ -64,7 +64,7 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
 
 
 def write_message(content: Sequence[Block]) -> Item:
-    return {"role": "user", "content": list(map(_part, MEDIA.apply(content)))}
+    return {"role": "user", "content": list(map(_part, OPENAI_MEDIA.apply(content)))}
 
 
 def _part(block: Block) -> Item:

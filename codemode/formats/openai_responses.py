@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from codemode.cells.report import text_of
 from codemode.cells.result import Block, ImageBlock, TextBlock
-from codemode.formats.media import AUDIO_TYPES, IMAGE_TYPES, MediaRules
+from codemode.formats.media import IMAGE_TYPES, OPENAI_MEDIA
 from codemode.formats.neutral import (
     CUT_OFF,
     Answer,
@@ -16,10 +15,10 @@ from codemode.formats.neutral import (
     as_list,
     function_call,
     get,
+    only_text,
 )
 
-MEDIA = MediaRules((*IMAGE_TYPES, *AUDIO_TYPES), max_bytes=20 << 20)
-_MESSAGE_MEDIA = replace(MEDIA, types=IMAGE_TYPES)
+_MESSAGE_MEDIA = replace(OPENAI_MEDIA, types=IMAGE_TYPES)
 
 # Other calls that the client must answer. The server runs and answers the rest.
 _FOR_THE_CLIENT = (
@@ -50,9 +49,9 @@ def read_calls(output: Any) -> list[ModelCall]:
     calls = [call for item in items if (call := _read_call(item))]
     # A custom call need not have a status of its own, and half of a script may well run.
     is_cut_short = get(output, "status") in ("incomplete", "failed", "cancelled")
-    if is_cut_short and calls and calls[-1].item is items[-1]:
-        is_whole = get(items[-1], "status") == "completed"
-        calls[-1] = calls[-1] if is_whole else replace(calls[-1], fault=CUT_OFF)
+    ends_in_call = calls and calls[-1].item is items[-1]
+    if is_cut_short and ends_in_call and get(items[-1], "status") != "completed":
+        calls[-1] = replace(calls[-1], fault=CUT_OFF)
     return calls
 
 
@@ -82,12 +81,12 @@ def write_message(content: Sequence[Block]) -> Item:
 
 
 def _write_answer(answer: Answer) -> Item:
-    call, content = answer.call, MEDIA.apply(answer.content)
-    is_plain = all(isinstance(block, TextBlock) for block in content)
+    call, content = answer.call, OPENAI_MEDIA.apply(answer.content)
+    text = only_text(content)
     item = {
         "type": "custom_tool_call_output" if call.is_text else "function_call_output",
         "call_id": call.id,
-        "output": text_of(content) if is_plain else list(map(_part, content)),
+        "output": list(map(_part, content)) if text is None else text,
     }
     if caller := get(call.item, "caller"):
         fields = {name: get(caller, name) for name in ("type", "caller_id")}

@@ -43,7 +43,7 @@ def _approvals(result: Result) -> list[Approval]:
     return [result.approval] if result.approval else []
 
 
-class Runner(Protocol):
+class _Runner(Protocol):
     """The part of `Session` that a turn uses."""
 
     limits: Limits
@@ -65,7 +65,7 @@ class _Malformed(Exception):
 
 
 class Turn:
-    def __init__(self, runner: Runner, catalog: Catalog) -> None:
+    def __init__(self, runner: _Runner, catalog: Catalog) -> None:
         self._runner = runner
         self._catalog = catalog
         self._layout = catalog.layout

@@ -1,87 +1,28 @@
-"""What the frameworks share: the workers, the conversations, and the answer to one call."""
+"""Runs `exec` and `wait` for a framework's conversations, on one runtime."""
 
-import json
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from typing import Any, Self, TypedDict, Unpack
+from functools import partial
+from typing import Any
 
 from codemode.catalog.approval import Approver
-from codemode.catalog.catalog import Catalog
-from codemode.catalog.shelves import Shelf
 from codemode.cells.report import refusal
 from codemode.cells.result import CellError, CellResult, TextBlock
 from codemode.cells.supervisor import new_id
-from codemode.formats.media import IMAGE_TYPES, MediaRules
-from codemode.formats.neutral import Answer, ModelCall, Spec
-from codemode.formats.offer import offer
+from codemode.formats.media import COMMON_MEDIA
+from codemode.formats.neutral import Answer, ModelCall
 from codemode.formats.turn import Turn
-from codemode.integrations._run import (
-    Invoke,
-    Run,
-    ask_in_context,
-    forward,
-    gate_on_demand,
-    is_gated,
-)
+from codemode.integrations._nesting import Catalogs
+from codemode.integrations._run import Halt, Invoke, Run, ask_in_context, gate_on_demand
 from codemode.limits import Limits
 from codemode.runtime import Runtime
 from codemode.session import Session
 from codemode.tools.call import Approval
-from codemode.tools.tool import Tool, ToolError
-
-# A framework may be talking to any vendor, so these are the rules that all of them accept.
-MEDIA = MediaRules(IMAGE_TYPES, max_bytes=5 << 20)
+from codemode.tools.tool import ToolError
 
 _FULL = "Too many conversations are running cells, so nothing was run. Try again shortly."
-
-
-class Options(TypedDict, total=False):
-    approver: Approver | None
-    limits: Limits
-    exec_name: str
-    wait_name: str
-    max_conversations: int
-
-
-@dataclass(frozen=True, slots=True)
-class Nested:
-    """A framework's tool as cells see it."""
-
-    name: str
-    description: str
-    input_schema: dict[str, Any]
-    output_schema: dict[str, Any] | None = None
-    is_exclusive: bool = False
-
-
-class Halt(Exception):
-    """Raised by an `Invoke` to end the agent's run with `error`, whatever the cell catches."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-class Identity:
-    """A key for one object. It holds the object, so that no other can come to have its id."""
-
-    def __init__(self, of: object) -> None:
-        self._of = of
-
-    def __hash__(self) -> int:
-        return id(self._of)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Identity) and other._of is self._of
-
-
-def cannot_nest(name: str, reason: str) -> ValueError:
-    return ValueError(
-        f"Tool {name!r} cannot be called from a cell: {reason}. "
-        "Give it to the agent directly, beside exec."
-    )
 
 
 @dataclass(slots=True)
@@ -110,26 +51,17 @@ class _Conversation:
 
 
 class Host:
-    def __init__(self, **options: Unpack[Options]) -> None:
-        given: dict[str, Any] = dict(options)
-        self._capacity = given.pop("max_conversations", 1000)
-        if not isinstance(self._capacity, int) or self._capacity < 1:
-            raise ValueError(f"max_conversations is 1 or more, not {self._capacity!r}.")
-        if callable(approver := given.get("approver")):
-            given["approver"] = partial(ask_in_context, approver)
-        self._runtime = Runtime(**given, middleware=[gate_on_demand])
+    def __init__(
+        self, *, max_conversations: int = 1000, approver: Approver | None = None, **options: Any
+    ) -> None:
+        if not isinstance(max_conversations, int) or max_conversations < 1:
+            raise ValueError(f"max_conversations is 1 or more, not {max_conversations!r}.")
+        if callable(approver):
+            approver = partial(ask_in_context, approver)
+        self._runtime = Runtime(approver=approver, middleware=[gate_on_demand], **options)
+        self.catalogs = Catalogs(self._runtime._catalog.layout)
+        self._capacity = max_conversations
         self._conversations: OrderedDict[Hashable, _Conversation] = OrderedDict()  # Stalest first.
-        self._catalog_of = lru_cache(32)(self._build_catalog)
-
-    def catalog(self, tools: Iterable[Nested]) -> Catalog:
-        """Cached by content, since a framework may list its tools anew at each step."""
-        rows = [
-            (t.name, t.description, t.input_schema, t.output_schema, t.is_exclusive) for t in tools
-        ]
-        return self._catalog_of(json.dumps(rows, default=str))
-
-    def specs(self, catalog: Catalog) -> list[Spec]:
-        return offer(catalog, (), freeform=False)
 
     async def answer(self, key: Hashable, call: ModelCall, run: Run) -> Answer:
         """Run `exec` or `wait` in the conversation that `key` names."""
@@ -152,7 +84,7 @@ class Host:
             assert isinstance(result, CellResult)
             await self._take_note(conversation, result, run)
         answer = turn.answer(call, result)
-        return replace(answer, content=MEDIA.apply(answer.content))
+        return replace(answer, content=COMMON_MEDIA.apply(answer.content))
 
     async def pending(self, key: Hashable) -> list[Approval]:
         return [
@@ -211,10 +143,8 @@ class Host:
             for cell_id in list(conversation.unfinished):  # Those that are paused.
                 await self._runtime.session(conversation.id).wait(cell_id, terminate=True)
         paused = await self._runtime._shared.storage.names(conversation.id, "paused")
-        for cell_id in conversation.unfinished.keys() - {
-            *paused,
-            *supervisor.cells(conversation.id),
-        }:
+        unfinished = {*paused, *supervisor.cells(conversation.id)}
+        for cell_id in conversation.unfinished.keys() - unfinished:
             del conversation.unfinished[cell_id]
         if halt is not None:
             if conversation.calls_in_flight == 1:  # Other cells must still find it.
@@ -229,53 +159,3 @@ class Host:
         key, conversation = min(resting, key=lambda item: bool(item[1].unfinished))
         del self._conversations[key]
         return conversation
-
-    def _build_catalog(self, rows: str) -> Catalog:
-        tools = [
-            Tool(
-                name,
-                description,
-                input_schema,
-                partial(forward, name),
-                approval=is_gated,
-                output_schema=output_schema,
-                concurrency="exclusive" if is_exclusive else "cell",
-            )
-            for name, description, input_schema, output_schema, is_exclusive in json.loads(rows)
-        ]
-        layout = self._runtime._catalog.layout
-        return Catalog(Shelf.registered(tools, layout.reserved_names), [], layout)
-
-
-class Adapter:
-    """What each `CodeMode` offers the application."""
-
-    _host: Host
-
-    async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:
-        """The approvals that paused cells await: in one conversation, or else in all."""
-        return await self._host.pending(conversation)
-
-    async def resume(
-        self,
-        cell_id: str,
-        *,
-        approve: Iterable[str] = (),
-        deny: Mapping[str, str] | None = None,
-        conversation: Hashable = ...,
-    ) -> CellResult:
-        """As `Session.resume`, but it never yields. Give the result to the agent's next run.
-
-        With `conversation`, a cell of any other is refused.
-        """
-        return await self._host.resume(conversation, cell_id, approve, deny)
-
-    async def aclose(self) -> None:
-        """End every cell, and stop the workers."""
-        await self._host.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()

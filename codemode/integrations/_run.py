@@ -20,6 +20,13 @@ class NeedsApproval(ToolError):
         super().__init__(f"{name} was approved, but asked for approval again. Tell the user.")
 
 
+class Halt(Exception):
+    """Raised by an `Invoke` to end the agent's run with `error`, whatever the cell catches."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 @dataclass(frozen=True, slots=True)
 class Run:
     """What a cell has from the agent's run that began it. It serves as the session's `deps`."""

@@ -9,15 +9,9 @@ from typing import Any, Unpack
 
 from codemode._extras import needs_extra
 from codemode.cells.result import Block, TextBlock
-from codemode.formats.neutral import ModelCall, Spec, get
-from codemode.integrations._host import (
-    Adapter,
-    Host,
-    Identity,
-    Nested,
-    Options,
-    cannot_nest,
-)
+from codemode.formats.neutral import ModelCall, Spec, get, only_text
+from codemode.integrations._adapter import Adapter, Identity, Options
+from codemode.integrations._nesting import Nested, cannot_nest, specs_of
 from codemode.integrations._run import NeedsApproval, Run
 from codemode.tools.tool import ToolError
 
@@ -64,20 +58,19 @@ class CodeMode(Adapter):
         for tool in self._node.tools_by_name.values():
             _check_nestable(tool, self._middleware)
         self._conversation = conversation or _thread_or_run
-        self._host = Host(**options)
-        self._catalog = self._host.catalog(map(_describe, self._node.tools_by_name.values()))
-        self.tools: list[BaseTool] = list(map(self._expose, self._host.specs(self._catalog)))
+        super().__init__(**options)
+        self._catalog = self._host.catalogs.of(map(_describe, self._node.tools_by_name.values()))
+        self.tools: list[BaseTool] = list(map(self._expose, specs_of(self._catalog)))
 
     def _expose(self, spec: Spec) -> BaseTool:
         async def answer(runtime: ToolRuntime[Any, Any], **arguments: Any) -> ToolMessage:
             _check_reviewer_is_known(runtime, self._middleware)
-            call = ModelCall(item=None, id=runtime.tool_call_id, name=spec.name, input=arguments)
+            call = ModelCall(id=runtime.tool_call_id, name=spec.name, input=arguments)
             run = Run(self._catalog, partial(self._invoke, runtime), runtime)
             answer = await self._host.answer(self._conversation(runtime), call, run)
-            texts = [block.text for block in answer.content if isinstance(block, TextBlock)]
-            is_text = len(texts) == len(answer.content)
+            text = only_text(answer.content)
             return ToolMessage(
-                "\n".join(texts) if is_text else [_for_model(block) for block in answer.content],
+                list(map(_for_model, answer.content)) if text is None else text,
                 name=spec.name,
                 tool_call_id=call.id,
                 status="error" if answer.is_error else "success",

@@ -8,17 +8,10 @@ from typing import Any, Unpack
 
 from codemode._extras import needs_extra
 from codemode.cells.result import Block, ImageBlock, TextBlock
-from codemode.formats.neutral import function_call
-from codemode.integrations._host import (
-    Adapter,
-    Halt,
-    Host,
-    Identity,
-    Nested,
-    Options,
-    cannot_nest,
-)
-from codemode.integrations._run import NeedsApproval, Run
+from codemode.formats.neutral import function_call, only_text
+from codemode.integrations._adapter import Adapter, Identity, Options
+from codemode.integrations._nesting import Nested, cannot_nest, specs_of
+from codemode.integrations._run import Halt, NeedsApproval, Run
 from codemode.tools import values
 from codemode.tools.tool import ToolError
 
@@ -50,8 +43,8 @@ class CodeMode(Adapter):
         self._nested = {tool.qualified_name: tool for tool in nested}
         # The SDK has no id for a run, but each run has one `Usage`.
         self._conversation = conversation or (lambda ctx: Identity(ctx.usage))
-        self._host = Host(**options)
-        self._catalog = self._host.catalog(map(_describe, nested))
+        super().__init__(**options)
+        self._catalog = self._host.catalogs.of(map(_describe, nested))
         self.tools: list[agents.Tool] = [
             agents.FunctionTool(
                 spec.name,
@@ -60,17 +53,15 @@ class CodeMode(Adapter):
                 partial(self._answer, spec.name),
                 strict_json_schema=False,
             )
-            for spec in self._host.specs(self._catalog)
+            for spec in specs_of(self._catalog)
         ]
 
     async def _answer(self, name: str, ctx: ToolContext[Any], arguments: str) -> Any:
         call = function_call(None, ctx.tool_call_id, name, arguments)
         run = Run(self._catalog, partial(self._invoke, ctx), ctx)
         answer = await self._host.answer(self._conversation(ctx), call, run)
-        texts = [block.text for block in answer.content if isinstance(block, TextBlock)]
-        if len(texts) == len(answer.content):
-            return "\n".join(texts)
-        return list(map(_for_model, answer.content))
+        text = only_text(answer.content)
+        return list(map(_for_model, answer.content)) if text is None else text
 
     async def _invoke(
         self, run: ToolContext[Any], name: str, input: Any, call_id: str, is_approved: bool

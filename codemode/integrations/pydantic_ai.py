@@ -12,9 +12,11 @@ from pydantic_core import SchemaValidator, core_schema
 from codemode._extras import needs_extra
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import Block, TextBlock
-from codemode.formats.neutral import ModelCall
-from codemode.integrations._host import Adapter, Halt, Host, Nested, Options
-from codemode.integrations._run import NeedsApproval, Run
+from codemode.formats.neutral import ModelCall, only_text
+from codemode.integrations._adapter import Adapter, Options
+from codemode.integrations._host import Host
+from codemode.integrations._nesting import Nested, specs_of
+from codemode.integrations._run import Halt, NeedsApproval, Run
 from codemode.tools.tool import ToolError
 
 with needs_extra("pydantic-ai"):
@@ -47,7 +49,7 @@ class CodeMode(Adapter):
         conversation: Callable[[RunContext[Any]], Hashable] | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._host = Host(**options)
+        super().__init__(**options)
         self.toolset: AbstractToolset[Any] = _Toolset(
             tools if isinstance(tools, AbstractToolset) else FunctionToolset(list(tools)),
             self._host,
@@ -77,7 +79,7 @@ class _Toolset(WrapperToolset[Any]):
         nested = {d.name: replace(tools[d.name], tool_def=d) for d in definitions}
         direct |= {name: tools[name] for name in nested if _stays_direct(nested[name].tool_def)}
         nested = {name: tool for name, tool in nested.items() if name not in direct}
-        catalog = self.host.catalog(_describe(tool.tool_def) for tool in nested.values())
+        catalog = self.host.catalogs.of(_describe(tool.tool_def) for tool in nested.values())
         ours: _Tools = {
             spec.name: _CellTool(
                 toolset=self,
@@ -91,7 +93,7 @@ class _Toolset(WrapperToolset[Any]):
                 nested=nested,
                 catalog=catalog,
             )
-            for spec in self.host.specs(catalog)
+            for spec in specs_of(catalog)
         }
         if clash := sorted(ours.keys() & direct.keys()):
             raise ValueError(f"A tool is named {clash[0]!r}. Set exec_name or wait_name.")
@@ -107,15 +109,15 @@ class _Toolset(WrapperToolset[Any]):
         manager = ToolManager(
             toolset=self.wrapped, root_capability=capability, ctx=ctx, tools=tool.nested
         )
-        call = ModelCall(item=None, id=ctx.tool_call_id, name=name, input=tool_args)
+        call = ModelCall(id=ctx.tool_call_id, name=name, input=tool_args)
         run = Run(tool.catalog, partial(_invoke, manager), ctx)
         answer = await self.host.answer(self.conversation(ctx), call, run)
-        texts = [block.text for block in answer.content if isinstance(block, TextBlock)]
-        if len(texts) < len(answer.content):  # A failure can carry no images, so its text says it.
+        text = only_text(answer.content)
+        if text is None:  # A failure can carry no images, so its text says it.
             return list(map(_for_model, answer.content))
         if answer.is_error:
-            raise exceptions.ToolFailed("\n".join(texts))
-        return "\n".join(texts)
+            raise exceptions.ToolFailed(text)
+        return text
 
 
 def _stays_direct(definition: ToolDefinition) -> bool:

@@ -6,13 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from codemode._tasks import Tasks, log
 from codemode.mcp.redaction import Redactor
 from codemode.mcp.results import error_message, result_schema, unwrapped
-from codemode.mcp.servers import HttpServer, Server, StdioServer
+from codemode.mcp.servers import MAX_SERVER_NAME, HttpServer, Server, StdioServer
 from codemode.tools.provider import Provider
 from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
 from codemode.tools.values import to_json_data
@@ -70,14 +69,16 @@ class MCPProvider(Provider):
         _check_servers(servers)
         if isinstance(include, str) or isinstance(exclude, str):
             raise TypeError("include and exclude take lists of patterns, not one string.")
-        self.servers: Mapping[str, Server] = MappingProxyType(dict(servers))
+        if on_progress is not None and not callable(on_progress):
+            raise TypeError(f"on_progress is a function of one Progress, not {on_progress!r}.")
+        self._servers: dict[str, Server] = dict(servers)
         self._unwrap, self._on_progress = unwrap, on_progress
         self._include = None if include is None else tuple(include)
         self._exclude = tuple(exclude)
         self._overrides = {pattern: dict(options) for pattern, options in (overrides or {}).items()}
         for pattern, options in self._overrides.items():
             Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
-        self._redactor = Redactor(self.servers.values())
+        self._redactor = Redactor(self._servers.values())
         self._new_connection = partial(Connection, redactor=self._redactor, on_change=self._forget)
         self._tasks = Tasks()
         self._connections: dict[str, Connection] = {}
@@ -97,7 +98,7 @@ class MCPProvider(Provider):
         self._redactor.guard_logs()
         self._made.clear()
         self._connections = {
-            name: self._new_connection(name, self.servers[name]) for name in sorted(self.servers)
+            name: self._new_connection(name, self._servers[name]) for name in sorted(self._servers)
         }
         try:
             for connection in self._connections.values():
@@ -134,7 +135,7 @@ class MCPProvider(Provider):
 
     def status(self) -> dict[str, ServerStatus]:
         """How each server stands now."""
-        return {name: self._status(self._connections.get(name)) for name in self.servers}
+        return {name: self._status(self._connections.get(name)) for name in self._servers}
 
     def _status(self, connection: "Connection | None") -> ServerStatus:
         if connection is None:
@@ -225,9 +226,9 @@ def _check_servers(servers: object) -> None:
     if not isinstance(servers, Mapping):
         raise TypeError("MCPProvider takes a dict of servers by name. For a file, use from_config.")
     for name, server in servers.items():
-        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH // 2:
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_SERVER_NAME:
             raise ValueError(
-                f"A server's name has 1 to {MAX_NAME_LENGTH // 2} characters, not {name!r}."
+                f"A server's name has 1 to {MAX_SERVER_NAME} characters, not {name!r}."
             )
         if not isinstance(server, StdioServer | HttpServer):
             kind = type(server).__name__

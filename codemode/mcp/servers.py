@@ -6,6 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from codemode.tools.tool import MAX_NAME_LENGTH
+
+MAX_SERVER_NAME = MAX_NAME_LENGTH // 2
+"""The rest is for the names of its tools."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Server:

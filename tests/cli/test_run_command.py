@@ -43,9 +43,9 @@ def test_tools_come_from_a_module_or_a_file(command, source):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_cell_file_reads_however_it_was_saved(command, tmp_path, encoding):
+def test_a_cell_file_reads_however_it_was_saved(quick_command, tmp_path, encoding):
     (tmp_path / "cell.js").write_bytes("// café\r\n`é\r\nb`\r\n".encode(encoding))
-    assert command("run", "cell.js").stdout == "é\nb\n"
+    assert quick_command("run", "cell.js").stdout == "é\nb\n"
 
 
 def test_a_failed_cell_exits_with_1_and_keeps_its_output(command):
@@ -85,15 +85,15 @@ def test_json_is_the_whole_result_and_nothing_else(command):
         (["-e", "1", "--limit", "cpu_seconds=-1"], "greater than 0"),
     ],
 )
-def test_a_mistake_exits_with_2_and_names_its_cause(command, arguments, cause):
-    ran = command("run", *arguments)
+def test_a_mistake_exits_with_2_and_names_its_cause(quick_command, arguments, cause):
+    ran = quick_command("run", *arguments)
     assert ran.returncode == 2
     assert cause in ran.stderr
     assert "Traceback" not in ran.stderr
 
 
-def test_text_from_a_cell_cannot_act_on_the_terminal(command):
-    ran = command("run", "--trace", "-e", r"text('\x1b[2J'); await tools['\x1b]0;\x07']()")
+def test_text_from_a_cell_cannot_act_on_the_terminal(quick_command):
+    ran = quick_command("run", "--trace", "-e", r"text('\x1b[2J'); await tools['\x1b]0;\x07']()")
     assert ran.stdout == "\\x1b[2J\n"
     assert "\x1b" not in ran.stderr
     assert "\x07" not in ran.stderr
@@ -126,7 +126,12 @@ def test_a_terminal_sees_calls_as_they_happen(tmp_path):
     assert "✓   1 double" in shown.decode()
 
 
-def test_types_prints_the_declarations(command):
-    ran = command("types", "--tools", "my_tools:double")
+def test_types_prints_the_declarations(quick_command):
+    ran = quick_command("types", "--tools", "my_tools:double")
     assert "double(args: { value: number; }): Promise<number>;" in ran.stdout
     assert ran.stdout.count("declare const tools") == 1
+
+
+def test_a_search_needs_tools(quick_command):
+    ran = quick_command("search", "double")
+    assert ran.returncode == 2 and "no tools to search" in ran.stderr

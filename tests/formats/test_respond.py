@@ -1,5 +1,6 @@
 import base64
 import json
+from datetime import date
 
 import anyio
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TOOLS, Held
 
-from codemode import Limits, Runtime, Tool, sync
+from codemode import Limits, Runtime, Tool, ToolCall, sync
 from codemode.formats import correlating_call_id
 
 pytestmark = pytest.mark.anyio
@@ -222,6 +223,15 @@ async def test_a_direct_result_is_bounded_and_its_images_are_images():
     assert len(large[0]["text"]) <= 40_000 and "more items truncated" in large[0]["text"]
     assert empty == [{"type": "text", "text": "(no output)"}]
     assert [part["type"] for part in mixed] == ["text", "image"]
+
+
+async def test_a_direct_result_that_json_refuses_is_still_answered():
+    huge = Tool("huge", "", {"type": "object"}, lambda args, ctx: [10**5000])
+    calls = [model_call("openai-responses", name, {}, name) for name in ("huge", "mine")]
+    mine = ToolCall(id="mine", name="mine", input={}, output=[date(2026, 1, 2)], status="ok")
+    async with Runtime([huge]) as runtime, runtime.session() as session:
+        reply = await session.respond("openai-responses", calls, results={"mine": mine})
+    assert [item["output"] for item in reply.items] == [f"[1{'0' * 5000}]", '["2026-01-02"]']
 
 
 @pytest.mark.parametrize(("second", "overlap"), [("parallel", True), ("cell", False)])

@@ -6,8 +6,6 @@ import re
 import shutil
 import signal
 import sys
-import time
-from pathlib import Path
 
 import anyio
 import httpx2
@@ -26,12 +24,13 @@ from gateways import (
 )
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-from support import CODEMODE
+from support import CODEMODE, children, eventually, is_running
 
 pytestmark = pytest.mark.anyio
 
 TOKEN = "a-token-for-these-tests"
-HOLD = "yield_control(); await new Promise(wake => setTimeout(wake, 500_000))"
+SLEEP = "await new Promise(wake => setTimeout(wake, 500_000))"
+HOLD = f"yield_control(); {SLEEP}"
 TOOLS = """
 import os, subprocess, sys, time
 os.write(1, b"noise at import")
@@ -106,33 +105,16 @@ def url(tools):
         yield address
 
 
+def descendants(pid):
+    return [each for child in children(pid) for each in (child, *descendants(child))]
+
+
 def send(process, message):
     print(json.dumps(message), file=process.stdin, flush=True)
 
 
-def descendants(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for path in lists for child in path.read_text().split()]
-    return children + [below for child in children for below in descendants(child)]
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
-    except OSError:
-        return False
-
-
-def survivors(pids):
-    for _ in range(200):  # They are not our children, so there is nothing to wait on.
-        if not (pids := list(filter(is_alive, pids))):
-            break
-        time.sleep(0.05)
-    return pids
-
-
 @either_protocol
-async def test_stdio_is_one_conversation_whatever_tools_print(tools, mode):
+async def test_stdio_is_one_conversation_whatever_tools_print_and_carries_media(tools, mode):
     async with Client(stdio(*tools, "--deny", "wi*"), mode=mode) as client:
         assert (client.protocol_version == "2026-07-28") == (mode == "auto")
         exec_tool, wait_tool = (await client.list_tools()).tools
@@ -144,6 +126,11 @@ async def test_stdio_is_one_conversation_whatever_tools_print(tools, mode):
         search = "(await tools.tool_search({query: 'multiply delete'})).tools.map(t => t.name)"
         assert (await ask(client, code=search)).endswith('["double"]')
         assert (await client.call_tool("exec", {"code": "await tools.wipe()"})).is_error
+        code = (
+            "image('data:image/png;base64,iVBORw0K' + 'A'.repeat(2e6))"  # More than a pipe holds.
+        )
+        block = (await client.call_tool("exec", {"code": code})).content[-1]
+    assert (block.type, block.mime_type, len(block.data)) == ("image", "image/png", 2_000_008)
 
 
 @either_protocol
@@ -158,13 +145,6 @@ async def test_bad_calls_say_what_to_send(url, mode):
             result = await client.call_tool(name, arguments)
             assert result.is_error
             assert advice in result.content[0].text
-
-
-async def test_media_over_a_mebibyte_arrives_as_a_block(tools):
-    code = "image('data:image/png;base64,iVBORw0K' + 'A'.repeat(2e6))"
-    async with Client(stdio(*tools)) as client:
-        block = (await client.call_tool("exec", {"code": code})).content[-1]
-    assert (block.type, block.mime_type, len(block.data)) == ("image", "image/png", 2_000_008)
 
 
 async def test_sessions_share_nothing(url):
@@ -202,7 +182,7 @@ async def test_a_long_cell_sends_progress(url, mode):
         if len(messages) == (2 if mode == "auto" else 1):
             scope.cancel()
 
-    code = "notify('halfway'); await new Promise(wake => setTimeout(wake, 500_000))"
+    code = f"notify('halfway'); {SLEEP}"
     async with Client(url, mode=mode) as client:
         with anyio.CancelScope() as scope:
             await client.call_tool("exec", {"code": code}, progress_callback=hear)
@@ -214,7 +194,7 @@ async def test_conversations_are_bounded(tools):
         async with Client(url) as client:
             oldest = handle(await ask(client, code="store('k', 1)"))
             async with Client(url, mode="legacy") as busy:
-                assert cell_id(await ask(busy, code="await tools.block()"))
+                assert cell_id(await ask(busy, code=SLEEP))
                 assert "expired" in await ask(client, code="1", conversation=oldest)
                 assert "Too many conversations" in await ask(client, code="1")
             assert "Script completed" in await ask(client, code="1")
@@ -267,18 +247,6 @@ async def test_a_token_is_required_once_set(tools):
                 assert (await ask(client, code="6 * 7")).endswith("42")
 
 
-@pytest.mark.parametrize(
-    ("address", "advice"),
-    [("192.0.2.1:8765", "needs a bearer token"), ("soon", "write a port"), ("70000", "65535")],
-)
-def test_an_address_is_refused_before_anything_else(command, monkeypatch, address, advice):
-    monkeypatch.delenv("CODEMODE_TOKEN", raising=False)
-    # Were the address let through, the missing file would stop it from being bound.
-    done = command("serve", "--tools", "missing.py", "--http", address)
-    assert done.returncode == 2
-    assert advice in done.stderr
-
-
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_the_typescript_client(tools, url, transport):
     command = [CODEMODE, "serve", *tools, "--ask", "wipe"]
@@ -316,7 +284,7 @@ async def test_the_description_fits_however_many_servers(tools, tmp_path):
 
 @on_linux
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
-def test_no_child_outlives_a_busy_gateway(tools, ending):
+async def test_no_child_outlives_a_busy_gateway(tools, ending):
     with gateway(*tools) as process:
         send(process, INITIALIZE)
         process.stdout.readline()
@@ -324,15 +292,16 @@ def test_no_child_outlives_a_busy_gateway(tools, ending):
         send(process, {"jsonrpc": "2.0", "method": "notifications/initialized"})
         send(process, {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call})
         assert "blocking" in process.stderr.readline()
-        assert (children := descendants(process.pid))
+        started = descendants(process.pid)
+        assert started
         process.send_signal(ending) if ending else process.stdin.close()
         assert process.wait(20) == {None: 0, 15: 143, 2: 130, 9: -9}[ending]
-        assert survivors(children) == []
+        await eventually(lambda: not any(map(is_running, started)))
 
 
 @on_linux
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
-def test_a_stuck_server_neither_delays_the_handshake_nor_outlives_it(tmp_path, ending):
+async def test_a_stuck_server_neither_delays_the_handshake_nor_outlives_it(tmp_path, ending):
     os.mkfifo(tmp_path / "started")
     stuck = {"command": sys.executable, "args": ["-c", STUBBORN], "cwd": str(tmp_path)}
     with gateway(*config(tmp_path, {"stuck": stuck})) as process:
@@ -342,7 +311,8 @@ def test_a_stuck_server_neither_delays_the_handshake_nor_outlives_it(tmp_path, e
         send(process, {"jsonrpc": "2.0", "id": 2, "method": "tools/list"})
         process.stdout.readline()
         assert "stuck" in json.loads(process.stdout.readline())["result"]["tools"][0]["description"]
-        assert server in (children := descendants(process.pid))
+        started = descendants(process.pid)
+        assert server in started
         process.send_signal(ending) if ending else process.stdin.close()
         process.wait(20)
-        assert survivors(children) == []
+        await eventually(lambda: not any(map(is_running, started)))

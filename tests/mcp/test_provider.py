@@ -211,6 +211,8 @@ def test_mistakes_raise_at_construction():
         MCPProvider({}, overrides={"*": {"timeuot": 1}})
     with pytest.raises(TypeError, match="StdioServer or HttpServer"):
         MCPProvider({"s": {"command": "x"}})
+    with pytest.raises(TypeError, match="on_progress is a function"):
+        MCPProvider({}, on_progress=True)
     with pytest.raises(TypeError, match="list of strings"):
         StdioServer(command="x", args="--flag")
 

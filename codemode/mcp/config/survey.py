@@ -8,11 +8,9 @@ from codemode.mcp.config.document import read_document
 from codemode.mcp.config.entry import Entry
 from codemode.mcp.config.errors import ConfigError, Malformed, Omitted, Unusable
 from codemode.mcp.config.loops import is_looping
-from codemode.mcp.servers import Server
-from codemode.tools.tool import MAX_NAME_LENGTH
+from codemode.mcp.servers import MAX_SERVER_NAME, Server
 
-MAX_ENTRIES = 1000
-MAX_SERVER_NAME = MAX_NAME_LENGTH // 2
+_MAX_ENTRIES = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +29,8 @@ def survey(path: Path) -> Survey:
         raise ConfigError(str(error)) from None
     except Malformed as fault:
         raise ConfigError(f"{path}: {fault}.") from None
-    if len(document.entries) > MAX_ENTRIES:
-        raise ConfigError(f"{path}: it lists over {MAX_ENTRIES:,} servers.")
+    if len(document.entries) > _MAX_ENTRIES:
+        raise ConfigError(f"{path}: it lists over {_MAX_ENTRIES:,} servers.")
     if is_looping(path):
         raise ConfigError(
             f"{path}: one of its entries started this process, which would start it again without "

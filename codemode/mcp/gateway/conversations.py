@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from codemode.mcp.gateway.holdings import Holdings
 from codemode.mcp.gateway.questions import Question
 from codemode.mcp.gateway.unread import Unread
 from codemode.runtime import Runtime
-from codemode.session import Session
 
 _MAX_QUESTIONS = 100
 
@@ -22,8 +22,7 @@ class Refusal(Exception):
 @dataclass(slots=True, eq=False)
 class Conversation:
     key: str
-    home: Session
-    """Its id is shared by each call's session, and deleting it ends all that they began."""
+    holdings: Holdings
     has_handle: bool
     """Whether `key` is a handle that the model sends, for want of a session in the protocol."""
     unread: dict[str, Unread] = field(default_factory=dict)
@@ -32,6 +31,20 @@ class Conversation:
     """By token, oldest first. Those that were answered stay, for a client that repeats itself."""
     calls_in_flight: int = 0
     last_used: float = field(default_factory=anyio.current_time)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.unread) or self.holdings.has_leftovers
+
+    async def is_empty(self) -> bool:
+        """Whether a later call would find nothing in it."""
+        return not (self.is_busy or await self.holdings.has_values())
+
+    async def forget_finished(self) -> None:
+        if self.unread:
+            unfinished = await self.holdings.unfinished_cells()
+            for cell_id in self.unread.keys() - unfinished:
+                del self.unread[cell_id]
 
     def put(self, question: Question) -> Question:
         if len(self.questions) >= _MAX_QUESTIONS:
@@ -92,19 +105,6 @@ class Conversations:
             "Calls that the cell made before it asked may have taken effect."
         )
 
-    async def forget_finished(self, conversation: Conversation) -> None:
-        supervisor, session_id = self._runtime._supervisor, conversation.home.id
-        if supervisor is None or not conversation.unread:
-            return
-        paused = await self._runtime._shared.storage.names(session_id, "paused")
-        for cell_id in conversation.unread.keys() - {*paused, *supervisor.cells(session_id)}:
-            del conversation.unread[cell_id]
-
-    async def is_empty(self, conversation: Conversation) -> bool:
-        """Whether a later call would find nothing in it."""
-        storage = self._runtime._shared.storage
-        return not (self._is_busy(conversation) or await storage.has_values(conversation.home.id))
-
     def end(self, key: str) -> None:
         if conversation := self._open.pop(key, None):
             self._ended.append(conversation)
@@ -121,27 +121,20 @@ class Conversations:
                     self.end(conversation.key)
             self._has_ended = anyio.Event()
             while self._ended:
-                home = self._ended.pop().home
-                if self._runtime._is_started:  # Until then, nothing has run.
-                    await home.delete()
+                await self._ended.pop().holdings.release()
 
     def _begin(self, key: str, *, has_handle: bool) -> Conversation:
         if len(self._open) >= self._capacity:
             # A newcomer never ends another client's cell or process.
-            spare = [c for c in self._resting() if not self._is_busy(c)]
+            spare = [c for c in self._resting() if not c.is_busy]
             if not spare:
                 raise Refusal(
                     "Too many conversations are running cells, so nothing was run. "
                     "Try again shortly."
                 )
             self.end(min(spare, key=lambda conversation: conversation.last_used).key)
-        self._open[key] = Conversation(key, self._runtime.session(), has_handle)
+        self._open[key] = Conversation(key, Holdings(self._runtime), has_handle)
         return self._open[key]
-
-    def _is_busy(self, conversation: Conversation) -> bool:
-        supervisor = self._runtime._supervisor
-        has_leftovers = supervisor is not None and conversation.home.id in supervisor.leftovers
-        return has_leftovers or bool(conversation.unread)
 
     def _resting(self) -> list[Conversation]:
         return [c for c in self._open.values() if not c.calls_in_flight]

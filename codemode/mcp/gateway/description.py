@@ -1,11 +1,17 @@
-"""The text of `exec`, short enough that no client cuts it."""
+"""The tools that the gateway lists. The text of `exec` is short enough that no client cuts it."""
 
 from collections.abc import Sequence
 
+from codemode.catalog.layout import Layout
 from codemode.catalog.names import alias_of
 from codemode.declarations.guide import HOW_TO_SEARCH
+from codemode.formats.neutral import Spec
+from codemode.formats.offer import cell_specs
+from codemode.limits import Limits
 
-MAX_CHARACTERS = 2048
+EXEC, WAIT = "exec", "wait"
+
+_MAX_CHARACTERS = 2048
 
 _GUIDE = f"""\
 Run a cell: JavaScript that calls the tools below. Only what it prints or returns comes back, \
@@ -25,12 +31,14 @@ _SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
 _TOOLS = "\n\nTools: "
 
 
-def describe(servers: Sequence[str], tools: Sequence[str], *, can_yield: bool) -> str:
-    """It needs no server to have started, so a slow one never holds up the list of tools."""
-    text = _GUIDE + (_YIELDING if can_yield else "")
-    kept_for_tools = min(len(_listing(_TOOLS, tools, MAX_CHARACTERS)), 200)
-    text += _listing(_SERVERS, servers, MAX_CHARACTERS - len(text) - kept_for_tools)
-    return text + _listing(_TOOLS, tools, MAX_CHARACTERS - len(text))
+def listed_specs(servers: Sequence[str], tools: Sequence[str], limits: Limits) -> list[Spec]:
+    """From names alone, so that a slow server never holds up the list of tools."""
+    layout = Layout(exec_name=EXEC, wait_name=WAIT).within(limits)
+    text = _GUIDE + (_YIELDING if layout.can_yield else "")
+    kept_for_tools = min(len(_listing(_TOOLS, tools, _MAX_CHARACTERS)), 200)
+    text += _listing(_SERVERS, servers, _MAX_CHARACTERS - len(text) - kept_for_tools)
+    text += _listing(_TOOLS, tools, _MAX_CHARACTERS - len(text))
+    return cell_specs(layout, text)
 
 
 def _listing(heading: str, names: Sequence[str], room: int) -> str:

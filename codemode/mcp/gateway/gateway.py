@@ -12,9 +12,8 @@ from codemode._tasks import log
 from codemode.cells.result import TextBlock
 from codemode.cells.supervisor import new_id
 from codemode.formats.neutral import Answer, ModelCall, Spec
-from codemode.formats.offer import offer
 from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal
-from codemode.mcp.gateway.description import describe
+from codemode.mcp.gateway.description import EXEC, WAIT, listed_specs
 from codemode.mcp.gateway.progress import Report
 from codemode.mcp.gateway.questions import Question, Response
 from codemode.mcp.gateway.rules import Rules
@@ -44,21 +43,23 @@ class Caller:
 
 
 class Gateway:
-    """Takes a runtime that has not started, so that clients are served while it does."""
+    """Takes a runtime that has not started, so that clients are served while it does.
+
+    `servers` and `tools` are the names for its description.
+    """
 
     def __init__(
         self,
         runtime: Runtime,
         *,
         servers: Sequence[str],
+        tools: Sequence[str],
         rules: Rules,
         max_conversations: int,
         idle_seconds: float,
     ) -> None:
         self._runtime, self._rules = runtime, rules
-        self._layout = runtime._catalog.layout
-        tools = [name for name in runtime._catalog._registered.by_name if rules.permits(name)]
-        self._description = describe(servers, tools, can_yield=self._layout.can_yield)
+        self._specs = listed_specs(servers, list(filter(rules.permits, tools)), runtime.limits)
         self.conversations = Conversations(
             runtime, capacity=max_conversations, idle_seconds=idle_seconds
         )
@@ -79,16 +80,16 @@ class Gateway:
                 tasks.cancel_scope.cancel()
 
     def specs(self, *, with_handle: bool) -> list[Spec]:
-        exec_spec, *others = offer(self._runtime._catalog, (), freeform=False)
+        exec_spec, *others = self._specs
         schema = exec_spec.parameters
         if with_handle:
             schema = schema | {"properties": schema["properties"] | {_HANDLE: _HANDLE_SCHEMA}}
-        return [replace(exec_spec, description=self._description, parameters=schema), *others]
+        return [replace(exec_spec, parameters=schema), *others]
 
     async def answer(
         self, name: str, arguments: Mapping[str, Any], caller: Caller
     ) -> Answer | Question:
-        call = ModelCall(item=None, id=new_id("call"), name=name, input=arguments)
+        call = ModelCall(id=new_id("call"), name=name, input=arguments)
         try:
             conversation = self._conversation_of(caller, call)
         except Refusal as refusal:
@@ -97,14 +98,10 @@ class Gateway:
             with conversation.in_use():
                 answer = await self._visit(conversation, call, caller)
         finally:
-            await self.conversations.forget_finished(conversation)
+            await conversation.forget_finished()
             # Most cells leave nothing behind, and should not crowd out those that do.
-            is_new = name == self._layout.exec_name and not arguments.get(_HANDLE)
-            is_spent = (
-                conversation.has_handle
-                and is_new
-                and await self.conversations.is_empty(conversation)
-            )
+            is_new = name == EXEC and not arguments.get(_HANDLE)
+            is_spent = conversation.has_handle and is_new and await conversation.is_empty()
             if is_spent and not conversation.questions:
                 self.conversations.end(conversation.key)
         if isinstance(answer, Answer) and conversation.has_handle and not is_spent:
@@ -113,7 +110,7 @@ class Gateway:
         return answer
 
     def _conversation_of(self, caller: Caller, call: ModelCall) -> Conversation:
-        if call.name not in self._layout.reserved_names:
+        if call.name not in (EXEC, WAIT):
             raise Refusal(
                 f"There is no tool {call.name[:100]!r} here. Call tools from a cell: "
                 'send exec {"code": "return await tools.name({})"}.'
@@ -122,7 +119,7 @@ class Gateway:
             return self.conversations.of_question(caller.session, caller.response.token)
         if caller.session is not None:
             return self.conversations.of_client(caller.session)
-        if call.name == self._layout.wait_name:
+        if call.name == WAIT:
             return self.conversations.of_cell(call.input.get("cell_id"))
         return self.conversations.of_handle(call.input.get(_HANDLE))
 
@@ -131,7 +128,7 @@ class Gateway:
     ) -> Answer | Question:
         limits, response = self._runtime.limits, caller.response
         question = response and conversation.questions[response.token]
-        cell_id = call.input.get("cell_id") if call.name == self._layout.wait_name else None
+        cell_id = call.input.get("cell_id") if call.name == WAIT else None
         earlier = conversation.unread.get(question.cell_id if question else str(cell_id))
         seconds = math.inf if limits.yield_seconds is None else limits.yield_seconds
         visit = Visit(
@@ -162,7 +159,7 @@ class Gateway:
         with lifetime:
             async with self._runtime:
                 self._started.set()
-                names = [tool.name for tool in self._runtime._catalog.available().values()]
+                names = [tool.name for tool in self._runtime.session().tools().values()]
                 for pattern in self._rules.unused(names):
                     log.warning("The pattern %r matches no tool. Check its spelling.", pattern)
                 await self._closing.wait()

@@ -12,9 +12,9 @@ from codemode.formats.neutral import Answer
 from codemode.tools import values
 from codemode.tools.call import Approval
 
-MAX_CHARACTERS = 8000
+_MAX_CHARACTERS = 8000
 TOO_LONG = (
-    f"its arguments cannot be shown to the user in {MAX_CHARACTERS:,} characters. "
+    f"its arguments cannot be shown to the user in {_MAX_CHARACTERS:,} characters. "
     "Make smaller calls"
 )
 
@@ -50,18 +50,18 @@ class Response:
 def wording(approval: Approval) -> str | None:
     """Every argument is there, and only long strings are cut. `None` if that cannot be done."""
     arguments = values.to_json_data(approval.input)
-    for length in (MAX_CHARACTERS, *_STRING_LENGTHS):
+    for length in (_MAX_CHARACTERS, *_STRING_LENGTHS):
         try:
             shown = _with_strings_cut(arguments, length)
             lines = [f"{_json(approval.tool)[1:-1]}(", *_lines(shown), ")"]
         except ValueError:  # An integer with more digits than Python will print.
             return None
-        if sum(map(len, lines)) > MAX_CHARACTERS:
+        if sum(map(len, lines)) > _MAX_CHARACTERS:
             continue
         # Indented, so that a client that renders Markdown takes it for code.
         call = "\n".join(f"    {_visible(line)}" for line in lines)
         text = f"{_ASK}{'' if shown == arguments else _WARNING}\n\n{call}"
-        if len(text) <= MAX_CHARACTERS:
+        if len(text) <= _MAX_CHARACTERS:
             return text
     return None
 

@@ -1,6 +1,7 @@
 """The gateway in MCP's terms."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ from pydantic import ValidationError
 
 from codemode._extras import needs_extra
 from codemode.cells.result import Block, ImageBlock, TextBlock
-from codemode.formats.media import AUDIO_TYPES, IMAGE_TYPES, MediaRules
+from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES
 from codemode.formats.neutral import Answer
 from codemode.mcp.gateway.gateway import Caller, Gateway
 from codemode.mcp.gateway.questions import Question, Response, Verdict
@@ -22,9 +23,7 @@ with needs_extra("mcp"):
 
 Context: TypeAlias = ServerRequestContext[Any, Any]
 
-# The client may be talking to any vendor.
-_MEDIA = MediaRules((*IMAGE_TYPES, *AUDIO_TYPES), max_bytes=5 << 20)
-_MEDIA_BEFORE_AUDIO = MediaRules(IMAGE_TYPES, max_bytes=_MEDIA.max_bytes)
+_WITH_AUDIO = replace(COMMON_MEDIA, types=(*IMAGE_TYPES, *AUDIO_TYPES))
 
 _NO_FIELDS = {"type": "object", "properties": {}}  # To accept the form is to approve.
 _VERDICTS: dict[str, Verdict] = {
@@ -111,7 +110,7 @@ def _response(params: types.CallToolRequestParams) -> Response | None:
 
 def _result(answer: Answer, protocol_version: str) -> types.CallToolResult:
     """Never with structured content: given that, some clients hide the rest from the model."""
-    media = _MEDIA_BEFORE_AUDIO if protocol_version == "2024-11-05" else _MEDIA
+    media = COMMON_MEDIA if protocol_version == "2024-11-05" else _WITH_AUDIO
     content = [_block(block) for block in media.apply(answer.content)]
     return types.CallToolResult(content=content, is_error=answer.is_error)
 

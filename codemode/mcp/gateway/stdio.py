@@ -13,11 +13,10 @@ from codemode._extras import needs_extra
 from codemode._tasks import log
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.server import mcp_server
+from codemode.mcp.link import MAX_MESSAGE_BYTES
 
 with needs_extra("mcp"):
     from mcp.server.stdio import stdio_server
-
-_MAX_LINE_BYTES = 64 << 20
 
 
 class Wire:
@@ -41,8 +40,10 @@ class Wire:
                     yield text
                 line.clear()
             line += rest
-            if len(line) > _MAX_LINE_BYTES:
-                log.error("A request is over %d MiB, so the gateway stops.", _MAX_LINE_BYTES >> 20)
+            if len(line) > MAX_MESSAGE_BYTES:
+                log.error(
+                    "A request is over %d MiB, so the gateway stops.", MAX_MESSAGE_BYTES >> 20
+                )
                 return
 
     async def write(self, text: str) -> None:

@@ -13,6 +13,7 @@ from codemode.formats.neutral import Answer, ModelCall
 from codemode.formats.turn import Turn
 from codemode.limits import Limits
 from codemode.mcp.gateway.conversations import Conversation
+from codemode.mcp.gateway.description import WAIT
 from codemode.mcp.gateway.questions import TOO_LONG, Question, Verdict, wording
 from codemode.mcp.gateway.rules import Rules
 from codemode.mcp.gateway.unread import Unread
@@ -39,14 +40,12 @@ class Visit:
     """When to yield. The client's clock runs while servers start and people think, too."""
 
     async def run(self) -> Answer | Question:
-        turn = self._turn()
-        result = await turn.run(self.call)
+        result = await self._turn().run(self.call)
         assert isinstance(result, CellResult)
-        is_wait = self.call.name == self.runtime._catalog.layout.wait_name
         try:
             return await self._see_through(result, rounds=0)
         except anyio.get_cancelled_exc_class():
-            if not is_wait:  # The model never learnt the cell's id.
+            if self.call.name != WAIT:  # The model never learnt the cell's id.
                 with anyio.CancelScope(shield=True):
                     await self._session().wait(result.cell_id, terminate=True)
             raise
@@ -109,7 +108,7 @@ class Visit:
 
     def _session(self) -> Session:
         return self.runtime.session(
-            self.conversation.home.id,
+            self.conversation.holdings.session_id,
             allow=self.rules.permits,
             limits=Limits(yield_seconds=self._yield_seconds),
             on_event=self.cell.progress.hear,

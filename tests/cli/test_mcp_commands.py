@@ -62,17 +62,17 @@ def test_doctor_reports_on_every_entry(command, configure):
     assert "opensesame" not in ran.stdout + ran.stderr
 
 
-def test_doctor_needs_no_config(command):
-    ran = command("doctor", "--json")
+def test_doctor_needs_no_config(quick_command):
+    ran = quick_command("doctor", "--json")
     report = json.loads(ran.stdout)
     assert (ran.returncode, report["sources"]) == (0, [])
     assert "process" in report["isolation"]
 
 
 @pytest.mark.parametrize("name", ["doctor", "types"])
-def test_a_mistake_in_the_file_is_a_usage_error(command, configure, name):
+def test_a_mistake_in_the_file_is_a_usage_error(quick_command, configure, name):
     configure(shop={})
-    ran = command(name, "--mcp", "m.json")
+    ran = quick_command(name, "--mcp", "m.json")
     message = 'codemode: m.json, server \'shop\': it needs a "command" or a "url".\n'
     assert (ran.returncode, ran.stderr) == (2, message)
 
@@ -86,22 +86,34 @@ def test_a_mistake_in_the_file_is_a_usage_error(command, configure, name):
         (["fuzz", "--examples", "2"], "shop__erase"),
     ],
 )
-def test_commands_take_a_config(command, configure, tmp_path, arguments, expected):
+def test_commands_take_a_config(quick_command, configure, tmp_path, arguments, expected):
     configure(shop=SHOP)
-    ran = command(*arguments, "--mcp", "m.json")
+    ran = quick_command(*arguments, "--mcp", "m.json")
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert expected in ran.stdout
     assert "opensesame" not in ran.stdout + ran.stderr
     assert not (tmp_path / "erased").exists()
 
 
-def test_a_gateway_behind_a_script_does_not_loop(command, configure, tmp_path):
+@pytest.mark.parametrize(
+    ("address", "advice"),
+    [("192.0.2.1:8765", "needs a bearer token"), ("soon", "write a port"), ("70000", "65535")],
+)
+def test_an_address_is_refused_before_anything_else(quick_command, monkeypatch, address, advice):
+    monkeypatch.delenv("CODEMODE_TOKEN", raising=False)
+    # Were the address let through, the missing file would stop it from being bound.
+    done = quick_command("serve", "--tools", "missing.py", "--http", address)
+    assert done.returncode == 2
+    assert advice in done.stderr
+
+
+def test_a_gateway_behind_a_script_does_not_loop(quick_command, configure, tmp_path):
     (tmp_path / "go.sh").write_text(
         "echo >> starts; [ $(wc -l < starts) -gt 8 ] && exit\n"  # In case the guard is broken.
         f"exec {shlex.quote(str(CODEMODE))} serve --mcp m.json"
     )
     configure(me={"command": "sh", "args": ["go.sh"]})
-    (source,) = json.loads(command("doctor", "--mcp", "m.json", "--json").stdout)["sources"]
+    (source,) = json.loads(quick_command("doctor", "--mcp", "m.json", "--json").stdout)["sources"]
     assert source["state"] == "down" and "without end" in source["reason"]
 
 
