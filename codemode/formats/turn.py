@@ -46,8 +46,8 @@ def _approvals(result: Result) -> list[Approval]:
 class _Runner(Protocol):
     """The part of `Session` that a turn uses."""
 
-    limits: Limits
-
+    @property
+    def limits(self) -> Limits: ...
     async def exec(self, source: str, *, call_id: str | None = ...) -> CellResult: ...
     async def call(self, name: str, input: Any, *, call_id: str | None = ...) -> ToolCall: ...
     async def wait(
