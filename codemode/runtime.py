@@ -148,6 +148,7 @@ class Runtime:
     async def run(self, source: str, *, deps: Any = None) -> CellResult:
         """Run one cell to its end, in a session of its own. It never yields."""
         session = self.session(deps=deps)
+        session._is_for_one_cell = True
         try:
             return await session._exec(source, None, may_yield=False)
         finally:

@@ -91,7 +91,7 @@ class Session:
         self._catalog = shared.catalog.narrowed(allow, self._providers.shelves, layout)
         self._link: tuple[Supervisor, Conversation] | None = None
         self._direct_calls = Tasks()
-        self._is_closed = False
+        self._is_closed = self._is_for_one_cell = False
 
     @property
     def description(self) -> str:
@@ -344,7 +344,7 @@ class Session:
                 listener=self._listener,
                 random_bytes=self._random_bytes,
                 virtual_clock=self._virtual_clock,
-                keeper=Keeper(supervisor.leftovers, self.id),
+                keeper=Keeper(supervisor.leftovers, self.id, for_one_cell=self._is_for_one_cell),
             )
             self._link, self._direct_calls = (supervisor, conversation), Tasks()
         return self._link

@@ -7,6 +7,8 @@ import anyio
 
 from codemode._tasks import log
 
+_ENDS_NOW = "what the calls left running has been stopped, since this session ends with its cell."
+
 
 class Leftover(Protocol):
     def reminder(self) -> str | None:
@@ -31,8 +33,11 @@ Leftovers: TypeAlias = dict[str, dict[Leftover, _Origin]]
 class Keeper:
     """One `Session` object's view of the leftovers."""
 
-    def __init__(self, leftovers: Leftovers, session_id: str) -> None:
+    def __init__(
+        self, leftovers: Leftovers, session_id: str, *, for_one_cell: bool = False
+    ) -> None:
         self._all, self._session_id = leftovers, session_id
+        self._is_for_one_cell = for_one_cell
 
     @property
     def session(self) -> Hashable:
@@ -54,7 +59,8 @@ class Keeper:
     def reminders(self, cell_id: str) -> list[str]:
         held = self._all.get(self._session_id, {})
         of_cell = [leftover for leftover, origin in held.items() if origin.cell_id == cell_id]
-        return [text for leftover in of_cell if (text := leftover.reminder())]
+        texts = [text for leftover in of_cell if (text := leftover.reminder())]
+        return [_ENDS_NOW] if texts and self._is_for_one_cell else texts
 
     async def aclose(self, *, whole_session: bool = False) -> None:
         """End those that were kept through this object, or through any with its id."""
