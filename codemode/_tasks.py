@@ -96,7 +96,7 @@ def runs_inside(task: anyio.CancelScope | None) -> bool:
 def asyncio_task() -> "asyncio.Task[Any] | None":
     """The caller's task. `None` on trio, where nothing can cancel a task past its scopes."""
     loop = asyncio._get_running_loop()
-    return loop and asyncio.current_task(loop)
+    return asyncio.current_task(loop) if loop else None
 
 
 def is_only(kind: type[BaseException], error: BaseException) -> bool:

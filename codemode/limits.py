@@ -39,7 +39,9 @@ class Limits(BaseModel, frozen=True, extra="forbid", defer_build=True):
     max_recorded_bytes: Annotated[int, Field(ge=0, strict=True)] = 64 * _MIB
     """Inputs and outputs kept in one cell's `calls`. Later records are marked `cut`."""
     max_journal_bytes: _Count = 256 * _MIB
-    """One cell's journal. Past it the cell cannot pause, nor start a call if storage is durable."""
+    """One cell's journal. Past it the cell cannot pause, nor start a call if storage is durable.
+
+    It counts afresh at each resume. It also caps each log of a session."""
     max_concurrent_calls: _Count = 64
     """Calls of one cell, or direct calls of one session, that run at once. The rest queue."""
     max_output_tokens: _Count = 10_000

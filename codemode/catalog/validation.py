@@ -48,8 +48,9 @@ class _Checker:
 
     def check_with_bytes(self, arguments: Any) -> None:
         """JSON Schema has no bytes. They pass for a binary string, or where anything would."""
-        self.check(_bytes_as(arguments, lambda data: data.decode("latin-1")))
-        for error in self._for_bytes.iter_errors(_bytes_as(arguments, lambda _: BYTES_STAND_IN)):
+        self.check(values.map_bytes(arguments, lambda data: data.decode("latin-1")))
+        with_stand_ins = values.map_bytes(arguments, lambda _: BYTES_STAND_IN)
+        for error in self._for_bytes.iter_errors(with_stand_ins):
             raise InvalidArguments(
                 f"{_place(error.instance_path)}: got a Uint8Array where a string is expected"
             )
@@ -101,10 +102,6 @@ class _Checker:
         is_integer = isinstance(schema, dict) and schema.get("type") == "integer"
         text = type_text(schema, self._schema)
         return "an integer number" if is_integer and text == "number" else text
-
-
-def _bytes_as(plain: Any, stand_in: Any) -> Any:
-    return values.map_leaves(plain, lambda leaf: stand_in(leaf) if type(leaf) is bytes else leaf)
 
 
 def _fits_no_branch(details: Mapping[str, Any]) -> bool:

@@ -55,17 +55,17 @@ class Bridge:
             return
         if isinstance(message, Media):
             block = _media_block(message)
-            self._transcript.output.add_media(block)
-            self._transcript.remarks.has_output = True
+            transcript.output.add_media(block)
+            transcript.remarks.has_output = True
             if self._events:
                 await self._events.emit("output", media=block)
             return
         text = values.well_formed(message.text)
         if isinstance(message, Print):
-            self._transcript.output.add_line(text, message.omitted)
-            self._transcript.remarks.note_line(text)
+            transcript.output.add_line(text, message.omitted)
+            transcript.remarks.note_line(text)
         else:
-            self._transcript.notify(text)
+            transcript.notify(text)
         if self._events:
             await self._events.emit("output" if isinstance(message, Print) else "notify", text=text)
 

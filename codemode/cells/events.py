@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import anyio
 
 from codemode._tasks import is_cancellation, log
-from codemode.cells.result import Block
+from codemode.cells.result import AudioBlock, ImageBlock
 from codemode.tools.call import ToolCall
 
 EventKind: TypeAlias = Literal["call_started", "call_ended", "output", "notify"]
@@ -28,7 +28,7 @@ class Event:
     """The record as it stood, for "call_started" and "call_ended"."""
     text: str | None = None
     """The line of "output", or the message of "notify"."""
-    media: Block | None = None
+    media: ImageBlock | AudioBlock | None = None
     """The image or audio of an "output" that has no text."""
 
 
@@ -50,7 +50,7 @@ class Events:
         *,
         call: ToolCall | None = None,
         text: str | None = None,
-        media: Block | None = None,
+        media: ImageBlock | AudioBlock | None = None,
     ) -> None:
         if self._listener is None:
             return

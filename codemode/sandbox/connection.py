@@ -18,6 +18,8 @@ from codemode.sandbox.protocol import (
 )
 from codemode.sandbox.reading import Reader
 
+NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)
+
 _READ_BYTES = 1 << 14  # Bounds how long a flood of small frames holds the event loop.
 _MAX_READ_BYTES = 1 << 20
 
@@ -117,6 +119,3 @@ class Connection:
     async def _write_the_rest(self) -> None:
         while not self._write():
             await anyio.wait_writable(self._socket)
-
-
-NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)

@@ -4,7 +4,6 @@ Only small numbers and flat JSON text cross the binding intact, so nothing else 
 """
 
 import json
-import os
 from collections.abc import Callable
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
@@ -12,15 +11,14 @@ from typing import Any
 import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
 
 from codemode.sandbox import intl, web
-from codemode.sandbox.protocol import MAX_TEXT_LENGTH
+from codemode.sandbox.loading import guest_file
+from codemode.sandbox.protocol import MAX_TEXT_LENGTH, TAG
 from codemode.sandbox.rejections import track_rejections
 from codemode.sandbox.shorten import shorten_json
 
-_GUEST = __file__.removesuffix("engine.py") + "guest" + os.sep
 _STACK_BYTES = 6 << 20  # About 3,700 frames.
 _GUEST_HEAP_BYTES = 4 << 20
 _SHORTENED_BYTES = 1 << 18
-_TAG = b'"\\u0000'  # See guest/values.js.
 
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
@@ -58,6 +56,7 @@ class Engine:
         self._fire = export("fire")
         self._report_rejections = export("reportRejections")
         self._rejections_changed = False
+        # The engine calls this hook, and holds no reference to it.
         self._tracker = track_rejections(context, export("onRejection"), self._note_rejection)
         context.gc()
 
@@ -74,7 +73,7 @@ class Engine:
         self._run(tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
-        self._resolve(call, value.decode(), _TAG in value)  # The engine's own search is slow.
+        self._resolve(call, value.decode(), TAG in value)  # The engine's own search is slow.
 
     def reject(self, call: int, message: str, data: bytes) -> None:
         self._reject(call, quote(message), data.decode())
@@ -103,5 +102,4 @@ def _shorten(line: str) -> str:
 
 
 def _guest_source(name: str) -> str:
-    with open(_GUEST + name, encoding="utf-8") as file:  # noqa: PTH123  (pathlib is slow to load)
-        return file.read()
+    return guest_file(name).decode()

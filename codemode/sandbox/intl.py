@@ -4,14 +4,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-_FOLDER = __file__.removesuffix("intl.py") + "guest/intl/data/"
+from codemode.sandbox.loading import GUEST, guest_file
 
-
-def _read(name: str) -> bytes:
-    with open(_FOLDER + name, "rb") as file:  # noqa: PTH123  (pathlib is slow to load)
-        return file.read()
-
-
-_TABLES = {name.removesuffix(".json"): _read(name) for name in os.listdir(_FOLDER)}  # noqa: PTH208
+_FOLDER = "intl/data/"
+_TABLES = {
+    name.removesuffix(".json"): guest_file(_FOLDER + name)
+    for name in os.listdir(GUEST + _FOLDER)  # noqa: PTH208
+}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {"intlTable": lambda name: _TABLES[name].decode()}

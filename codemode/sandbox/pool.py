@@ -19,9 +19,9 @@ from codemode.sandbox.connection import NO_SIGPIPE, Connection, drop_inherited_s
 from codemode.sandbox.protocol import CREATE, KILL, ORDER, READY
 
 FULL_ISOLATION = frozenset({"process", "rlimits", "cpu_timer", "parent_death", "fork", "seccomp"})
+SPARES = 3
 
 _BOOT = str(Path(__file__).with_name("boot.py"))
-SPARES = 3
 _START_SECONDS = 30
 _OBEY_SECONDS = 5
 _KILL_PENDING = re.compile(rb"ShdPnd:\s+\w*[13579bdf]\w\w\n")  # Bit 9 of the pending signals.
@@ -47,7 +47,7 @@ class Worker(Connection):
         launcher.order(CREATE, worker_id, theirs)
 
     def retire(self) -> None:
-        """It has finished and is exiting by itself, so its cell's result need not wait for that."""
+        """It says that it has finished, so its kill can wait for `dispose`, after the result."""
         if not self._is_ending:
             self._is_ending = self._is_retired = True
             self._writer.cancel()

@@ -17,6 +17,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 MAX_TEXT_LENGTH = 4 << 20
 """Characters in one text field. The worker cuts the middle out of longer lines."""
 MAX_HEADER_BYTES = 6 * MAX_TEXT_LENGTH + 4096  # JSON spends up to six bytes on a character.
+TAG = b'"\\u0000'
+"""In a value, starts a string that stands for what JSON lacks. See guest/values.js."""
 
 _LENGTH, _LENGTHS = struct.Struct("<Q"), struct.Struct("<II")
 _to_json = json.JSONEncoder(separators=(",", ":")).encode

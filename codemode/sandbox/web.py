@@ -4,8 +4,9 @@ import binascii
 import codecs
 import json
 from collections.abc import Callable
-from importlib.machinery import PathFinder
 from typing import Any
+
+from codemode.sandbox.loading import bare_extension
 
 _URL_PARTS = (
     *("href", "protocol", "username", "password", "host", "hostname", "port"),
@@ -17,19 +18,7 @@ _DECODERS = {
     "utf-16be": codecs.utf_16_be_decode,
 }
 
-
-def _load_ada() -> Any:
-    """The binding to Node's own URL parser, without its package's slow Python wrappers."""
-    package = PathFinder.find_spec("ada_url")
-    spec = package and PathFinder.find_spec(
-        "ada_url._ada_wrapper", package.submodule_search_locations
-    )
-    if spec is None or spec.loader is None:
-        raise ModuleNotFoundError("codemode needs the package ada-url", name="ada_url")
-    return spec.loader.create_module(spec)
-
-
-_ada = _load_ada()
+_ada = bare_extension("ada_url", "_ada_wrapper")  # Node's own URL parser.
 
 
 def parse_url(request: str) -> str:

@@ -50,7 +50,7 @@ _REHEARSAL_FRAMES = encode_for_worker(_REHEARSAL) + encode_for_worker(Resolve(1,
 def serve(engine: Engine) -> NoReturn:
     channel = Channel()
     if not channel.is_readable():
-        confinement.limit(*_OVER_ANY_LIMIT)
+        confinement.limit(*_OVER_ANY_LIMIT)  # Only to rehearse it: limits can never be raised.
         rehearse(engine)
     cell = _Execution(engine, channel)
     confinement.limit(cell.start.cpu_seconds, cell.start.memory_bytes)

@@ -17,11 +17,12 @@ from typing import Any
 
 import pydantic_core
 
+from codemode.sandbox.protocol import TAG
+
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 1_000_000
 
 _MAX_SAFE_INTEGER = 2**53 - 1
-_TAG = b'"\\u0000'
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * len(str(_MAX_SAFE_INTEGER))
 _LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
@@ -56,7 +57,7 @@ def encode(value: Any) -> tuple[Any, bytes]:
     plain = copier.copy(value)
     if not copier.saw_bytes and not copier.saw_big_integer:
         wire = pydantic_core.to_json(plain)
-        if _TAG not in wire:
+        if TAG not in wire:
             return plain, wire
     return plain, pydantic_core.to_json(map_leaves(plain, _tag))
 
@@ -64,7 +65,7 @@ def encode(value: Any) -> tuple[Any, bytes]:
 def _encode_if_json(value: Any) -> tuple[Any, bytes] | None:
     """Data that comes back from JSON unchanged is copied that way, three times as fast."""
     try:
-        marshal.dumps(value)  # It takes only built-in types, so no user's code runs below.
+        marshal.dumps(value)  # It refuses iterators and models, which must be read only once.
         wire = pydantic_core.to_json(value)
         # The parser takes one more level than MAX_DEPTH.
         (plain,) = pydantic_core.from_json(b"[%b]" % wire, allow_inf_nan=False)
@@ -72,7 +73,7 @@ def _encode_if_json(value: Any) -> tuple[Any, bytes] | None:
         return None
     digits = wire.translate(_DIGITS_AS_ZEROS)
     has_big_integer = _LONG_NUMBER in digits and any(n in digits for n in _LONG_INTEGERS)
-    return (plain, wire) if not has_big_integer and _TAG not in wire and plain == value else None
+    return (plain, wire) if not has_big_integer and TAG not in wire and plain == value else None
 
 
 def decode(wire: bytes) -> Any:
@@ -83,7 +84,7 @@ def decode(wire: bytes) -> Any:
             value = to_plain(json.loads(wire))  # This parser reads lone surrogates.
         except (ValueError, RecursionError) as error:
             raise Unserialisable(f"it is no JSON, or nested over {MAX_DEPTH} deep") from error
-    if _TAG in wire or _LONG_NUMBER in wire.translate(_DIGITS_AS_ZEROS):
+    if TAG in wire or _LONG_NUMBER in wire.translate(_DIGITS_AS_ZEROS):
         try:
             return map_leaves(value, _untag)
         except (ValueError, OverflowError) as error:
@@ -93,7 +94,11 @@ def decode(wire: bytes) -> Any:
 
 def to_json_data(plain: Any) -> Any:
     """Write bytes as base64, for readers that have only JSON."""
-    return map_leaves(plain, lambda leaf: _base64(leaf) if type(leaf) is bytes else leaf)
+    return map_bytes(plain, _base64)
+
+
+def map_bytes(plain: Any, change: Callable[[bytes], Any]) -> Any:
+    return map_leaves(plain, lambda leaf: change(leaf) if type(leaf) is bytes else leaf)
 
 
 def map_leaves(plain: Any, change: Callable[[Any], Any]) -> Any:

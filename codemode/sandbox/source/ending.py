@@ -4,7 +4,7 @@ import re
 
 from codemode.sandbox.source.draft import Edit
 from codemode.sandbox.source.entry import NAMED_FUNCTION, named_functions
-from codemode.sandbox.source.outline import outline
+from codemode.sandbox.source.outline import PARENTHESISED, outline
 from codemode.sandbox.source.statements import Statement
 
 # A declaration is illegal as the body of an `if` or a loop, and in mid-expression, so the engine
@@ -18,7 +18,6 @@ _NO_EXPRESSION = re.compile(
     r"(?:return|const|let|var|if|else|for|while|do|switch|try|catch|finally|throw|class"
     r"|(?:async\s+)?function)(?![\w$])"
 )
-_PARENTHESISED = re.compile(r"\(_*\)")
 _ASSIGNMENT = re.compile(
     r"(?:[=!]==?|(?<![<>])[<>]=|\?[.?]|[^=?])*+=(?!>)|\+\+|--|.*(?:\+\+|--)\Z", re.DOTALL
 )
@@ -55,7 +54,7 @@ def _has_value(source: str, statement: Statement) -> bool:
         return False
     if shape.startswith("{"):
         return bool(source[start + 1 : end - 1].strip()) and not _BLOCK.match(source, start)
-    if _PARENTHESISED.fullmatch(shape):  # As in `({ a, b } = pair)`.
+    if PARENTHESISED.fullmatch(shape):  # As in `({ a, b } = pair)`.
         shape = outline(source[start + 1 : end - 1]).strip()
     return not _ASSIGNMENT.match(shape)
 

@@ -3,7 +3,7 @@
 import re
 
 from codemode.sandbox.source.draft import Compiler, Draft, Edit
-from codemode.sandbox.source.outline import outline
+from codemode.sandbox.source.outline import PARENTHESISED, outline
 from codemode.sandbox.source.statements import Statement, split
 
 _DEFAULT = "__default__"
@@ -25,7 +25,6 @@ NAMED_FUNCTION = re.compile(
     r"(?:function\b\s*(?P<name>[\w$]*+)\s*|(?=(?:\(_*+\)|[\w$]++)\s*=>))"
     rf"{_PARAMETERS}(?:\s*=>[^,]*|\s*\{{_*+\}})",
 )
-_PARENTHESISED = re.compile(r"\(_*\)")
 _DECLARATION = re.compile(r"(?:const|let|var|class|(?:async\s+)?function)\b|\"_*\"\Z")
 
 
@@ -65,7 +64,7 @@ def with_entry_called(draft: Draft, statements: list[Statement]) -> Draft:
     if not all(_DECLARATION.match(statement.shape) for statement in others):
         return draft
     start, shape = last.start, last.shape
-    if _PARENTHESISED.fullmatch(shape):
+    if PARENTHESISED.fullmatch(shape):
         inner = outline(draft.text[start + 1 : last.end - 1])
         start, shape = last.end - 1 - len(inner.lstrip()), inner.strip()
     if function := _ANONYMOUS.fullmatch(shape):

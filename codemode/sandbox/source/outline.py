@@ -6,6 +6,9 @@ whatever is concluded from it is put to the engine before it runs.
 
 import re
 
+PARENTHESISED = re.compile(r"\(_*\)")
+"""Matches an outline."""
+
 _LANDMARK = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'|[`/()\[\]{}]""", re.DOTALL
 )

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from importlib.machinery import PathFinder
 
 from tree_sitter import Language, Node, Parser
 
+from codemode.sandbox.loading import bare_extension
 from codemode.sandbox.source.draft import Draft, Edit
 from codemode.sandbox.source.outline import outline
 
@@ -29,20 +29,7 @@ _TYPE_WITH_BRACES = re.compile(
     r"(?=[ \t]*(?:;|\Z|\n(?!\s*[|&]))))"
 )
 
-
-def _load_grammar() -> Language:
-    # The package's own __init__ would load `importlib.resources`, and with it `random`.
-    package = PathFinder.find_spec("tree_sitter_typescript")
-    assert package
-    spec = PathFinder.find_spec(f"{package.name}._binding", package.submodule_search_locations)
-    assert spec and spec.loader
-    binding = spec.loader.create_module(spec)
-    assert binding
-    spec.loader.exec_module(binding)
-    return Language(binding.language_typescript())
-
-
-_GRAMMAR = _load_grammar()  # Now, since a worker can open no file.
+_GRAMMAR = Language(bare_extension("tree_sitter_typescript", "_binding").language_typescript())
 
 
 def parse(draft: Draft) -> tuple[Draft, Node]:

@@ -86,9 +86,8 @@ class _Eraser:
             if kind == "arrow_function":
                 self._keep_arrow_together(node)
             elif kind == "public_field_definition":
-                self._insert(
-                    node.end_byte, ";"
-                )  # Its type may be all that parted it from the next.
+                # Its type may be all that parted it from the next.
+                self._insert(node.end_byte, ";")
             elif kind == "method_definition":
                 self._assign_parameter_properties(node)
             return children
