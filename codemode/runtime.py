@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Final, Literal, Self, TypeAlias, get_args
 
 from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Allow, Catalog
@@ -65,7 +65,8 @@ class Runtime:
             raise TypeError("A middleware is an async function of (call, ctx, next).")
         if approver is not None and not callable(approver):
             raise TypeError("An approver is a function of (approval, ctx).")
-        self.limits = overlay(Limits.model_construct(), limits)  # The defaults need no check.
+        defaults = Limits.model_construct()  # They need no check.
+        self.limits: Final = overlay(defaults, limits)
         self._isolation = isolation
         self._providers = Providers(providers)
         layout = Layout(exec_name=exec_name, wait_name=wait_name).within(self.limits)

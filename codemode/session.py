@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import anyio
 import anyio.lowlevel
@@ -78,8 +78,8 @@ class Session:
             raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
         if on_event is not None and not callable(on_event):
             raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
-        self.id = id or new_id("session")
-        self.limits = overlay(shared.limits, limits)
+        self.id: Final = id or new_id("session")
+        self.limits: Final = overlay(shared.limits, limits)
         self._shared = shared
         self._is_anonymous = id is None
         self._deps = deps

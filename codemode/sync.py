@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Final, Self, TypeVar
 
 from anyio.from_thread import BlockingPortal
 
@@ -128,7 +128,7 @@ class Runtime:
             wait_name=wait_name,
             trace_content=trace_content,
         )
-        self.limits = self._async.limits
+        self.limits: Final = self._async.limits
         self._loop: _Loop | None = None
         self._close_loop: Callable[[], object] = lambda: None
         self._locks: dict[int, threading.Lock] = {}
@@ -213,8 +213,8 @@ class Session:
     def __init__(self, runtime: Runtime, session: _session.Session) -> None:
         self._runtime = runtime
         self._async = session
-        self.id = session.id
-        self.limits = session.limits
+        self.id: Final = session.id
+        self.limits: Final = session.limits
 
     @property
     def description(self) -> str:
