@@ -229,6 +229,7 @@ class Cell:
                 while self._outcome is None:
                     if self._returned:
                         self._linger()
+                    if self._scope.cancel_called:
                         # anyio cannot cancel a wait that is already over, as each is in a flood.
                         await anyio.lowlevel.checkpoint_if_cancelled()
                     await self._handle_all(await worker.receive(), worker)

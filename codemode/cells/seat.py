@@ -32,6 +32,9 @@ class Seat:
         return True
 
     async def running_worker(self) -> Worker:
+        """One that had a head start can still be replaced, since nothing it said has been read."""
+        if self.worker and self.worker.is_doomed():
+            await self.release_worker()
         return self.worker or self._begin(await self._pool.take())
 
     def kill_worker(self) -> None:

@@ -46,6 +46,9 @@ class Worker(Connection):
         self._exit_report: socket.socket | None = None
         launcher.order(CREATE, worker_id, theirs)
 
+    def is_doomed(self) -> bool:
+        return not self._launcher.is_alive()
+
     def retire(self) -> None:
         """It says that it has finished, so its kill can wait for `dispose`, after the result."""
         if not self._is_ending:
@@ -118,8 +121,8 @@ class WorkerPool:
             self.top_up()
 
     def take_now(self) -> Worker | None:
-        has_spare = self._spares and self._launcher and self._launcher.is_alive()
-        return self._spares.popleft() if has_spare else None
+        """A spare, which may be about to die with its launcher: see `Worker.is_doomed`."""
+        return self._spares.popleft() if self._spares else None
 
     async def take(self) -> Worker:
         if not (self._launcher and self._launcher.is_alive()):

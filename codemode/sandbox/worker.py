@@ -28,6 +28,7 @@ from codemode.sandbox.trace import Trace
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
 _LAST_WORD_SECONDS = 0.05
+_HEAP_TO_TOUCH = 1 << 15
 # What a failed allocation looks like when the engine had no room to say so.
 _NO_ROOM_TO_THROW = "Uncaught null"
 _OUT_OF_MEMORY = "InternalError: out of memory"
@@ -61,6 +62,8 @@ def serve(engine: Engine) -> NoReturn:
 def rehearse(engine: Engine) -> None:
     """Run a dummy cell, so that the real one finds its pages copied and its code paths warm."""
     _Execution(engine, ScriptedChannel(_REHEARSAL_FRAMES)).run()
+    encode(Finished(0))
+    b"".ljust(_HEAP_TO_TOUCH)  # Freed at once, for the real cell to allocate from.
 
 
 class _Execution:

@@ -195,6 +195,13 @@ async def test_a_flood_of_output_cannot_outlast_the_time_to_linger():
     assert (result.status, result.value) == ("completed", 1)
 
 
+async def test_a_flood_of_output_cannot_outlast_the_wall_time():
+    async with Runtime(limits=Limits(wall_seconds=0.2, yield_seconds=None)) as runtime:
+        slower_than_the_cell = runtime.session(on_event=lambda event: time.sleep(0.004))
+        result = await slower_than_the_cell.exec('for (;;) text("x".repeat(20000))')
+    assert "wall_seconds" in result.error.message
+
+
 async def test_a_source_may_be_of_a_subclass_of_str():
     class Markup(str):
         def removeprefix(self, prefix):
