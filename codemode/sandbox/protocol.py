@@ -269,7 +269,7 @@ class FromHost:
             end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
             if len(buffer) < end:
                 break
-            fields = marshal.loads(buffer[_LENGTH.size : end])
+            fields = marshal.loads(memoryview(buffer)[_LENGTH.size : end])
             messages.append(tuple.__new__(_HOST_KINDS[fields[0]], fields[1:]))
             del buffer[:end]
         return messages
