@@ -55,13 +55,13 @@ async def measure() -> None:
     (one, start_one), (many, start_many) = await started(made[:1]), await started(made)
     async with one, many, many.session() as session:
         cell_many, cell_one = await medians(
-            [partial(empty_cell, many), partial(empty_cell, one)], expect=1, rounds=300
+            [partial(empty_cell, many), partial(empty_cell, one)], expect=1, rounds=15, in_a_row=20
         )
         began = time.perf_counter()
         await search(session)
         first = (time.perf_counter() - began) * 1000
         (later,) = await medians(
-            [partial(search, session)], expect="service42__merge_branch", rounds=100
+            [partial(search, session)], expect="service42__merge_branch", rounds=5, in_a_row=20
         )
 
     header("Catalog", f"{TOOLS:,} tools", "One tool", "Ratio")

@@ -4,6 +4,7 @@ from codemode import formats, sync
 from codemode.cells.events import Event
 from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
 from codemode.limits import Limits
+from codemode.log import Log
 from codemode.runtime import Runtime
 from codemode.sandbox.pool import SandboxError
 from codemode.session import Session
@@ -22,6 +23,7 @@ __all__ = [
     "Event",
     "ImageBlock",
     "Limits",
+    "Log",
     "Provider",
     "Runtime",
     "SandboxError",

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from agent_tools import Work, outputs
 
 from codemode import Limits, Runtime, StorageError
 from codemode.agent import Agent
+from codemode.storage import storage_at
 from codemode.testing import ScriptedModel
 
 
@@ -75,13 +75,15 @@ async def test_a_conversation_past_its_limit_takes_no_more_turns():
 
 
 @pytest.mark.anyio
-async def test_a_checkpoint_of_format_1_carries_on():
-    lines = Path(__file__).with_name("checkpoint_1.jsonl").read_text().splitlines()
+async def test_a_checkpoint_of_format_1_carries_on(sqlite_url):
+    lines = Path(__file__).with_name("checkpoint_1.log").read_text().splitlines()
     model = ScriptedModel([("optional_work", {}), "Done."])
     work = Work()
-    async with Runtime([work.optional_work, work.note]) as runtime:
-        async with runtime.session("chat").log("agent") as log:
-            await log.append(*map(json.loads, lines))
+    storage = storage_at(sqlite_url)
+    await storage.start()
+    await storage.append("chat", "log/agent", 0, lines, state="held", keep_seconds=60)
+    await storage.aclose()
+    async with Runtime([work.optional_work, work.note], storage=sqlite_url) as runtime:
         await Agent(model, runtime, mode="direct", session_id="chat").resume()
 
     assert [item["type"] for item in model.requests[0].input[:3]] == [
