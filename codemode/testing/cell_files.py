@@ -90,7 +90,10 @@ def check_file(
             except ValueError as error:
                 return inert(f"{path.name}:{number}: Cannot read {brief(comment)}: {error}.")
     result = runner.run(source, tools, **{**options, **expectations.options})
-    return inert("\n".join(expectations.unmet(result)))
+    faults = list(expectations.unmet(result))
+    if faults and result.calls and not tools and not options.get("providers"):
+        faults.append("To give it tools, return them from a `cell_tools` fixture in conftest.py.")
+    return inert("\n".join(faults))
 
 
 def _comment_lines(source: str) -> Iterator[tuple[int, str]]:

@@ -28,7 +28,13 @@ def run_pytest(pytester):
 
 def test_the_example_passes(pytester, run_pytest):
     shutil.copytree(EXAMPLE, pytester.path / "example", ignore=shutil.ignore_patterns("__*"))
-    run_pytest().assert_outcomes(passed=3)
+    pytester.makepyprojecttoml('[tool.pytest.ini_options]\nrequired_plugins = ["not-installed"]')
+    run_pytest("example", "-p", "no:asyncio").assert_outcomes(passed=3)
+
+
+def test_a_cell_file_with_no_tools_is_told_of_the_fixture(pytester, run_pytest):
+    pytester.makefile(".cell.js", doubling="await tools.double({n: 2})")
+    run_pytest().stdout.fnmatch_lines(["*`cell_tools` fixture in conftest.py*"])
 
 
 def test_it_imports_only_what_is_used(pytester, run_pytest):
