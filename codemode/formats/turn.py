@@ -1,5 +1,6 @@
 """Runs the calls of one model turn, and answers each of them exactly once."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from codemode.cells.result import CellError, CellResult
 from codemode.formats.content import content_of
 from codemode.formats.neutral import Answer, ModelCall, Vendor
 from codemode.formats.offer import CODE_FIELD, TEXT_FIELD
+from codemode.formats.vendors import formats_with_calls
 from codemode.limits import Limits
 from codemode.tools.call import Approval, ToolCall
 
@@ -78,6 +80,9 @@ class Turn:
                 ours.setdefault(call.id, call)  # A stream may deliver one call twice.
             else:
                 unhandled.append(call.item)
+        # An empty reply ends the host's loop, so the wrong format must not pass for no calls.
+        if not (ours or unhandled) and (others := formats_with_calls(output, self._is_ours)):
+            raise ValueError(f"These calls are in the format {others[0]!r}. Pass that to respond.")
         calls = list(ours.values())
         ran = iter(await self._run_all([call for call in calls if call.id not in given]))
         results = [given.get(call.id) or next(ran) for call in calls]
@@ -94,7 +99,7 @@ class Turn:
             if call.fault:
                 raise _Malformed(call.fault)
             if call.name == self._layout.exec_name:
-                return await self._runner.exec(_text(call, CODE_FIELD), call_id=call.id)
+                return await self._runner.exec(_source(call), call_id=call.id)
             if call.name == self._layout.wait_name:
                 return await self._wait(call.input)
             tool = self._catalog.find(call.name)
@@ -161,6 +166,17 @@ def _text(call: ModelCall, field: str) -> str:
     text = call.input.get(field) if isinstance(call.input, Mapping) else call.input
     if not isinstance(text, str):
         raise _Malformed(f'{field} is missing or no string. Send {{"{field}": "..."}}.')
+    return text
+
+
+def _source(call: ModelCall) -> str:
+    """A model may wrap bare text in `{"code": ...}`, which as a cell would only echo itself."""
+    text = _text(call, CODE_FIELD)
+    if call.is_text:
+        with suppress(ValueError, RecursionError):
+            match json.loads(text):
+                case {"code": str(source), **rest} if not rest:
+                    return source
     return text
 
 

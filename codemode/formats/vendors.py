@@ -1,11 +1,12 @@
 """The formats, by name."""
 
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from codemode.cells.result import CellResult
 from codemode.formats import anthropic, openai_chat, openai_responses
 from codemode.formats.content import resumed_content
-from codemode.formats.neutral import Vendor
+from codemode.formats.neutral import ModelCall, Vendor
 
 Format: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic"]
 
@@ -20,6 +21,12 @@ def vendor_of(format: Format) -> Vendor:
     if format not in _VENDORS:
         raise ValueError(f"There is no format {format!r}. Use one of: {', '.join(_VENDORS)}.")
     return _VENDORS[format]
+
+
+def formats_with_calls(output: Any, is_ours: Callable[[ModelCall], bool]) -> list[str]:
+    return [
+        name for name, vendor in _VENDORS.items() if any(map(is_ours, vendor.read_calls(output)))
+    ]
 
 
 def as_message(format: Format, result: CellResult) -> Any:

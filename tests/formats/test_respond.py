@@ -1,4 +1,5 @@
 import base64
+import itertools
 import json
 from datetime import date
 
@@ -320,3 +321,24 @@ def test_a_request_is_linked_to_the_call_that_its_last_item_answers(last, link):
 @pytest.mark.parametrize("items", [[], "A question", None])
 def test_a_first_request_answers_no_call(items):
     assert correlating_call_id(items) is None
+
+
+@pytest.mark.parametrize(("sent", "named"), list(itertools.permutations(FORMATS, 2)))
+async def test_calls_in_another_format_do_not_pass_for_none(sent, named):
+    async with Runtime() as runtime, runtime.session() as session:
+        with pytest.raises(ValueError, match=f"in the format '{sent}'"):
+            await session.respond(named, [model_call(sent, "exec", {"code": "1"})])
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('{"code": "6 * 7"}', 42),
+        ('{"code": 404}', {"code": 404}),
+        ('{"code": "NO", "name": "Norway"}', {"code": "NO", "name": "Norway"}),
+    ],
+)
+async def test_bare_text_that_is_wrapped_as_json_still_runs(text, value):
+    call = {"type": "custom_tool_call", "call_id": "a", "name": "exec", "input": text}
+    async with Runtime() as runtime, runtime.session() as session:
+        assert (await session.respond("openai-responses", [call])).results[0].value == value
