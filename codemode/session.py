@@ -190,7 +190,7 @@ class Session:
             approve: Ids of approvals.
             deny: For each id, the reason that the cell is given.
         """
-        if isinstance(approve, str) or not isinstance(deny, Mapping | None):
+        if isinstance(approve, str | bool) or not isinstance(deny, Mapping | None):
             raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])

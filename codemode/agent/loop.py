@@ -61,7 +61,7 @@ class Loop:
         return await _announce(turn, emit)
 
     async def resume(self, approve: Iterable[str], deny: Mapping[str, str], emit: Emit) -> Turn:
-        if isinstance(approve, str) or not isinstance(deny, Mapping):
+        if isinstance(approve, str | bool) or not isinstance(deny, Mapping):
             raise TypeError("Write resume(approve=[id, ...], deny={id: reason, ...}).")
         approved = set(approve)
         async with self._claimed(emit) as calls:

@@ -16,6 +16,18 @@ from codemode.tools.tool import Tool
 Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
 
 
+def _as_predicate(allow: Allow) -> Callable[[str], bool]:
+    if isinstance(allow, str | Tool):  # As a predicate, a tool would be run with every name.
+        name = allow.name if isinstance(allow, Tool) else allow
+        raise TypeError(f"allow must be a list of names or a predicate, as in [{name!r}].")
+    if callable(allow):
+        return allow
+    names = list(allow)
+    if strays := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"allow takes the names of tools, as strings, not {strays[0]!r:.100}.")
+    return frozenset(names).__contains__
+
+
 class Catalog:
     """The tools that one session can see: registered ones first, then each provider's."""
 
@@ -37,9 +49,7 @@ class Catalog:
     ) -> "Catalog":
         if allow is None and not providers and layout == self.layout:
             return self
-        if isinstance(allow, str):
-            raise TypeError(f"allow must be a list of names or a predicate, as in [{allow!r}].")
-        allows = allow if allow is None or callable(allow) else frozenset(allow).__contains__
+        allows = None if allow is None else _as_predicate(allow)
         return Catalog(self._registered, [*self.providers, *providers], layout, allows)
 
     @property

@@ -53,6 +53,11 @@ class Shelf:
     def registered(cls, candidates: Iterable[ToolLike], reserved: Iterable[str]) -> "Shelf":
         if isinstance(candidates, Tool) or callable(candidates):
             raise TypeError(f"tools must be a list, as in Runtime([{candidates!r}]).")
+        if not isinstance(candidates, Iterable):
+            raise TypeError(
+                f"tools must be a list, such as [function] or workspace.tools(), "
+                f"not {candidates!r:.100}."
+            )
         shelf = cls(())
         for tool in map(as_tool, candidates):
             if tool.name in reserved:

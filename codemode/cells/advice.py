@@ -86,8 +86,8 @@ def advise(
         return
     if undefined := _NOT_DEFINED.match(error.message):
         name = undefined[1]
-        if catalog.find(name):
-            yield f"Tools are methods of `tools`: write await tools.{name}(...)."
+        if meant := _tool_meant(name, _surroundings(error, source)[0], catalog):
+            yield f"Tools are methods of `tools`: write await tools.{meant}(...)."
         else:
             yield _INSTEAD.get(name, _NOT_CARRIED_OVER)
     elif error.message.startswith("ReferenceError: could not load module"):
@@ -107,6 +107,15 @@ def _surroundings(error: CellError, source: str) -> tuple[str, int]:
     at = (error.column or 1) - 1
     start = max(0, at - _NEARBY)
     return lines[error.line - 1][start : at + _NEARBY], at - start
+
+
+def _tool_meant(name: str, line: str, catalog: Catalog) -> str | None:
+    """By `search(...)`, `functions.search(...)`, or `github.search(...)` for `github__search`."""
+    guesses = [name]
+    call = re.search(rf"(?<![\w$.]){re.escape(name)}\.([\w$]+)\s*\(", line)
+    if call and name not in _INSTEAD:
+        guesses += f"{name}__{call[1]}", call[1]
+    return next(filter(catalog.find, guesses), None)
 
 
 def _misnamed_tool(line: str, catalog: Catalog, missed: Sequence[str]) -> Iterator[str]:

@@ -249,6 +249,8 @@ async def test_a_replay_sees_the_catalog_as_it_was():
         provider.tools = []
         with pytest.raises(TypeError, match=r"approval\.id"):
             await session.resume(paused.cell_id, approve=paused.approvals)
+        with pytest.raises(TypeError, match=r"approve=\[id"):
+            await session.resume(paused.cell_id, approve=True)
         result = await session.resume(paused.cell_id, approve=ids(paused))
     assert result.value == [[True, 1], [False, 0]]
 

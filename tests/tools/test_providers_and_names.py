@@ -125,3 +125,25 @@ async def test_panic_in_a_provider_aborts_only_what_it_could_have_served(kind, c
         result = await runtime.run("[await tools.a().catch(e => e.message), await tools.b()]")
     assert result.value == ["aborted", 1]
     assert "secret" in caplog.text
+
+
+def test_allow_refuses_tools_in_place_of_their_names():
+    @tool
+    def delete(path: str):
+        raise AssertionError("It was taken for a predicate.")
+
+    runtime = Runtime([delete])
+    with pytest.raises(TypeError, match=r"as in \['delete'\]"):
+        runtime.session(allow=delete)
+    with pytest.raises(TypeError, match="names of tools, as strings, not <Tool delete>"):
+        runtime.session(allow=[delete])
+
+
+def test_tools_that_are_no_list_are_refused():
+    with pytest.raises(TypeError, match=r"must be a list.*not <module 'itertools'"):
+        Runtime(itertools)
+
+
+async def test_a_tool_called_on_its_server_is_pointed_to():
+    async with Runtime([constant("github__search", 1), constant("search", 2)]) as runtime:
+        assert "await tools.github__search(...)" in (await runtime.run("github.search()")).text
