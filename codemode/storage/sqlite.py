@@ -102,7 +102,7 @@ class Sqlite:
     def _connect(self, *, is_first: bool) -> _Connection:
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?mode=rw",
-            _BUSY_SECONDS,
+            timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
