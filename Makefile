@@ -2,13 +2,16 @@ PYTHON ?= python3
 MINUTES ?= 10
 BIN := .venv/bin
 
+# Modules are compiled when they are first used, which is quicker than compiling all at install.
+INSTALL := install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test fuzz soak lint bench
 
-demo: .venv/.installed
+demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed
-	$(BIN)/python -m compileall -q codemode
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 fuzz: .venv/.installed
@@ -24,16 +27,21 @@ lint: .venv/.installed
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv-bench/.installed
-	.venv-bench/bin/python -m compileall -q codemode
 	.venv-bench/bin/python benchmarks/run.py
 
-.venv/.installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[all,dev]"
+
+.venv/.core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip $(INSTALL) --editable .
+	touch $@
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip $(INSTALL) --editable ".[all,dev]"
 	touch $@
 
 # The peers get an environment of their own, so that they cannot affect the tests.
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --editable ".[all]" --requirement benchmarks/requirements.txt
+	.venv-bench/bin/pip $(INSTALL) --editable ".[all]" --requirement benchmarks/requirements.txt
 	touch $@
