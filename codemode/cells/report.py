@@ -11,7 +11,7 @@ from codemode.cells.result import Block, CellError, CellResult, CellStatus, Text
 from codemode.tools.call import Approval, ToolCall
 from codemode.tools.values import well_formed
 
-CALLS_MADE = "Calls already made (their effects stand):"
+CALLS_MADE = "Calls already made (any effects stand):"
 
 _MAX_MESSAGE = 2000
 _MAX_PREVIEW = 100

@@ -1,6 +1,8 @@
 """Run a cell. Exits with 0, with 1 if the cell failed, or with 2 for a mistake in usage."""
 
 import argparse
+import os
+import re
 import sys
 from datetime import UTC, datetime
 
@@ -10,7 +12,7 @@ from codemode import CellResult, Event, Limits, ToolCall
 from codemode._files import read_stream, read_text
 from codemode.cli.asking import TerminalApprover
 from codemode.cli.loading import add_tool_arguments, open_runtime
-from codemode.cli.terminal import Terminal
+from codemode.cli.terminal import Terminal, UsageError
 from codemode.cli.timeline import call_line, timeline
 
 
@@ -49,6 +51,8 @@ def _read_cell(options: argparse.Namespace) -> str:
         return str(options.source)
     if options.cell == "-":
         return read_stream(sys.stdin.buffer, "Standard input")
+    if not os.path.lexists(options.cell) and re.search(r"[\s(;]", options.cell):
+        raise UsageError(f"{options.cell!r:.60} is no file. If it is the cell, put -e before it.")
     return read_text(options.cell)
 
 

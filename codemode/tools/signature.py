@@ -20,6 +20,7 @@ from codemode.tools.typed_dicts import any_typed_dict
 from codemode.tools.values import dump_with
 
 _MAX_FAULTS = 5
+_EXAMPLES = {"date": "2026-01-31", "datetime": "2026-01-31T09:30:00Z"}
 _RESHAPING = ("serialization_alias", "serialization_exclude", "serialization_exclude_if")
 _NAMES_CONTEXT = re.compile(r"""['"]?(?:\w+\.)*ToolContext\b""")
 _UNUSABLE_TYPE = (PydanticUserError, PydanticUndefinedAnnotation, NameError)
@@ -119,9 +120,7 @@ class Signature:
             keywords = self._validator.validator.validate_python(arguments, strict=False)
         except ValidationError as error:
             faults = error.errors(include_url=False)[:_MAX_FAULTS]
-            raise InvalidArguments(
-                "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults)
-            ) from error
+            raise InvalidArguments("; ".join(map(_explain, faults))) from error
         for name in self._contexts:
             keywords[name] = ctx
         return [keywords.pop(name) for name in self._positional], keywords
@@ -186,6 +185,12 @@ class Signature:
                 f"{str(error).partition('. ')[0].splitlines()[0]}. Use a type that pydantic knows "
                 "and the module can name, or pass the object in `deps` and take a ToolContext."
             ) from error
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    example = _EXAMPLES.get(fault["type"].partition("_")[0])
+    advice = f' (write it as "{example}")' if example else ""
+    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}{advice}"
 
 
 class _SchemaWriter(GenerateJsonSchema):

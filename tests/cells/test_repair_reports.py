@@ -52,7 +52,7 @@ def test_a_wrong_guess_shows_the_line_the_real_shape_and_the_calls(run):
         "               ^",
         "Hint: list_orders returned: "
         "{ items: { id: number; customer: string; total: number }[]; next_page: null }",
-        "Calls already made (their effects stand):",
+        "Calls already made (any effects stand):",
         '  1. list_orders({"page":2}) ok: '
         '{"items":[{"id":3,"customer":"Émile","total":1200}],"next_page":null}',
     ]

@@ -74,6 +74,7 @@ def test_json_is_the_whole_result_and_nothing_else(command):
     [
         ([], "CELL"),
         (["missing.js"], "missing.js: No such file"),
+        (["return 1"], "put -e before it"),
         (["latin.js"], "Save it as UTF-8"),
         (["-e", "1", "--tools", "missing"], "No module named 'missing'"),
         (["-e", "1", "--tools", "missing.py"], "no such file"),

@@ -219,3 +219,10 @@ async def test_a_typed_dict_may_extend_another():
 
     async with Runtime([total]) as runtime:
         assert (await runtime.run("tools.total({parts: {a: 1, b: 2}})")).value == 3
+
+
+async def test_a_time_in_place_of_a_date_is_shown_the_form():
+    def f(due: date) -> None: ...
+
+    record = await call(f, "{due: new Date(1e12)}")
+    assert "due: Datetimes provided to dates" in record.output and '"2026-01-31"' in record.output
