@@ -2,12 +2,14 @@ import os
 import subprocess
 from pathlib import Path
 
+import anyio
 import pytest
 from databases import database_url, postgres_url, sqlite_url  # noqa: F401
 from hypothesis import HealthCheck, settings
 from support import CODEMODE, TOOLS
 
-from codemode import Limits, sync
+from codemode import Limits, Runtime, sync
+from codemode.testing.launchers import Launchers, _BorrowedPool
 
 settings.register_profile(
     "quick",
@@ -27,6 +29,23 @@ settings.load_profile("quick")
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_launchers(request):
+    """Starting one is most of a quick test's time. Tests that look at processes start their own."""
+    if request.path.parent.name in ("sandbox", "properties") or "children" in vars(request.module):
+        yield
+        return
+    launchers, new_pool = Launchers(), Runtime._new_pool
+
+    def borrow(runtime):
+        return _BorrowedPool(launchers.idle) if runtime._isolation == "best" else new_pool(runtime)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Runtime, "_new_pool", borrow)
+        yield
+    anyio.run(launchers.aclose)
 
 
 @pytest.fixture(scope="module")
