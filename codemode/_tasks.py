@@ -106,6 +106,13 @@ def is_only(kind: type[BaseException], error: BaseException) -> bool:
     return isinstance(error, kind)
 
 
+def unwrapped(error: BaseException) -> BaseException:
+    """The first error inside any task groups that it has passed through."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 def is_cancellation(error: BaseException) -> bool:
     """Tell our own cancellation from a stray `CancelledError` in someone else's code."""
     return is_only(anyio.get_cancelled_exc_class(), error) and (

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import is_cancellation, is_only, log
+from codemode._tasks import is_cancellation, is_only, log, unwrapped
 from codemode._tracing import Tracing
 from codemode.catalog.approval import Approver, Denied, approval_for, ask
 from codemode.catalog.catalog import Catalog
@@ -245,8 +245,7 @@ class Dispatch:
         exposed: tuple[type[BaseException], ...]
         exposed = (ToolError, *(self._tool.expose_errors if self._tool else ()))
         if isinstance(error, BaseExceptionGroup) and error.split(exposed)[1] is None:
-            while isinstance(error, BaseExceptionGroup):  # The handler used a task group.
-                error = error.exceptions[0]
+            error = unwrapped(error)
             exposed = (type(error),)
         if not isinstance(error, exposed):
             log.error("Tool %r panicked in call %r", call.name, call.id, exc_info=error)

@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from codemode._extras import needs_extra
-from codemode._tasks import log
+from codemode._tasks import log, unwrapped
 from codemode.mcp.link import Link
 from codemode.mcp.process import open_stdio
 from codemode.mcp.redaction import Redactor
@@ -267,8 +267,7 @@ def _as_data(model: types.Tool | types.CallToolResult) -> dict[str, Any]:
 
 
 def _describe(error: BaseException, link: Link) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = unwrapped(error)
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         return f"{error} ({error.__cause__})" if str(error.__cause__) else str(error)
     if isinstance(error, OSError) and error.filename:

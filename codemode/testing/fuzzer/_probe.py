@@ -10,6 +10,7 @@ import anyio
 
 import codemode
 from codemode import sync
+from codemode._tasks import unwrapped
 from codemode.catalog.dispatcher import ResultTooLarge
 from codemode.testing.fuzzer._report import Finding, FindingKind
 from codemode.testing.strategies import call_source
@@ -99,8 +100,7 @@ class Probe:
         if isinstance(origin, Unserialisable):
             return found("unserialisable", str(origin))
         if error and call.status == "aborted":
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
+            error = unwrapped(error)
             place = _place(error)
             summary = "".join(traceback.format_exception_only(error))[: _MAX_MESSAGE // 2].strip()
             return found("panic", summary + place, type(error).__name__, place)
