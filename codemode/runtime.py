@@ -5,15 +5,15 @@ from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from typing import Any, Final, Literal, Self, TypeAlias, get_args
 
-from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Allow, Catalog
 from codemode.catalog.layout import Layout
 from codemode.catalog.providers import Providers
-from codemode.catalog.shelves import Shelf
+from codemode.catalog.toolsets import ToolSet
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
 from codemode.cells.supervisor import Supervisor
 from codemode.declarations import declare
+from codemode.dispatch.approval import Approver
 from codemode.limits import Limits, overlay
 from codemode.sandbox.pool import FULL_ISOLATION, WorkerPool
 from codemode.session import Session, Shared
@@ -70,8 +70,8 @@ class Runtime:
         self._isolation = isolation
         self._providers = Providers(providers)
         layout = Layout(exec_name=exec_name, wait_name=wait_name).within(self.limits)
-        registered = Shelf.registered(tools, layout.reserved_names)
-        self._catalog = Catalog(registered, self._providers.shelves, layout)
+        registered = ToolSet.registered(tools, layout.reserved_names)
+        self._catalog = Catalog(registered, self._providers.tool_sets, layout)
         self._supervisor: Supervisor | None = None
         self._is_started = self._is_closed = False
         self._shared = Shared(

@@ -10,30 +10,30 @@ from typing import Any, Final, Self
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import Tasks
-from codemode._tracing import Tracing
-from codemode.catalog.approval import Approver
+from codemode._util.tasks import Tasks
 from codemode.catalog.catalog import Allow, Catalog
-from codemode.catalog.dispatcher import Dispatch, Dispatcher
 from codemode.catalog.providers import Providers
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Listener
-from codemode.cells.report import refusal
 from codemode.cells.request import Refused, read_amount, read_request
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.resuming import SavedCells
 from codemode.cells.supervisor import Supervisor, new_id
+from codemode.dispatch.approval import Approver
+from codemode.dispatch.dispatcher import Dispatch, Dispatcher
+from codemode.dispatch.tracing import Tracing
 from codemode.formats.offer import offer
 from codemode.formats.turn import Reply, Result, Turn
 from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
 from codemode.log import Log
+from codemode.report.render import refusal
 from codemode.storage.base import Storage, StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, Middleware, ToolCall
-from codemode.tools.leftovers import Keeper
 from codemode.tools.provider import Provider
+from codemode.tools.resources import ResourceScope
 from codemode.tools.tool import Tool
 
 
@@ -88,7 +88,7 @@ class Session:
         self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
         layout = shared.catalog.layout.within(self.limits) if limits else shared.catalog.layout
-        self._catalog = shared.catalog.narrowed(allow, self._providers.shelves, layout)
+        self._catalog = shared.catalog.narrowed(allow, self._providers.tool_sets, layout)
         self._link: tuple[Supervisor, Conversation] | None = None
         self._direct_calls = Tasks()
         self._is_closed = self._is_for_one_cell = False
@@ -224,7 +224,7 @@ class Session:
         """End the session's cells in this runtime, and erase all that is stored for it."""
         supervisor = await self._shared.supervisor()
         await supervisor.discard(list(supervisor.cells(self.id).values()))
-        await supervisor.end_leftovers(self.id)
+        await supervisor.end_resources(self.id)
         await self._shared.storage.delete(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
@@ -267,7 +267,7 @@ class Session:
             if not ended.is_set():
                 with anyio.CancelScope(shield=True):
                     await ended.wait()
-            if not self._direct_calls and not self._providers.shelves:
+            if not self._direct_calls and not self._providers.tool_sets:
                 self._shared.open_sessions.discard(self)
         return call
 
@@ -287,7 +287,7 @@ class Session:
                 await supervisor.discard([c for c in cells if c.conversation is conversation])
                 if not self._direct_calls.enclose_caller:
                     await self._direct_calls.aclose()
-                await conversation.keeper.aclose()
+                await conversation.resources.aclose()
         finally:
             storage = self._shared.storage
             if self._is_anonymous and not (
@@ -344,7 +344,9 @@ class Session:
                 listener=self._listener,
                 random_bytes=self._random_bytes,
                 virtual_clock=self._virtual_clock,
-                keeper=Keeper(supervisor.leftovers, self.id, for_one_cell=self._is_for_one_cell),
+                resources=ResourceScope(
+                    supervisor.background, self.id, for_one_cell=self._is_for_one_cell
+                ),
             )
             self._link, self._direct_calls = (supervisor, conversation), Tasks()
         return self._link

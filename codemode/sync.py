@@ -17,10 +17,10 @@ from anyio.from_thread import BlockingPortal
 
 from codemode import runtime as _runtime
 from codemode import session as _session
-from codemode.catalog.approval import Approver
 from codemode.catalog.catalog import Allow
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
+from codemode.dispatch.approval import Approver
 from codemode.formats import Format, Reply
 from codemode.limits import Limits
 from codemode.tools.call import Approval, Middleware, ToolCall

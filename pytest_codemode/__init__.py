@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 try:
     import pytest
 except ModuleNotFoundError:
-    from codemode._extras import needs_extra
+    from codemode._util.extras import needs_extra
 
     with needs_extra("testing"):
         raise

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.catalog.layout import Layout
 from codemode.catalog.names import alias_of
 from codemode.catalog.search import search_tool
-from codemode.catalog.shelves import ProviderShelves, Shelf
+from codemode.catalog.toolsets import ProviderToolSets, ToolSet
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
 from codemode.tools.tool import Tool
 
@@ -33,8 +33,8 @@ class Catalog:
 
     def __init__(
         self,
-        registered: Shelf,
-        providers: Sequence[ProviderShelves],
+        registered: ToolSet,
+        providers: Sequence[ProviderToolSets],
         layout: Layout,
         allows: Callable[[str], bool] | None = None,
     ) -> None:
@@ -45,7 +45,7 @@ class Catalog:
         self._description: Description | None = None
 
     def narrowed(
-        self, allow: Allow | None, providers: Sequence[ProviderShelves], layout: Layout
+        self, allow: Allow | None, providers: Sequence[ProviderToolSets], layout: Layout
     ) -> "Catalog":
         if allow is None and not providers and layout == self.layout:
             return self
@@ -58,12 +58,12 @@ class Catalog:
         if self._description:
             return self._description
         description = describe_exec(
-            self._by_cell_name(list(self._shelves(ProviderShelves.described))),
+            self._by_cell_name(list(self._tool_sets(ProviderToolSets.described))),
             max_tokens=self.layout.max_tokens,
             has_providers=bool(self.providers),
             wait_name=self.layout.wait_name if self.layout.can_yield else None,
         )
-        if all(shelves.provider._is_started for shelves in self.providers):
+        if all(tool_sets.provider._is_started for tool_sets in self.providers):
             self._description = description
         return description
 
@@ -72,7 +72,7 @@ class Catalog:
         if (tool := self._registered.by_name.get(name)) and self._is_allowed(tool):
             return tool
         panics: list[BaseException] = []
-        tool = self._find(name, list(self._shelves(ProviderShelves.available, panics.append)))
+        tool = self._find(name, list(self._tool_sets(ProviderToolSets.available, panics.append)))
         if tool is None and panics:
             raise panics[0]
         for panic in panics:
@@ -81,17 +81,17 @@ class Catalog:
 
     def find(self, name: str) -> Tool | None:
         """Like `resolve`, but a provider that panics merely has no tools."""
-        return self._find(name, list(self._shelves(ProviderShelves.available)))
+        return self._find(name, list(self._tool_sets(ProviderToolSets.available)))
 
     def available(self) -> dict[str, Tool]:
         """Every tool that can be called now, under the name that a cell would write."""
-        tools = self._by_cell_name(list(self._shelves(ProviderShelves.available)))
+        tools = self._by_cell_name(list(self._tool_sets(ProviderToolSets.available)))
         if SEARCH_TOOL not in tools and self._search_tool:
             tools[SEARCH_TOOL] = self._search_tool
         return tools
 
     def cell_name(self, tool: Tool) -> str:
-        return self._cell_name(tool, list(self._shelves(ProviderShelves.available)))
+        return self._cell_name(tool, list(self._tool_sets(ProviderToolSets.available)))
 
     @cached_property
     def _search_tool(self) -> Tool | None:
@@ -102,47 +102,47 @@ class Catalog:
     async def _search(self, query: str, limit: int) -> dict[str, Tool]:
         from codemode.catalog.index import ranked  # Slow to load.
 
-        shelves = list(self._shelves(ProviderShelves.available))
+        tool_sets = list(self._tool_sets(ProviderToolSets.available))
         found: dict[str, Tool] = {}
-        for tool in ranked(query, [await shelf.index() for shelf in shelves]):
-            if self._is_allowed(tool) and self._find(tool.name, shelves) is tool:
-                found[self._cell_name(tool, shelves)] = tool
+        for tool in ranked(query, [await tool_set.index() for tool_set in tool_sets]):
+            if self._is_allowed(tool) and self._find(tool.name, tool_sets) is tool:
+                found[self._cell_name(tool, tool_sets)] = tool
                 if len(found) == limit:
                     break
         return found
 
-    def _shelves(
+    def _tool_sets(
         self,
-        read: Callable[[ProviderShelves], Shelf],
+        read: Callable[[ProviderToolSets], ToolSet],
         on_panic: Callable[[BaseException], None] | None = None,
-    ) -> Iterator[Shelf]:
+    ) -> Iterator[ToolSet]:
         yield self._registered
         for provider in self.providers:
             try:
-                shelf = read(provider)
+                tool_set = read(provider)
             except KeyboardInterrupt:
                 raise
             except BaseException as panic:
                 (on_panic or _log_panic)(panic)
             else:
-                yield shelf
+                yield tool_set
 
-    def _find(self, name: str, shelves: list[Shelf]) -> Tool | None:
+    def _find(self, name: str, tool_sets: list[ToolSet]) -> Tool | None:
         # Every exact name comes before any alias, so that an alias never hides a tool.
-        exact = [shelf.by_name[name] for shelf in shelves if name in shelf.by_name]
-        aliased = (tool for shelf in shelves for tool in shelf.by_alias.get(name, ()))
+        exact = [tool_set.by_name[name] for tool_set in tool_sets if name in tool_set.by_name]
+        aliased = (tool for tool_set in tool_sets for tool in tool_set.by_alias.get(name, ()))
         tool = next(filter(self._is_allowed, itertools.chain(exact, aliased)), None)
         return self._search_tool if tool is None and name == SEARCH_TOOL else tool
 
-    def _cell_name(self, tool: Tool, shelves: list[Shelf]) -> str:
+    def _cell_name(self, tool: Tool, tool_sets: list[ToolSet]) -> str:
         alias = alias_of(tool.name)
-        holder = tool if alias == tool.name else self._find(alias, shelves)
+        holder = tool if alias == tool.name else self._find(alias, tool_sets)
         return alias if holder and holder.name == tool.name else tool.name
 
-    def _by_cell_name(self, shelves: list[Shelf]) -> dict[str, Tool]:
-        winners = Shelf(tool for shelf in shelves for tool in shelf.by_name.values())
+    def _by_cell_name(self, tool_sets: list[ToolSet]) -> dict[str, Tool]:
+        winners = ToolSet(tool for tool_set in tool_sets for tool in tool_set.by_name.values())
         allowed = filter(self._is_allowed, winners.by_name.values())
-        named = {self._cell_name(tool, shelves): tool for tool in allowed}
+        named = {self._cell_name(tool, tool_sets): tool for tool in allowed}
         return dict(sorted(named.items()))
 
     def _is_allowed(self, tool: Tool) -> bool:

@@ -7,12 +7,12 @@ import anyio
 
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
-from codemode.cells.replay import Replay
 from codemode.cells.result import AudioBlock, CellError, ImageBlock
-from codemode.cells.transcript import Transcript
 from codemode.cells.zones import time_zone
-from codemode.journal.entries import Answered, Stored
-from codemode.journal.writer import Journal
+from codemode.durable.entries import Answered, Stored
+from codemode.durable.recorder import Replay
+from codemode.durable.writer import Journal
+from codemode.report.transcript import Transcript
 from codemode.sandbox.connection import Connection
 from codemode.sandbox.protocol import (
     Answer,
@@ -56,14 +56,14 @@ class Bridge:
         if isinstance(message, Media):
             block = _media_block(message)
             transcript.output.add_media(block)
-            transcript.remarks.has_output = True
+            transcript.diagnostics.has_output = True
             if self._events:
                 await self._events.emit("output", media=block)
             return
         text = values.well_formed(message.text)
         if isinstance(message, Print):
             transcript.output.add_line(text, message.omitted)
-            transcript.remarks.note_line(text)
+            transcript.diagnostics.note_line(text)
         else:
             transcript.notify(text)
         if self._events:
@@ -113,7 +113,7 @@ class Bridge:
                 answer = b"true"
                 if catalog.find(name) is None:
                     answer = b"false"
-                    self._transcript.remarks.missed_tools.append(values.well_formed(name[:300]))
+                    self._transcript.diagnostics.missed_tools.append(values.well_formed(name[:300]))
             case ListTools():
                 tools = catalog.available().items()
                 listing = [{"name": name, "description": tool.description} for name, tool in tools]

@@ -11,15 +11,15 @@ from functools import partial
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import Tasks, asyncio_task, in_context, is_cancellation, log
-from codemode.catalog.dispatcher import Dispatch, ResultTooLarge
+from codemode._util.tasks import Tasks, asyncio_task, in_context, is_cancellation, log
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
-from codemode.cells.replay import Replay
 from codemode.cells.result import CellError
-from codemode.journal import entries
-from codemode.journal.past import call_id
-from codemode.journal.writer import Journal
+from codemode.dispatch.dispatcher import Dispatch, ResultTooLarge
+from codemode.durable import entries
+from codemode.durable.recorder import Replay
+from codemode.durable.state import call_id
+from codemode.durable.writer import Journal
 from codemode.sandbox.connection import Connection
 from codemode.sandbox.protocol import Call, Hold, Reject, Resolve
 from codemode.storage.base import StorageError
@@ -119,7 +119,7 @@ class Calls:
 
     def reminders(self) -> list[str]:
         """Of what these calls have left running."""
-        return self._conversation.keeper.reminders(self._cell_id)
+        return self._conversation.resources.reminders(self._cell_id)
 
     @property
     def has_paused(self) -> bool:

@@ -15,20 +15,20 @@ from typing import assert_never
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import log, runs_inside
-from codemode.cells.advice import sharpened
+from codemode._util.tasks import log, runs_inside
 from codemode.cells.bridge import Bridge
 from codemode.cells.calls import Calls
 from codemode.cells.conversation import Conversation
 from codemode.cells.ending import save_ending
-from codemode.cells.remarks import Remarks
-from codemode.cells.replay import Diverged, Replay
+from codemode.cells.lease import WorkerLease
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
-from codemode.cells.seat import Seat
-from codemode.cells.transcript import INTERRUPTED, RUNNING, News, Outcome, Transcript
-from codemode.journal import entries
-from codemode.journal.writer import Journal
+from codemode.durable import entries
+from codemode.durable.recorder import Diverged, Replay
+from codemode.durable.writer import Journal
+from codemode.report.diagnostics import Diagnostics
+from codemode.report.hints import sharpened
+from codemode.report.transcript import INTERRUPTED, RUNNING, Outcome, OutputDelta, Transcript
 from codemode.sandbox import protocol
 from codemode.sandbox.connection import WorkerGone
 from codemode.sandbox.pool import SPARES, SandboxError, Worker
@@ -52,7 +52,7 @@ class _Look:
     may_yield: bool
     reads: bool = True
     woken: anyio.Event = field(default_factory=anyio.Event)
-    news: News | None = None
+    news: OutputDelta | None = None
     """All up to the `yield_control()` that woke it."""
 
 
@@ -64,7 +64,7 @@ class Cell:
         request: Request,
         begun: entries.Begun,
         journal: Journal,
-        seat: Seat,
+        lease: WorkerLease,
         replay: Replay | None = None,
     ) -> None:
         self.id = cell_id
@@ -80,11 +80,13 @@ class Cell:
         self._began = time.perf_counter()
         self._saved_seconds: float | None = None
         self._calls = Calls(conversation, cell_id, begun, journal, replay, events, self._fail)
-        self._remarks = Remarks(request.source, self._calls, conversation.dispatcher.catalog)
+        self._diagnostics = Diagnostics(
+            request.source, self._calls, conversation.dispatcher.catalog
+        )
         self._transcript = Transcript(
             cell_id,
             self._calls,
-            self._remarks,
+            self._diagnostics,
             journal,
             self._limits.max_output_tokens,
             request.max_output_tokens,
@@ -93,7 +95,7 @@ class Cell:
         if replay:
             self._transcript.seen = replay.past.seen
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
-        self._seat = seat
+        self._lease = lease
         self._returned: Outcome | None = None
         self._outcome: Outcome | None = None
         self._is_terminated = self._has_yielded = self._is_saving = False
@@ -159,7 +161,7 @@ class Cell:
             finally:
                 self._looks.remove(look)
 
-    def _take_news(self) -> News:
+    def _take_news(self) -> OutputDelta:
         self._has_yielded = False
         return self._transcript.take()
 
@@ -178,7 +180,7 @@ class Cell:
         span = tracing.start_cell(self.id, given_id, self.request.source)
         try:
             with self._scope:
-                if not await self._seat.take_slot():
+                if not await self._lease.take_slot():
                     self._fail(CellError("limit", _NO_SLOT))
                 await self._run()
                 await self._calls.join()
@@ -202,12 +204,12 @@ class Cell:
             finally:
                 if span and (outcome := self._outcome):
                     span.end_cell(outcome.status, outcome.value, outcome.error)
-                self._seat.leave()
+                self._lease.leave()
                 self._end()
 
     async def _wind_up(self) -> None:
         with anyio.CancelScope(shield=True):
-            await self._seat.release_worker()
+            await self._lease.release_worker()
             await self._calls.aclose()
             if self._calls.has_paused or self._journal.may_be_saved:
                 await self._save()
@@ -222,7 +224,7 @@ class Cell:
         """Serve a worker until the cell's outcome is settled."""
         attempts = SPARES + 2  # Every spare may have died with the launcher.
         while self._outcome is None and not self._is_terminated:
-            self._calls.worker = worker = await self._seat.running_worker()
+            self._calls.worker = worker = await self._lease.running_worker()
             for result in self._replay.results() if self._replay else ():
                 worker.send(result)
             try:
@@ -238,18 +240,18 @@ class Cell:
                     return
                 attempts -= 1
                 self._calls.worker = None
-                exit_code = await self._seat.release_worker()
+                exit_code = await self._lease.release_worker()
                 if not (gone.before_start and attempts and exit_code != -signal.SIGPROF):
-                    self._fail(self._seat.cause_of_death(exit_code))
+                    self._fail(self._lease.cause_of_death(exit_code))
 
     async def _cut_short(self) -> None:
         """Terminated, or out of time. What the worker had already said still counts."""
         self._calls.cancel()
-        if worker := self._seat.worker:
+        if worker := self._lease.worker:
             self._kill_worker()
             await self._handle_all(worker.last_words(), worker)
         if self._returned or self._is_terminated:
-            self._remarks.was_cut_short = self._outcome is None
+            self._diagnostics.was_cut_short = self._outcome is None
             self._settle(self._returned or Outcome("terminated"))
             return
         cause = "ran" if worker else "waited for one of max_live_cells"
@@ -283,7 +285,7 @@ class Cell:
                 if self._returned is None:
                     raise protocol.ProtocolError("an end with no result")
                 self._calls.catch_up()
-                self._remarks.unfired_timers = unfired_timers
+                self._diagnostics.unfired_timers = unfired_timers
                 worker.retire()
                 self._settle(self._returned)
             case protocol.Failed(kind, text, line, column):
@@ -295,7 +297,7 @@ class Cell:
                 error = CellError(_WORKER_KINDS[kind], text, line or None, column or None)
                 self._fail(sharpened(error, self.request.source))
             case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
-                self._remarks.hear(message)
+                self._diagnostics.hear(message)
             case protocol.Yield():
                 if not self._replay or self._replay.has_caught_up:
                     self._yield()
@@ -374,4 +376,4 @@ class Cell:
 
     def _kill_worker(self) -> None:
         self._calls.worker = None
-        self._seat.kill_worker()
+        self._lease.kill_worker()

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from codemode.catalog.dispatcher import Dispatcher
 from codemode.cells.events import Events, Listener
-from codemode.journal.entries import VERSION, Begun
+from codemode.dispatch.dispatcher import Dispatcher
+from codemode.durable.entries import VERSION, Begun
 from codemode.limits import Limits
 from codemode.sandbox.protocol import Start
 from codemode.storage.base import Storage
-from codemode.tools.leftovers import Keeper
+from codemode.tools.resources import ResourceScope
 from codemode.tools.tool import ToolContext
 
 
@@ -25,7 +25,7 @@ class Conversation:
     listener: Listener | None
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
-    keeper: Keeper
+    resources: ResourceScope
 
     def context(self, cell_id: str | None, call_id: str) -> ToolContext:
         return ToolContext(
@@ -33,7 +33,7 @@ class Conversation:
             cell_id=cell_id,
             call_id=call_id,
             deps=self.deps,
-            _keeper=self.keeper,
+            _resources=self.resources,
         )
 
     def beginning(self, source: str, exec_id: str) -> Begun:

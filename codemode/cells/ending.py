@@ -1,14 +1,14 @@
 """Puts a cell's pause or end in storage."""
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.catalog.catalog import Catalog
 from codemode.cells.calls import Calls
-from codemode.cells.replay import Replay
 from codemode.cells.result import CellError
-from codemode.cells.saved import save_question
-from codemode.cells.transcript import INTERRUPTED, Outcome, Transcript
-from codemode.journal.entries import Voided
-from codemode.journal.writer import Journal
+from codemode.durable.entries import Voided
+from codemode.durable.recorder import Replay
+from codemode.durable.results import save_question
+from codemode.durable.writer import Journal
+from codemode.report.transcript import INTERRUPTED, Outcome, Transcript
 from codemode.storage.base import StorageError
 
 

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import anyio
 
-from codemode._tasks import is_cancellation, log
+from codemode._util.tasks import is_cancellation, log
 from codemode.cells.result import AudioBlock, ImageBlock
 from codemode.tools.call import ToolCall
 

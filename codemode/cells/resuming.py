@@ -10,18 +10,18 @@ from typing import cast, get_args
 
 import anyio
 
-from codemode.catalog.approval import schema_digest
-from codemode.cells import report
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.request import Refused, read_request
 from codemode.cells.result import CellError, CellResult
-from codemode.cells.saved import save_question, save_result, saved_result, terminated
 from codemode.cells.supervisor import Supervisor, new_cell_id
-from codemode.journal import entries
-from codemode.journal.files import to_text
-from codemode.journal.past import Past
-from codemode.journal.writer import Journal, State, Taken
+from codemode.dispatch.approval import schema_digest
+from codemode.durable import entries
+from codemode.durable.files import to_text
+from codemode.durable.results import save_question, save_result, saved_result, terminated
+from codemode.durable.state import JournalState
+from codemode.durable.writer import Journal, State, WriteConflict
+from codemode.report import render
 from codemode.tools.call import Approval, ToolCall
 
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.5
@@ -31,7 +31,7 @@ _EXPIRED = "nobody decided before the approval expired"
 
 @dataclass(slots=True)
 class _Found:
-    past: Past
+    past: JournalState
     length: int
     state: State
     """As it is now: a cell that was saved as "running" may have lost its host."""
@@ -63,7 +63,7 @@ class SavedCells:
                 raise _refused(f"Cell {cell_id} is running on another replica. Wait for it there.")
             if terminate:
                 result = terminated(found.past)
-                with suppress(Taken):
+                with suppress(WriteConflict):
                     await self._journal(found).save("ended", [save_result(result)])
                     return result
             elif found.state == "interrupted":
@@ -71,7 +71,7 @@ class SavedCells:
             elif found.past.unread:
                 return await self._hand_out(found)
             else:
-                return report.bare("paused", cell_id, saved_result(found.past).approvals)
+                return render.bare("paused", cell_id, saved_result(found.past).approvals)
         return None
 
     async def resume(
@@ -102,7 +102,7 @@ class SavedCells:
                 raise _refused(f"Cell {cell_id} has ended, so {open_ids[0]} is void.")
             if found.state == "running":
                 if anyio.current_time() >= deadline:
-                    return report.bare("running", cell_id)
+                    return render.bare("running", cell_id)
                 await anyio.sleep(pause := min(2 * pause, _MAX_POLL_SECONDS))
                 continue
             if found.state == "ended":
@@ -132,13 +132,13 @@ class SavedCells:
         source = f"return await tools[{json.dumps(approval.tool)}]()"
         journal.add(entries.Begun(entries.VERSION, call.id, source, "0" * 32, is_direct=True))
         journal.add(save_question(1, approval, conversation.dispatcher.catalog))
-        journal.add(save_result(report.bare("paused", cell_id, [approval])))
+        journal.add(save_result(render.bare("paused", cell_id, [approval])))
         await journal.save("paused")
 
     async def _hand_out(self, found: _Found) -> CellResult:
         """The cell's last result. If it was news, a resume need not show it again."""
         if found.state == "paused" and (unread := found.past.unread):
-            with suppress(Taken):
+            with suppress(WriteConflict):
                 await self._journal(found).save("paused", [entries.Shown(*unread)])
         return saved_result(found.past)
 
@@ -176,7 +176,7 @@ class SavedCells:
         past.apply(decisions)
         try:
             return await self._supervisor.resume(conversation, request, journal, past, found.state)
-        except Taken:
+        except WriteConflict:
             return None
 
     def _journal(self, found: _Found) -> Journal:
@@ -203,7 +203,7 @@ class SavedCells:
             state = "running"
         elif state == "running" and log.writer != "alive":
             state = "interrupted"
-        past = Past(cell_id, entries.parse(log.entries, f"cell {cell_id}"))
+        past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"))
         return _Found(past, len(log.entries), state)
 
 

@@ -11,22 +11,22 @@ from weakref import WeakValueDictionary
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import Tasks
-from codemode.catalog.gate import Gate
-from codemode.catalog.threads import Threads
+from codemode._util.tasks import Tasks
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
-from codemode.cells.replay import Replay
+from codemode.cells.lease import WorkerLease
 from codemode.cells.request import Request
 from codemode.cells.result import CellError
-from codemode.cells.seat import Seat
-from codemode.journal.entries import Voided
-from codemode.journal.past import Past
-from codemode.journal.writer import Journal, State, Taken
+from codemode.dispatch.lock import ReadWriteLock
+from codemode.dispatch.threads import Threads
+from codemode.durable.entries import Voided
+from codemode.durable.recorder import Replay
+from codemode.durable.state import JournalState
+from codemode.durable.writer import Journal, State, WriteConflict
 from codemode.limits import Limits
 from codemode.sandbox.pool import WorkerPool
 from codemode.storage.base import StorageError
-from codemode.tools.leftovers import Keeper, Leftovers
+from codemode.tools.resources import BackgroundResources, ResourceScope
 
 UNREAD_SECONDS = 3600
 MAX_UNREAD = 1024
@@ -38,36 +38,36 @@ class Supervisor:
         self._pid = os.getpid()
         self.pool = pool
         self.threads = Threads(limits.max_concurrent_calls)
-        self._slots = Gate(limits.max_live_cells)
+        self._slots = ReadWriteLock(limits.max_live_cells)
         self.is_closed = False
-        self.leftovers: Leftovers = {}
+        self.background: BackgroundResources = {}
         self._tasks = Tasks()
         self._closing = Tasks()
         self._retries = Tasks()
         self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
         self._cells: dict[str, dict[str, Cell]] = {}  # By session, then by cell.
         self._unread: OrderedDict[Cell, float] = OrderedDict()  # With when each ended.
-        self._gates: WeakValueDictionary[tuple[str, str], Gate] = WeakValueDictionary()
+        self._gates: WeakValueDictionary[tuple[str, str], ReadWriteLock] = WeakValueDictionary()
 
     @property
     def is_ours(self) -> bool:
         """False in a forked copy of the host, where its tasks and workers are the parent's."""
         return self._pid == os.getpid()
 
-    def gate(self, session_id: str, purpose: str, capacity: float = float("inf")) -> Gate:
+    def gate(self, session_id: str, purpose: str, capacity: float = float("inf")) -> ReadWriteLock:
         """The same gate for every open session with this id."""
-        return self._gates.setdefault((session_id, purpose), Gate(capacity))
+        return self._gates.setdefault((session_id, purpose), ReadWriteLock(capacity))
 
     def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
         begun = conversation.beginning(request.source, exec_id or new_id("exec"))
-        seat = Seat(self.pool, self._slots, conversation.start(begun, ""))
+        lease = WorkerLease(self.pool, self._slots, conversation.start(begun, ""))
         if not self.is_closed:
-            seat.start_if_free()
+            lease.start_if_free()
         cell_id = new_cell_id()
         journal = Journal(conversation.storage, conversation.id, cell_id, conversation.limits)
         journal.add(begun, len(begun.source))
-        cell = Cell(conversation, cell_id, request, begun, journal, seat)
-        self._adopt(cell, partial(self._live, cell, journal, seat, exec_id))
+        cell = Cell(conversation, cell_id, request, begun, journal, lease)
+        self._adopt(cell, partial(self._live, cell, journal, lease, exec_id))
         return cell
 
     async def resume(
@@ -75,13 +75,13 @@ class Supervisor:
         conversation: Conversation,
         request: Request,
         journal: Journal,
-        past: Past,
+        past: JournalState,
         state_before: State,
     ) -> Cell:
-        """Claim a cell by saving `journal`, and start it. Raises `Taken` if another was first."""
+        """Claim a cell by saving `journal`, and start it. A lost race raises `WriteConflict`."""
         replay = Replay(past, conversation.dispatcher.catalog, state_before)
-        seat = Seat(self.pool, self._slots, conversation.start(past.begun, replay.trace()))
-        cell = Cell(conversation, past.cell_id, request, past.begun, journal, seat, replay)
+        lease = WorkerLease(self.pool, self._slots, conversation.start(past.begun, replay.trace()))
+        cell = Cell(conversation, past.cell_id, request, past.begun, journal, lease, replay)
         answered = anyio.Event()
         failures: list[StorageError] = []
 
@@ -96,12 +96,14 @@ class Supervisor:
             finally:
                 answered.set()
             if not failures:
-                await self._live(cell, journal, seat, None)
+                await self._live(cell, journal, lease, None)
                 return
             cell.refuse(CellError("script", f"Cell {cell.id} was not resumed here. Wait again."))
             self._unwanted.discard(cell)
             self.forget(cell)
-            if not isinstance(failures[0], Taken):  # The claim may have landed all the same.
+            if not isinstance(
+                failures[0], WriteConflict
+            ):  # The claim may have landed all the same.
                 journal.owed = state_before, [Voided()]
                 self._retry(journal)
 
@@ -153,8 +155,8 @@ class Supervisor:
             with anyio.CancelScope(shield=True):
                 await cell.ended()
 
-    async def end_leftovers(self, session_id: str) -> None:
-        await Keeper(self.leftovers, session_id).aclose(whole_session=True)
+    async def end_resources(self, session_id: str) -> None:
+        await ResourceScope(self.background, session_id).aclose(whole_session=True)
 
     def close(self) -> None:
         """End every cell, with no `await`. The workers are stopped soon after."""
@@ -178,15 +180,17 @@ class Supervisor:
         try:
             await self._tasks.join()
             await self._retries.aclose()
-            for session_id in list(self.leftovers):
-                await self.end_leftovers(session_id)
+            for session_id in list(self.background):
+                await self.end_resources(session_id)
             await self.threads.aclose()
         finally:
             self._cells.clear()
             self._unread.clear()
             await self.pool.aclose()
 
-    async def _live(self, cell: Cell, journal: Journal, seat: Seat, given_id: str | None) -> None:
+    async def _live(
+        self, cell: Cell, journal: Journal, lease: WorkerLease, given_id: str | None
+    ) -> None:
         try:
             try:
                 await cell.live(given_id)
@@ -195,7 +199,7 @@ class Supervisor:
             self._retry(journal)
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
         finally:
-            seat.dispose()
+            lease.dispose()
         if not self.is_closed:
             self.pool.top_up()
 

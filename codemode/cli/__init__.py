@@ -10,8 +10,8 @@ from contextlib import redirect_stdout
 import anyio
 
 from codemode import SandboxError, StorageError
-from codemode._extras import MissingExtra
-from codemode._files import UnreadableFile
+from codemode._util.extras import MissingExtra
+from codemode._util.files import UnreadableFile
 from codemode.cli import agent, doctor, fuzz, run, search, serve, trace, types
 from codemode.cli.terminal import Terminal, UsageError
 from codemode.log import LogInUse

@@ -6,7 +6,7 @@ import termios
 import anyio
 
 from codemode import Approval, ToolContext
-from codemode._text import inert
+from codemode._util.text import inert
 
 _NO_TERMINAL = "it needs approval, and there is no terminal to ask on"
 

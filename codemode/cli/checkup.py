@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Literal
 
 from codemode import Tool, ToolError
-from codemode._tasks import log
-from codemode.catalog.compiling import compile_schema
+from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.cli.loading import load_local, read_limits, start_runtime
 from codemode.cli.terminal import as_usage_error
 from codemode.declarations import declare
+from codemode.dispatch.compiling import compile_schema
 from codemode.formats.neutral import Spec
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp import MCPProvider

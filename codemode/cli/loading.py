@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from codemode import Limits, Provider, Runtime, SandboxError, StorageError, Tool
-from codemode._extras import MissingExtra
+from codemode._util.extras import MissingExtra
 from codemode.cli.importing import load_python
 from codemode.cli.terminal import UsageError, as_usage_error, describe_exception
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import anyio
 
 from codemode import CellResult, Event, Limits, ToolCall
-from codemode._files import read_stream, read_text
+from codemode._util.files import read_stream, read_text
 from codemode.cli.asking import TerminalApprover
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal, UsageError

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 import codemode
-from codemode._text import inert
+from codemode._util.text import inert
 
 _STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _PACKAGE = Path(codemode.__file__).parent

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from codemode import ToolCall
-from codemode.cells.report import preview
+from codemode.report.render import preview
 
 MAX_ROWS = 200
 _MAX_NAME = 32

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from codemode.agent.items import input_of, is_call, said_in
 from codemode.agent.records import Answered, Compacted, Record, Requested, Said, Started
-from codemode.cells.report import preview
 from codemode.cli.timeline import MAX_ROWS, milliseconds
+from codemode.report.render import preview
 
 
 @dataclass(slots=True)

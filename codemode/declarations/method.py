@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.declarations.kinds import EVERY_KIND
 from codemode.declarations.linking import depth_first
 from codemode.declarations.nodes import (

@@ -5,9 +5,9 @@ from typing import Any
 
 import pydantic_core
 
-from codemode.cells.output import Output
-from codemode.cells.report import bare, clip
 from codemode.cells.result import AudioBlock, Block, CellResult, ImageBlock, TextBlock
+from codemode.report.output import Output
+from codemode.report.render import bare, clip
 from codemode.tools import values
 from codemode.tools.call import ToolCall
 

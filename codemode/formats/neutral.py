@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from codemode.cells.report import text_of
 from codemode.cells.result import Block, TextBlock
+from codemode.report.render import text_of
 
 Item: TypeAlias = dict[str, Any]
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from codemode.catalog.catalog import Catalog
-from codemode.catalog.dispatcher import unknown_tool
 from codemode.catalog.layout import Layout
 from codemode.catalog.names import VENDOR_NAME
+from codemode.dispatch.dispatcher import unknown_tool
 from codemode.formats.neutral import Item, Spec
 from codemode.tools import values
 

@@ -8,15 +8,15 @@ from typing import Any, Protocol, TypeAlias
 
 import anyio
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.catalog.catalog import Catalog
-from codemode.cells.report import refusal
 from codemode.cells.result import CellError, CellResult
 from codemode.formats.content import content_of
 from codemode.formats.neutral import Answer, ModelCall, Vendor
 from codemode.formats.offer import CODE_FIELD, TEXT_FIELD
 from codemode.formats.vendors import formats_with_calls
 from codemode.limits import Limits
+from codemode.report.render import refusal
 from codemode.tools.call import Approval, ToolCall
 
 Result: TypeAlias = CellResult | ToolCall

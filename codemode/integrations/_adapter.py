@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Self, TypedDict, Unpack
 
-from codemode.catalog.approval import Approver
 from codemode.cells.result import CellResult
+from codemode.dispatch.approval import Approver
 from codemode.integrations._host import Host
 from codemode.limits import Limits
 from codemode.runtime import Isolation

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from codemode.catalog.approval import Approver
-from codemode.cells.report import refusal
 from codemode.cells.result import CellError, CellResult, TextBlock
 from codemode.cells.supervisor import new_id
+from codemode.dispatch.approval import Approver
 from codemode.formats.media import COMMON_MEDIA
 from codemode.formats.neutral import Answer, ModelCall
 from codemode.formats.turn import Turn
 from codemode.integrations._nesting import Catalogs
 from codemode.integrations._run import Halt, Invoke, Run, ask_in_context, gate_on_demand
 from codemode.limits import Limits
+from codemode.report.render import refusal
 from codemode.runtime import Runtime
 from codemode.session import Session
 from codemode.tools.call import Approval

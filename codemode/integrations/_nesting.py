@@ -8,7 +8,7 @@ from typing import Any
 
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.layout import Layout
-from codemode.catalog.shelves import Shelf
+from codemode.catalog.toolsets import ToolSet
 from codemode.formats.neutral import Spec
 from codemode.formats.offer import cell_specs
 from codemode.integrations._run import forward, is_gated
@@ -49,7 +49,7 @@ class Catalogs:
 
 def _build(layout: Layout, listing: str) -> Catalog:
     tools = [_as_tool(Nested(**fields)) for fields in json.loads(listing)]
-    return Catalog(Shelf.registered(tools, layout.reserved_names), [], layout)
+    return Catalog(ToolSet.registered(tools, layout.reserved_names), [], layout)
 
 
 def _as_tool(nested: Nested) -> Tool:

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from codemode.catalog.approval import Approver, ask
 from codemode.catalog.catalog import Catalog
+from codemode.dispatch.approval import Approver, ask
 from codemode.tools.call import Approval, Next, ToolCall
 from codemode.tools.tool import ToolContext, ToolError
 

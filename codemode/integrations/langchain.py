@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, TextBlock
 from codemode.formats.neutral import ModelCall, Spec, get, only_text
 from codemode.integrations._adapter import Adapter, Identity, Options

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any, Unpack
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, ImageBlock, TextBlock
 from codemode.formats.neutral import function_call, only_text
 from codemode.integrations._adapter import Adapter, Identity, Options

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, Unpack
 from pydantic import ValidationError
 from pydantic_core import SchemaValidator, core_schema
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import Block, TextBlock
 from codemode.formats.neutral import ModelCall, only_text

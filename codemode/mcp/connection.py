@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import anyio
 from anyio.abc import TaskStatus
 
-from codemode._extras import needs_extra
-from codemode._tasks import log, unwrapped
+from codemode._util.extras import needs_extra
+from codemode._util.tasks import log, unwrapped
 from codemode.mcp.link import Link
 from codemode.mcp.process import open_stdio
 from codemode.mcp.redaction import Redactor

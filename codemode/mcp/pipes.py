@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, ObjectReceiveStream, ObjectSendStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link
 from codemode.tools.values import to_plain
 

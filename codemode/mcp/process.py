@@ -14,7 +14,7 @@ from subprocess import DEVNULL
 import anyio
 from anyio.abc import Process
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.mcp.link import Link
 from codemode.mcp.pipes import CLOSED, Incoming, Outgoing
 from codemode.mcp.servers import StdioServer

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from codemode._tasks import Tasks, log
+from codemode._util.tasks import Tasks, log
 from codemode.mcp.redaction import Redactor
 from codemode.mcp.results import error_message, result_schema, unwrapped
 from codemode.mcp.servers import MAX_SERVER_NAME, HttpServer, Server, StdioServer

@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link
 from codemode.mcp.servers import HttpServer
 

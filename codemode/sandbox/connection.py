@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import anyio
 
-from codemode._tasks import Tasks
+from codemode._util.tasks import Tasks
 from codemode.sandbox.protocol import (
     FromWorker,
     HostMessage,

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import anyio
 
-from codemode._tasks import Tasks
+from codemode._util.tasks import Tasks
 from codemode.sandbox.connection import NO_SIGPIPE, Connection, drop_inherited_sockets, socket_pair
 from codemode.sandbox.protocol import CREATE, KILL, ORDER, READY
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.storage.base import StorageError
 from codemode.storage.schema import Sql, migrate
 

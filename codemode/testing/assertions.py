@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from codemode._text import inert
+from codemode._util.text import inert
 from codemode.cells.result import CellResult
 from codemode.testing.history import brief
 from codemode.tools.call import ToolCall

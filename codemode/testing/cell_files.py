@@ -11,8 +11,8 @@ from typing import Any
 import tree_sitter
 import tree_sitter_typescript
 
-from codemode._files import UnreadableFile, read_text
-from codemode._text import inert
+from codemode._util.files import UnreadableFile, read_text
+from codemode._util.text import inert
 from codemode.cells.result import CellResult
 from codemode.testing.assertions import ExpectedCall, first_difference, same
 from codemode.testing.history import brief

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from codemode._text import inert
+from codemode._util.text import inert
 from codemode.cells.events import Event
 from codemode.cells.result import CellResult
 from codemode.tools.call import ToolCall

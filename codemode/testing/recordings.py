@@ -6,12 +6,12 @@ from itertools import zip_longest
 from pathlib import Path
 
 from codemode import CellResult, Limits, StorageError, sync
-from codemode._files import read_text
-from codemode._text import inert
-from codemode.cells.saved import saved_result
-from codemode.journal import entries
-from codemode.journal.files import from_text
-from codemode.journal.past import Past
+from codemode._util.files import read_text
+from codemode._util.text import inert
+from codemode.durable import entries
+from codemode.durable.files import from_text
+from codemode.durable.results import saved_result
+from codemode.durable.state import JournalState
 from codemode.testing.history import brief
 
 _SESSION = _CELL = "recording"
@@ -31,7 +31,7 @@ def replay(
     """
     __tracebackhide__ = True
     recorded = from_text(read_text(path), str(path))
-    past = Past(str(path), recorded)
+    past = JournalState(str(path), recorded)
     if not past.results:
         raise StorageError(f"{path} is the journal of a cell that had not paused or ended.")
     begun = past.begun._replace(source=past.begun.source if source is None else source)
@@ -63,7 +63,7 @@ def _has_yielded(recorded: list[entries.Entry]) -> bool:
     return re.fullmatch("(URS|R)*(SR)?", story) is None
 
 
-def _first_difference(past: Past, now: CellResult, *, knows_output: bool) -> str | None:
+def _first_difference(past: JournalState, now: CellResult, *, knows_output: bool) -> str | None:
     results = [saved_result(past, place) for place in range(len(past.results))]
     was = results[-1]
     if now.error and now.error.message.startswith("The replay diverged"):

@@ -9,9 +9,9 @@ from typing import Any
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from codemode._extras import needs_extra
-from codemode.catalog.approval import Approver
+from codemode._util.extras import needs_extra
 from codemode.cells.result import CellResult
+from codemode.dispatch.approval import Approver
 from codemode.limits import Limits, overlay
 from codemode.testing.history import History
 from codemode.testing.launchers import BorrowingRuntime, Launchers

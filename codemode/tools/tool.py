@@ -17,7 +17,7 @@ from typing import (
 
 from typing_extensions import TypeVar
 
-from codemode.tools.leftovers import Keeper
+from codemode.tools.resources import ResourceScope
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 Schema: TypeAlias = Mapping[str, Any] | bool
@@ -36,7 +36,7 @@ class ToolContext(Generic[Deps]):
     call_id: str
     """The `id` of this call's record, usable as an idempotency key."""
     deps: Deps = field(repr=False)
-    _keeper: Keeper | None = field(default=None, repr=False, compare=False)
+    _resources: ResourceScope | None = field(default=None, repr=False, compare=False)
 
 
 Handler: TypeAlias = Callable[[Any, ToolContext], Any]

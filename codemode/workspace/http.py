@@ -10,8 +10,8 @@ from urllib.parse import quote, urlsplit
 
 import anyio
 
-from codemode._extras import needs_extra
-from codemode._text import inert
+from codemode._util.extras import needs_extra
+from codemode._util.text import inert
 from codemode.tools.tool import ToolError
 from codemode.workspace.endpoint import MIN_SECRET_LENGTH, Endpoint
 

@@ -61,7 +61,7 @@ class _Job:
 
 async def start_job(ctx: ToolContext) -> None:
     _running.add(job := _Job())
-    ctx._keeper.keep(job, ctx.cell_id)
+    ctx._resources.keep(job, ctx.cell_id)
 
 async def jobs() -> int:
     return len(_running)

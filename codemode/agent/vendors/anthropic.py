@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.agent.items import Item, function_call, message, said_in
 from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, Stop, Usage
 from codemode.agent.vendors.anthropic_requests import prefix_digest, write_request

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.agent.items import (
     Item,
     function_call,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.agent.items import Item, is_call, is_load, said_in
 from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, ToolSpec, Usage
 from codemode.agent.toolbox import SEARCH

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.mcp.config.errors import ConfigError
 from codemode.mcp.config.survey import survey
 from codemode.mcp.servers import Server

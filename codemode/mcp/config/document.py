@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from codemode._files import read_text
+from codemode._util.files import read_text
 from codemode.mcp.config.errors import Malformed
 
 _SECTIONS = ("mcpServers", "servers", "mcp_servers", "mcp.servers")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from codemode._extras import needs_extra
-from codemode._files import UnreadableFile, read_text
+from codemode._util.extras import needs_extra
+from codemode._util.files import UnreadableFile, read_text
 from codemode.mcp.config.document import Document
 from codemode.mcp.config.errors import Malformed, Omitted, Unusable
 from codemode.mcp.config.fields import Fields

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codemode._files import UnreadableFile
+from codemode._util.files import UnreadableFile
 from codemode.mcp.config.document import read_document
 from codemode.mcp.config.entry import Entry
 from codemode.mcp.config.errors import ConfigError, Malformed, Omitted, Unusable

@@ -34,7 +34,7 @@ class Conversation:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.unread) or self.holdings.has_leftovers
+        return bool(self.unread) or self.holdings.has_resources
 
     async def is_empty(self) -> bool:
         """Whether a later call would find nothing in it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.cells.result import TextBlock
 from codemode.cells.supervisor import new_id
 from codemode.formats.neutral import Answer, ModelCall, Spec

@@ -11,10 +11,10 @@ class Holdings:
         self.session_id = runtime.session().id
 
     @property
-    def has_leftovers(self) -> bool:
+    def has_resources(self) -> bool:
         """Whether a call has left something running."""
         supervisor = self._runtime._supervisor
-        return supervisor is not None and self.session_id in supervisor.leftovers
+        return supervisor is not None and self.session_id in supervisor.background
 
     async def has_values(self) -> bool:
         return await self._runtime._shared.storage.has_values(self.session_id)

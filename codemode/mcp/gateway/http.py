@@ -9,7 +9,7 @@ from typing import Self
 
 import anyio
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.server import Context, mcp_server
 

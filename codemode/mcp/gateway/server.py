@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from codemode._extras import needs_extra
+from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, ImageBlock, TextBlock
 from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES
 from codemode.formats.neutral import Answer

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import anyio
 
-from codemode._extras import needs_extra
-from codemode._tasks import log
+from codemode._util.extras import needs_extra
+from codemode._util.tasks import log
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.server import mcp_server
 from codemode.mcp.link import MAX_MESSAGE_BYTES

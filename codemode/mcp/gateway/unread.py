@@ -3,12 +3,12 @@
 from collections import deque
 from dataclasses import replace
 
-from codemode.cells import report
-from codemode.cells.output import Output
 from codemode.cells.result import Block, CellResult, TextBlock
-from codemode.cells.transcript import MAX_NOTIFICATIONS
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp.gateway.progress import Progress
+from codemode.report import render
+from codemode.report.output import Output
+from codemode.report.transcript import MAX_NOTIFICATIONS
 
 _END_OF_HEADER = "Output:"
 
@@ -23,7 +23,7 @@ class Unread:
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
 
     def hold(self, paused: CellResult) -> None:
-        listing = "\n".join(report.list_approvals(paused.approvals))
+        listing = "\n".join(render.list_approvals(paused.approvals))
         for block in _split(paused)[1]:
             if not isinstance(block, TextBlock):
                 self._output.add_media(block)

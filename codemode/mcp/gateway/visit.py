@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import anyio
 
-from codemode.cells.report import bare
 from codemode.cells.result import CellResult
 from codemode.formats.neutral import Answer, ModelCall
 from codemode.formats.turn import Turn
@@ -17,6 +16,7 @@ from codemode.mcp.gateway.description import WAIT
 from codemode.mcp.gateway.questions import TOO_LONG, Question, Verdict, wording
 from codemode.mcp.gateway.rules import Rules
 from codemode.mcp.gateway.unread import Unread
+from codemode.report.render import bare
 from codemode.runtime import Runtime
 from codemode.session import Session
 from codemode.tools.call import Approval

@@ -10,8 +10,8 @@ import anyio
 
 import codemode
 from codemode import sync
-from codemode._tasks import unwrapped
-from codemode.catalog.dispatcher import ResultTooLarge
+from codemode._util.tasks import unwrapped
+from codemode.dispatch.dispatcher import ResultTooLarge
 from codemode.testing.fuzzer._report import Finding, FindingKind
 from codemode.testing.strategies import call_source
 from codemode.testing.strategies._referee import Referee

@@ -14,7 +14,7 @@ from hypothesis.errors import HypothesisException, HypothesisWarning
 from referencing.exceptions import Unresolvable
 
 from codemode import sync
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.catalog.names import alias_of, nearest
 from codemode.limits import Limits
 from codemode.testing.fuzzer._probe import Probe, Watchdog

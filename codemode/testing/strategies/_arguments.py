@@ -7,7 +7,7 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from codemode.catalog.compiling import _subschemas
+from codemode.dispatch.compiling import _subschemas
 from codemode.testing.strategies._builder import Builder
 from codemode.testing.strategies._referee import Referee
 from codemode.tools.function import FunctionTool, ToolLike, as_tool

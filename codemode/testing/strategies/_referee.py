@@ -10,7 +10,7 @@ import jsonschema_rs
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from codemode.catalog.compiling import _subschemas, compile_schema
+from codemode.dispatch.compiling import _subschemas, compile_schema
 from codemode.tools import values
 from codemode.tools.tool import Schema
 

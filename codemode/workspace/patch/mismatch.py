@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from difflib import SequenceMatcher
 
-from codemode._text import inert
+from codemode._util.text import inert
 from codemode.workspace.patch.search import folded
 from codemode.workspace.patch.syntax import MAX_QUOTED, quote
 

@@ -12,9 +12,9 @@ from functools import partial
 
 import anyio
 
-from codemode._tasks import Tasks
-from codemode.cells.report import preview
-from codemode.tools.leftovers import Keeper, Leftovers
+from codemode._util.tasks import Tasks
+from codemode.report.render import preview
+from codemode.tools.resources import BackgroundResources, ResourceScope
 from codemode.tools.tool import ToolContext, ToolError
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.command import CLOSE_SECONDS, Command
@@ -34,7 +34,7 @@ class Job:
     id: int
     label: str
     command: Command
-    keeper: Keeper
+    resources: ResourceScope
     table: "JobTable"
     exit_is_told: bool = False
 
@@ -51,7 +51,7 @@ class Job:
 
     def forget(self) -> None:
         self.table.remove(self)
-        self.keeper.release(self)
+        self.resources.release(self)
 
     def kill(self) -> None:
         self.command.kill()
@@ -89,14 +89,19 @@ class JobTable:
         return sorted(self._jobs)
 
     def start(
-        self, cmd: str, order: Order, capture: Capture, keeper: Keeper, cell_id: str | None
+        self,
+        cmd: str,
+        order: Order,
+        capture: Capture,
+        resources: ResourceScope,
+        cell_id: str | None,
     ) -> Job:
         self._make_room()
         command = Command(order, capture, self._spawn)
         self._tasks.spawn(command.run)
-        job = Job(next(_ids), preview(cmd), command, keeper, self)
+        job = Job(next(_ids), preview(cmd), command, resources, self)
         self._jobs[job.id] = job
-        keeper.keep(job, cell_id)
+        resources.keep(job, cell_id)
         return job
 
     def use(self, id: int) -> Job | None:
@@ -172,25 +177,25 @@ class JobTables:
         self._settings = settings
         self._current: dict[Hashable, JobTable] = {}
         self._unfinished: set[JobTable] = set()  # With those that are closing.
-        self._without_runtime: Leftovers = {}
+        self._without_runtime: BackgroundResources = {}
 
-    def keeper(self, ctx: ToolContext) -> Keeper:
+    def resources(self, ctx: ToolContext) -> ResourceScope:
         """A handler that is called by hand has none, and the workspace alone ends its commands."""
-        return ctx._keeper or Keeper(self._without_runtime, ctx.session_id)
+        return ctx._resources or ResourceScope(self._without_runtime, ctx.session_id)
 
     def find(self, ctx: ToolContext) -> JobTable | None:
         if self.is_closed:
             raise ToolError("The workspace has been closed, so it runs no more commands.")
-        table = self._current.get(self.keeper(ctx).session)
+        table = self._current.get(self.resources(ctx).session)
         return table if table and table.is_ours and not table.is_closed else None
 
     def open(self, ctx: ToolContext) -> JobTable:
-        keeper = self.keeper(ctx)
+        resources = self.resources(ctx)
         if not (table := self.find(ctx)):
-            table = JobTable(self._settings, partial(self._drop, keeper.session))
-            self._current[keeper.session] = table
+            table = JobTable(self._settings, partial(self._drop, resources.session))
+            self._current[resources.session] = table
             self._unfinished.add(table)
-        keeper.keep(table, None)
+        resources.keep(table, None)
         return table
 
     def kill(self) -> list[JobTable]:

@@ -104,7 +104,7 @@ class ShellTools:
             program = self._program(shell, directory, environment)
             order = _order(program, cmd, directory, environment, login=login, tty=tty)
             capture = Capture(Redactor(secrets_of(settings)))
-            job = table.start(cmd, order, capture, tables.keeper(ctx), ctx.cell_id)
+            job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
             raise ToolError(f"The command did not start: {error}.") from error
         try:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MAX_INDEXED_INLINE = 50  # More would hold the event loop for over a few milliseconds.
 
 
-class Shelf:
+class ToolSet:
     """The tools of one source at one moment. Of two with one name, the first counts."""
 
     def __init__(self, tools: Iterable[Tool]) -> None:
@@ -50,7 +50,7 @@ class Shelf:
         return aliased
 
     @classmethod
-    def registered(cls, candidates: Iterable[ToolLike], reserved: Iterable[str]) -> "Shelf":
+    def registered(cls, candidates: Iterable[ToolLike], reserved: Iterable[str]) -> "ToolSet":
         if isinstance(candidates, Tool) or callable(candidates):
             raise TypeError(f"tools must be a list, as in Runtime([{candidates!r}]).")
         if not isinstance(candidates, Iterable):
@@ -58,19 +58,19 @@ class Shelf:
                 f"tools must be a list, such as [function] or workspace.tools(), "
                 f"not {candidates!r:.100}."
             )
-        shelf = cls(())
+        tool_set = cls(())
         for tool in map(as_tool, candidates):
             if tool.name in reserved:
                 raise ValueError(f"The name {tool.name!r} is reserved. Give the tool another.")
-            if tool.name in shelf.by_name:
+            if tool.name in tool_set.by_name:
                 raise ValueError(
                     f"Two tools are named {tool.name!r}. Rename one with name=..., or drop it."
                 )
-            shelf.by_name[tool.name] = tool
-        return shelf
+            tool_set.by_name[tool.name] = tool
+        return tool_set
 
 
-class ProviderShelves:
+class ProviderToolSets:
     """A provider's tools, indexed again only when they change."""
 
     def __init__(self, provider: Provider) -> None:
@@ -78,13 +78,13 @@ class ProviderShelves:
             raise TypeError(f"{provider!r} is not an instance of a subclass of Provider.")
         self.provider = provider
         self._listed: tuple[ToolLike, ...] = ()
-        self._shelf = Shelf(())
+        self._tool_set = ToolSet(())
 
-    def available(self) -> Shelf:
+    def available(self) -> ToolSet:
         listed = tuple(self.provider.available_tools())
         if listed is not self._listed and listed != self._listed:
-            self._shelf, self._listed = Shelf(map(as_tool, listed)), listed
-        return self._shelf
+            self._tool_set, self._listed = ToolSet(map(as_tool, listed)), listed
+        return self._tool_set
 
-    def described(self) -> Shelf:
-        return Shelf(map(as_tool, self.provider.described_tools()))
+    def described(self) -> ToolSet:
+        return ToolSet(map(as_tool, self.provider.described_tools()))

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 import anyio
 
-from codemode._tasks import log
-from codemode.journal.entries import Entry, write
+from codemode._util.tasks import log
+from codemode.durable.entries import Entry, write
 from codemode.limits import Limits
 from codemode.storage.base import ENTRY_BYTES, Storage, StorageError
 
@@ -18,7 +18,7 @@ RETRY_SECONDS = 3600
 _FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 0.05, 30
 
 
-class Taken(StorageError):
+class WriteConflict(StorageError):
     """Someone else has written to this journal."""
 
 
@@ -78,7 +78,7 @@ class Journal:
             await self.save(state, closing)
         except StorageError as error:
             log.error("The end of cell %s could not be saved: %s", self._key[1], error)
-            self.owed = None if isinstance(error, Taken) else (state, closing)
+            self.owed = None if isinstance(error, WriteConflict) else (state, closing)
 
     async def keep_trying(self) -> None:
         """Save what is owed, once storage is back."""
@@ -89,7 +89,7 @@ class Journal:
                 try:
                     await self.save(*self.owed)
                 except StorageError as error:
-                    if not isinstance(error, Taken):
+                    if not isinstance(error, WriteConflict):
                         continue
                 self.owed = None
 
@@ -109,7 +109,9 @@ class Journal:
         if not await self._storage.append(
             *self._key, self.saved, lines + closing, state=state, keep_seconds=keep
         ):
-            raise Taken("the cell was taken over by another replica, or its session was deleted")
+            raise WriteConflict(
+                "the cell was taken over by another replica, or its session was deleted"
+            )
         self._count(lines, closing)
 
     def _count(self, lines: list[str], closing: list[str]) -> None:

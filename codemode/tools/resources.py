@@ -5,12 +5,12 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import anyio
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 
 _ENDS_NOW = "what the calls left running has been stopped, since this session ends with its cell."
 
 
-class Leftover(Protocol):
+class BackgroundResource(Protocol):
     def reminder(self) -> str | None:
         """How the model gets back to it, while there is something to get back to."""
 
@@ -22,21 +22,21 @@ class Leftover(Protocol):
 
 
 class _Origin(NamedTuple):
-    keepers: "set[Keeper]"
+    scopes: "set[ResourceScope]"
     cell_id: str | None
 
 
-Leftovers: TypeAlias = dict[str, dict[Leftover, _Origin]]
+BackgroundResources: TypeAlias = dict[str, dict[BackgroundResource, _Origin]]
 """Those of a whole runtime, by session id."""
 
 
-class Keeper:
-    """One `Session` object's view of the leftovers."""
+class ResourceScope:
+    """One `Session` object's view of the background."""
 
     def __init__(
-        self, leftovers: Leftovers, session_id: str, *, for_one_cell: bool = False
+        self, background: BackgroundResources, session_id: str, *, for_one_cell: bool = False
     ) -> None:
-        self._all, self._session_id = leftovers, session_id
+        self._all, self._session_id = background, session_id
         self._is_for_one_cell = for_one_cell
 
     @property
@@ -44,36 +44,36 @@ class Keeper:
         """Equal for the objects of one runtime that have one id, and for no others."""
         return id(self._all), self._session_id
 
-    def keep(self, leftover: Leftover, cell_id: str | None) -> None:
+    def keep(self, resource: BackgroundResource, cell_id: str | None) -> None:
         """What several objects keep lasts until the last of them closes."""
         held = self._all.setdefault(self._session_id, {})
-        held.setdefault(leftover, _Origin(set(), cell_id)).keepers.add(self)
+        held.setdefault(resource, _Origin(set(), cell_id)).scopes.add(self)
 
-    def release(self, leftover: Leftover) -> None:
+    def release(self, resource: BackgroundResource) -> None:
         """Forget one that has ended by itself."""
         held = self._all.get(self._session_id, {})
-        held.pop(leftover, None)
+        held.pop(resource, None)
         if not held:
             self._all.pop(self._session_id, None)
 
     def reminders(self, cell_id: str) -> list[str]:
         held = self._all.get(self._session_id, {})
-        of_cell = [leftover for leftover, origin in held.items() if origin.cell_id == cell_id]
-        texts = [text for leftover in of_cell if (text := leftover.reminder())]
+        of_cell = [resource for resource, origin in held.items() if origin.cell_id == cell_id]
+        texts = [text for resource in of_cell if (text := resource.reminder())]
         return [_ENDS_NOW] if texts and self._is_for_one_cell else texts
 
     async def aclose(self, *, whole_session: bool = False) -> None:
         """End those that were kept through this object, or through any with its id."""
         held = self._all.get(self._session_id, {})
         for origin in held.values():
-            origin.keepers.discard(self)
-        ending = [each for each, origin in held.items() if whole_session or not origin.keepers]
-        for leftover in ending:
-            leftover.kill()
-        for leftover in ending:
+            origin.scopes.discard(self)
+        ending = [each for each, origin in held.items() if whole_session or not origin.scopes]
+        for resource in ending:
+            resource.kill()
+        for resource in ending:
             try:
                 with anyio.CancelScope(shield=True):
-                    await leftover.aclose()
+                    await resource.aclose()
             except Exception:
                 log.exception("What a call left running could not be ended")
-            self.release(leftover)  # Only now, so that a runtime that closes meanwhile waits too.
+            self.release(resource)  # Only now, so that a runtime that closes meanwhile waits too.

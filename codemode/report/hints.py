@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codemode.catalog.catalog import Catalog
-from codemode.catalog.dispatcher import unknown_tool
 from codemode.cells.result import CellError
-from codemode.cells.shape import shape_of
+from codemode.dispatch.dispatcher import unknown_tool
+from codemode.report.shape import shape_of
 from codemode.tools.call import ToolCall
 
 _USE_TOOLS = "Use one of the `tools` in its place (`ALL_TOOLS` lists them)."

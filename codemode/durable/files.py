@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from codemode.journal import entries
+from codemode.durable import entries
 from codemode.storage.base import StorageError
 
 # What editors and `jq` put between entries: comments, a Markdown fence, an array's punctuation.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from codemode.journal.entries import (
+from codemode.durable.entries import (
     Answered,
     Asked,
     Begun,
@@ -35,7 +35,7 @@ class Seen:
     calls: set[int] = field(default_factory=set)
 
 
-class Past:
+class JournalState:
     def __init__(self, cell_id: str, entries: Sequence[Entry]) -> None:
         if not entries or not isinstance(entries[0], Begun):
             raise StorageError(f"The journal of cell {cell_id} is corrupt: it has no beginning.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.tools import values
 from codemode.tools.tool import Schema, ToolError
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from codemode.cells import report
 from codemode.cells.calls import Calls
-from codemode.cells.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
-from codemode.cells.remarks import Remarks
 from codemode.cells.result import CellError, CellResult, CellStatus
-from codemode.cells.saved import save_result
-from codemode.journal.entries import Entry, Shown, Unread
-from codemode.journal.past import Seen
-from codemode.journal.writer import Journal
+from codemode.durable.entries import Entry, Shown, Unread
+from codemode.durable.results import save_result
+from codemode.durable.state import Seen
+from codemode.durable.writer import Journal
+from codemode.report import render
+from codemode.report.diagnostics import Diagnostics
+from codemode.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
 from codemode.tools.call import Approval, ToolCall
 
 MAX_NOTIFICATIONS = 100
@@ -34,7 +34,7 @@ INTERRUPTED = Outcome("terminated")
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class OutputDelta:
     """What happened between two looks."""
 
     output: Output
@@ -49,7 +49,7 @@ class Transcript:
         self,
         cell_id: str,
         calls: Calls,
-        remarks: Remarks,
+        diagnostics: Diagnostics,
         journal: Journal,
         max_output_tokens: int,
         usual_tokens: int,
@@ -59,23 +59,23 @@ class Transcript:
         self._max_output_tokens, self._usual_tokens = max_output_tokens, usual_tokens
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
         self.output = Output(max_output_tokens)
-        self.remarks = remarks
+        self.diagnostics = diagnostics
         self.outputs = 0
         """Lines, media and notifications so far, those of a replay too."""
         self.seen = Seen()
         self._journal = journal
 
     def notify(self, message: str) -> None:
-        self._notifications.append(report.clip(message, MAX_NOTIFICATION_LENGTH))
+        self._notifications.append(render.clip(message, MAX_NOTIFICATION_LENGTH))
 
-    def take(self) -> News:
+    def take(self) -> OutputDelta:
         news = self._peek()
         self.output, self._calls.ended = Output(self._max_output_tokens), []
         self._notifications.clear()
         return news
 
-    def _peek(self) -> News:
-        return News(self.output, list(self._notifications), self._calls.ended, self.outputs)
+    def _peek(self) -> OutputDelta:
+        return OutputDelta(self.output, list(self._notifications), self._calls.ended, self.outputs)
 
     def as_entries(self, outcome: Outcome, seconds: float) -> list[Entry]:
         """The cell's last result, for its journal. The news stay for whoever looks."""
@@ -86,7 +86,7 @@ class Transcript:
     def as_shown(self) -> Shown:
         return _shown(self._peek())
 
-    def put_back(self, news: News) -> None:
+    def put_back(self, news: OutputDelta) -> None:
         """Undo `take`, for a look that was cancelled before it could return."""
         later = self.take()
         self.output = news.output
@@ -94,28 +94,32 @@ class Transcript:
         self._notifications += news.notifications + later.notifications
         self._calls.ended = news.calls + later.calls
 
-    def result(self, news: News, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
+    def result(
+        self, news: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
+    ) -> CellResult:
         self.seen.outputs = max(self.seen.outputs, news.outputs_so_far)
         self.seen.calls.update(number for number, _ in news.calls)
         if outcome is RUNNING:
             self._journal.add(_shown(news))
         return self._result(news, outcome, seconds, max_tokens)
 
-    def _result(self, news: News, outcome: Outcome, seconds: float, max_tokens: int) -> CellResult:
+    def _result(
+        self, news: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
+    ) -> CellResult:
         body, trailer = news.output.blocks(max_tokens), self._trailer(news, outcome)
         return CellResult(
             status=outcome.status,
             cell_id=self._cell_id,
-            content=report.compose(outcome.status, self._cell_id, seconds, body, trailer),
+            content=render.compose(outcome.status, self._cell_id, seconds, body, trailer),
             value=outcome.value,
-            output=report.text_of(body),
+            output=render.text_of(body),
             error=outcome.error,
             calls=[call for _, call in sorted(news.calls)],
             notifications=news.notifications,
             approvals=list(outcome.approvals),
         )
 
-    def _trailer(self, news: News, outcome: Outcome) -> list[str]:
+    def _trailer(self, news: OutputDelta, outcome: Outcome) -> list[str]:
         lines = []
         if dropped := news.output.dropped_media:
             lines.append(
@@ -123,15 +127,15 @@ class Transcript:
                 f"One result holds {MAX_MEDIA_BLOCKS}, of {MAX_MEDIA_BYTES >> 20} MiB in all."
             )
         if outcome.status == "completed":
-            lines += self.remarks.on_completion()
+            lines += self.diagnostics.on_completion()
         elif outcome.status == "paused":
-            lines += report.list_approvals(outcome.approvals)
+            lines += render.list_approvals(outcome.approvals)
         elif outcome.status != "running":
-            lines += self.remarks.on_failure(outcome.error)
+            lines += self.diagnostics.on_failure(outcome.error)
         if outcome is INTERRUPTED:
             lines.append("Note: the host may carry this cell on later. Do not repeat its calls.")
         return lines
 
 
-def _shown(news: News) -> Shown:
+def _shown(news: OutputDelta) -> Shown:
     return Shown(news.outputs_so_far, [number for number, _ in news.calls])

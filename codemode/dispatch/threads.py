@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from codemode._tasks import Tasks
-from codemode.catalog.gate import Gate, Ticket
+from codemode._util.tasks import Tasks
+from codemode.dispatch.lock import ReadWriteLock, Ticket
 
 MIN_THREADS = 128
 
@@ -17,11 +17,13 @@ MIN_THREADS = 128
 class Threads:
     def __init__(self, count: int) -> None:
         # One gate for each depth of nesting, or handlers that run cells could take every thread.
-        self._gates: defaultdict[int, Gate] = defaultdict(lambda: Gate(max(count, MIN_THREADS)))
+        self._gates: defaultdict[int, ReadWriteLock] = defaultdict(
+            lambda: ReadWriteLock(max(count, MIN_THREADS))
+        )
         self._unlimited = anyio.CapacityLimiter(math.inf)
         self._tasks = Tasks()
 
-    def gate(self, ticket: Ticket) -> Gate:
+    def gate(self, ticket: Ticket) -> ReadWriteLock:
         return self._gates[len(ticket.ancestors)]
 
     async def run(self, function: Callable[[], Any], then: Callable[[], None]) -> Any:

@@ -3,10 +3,10 @@
 from collections import deque
 
 from codemode.catalog.catalog import Catalog
-from codemode.cells import report
-from codemode.cells.advice import advise
 from codemode.cells.calls import Calls
 from codemode.cells.result import CellError
+from codemode.report import render
+from codemode.report.hints import advise
 from codemode.sandbox.protocol import SawPromise, Unhandled, UnhandledError
 from codemode.tools.values import well_formed
 
@@ -15,7 +15,7 @@ _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSED_TOOLS = 16
 
 
-class Remarks:
+class Diagnostics:
     def __init__(self, source: str, calls: Calls, catalog: Catalog) -> None:
         self._source = source
         self._calls = calls
@@ -37,14 +37,14 @@ class Remarks:
         elif isinstance(message, Unhandled):
             self._unhandled_total, self._unhandled = message.total, []
         elif len(self._unhandled) < _MAX_UNHANDLED:
-            text = report.clip(well_formed(message.message), _MAX_UNHANDLED_LENGTH)
+            text = render.clip(well_formed(message.message), _MAX_UNHANDLED_LENGTH)
             self._unhandled.append(message._replace(message=text))
 
     def on_completion(self) -> list[str]:
         lines = self._unhandled_errors()
         told = {error.call for error in self._unhandled}
         loose = [call for number, call in sorted(self._calls.loose_ends) if number not in told]
-        lines += report.list_calls("Note: the cell ended without awaiting these:", loose)
+        lines += render.list_calls("Note: the cell ended without awaiting these:", loose)
         if self.was_cut_short and not loose:
             lines.append("Note: work that the cell did not await was stopped before it finished.")
         if self._saw_promise:
@@ -59,18 +59,18 @@ class Remarks:
             )
         if not self.has_output:
             heading = "Note: the cell printed nothing; use text() or return. It made these calls:"
-            lines += report.list_calls(heading, self._calls.records)
+            lines += render.list_calls(heading, self._calls.records)
         return lines + self._reminders()
 
     def on_failure(self, error: CellError | None) -> list[str]:
         """With no error, the cell was terminated."""
         lines, calls = [], self._calls.records
         if error:
-            lines += report.explain_error(error, self._source)
+            lines += render.explain_error(error, self._source)
             hints = advise(error, self._source, calls, self._catalog, list(self.missed_tools))
             lines += [f"Hint: {hint}" for hint in hints]
         lines += self._unhandled_errors()
-        lines += report.list_calls(report.CALLS_MADE, calls)
+        lines += render.list_calls(render.CALLS_MADE, calls)
         return lines + self._reminders()
 
     def _reminders(self) -> list[str]:
@@ -84,7 +84,7 @@ class Remarks:
         for message, line, call in self._unhandled:
             place = [f"line {line}"] if line > 0 else []
             if 0 < call <= len(calls):
-                place.append(f"call {call} to {report.clip(calls[call - 1].name, 60)}")
+                place.append(f"call {call} to {render.clip(calls[call - 1].name, 60)}")
             lines.append(f"  {message}" + (f" ({', '.join(place)})" if place else ""))
         if (more := self._unhandled_total - len(self._unhandled)) > 0:
             lines.append(f"  …and {more} more")

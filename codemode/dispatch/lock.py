@@ -28,7 +28,7 @@ class _Waiter:
     admitted: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Gate:
+class ReadWriteLock:
     """A fair readers-writer lock that a handler's own nested calls cannot deadlock.
 
     A call never waits for its ancestors. A handler that waits for a nested call counts as idle,

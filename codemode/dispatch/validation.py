@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from codemode.catalog.compiling import BYTES_STAND_IN, compile_for_bytes, compile_schema
 from codemode.catalog.names import nearest
 from codemode.declarations import type_text
+from codemode.dispatch.compiling import BYTES_STAND_IN, compile_for_bytes, compile_schema
 from codemode.tools import values
 from codemode.tools.tool import InvalidArguments, Tool
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 
 from codemode.catalog.catalog import Catalog
-from codemode.catalog.dispatcher import Dispatch
-from codemode.cells.report import preview
-from codemode.cells.saved import fill_in
-from codemode.journal.past import Past
-from codemode.journal.writer import State
+from codemode.dispatch.dispatcher import Dispatch
+from codemode.durable.results import fill_in
+from codemode.durable.state import JournalState
+from codemode.durable.writer import State
+from codemode.report.render import preview
 from codemode.sandbox.protocol import Call, Reject, Resolve
 from codemode.tools import values
 
@@ -20,7 +20,7 @@ class Diverged(Exception):
 
 
 class Replay:
-    def __init__(self, past: Past, catalog: Catalog, state_before: State) -> None:
+    def __init__(self, past: JournalState, catalog: Catalog, state_before: State) -> None:
         self.state_before = state_before
         """What the cell goes back to if the replay fails."""
         self.past = past

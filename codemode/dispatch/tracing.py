@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pydantic_core
 
-from codemode._tasks import log
+from codemode._util.tasks import log
 from codemode.tools import values
 from codemode.tools.call import ToolCall
 from codemode.tools.tool import Tool, ToolContext

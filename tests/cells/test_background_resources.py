@@ -21,7 +21,7 @@ class Job:
 
 
 async def start(ctx: ToolContext[Job]) -> int:
-    ctx._keeper.keep(ctx.deps, ctx.cell_id)
+    ctx._resources.keep(ctx.deps, ctx.cell_id)
     return 1
 
 

@@ -13,15 +13,15 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from codemode._tasks import is_cancellation, is_only, log, unwrapped
-from codemode._tracing import Tracing
-from codemode.catalog.approval import Approver, Denied, approval_for, ask
+from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode.catalog.catalog import Catalog
-from codemode.catalog.gate import Gate, Ticket, current_ticket
 from codemode.catalog.names import nearest
-from codemode.catalog.threads import Threads
-from codemode.catalog.validation import validated
 from codemode.declarations import signature
+from codemode.dispatch.approval import Approver, Denied, approval_for, ask
+from codemode.dispatch.lock import ReadWriteLock, Ticket, current_ticket
+from codemode.dispatch.threads import Threads
+from codemode.dispatch.tracing import Tracing
+from codemode.dispatch.validation import validated
 from codemode.limits import Limits
 from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, Middleware, ToolCall
@@ -49,7 +49,7 @@ class Dispatcher:
     catalog: Catalog
     middleware: Sequence[Middleware]
     threads: Threads
-    gate: Gate
+    gate: ReadWriteLock
     tracing: Tracing
     limits: Limits
     approver: Approver | None
@@ -59,7 +59,11 @@ class Dispatch:
     """One call's way through the dispatcher. `call` is its record."""
 
     def __init__(
-        self, dispatcher: Dispatcher, call: ToolCall, ctx: ToolContext, order: Gate | None = None
+        self,
+        dispatcher: Dispatcher,
+        call: ToolCall,
+        ctx: ToolContext,
+        order: ReadWriteLock | None = None,
     ) -> None:
         self.call = call
         self.reply = b""

@@ -2,14 +2,14 @@
 
 import signal
 
-from codemode.catalog.gate import Gate, Ticket, current_ticket
 from codemode.cells.result import CellError
+from codemode.dispatch.lock import ReadWriteLock, Ticket, current_ticket
 from codemode.sandbox.pool import Worker, WorkerPool
 from codemode.sandbox.protocol import Start
 
 
-class Seat:
-    def __init__(self, pool: WorkerPool, slots: Gate, start: Start) -> None:
+class WorkerLease:
+    def __init__(self, pool: WorkerPool, slots: ReadWriteLock, start: Start) -> None:
         self._pool, self._slots, self._start = pool, slots, start
         self._ticket = Ticket(None)
         self._has_slot = False

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from codemode.catalog.approval import schema_digest
 from codemode.catalog.catalog import Catalog
-from codemode.catalog.dispatcher import STATUS_MESSAGES
-from codemode.cells import report
 from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
-from codemode.journal.entries import Asked, Ended, Result
-from codemode.journal.past import Past
+from codemode.dispatch.approval import schema_digest
+from codemode.dispatch.dispatcher import STATUS_MESSAGES
+from codemode.durable.entries import Asked, Ended, Result
+from codemode.durable.state import JournalState
+from codemode.report import render
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, ToolCall
@@ -40,7 +40,7 @@ def save_result(result: CellResult) -> Result:
     return Result(json.dumps(fields, separators=(",", ":")).encode())
 
 
-def saved_result(past: Past, place: int = -1) -> CellResult:
+def saved_result(past: JournalState, place: int = -1) -> CellResult:
     try:
         fields = json.loads(past.results[place].value)
         return CellResult(
@@ -58,22 +58,22 @@ def saved_result(past: Past, place: int = -1) -> CellResult:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
 
-def terminated(past: Past) -> CellResult:
+def terminated(past: JournalState) -> CellResult:
     """The result of ending a cell that is only in storage. It tells of every call made."""
     calls = {number: _call_in(past, number) for number in range(1, len(past.issued) + 1)}
     output = saved_result(past).output if past.unread else ""
     body = [TextBlock(output)] if output else []
-    trailer = report.list_calls(report.CALLS_MADE, list(calls.values()))
+    trailer = render.list_calls(render.CALLS_MADE, list(calls.values()))
     return CellResult(
         status="terminated",
         cell_id=past.cell_id,
-        content=report.compose("terminated", past.cell_id, 0, body, trailer),
+        content=render.compose("terminated", past.cell_id, 0, body, trailer),
         output=output,
         calls=[call for number, call in calls.items() if number not in past.seen.calls],
     )
 
 
-def _call_in(past: Past, number: int) -> ToolCall:
+def _call_in(past: JournalState, number: int) -> ToolCall:
     name, wire = past.issued[number - 1]
     given = values.decode(wire) if wire else {}
     call = ToolCall(id=past.call_id(number), name=values.well_formed(name), input=given)

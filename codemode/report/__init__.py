@@ -1,0 +1,1 @@
+"""All that the model reads. Text is made last, and never parsed."""
