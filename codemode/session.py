@@ -24,7 +24,7 @@ from codemode.dispatch.approval import Approver
 from codemode.dispatch.dispatcher import Dispatch, Dispatcher
 from codemode.dispatch.tracing import Tracing
 from codemode.formats.offer import offer
-from codemode.formats.turn import Reply, Result, Turn
+from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
 from codemode.log import Log
@@ -128,7 +128,7 @@ class Session:
         """
         vendor = vendor_of(format)
         await self._start()
-        return await Turn(self, self._catalog).respond(vendor, output, results or {})
+        return await CallRouter(self, self._catalog).respond(vendor, output, results or {})
 
     async def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
         """Run a cell, as the model's `exec` does. It may come back with status "running".

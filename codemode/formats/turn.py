@@ -46,7 +46,7 @@ def _approvals(result: Result) -> list[Approval]:
 
 
 class _Runner(Protocol):
-    """The part of `Session` that a turn uses."""
+    """The part of `Session` that the router uses."""
 
     @property
     def limits(self) -> Limits: ...
@@ -66,7 +66,7 @@ class _Malformed(Exception):
     pass
 
 
-class Turn:
+class CallRouter:
     def __init__(self, runner: _Runner, catalog: Catalog) -> None:
         self._runner = runner
         self._catalog = catalog

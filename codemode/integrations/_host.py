@@ -12,7 +12,7 @@ from codemode.cells.supervisor import new_id
 from codemode.dispatch.approval import Approver
 from codemode.formats.media import COMMON_MEDIA
 from codemode.formats.neutral import Answer, ModelCall
-from codemode.formats.turn import Turn
+from codemode.formats.turn import CallRouter
 from codemode.integrations._nesting import Catalogs
 from codemode.integrations._run import Halt, Invoke, Run, ask_in_context, gate_on_demand
 from codemode.limits import Limits
@@ -79,7 +79,7 @@ class Host:
             if evicted:
                 await self._runtime.session(evicted.id).delete()
             run = replace(run, invoke=partial(conversation.invoke, run.invoke))
-            turn = Turn(self._session(conversation, run), run.catalog)
+            turn = CallRouter(self._session(conversation, run), run.catalog)
             result = await turn.run(call)
             assert isinstance(result, CellResult)
             await self._take_note(conversation, result, run)

@@ -30,7 +30,7 @@ __all__ = ["CodeMode"]
 
 _Tools: TypeAlias = dict[str, ToolsetTool[Any]]
 
-_UNCHECKED = SchemaValidator(core_schema.any_schema())  # `Turn` words the faults itself.
+_UNCHECKED = SchemaValidator(core_schema.any_schema())  # `CallRouter` words the faults itself.
 
 
 class CodeMode(Adapter):

@@ -9,7 +9,7 @@ import anyio
 
 from codemode.cells.result import CellResult
 from codemode.formats.neutral import Answer, ModelCall
-from codemode.formats.turn import Turn
+from codemode.formats.turn import CallRouter
 from codemode.limits import Limits
 from codemode.mcp.gateway.conversations import Conversation
 from codemode.mcp.gateway.description import WAIT
@@ -114,9 +114,9 @@ class Visit:
             on_event=self.cell.progress.hear,
         )
 
-    def _turn(self) -> Turn:
+    def _turn(self) -> CallRouter:
         session = self._session()
-        return Turn(session, session._catalog)
+        return CallRouter(session, session._catalog)
 
 
 async def _in_time(approval: Approval, ask: Ask, text: str) -> Verdict:
