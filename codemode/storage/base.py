@@ -6,13 +6,24 @@ from typing import Literal, NamedTuple, Protocol
 ENTRY_BYTES = 64
 """Charged for each stored key and log entry, so that tiny ones are bounded too."""
 
+DEADLINE_SECONDS = 10.0
+"""The longest that any method of a storage takes, waiting for its turn included."""
+
 
 class StorageError(RuntimeError):
     """Storage is down, full, corrupt, or from a newer version of codemode."""
 
 
+class NotWritten(StorageError):
+    """The write did not happen, and never will. After any other error, it may still land."""
+
+
+class StorageFull(NotWritten):
+    """The session is over its share of storage. The message is for the model."""
+
+
 class StoreFull(Exception):
-    pass
+    """The session's values would pass `max_bytes`. Nothing was written."""
 
 
 class Log(NamedTuple):
@@ -23,7 +34,12 @@ class Log(NamedTuple):
 
 
 class Storage(Protocol):
-    """Any method may raise `StorageError`, and none waits for ever."""
+    """Any method may raise `StorageError`, and does so after `DEADLINE_SECONDS` at the latest.
+
+    A method that is cancelled returns at once. A write that failed or was cancelled is
+    unconfirmed: it may have landed, or land later, unless it raised `NotWritten`. To settle an
+    unconfirmed append, send the same one again and, if that gives `False`, read the log back.
+    """
 
     is_durable: bool
     """Whether it outlives the process, so that a running cell's journal is worth writing."""
