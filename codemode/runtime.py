@@ -5,10 +5,8 @@ from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from typing import Any, Final, Literal, Self, TypeAlias, get_args
 
-from codemode.catalog.catalog import Allow, Catalog
-from codemode.catalog.layout import Layout
-from codemode.catalog.providers import Providers
-from codemode.catalog.toolsets import ToolSet
+from codemode.catalog.catalog import Allow, Catalog, Layout
+from codemode.catalog.toolsets import Providers, ToolSet
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
 from codemode.cells.supervisor import Supervisor

@@ -12,7 +12,7 @@ import anyio.lowlevel
 
 from codemode._util.tasks import Tasks
 from codemode.catalog.catalog import Allow, Catalog
-from codemode.catalog.providers import Providers
+from codemode.catalog.toolsets import Providers
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Listener

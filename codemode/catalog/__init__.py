@@ -1,1 +1,1 @@
-"""Which tool a name means, and the one dispatcher that every call passes."""
+"""Which tool a name means, and the search for one."""

@@ -2,18 +2,44 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from codemode._util.tasks import log
-from codemode.catalog.layout import Layout
-from codemode.catalog.names import alias_of
+from codemode.catalog.names import VENDOR_NAME, alias_of
 from codemode.catalog.search import search_tool
 from codemode.catalog.toolsets import ProviderToolSets, ToolSet
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
+from codemode.limits import Limits
 from codemode.tools.tool import Tool
 
 Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Layout:
+    """How tools are put to the model."""
+
+    exec_name: str
+    wait_name: str
+    max_tokens: int = 0
+    can_yield: bool = True
+
+    def __post_init__(self) -> None:
+        for name in self.reserved_names:
+            if not (isinstance(name, str) and VENDOR_NAME.fullmatch(name)):
+                raise ValueError(f"{name!r} is no name for a tool: use letters, digits, _ and -.")
+        if self.exec_name == self.wait_name:
+            raise ValueError("exec_name and wait_name must differ.")
+
+    @property
+    def reserved_names(self) -> tuple[str, str]:
+        return self.exec_name, self.wait_name
+
+    def within(self, limits: Limits) -> Self:
+        can_yield = limits.yield_seconds is not None
+        return replace(self, max_tokens=limits.max_description_tokens, can_yield=can_yield)
 
 
 def _as_predicate(allow: Allow) -> Callable[[str], bool]:

@@ -1,12 +1,14 @@
-"""The tools of one source: the registered ones, or a provider's."""
+"""Where tools come from: the registered ones, and providers, which are started and closed here."""
 
 import threading
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import anyio
 import anyio.to_thread
 
+from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.tools.function import ToolLike, as_tool
 from codemode.tools.provider import Provider
@@ -77,14 +79,56 @@ class ProviderToolSets:
         if not isinstance(provider, Provider):
             raise TypeError(f"{provider!r} is not an instance of a subclass of Provider.")
         self.provider = provider
-        self._listed: tuple[ToolLike, ...] = ()
-        self._tool_set = ToolSet(())
+        self._listed: tuple[ToolLike, ...] | None = None
+        self._available = ToolSet(())
+        self._described: ToolSet | None = None
 
     def available(self) -> ToolSet:
+        """What the provider lists now, and what it described: the model was promised those."""
         listed = tuple(self.provider.available_tools())
-        if listed is not self._listed and listed != self._listed:
-            self._tool_set, self._listed = ToolSet(map(as_tool, listed)), listed
-        return self._tool_set
+        if not self._described or (listed is not self._listed and listed != self._listed):
+            tools = [*map(as_tool, listed), *self.described().by_name.values()]
+            self._available, self._listed = ToolSet(tools), listed
+        return self._available
 
     def described(self) -> ToolSet:
-        return ToolSet(map(as_tool, self.provider.described_tools()))
+        """It is fixed once the provider has started."""
+        described = self._described or ToolSet(map(as_tool, self.provider.described_tools()))
+        if self.provider._is_started and not self._described:
+            self._described, self._listed = described, None
+        return described
+
+
+class Providers:
+    """Starts and closes the providers of a runtime or a session."""
+
+    def __init__(self, providers: Iterable[Provider]) -> None:
+        self.tool_sets = [ProviderToolSets(provider) for provider in providers]
+        self._started: list[Provider] = []
+        self._starting: anyio.Lock | None = None
+
+    @property
+    def are_started(self) -> bool:
+        return len(self._started) == len(self.tool_sets)
+
+    async def start(self) -> None:
+        """In order and in the caller's task, so that a provider may hold a task group open."""
+        if self.are_started:
+            return
+        self._starting = self._starting or anyio.Lock()
+        async with self._starting:
+            for tool_sets in self.tool_sets[len(self._started) :]:
+                await tool_sets.provider._acquire()
+                self._started.append(tool_sets.provider)
+
+    async def aclose(self) -> None:
+        """Close every provider, whatever any of them raises."""
+        if not self._started:
+            return
+        provider = self._started.pop()
+        try:
+            await provider._release()
+        except Exception:
+            log.exception("Provider %r failed to close", provider)
+        finally:
+            await self.aclose()

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from codemode.catalog.catalog import Catalog
-from codemode.catalog.layout import Layout
+from codemode.catalog.catalog import Catalog, Layout
 from codemode.catalog.names import VENDOR_NAME
 from codemode.dispatch.dispatcher import unknown_tool
 from codemode.formats.neutral import Item, Spec

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from codemode.catalog.catalog import Catalog
-from codemode.catalog.layout import Layout
+from codemode.catalog.catalog import Catalog, Layout
 from codemode.catalog.toolsets import ToolSet
 from codemode.formats.neutral import Spec
 from codemode.formats.offer import cell_specs

@@ -1,13 +1,15 @@
 """What the model should write in place of what failed."""
 
+import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellError
 from codemode.dispatch.dispatcher import unknown_tool
-from codemode.report.shape import shape_of
 from codemode.tools.call import ToolCall
 
 _USE_TOOLS = "Use one of the `tools` in its place (`ALL_TOOLS` lists them)."
@@ -47,6 +49,11 @@ _SOUND = re.compile(r"(?:if|for|while|await|return|async|text|console\.log|JSON\
 _UNAWAITED = re.compile(r"\b([\w$]{1,64})\s{0,8}=\s{0,8}(tools\.[\w$]{1,256})\s{0,8}\(")
 _NEARBY = 300  # How much of a long line is read, on each side of the error.
 _SHAPES_SHOWN = 3
+_MAX_SHAPE_DEPTH = 4
+_MAX_SHAPE_KEYS = 16
+_MAX_SHAPE_LENGTH = 600
+_ITEMS_SAMPLED = 4
+_PRIMITIVES = {bool: "boolean", int: "number", float: "number", str: "string", bytes: "Uint8Array"}
 
 
 def sharpened(error: CellError, source: str) -> CellError:
@@ -145,7 +152,49 @@ def _real_shapes(calls: Sequence[ToolCall]) -> Iterator[str]:
     for call in reversed(calls):
         if call.success and not call.cut and seen.get(call.name, 0) < 2:
             seen[call.name] = seen.get(call.name, 0) + 1
-            shapes[f"{call.name} returned: {shape_of(call.output)}"] = None
+            shapes[f"{call.name} returned: {_shape_of(call.output)}"] = None
             if len(shapes) == _SHAPES_SHOWN:
                 break
     yield from shapes
+
+
+def _shape_of(plain: Any) -> str:
+    """The TypeScript type of a value, as deep as fits, so that the top level is always whole."""
+    shape = _shape(plain, 1)
+    for depth in range(2, _MAX_SHAPE_DEPTH + 1):
+        if len(deeper := _shape(plain, depth)) > _MAX_SHAPE_LENGTH:
+            break
+        shape = deeper
+    if isinstance(plain, str) and plain[:100].lstrip().startswith(("{", "[")):
+        return "string (it looks like JSON: use JSON.parse)"
+    return shape
+
+
+def _shape(plain: Any, depth: int) -> str:
+    if isinstance(plain, list):
+        if plain and not depth:
+            return "[…]"
+        items = plain[:_ITEMS_SAMPLED]
+        kinds = list(dict.fromkeys(_shape(item, depth - isinstance(item, list)) for item in items))
+        if len(kinds) > 1:
+            return f"({' | '.join(kinds)})[]"
+        return f"{kinds[0]}[]" if kinds else "[]"
+    if isinstance(plain, dict):
+        if not plain or not depth:
+            return "{…}" if plain else "{}"
+        fields = [
+            f"{_key(key)}: {_shape(item, depth - 1)}"
+            for key, item in itertools.islice(plain.items(), _MAX_SHAPE_KEYS)
+        ]
+        if len(plain) > _MAX_SHAPE_KEYS:
+            fields.append(f"…{len(plain) - _MAX_SHAPE_KEYS} more keys")
+        return f"{{ {'; '.join(fields)} }}"
+    if type(plain) is int and abs(plain) >= 2**53:
+        return "bigint"
+    return _PRIMITIVES.get(type(plain), "null")
+
+
+def _key(key: str) -> str:
+    return (
+        key if key.isidentifier() and len(key) <= 40 else json.dumps(key[:40], ensure_ascii=False)
+    )

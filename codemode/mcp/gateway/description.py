@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from codemode.catalog.layout import Layout
+from codemode.catalog.catalog import Layout
 from codemode.catalog.names import alias_of
 from codemode.declarations.guide import HOW_TO_SEARCH
 from codemode.formats.neutral import Spec
