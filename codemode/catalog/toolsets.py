@@ -79,24 +79,23 @@ class ProviderToolSets:
         if not isinstance(provider, Provider):
             raise TypeError(f"{provider!r} is not an instance of a subclass of Provider.")
         self.provider = provider
-        self._listed: tuple[ToolLike, ...] | None = None
-        self._available = ToolSet(())
-        self._described: ToolSet | None = None
+        self._listed: tuple[ToolLike, ...] = ()
+        self._was_started: bool | None = None
+        self._tool_set = ToolSet(())
 
     def available(self) -> ToolSet:
-        """What the provider lists now, and what it described: the model was promised those."""
-        listed = tuple(self.provider.available_tools())
-        if not self._described or (listed is not self._listed and listed != self._listed):
-            tools = [*map(as_tool, listed), *self.described().by_name.values()]
-            self._available, self._listed = ToolSet(tools), listed
-        return self._available
+        """What the provider lists now, and what it described, which the model expects to call."""
+        provider = self.provider
+        listed = tuple(provider.available_tools())
+        has_changed = listed is not self._listed and listed != self._listed
+        if has_changed or self._was_started != provider._is_started:
+            described = () if provider._lists_every_tool else provider.described_tools()
+            self._tool_set = ToolSet(map(as_tool, (*listed, *described)))
+            self._listed, self._was_started = listed, provider._is_started
+        return self._tool_set
 
     def described(self) -> ToolSet:
-        """It is fixed once the provider has started."""
-        described = self._described or ToolSet(map(as_tool, self.provider.described_tools()))
-        if self.provider._is_started and not self._described:
-            self._described, self._listed = described, None
-        return described
+        return ToolSet(map(as_tool, self.provider.described_tools()))
 
 
 class Providers:

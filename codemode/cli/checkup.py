@@ -13,6 +13,7 @@ from typing import Literal
 from codemode import Tool, ToolError
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
+from codemode.catalog.toolsets import ProviderToolSets
 from codemode.cli.loading import load_local, read_limits, start_runtime
 from codemode.cli.terminal import as_usage_error
 from codemode.declarations import declare
@@ -61,7 +62,14 @@ async def check_up(options: argparse.Namespace) -> Checkup:
                 for name, status in provider.status().items()
             ]
             if tools or providers:
-                own = [*tools, *(tool for p in providers for tool in p.available_tools())]
+                own = [
+                    *tools,
+                    *(
+                        tool
+                        for p in providers
+                        for tool in ProviderToolSets(p).available().by_name.values()
+                    ),
+                ]
                 sources.append(_examine("--tools", list(map(as_tool, own)), warnings))
             specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
             return Checkup(

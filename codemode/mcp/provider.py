@@ -53,6 +53,8 @@ class MCPProvider(Provider):
         on_progress: Hears the servers' progress reports. It may be async.
     """
 
+    _lists_every_tool = True
+
     def __init__(
         self,
         servers: Mapping[str, StdioServer | HttpServer],

@@ -17,6 +17,8 @@ class Provider:
     _is_started = False
     __settled: anyio.Event | None = None
     __users = 0
+    _lists_every_tool = False
+    """If true, a described tool that `available_tools` leaves out has been withdrawn."""
 
     async def start(self) -> None:
         """Connect, and learn the tools."""
@@ -26,7 +28,7 @@ class Provider:
         return ()
 
     def available_tools(self) -> Sequence[ToolLike]:
-        """The tools that can be called now. It is asked on every call, so keep it quick."""
+        """What can be called now, beside the described tools. Every call asks, so keep it quick."""
         return self.described_tools()
 
     async def aclose(self) -> None:

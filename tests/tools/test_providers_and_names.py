@@ -20,7 +20,7 @@ class Searchable(Provider):
         return [self.tool_search]
 
     def available_tools(self):
-        return [self.tool_search, *self.found]
+        return self.found
 
 
 async def test_activated_tool_is_reached_and_the_description_stays():

@@ -22,6 +22,7 @@ def _gated(tool: Tool) -> Tool:
 class GatedProvider(Provider):
     def __init__(self, provider: Provider, rules: Rules) -> None:
         self._provider, self._rules = provider, rules
+        self._lists_every_tool = provider._lists_every_tool
         self._listed: tuple[ToolLike, ...] = ()
         self._available: tuple[Tool, ...] = ()
 

@@ -16,6 +16,7 @@ from referencing.exceptions import Unresolvable
 from codemode import sync
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of, nearest
+from codemode.catalog.toolsets import ProviderToolSets
 from codemode.limits import Limits
 from codemode.testing.fuzzer._probe import Probe, Watchdog
 from codemode.testing.fuzzer._report import FuzzReport, ToolReport
@@ -107,7 +108,11 @@ def fuzz(
 
     reports: list[ToolReport] = []
     with runtime, _quiet():
-        offered = [as_tool(tool) for source in sources for tool in source.available_tools()]
+        offered = [
+            tool
+            for source in sources
+            for tool in ProviderToolSets(source).available().by_name.values()
+        ]
         chosen = _choose([*own, *offered], only)
         for tool in chosen:
             if only is None and (reason := _needs_naming(tool)):
