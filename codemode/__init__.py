@@ -2,28 +2,35 @@
 
 from codemode import formats, sync
 from codemode.cells.events import Event
-from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
+from codemode.cells.result import AudioBlock, Block, CellError, CellResult, ImageBlock, TextBlock
+from codemode.dispatch.approval import Approver
+from codemode.errors import CodemodeError
 from codemode.limits import Limits
-from codemode.log import Log
+from codemode.log import Log, LogInUse
 from codemode.runtime import Runtime
 from codemode.sandbox.pool import SandboxError
 from codemode.session import Session
 from codemode.storage.base import StorageError
 from codemode.sync import run
-from codemode.tools.call import Approval, ToolCall
-from codemode.tools.function import tool
+from codemode.tools.call import Approval, Middleware, ToolCall
+from codemode.tools.function import ToolLike, tool
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool, ToolContext, ToolError
 
 __all__ = [
     "Approval",
+    "Approver",
     "AudioBlock",
+    "Block",
     "CellError",
     "CellResult",
+    "CodemodeError",
     "Event",
     "ImageBlock",
     "Limits",
     "Log",
+    "LogInUse",
+    "Middleware",
     "Provider",
     "Runtime",
     "SandboxError",
@@ -34,6 +41,7 @@ __all__ = [
     "ToolCall",
     "ToolContext",
     "ToolError",
+    "ToolLike",
     "formats",
     "run",
     "sync",

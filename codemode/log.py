@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
+from codemode.errors import CodemodeError
 from codemode.storage.base import Storage, StorageError
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ _MARK = "#1 "
 """No JSON begins so. The number is the version of this format."""
 
 
-class LogInUse(RuntimeError):
+class LogInUse(CodemodeError, RuntimeError):
     pass
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Final, Literal, Self, TypeAlias, get_args
 
@@ -9,7 +10,7 @@ from codemode.catalog.catalog import Allow, Catalog, Layout
 from codemode.catalog.toolsets import Providers, ToolSet
 from codemode.cells.events import Listener
 from codemode.cells.result import CellResult
-from codemode.cells.supervisor import Supervisor
+from codemode.cells.supervisor import Holdings, Supervisor
 from codemode.declarations import declare
 from codemode.dispatch.approval import Approver
 from codemode.limits import Limits, overlay
@@ -178,6 +179,15 @@ class Runtime:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    def _session(
+        self, id: str, *, catalog: Catalog, deps: Any = None, limits: Limits | None = None
+    ) -> Session:
+        """A session with other tools than the runtime's, for a framework's run."""
+        return Session(replace(self._shared, catalog=catalog), id, deps=deps, limits=limits)
+
+    def _holdings(self, session_id: str) -> Holdings:
+        return Holdings(self._supervisor, self._shared.storage, session_id)
 
     def _new_pool(self) -> WorkerPool:
         """The testing kit overrides this, to keep one launcher for many runtimes."""

@@ -64,13 +64,13 @@ class Session:
         shared: Shared,
         id: str | None,
         *,
-        deps: Any,
-        allow: Allow | None,
-        providers: Iterable[Provider],
-        limits: Limits | None,
-        on_event: Listener | None,
-        seed: int | None,
-        virtual_clock: datetime | None,
+        deps: Any = None,
+        allow: Allow | None = None,
+        providers: Iterable[Provider] = (),
+        limits: Limits | None = None,
+        on_event: Listener | None = None,
+        seed: int | None = None,
+        virtual_clock: datetime | None = None,
     ) -> None:
         if not isinstance(virtual_clock, datetime | None):
             raise TypeError(f"virtual_clock is the datetime to start at, not {virtual_clock!r}.")
@@ -158,13 +158,13 @@ class Session:
                 if result := await saved.look(cell_id, terminate=terminate):
                     return result
             except Refused as refused:
-                return refusal(cell_id, refused.error)
+                return refusal(cell_id, refused.error, refused.reason)
             others = ", ".join(list(cells)[:10]) or "none"
             message = (
                 f"Unknown cell ID {cell_id!r}: no such cell was found in this session. It may have "
                 f"been read to its end, or have expired. Cells to wait for: {others}."
             )
-            return refusal(cell_id, CellError("script", message))
+            return refusal(cell_id, CellError("script", message), "unknown_cell")
         seconds, tokens = self.limits.yield_seconds, cell.request.max_output_tokens
         try:
             if yield_seconds is not None:
@@ -172,7 +172,7 @@ class Session:
             if max_output_tokens is not None:
                 tokens = int(read_amount("The budget of tokens", max_output_tokens))
         except Refused as refused:
-            return refusal(cell_id, refused.error)
+            return refusal(cell_id, refused.error, refused.reason)
         if terminate:
             cell.terminate()
         return await _look(supervisor, cell, None if terminate else seconds, tokens)
@@ -197,7 +197,7 @@ class Session:
         try:
             cell = await SavedCells(supervisor, conversation).resume(cell_id, approve, deny or {})
         except Refused as refused:
-            return refusal(cell_id, refused.error)
+            return refusal(cell_id, refused.error, refused.reason)
         if isinstance(cell, CellResult):
             return cell
         return await _first_look(supervisor, cell, cell.request.yield_seconds)
@@ -361,7 +361,7 @@ class Session:
             request = read_request(source, self.limits)
         except Refused as refused:
             conversation.dispatcher.tracing.refused(call_id, source, refused.error)
-            return refusal("", refused.error)
+            return refusal("", refused.error, refused.reason)
         cell = supervisor.begin(conversation, request, call_id)
         return await _first_look(supervisor, cell, request.yield_seconds if may_yield else None)
 

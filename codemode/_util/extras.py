@@ -4,8 +4,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from codemode.errors import CodemodeError
 
-class MissingExtra(ImportError):
+
+class MissingExtra(CodemodeError, ImportError):
     pass
 
 

@@ -4,6 +4,8 @@ import codecs
 from pathlib import Path
 from typing import BinaryIO
 
+from codemode.errors import CodemodeError
+
 _MAX_FILE_BYTES = 64 << 20
 
 _MARKS = (
@@ -14,7 +16,7 @@ _MARKS = (
 )
 
 
-class UnreadableFile(ValueError):
+class UnreadableFile(CodemodeError, ValueError):
     """Its message names the file, the cause and the next step."""
 
 

@@ -128,7 +128,7 @@ class Calls:
         # A vendor gives a tool that it loaded a namespace, which is not ours to check.
         reply = await self._session.respond(FORMAT, [call.item | {"namespace": None}])
         result = reply.results[0] if reply.results else _failure(call, "That tool is gone.")
-        if isinstance(result, CellResult) and await self._has_lost_its_host(result):
+        if isinstance(result, CellResult) and result.refusal == "interrupted":
             result = await self._resume(call, result.cell_id, [], {})
         await self._record(call, result, began)
 
@@ -155,22 +155,14 @@ class Calls:
             result = next((direct for direct in result.calls if direct.id == call.id), result)
         await self._record(call, result, began)
 
-    async def _has_lost_its_host(self, result: CellResult) -> bool:
-        """Then `wait` fails, until the cell is resumed."""
-        with anyio.CancelScope(shield=True):  # The result is yet to be saved.
-            lost = [] if result.success else await self._session.interrupted()
-        return result.cell_id in lost
-
     async def _resume(
         self, call: OpenCall, cell_id: str, approved: list[str], denied: dict[str, str]
     ) -> CellResult | ToolCall:
         result = await self._session.resume(cell_id, approve=approved, deny=denied)
-        if result.error is None:
+        if not (result.refusal and result.error):
             return result
         with anyio.CancelScope(shield=True):
             cell = await self._session.wait(cell_id)
-            if cell.error and cell.error.message == result.error.message:
-                return result
             # A refusal says that nothing was run, which is untrue of the call as a whole.
             if approved and cell.status == "paused":
                 raise ValueError(f"{result.error.message} Deny it, or send a new message.")

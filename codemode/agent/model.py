@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
+from codemode import CodemodeError
 from codemode.agent.items import Item
 
 Discovery: TypeAlias = Literal["rebuild", "native"]
@@ -11,7 +12,7 @@ Stop: TypeAlias = Literal["done", "cut_off", "unfinished"]
 OnText: TypeAlias = Callable[[str], Awaitable[None]]
 
 
-class ModelError(RuntimeError):
+class ModelError(CodemodeError, RuntimeError):
     """A request failed, after the SDK's own retries. `Agent.resume` tries it again."""
 
 

@@ -267,7 +267,9 @@ class Cell:
         except (protocol.ProtocolError, values.Unserialisable) as error:
             self._fail(CellError("crash", f"The cell's worker sent what cannot be read: {error}."))
         except Diverged as error:
-            self._fail(CellError("script", str(error)))
+            self._settle(
+                Outcome("failed", error=CellError("script", str(error)), refusal="diverged")
+            )
         except StorageError as error:
             log.error("Cell %s lost its storage: %s", self.id, error)
             self._fail(CellError("crash", "The host's storage failed in store() or load()."))

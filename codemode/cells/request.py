@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from codemode.cells.result import CellError
+from codemode.cells.result import CellError, Refusal
 from codemode.limits import Limits
 
 _PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
@@ -18,8 +18,8 @@ _LANGUAGE = re.compile(r"[ \t]*(?:javascript|typescript|js|ts)(?:\s|\Z)", re.IGN
 
 
 class Refused(Exception):
-    def __init__(self, error: CellError) -> None:
-        self.error = error
+    def __init__(self, error: CellError, reason: Refusal = "bad_request") -> None:
+        self.error, self.reason = error, reason
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,9 @@
-"""What a look at a cell gives back."""
+"""What `exec`, `wait` and `resume` give back."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pydantic_core
 
@@ -11,6 +12,18 @@ from codemode.tools.values import to_json_data
 
 CellStatus: TypeAlias = Literal["completed", "failed", "running", "terminated", "paused"]
 ErrorKind: TypeAlias = Literal["syntax", "script", "timeout", "memory", "limit", "crash"]
+Refusal: TypeAlias = Literal[
+    "bad_request",
+    "unknown_cell",
+    "unknown_approval",
+    "running_elsewhere",
+    "interrupted",
+    "ended",
+    "expired",
+    "tool_changed",
+    "diverged",
+    "unavailable",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +66,19 @@ class AudioBlock(_MediaBlock):
 Block: TypeAlias = TextBlock | ImageBlock | AudioBlock
 
 
+class Report(NamedTuple):
+    """The parts of a result's content, for a host that has to put them together anew."""
+
+    seconds: float = 0.0
+    body: Sequence[Block] = ()
+    """What the cell printed."""
+    trailer: Sequence[str] = ()
+    """The lines after that: errors, hints and notes."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CellResult:
-    """A cell's state, with what it printed and called since the last look."""
+    """A cell's state, with what it printed and called since its last result."""
 
     status: CellStatus
     cell_id: str
@@ -67,11 +90,14 @@ class CellResult:
     """The lines that it printed and returned, with no header."""
     error: CellError | None = None
     calls: list[ToolCall] = field(default_factory=list)
-    """The calls that ended since the last look, in order of start."""
+    """The calls that ended since the last result, in order of start."""
     notifications: list[str] = field(default_factory=list)
     """What it passed to `notify`, for a host that has no `on_event`."""
     approvals: list[Approval] = field(default_factory=list)
     """What a paused cell awaits."""
+    refusal: Refusal | None = None
+    """Why the request itself was refused. Then nothing was run, and any cell is as it was."""
+    _report: Report = field(default=Report(), repr=False, compare=False)
 
     @property
     def success(self) -> bool:
@@ -96,6 +122,7 @@ class CellResult:
             "calls": [call.to_dict() for call in self.calls],
             "notifications": self.notifications,
             "approvals": [approval.to_dict() for approval in self.approvals],
+            "refusal": self.refusal,
         }
 
     def to_json(self) -> str:

@@ -13,7 +13,7 @@ import anyio
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation
 from codemode.cells.request import Refused, read_request
-from codemode.cells.result import CellError, CellResult
+from codemode.cells.result import CellError, CellResult, Refusal
 from codemode.cells.supervisor import Supervisor, new_cell_id
 from codemode.dispatch.approval import schema_digest
 from codemode.durable import entries
@@ -60,14 +60,19 @@ class SavedCells:
             if found.state == "ended":
                 return saved_result(found.past)
             if found.state == "running":
-                raise _refused(f"Cell {cell_id} is running on another replica. Wait for it there.")
+                raise _refused(
+                    "running_elsewhere",
+                    f"Cell {cell_id} is running on another replica. Wait for it there.",
+                )
             if terminate:
                 result = terminated(found.past)
                 with suppress(WriteConflict):
                     await self._journal(found).save("ended", [save_result(result)])
                     return result
             elif found.state == "interrupted":
-                raise _refused(f"Cell {cell_id} was interrupted. The host must resume it.")
+                raise _refused(
+                    "interrupted", f"Cell {cell_id} was interrupted. The host must resume it."
+                )
             elif found.past.unread:
                 return await self._hand_out(found)
             else:
@@ -83,14 +88,16 @@ class SavedCells:
         if not all(isinstance(id, str) for id in named):
             raise TypeError("approve and deny take the ids of approvals, as in [approval.id].")
         if both := set(claim.approved) & set(claim.denied):
-            raise _refused(f"Approval {min(both)} is both approved and denied.")
+            raise _refused("bad_request", f"Approval {min(both)} is both approved and denied.")
         limits, pause = self._conversation.limits, _FIRST_POLL_SECONDS
         patience = limits.wall_seconds if limits.yield_seconds is None else limits.yield_seconds
         deadline = anyio.current_time() + patience
         while found := await self._find(cell_id):
             past = found.past
             if strange := [id for id in named if id not in past.asked]:
-                raise _refused(f"Cell {cell_id} has no approval {strange[0]!r:.100}.")
+                raise _refused(
+                    "unknown_approval", f"Cell {cell_id} has no approval {strange[0]!r:.100}."
+                )
             open_ids = [id for id in named if id not in past.decided]
             if named and not open_ids:
                 place = max(past.decided[id] for id in named)
@@ -99,7 +106,7 @@ class SavedCells:
                 if place < len(past.results):
                     return saved_result(past, place)
             if found.state == "ended" and open_ids:
-                raise _refused(f"Cell {cell_id} has ended, so {open_ids[0]} is void.")
+                raise _refused("ended", f"Cell {cell_id} has ended, so {open_ids[0]} is void.")
             if found.state == "running":
                 if anyio.current_time() >= deadline:
                     return render.bare("running", cell_id)
@@ -112,7 +119,9 @@ class SavedCells:
                 return await self._hand_out(found)
             if cell := await self._claim(found, decisions):
                 return cell
-        raise _refused(f"There is no cell {cell_id!r:.100} to resume in this session.")
+        raise _refused(
+            "unknown_cell", f"There is no cell {cell_id!r:.100} to resume in this session."
+        )
 
     async def text(self, cell_id: str) -> str:
         log = await self._storage.read(self._conversation.id, cell_id)
@@ -153,7 +162,7 @@ class SavedCells:
         }
         expired = {a.approval_id for a in past.undecided if a.expires_at <= time.time()}
         if late := expired.intersection([*approved, *denied]):
-            raise _refused(f"Approval {min(late)} has expired.")
+            raise _refused("expired", f"Approval {min(late)} has expired.")
         due = [past.asked[id] for id in approved]
         if found.state == "interrupted":  # Its last resume may not have got as far as its calls.
             earlier = (past.asked[id] for id in past.decided if id not in past.denials)
@@ -161,15 +170,21 @@ class SavedCells:
         for name, digest in dict.fromkeys((asked.tool, asked.schema_digest) for asked in due):
             tool = self._conversation.dispatcher.catalog.find(name)
             if tool is None or tool.name != name:
-                raise _refused(f"The tool {name!r} is gone, or this session does not allow it.")
+                raise _refused(
+                    "tool_changed", f"The tool {name!r} is gone, or this session does not allow it."
+                )
             if schema_digest(tool) != digest:
-                raise _refused(f"The schema of {name!r} has changed since it was asked for.")
+                raise _refused(
+                    "tool_changed", f"The schema of {name!r} has changed since it was asked for."
+                )
         return claim._replace(approved=approved, denied=denied | dict.fromkeys(expired, _EXPIRED))
 
     async def _claim(self, found: _Found, decisions: entries.Resumed) -> Cell | None:
         past, conversation = found.past, self._conversation
         if self._supervisor.is_closed:
-            raise _refused(f"The runtime has closed. Resume cell {past.cell_id} on another.")
+            raise _refused(
+                "unavailable", f"The runtime has closed. Resume cell {past.cell_id} on another."
+            )
         request = read_request(past.begun.source, conversation.limits)
         journal = self._journal(found)
         journal.add(decisions)
@@ -207,5 +222,5 @@ class SavedCells:
         return _Found(past, len(log.entries), state)
 
 
-def _refused(reason: str) -> Refused:
-    return Refused(CellError("script", f"{reason} Nothing was run."))
+def _refused(reason: Refusal, message: str) -> Refused:
+    return Refused(CellError("script", f"{message} Nothing was run."), reason)

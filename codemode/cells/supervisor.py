@@ -4,7 +4,8 @@ import asyncio
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -25,7 +26,7 @@ from codemode.durable.state import JournalState
 from codemode.durable.writer import Journal, State, WriteConflict
 from codemode.limits import Limits
 from codemode.sandbox.pool import WorkerPool
-from codemode.storage.base import StorageError
+from codemode.storage.base import Storage, StorageError
 from codemode.tools.resources import BackgroundResources, ResourceScope
 
 UNREAD_SECONDS = 3600
@@ -221,6 +222,42 @@ class Supervisor:
             if ended > stale and len(self._unread) <= MAX_UNREAD:
                 return
             self.forget(cell)
+
+
+@dataclass(frozen=True, slots=True)
+class Holdings:
+    """What a runtime holds for one session, for a host that keeps many. It starts nothing."""
+
+    _supervisor: Supervisor | None
+    _storage: Storage
+    _session_id: str
+
+    @property
+    def has_resources(self) -> bool:
+        """Whether a call has left something running."""
+        return self._supervisor is not None and self._session_id in self._supervisor.background
+
+    async def has_values(self) -> bool:
+        return self._supervisor is not None and await self._storage.has_values(self._session_id)
+
+    async def has_cell(self, cell_id: str) -> bool:
+        if self._supervisor is None:
+            return False
+        is_here = cell_id in self._supervisor.cells(self._session_id)
+        return is_here or await self._storage.read(self._session_id, cell_id) is not None
+
+    async def unfinished_cells(self) -> set[str]:
+        """Those that are running or paused, or whose end nobody has read."""
+        if self._supervisor is None:
+            return set()
+        paused = await self._storage.names(self._session_id, "paused")
+        return {*paused, *self._supervisor.cells(self._session_id)}
+
+    async def end_cells(self, cell_ids: Iterable[str]) -> None:
+        """End those of these cells that are live here, and drop their results."""
+        if self._supervisor:
+            live = self._supervisor.cells(self._session_id)
+            await self._supervisor.discard([live[id] for id in cell_ids if id in live])
 
 
 def new_id(prefix: str) -> str:

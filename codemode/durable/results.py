@@ -6,7 +6,14 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 from codemode.catalog.catalog import Catalog
-from codemode.cells.result import AudioBlock, CellError, CellResult, ImageBlock, TextBlock
+from codemode.cells.result import (
+    AudioBlock,
+    CellError,
+    CellResult,
+    ImageBlock,
+    Report,
+    TextBlock,
+)
 from codemode.dispatch.approval import schema_digest
 from codemode.dispatch.dispatcher import STATUS_MESSAGES
 from codemode.durable.entries import Asked, Ended, Result
@@ -36,6 +43,8 @@ def save_result(result: CellResult) -> Result:
         "calls": calls,
         "notifications": result.notifications,
         "approvals": [approval.id for approval in result.approvals],
+        "seconds": result._report.seconds,
+        "trailer": result._report.trailer,
     }
     return Result(json.dumps(fields, separators=(",", ":")).encode())
 
@@ -43,16 +52,22 @@ def save_result(result: CellResult) -> Result:
 def saved_result(past: JournalState, place: int = -1) -> CellResult:
     try:
         fields = json.loads(past.results[place].value)
+        content = [_BLOCKS[block.pop("type")](**block) for block in fields["content"]]
+        # Release 0.1.0 saved neither of these.
+        seconds, trailer = fields.get("seconds", 0.0), fields.get("trailer", [])
+        media = [block for block in content if not isinstance(block, TextBlock)]
+        body = [TextBlock(fields["output"]), *media] if fields["output"] else media
         return CellResult(
             status=fields["status"],
             cell_id=past.cell_id,
-            content=[_BLOCKS[block.pop("type")](**block) for block in fields["content"]],
+            content=content,
             value=_plain(fields["value"]),
             output=fields["output"],
             error=fields["error"] and CellError(**fields["error"]),
             calls=[_call(*call) for call in fields["calls"]],
             notifications=fields["notifications"],
             approvals=[past.approval(past.asked[id]) for id in fields["approvals"]],
+            _report=Report(seconds, body, trailer),
         )
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
@@ -64,11 +79,10 @@ def terminated(past: JournalState) -> CellResult:
     output = saved_result(past).output if past.unread else ""
     body = [TextBlock(output)] if output else []
     trailer = render.list_calls(render.CALLS_MADE, list(calls.values()))
-    return CellResult(
-        status="terminated",
-        cell_id=past.cell_id,
-        content=render.compose("terminated", past.cell_id, 0, body, trailer),
-        output=output,
+    return render.result(
+        "terminated",
+        past.cell_id,
+        Report(0, body, trailer),
         calls=[call for number, call in calls.items() if number not in past.seen.calls],
     )
 

@@ -7,7 +7,15 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from codemode.cells.result import Block, CellError, CellResult, CellStatus, TextBlock
+from codemode.cells.result import (
+    Block,
+    CellError,
+    CellResult,
+    CellStatus,
+    Refusal,
+    Report,
+    TextBlock,
+)
 from codemode.tools.call import Approval, ToolCall
 from codemode.tools.values import well_formed
 
@@ -38,16 +46,24 @@ def text_of(blocks: Sequence[Block]) -> str:
     return "\n".join(block.text for block in blocks if isinstance(block, TextBlock))
 
 
-def refusal(cell_id: str, error: CellError) -> CellResult:
+def result(status: CellStatus, cell_id: str, report: Report, **fields: Any) -> CellResult:
+    """Every result is made here, so that its text always agrees with its parts."""
+    content, output = compose(status, cell_id, *report), text_of(report.body)
+    return CellResult(
+        status=status, cell_id=cell_id, content=content, output=output, _report=report, **fields
+    )
+
+
+def refusal(cell_id: str, error: CellError, reason: Refusal = "bad_request") -> CellResult:
     """The result of a request that ran nothing."""
-    content = compose("failed", cell_id, 0, [], explain_error(error, ""))
-    return CellResult(status="failed", cell_id=cell_id, content=content, error=error)
+    report = Report(trailer=explain_error(error, ""))
+    return result("failed", cell_id, report, error=error, refusal=reason)
 
 
 def bare(status: CellStatus, cell_id: str, approvals: Sequence[Approval] = ()) -> CellResult:
-    """The result of a look that has no news."""
-    content = compose(status, cell_id, 0, [], list_approvals(approvals))
-    return CellResult(status=status, cell_id=cell_id, content=content, approvals=list(approvals))
+    """The result of a poll that has nothing new to tell."""
+    report = Report(trailer=list_approvals(approvals))
+    return result(status, cell_id, report, approvals=list(approvals))
 
 
 def list_approvals(approvals: Sequence[Approval]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codemode.cells.calls import Calls
-from codemode.cells.result import CellError, CellResult, CellStatus
+from codemode.cells.result import CellError, CellResult, CellStatus, Refusal, Report
 from codemode.durable.entries import Entry, Shown, Unread
 from codemode.durable.results import save_result
 from codemode.durable.state import Seen
@@ -26,6 +26,7 @@ class Outcome:
     value: Any = None
     error: CellError | None = None
     approvals: Sequence[Approval] = ()
+    refusal: Refusal | None = None
 
 
 RUNNING = Outcome("running")
@@ -107,12 +108,12 @@ class Transcript:
         self, news: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
     ) -> CellResult:
         body, trailer = news.output.blocks(max_tokens), self._trailer(news, outcome)
-        return CellResult(
-            status=outcome.status,
-            cell_id=self._cell_id,
-            content=render.compose(outcome.status, self._cell_id, seconds, body, trailer),
+        return render.result(
+            outcome.status,
+            self._cell_id,
+            Report(seconds, body, trailer),
             value=outcome.value,
-            output=render.text_of(body),
+            refusal=outcome.refusal,
             error=outcome.error,
             calls=[call for _, call in sorted(news.calls)],
             notifications=news.notifications,

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import anyio
 
 from codemode._util.tasks import Tasks
+from codemode.errors import CodemodeError
 from codemode.sandbox.connection import NO_SIGPIPE, Connection, drop_inherited_sockets, socket_pair
 from codemode.sandbox.protocol import CREATE, KILL, ORDER, READY
 
@@ -30,7 +31,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=drop_inherited_sockets)
 
 
-class SandboxError(RuntimeError):
+class SandboxError(CodemodeError, RuntimeError):
     """Workers cannot be started, or not with the isolation that was demanded."""
 
 

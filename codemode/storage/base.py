@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from codemode.errors import CodemodeError
+
 ENTRY_BYTES = 64
 """Charged for each stored key and log entry, so that tiny ones are bounded too."""
 
@@ -10,7 +12,7 @@ DEADLINE_SECONDS = 10.0
 """The longest that any method of a storage takes, waiting for its turn included."""
 
 
-class StorageError(RuntimeError):
+class StorageError(CodemodeError, RuntimeError):
     """Storage is down, full, corrupt, or from a newer version of codemode."""
 
 

@@ -66,7 +66,7 @@ def _has_yielded(recorded: list[entries.Entry]) -> bool:
 def _first_difference(past: JournalState, now: CellResult, *, knows_output: bool) -> str | None:
     results = [saved_result(past, place) for place in range(len(past.results))]
     was = results[-1]
-    if now.error and now.error.message.startswith("The replay diverged"):
+    if now.error and now.refusal == "diverged":
         return now.error.message.removesuffix(" Nothing was run.")
     for call in now.calls:
         if (place := call.id.rpartition("-")[2]).isdigit() and int(place) > len(past.issued):

@@ -17,6 +17,7 @@ from typing import (
 
 from typing_extensions import TypeVar
 
+from codemode.errors import CodemodeError
 from codemode.tools.resources import ResourceScope
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
@@ -43,7 +44,7 @@ Handler: TypeAlias = Callable[[Any, ToolContext], Any]
 ApprovalRule: TypeAlias = Callable[[Any, ToolContext], Awaitable[bool] | bool]
 
 
-class ToolError(Exception):
+class ToolError(CodemodeError):
     """Raise it from a handler to fail the call with a message that the model reads."""
 
     def __init__(self, message: str, data: Any = None) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 
 import pydantic_core
 
+from codemode.errors import CodemodeError
 from codemode.sandbox.protocol import TAG
 
 MAX_DEPTH = 200
@@ -29,7 +30,7 @@ _LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Unserialisable(ValueError):
+class Unserialisable(CodemodeError, ValueError):
     pass
 
 

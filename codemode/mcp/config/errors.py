@@ -1,7 +1,9 @@
 """What can be wrong with a config. No message quotes a value, since any may be a secret."""
 
+from codemode.errors import CodemodeError
 
-class ConfigError(ValueError):
+
+class ConfigError(CodemodeError, ValueError):
     """Its message names the file, the entry and the fault."""
 
 

@@ -17,6 +17,7 @@ from codemode import sync
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of, nearest
 from codemode.catalog.toolsets import ProviderToolSets
+from codemode.errors import CodemodeError
 from codemode.limits import Limits
 from codemode.testing.fuzzer._probe import Probe, Watchdog
 from codemode.testing.fuzzer._report import FuzzReport, ToolReport
@@ -31,7 +32,7 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 _MAX_REASON = 300
 
 
-class FuzzUsageError(ValueError):
+class FuzzUsageError(CodemodeError, ValueError):
     """The tools or the options are wrong, and nothing was called."""
 
 

@@ -8,6 +8,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from codemode.dispatch.compiling import _subschemas
+from codemode.errors import CodemodeError
 from codemode.testing.strategies._builder import Builder
 from codemode.testing.strategies._referee import Referee
 from codemode.tools.function import FunctionTool, ToolLike, as_tool
@@ -19,7 +20,7 @@ _MAX_TRIES = 100
 _NO_CONTEXT = ToolContext(session_id="", cell_id=None, call_id="", deps=None)
 
 
-class CannotGenerate(ValueError):
+class CannotGenerate(CodemodeError, ValueError):
     """No arguments can be made from a tool's schema. The message says why."""
 
 
