@@ -1,14 +1,17 @@
 """What earlier versions stored must still be read. Add a folder for each format; never edit one."""
 
+import json
 import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from released import shop as released
 
-from codemode import Tool, sync
-from codemode.testing import replay
+from codemode import Runtime, Tool, sync
+from codemode.agent import Agent
+from codemode.testing import ScriptedModel, replay
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 VALUE = [{"total": 250.5, "scan": b"\0\xff", "serial": 2**70}, "Zoë", "refunded", "denied"]
@@ -51,3 +54,88 @@ def test_a_database_of_format_1_gives_its_values_and_resumes_its_paused_cell(dat
 
 def test_a_journal_file_of_format_1_replays():
     assert replay(FORMAT_1 / "journal.jsonl").value == VALUE
+
+
+@pytest.fixture
+def done():
+    return []
+
+
+@pytest.fixture
+async def runtime(database_url, done):
+    """Opens the database that `released/make.py` filled."""
+    restore(database_url, Path(released.__file__).with_name("database.sql").read_text("utf-8"))
+    async with Runtime(released.shop(done), storage=database_url) as runtime:
+        yield runtime
+
+
+@pytest.mark.anyio
+async def test_released_values_logs_and_results_are_read(runtime):
+    stored = await runtime.session("values").exec("load('all')")
+    assert stored.value == {"name": "Zoë", "bytes": b"\0\xff", "big": 2**70, "no": None}
+
+    session = runtime.session("ended")
+    async with session.log("cells") as log:
+        await log.append("more")
+    cell_id, *entries = await log.read()
+    assert entries == [{"name": "Zoë", "numbers": [1, 2.5, None]}, "more"]
+
+    result = await session.wait(cell_id)
+    assert (result.status, result.value, result.output) == ("completed", 250.5, "seen\n250.5")
+    assert [(call.name, call.status) for call in result.calls] == [("look_up", "ok")]
+
+
+@pytest.mark.anyio
+async def test_a_released_cell_resumes_with_its_time_randomness_and_typed_tools(runtime, done):
+    session = runtime.session("paused")
+    ship, *others = await session.pending()
+    result = await session.resume(ship.cell_id, approve=[a.id for a in (ship, *others)])
+    assert result.value == {
+        "order": VALUE[0],
+        "failure": "ToolError",
+        "label": ship.input["label"],
+        "receipts": ["Tromsø fast x1", "refunded 250.5", "mail on Tuesday"],
+        "visits": 2,
+    }
+    assert json.loads(ship.input["label"])[-2:] == ["250,5", "https://example.com/b?c=d%20e"]
+    assert result.output.startswith("after the pause")
+    assert sorted(done) == ["refund x/code-4", "remind", "ship"]
+
+
+@pytest.mark.anyio
+async def test_a_released_cell_keeps_the_decisions_of_its_first_resume(runtime, done):
+    session = runtime.session("paused twice")
+    (approval,) = await session.pending()
+    result = await session.resume(approval.cell_id, approve=[approval.id])
+    assert result.value == ["refund was denied, and did not run: too little", "refunded 2"]
+    assert done == ["refund x/code-2"]
+
+
+@pytest.mark.anyio
+async def test_a_released_cell_whose_host_was_killed_repeats_no_call(runtime, done):
+    session = runtime.session("interrupted")
+    (cell_id,) = await session.interrupted()
+    result = await session.resume(cell_id)
+    assert result.success and result.output.startswith("never shown\n[250.5,")
+    assert [call.status for call in result.calls] == ["ok", "unknown"]
+    assert done == [] and await session.interrupted() == []
+
+
+@pytest.mark.anyio
+async def test_a_released_direct_call_resumes(runtime, done):
+    session = runtime.session("direct")
+    (approval,) = await session.pending()
+    result = await session.resume(approval.cell_id, approve=[approval.id])
+    assert (result.value, done) == ("refunded 3", ["refund x"])
+
+
+@pytest.mark.anyio
+async def test_a_released_agent_resumes_its_paused_turn(runtime, done):
+    model = ScriptedModel(["Done."])
+    agent = Agent(model, runtime, session_id="agent")
+    (approval,) = await agent.session.pending()
+    turn = await agent.resume(approve=[approval.id])
+    assert (turn.status, done) == ("completed", ["refund call_1/code-1"])
+    *said, _, answer = model.requests[0].input
+    assert [item["content"] for item in said] == ["Hello.", "Hello.", "Refund me."]
+    assert "refunded 4" in str(answer["output"])
