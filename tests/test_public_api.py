@@ -1,19 +1,34 @@
-"""Pins what a program may rely on. A line of public_api.txt may be added, but never changed.
+"""Pins what a program may rely on.
 
-`python tests/test_public_api.py > tests/public_api.txt` adds the new ones.
+public_api.txt has the lines of the release, which never change, and then those added since.
+`python tests/test_public_api.py` rewrites the second part.
 """
 
+import ast
 import dataclasses
+import hashlib
 import inspect
 import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
+from unittest.mock import patch
 
+import anyio
+from mcp import Client, StdioServerParameters
 from pydantic import BaseModel
 
-from codemode.cli import _parser
+from codemode.cli import _parser, main
 
 PINNED = Path(__file__).with_name("public_api.txt")
+DIVIDER = "# Added since 0.1.0\n"
+RELEASED_DIGEST = "cb6a17b2abc26b69"
 MODULES = [
     "codemode",
     "codemode.agent",
@@ -29,6 +44,17 @@ MODULES = [
     "codemode.testing.strategies",
     "codemode.workspace",
 ]
+COMMANDS = [
+    "run -e 1",
+    "run -e 'throw 1'",
+    "run missing.js",
+    "run --unknown",
+    "run -e 1 --tools ctrl_c.py",
+    "search ping --tools ping.py",
+    "search nothing --tools ping.py",
+    "types",
+]
+SAME = " is defined as "
 
 
 def parameters(path, function):
@@ -41,6 +67,14 @@ def parameters(path, function):
             yield f"{path}({text})" + (f" at {place}" if is_positional else "")
 
 
+def attributes(kind):
+    """Those that its methods set on `self`. A property may take the place of one."""
+    for node in ast.walk(ast.parse(inspect.getsource(kind))):
+        match node:
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                yield name
+
+
 def members(path, kind):
     if issubclass(kind, BaseModel):
         fields = kind.model_fields.items()
@@ -49,6 +83,9 @@ def members(path, kind):
     if dataclasses.is_dataclass(kind):
         yield from (f"{path}.{f.name}" for f in dataclasses.fields(kind) if f.name[0] != "_")
     ours = [base for base in kind.__mro__ if base.__module__.startswith("codemode")]
+    if issubclass(kind, BaseException):
+        yield from (f"{path} is a {b.__name__}" for b in kind.__mro__[1:-1] if b.__name__[0] != "_")
+    yield from (f"{path}.{name}" for base in ours for name in attributes(base) if name[0] != "_")
     for name in {name for base in ours for name in vars(base)}:
         member = getattr(kind, name, None)
         if name == "__init__" and kind.__name__ not in ("Session", "Log"):
@@ -65,27 +102,87 @@ def describe(path, value):
         yield from parameters(path, value)
 
 
-def public_api():
-    lines = set()
+def exported():
     for name in MODULES:
         module = import_module(name)
-        for member in module.__all__:
-            lines.update(describe(f"{name}.{member}", getattr(module, member)))
+        yield from ((f"{name}.{member}", getattr(module, member)) for member in module.__all__)
+
+
+def flags():
     for command, parser in _parser()._subparsers._group_actions[0].choices.items():
         for action in parser._actions:
-            lines.update(
-                f"$ codemode {command} {f}" for f in action.option_strings or [action.dest]
-            )
+            yield from (f"$ codemode {command} {f}" for f in action.option_strings or [action.dest])
+
+
+def exit_codes():
+    lines = []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        patch.object(sys, "path", [*sys.path]),
+    ):
+        Path("ctrl_c.py").write_text("raise KeyboardInterrupt")
+        Path("ping.py").write_text("import codemode\n@codemode.tool\ndef ping(): ...")
+        for command in COMMANDS:
+            try:
+                code = main(shlex.split(command))
+            except SystemExit as stop:
+                code = stop.code
+            lines.append(f"$ codemode {command}: exits with {code}")
     return lines
 
 
+async def gateway_tools():
+    async def listed(transport, server):
+        async with Client(server) as client:
+            for tool in (await client.list_tools()).tools:
+                for name, schema in tool.input_schema["properties"].items():
+                    mark = "" if name in tool.input_schema["required"] else "?"
+                    lines.append(f"MCP by {transport}: {tool.name}({name}{mark}: {schema['type']})")
+
+    lines, serve = [], [sys.executable, "-m", "codemode", "serve", "--tools", "examples/shop.py"]
+    root = Path(inspect.getfile(main)).parents[2]
+    await listed("stdio", StdioServerParameters(command=serve[0], args=serve[1:], cwd=root))
+    with subprocess.Popen([*serve, "--http", "0"], stderr=subprocess.PIPE, cwd=root) as process:
+        try:
+            await listed(
+                "HTTP", re.search(rb"http://\S+/mcp", process.stderr.readline())[0].decode()
+            )
+        finally:
+            process.terminate()
+    return lines
+
+
+@cache
+def public_api():
+    names = [line for path, value in exported() for line in describe(path, value)]
+    return {*names, *flags(), *exit_codes(), *anyio.run(gateway_tools)}
+
+
+def pinned():
+    released, added = PINNED.read_text().split(DIVIDER)
+    return released.splitlines(), added.splitlines()
+
+
+def test_the_released_lines_are_as_they_were_released():
+    assert hashlib.sha256("\n".join(pinned()[0]).encode()).hexdigest()[:16] == RELEASED_DIGEST
+
+
 def test_nothing_that_was_promised_is_gone_or_changed():
-    assert set(PINNED.read_text().splitlines()) - public_api() == set()
+    released, added = pinned()
+    assert {line for line in released + added if SAME not in line} - public_api() == set()
+
+
+def test_a_released_name_is_still_in_the_module_that_defined_it():
+    for name, definition in (line.split(SAME) for line in pinned()[0] if SAME in line):
+        assert resolve_name(definition) is resolve_name(name)
 
 
 def test_nothing_becomes_public_by_accident():
-    assert public_api() - set(PINNED.read_text().splitlines()) == set()
+    assert public_api().difference(*pinned()) == set()
 
 
 if __name__ == "__main__":
-    print("\n".join(sorted(public_api(), key=lambda line: line.removeprefix("async "))))
+    released = pinned()[0]
+    added = sorted(public_api().difference(released), key=lambda line: line.removeprefix("async "))
+    PINNED.write_text("\n".join([*released, DIVIDER.strip(), *added, ""]))
