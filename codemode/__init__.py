@@ -8,7 +8,7 @@ from codemode.errors import CodemodeError
 from codemode.limits import Limits
 from codemode.log import Log, LogInUse
 from codemode.runtime import Runtime
-from codemode.sandbox.pool import SandboxError
+from codemode.sandbox.host.pool import SandboxError
 from codemode.session import Session
 from codemode.storage.base import StorageError
 from codemode.sync import run

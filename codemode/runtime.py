@@ -14,7 +14,7 @@ from codemode.cells.supervisor import Holdings, Supervisor
 from codemode.declarations import declare
 from codemode.dispatch.approval import Approver
 from codemode.limits import Limits, overlay
-from codemode.sandbox.pool import FULL_ISOLATION, WorkerPool
+from codemode.sandbox.host.pool import FULL_ISOLATION, WorkerPool
 from codemode.session import Session, Shared
 from codemode.storage import storage_at
 from codemode.storage.base import StorageError

@@ -13,7 +13,7 @@ from codemode.durable.entries import Answered, Stored
 from codemode.durable.recorder import Replay
 from codemode.durable.writer import Journal
 from codemode.report.transcript import Transcript
-from codemode.sandbox.connection import Connection
+from codemode.sandbox.host.connection import Connection
 from codemode.sandbox.protocol import (
     Answer,
     HasTool,

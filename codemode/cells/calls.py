@@ -20,7 +20,7 @@ from codemode.durable import entries
 from codemode.durable.recorder import Replay
 from codemode.durable.state import call_id
 from codemode.durable.writer import Journal
-from codemode.sandbox.connection import Connection
+from codemode.sandbox.host.connection import Connection
 from codemode.sandbox.protocol import Call, Hold, Reject, Resolve
 from codemode.storage.base import StorageError
 from codemode.tools import values

@@ -30,8 +30,8 @@ from codemode.report.diagnostics import Diagnostics
 from codemode.report.hints import sharpened
 from codemode.report.transcript import INTERRUPTED, RUNNING, Outcome, OutputDelta, Transcript
 from codemode.sandbox import protocol
-from codemode.sandbox.connection import WorkerGone
-from codemode.sandbox.pool import SPARES, SandboxError, Worker
+from codemode.sandbox.host.connection import WorkerGone
+from codemode.sandbox.host.pool import SPARES, SandboxError, Worker
 from codemode.storage.base import StorageError
 from codemode.tools import values
 

@@ -4,7 +4,7 @@ import signal
 
 from codemode.cells.result import CellError
 from codemode.dispatch.lock import ReadWriteLock, Ticket, current_ticket
-from codemode.sandbox.pool import Worker, WorkerPool
+from codemode.sandbox.host.pool import Worker, WorkerPool
 from codemode.sandbox.protocol import Start
 
 

@@ -25,7 +25,7 @@ from codemode.durable.recorder import Replay
 from codemode.durable.state import JournalState
 from codemode.durable.writer import Journal, State, WriteConflict
 from codemode.limits import Limits
-from codemode.sandbox.pool import WorkerPool
+from codemode.sandbox.host.pool import WorkerPool
 from codemode.storage.base import Storage, StorageError
 from codemode.tools.resources import BackgroundResources, ResourceScope
 

@@ -24,7 +24,7 @@ from codemode.mcp import MCPProvider
 from codemode.mcp.config.survey import Survey, survey
 from codemode.mcp.gateway.description import listed_specs
 from codemode.mcp.servers import Server
-from codemode.sandbox.pool import FULL_ISOLATION
+from codemode.sandbox.host.pool import FULL_ISOLATION
 from codemode.tools.function import as_tool
 from codemode.tools.values import to_plain
 

@@ -1,5 +1,5 @@
 """Confined processes that run JavaScript. This layer knows nothing of tools or models.
 
-`pool`, `connection` and `reading` run in the host, and `protocol` and `shorten` on both sides. The
-rest runs in the launcher and its workers, which load this package alone, so this file stays empty.
+`host` runs in the application; `worker`, `source` and `guest` in the launcher and its workers;
+`protocol` and `shorten` on both sides. Every worker loads this file, so it imports nothing.
 """

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from codemode.runtime import Runtime
-from codemode.sandbox.pool import WorkerPool
+from codemode.sandbox.host.pool import WorkerPool
 from codemode.tools.function import ToolLike
 
 _MAX_IDLE = 4

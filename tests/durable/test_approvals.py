@@ -6,7 +6,7 @@ from bank import Bank, ids
 from support import Held, children, eventually
 
 from codemode import Limits, Provider, Runtime, Tool
-from codemode.sandbox.pool import SPARES
+from codemode.sandbox.host.pool import SPARES
 
 pytestmark = pytest.mark.anyio
 

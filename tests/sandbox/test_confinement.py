@@ -9,14 +9,15 @@ import pytest
 from support import Held, children, process_status
 
 from codemode import Limits, Runtime, SandboxError
-from codemode.sandbox import seccomp
+from codemode._util import bpf
+from codemode.sandbox.worker import confinement
 
 pytestmark = pytest.mark.anyio
 
 # Stands for a cell that has taken over its engine: Python code, confined as a worker is.
 ATTEMPTS = """
 import json, mmap, os, resource, socket, sys
-from codemode.sandbox import confinement
+from codemode.sandbox.worker import confinement
 
 attempts = {
     "read a file": lambda: open(sys.argv[1] + "/secret").read(),
@@ -117,7 +118,7 @@ async def test_full_isolation_can_be_demanded(python_without_seccomp):
 def verdict(machine, architecture, number, *arguments):
     """Interpret the filter, so that the one for the other architecture is tested too."""
     data = struct.pack("<IIQ6Q", number, architecture, 0, *arguments, *[0] * (6 - len(arguments)))
-    steps, at = list(seccomp.INSTRUCTION.iter_unpack(seccomp.program(machine))), 0
+    steps, at = list(bpf.INSTRUCTION.iter_unpack(confinement.seccomp_program(machine))), 0
     while True:
         code, if_true, if_false, operand = steps[at]
         at += 1
@@ -138,9 +139,9 @@ def test_each_filter_allows_just_the_named_calls(machine, header):
     if not path.exists():
         pytest.skip(f"the kernel header {header} is not installed")
     numbers = dict(re.findall(r"#define __NR(?:3264)?_(\w+)\s+(\d+)", path.read_text()))
-    architecture = seccomp.ARCHITECTURES[machine][1]
+    architecture = bpf.ARCHITECTURES[machine][1]
     allowed = {n for n in range(600) if verdict(machine, architecture, n) == "allow"}
-    names = {*seccomp.ALLOWED, *seccomp.RESTRICTED} & set(numbers)
+    names = {*confinement.ALLOWED, *confinement.RESTRICTED} & set(numbers)
     assert allowed == {int(numbers[name]) for name in names}
     assert verdict(machine, architecture, int(numbers["mmap"]), 0, 0, 0x5) == "refuse"
     assert verdict(machine, architecture, 0x40000000 | int(numbers["read"])) == "refuse"

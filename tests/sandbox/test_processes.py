@@ -12,7 +12,7 @@ from support import Held, children, echo, eventually, is_running
 
 import codemode
 from codemode import Limits, Runtime, SandboxError
-from codemode.sandbox import pool
+from codemode.sandbox.host import pool
 
 pytestmark = pytest.mark.anyio
 
@@ -143,8 +143,8 @@ async def test_a_launcher_that_cannot_start_says_why(tmp_path, monkeypatch):
 @pytest.fixture
 def rogue_workers(tmp_path, monkeypatch):
     """Workers that can be told to write raw bytes, as one that was taken over could."""
-    copy = shutil.copytree(Path(codemode.__file__).parent / "sandbox", tmp_path / "sandbox")
-    with (copy / "worker.py").open("a") as worker:
+    copy = shutil.copytree(Path(codemode.__file__).parent, tmp_path / "codemode") / "sandbox"
+    with (copy / "worker/execution.py").open("a") as worker:
         worker.write(
             "\nhonest = _Execution.run\n"
             "def rogue(self):\n"
@@ -153,7 +153,7 @@ def rogue_workers(tmp_path, monkeypatch):
             "    while True: self._channel.receive()\n"
             "_Execution.run = rogue\n"
         )
-    monkeypatch.setattr(pool, "_BOOT", str(copy / "boot.py"))
+    monkeypatch.setattr(pool, "_BOOT", str(copy / "worker/boot.py"))
 
 
 def raw(header, value=b""):

@@ -24,7 +24,7 @@ from soak_cells import BAD, GOOD, LIMITS, TOOLS, Crashed, Visitor, effects, work
 from support import children, eventually, process_status
 
 from codemode import Limits, Runtime
-from codemode.sandbox.pool import SPARES
+from codemode.sandbox.host.pool import SPARES
 
 ROUNDS = 10
 WARM_ROUNDS = 3

@@ -3,10 +3,12 @@
 import re
 
 from codemode.sandbox.source.draft import Compiler, Draft, Fault, position
-from codemode.sandbox.source.ending import ending
-from codemode.sandbox.source.entry import with_entry_called, without_exports
-from codemode.sandbox.source.hints import hint
-from codemode.sandbox.source.marks import marks
+from codemode.sandbox.source.rewrites import (
+    ending,
+    position_marks,
+    with_entry_called,
+    without_exports,
+)
 from codemode.sandbox.source.statements import split
 from codemode.sandbox.source.typescript import erase_types
 
@@ -40,7 +42,7 @@ class Program:
         if not fault:
             return None
         message, line, column = fault[0], *self.locate(*fault[1:])
-        if advice := hint(self._source, max(line, 1)):
+        if advice := _hint(self._source, max(line, 1)):
             message = f"{message.rstrip('.')}. {advice}"
         return message, line, column
 
@@ -57,10 +59,10 @@ class Program:
         statements = split(draft.text, compiler)
         if (called := with_entry_called(draft, statements)) is not draft:
             draft, statements = called, split(called.text, compiler)
-        noted = marks(draft.text, statements, compiler)
+        marks = position_marks(draft.text, statements, compiler)
         ways = ending(draft.text, statements)
-        if noted:
-            ways = [*(noted + way for way in ways), noted]
+        if marks:
+            ways = [*(marks + way for way in ways), marks]
         faults = []
         for edits in (*ways, []):
             self._draft = draft.edited(edits)
@@ -71,3 +73,36 @@ class Program:
             # Read as a block, an object fails at its second key, before its real error.
             self._draft, fault = max(reversed(faults), key=lambda each: each[1][1])
         return fault
+
+
+_PYTHON = re.compile(
+    r"^[ \t]*(?:(?:async +)?def \w+\(|from [\w.]+ import |import [\w.]+(?: as \w+)?(?:, *\w+)*$"
+    r"|(?:for [\w, ]++|(?:if|elif|while|with) (?!\()|class |except\b).*:$|(?:try|else):$|# )"
+    r"|\bf[\"'][^\"'\n]*\{|\blambda[\w ,]*+:|[\w)\]] for \w+(?:, \w+)* in ",
+    re.MULTILINE,
+)
+_MODULE = re.compile(r"(?:^|;)\s*(?:import\b(?!\s*\()|export\s*\*)|\}\s*from\s*[\"']")
+_NAMESPACE = re.compile(r"\b(?:namespace|module)\s+[\w$.]+\s*\{")
+_DECORATOR = re.compile(r"\s*@[\w$]")
+_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
+
+
+def _hint(source: str, line: int) -> str:
+    """Advice on a syntax error at `line`, or nothing."""
+    text = "".join(source.split("\n", line)[line - 1 : line])
+    if _PYTHON.search(text):
+        return (
+            "This looks like Python, but a cell is JavaScript: const r = await tools.name({ a: 1 })"
+        )
+    if _MODULE.search(text):
+        return (
+            "A cell cannot import or re-export modules. Remove the statement, and use the "
+            "global `tools` for files, the network and all else outside the cell."
+        )
+    if _NAMESPACE.search(text):
+        return "A namespace can only hold types here. For values, write: const Name = { a, b }"
+    if _DECORATOR.match(text):
+        return "Decorators are not supported. Call the function yourself."
+    if _FENCE.search(source):
+        return "Send the JavaScript alone, with no Markdown or prose around it."
+    return ""

@@ -1,14 +1,15 @@
-"""From TypeScript to JavaScript, line for line. Nothing is checked."""
+"""From TypeScript to JavaScript, line for line. Types are erased and never checked."""
 
 import json
 import re
+from collections.abc import Iterator
+from functools import cached_property
+from importlib.machinery import PathFinder
 
-from tree_sitter import Node
+from tree_sitter import Language, Node, Parser
 
 from codemode.sandbox.source.draft import Draft, Edit
-from codemode.sandbox.source.generics import Generics
-from codemode.sandbox.source.outline import outline
-from codemode.sandbox.source.syntax import descendants, parse, text_of
+from codemode.sandbox.source.statements import outline
 
 _TYPES = {
     *("type_annotation", "type_predicate_annotation", "asserts_annotation", "type_parameters"),
@@ -32,7 +33,7 @@ _WOULD_RUN_ON = re.compile(r"[ \t]*(?://.*)?\n\s*[(\[`]")
 
 def erase_types(draft: Draft) -> Draft:
     """Whatever is not understood stays, for the engine to report."""
-    draft, root = parse(draft)
+    draft, root = _parse_leniently(draft)
     return draft.edited(_Eraser(draft.text, root).edits())
 
 
@@ -40,7 +41,7 @@ class _Eraser:
     def __init__(self, source: str, root: Node) -> None:
         self._source = source
         self._root = root
-        self._generics = Generics(source, root)
+        self._generics = _Generics(source, root)
         self._edits: list[Edit] = []
         self._enums: set[tuple[int, str]] = set()
 
@@ -127,7 +128,7 @@ class _Eraser:
         self._edits.append(
             (node.start_byte, body.start_byte + 1, declaration + "{ let __value__ = -1; ")
         )
-        mentioned = {self._text(each) for each in descendants(body) if each.type == "identifier"}
+        mentioned = {self._text(each) for each in _descendants(body) if each.type == "identifier"}
         values = []
         for member in body.children[1:-1]:
             if member.type in (",", "comment"):
@@ -164,7 +165,7 @@ class _Eraser:
         self._edits.append((offset, offset, text))
 
     def _text(self, node: Node | None) -> str:
-        return text_of(node, self._source)
+        return _text_of(node, self._source)
 
 
 def _is_only_types(statement: Node) -> bool:
@@ -201,3 +202,156 @@ def _moves_types(statement: Node) -> bool:
 def _is_super_call(statement: Node) -> bool:
     call = statement.child(0) if statement.child_count else None
     return bool(call and call.type == "call_expression" and call.children[0].type == "super")
+
+
+_BUILT_IN_VALUES = {"undefined", "NaN", "Infinity", "Math", "Number", "arguments", "this"}
+_BINDS = {
+    **dict.fromkeys(("variable_declarator", "function_declaration", "function_expression"), "name"),
+    **dict.fromkeys(("required_parameter", "optional_parameter"), "pattern"),
+    **dict.fromkeys(("arrow_function", "catch_clause"), "parameter"),
+    **dict.fromkeys(("assignment_expression", "for_in_statement"), "left"),
+}
+_DECLARES_TYPE = {"interface_declaration", "type_alias_declaration", "type_parameter"}
+_NAMES = {"identifier", "shorthand_property_identifier_pattern"}
+_NEVER_VALUES = {"array_type", "function_type", "readonly_type", "object_type"}
+_ODD_TO_COMPARE = re.compile(r"<(?:[\"']|typeof |(?:string|number|boolean|object|any|null)\b)")
+_OPERAND = re.compile(r"\(\s*[^\s)]")
+
+
+class _Generics:
+    """Tells `f<T>(x)` from `a < b > (c)`, which the parser reads alike.
+
+    It is a comparison if it could run as one: if every name between the brackets is a variable.
+    """
+
+    def __init__(self, source: str, root: Node) -> None:
+        self._source = source
+        self._root = root
+
+    def is_comparison(self, call: Node, brackets: Node) -> bool:
+        arguments = call.child_by_field_name("arguments")
+        if not arguments or not _OPERAND.match(self._source, arguments.start_byte):
+            return False
+        is_tight = brackets.end_byte == arguments.start_byte and brackets.named_child_count == 1
+        if is_tight and (
+            call.type == "new_expression"
+            or (
+                _ODD_TO_COMPARE.match(self._source, brackets.start_byte)
+                and _text_of(call.children[0], self._source) not in self._scalars
+            )
+        ):
+            return False
+        pending = [brackets]
+        while pending:
+            node = pending.pop()
+            if node.type in _NEVER_VALUES:
+                return False
+            if node.type not in ("type_identifier", "predefined_type", "nested_type_identifier"):
+                pending += node.named_children
+                continue
+            root, _, member = _text_of(node, self._source).partition(".")
+            is_property = member[:1].islower() or (member.isupper() and not is_tight)
+            if not is_property and root.strip() not in self._variables:
+                return False
+        return True
+
+    @cached_property
+    def _scalars(self) -> set[str]:
+        """The variables that plainly cannot be called."""
+        return {
+            _text_of(node.children[0], self._source)
+            for node in _descendants(self._root)
+            if node.type == "variable_declarator" and node.children[-1].type in ("number", "string")
+        }
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        variables, types = set(_BUILT_IN_VALUES), set()
+        for node in _descendants(self._root):
+            if node.type in _DECLARES_TYPE:
+                types.add(_text_of(node.child_by_field_name("name"), self._source))
+            elif node.type in _BINDS and (target := node.child_by_field_name(_BINDS[node.type])):
+                names = (each for each in _descendants(target) if each.type in _NAMES)
+                variables.update(_text_of(name, self._source) for name in names)
+                if target.type == "member_expression":
+                    variables.add(_text_of(target, self._source).removeprefix("globalThis."))
+        return variables - types
+
+
+_NOT_ASCII = re.compile(r"[^\x01-\x7f]")
+_TEXT = {"string_fragment", "comment", "regex_pattern", "template_string", "string"}
+
+# Types that the grammar lacks, or that models get slightly wrong.
+_UNPARSABLE_TYPES = re.compile(
+    r"\bfor\s*(?:await\s*)?\(\s*(?:const|let|var)\s+(?:[\w$]+|\[[^\]\n]*\]|\{[^}\n]*\})"
+    r"(\s*:[^=\n]{1,200}?)\s(?:of|in)\s"
+    r"|[:<|&,]\s*(import\([\"'][^\"'\n]*[\"']\)\.)(?=[A-Z])"
+    r"|[<,]\s*((?:in\s+out|in|out)\s+)(?=[A-Z]\w*\s*(?:[,>=]|extends\b))"
+    r"|\b(accessor[ \t]+)(?=[\w$#]+\s*[:=;])(?!(?:in|of|as|instanceof)\b)"
+    r"|:\s*(?:string|number|boolean)(?:\[\])?(\?)(?=\s*[=,;)])"
+    r"|(\bexport\s+type\s*\*.*?from\s*[\"'][^\"'\n]*[\"'])"
+)
+# This reads an outline.
+_TYPE_WITH_BRACES = re.compile(
+    r"(?<![\w$.])(?:export\s+)?(?:(?:declare\s+)?interface[ \t]+[\w$]+[\w$\s<>,.=]*+\{_*+\}"
+    r"|(?:type[ \t]+[\w$]+\s*=|declare\s+(?:const|let|var)\s+[\w$]+\s*:)\s*\{_*+\}"
+    r"(?=[ \t]*(?:;|\Z|\n(?!\s*[|&]))))"
+)
+
+
+def _load_grammar() -> Language:
+    """Skip the package's `__init__`, whose imports would slow every start of the launcher.
+
+    `_binding` is private to that package, so pyproject.toml caps its version.
+    """
+    name = "tree_sitter_typescript"
+    package = PathFinder.find_spec(name)
+    spec = package and PathFinder.find_spec(f"{name}._binding", package.submodule_search_locations)
+    if not (spec and spec.loader and (module := spec.loader.create_module(spec))):
+        raise ImportError("codemode needs tree-sitter-typescript 0.23. Install that version.")
+    spec.loader.exec_module(module)
+    return Language(module.language_typescript())
+
+
+_GRAMMAR = _load_grammar()
+
+
+def _parse_leniently(draft: Draft) -> tuple[Draft, Node]:
+    """Give the tree, and the draft that it is of: types that derail the parser are left out."""
+    root = _parse(draft.text)
+    for repair in (_unparsable_types, _types_with_braces):
+        if root.has_error and (edits := repair(draft.text, root)):
+            draft = draft.edited(edits)
+            root = _parse(draft.text)
+    return draft, root
+
+
+def _descendants(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed(node.named_children)
+
+
+def _text_of(node: Node | None, source: str) -> str:
+    return source[node.start_byte : node.end_byte] if node else ""
+
+
+def _parse(source: str) -> Node:
+    """Every character becomes one byte, so that offsets in the tree count characters."""
+    narrow = _NOT_ASCII.sub(lambda match: " " if match[0].isspace() else "_", source)
+    return Parser(_GRAMMAR).parse(narrow.encode()).root_node
+
+
+def _unparsable_types(source: str, root: Node) -> list[Edit]:
+    spans = (match.span(match.lastindex or 0) for match in _UNPARSABLE_TYPES.finditer(source))
+    return [
+        (start, end, "")
+        for start, end in spans
+        if (node := root.descendant_for_byte_range(start, start + 1)) and node.type not in _TEXT
+    ]
+
+
+def _types_with_braces(source: str, _: Node) -> list[Edit]:
+    return [(*match.span(), ";") for match in _TYPE_WITH_BRACES.finditer(outline(source))]

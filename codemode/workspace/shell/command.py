@@ -10,7 +10,7 @@ from io import FileIO
 
 import anyio
 
-from codemode.sandbox.connection import NO_SIGPIPE
+from codemode.sandbox.host.connection import NO_SIGPIPE
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.helpers import INTERRUPT, LENGTH, Order
 from codemode.workspace.shell.warden import hang_up, linked_sockets

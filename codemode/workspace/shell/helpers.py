@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from codemode.sandbox.confinement import reset_signals
+from codemode.sandbox.worker.confinement import reset_signals
 from codemode.workspace.shell import landlock
 from codemode.workspace.shell.family import Family
 

@@ -1,7 +1,9 @@
 """Confines a process and all that it starts, with Linux's Landlock."""
 
 import ctypes
+import errno
 import os
+import socket
 import stat
 import struct
 import sys
@@ -9,9 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from codemode.sandbox.confinement import Filter
-from codemode.sandbox.seccomp import INSTRUCTION
-from codemode.workspace.shell import tcp_filter
+from codemode._util import bpf
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -32,6 +32,11 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE. With the others,
 # root could load a module, open a raw socket or read the host's environment.
 _KEPT_CAPABILITIES = sum(1 << bit for bit in (0, 1, 3, 4, 5, 6, 7, 10))
+
+_SOCKET = (41, 198)  # On x86-64 and aarch64.
+_IO_URING_SETUP = 425  # A ring makes sockets with no system call.
+_FIRST_X32_CALL = 0x40000000
+_AF_SMC = 43  # It falls back on TCP.
 
 
 def kernel_version() -> int:
@@ -69,9 +74,38 @@ def confine(version: int, writable: Iterable[str], *, network: bool) -> None:
         _call("syscall", _RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
-    if "tcp" in enforced and (program := tcp_filter.program(os.uname().machine)):
-        syscalls = Filter(len(program) // INSTRUCTION.size, program)
+    if "tcp" in enforced and (machine := os.uname().machine) in bpf.ARCHITECTURES:
+        syscalls = bpf.Filter(tcp_filter(machine))
         _call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(syscalls), 0, 0)
+
+
+def tcp_filter(machine: str) -> bytes:
+    """A seccomp program that refuses TCP sockets.
+
+    Landlock checks `bind` and `connect` on plain TCP alone. That leaves multipath TCP, which Go's
+    servers use by default, and `listen` on a socket that was never bound.
+    """
+    column, architecture = bpf.ARCHITECTURES[machine]
+    steps: list[bpf.Step] = [
+        (bpf.LOAD, bpf.ARCHITECTURE),
+        (bpf.IF_EQUAL, architecture, None, "absent"),
+        (bpf.LOAD, bpf.NUMBER),
+        (bpf.IF_AT_LEAST, _FIRST_X32_CALL, "absent", None),
+        (bpf.IF_EQUAL, _IO_URING_SETUP, "absent", None),
+        (bpf.IF_EQUAL, _SOCKET[column], None, "allow"),
+        (bpf.LOAD, bpf.ARGUMENTS[0]),
+        (bpf.IF_EQUAL, _AF_SMC, "deny", None),
+        (bpf.IF_EQUAL, socket.AF_INET, "internet", None),
+        (bpf.IF_EQUAL, socket.AF_INET6, "internet", "allow"),
+        "internet",
+        (bpf.LOAD, bpf.ARGUMENTS[1]),
+        (bpf.AND, 0xF),  # Without flags such as SOCK_CLOEXEC.
+        (bpf.IF_EQUAL, socket.SOCK_STREAM, "deny", "allow"),
+        *("allow", (bpf.RETURN, bpf.ALLOW)),
+        *("deny", (bpf.RETURN, bpf.FAIL_WITH | errno.EACCES)),
+        *("absent", (bpf.RETURN, bpf.FAIL_WITH | errno.ENOSYS)),
+    ]
+    return bpf.assemble(steps)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from codemode.sandbox.connection import NO_SIGPIPE, socket_pair
+from codemode.sandbox.host.connection import NO_SIGPIPE, socket_pair
 from codemode.workspace.shell.helpers import Charter
 
 _BOOT = str(Path(__file__).with_name("boot.py"))

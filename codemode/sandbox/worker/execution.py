@@ -4,10 +4,6 @@ import json
 import os
 from typing import NoReturn
 
-from codemode.sandbox import confinement
-from codemode.sandbox.channel import Channel, ScriptedChannel
-from codemode.sandbox.clock import Clock, VirtualClock
-from codemode.sandbox.engine import Engine, EngineError
 from codemode.sandbox.protocol import (
     CaughtUp,
     Failed,
@@ -23,7 +19,10 @@ from codemode.sandbox.protocol import (
     frame,
 )
 from codemode.sandbox.source import Program
-from codemode.sandbox.trace import Trace
+from codemode.sandbox.worker import confinement
+from codemode.sandbox.worker.channel import Channel, ScriptedChannel
+from codemode.sandbox.worker.clock import Clock, Trace, VirtualClock
+from codemode.sandbox.worker.engine import Engine, EngineError
 
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20

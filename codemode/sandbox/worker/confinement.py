@@ -1,9 +1,10 @@
 """What a worker gives up before it reads a cell.
 
-Each Python object that a forked worker touches costs it a page, so `confine` and `limit` are spare.
+Each Python object that a forked worker touches costs it a page, so `confine` and `limit` do little.
 """
 
 import ctypes
+import errno
 import math
 import os
 import resource
@@ -11,7 +12,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from codemode.sandbox import seccomp
+from codemode._util import bpf
 
 _STACK_BYTES = 8 << 20
 _INTERPRETER_ADDRESS_SPACE = 512 << 20
@@ -29,10 +30,30 @@ if _ON_LINUX:
     _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
 
 
-class Filter(ctypes.Structure):
-    """The kernel's `struct sock_fprog`."""
-
-    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+# name: (x86-64, aarch64). A worker talks on its socket, manages its memory and reads the clock.
+ALLOWED: dict[str, tuple[int, int | None]] = {
+    "read": (0, 63),
+    "write": (1, 64),
+    "select": (23, None),
+    "pselect6": (270, 72),
+    "brk": (12, 214),
+    "munmap": (11, 215),
+    "mremap": (25, 216),
+    "madvise": (28, 233),
+    "futex": (202, 98),
+    "clock_gettime": (228, 113),
+    "gettimeofday": (96, 169),
+    "getrusage": (98, 165),
+    "setitimer": (38, 103),
+    "rt_sigreturn": (15, 139),
+    "restart_syscall": (219, 128),
+    "exit_group": (231, 94),
+}
+# name: (x86-64, aarch64, argument, bits that must be clear in it)
+RESTRICTED: dict[str, tuple[int, int, int, int]] = {
+    "mmap": (9, 222, 2, 0x4),  # No executable memory.
+    "prlimit64": (302, 261, 0, 0xFFFFFFFF),  # Its own limits, which it can only lower.
+}
 
 
 def protections() -> list[str]:
@@ -40,13 +61,33 @@ def protections() -> list[str]:
     return ["process", "rlimits", "cpu_timer"] + (["parent_death"] if _ON_LINUX else [])
 
 
-def working_seccomp_filter() -> Filter | None:
+def seccomp_program(machine: str) -> bytes:
+    column, architecture = bpf.ARCHITECTURES[machine]
+    steps: list[bpf.Step] = [
+        (bpf.LOAD, bpf.ARCHITECTURE),
+        (bpf.IF_EQUAL, architecture, None, "kill"),
+        (bpf.LOAD, bpf.NUMBER),
+    ]
+    for name, (*numbers, argument, forbidden_bits) in RESTRICTED.items():
+        steps += [
+            (bpf.IF_EQUAL, numbers[column], None, f"not {name}"),
+            (bpf.LOAD, bpf.ARGUMENTS[argument]),
+            (bpf.IF_ANY_BIT, forbidden_bits, "refuse", "allow"),
+            f"not {name}",
+        ]
+    allowed = (number for row in ALLOWED.values() if (number := row[column]) is not None)
+    steps += [(bpf.IF_EQUAL, number, "allow", None) for number in allowed]
+    steps += ["refuse", (bpf.RETURN, bpf.FAIL_WITH | errno.EPERM)]
+    steps += ["allow", (bpf.RETURN, bpf.ALLOW), "kill", (bpf.RETURN, bpf.KILL)]
+    return bpf.assemble(steps)
+
+
+def working_seccomp_filter() -> bpf.Filter | None:
     """Build the filter, and see in a throwaway process that this kernel enforces it."""
     machine = os.uname().machine
-    if not _ON_LINUX or machine not in seccomp.ARCHITECTURES or sys.maxsize < 1 << 32:
+    if not _ON_LINUX or machine not in bpf.ARCHITECTURES or sys.maxsize < 1 << 32:
         return None
-    program = seccomp.program(machine)
-    candidate = Filter(len(program) // seccomp.INSTRUCTION.size, program)
+    candidate = bpf.Filter(seccomp_program(machine))
     if (probe := os.fork()) == 0:
         enforced = False
         try:
@@ -82,7 +123,7 @@ def drop_privileges() -> None:
         _prctl(_PR_SET_NO_NEW_PRIVS, *_ON_AND_ZEROS)  # Without it, a filter is refused.
 
 
-def confine(launcher: int, syscalls: Filter | None) -> None:
+def confine(launcher: int, syscalls: bpf.Filter | None) -> None:
     """After `drop_privileges`. Keep descriptor 0, and give up the rest. There is no way back."""
     os.closerange(1, _MAX_DESCRIPTOR)
     os.nice(10)
@@ -113,6 +154,6 @@ def _lower(kind: int, value: int) -> None:
         return  # The inherited limit is lower still.
 
 
-def _install(syscalls: Filter) -> None:
+def _install(syscalls: bpf.Filter) -> None:
     if _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(syscalls)):
         raise PermissionError("The kernel refused the filter.")

@@ -15,9 +15,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from codemode.sandbox import confinement, worker
-from codemode.sandbox.engine import Engine
+from codemode._util.bpf import Filter
 from codemode.sandbox.protocol import CREATE, ORDER, READY
+from codemode.sandbox.worker import confinement, execution
+from codemode.sandbox.worker.engine import Engine
 
 _REAP_INTERVAL = 0.002
 _DESCRIPTOR_BYTES = 4
@@ -43,19 +44,19 @@ def main(role: str, parent: int, import_path: Sequence[str]) -> None:
     _Launcher(start).serve(parent)
 
 
-def _be_worker(engine: Engine, launcher: int, seccomp: confinement.Filter | None) -> NoReturn:
+def _be_worker(engine: Engine, launcher: int, seccomp: Filter | None) -> NoReturn:
     try:
         confinement.confine(launcher, seccomp)
-        worker.serve(engine)
+        execution.serve(engine)
     finally:
         os._exit(1)
 
 
-def _forking(seccomp: confinement.Filter) -> Callable[[int], int]:
+def _forking(seccomp: Filter) -> Callable[[int], int]:
     engine = Engine()
     # The interpreter rewrites code as it warms up, and each worker would copy those pages.
     for _ in range(_WARM_UPS):
-        worker.rehearse(engine)
+        execution.rehearse(engine)
     confinement.drop_privileges()
     launcher = os.getpid()
     bare_fork = ctypes.PyDLL(None).fork  # With one thread, `os.fork` has nothing to put right.

@@ -4,13 +4,14 @@ import binascii
 import codecs
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from codemode.sandbox.loading import bare_extension
+from ada_url import URL  # Node's own URL parser.
 
 _URL_PARTS = (
     *("href", "protocol", "username", "password", "host", "hostname", "port"),
-    *("pathname", "search", "hash"),
+    *("pathname", "search", "hash", "origin"),
 )
 _DECODERS = {
     "utf-8": codecs.utf_8_decode,
@@ -18,48 +19,26 @@ _DECODERS = {
     "utf-16be": codecs.utf_16_be_decode,
 }
 
-_ada = bare_extension("ada_url", "_ada_wrapper")  # Node's own URL parser.
-
 
 def parse_url(request: str) -> str:
     """`[text, base]` gives the parts of the URL, or null if it is invalid."""
-    text, base = json.loads(request)
-    if base is None:
-        return _parts_of(_ada.lib.ada_parse(*_c_string(text)))
-    return _parts_of(_ada.lib.ada_parse_with_base(*_c_string(text), *_c_string(base)))
+    try:
+        return _parts_of(URL(*json.loads(request)))
+    except ValueError:
+        return "null"
 
 
 def change_url(request: str) -> str:
     """`[href, part, value]` gives the new parts. A value that does not fit changes nothing."""
     href, part, value = json.loads(request)
-    setter = getattr(_ada.lib, f"ada_set_{part}")
-    url = _ada.lib.ada_parse(*_c_string(href))
-    setter(url, *_c_string(value))
+    url = URL(href)
+    with suppress(ValueError):
+        setattr(url, part, value)
     return _parts_of(url)
 
 
-def _parts_of(url: Any) -> str:
-    """Read a parsed URL, and free it."""
-    lib = _ada.lib
-    try:
-        if not lib.ada_is_valid(url):
-            return "null"
-        parts = {part: _text(getattr(lib, f"ada_get_{part}")(url)) for part in _URL_PARTS}
-        origin = lib.ada_get_origin(url)
-        parts["origin"] = _text(origin)
-        lib.ada_free_owned_string(origin)
-        return json.dumps(parts)
-    finally:
-        lib.ada_free(url)
-
-
-def _c_string(text: str) -> tuple[bytes, int]:
-    encoded = text.encode()
-    return encoded, len(encoded)
-
-
-def _text(string: Any) -> str:
-    return str(_ada.ffi.unpack(string.data, string.length), "utf-8") if string.length else ""
+def _parts_of(url: URL) -> str:
+    return json.dumps({part: getattr(url, part) for part in _URL_PARTS})
 
 
 def decode_text(request: str) -> str:

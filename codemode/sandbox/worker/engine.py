@@ -3,19 +3,23 @@
 Only small numbers and flat JSON text cross the binding intact, so nothing else is passed.
 """
 
+import ctypes
 import json
+import os
+import sys
 from collections.abc import Callable
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
 import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
 
-from codemode.sandbox import intl, web
-from codemode.sandbox.loading import guest_file
 from codemode.sandbox.protocol import MAX_TEXT_LENGTH, TAG
-from codemode.sandbox.rejections import track_rejections
 from codemode.sandbox.shorten import shorten_json
+from codemode.sandbox.worker import web
 
+_GUEST = __file__.removesuffix("worker/engine.py") + "guest/"  # `pathlib` is slow to import.
+_TAG_BOOL = 1
 _STACK_BYTES = 6 << 20  # About 3,700 frames.
 _GUEST_HEAP_BYTES = 4 << 20
 _SHORTENED_BYTES = 1 << 18
@@ -29,6 +33,18 @@ _HOST_METHODS = (
 EngineError = _quickjs.JSException
 
 
+def _guest_file(name: str) -> bytes:
+    with open(_GUEST + name, "rb") as file:  # noqa: PTH123
+        return file.read()
+
+
+# A worker can open no file, so these are read now. A cell parses only those that it uses.
+_INTL_TABLES = {
+    name.removesuffix(".json"): _guest_file(f"intl/data/{name}")
+    for name in os.listdir(_GUEST + "intl/data")  # noqa: PTH208
+}
+
+
 class Engine:
     host: Any
     """The cell that is running. The context is built first, in the launcher."""
@@ -39,14 +55,14 @@ class Engine:
         for name in _HOST_METHODS:
             context.add_callable(f"host_{name}", self._forward(name))
         functions = {
-            "source": _guest_source,
+            "source": lambda name: _guest_file(name).decode(),
             "shorten": _shorten,
             **web.FUNCTIONS,
-            **intl.FUNCTIONS,
+            "intlTable": lambda name: _INTL_TABLES[name].decode(),
         }
         for name, function in functions.items():
             context.add_callable(f"host_{name}", function)
-        export = context.eval(_guest_source("loader.js"))(
+        export = context.eval(_guest_file("loader.js").decode())(
             json.dumps({"maxTextLength": MAX_TEXT_LENGTH})
         )
         self._compile = export("compile")
@@ -57,7 +73,7 @@ class Engine:
         self._report_rejections = export("reportRejections")
         self._rejections_changed = False
         # The engine calls this hook, and holds no reference to it.
-        self._tracker = track_rejections(context, export("onRejection"), self._note_rejection)
+        self._tracker = _track_rejections(context, export("onRejection"), self._note_rejection)
         context.gc()
 
     def limit_memory(self, memory_bytes: int) -> None:
@@ -101,5 +117,47 @@ def _shorten(line: str) -> str:
     return json.dumps(shorten_json(json.loads(line), _SHORTENED_BYTES))
 
 
-def _guest_source(name: str) -> str:
-    return guest_file(name).decode()
+class _Value(ctypes.Structure):
+    """`JSValue`, as laid out on 64-bit systems."""
+
+    _fields_ = (("payload", c_int64), ("tag", c_int64))
+
+
+_Tracker = ctypes.CFUNCTYPE(None, c_void_p, _Value, _Value, c_bool, c_void_p)
+
+
+def _track_rejections(
+    context: _quickjs.Context, guest_hook: object, on_change: Callable[[], None]
+) -> object:
+    """Call `guest_hook(promise, reason, is_handled)`, then `on_change`, while the result is kept.
+
+    No JavaScript can see the promise of an async function whose caller dropped it. The engine has a
+    hook for this that its binding leaves out, so it is installed through the engine's C interface.
+    Where the engine's build does not allow it, this does nothing, and cells run as before.
+    """
+    library = ctypes.CDLL(_quickjs.__file__)
+    if sys.maxsize < 1 << 32 or not hasattr(library, "JS_SetHostPromiseRejectionTracker"):
+        return None
+
+    def bind(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
+        return ctypes.CFUNCTYPE(result, *arguments)((name, library))
+
+    # The binding's object starts with its runtime and its context.
+    runtime, js_context = (c_void_p * 2).from_address(id(context) + object.__basicsize__)
+    if bind("JS_GetRuntime", c_void_p, c_void_p)(js_context) != runtime:
+        return None
+    call = bind("JS_Call", _Value, c_void_p, _Value, _Value, c_int, c_void_p)
+    this = bind("JS_GetGlobalObject", _Value, c_void_p)(js_context)
+    context.set("hook", guest_hook)
+    hook = bind("JS_GetPropertyStr", _Value, c_void_p, _Value, c_char_p)(js_context, this, b"hook")
+    context.eval("delete globalThis.hook")
+
+    def track(js_context: int, promise: _Value, reason: _Value, handled: bool, _: int) -> None:
+        call(js_context, hook, this, 3, (_Value * 3)(promise, reason, _Value(handled, _TAG_BOOL)))
+        on_change()
+
+    tracker = _Tracker(track)
+    bind("JS_SetHostPromiseRejectionTracker", None, c_void_p, _Tracker, c_void_p)(
+        runtime, tracker, None
+    )
+    return tracker

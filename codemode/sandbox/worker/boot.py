@@ -11,11 +11,11 @@ def main(role: str, parent: str, *import_path: str) -> None:
     gc.disable()
     # The package's own __init__ would load pydantic into every worker, so a bare one stands in.
     package = ModuleType("codemode")
-    package.__path__ = [__file__.rsplit(os.sep, 2)[0]]
+    package.__path__ = [__file__.rsplit(os.sep, 3)[0]]
     sys.modules["codemode"] = package
     sys.path += import_path
 
-    from codemode.sandbox import launcher
+    from codemode.sandbox.worker import launcher
 
     launcher.main(role, int(parent), import_path)
 

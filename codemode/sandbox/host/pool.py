@@ -1,0 +1,265 @@
+"""The host's side of the launcher: a supply of workers that were started ahead of need."""
+
+import itertools
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from codemode._util.tasks import Tasks
+from codemode.errors import CodemodeError
+from codemode.sandbox.host.connection import (
+    NO_SIGPIPE,
+    Connection,
+    drop_inherited_sockets,
+    socket_pair,
+)
+from codemode.sandbox.protocol import CREATE, KILL, ORDER, READY
+
+FULL_ISOLATION = frozenset({"process", "rlimits", "cpu_timer", "parent_death", "fork", "seccomp"})
+SPARES = 3
+
+_BOOT = str(Path(__file__).parents[1] / "worker" / "boot.py")
+_START_SECONDS = 30
+_OBEY_SECONDS = 5
+_KILL_PENDING = re.compile(rb"ShdPnd:\s+\w*[13579bdf]\w\w\n")  # Bit 9 of the pending signals.
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=drop_inherited_sockets)
+
+
+class SandboxError(CodemodeError, RuntimeError):
+    """Workers cannot be started, or not with the isolation that was demanded."""
+
+
+class Worker(Connection):
+    """Runs one cell."""
+
+    def __init__(self, launcher: "_Launcher", worker_id: int) -> None:
+        ours, theirs = socket_pair()
+        super().__init__(ours)
+        self._launcher = launcher
+        self._id = worker_id
+        self._is_ending = self._is_retired = False
+        self._exit_report: socket.socket | None = None
+        launcher.order(CREATE, worker_id, theirs)
+
+    def is_doomed(self) -> bool:
+        return not self._launcher.is_alive()
+
+    def retire(self) -> None:
+        """It says that it has finished, so its kill can wait for `dispose`, after the result."""
+        if not self._is_ending:
+            self._is_ending = self._is_retired = True
+            self._writer.cancel()
+
+    def kill(self) -> None:
+        """Takes effect with no `await`. `ended` must follow."""
+        if not self._is_ending:
+            self._is_ending = True
+            theirs = None
+            with suppress(OSError):  # Out of descriptors: the kill matters more.
+                self._exit_report, theirs = socket_pair()
+            self._launcher.order(KILL, self._id, theirs)
+
+    async def ended(self) -> int | None:
+        """Wait until a killed worker is reaped, and give its exit code if the launcher can say."""
+        try:
+            return await self._exit_code()
+        finally:
+            await self._writer.aclose()
+
+    def dispose(self) -> None:
+        """After `ended`."""
+        if self._is_retired:
+            self._launcher.order(KILL, self._id, None)
+        self.close()
+
+    async def _exit_code(self) -> int | None:
+        report, self._exit_report = self._exit_report, None
+        if report is None:
+            return None
+        with report, anyio.move_on_after(_OBEY_SECONDS, shield=True):
+            await anyio.wait_readable(report)
+            code = report.recv(16)
+            return int(code) if code else None
+        self._launcher.kill()  # It is stuck. Its workers die with it, and it will be replaced.
+        return None
+
+
+class WorkerPool:
+    def __init__(self, *, fork: bool, required: frozenset[str]) -> None:
+        self._role = "fork" if fork else "spawn"
+        self._required = required
+        self._launcher: _Launcher | None = None
+        self._starting = anyio.Lock()
+        self._spares: deque[Worker] = deque()
+        self._ids = itertools.count()
+        self.isolation: frozenset[str] = frozenset()
+
+    async def start(self) -> None:
+        """Start the launcher, unless one is running."""
+        async with self._starting:
+            if self._launcher and self._launcher.is_alive():
+                return
+            await self.aclose()
+            launcher = _Launcher(self._role)
+            try:
+                self.isolation = await launcher.ready()
+                if missing := self._required - self.isolation:
+                    raise SandboxError(
+                        f"Full isolation was demanded, but this system lacks {sorted(missing)}. "
+                        "It takes Linux with seccomp, on x86-64 or aarch64."
+                    )
+            except BaseException:
+                launcher.kill()
+                await launcher.aclose()
+                raise
+            self._launcher = launcher
+            self.top_up()
+
+    def take_now(self) -> Worker | None:
+        """A spare, which may be about to die with its launcher: see `Worker.is_doomed`."""
+        return self._spares.popleft() if self._spares else None
+
+    async def take(self) -> Worker:
+        if not (self._launcher and self._launcher.is_alive()):
+            await self.start()
+        return self._spares.popleft() if self._spares else self._new_worker()
+
+    def top_up(self) -> None:
+        """Replace spares. Best called when a cell is over, so as not to compete with it."""
+        with suppress(OSError):
+            while self._launcher and len(self._spares) < SPARES:
+                self._spares.append(self._new_worker())
+
+    async def aclose(self) -> None:
+        launcher, self._launcher = self._launcher, None
+        while self._spares:
+            self._spares.pop().close()
+        if launcher:
+            await launcher.aclose()
+
+    def disown(self) -> None:
+        """In a forked copy of the host: the launcher is the parent's."""
+        if self._launcher:
+            self._launcher.disown()
+
+    def _new_worker(self) -> Worker:
+        assert self._launcher
+        return Worker(self._launcher, next(self._ids))
+
+
+class _Launcher:
+    def __init__(self, role: str) -> None:
+        if os.name != "posix":
+            raise SandboxError("codemode needs a POSIX system. On Windows, run it under WSL.")
+        self._socket, theirs = socket_pair()
+        self._unsent: deque[tuple[bytes, socket.socket | None]] = deque()
+        self._writer = Tasks()
+        import_path = [str(Path(entry).absolute()) for entry in sys.path]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", _BOOT, role, str(os.getpid()), *import_path],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=theirs.fileno(),
+                env={},
+                cwd="/",
+                start_new_session=True,  # Ctrl-C is for the host, which then cleans up in order.
+            )
+        except OSError as error:
+            self._socket.close()
+            raise SandboxError(f"The launcher could not be started: {error}") from error
+        finally:
+            theirs.close()
+        self._status: BinaryIO | None = None
+        with suppress(OSError):
+            self._status = Path(f"/proc/{self._process.pid}/status").open("rb", 0)  # noqa: SIM115
+
+    async def ready(self) -> frozenset[str]:
+        said = b""
+        with anyio.move_on_after(_START_SECONDS), suppress(ConnectionError):
+            while data := await self._read():
+                said += data
+                if (greeting := said.partition(READY)[2]).endswith(b"\n"):
+                    return frozenset(greeting.decode().split())
+        reason = said.decode(errors="replace").strip() or "it said nothing"
+        raise SandboxError(f"The launcher ({sys.executable}) did not start: {reason}")
+
+    def is_alive(self) -> bool:
+        """False from the moment of a kill. Its workers outlive that by a millisecond or so."""
+        if self._process.poll() is not None:
+            return False
+        try:
+            return not (
+                self._status and _KILL_PENDING.search(os.pread(self._status.fileno(), 2048, 0))
+            )
+        except OSError:
+            return False
+
+    def order(self, action: bytes, worker_id: int, attached: socket.socket | None) -> None:
+        """Never blocks or raises. If the launcher is dead, `attached` just closes."""
+        self._unsent.append((ORDER.pack(action, worker_id), attached))
+        if not self._writer and not self._write():
+            self._writer.spawn(self._write_the_rest)
+
+    def kill(self) -> None:
+        if self._process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def aclose(self) -> None:
+        """Hang up. The launcher then kills and reaps its workers, and exits."""
+        try:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+            await self._writer.aclose()
+            with anyio.move_on_after(_OBEY_SECONDS, shield=True), suppress(OSError):
+                while await self._read():
+                    pass
+        finally:
+            self._socket.close()
+            self._write()
+            self.kill()
+            self._process.wait()
+            self.disown()
+
+    def disown(self) -> None:
+        self._process.poll()  # In a forked copy of the host, this marks it as not ours to wait for.
+        if self._status:
+            self._status.close()
+
+    async def _read(self) -> bytes:
+        await anyio.wait_readable(self._socket)
+        return self._socket.recv(4096)
+
+    def _write(self) -> bool:
+        while self._unsent:
+            order, attached = self._unsent[0]
+            rights = []
+            if attached:
+                descriptor = attached.fileno().to_bytes(4, sys.byteorder, signed=True)
+                rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptor))
+            try:
+                self._socket.sendmsg([order], rights, NO_SIGPIPE)
+            except BlockingIOError:
+                return False
+            except OSError:
+                pass  # Whoever holds the other end of `attached` sees it close.
+            self._unsent.popleft()
+            if attached:
+                attached.close()
+        return True
+
+    async def _write_the_rest(self) -> None:
+        while not self._write():
+            await anyio.wait_writable(self._socket)
