@@ -42,7 +42,7 @@ def test_tools_come_from_a_module_or_a_file(command, source):
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "a\n42\n", "chatter\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32-le"])
 def test_a_cell_file_reads_however_it_was_saved(quick_command, tmp_path, encoding):
     (tmp_path / "cell.js").write_bytes("// café\r\n`é\r\nb`\r\n".encode(encoding))
     assert quick_command("run", "cell.js").stdout == "é\nb\n"
