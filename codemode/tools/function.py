@@ -2,17 +2,37 @@
 
 import copy
 import inspect
+import re
+import textwrap
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from codemode.tools.docstring import parse_docstring
 from codemode.tools.signature import Signature, innermost
 from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async, refuse_generator
 
 P = ParamSpec("P")
 R = TypeVar("R")
 ToolLike: TypeAlias = Tool | Callable[..., Any]
+
+_HEADING = r"(?:Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments):[ \t]*\n"
+_GOOGLE_SECTION = re.compile(rf"^{_HEADING}((?:(?:[ \t]|[-*] ).*(?:\n|\Z)|\n)+)", re.MULTILINE)
+_NUMPY_SECTION = re.compile(
+    r"^Parameters\n-{3,}\n((?:(?!.+\n-{3,}$).*(?:\n|\Z))+)",
+    re.MULTILINE,
+)
+_CONTINUED = r"(.*(?:\n+[ \t]+.*)*)"
+_GOOGLE_ENTRY = re.compile(
+    r"^(?:[-*] +)?[*`]{0,2}(\w+)[*`]{0,2} *(?:\(.*?\))? *:" + _CONTINUED, re.MULTILINE
+)
+_NUMPY_ENTRY = re.compile(r"^\*{0,2}(\w+) *(?::.*)?$" + _CONTINUED, re.MULTILINE)
+_SPHINX_FIELD = re.compile(
+    r"^:(param|type) +(?:[^:\n]* )?(\w+):" + _CONTINUED + r"\n?", re.MULTILINE
+)
+# `cleandoc` takes the indentation from the entries of a section that starts on the first line.
+_FLATTENED_SECTION = re.compile(
+    rf"\A({_HEADING})((?:(?!\w+:$)\S.*(?:\n[ \t].*)*\n?)+)", re.MULTILINE
+)
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -32,7 +52,7 @@ class FunctionTool(Tool, Generic[P, R]):
         refuse_generator(name, function)
         # A class would inherit the docstring of a base such as pydantic's.
         docstring = source.__doc__ if isinstance(source, type) else inspect.getdoc(source)
-        summary, notes = parse_docstring(docstring)
+        summary, notes = _parse_docstring(docstring)
         description = summary if description is None else description
         super().__init__(name, description, True, self._handle, **options)
         self._schemas = self._signature = Signature(name, function, notes)
@@ -122,3 +142,19 @@ def as_tool(candidate: ToolLike) -> Tool:
             raise TypeError(f"Tool {candidate.name!r} is a method. Take it from an instance.")
         _ = candidate.input_schema
     return candidate
+
+
+def _parse_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
+    """Give the description, and that of each parameter, from Google, NumPy or Sphinx style.
+
+    The second part goes into the schema, whose digest a paused cell holds, so it must not change.
+    """
+    text = inspect.cleandoc(docstring or "")
+    text = _FLATTENED_SECTION.sub(lambda found: found[1] + textwrap.indent(found[2], " "), text)
+    entries = [(name, body) for kind, name, body in _SPHINX_FIELD.findall(text) if kind == "param"]
+    text = _SPHINX_FIELD.sub("", text)
+    for section, entry in (_GOOGLE_SECTION, _GOOGLE_ENTRY), (_NUMPY_SECTION, _NUMPY_ENTRY):
+        for body in section.findall(text):
+            entries += entry.findall(textwrap.dedent(body))
+        text = section.sub("", text)
+    return text.strip(), {name: " ".join(body.split()) for name, body in entries}

@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 import sys
+import threading
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +17,6 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from codemode.tools.tool import InvalidArguments, Schema, ToolContext
-from codemode.tools.typed_dicts import any_typed_dict
 from codemode.tools.values import dump_with
 
 _MAX_FAULTS = 5
@@ -24,6 +24,7 @@ _EXAMPLES = {"date": "2026-01-31", "datetime": "2026-01-31T09:30:00Z"}
 _RESHAPING = ("serialization_alias", "serialization_exclude", "serialization_exclude_if")
 _NAMES_CONTEXT = re.compile(r"""['"]?(?:\w+\.)*ToolContext\b""")
 _UNUSABLE_TYPE = (PydanticUserError, PydanticUndefinedAnnotation, NameError)
+_patching = threading.RLock()
 
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,8 +104,7 @@ class Signature:
             return None, None
         writer = _SchemaWriter()
         try:
-            with any_typed_dict():
-                adapter = TypeAdapter(self._resolve(self._result))
+            adapter = _adapter_for(self._resolve(self._result))
             adapter.rebuild()
             schema = writer.generate(adapter.core_schema, mode="serialization")
         except _UNUSABLE_TYPE:
@@ -158,8 +158,7 @@ class Signature:
         ]
         collect.__signature__ = inspect.Signature(visible)  # type: ignore[attr-defined]
         collect.__annotations__ = {p.name: p.annotation for p in visible}
-        with any_typed_dict():
-            return TypeAdapter(collect)  # type: ignore[arg-type]
+        return _adapter_for(collect)
 
     def _resolve(self, annotation: Any) -> Any:
         holder = SimpleNamespace(__annotations__={"it": annotation})
@@ -185,6 +184,37 @@ class Signature:
                 f"{str(error).partition('. ')[0].splitlines()[0]}. Use a type that pydantic knows "
                 "and the module can name, or pass the object in `deps` and take a ToolContext."
             ) from error
+
+
+def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    """On Python 3.11 pydantic refuses `typing.TypedDict`, since it does not record its bases.
+
+    Nothing public lifts that refusal, so private names are used, and only for such a type.
+    """
+    try:
+        return TypeAdapter(annotation)
+    except PydanticUserError as error:
+        if error.code != "typed-dict-version":
+            raise
+    with _patching:
+        try:
+            from pydantic._internal import _decorators, _generate_schema
+
+            supported, get_bases = _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases
+        except (ImportError, AttributeError) as error:
+            raise TypeError(
+                "This pydantic cannot read typing.TypedDict on Python 3.11. "
+                "Import TypedDict from typing_extensions."
+            ) from error
+
+        def known_bases(tp: Any) -> tuple[Any, ...]:
+            return getattr(tp, "__orig_bases__", ()) if typing.is_typeddict(tp) else get_bases(tp)
+
+        _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = True, known_bases
+        try:
+            return TypeAdapter(annotation)
+        finally:
+            _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = supported, get_bases
 
 
 def _explain(fault: Mapping[str, Any]) -> str:

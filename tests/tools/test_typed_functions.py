@@ -1,5 +1,6 @@
 import enum
 import functools
+import sys
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, NotRequired, TypedDict, Unpack
@@ -226,3 +227,14 @@ async def test_a_time_in_place_of_a_date_is_shown_the_form():
 
     record = await call(f, "{due: new Date(1e12)}")
     assert "due: Datetimes provided to dates" in record.output and '"2026-01-31"' in record.output
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="pydantic itself reads typing.TypedDict")
+def test_a_pydantic_that_hides_its_switch_affects_only_typing_s_typed_dict(monkeypatch):
+    def plain(a: int) -> int: ...
+    def paged(page: Page): ...
+
+    monkeypatch.delattr("pydantic._internal._decorators.get_bases")
+    assert tool(plain).input_schema["required"] == ["a"]
+    with pytest.raises(TypeError, match="Import TypedDict from typing_extensions"):
+        Runtime([paged])
