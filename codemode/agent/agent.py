@@ -1,16 +1,21 @@
-"""The agent as its host sees it."""
+"""The agent as its host sees it, and the task that each turn runs in."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self, TypeVar
+
+import anyio
 
 from codemode import Provider, Runtime
-from codemode.agent.events import Turn, ignore
-from codemode.agent.items import Item
+from codemode.agent.events import AgentEvent, Emit, Turn, ignore
 from codemode.agent.loop import Loop
-from codemode.agent.model import Discovery, Model
-from codemode.agent.tasks import Stream, in_own_task
+from codemode.agent.model import Discovery, Item, Model
+
+T = TypeVar("T")
+
+_BUFFERED_EVENTS = 1024
 
 
 class Agent:
@@ -57,7 +62,7 @@ class Agent:
             deps=deps,
             allow=allow,
             providers=providers,
-            on_event=lambda event: self._loop.hear(event),
+            on_event=lambda event: self._loop.on_event(event),
         )
         self._loop: Loop = Loop(
             model,
@@ -70,13 +75,13 @@ class Agent:
 
     async def run(self, text: str) -> Turn:
         """Send a message, and go on until the model is done. It denies what awaits approval."""
-        return await in_own_task(partial(self._loop.start, text, ignore))
+        return await _in_own_task(partial(self._loop.start, text, ignore))
 
     async def resume(
         self, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
     ) -> Turn:
         """Go on with a turn that paused, failed, reached the step limit or lost its host."""
-        return await in_own_task(partial(self._loop.resume, approve, deny or {}, ignore))
+        return await _in_own_task(partial(self._loop.resume, approve, deny or {}, ignore))
 
     def stream(
         self,
@@ -84,7 +89,7 @@ class Agent:
         *,
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
-    ) -> Stream:
+    ) -> "Stream":
         """For `async with`: the events of `run(text)`, or of `resume`. Leaving cancels the turn."""
         if text is None:
             return Stream(partial(self._loop.resume, approve, deny or {}))
@@ -94,7 +99,7 @@ class Agent:
 
     async def compact(self) -> None:
         """Compact now. If that raises `ModelError`, the history is as it was."""
-        await in_own_task(self._loop.compact)
+        await _in_own_task(self._loop.compact)
 
     async def history(self) -> list[Item]:
         """The conversation as it has been saved."""
@@ -111,3 +116,85 @@ class Agent:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+
+async def _in_own_task(work: Callable[[], Awaitable[T]]) -> T:
+    """Keep asyncio's `Task.cancel` from parting a call from its saved result.
+
+    It passes through a shield. A task group turns it into the cancellation of a scope, and waits
+    for the task even if cancelled again.
+    """
+    results: list[T] = []
+    has_ended = anyio.Event()
+
+    async def run() -> None:
+        try:
+            results.append(await work())
+        finally:
+            has_ended.set()
+
+    async with _in_background(run):
+        await has_ended.wait()
+    return results[0]
+
+
+class Stream:
+    """The events of a turn, which runs for as long as the `async with` block does."""
+
+    def __init__(self, take_turn: Callable[[Emit], Awaitable[object]]) -> None:
+        self._block = _streaming(take_turn)
+
+    async def __aenter__(self) -> AsyncIterator[AgentEvent]:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        return await self._block.__aexit__(*exception)
+
+    def __aiter__(self) -> NoReturn:
+        raise TypeError(
+            "Write `async with agent.stream(...) as events:`, and `async for event in events:` "
+            "inside it. The block makes sure that the turn ends if you stop reading."
+        )
+
+
+@asynccontextmanager
+async def _streaming(
+    take_turn: Callable[[Emit], Awaitable[object]],
+) -> AsyncIterator[AsyncIterator[AgentEvent]]:
+    send, events = anyio.create_memory_object_stream[AgentEvent](_BUFFERED_EVENTS)
+
+    async def emit(event: AgentEvent) -> None:
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            await send.send(event)
+
+    async def run() -> None:
+        with send:
+            await take_turn(emit)
+
+    async with _in_background(run):
+        with events:
+            yield events
+
+
+@asynccontextmanager
+async def _in_background(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Run `work` until the block ends. Then raise its error or the block's, ungrouped."""
+    errors: list[BaseException] = []
+
+    async def run() -> None:
+        try:
+            await work()
+        except BaseException as error:
+            if not group.cancel_scope.cancel_called or isinstance(error, Exception):
+                errors.append(error)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(run)
+        try:
+            yield
+        except BaseException as error:
+            # A cancellation is raised first. Other errors may be caused by a failure of `work`.
+            errors.insert(len(errors) if isinstance(error, Exception) else 0, error)
+        group.cancel_scope.cancel()
+    if errors:
+        raise errors[0]

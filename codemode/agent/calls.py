@@ -12,7 +12,7 @@ import anyio
 from codemode import Approval, CellResult, Event, Session, TextBlock, ToolCall
 from codemode.agent.events import AgentEvent, Emit
 from codemode.agent.history import Checkpoints, OpenCall
-from codemode.agent.items import FORMAT, Item, input_of, parts_of, text_of
+from codemode.agent.model import FORMAT, Item, input_of, parts_of, text_of
 from codemode.agent.records import Answered, NestedCall, Started, seconds_since
 from codemode.agent.toolbox import Toolbox
 
@@ -46,10 +46,10 @@ class Calls:
         return [approval for approval in approvals if approval.id in awaited]
 
     async def answer(self, approve: Collection[str], deny: Mapping[str, str]) -> None:
-        """In order, as far as the first pause. Together, if all are to "parallel" tools."""
+        """Run the calls in order until one pauses, or together if all tools are "parallel"."""
         for call in self._history.open_calls:
             if call.has_started:
-                await self._carry_on(call, approve, deny)
+                await self._continue(call, approve, deny)
         calls = self._history.open_calls
         if any(call.approval_ids for call in calls):
             return
@@ -62,29 +62,29 @@ class Calls:
             if call.approval_ids:
                 return
 
-    async def wind_up(self) -> None:
+    async def close_step(self) -> None:
         """Before a new message: finish what has started, and deny what awaits approval."""
         for call in self._history.open_calls:
             if call.cell_id:
-                await self._carry_on(call, (), dict.fromkeys(call.approval_ids, _NOT_APPROVED))
+                await self._continue(call, (), dict.fromkeys(call.approval_ids, _NOT_APPROVED))
             if call.cell_id and call.approval_ids:
                 await self._record(call, await self._session.wait(call.cell_id, terminate=True))
-        await self.give_up()
+        await self.abandon()
 
-    async def give_up(self) -> None:
+    async def abandon(self) -> None:
         """Answer the open calls without running any, unless the step is paused."""
         if await self.pending():
             return
         for call in self._history.open_calls:
-            if cell_id := await self._cell_of(call):  # Or it could yet be approved, or resumed.
+            if cell_id := await self._cell_of(call):  # End it, so that nobody can resume it.
                 await self._session.wait(cell_id, terminate=True)
             text = _INTERRUPTED + _listed(self._nested[call.id]) if call.has_started else _NOT_RUN
             await self._save(call, _failure(call, text), datetime.now(UTC))
 
-    async def hear(self, event: Event) -> None:
+    async def on_event(self, event: Event) -> None:
         """The session's listener. A cell's call waits for it, so the cell is saved in time."""
         if event.cell_id is None or (event.call and event.call.id == event.call_id):
-            return  # A direct call, which `_run` and `_record` tell of.
+            return  # `_run` and `_record` emit the events of a direct call.
         if event.kind == "call_started":
             async with self._saving_cell:
                 for call in self._history.open_calls:
@@ -103,7 +103,7 @@ class Calls:
             )
 
     async def _cell_of(self, call: OpenCall) -> str | None:
-        """A direct call gets one as it pauses, and may be cut off before we have saved that."""
+        """A direct call gets a cell id when it pauses. A crash may have kept us from saving it."""
         if call.cell_id or not call.has_started:
             return call.cell_id
         approvals = await self._session.pending()
@@ -132,10 +132,10 @@ class Calls:
             result = await self._resume(call, result.cell_id, [], {})
         await self._record(call, result, began)
 
-    async def _carry_on(
+    async def _continue(
         self, call: OpenCall, approve: Collection[str], deny: Mapping[str, str]
     ) -> None:
-        """A call that paused, or whose host died."""
+        """Go on with a call that paused, or whose host died."""
         if (cell_id := await self._cell_of(call)) is None:
             tool = self._toolbox.tool(call.name)
             if tool and tool.idempotent:
@@ -145,7 +145,7 @@ class Calls:
             return
         began = datetime.now(UTC)
         approved = [id for id in call.approval_ids if id in approve]
-        # One that has expired cannot be denied by name, and needs no denial.
+        # An expired approval counts as denied, and `resume` would refuse its id.
         awaited = {approval.id for approval in await self.pending()} if deny else set()
         denied = {id: deny[id] for id in call.approval_ids if id in deny and id in awaited}
         result = await self._resume(call, cell_id, approved, denied)
@@ -216,12 +216,12 @@ def _answered(
     call: OpenCall, result: CellResult | ToolCall, items: list[Item], began: datetime
 ) -> Answered:
     if isinstance(result, ToolCall):
-        approvals, nested, has_news = [result.approval] if result.approval else [], [], False
+        approvals, nested, has_output = [result.approval] if result.approval else [], [], False
         cell_id = approvals[0].cell_id if approvals else None
     else:
         approvals, nested, cell_id = result.approvals, result.calls, result.cell_id or None
         has_media = not all(isinstance(block, TextBlock) for block in result.content)
-        has_news = bool(result.output or result.notifications or has_media)
+        has_output = bool(result.output or result.notifications or has_media)
     return Answered(
         at=began,
         seconds=seconds_since(began),
@@ -234,7 +234,7 @@ def _answered(
             )
             for each in nested
         ],
-        items=items if has_news or not approvals else [],
+        items=items if has_output or not approvals else [],
         approval_ids=[approval.id for approval in approvals],
     )
 

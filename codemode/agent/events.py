@@ -49,5 +49,5 @@ class AgentEvent:
 Emit: TypeAlias = Callable[[AgentEvent], Awaitable[None]]
 
 
-async def ignore(news: object) -> None:
+async def ignore(event: object) -> None:
     pass

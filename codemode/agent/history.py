@@ -9,7 +9,7 @@ from typing import Any
 
 from codemode import Session
 from codemode.agent import records
-from codemode.agent.items import Item, is_call, is_load, is_output, message
+from codemode.agent.model import Item, is_call, is_load, is_output, message
 from codemode.agent.records import Answered, Compacted, Record, Requested, Said, Started
 
 _BYTES_PER_TOKEN = 4
@@ -51,7 +51,7 @@ class History:
         """The user's last message."""
         self.request_count = 0
         self.last_response: Requested | None = None
-        """In this turn."""
+        """`None` until the model has answered in this turn."""
         self.issuers: dict[str, int] = {}
         """For every call's id, the number of the request that issued it."""
         self.approval_ids: set[str] = set()
@@ -81,7 +81,7 @@ class History:
             case Requested():
                 self.request_count = record.number
                 if record.error is None:
-                    self._hear(record)
+                    self._add_response(record)
             # A cell that yields may be answered before its first call has been noted.
             case Started(call_id=call_id, cell_id=cell_id) if call := self._step.get(call_id):
                 call.has_started, call.cell_id = True, cell_id
@@ -92,9 +92,10 @@ class History:
                 self._add(items)
                 self.compacted_tokens, self._is_uncounted = self.tokens, True
 
-    def _hear(self, response: Requested) -> None:
+    def _add_response(self, response: Requested) -> None:
+        # After an unfinished response, this one is part of the same step.
         if not (self.last_response and self.last_response.stop == "unfinished"):
-            self.tail = len(self.items)  # Or else this is the rest of that one.
+            self.tail = len(self.items)
         self.last_response = response
         self._add(response.items)
         if response.usage.input_tokens:

@@ -1,9 +1,10 @@
-"""One turn: ask the model, answer its calls, and save each step."""
+"""One turn: ask the model, answer its calls, save each step, and compact a long history."""
 
 import logging
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -11,11 +12,23 @@ import anyio
 
 from codemode import Event, Session, StorageError
 from codemode.agent.calls import Calls
-from codemode.agent.compaction import compacted
 from codemode.agent.events import AgentEvent, Emit, Turn, TurnStatus, ignore
 from codemode.agent.history import Checkpoints, History
-from codemode.agent.items import Item, is_call, is_load, said_in
-from codemode.agent.model import Discovery, Model, ModelError, Response, Usage
+from codemode.agent.model import (
+    Discovery,
+    Item,
+    Model,
+    ModelError,
+    Request,
+    Response,
+    Usage,
+    is_call,
+    is_load,
+    is_output,
+    message,
+    said_in,
+    text_of,
+)
 from codemode.agent.records import Compacted, Requested, Said, seconds_since
 from codemode.agent.toolbox import Toolbox
 from codemode.formats import correlating_call_id
@@ -24,6 +37,15 @@ _REGROWTH = 1.25
 """After a compaction, even one that failed, the history must grow by this before the next."""
 
 log = logging.getLogger("codemode")
+
+_SUMMARY_PROMPT = (
+    "Call no tool now. Summarise this conversation for yourself, since you will go on from the "
+    "summary alone. Keep what the user asked for, what has been done and must not be done again, "
+    "what remains, and exact facts: names, ids, paths, and the keys of stored values."
+)
+_SUMMARY_HEADING = (
+    "[A summary of the conversation so far, by the assistant. It is not from the user.]"
+)
 
 
 class Loop:
@@ -47,15 +69,15 @@ class Loop:
     def _history(self) -> History:
         return self.checkpoints.history
 
-    async def hear(self, event: Event) -> None:
+    async def on_event(self, event: Event) -> None:
         if self._calls:
-            await self._calls.hear(event)
+            await self._calls.on_event(event)
 
     async def start(self, text: str, emit: Emit) -> Turn:
         if not (isinstance(text, str) and text.strip()):
             raise ValueError("A message is text that is not blank. To go on, call resume().")
         async with self._claimed(emit) as calls:
-            await calls.wind_up()
+            await calls.close_step()
             await self.checkpoints.save(Said(text=text))
             turn = await self._take_steps(calls, emit)
         return await _announce(turn, emit)
@@ -91,7 +113,7 @@ class Loop:
             except anyio.get_cancelled_exc_class():
                 # If this fails, the next turn finds the calls open, as after a crash.
                 with anyio.CancelScope(shield=True), suppress(RuntimeError):
-                    await calls.give_up()
+                    await calls.abandon()
                 raise
             finally:
                 self._calls = None
@@ -172,7 +194,7 @@ class Loop:
         history, began = self._history, datetime.now(UTC)
         if all(item.get("role") == "user" or is_load(item) for item in history.items[:split]):
             return Usage()
-        response = await compacted(self._model, self._instructions, self._toolbox, history, split)
+        response = await _compacted(self._model, self._instructions, self._toolbox, history, split)
         usage, seconds = response.usage, seconds_since(began)
         await self.checkpoints.save(
             Compacted(at=began, seconds=seconds, items=response.items, usage=usage)
@@ -183,8 +205,55 @@ class Loop:
 
 
 async def _announce(turn: Turn, emit: Emit) -> Turn:
-    """Once the claim is released, so that whoever hears this can begin the next turn at once."""
+    """Call this after the claim is released, so that a listener can begin the next turn."""
     for approval in turn.approvals:
         await emit(AgentEvent(kind="approval", approval=approval))
     await emit(AgentEvent(kind="turn_complete", turn=turn))
     return turn
+
+
+async def _compacted(
+    model: Model, instructions: str, toolbox: Toolbox, history: History, split: int
+) -> Response:
+    """Shorten what comes before `split`, and merge all loads into one. Raises `ModelError`."""
+    head, tail = history.items[:split], history.items[split:]
+    response = await _shortened(model, toolbox.request(instructions, head))
+    notes, task = [], f"[The user's last message was:]\n{history.task}"
+    # OpenAI keeps the user's messages, so each compaction would add a copy.
+    kept = {text_of(item) for item in response.items if item.get("role") == "user"}
+    if history.last_response and history.awaits_model and kept.isdisjoint([task, history.task]):
+        notes.append(task)
+    if history.live_cells:
+        notes.append(f"[Cells still running: {', '.join(sorted(history.live_cells))}]")
+    items = [
+        *_paired(response.items),
+        *(message("user", note) for note in notes),
+        *toolbox.load(toolbox.loaded(history.items), by="compaction"),
+        *(item for item in tail if not is_load(item)),
+    ]
+    return replace(response, items=items)
+
+
+async def _shortened(model: Model, request: Request) -> Response:
+    try:
+        if (response := await model.compact(request)) and response.items:
+            return response
+    except Exception as error:
+        log.warning("The vendor did not compact, so the model is asked for a summary. %s", error)
+    asking = replace(request, input=[*request.input, message("user", _SUMMARY_PROMPT)])
+    try:
+        response = await model.respond(asking, ignore)
+    except Exception as error:
+        raise ModelError(f"The model gave no summary. {error}") from error
+    summary = said_in(response.items).strip()
+    if not summary or response.stop != "done" or any(map(is_call, response.items)):
+        raise ModelError("The model gave no whole summary.")
+    return replace(response, items=[message("user", f"{_SUMMARY_HEADING}\n{summary}")])
+
+
+def _paired(items: list[Item]) -> list[Item]:
+    """A vendor may keep calls. One without its output would fail every later request."""
+    calls = {item["call_id"] for item in items if is_call(item)}
+    whole = calls & {item.get("call_id") for item in items if is_output(item)}
+    lone = [i for i in items if (is_call(i) or is_output(i)) and i.get("call_id") not in whole]
+    return [item for item in items if not is_load(item) and item not in lone]

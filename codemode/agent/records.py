@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError
 
 from codemode import StorageError
-from codemode.agent.items import Item, checked
-from codemode.agent.model import Stop, Usage
+from codemode.agent.model import Item, Stop, Usage, checked
 
 VERSION = 1
 LOG_NAME = "agent"

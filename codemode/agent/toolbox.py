@@ -8,8 +8,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from codemode import Session, Tool, ToolCall
-from codemode.agent.items import FORMAT, Item, is_load
-from codemode.agent.model import Discovery, Request, ToolSpec
+from codemode.agent.model import FORMAT, Discovery, Item, Request, ToolSpec, is_load
 
 SEARCH = "tool_search"
 
@@ -19,7 +18,7 @@ log = logging.getLogger("codemode")
 class _Entry(NamedTuple):
     spec: ToolSpec
     digest: str
-    """A load holds only for as long as its tool has this."""
+    """Of the spec. A tool whose digest changes must be loaded again."""
 
 
 class Toolbox:
@@ -54,7 +53,7 @@ class Toolbox:
         }
 
     def request(self, instructions: str, items: list[Item]) -> Request:
-        """Loads that are void are left out of its input."""
+        """Loads of tools that have since changed or gone are left out of its input."""
         narrowed = (self._narrowed(item) if is_load(item) else item for item in items)
         input = [item for item in narrowed if item]
         if self._discovery == "native":
@@ -69,7 +68,7 @@ class Toolbox:
         return list(dict.fromkeys(names))
 
     def load(self, names: Iterable[str], **origin: str) -> list[Item]:
-        """The item that loads those which are deferred, if any are."""
+        """Make the item that loads the deferred tools among `names`, if there are any."""
         tools = [name for name in dict.fromkeys(names) if name in self._deferred]
         digests = [self._deferred[name].digest for name in tools]
         item = {"type": "tool_load", "tools": tools, "digests": digests, **origin}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from codemode.agent.items import input_of, is_call, said_in
+from codemode.agent.model import input_of, is_call, said_in
 from codemode.agent.records import Answered, Compacted, Record, Requested, Said, Started
 from codemode.cli.timeline import MAX_ROWS, milliseconds
 from codemode.report.render import preview

@@ -8,7 +8,7 @@ from codemode.cells.result import Block, TextBlock
 from codemode.formats.media import COMMON_MEDIA
 from codemode.formats.neutral import CUT_OFF, Answer, Item, ModelCall, Spec, as_list, get
 
-_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
+CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
 
 
 def write_spec(spec: Spec) -> Item:
@@ -23,7 +23,7 @@ def read_calls(output: Any) -> list[ModelCall]:
         for block in (as_list(get(part, "content")) if get(part, "role") else [part])
     ]
     calls = [_read_call(block) for block in blocks if get(block, "type") == "tool_use"]
-    if calls and calls[-1].item is blocks[-1] and get(output, "stop_reason") in _CUT_SHORT:
+    if calls and calls[-1].item is blocks[-1] and get(output, "stop_reason") in CUT_SHORT:
         calls[-1] = replace(calls[-1], fault=CUT_OFF)
     return calls
 

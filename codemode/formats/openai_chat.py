@@ -17,6 +17,8 @@ from codemode.formats.neutral import (
     get,
 )
 
+CUT_SHORT = ("length", "content_filter")
+
 
 def write_spec(spec: Spec) -> Item:
     function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
@@ -30,7 +32,7 @@ def read_calls(output: Any) -> list[ModelCall]:
     for part in as_list(get(choice, "message") or choice):
         is_call = get(part, "function") or get(part, "custom")
         calls += map(_read_call, [part] if is_call else as_list(get(part, "tool_calls")))
-    if calls and get(choice, "finish_reason") in ("length", "content_filter"):
+    if calls and get(choice, "finish_reason") in CUT_SHORT:
         calls[-1] = replace(calls[-1], fault=CUT_OFF)
     return calls
 

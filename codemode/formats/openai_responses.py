@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from codemode.cells.result import Block, ImageBlock, TextBlock
+from codemode.cells.result import AudioBlock, Block, ImageBlock, TextBlock
 from codemode.formats.media import IMAGE_TYPES, OPENAI_MEDIA
 from codemode.formats.neutral import (
     CUT_OFF,
@@ -100,3 +100,14 @@ def _part(block: Block) -> Item:
     if isinstance(block, ImageBlock):
         return {"type": "input_image", "image_url": block.url, "detail": block.detail or "auto"}
     return {"type": "input_audio", "audio_url": block.url}
+
+
+def read_part(part: Item) -> Block:
+    """Read back one part of a message or an output."""
+    label, _, data = (part.get("image_url") or part.get("audio_url") or "").partition(";base64,")
+    mime_type = label.removeprefix("data:")
+    if not data:
+        return TextBlock(str(part.get("text", part.get("refusal", "[A file was left out.]"))))
+    if "audio_url" in part:
+        return AudioBlock(mime_type=mime_type, data=data)
+    return ImageBlock(mime_type=mime_type, data=data, detail=part.get("detail"))

@@ -11,8 +11,7 @@ import anyio
 from codemode._util.tasks import log
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellError, CellResult
-from codemode.formats.content import content_of
-from codemode.formats.neutral import Answer, ModelCall, Vendor
+from codemode.formats.neutral import Answer, ModelCall, Vendor, content_of
 from codemode.formats.offer import CODE_FIELD, TEXT_FIELD
 from codemode.formats.vendors import formats_with_calls
 from codemode.limits import Limits
@@ -67,6 +66,8 @@ class _Malformed(Exception):
 
 
 class CallRouter:
+    """Sends each of a model's calls to `exec`, `wait` or a tool."""
+
     def __init__(self, runner: _Runner, catalog: Catalog) -> None:
         self._runner = runner
         self._catalog = catalog
@@ -94,7 +95,7 @@ class CallRouter:
         return Answer(call, content, is_error=not (result.success or result.status == "paused"))
 
     async def run(self, call: ModelCall) -> Result:
-        """Whatever goes wrong is a result."""
+        """Run one call. A failure is returned as a result, and never raised."""
         try:
             if call.fault:
                 raise _Malformed(call.fault)

@@ -5,8 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from codemode.cells.result import CellResult
 from codemode.formats import anthropic, openai_chat, openai_responses
-from codemode.formats.content import resumed_content
-from codemode.formats.neutral import ModelCall, Vendor
+from codemode.formats.neutral import ModelCall, Vendor, resumed_content
 
 Format: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic"]
 

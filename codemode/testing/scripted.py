@@ -6,8 +6,7 @@ from copy import deepcopy
 from typing import Any, TypeAlias
 
 from codemode.agent import Request, Response
-from codemode.agent.items import Item, function_call, message
-from codemode.agent.model import Discovery, OnText
+from codemode.agent.model import Discovery, Item, OnText, function_call, message
 
 Part: TypeAlias = str | tuple[str, Any]
 Step: TypeAlias = Part | list[Part] | Exception | Callable[[Request], "Step"]

@@ -1,15 +1,35 @@
 """Anthropic's Messages API."""
 
+import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from codemode._util.extras import needs_extra
-from codemode.agent.items import Item, function_call, message, said_in
-from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, Stop, Usage
-from codemode.agent.vendors.anthropic_requests import prefix_digest, write_request
-from codemode.agent.vendors.common import asking, check_is_stream, checked_settings, ended_early
+from codemode.agent.model import (
+    Discovery,
+    Item,
+    ModelError,
+    OnText,
+    Request,
+    Response,
+    Stop,
+    Usage,
+    function_call,
+    is_call,
+    is_load,
+    is_output,
+    message,
+    parts_of,
+    said_in,
+)
+from codemode.agent.toolbox import SEARCH
+from codemode.agent.vendors import common
+from codemode.formats import anthropic as wire
+from codemode.formats.neutral import only_text
+from codemode.formats.openai_responses import read_part
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -17,12 +37,7 @@ if TYPE_CHECKING:
 _HAS_SEARCH = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])")
 _COMPACTION_BETA = "compact-2026-09-04"
 _DEFAULTS = {"max_tokens": 16_000, "cache_control": {"type": "ephemeral"}}
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "cut_off",
-    "model_context_window_exceeded": "cut_off",
-    "pause_turn": "unfinished",
-    "refusal": "cut_off",
-}
+_VENDOR_SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 
 
 class AnthropicModel:
@@ -43,50 +58,51 @@ class AnthropicModel:
     ) -> None:
         with needs_extra("anthropic"):
             from anthropic import AsyncAnthropic
-        self._settings: Item = _DEFAULTS | checked_settings(name, client, settings)
+        self._settings: Item = _DEFAULTS | common.checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncAnthropic(), stream
         self.discoveries: Sequence[Discovery] = (
             ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
         )
 
     async def respond(self, request: Request, on_text: OnText) -> Response:
-        with asking(self.name):
-            body = self._body(request, is_compacted="anthropic" in request.input[0])
+        with common.asking(self.name):
+            body, prefix = self._body(request, is_compacted="anthropic" in request.input[0])
             api: Any = self.client.beta.messages if "betas" in body else self.client.messages
             if not self._stream:
-                response = _read(await api.create(**body), request)
+                response = _read(await api.create(**body), prefix)
                 if text := said_in(response.items):
                     await on_text(text)
                 return response
             async with api.stream(**body) as events:
-                check_is_stream(events.response.headers.get("content-type", ""))
+                common.check_is_stream(events.response.headers.get("content-type", ""))
                 async for text in events.text_stream:
                     await on_text(text)
-                return _read(await events.get_final_message(), request)
+                return _read(await events.get_final_message(), prefix)
 
     async def compact(self, request: Request) -> Response:
-        with asking(self.name):
-            body = self._body(request, is_compacted=True)
+        with common.asking(self.name):
+            body, _ = self._body(request, is_compacted=True)
             raw = await self.client.beta.messages.create(**body, compaction={"type": "summarize"})
             for block in raw.content:
                 if block.type == "compaction" and block.content:
                     summary = message("user", block.content) | {"anthropic": _verbatim(block)}
                     # The totals leave out what a compaction used.
-                    usage = sum(map(_usage, raw.usage.iterations or [raw.usage]), Usage())
+                    usage = sum(map(_usage, raw.usage.iterations or (raw.usage,)), Usage())
                     return Response(items=[summary], usage=usage)
             raise ModelError("It gave no summary.")
 
-    def _body(self, request: Request, *, is_compacted: bool) -> dict[str, Any]:
-        body = self._settings | {"model": self.name} | write_request(request)
+    def _body(self, request: Request, *, is_compacted: bool) -> tuple[Item, str]:
+        writer = _Writer(request)
+        body = self._settings | {"model": self.name} | writer.body
         if is_compacted:
             body["betas"] = [*body.get("betas", ()), _COMPACTION_BETA]
-        return body
+        return body, writer.prefix
 
 
-def _read(raw: Any, request: Request) -> Response:
+def _read(raw: Any, prefix: str) -> Response:
     if raw.stop_reason is None:
-        raise ended_early()
-    items, loaded, prefix = [], [], prefix_digest(request)
+        raise common.ended_early()
+    items, loaded = [], []
     for block in raw.content:
         if block.type == "text":
             items.append(message("assistant", block.text))
@@ -96,7 +112,8 @@ def _read(raw: Any, request: Request) -> Response:
             items.append({"type": "anthropic", "anthropic": _verbatim(block), "prefix": prefix})
         if block.type == "tool_search_tool_result":
             loaded += [each.tool_name for each in getattr(block.content, "tool_references", ())]
-    stop = _STOPS.get(raw.stop_reason, "done")
+    stop: Stop = "unfinished" if raw.stop_reason == "pause_turn" else "done"
+    stop = "cut_off" if raw.stop_reason in wire.CUT_SHORT else stop
     while stop == "cut_off" and items and items[-1]["type"] == "anthropic":
         if items[-1]["anthropic"]["type"] == "tool_search_tool_result":
             break
@@ -111,3 +128,107 @@ def _verbatim(block: Any) -> Item:
 def _usage(raw: Any) -> Usage:
     cached = (raw.cache_read_input_tokens or 0) + (raw.cache_creation_input_tokens or 0)
     return Usage(input_tokens=raw.input_tokens + cached, output_tokens=raw.output_tokens)
+
+
+class _Writer:
+    """Writes a request's `system`, `tools` and `messages`."""
+
+    def __init__(self, request: Request) -> None:
+        opening = _opening(request)
+        self._messages: list[Item] = []
+        self.body = opening | {"messages": self._messages}
+        self._digest = hashlib.sha256(json.dumps([opening, request.input[:1]]).encode())
+        self._deferred = {spec.name for spec in request.deferred_tools}
+        self._halves = _half_searches(request.input)
+        loads = filter(is_load, request.input if self._deferred else ())
+        self._searches = {
+            common.plain(load["call_id"]): load for load in loads if load["by"] == "search"
+        }
+        for are_outputs, items in groupby(request.input, is_output):
+            if are_outputs:
+                self._add_outputs(items)
+            else:
+                for item in items:
+                    self._add_item(item)
+
+    @property
+    def prefix(self) -> str:
+        """A digest of what has been written and may differ between requests.
+
+        A thinking block is refused once anything before it has changed, so it is saved with this.
+        """
+        return self._digest.hexdigest()[:16]
+
+    def _add_outputs(self, outputs: Iterable[Item]) -> None:
+        answers = [common.as_answer(output, common.plain(output["call_id"])) for output in outputs]
+        for block in wire.write_answers(answers)[0]["content"]:
+            if load := self._searches.get(block.get("tool_use_id")):
+                block = _references(block["tool_use_id"], load)
+            self._add("user", block)
+        if any(only_text(answer.content) is None for answer in answers):
+            self._digest.update(json.dumps(self._messages[-1]).encode())
+
+    def _add_item(self, item: Item) -> None:
+        common.refuse_if_sealed(item)
+        if block := item.get("anthropic"):
+            is_stale = "thinking" in block["type"] and item["prefix"] != self.prefix
+            if not is_stale and block.get("id", block.get("tool_use_id")) not in self._halves:
+                self._add("assistant", _without_lost_tools(block, self._deferred))
+        elif is_call(item):
+            self._add("assistant", _call(item["call_id"], item["name"], common.arguments_of(item)))
+        elif item["type"] == "message":
+            role = "assistant" if item["role"] == "assistant" else "user"
+            for block in wire.write_message(list(map(read_part, parts_of(item))))["content"]:
+                self._add(role, block)
+        elif self._deferred and is_load(item) and item["by"] == "compaction":
+            self._add("assistant", _call("loaded_tools", SEARCH, {"query": "the tools in use"}))
+            self._add("user", _references("loaded_tools", item))
+
+    def _add(self, role: str, block: Item) -> None:
+        if not self._messages or self._messages[-1]["role"] != role:
+            self._messages.append({"role": role, "content": []})
+        self._messages[-1]["content"].append(block)
+
+
+def _opening(request: Request) -> Item:
+    # Our own search stays beside the vendor's, because only a call's result can load a tool.
+    tools = common.written(wire, request.tools)
+    if request.deferred_tools:
+        tools += _VENDOR_SEARCH, *common.written(wire, request.deferred_tools, defer_loading=True)
+    opening = {"system": request.instructions, "tools": tools}
+    return {name: value for name, value in opening.items() if value}
+
+
+def _half_searches(items: list[Item]) -> set[str]:
+    """The ids of vendor searches that a new message or a compaction parted from their result."""
+    waiting: set[str] = set()
+    halves: set[str] = set()
+    for item in items:
+        match item.get("anthropic", item):
+            case {"type": "server_tool_use", "id": id}:
+                waiting.add(id)
+            case {"tool_use_id": id} if id in waiting:
+                waiting.remove(id)
+            case {"tool_use_id": id}:
+                halves.add(id)
+            case {"role": "user"}:
+                halves |= waiting
+    return halves
+
+
+def _without_lost_tools(block: Item, deferred: Collection[str]) -> Item:
+    """A reference to a tool that the request does not declare is refused."""
+    content = block.get("content")
+    if not (isinstance(content, dict) and "tool_references" in content):
+        return block
+    kept = [each for each in content["tool_references"] if each["tool_name"] in deferred]
+    return block | {"content": content | {"tool_references": kept}}
+
+
+def _call(id: str, name: str, input: Item) -> Item:
+    return {"type": "tool_use", "id": common.plain(id), "name": common.plain(name), "input": input}
+
+
+def _references(id: str, load: Item) -> Item:
+    content = [{"type": "tool_reference", "tool_name": name} for name in load["tools"]]
+    return {"type": "tool_result", "tool_use_id": common.plain(id), "content": content}

@@ -2,29 +2,27 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from codemode._util.extras import needs_extra
-from codemode.agent.items import (
+from codemode.agent.model import (
+    Discovery,
     Item,
+    ModelError,
+    OnText,
+    Request,
+    Response,
+    Usage,
     function_call,
     input_of,
     is_call,
     is_output,
     message,
-    parts_of,
     text_of,
 )
-from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, ToolSpec, Usage
-from codemode.agent.vendors.common import (
-    arguments_of,
-    asking,
-    check_is_stream,
-    checked_settings,
-    ended_early,
-    plain,
-    refuse_if_sealed,
-)
+from codemode.agent.vendors import common
+from codemode.formats import openai_chat as wire
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -50,16 +48,16 @@ class ChatModel:
     ) -> None:
         with needs_extra("openai"):
             from openai import AsyncOpenAI
-        self._settings = checked_settings(name, client, settings)
+        self._settings = common.checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncOpenAI(), stream
 
     async def respond(self, request: Request, on_text: OnText) -> Response:
         create, reading = self.client.chat.completions.create, _Reading(self.name, on_text)
-        with asking(self.name):
+        with common.asking(self.name):
             messages = _messages(request, self.name)
             body: Item = {**self._settings, "model": self.name, "messages": messages}
             if request.tools:
-                body["tools"] = list(map(_tool, request.tools))
+                body["tools"] = common.written(wire, request.tools)
             if not self._stream:
                 if not (whole := await create(**body)).choices:
                     raise ModelError(f"The answer has no choices: {whole.to_dict(warnings=False)}")
@@ -67,11 +65,11 @@ class ChatModel:
                 return reading.response()
             body.setdefault("stream_options", {"include_usage": True})
             async with await create(**body, stream=True) as chunks:
-                check_is_stream(chunks.response.headers.get("content-type", ""))
+                common.check_is_stream(chunks.response.headers.get("content-type", ""))
                 async for chunk in chunks:
                     await reading.add(chunk, "delta")
             if reading.finish_reason is None:
-                raise ended_early()
+                raise common.ended_early()
             return reading.response()
 
     async def compact(self, request: Request) -> None:
@@ -123,7 +121,7 @@ class _Reading:
         # Some reasoning models refuse a call that comes back without its reasoning.
         if self._calls and (thought := "".join(self._thoughts)):
             said.insert(0, {"type": "chat", "model": self._model, "reasoning_content": thought})
-        is_cut_off = self.finish_reason in ("length", "content_filter")
+        is_cut_off = self.finish_reason in wire.CUT_SHORT
         return Response(
             items=said + self._calls, usage=self._usage, stop="cut_off" if is_cut_off else "done"
         )
@@ -139,38 +137,31 @@ def _begins_another(call: Item, id: str | None, name: str, arguments: str) -> bo
     return arguments.startswith("{") and so_far.endswith("}") and input_of(call) is not None
 
 
-def _tool(spec: ToolSpec) -> Item:
-    function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
-    return {"type": "function", "function": function | {"strict": False}}
-
-
 def _messages(request: Request, model: str) -> list[Item]:
     messages: list[Item] = []
     if request.instructions:
         messages.append({"role": "system", "content": request.instructions})
-    attached: list[Item] = []
-    for item, following in zip(request.input, [*request.input[1:], {}], strict=True):
-        refuse_if_sealed(item)
-        if is_output(item):
-            messages.append(
-                {"role": "tool", "tool_call_id": item["call_id"], "content": text_of(item)}
-            )
-            if media := [_media(part) for part in parts_of(item) if "text" not in part]:
-                attached += {"type": "text", "text": f"From tool call {item['call_id']}:"}, *media
-            if attached and not is_output(following):  # A tool message holds only text.
-                messages.append({"role": "user", "content": attached})
-                attached = []
-        elif is_call(item):
-            arguments = json.dumps(arguments_of(item), ensure_ascii=False)
-            function = {"name": plain(item["name"]), "arguments": arguments}
-            call = {"id": item["call_id"], "type": "function", "function": function}
-            _last_of(messages, "assistant").setdefault("tool_calls", []).append(call)
-        elif item["type"] == "chat" and item["model"] == model:
-            _last_of(messages, "assistant")["reasoning_content"] = item["reasoning_content"]
-        elif item["type"] == "message":
-            last = _last_of(messages, item["role"])
-            last["content"] = "\n\n".join(filter(None, [last["content"], text_of(item)]))
+    for are_outputs, items in groupby(request.input, is_output):
+        if are_outputs:
+            messages += wire.write_answers([common.as_answer(i, i["call_id"]) for i in items])
+        else:
+            for item in items:
+                _add_item(messages, item, model)
     return messages
+
+
+def _add_item(messages: list[Item], item: Item, model: str) -> None:
+    common.refuse_if_sealed(item)
+    if is_call(item):
+        arguments = json.dumps(common.arguments_of(item), ensure_ascii=False)
+        function = {"name": common.plain(item["name"]), "arguments": arguments}
+        call = {"id": item["call_id"], "type": "function", "function": function}
+        _last_of(messages, "assistant").setdefault("tool_calls", []).append(call)
+    elif item["type"] == "chat" and item["model"] == model:
+        _last_of(messages, "assistant")["reasoning_content"] = item["reasoning_content"]
+    elif item["type"] == "message":
+        last = _last_of(messages, item["role"])
+        last["content"] = "\n\n".join(filter(None, [last["content"], text_of(item)]))
 
 
 def _last_of(messages: list[Item], role: str) -> Item:
@@ -178,14 +169,3 @@ def _last_of(messages: list[Item], role: str) -> Item:
     if not messages or messages[-1]["role"] != role or isinstance(messages[-1]["content"], list):
         messages.append({"role": role, "content": ""})
     return messages[-1]
-
-
-def _media(part: Item) -> Item:
-    if part["type"] == "input_image":
-        return {
-            "type": "image_url",
-            "image_url": {"url": part["image_url"], "detail": part["detail"]},
-        }
-    label, _, data = part["audio_url"].partition(",")
-    audio = {"data": data, "format": "wav" if "wav" in label else "mp3"}
-    return {"type": "input_audio", "input_audio": audio}

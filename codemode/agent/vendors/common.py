@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from codemode.agent.items import Item, input_of
-from codemode.agent.model import ModelError
+from codemode.agent.model import Item, ModelError, ToolSpec, input_of, parts_of
+from codemode.formats.neutral import Answer, ModelCall, Spec, Vendor
+from codemode.formats.openai_responses import read_part
 
 _OURS = ("input", "instructions", "messages", "model", "stream", "system", "tools")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -69,6 +70,16 @@ def arguments_of(call: Item) -> dict[str, Any]:
     if call["type"] == "custom_tool_call":
         return {"input": given}
     return given if isinstance(given, dict) else {}
+
+
+def written(vendor: Vendor, tools: Iterable[ToolSpec], **fields: Any) -> list[Item]:
+    specs = (Spec(tool.name, tool.description, tool.parameters, tool.is_freeform) for tool in tools)
+    return [vendor.write_spec(spec) | fields for spec in specs]
+
+
+def as_answer(output: Item, call_id: str) -> Answer:
+    content = list(map(read_part, parts_of(output)))
+    return Answer(ModelCall(id=call_id, name=None), content, bool(output.get("is_error")))
 
 
 def refuse_if_sealed(item: Item) -> None:

@@ -5,16 +5,22 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from codemode._util.extras import needs_extra
-from codemode.agent.items import Item, is_call, is_load, said_in
-from codemode.agent.model import Discovery, ModelError, OnText, Request, Response, ToolSpec, Usage
-from codemode.agent.toolbox import SEARCH
-from codemode.agent.vendors.common import (
-    asking,
-    check_is_stream,
-    checked_settings,
-    ended_early,
-    plain,
+from codemode.agent.model import (
+    Discovery,
+    Item,
+    ModelError,
+    OnText,
+    Request,
+    Response,
+    ToolSpec,
+    Usage,
+    is_call,
+    is_load,
+    said_in,
 )
+from codemode.agent.toolbox import SEARCH
+from codemode.agent.vendors import common
+from codemode.formats import openai_responses as wire
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -42,14 +48,14 @@ class ResponsesModel:
     ) -> None:
         with needs_extra("openai"):
             from openai import AsyncOpenAI
-        self._settings = checked_settings(name, client, settings)
+        self._settings = common.checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncOpenAI(), stream
         self.discoveries: Sequence[Discovery] = (
             ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
         )
 
     async def respond(self, request: Request, on_text: OnText) -> Response:
-        with asking(self.name):
+        with common.asking(self.name):
             body = self._settings | self._body(request)
             if self._stream:
                 return _read(await self._streamed(body, on_text))
@@ -59,14 +65,14 @@ class ResponsesModel:
             return response
 
     async def compact(self, request: Request) -> Response:
-        with asking(self.name):
+        with common.asking(self.name):
             raw = await self.client.responses.compact(**self._body(request))
             return Response(items=_items(raw.output), usage=_usage(raw.usage))
 
     async def _streamed(self, body: dict[str, Any], on_text: OnText) -> Any:
         final, done = None, []
         async with await self.client.responses.create(**body, stream=True) as events:
-            check_is_stream(events.response.headers.get("content-type", ""))
+            common.check_is_stream(events.response.headers.get("content-type", ""))
             async for event in events:
                 if event.type in ("response.output_text.delta", "response.refusal.delta"):
                     await on_text(event.delta)
@@ -77,44 +83,41 @@ class ResponsesModel:
                 elif event.type in _ENDINGS:
                     final = event.response
         if final is None:
-            raise ended_early()
+            raise common.ended_early()
         final.output = final.output or done  # Some servers do not repeat the items.
         return final
 
     def _body(self, request: Request) -> dict[str, Any]:
         deferred = {spec.name: spec for spec in request.deferred_tools}
-        tools = [_tool(spec) for spec in request.tools if not (deferred and spec.name == SEARCH)]
+        tools = common.written(
+            wire, (t for t in request.tools if not (deferred and t.name == SEARCH))
+        )
         if deferred:
-            tools.append({"type": "tool_search"})
-            tools += (_tool(spec) | {"defer_loading": True} for spec in deferred.values())
+            tools += (
+                {"type": "tool_search"},
+                *common.written(wire, deferred.values(), defer_loading=True),
+            )
         listed = {spec.name for spec in request.tools}
         loaded = {name for item in request.input if is_load(item) for name in item["tools"]}
         items = (_in_namespace(i, listed, loaded) if is_call(i) else i for i in request.input)
-        input = [written for item in items if (written := _write(item, deferred))]
+        input = [each for item in items if (each := _write(item, deferred))]
         body = {"model": self.name, "instructions": request.instructions, "tools": tools}
         return {name: value for name, value in body.items() if value} | {"input": input}
 
 
-def _tool(spec: ToolSpec) -> Item:
-    tool = {"name": spec.name, "description": spec.description}
-    if spec.is_freeform:
-        return {"type": "custom", **tool}
-    return {"type": "function", **tool, "parameters": spec.parameters, "strict": False}
-
-
 def _in_namespace(call: Item, listed: set[str], loaded: set[str]) -> Item:
-    """A call must say where this request has its tool: a loaded one is its own namespace."""
+    """A call to a loaded tool needs that tool's name as its namespace. Others have none."""
     name = call["name"]
     if name in listed:
         return {field: value for field, value in call.items() if field != "namespace"}
-    return {"namespace": name} | call if name in loaded else call | {"name": plain(name)}
+    return {"namespace": name} | call if name in loaded else call | {"name": common.plain(name)}
 
 
 def _write(item: Item, deferred: Mapping[str, ToolSpec]) -> Item | None:
     if is_load(item):
-        if not deferred or item["by"] == "vendor":  # Then its own search is in the history.
+        if not deferred or item["by"] == "vendor":  # The vendor's search is in the history.
             return None
-        tools = [_tool(deferred[name]) for name in item["tools"]]
+        tools = common.written(wire, (deferred[name] for name in item["tools"]))
         return {"type": "additional_tools", "role": "developer", "tools": tools}
     if item["type"] in ("anthropic", "chat"):
         return None
