@@ -9,12 +9,12 @@ import anyio
 from anyio.abc import TaskStatus
 
 from codemode._util.extras import needs_extra
+from codemode._util.redaction import Redactor
 from codemode._util.tasks import log, unwrapped
 from codemode.mcp.link import Link
-from codemode.mcp.process import open_stdio
-from codemode.mcp.redaction import Redactor
 from codemode.mcp.remote import open_http
 from codemode.mcp.servers import HttpServer, Server
+from codemode.mcp.stdio import open_stdio
 from codemode.tools.tool import ToolError
 
 with needs_extra("mcp"):
@@ -30,7 +30,7 @@ Definitions: TypeAlias = tuple[dict[str, Any], ...]
 _MAX_TOOLS = 10_000
 _MAX_PAGES = 1_000
 _BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8, 15, 30, 60)
-_PATIENCE_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
+_MAX_WAIT_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
 _RELIST_PAUSE_SECONDS = 0.05
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
@@ -50,6 +50,7 @@ class Connection:
         """Set when the first attempt has ended, either way."""
         self._redactor, self._on_change = redactor, on_change
         self._link = Link(redactor.text)
+        self._reported_link: Link | None = None
         self._client: Client | None = None
         self._attempt = self.tried
         self._failures = 0
@@ -69,7 +70,7 @@ class Connection:
                     with anyio.CancelScope() as scope:
                         async with _open(self.server, link) as streams:
                             await self._serve(streams, link)
-                            scope.cancel()  # Only then does the SDK put a limit on its goodbye.
+                            scope.cancel()  # Only then does the SDK put a deadline on its shutdown.
                 except Exception as error:
                     self._go_down(link, _describe(error, link))
                 await anyio.sleep_until(self._retry_at)
@@ -108,9 +109,9 @@ class Connection:
 
     def _go_down(self, link: Link, reason: str) -> None:
         link.lose(reason)
-        if link.is_reported:
+        if link is self._reported_link:
             return
-        link.is_reported = True
+        self._reported_link = link
         if (error := link.explain()) != self.error:
             log.warning("MCP server %r is down: %s", self.name, error)
         was_up, self._client, self.error = self._client is not None, None, error
@@ -118,7 +119,7 @@ class Connection:
         self._retry_at = anyio.current_time() + delay
         self._failures += 1
         self._release_callers()
-        if not was_up or delay > _PATIENCE_SECONDS:
+        if not was_up or delay > _MAX_WAIT_SECONDS:
             self._end_attempt()
 
     def _end_attempt(self) -> None:
@@ -172,7 +173,7 @@ class Connection:
                     break
                 if isinstance(error.__cause__, _UNREACHABLE):
                     link.lose(_describe(error, link))
-            await anyio.sleep(_PATIENCE_SECONDS)
+            await anyio.sleep(_MAX_WAIT_SECONDS)
         task_status.started()
 
     async def _follow(self, client: Client) -> None:
@@ -197,7 +198,7 @@ class Connection:
 
     async def ready(self) -> Client:
         """Wait for an attempt that is under way or about to be, or else say why it is down."""
-        if not self.is_up and self._retry_at - anyio.current_time() <= _PATIENCE_SECONDS:
+        if not self.is_up and self._retry_at - anyio.current_time() <= _MAX_WAIT_SECONDS:
             await self._attempt.wait()
         if self._client is None or not self.is_up:
             raise ToolError(
@@ -212,11 +213,11 @@ class Connection:
         """Give the result's envelope, or raise `ToolError`."""
         try:
             envelope = await self._call_once(tool, arguments, on_progress)
-        except _Unheard:
+        except _SessionExpired:
             envelope = await self._call_once(tool, arguments, on_progress)
         self._failures = 0
         if self._relisted:  # The cell's next line may use a tool that this call added.
-            with anyio.move_on_after(_PATIENCE_SECONDS):
+            with anyio.move_on_after(_MAX_WAIT_SECONDS):
                 await self._relisted.wait()
         return envelope
 
@@ -232,20 +233,23 @@ class Connection:
             raise self._failure(error, link) from None  # The cause may hold secrets.
         raise ToolError(
             f"MCP server {self.name!r} did not answer within call_seconds ({seconds:g}). "
-            f"The call was cancelled, but may have taken effect.{link.last_words()}"
+            f"The call was cancelled, but may have taken effect.{link.stderr_tail()}"
         )
 
     def _failure(self, error: Exception, link: Link) -> ToolError:
         server, reason = f"MCP server {self.name!r}", self._redactor.text(_describe(error, link))
         if isinstance(error, SessionNotFoundError):
             link.lose(reason)
-            return _Unheard(f"The call was not made. {server} is down: {reason}.")
+            return _SessionExpired(f"The call was not made. {server} is down: {reason}.")
         if isinstance(error.__cause__, _UNREACHABLE):
             link.lose(reason)  # The call may still have run: this can be a try at resuming it.
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-            if link.refusal and "session" in reason.lower():  # Many send 400 in place of 404.
+            if link.http_error and "session" in reason.lower():  # Many send 400 in place of 404.
                 link.lose(reason)
-            if not link.refusal and error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
+            if not link.http_error and error.code not in (
+                types.CONNECTION_CLOSED,
+                types.PARSE_ERROR,
+            ):
                 data = self._redactor.data(error.error.data)
                 return ToolError(f"{server} answered with an error: {reason}", data)
         return ToolError(
@@ -254,7 +258,7 @@ class Connection:
         )
 
 
-class _Unheard(ToolError):
+class _SessionExpired(ToolError):
     """The server has forgotten the session, so it ran nothing: the call is safe to send again."""
 
 
@@ -273,4 +277,4 @@ def _describe(error: BaseException, link: Link) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"it could not be started ({error.strerror}: {str(error.filename)!r})"
     reason = str(error) or type(error).__name__
-    return f"{reason} ({link.refusal})" if link.refusal else reason
+    return f"{reason} ({link.http_error})" if link.http_error else reason

@@ -14,8 +14,7 @@ _SHOWN_LENGTH = 1500
 class Link:
     def __init__(self, redact: Callable[[str], str]) -> None:
         self.lost = anyio.Event()
-        self.is_reported = False
-        self.refusal: str | None = None
+        self.http_error: str | None = None
         """The status of the latest HTTP request, if it was an error."""
         self._redact = redact
         self._reason = "it was closed"
@@ -27,14 +26,14 @@ class Link:
             self._reason = reason
             self.lost.set()
 
-    def overhear(self, output: bytes) -> None:
+    def add_stderr(self, output: bytes) -> None:
         self._stderr += output
         del self._stderr[:-_KEPT_BYTES]
 
     def explain(self) -> str:
         reason = self._redact(self._reason)[:_SHOWN_LENGTH].rstrip(".")
-        return f"{inert(reason)}.{self.last_words()}"
+        return f"{inert(reason)}.{self.stderr_tail()}"
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         tail = self._redact(self._stderr.decode(errors="replace")).strip()[-_SHOWN_LENGTH:]
         return f" Its stderr ends with:\n{inert(tail)}" if tail else ""

@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from codemode._util.tasks import Tasks, log
-from codemode.mcp.redaction import Redactor
 from codemode.mcp.results import error_message, result_schema, unwrapped
+from codemode.mcp.secrets import LogRedaction, redactor_for
 from codemode.mcp.servers import MAX_SERVER_NAME, HttpServer, Server, StdioServer
 from codemode.tools.provider import Provider
 from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
@@ -50,7 +50,7 @@ class MCPProvider(Provider):
         include: Patterns of the full names to offer, like `git__*`. `None` offers all.
         exclude: Patterns of full names to leave out.
         overrides: For each pattern of full names, keyword options of `Tool`. Later ones win.
-        on_progress: Hears the servers' progress reports. It may be async.
+        on_progress: Is called with each progress report. It may be async.
     """
 
     _lists_every_tool = True
@@ -80,13 +80,16 @@ class MCPProvider(Provider):
         self._overrides = {pattern: dict(options) for pattern, options in (overrides or {}).items()}
         for pattern, options in self._overrides.items():
             Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
-        self._redactor = Redactor(self._servers.values())
-        self._new_connection = partial(Connection, redactor=self._redactor, on_change=self._forget)
+        self._redactor = redactor_for(self._servers.values())
+        self._log_redaction = LogRedaction(self._redactor)
+        self._new_connection = partial(
+            Connection, redactor=self._redactor, on_change=self._invalidate
+        )
         self._tasks = Tasks()
         self._connections: dict[str, Connection] = {}
         self._described: tuple[Tool, ...] = ()
         self._available: tuple[Tool, ...] | None = None
-        self._made: dict[str, tuple[Definitions, dict[Tool, dict[str, Any]]]] = {}
+        self._cache: dict[str, tuple[Definitions, dict[Tool, dict[str, Any]]]] = {}
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -97,8 +100,8 @@ class MCPProvider(Provider):
 
     async def start(self) -> None:
         """Start the servers side by side. One that fails does not raise: see `status`."""
-        self._redactor.guard_logs()
-        self._made.clear()
+        self._log_redaction.install()
+        self._cache.clear()
         self._connections = {
             name: self._new_connection(name, self._servers[name]) for name in sorted(self._servers)
         }
@@ -110,7 +113,7 @@ class MCPProvider(Provider):
         except BaseException:
             await self.aclose()
             raise
-        # First lists only: what one server did while another was starting is a matter of timing.
+        # Only each server's first list is described, so that timing cannot change the description.
         self._described = tuple(
             tool for c in self._connections.values() for tool in self._tools(c, c.first_definitions)
         )
@@ -124,7 +127,7 @@ class MCPProvider(Provider):
                 tool
                 for c in self._connections.values()
                 for tool in (
-                    self._stand_in(c) if c.definitions is None else self._tools(c, c.definitions)
+                    self._placeholder(c) if c.definitions is None else self._tools(c, c.definitions)
                 )
             )
         return self._available
@@ -133,7 +136,7 @@ class MCPProvider(Provider):
         try:
             await self._tasks.aclose()
         finally:
-            self._redactor.release_logs()
+            self._log_redaction.remove()
 
     def status(self) -> dict[str, ServerStatus]:
         """How each server stands now."""
@@ -150,14 +153,14 @@ class MCPProvider(Provider):
             definitions=tuple(tools.values()),
         )
 
-    def _forget(self) -> None:
+    def _invalidate(self) -> None:
         self._available = None
 
     def _tools(self, connection: "Connection", listed: "Definitions") -> dict[Tool, dict[str, Any]]:
         """Each tool with its definition, made again only when the server's list has changed."""
-        made = self._made.get(connection.name)
-        if made and made[0] == listed:
-            return made[1]
+        cached = self._cache.get(connection.name)
+        if cached and cached[0] == listed:
+            return cached[1]
         server, tools = connection.server, {}
         for definition in listed:
             own_name = definition["name"]
@@ -167,7 +170,7 @@ class MCPProvider(Provider):
             elif self._offers(name) and _passes(own_name, server.include, server.exclude):
                 shown = self._redactor.data(definition)
                 tools[self._tool(name, shown, partial(self._call, connection, own_name))] = shown
-        self._made[connection.name] = listed, tools
+        self._cache[connection.name] = listed, tools
         return tools
 
     def _offers(self, name: str) -> bool:
@@ -186,8 +189,8 @@ class MCPProvider(Provider):
         description = definition.get("description") or definition.get("title", "")
         return Tool(name, description, definition["inputSchema"], handler, **options)
 
-    def _stand_in(self, connection: "Connection") -> list[Tool]:
-        """A server that has never answered has no tools by which to say what is wrong."""
+    def _placeholder(self, connection: "Connection") -> list[Tool]:
+        """A server that has never answered has no tools, so this one says what is wrong with it."""
 
         async def check(args: Any, ctx: ToolContext) -> str:
             await connection.ready()

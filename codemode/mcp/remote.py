@@ -20,7 +20,7 @@ async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
     async def note_status(response: httpx2.Response) -> None:
         if response.request.method == "POST":  # The SDK's errors leave the status out.
             status = f"HTTP {response.status_code} {response.reason_phrase}"
-            link.refusal = status if response.is_error else None
+            link.http_error = status if response.is_error else None
 
     http = httpx2.AsyncClient(
         headers=dict(server.headers),

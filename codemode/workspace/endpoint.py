@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass, field
 from urllib.parse import urlsplit
 
-MIN_SECRET_LENGTH = 4  # Masking a shorter key would garble ordinary text.
+from codemode._util.redaction import MIN_GUESSED_LENGTH
 
 _KEY = re.compile(r"[!-~]{1,8192}")
 _URL = re.compile(r"[^\x00-\x20\x7f#]{1,2048}")
@@ -36,7 +36,7 @@ class Endpoint:
                 "The url of an Endpoint is like https://example.com/v1: http or https and a host, "
                 "with no user, password, fragment or spaces."
             )
-        if len(self.key) >= 2 * MIN_SECRET_LENGTH and self.key in urlsplit(self.url).query:
+        if len(self.key) >= MIN_GUESSED_LENGTH and self.key in urlsplit(self.url).query:
             raise ValueError("The url of an Endpoint is shown in logs. Leave the key out of it.")
         if not (self.model is None or (isinstance(self.model, str) and self.model.strip())):
             raise ValueError("The model of an Endpoint is a name that is not blank, or None.")

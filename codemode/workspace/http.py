@@ -6,14 +6,15 @@ from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import anyio
 
 from codemode._util.extras import needs_extra
+from codemode._util.redaction import Redactor
 from codemode._util.text import inert
 from codemode.tools.tool import ToolError
-from codemode.workspace.endpoint import MIN_SECRET_LENGTH, Endpoint
+from codemode.workspace.endpoint import Endpoint
 
 with needs_extra("web"):
     import httpx2
@@ -34,7 +35,7 @@ class _Failure:
 
     what: str
     status: int | None = None
-    may_pass: bool = False
+    is_transient: bool = False
     may_have_run: bool = True
 
 
@@ -74,15 +75,10 @@ class Service:
         return ToolError(message, {"status": status})
 
     def redact(self, text: str) -> str:
-        if len(key := self.endpoint.key) >= MIN_SECRET_LENGTH:
-            escaped = json.dumps(key)[1:-1]
-            spellings = {key, escaped, escaped.replace("/", "\\/"), repr(key)[1:-1]}
-            for spelling in sorted({*spellings, quote(key), quote(key, "")}, key=len, reverse=True):
-                text = text.replace(spelling, "[redacted]")
-        return text
+        return Redactor([self.endpoint.key]).text(text)
 
     def _is_worth_a_retry(self, failure: _Failure) -> bool:
-        return failure.may_pass and (self.is_repeatable or not failure.may_have_run)
+        return failure.is_transient and (self.is_repeatable or not failure.may_have_run)
 
     async def _attempt(self, path: str, content: bytes) -> dict[str, Any] | _Failure:
         base = urlsplit(self.endpoint.url)
@@ -101,9 +97,9 @@ class Service:
                 return await self._read(response)
         except (httpx2.ConnectError, httpx2.InvalidURL) as error:
             what = f"cannot be reached: {str(error) or type(error).__name__}"
-            return _Failure(what, may_pass=True, may_have_run=False)
+            return _Failure(what, is_transient=True, may_have_run=False)
         except (httpx2.HTTPError, OSError) as error:
-            return _Failure(f"broke off: {str(error) or type(error).__name__}", may_pass=True)
+            return _Failure(f"broke off: {str(error) or type(error).__name__}", is_transient=True)
 
     async def _read(self, response: httpx2.Response) -> dict[str, Any] | _Failure:
         status, data = response.status_code, bytearray()
@@ -114,15 +110,15 @@ class Service:
         if not response.is_success:
             with suppress(httpx2.HTTPError):  # The status is worth more than the body.
                 await _receive(response, data, _MAX_ERROR_BYTES)
-            what = f"{answered}: {_complaint(_parsed(data))}".rstrip(": ")
-            return _Failure(what, status, may_pass=status >= 500, may_have_run=status >= 500)
+            what = f"{answered}: {_error_text(_parsed(data))}".rstrip(": ")
+            return _Failure(what, status, is_transient=status >= 500, may_have_run=status >= 500)
         await _receive(response, data, self.max_bytes)
         if len(data) > self.max_bytes:
             return _Failure(f"{answered}, with over {self.max_bytes >> 20} MiB", status)
         if not isinstance(reply := _parsed(data), dict):
-            return _Failure(f"{answered}, but with no JSON object: {_complaint(reply)}", status)
+            return _Failure(f"{answered}, but with no JSON object: {_error_text(reply)}", status)
         if reply.get("error"):
-            return _Failure(f"{answered}, but with an error: {_complaint(reply)}", status)
+            return _Failure(f"{answered}, but with an error: {_error_text(reply)}", status)
         return reply
 
 
@@ -147,7 +143,7 @@ def _parsed(data: bytearray) -> Any:
         return data.decode(errors="replace")
 
 
-def _complaint(reply: Any) -> str:
+def _error_text(reply: Any) -> str:
     """What a server says is wrong, from the fields where servers usually put it."""
     for name in ("error", "detail", "message"):
         if isinstance(reply, dict) and reply.get(name):

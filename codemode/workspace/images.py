@@ -1,21 +1,56 @@
-"""`view_image`: an image file in the root, as a data URL."""
+"""`view_image` reads an image in the root. `image_gen__imagegen` has a service make or edit one."""
 
 import base64
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+import anyio
+import anyio.to_thread
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from codemode.cells.result import ImageBlock
 from codemode.formats.media import IMAGE_TYPES, MediaRules
 from codemode.tools.function import tool
-from codemode.tools.tool import Tool, ToolContext, ToolError
+from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
+from codemode.workspace.endpoint import Endpoint
 from codemode.workspace.paths import failing_as, locate, read_file, unaliased
-from codemode.workspace.recent import RecentImages
+from codemode.workspace.writing import Change, write_all
 
+MAX_RECENT = 5
+MAX_SESSIONS = 4096
+DEFAULT_MODEL = "gpt-image-2.6-sunburst"
+FOLDER = "generated_images"
+SECONDS = 300
+MAX_REPLY_BYTES = 64 << 20
 MAX_IMAGE_BYTES = 10 << 20  # As base64, it still fits the default `max_value_bytes`.
 
 _ANY_SIZE = MediaRules(IMAGE_TYPES, max_bytes=1 << 40)
+
+
+class RecentImages:
+    """The paths that the latest sessions have viewed or made, for `num_last_images_to_include`."""
+
+    def __init__(self) -> None:
+        self._paths: OrderedDict[str, list[str]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def add(self, session_id: str, path: str) -> None:
+        with self._lock:
+            others = [other for other in self._paths.pop(session_id, []) if other != path]
+            self._paths[session_id] = [*others, path][-MAX_RECENT:]
+            if len(self._paths) > MAX_SESSIONS:
+                self._paths.popitem(last=False)
+
+    def of(self, session_id: str) -> list[str]:
+        with self._lock:
+            return self._paths.get(session_id, [])
 
 
 class ViewedImage(TypedDict):
@@ -30,28 +65,113 @@ def view_image_tool(root: Path, alias: str, recent: RecentImages) -> Tool:
     ) -> ViewedImage:
         """Read a PNG, JPEG, GIF or WebP file in the workspace. To see it, pass it to `image()`."""
         path = unaliased(path, root, alias)
-        url = read_image(root, path)
+        url = _read_image(root, path)
         recent.add(ctx.session_id, path)
         return {"image_url": url, "detail": detail or "high"}
 
     return view_image
 
 
-def read_image(root: Path, path: str) -> str:
+def _read_image(root: Path, path: str) -> str:
     """Give its data URL."""
     with failing_as("read", path):
         data = read_file(root, locate(root, path), MAX_IMAGE_BYTES)
-    if (image := as_image(data)) is None:
+    if (image := _as_image(data)) is None:
         raise ToolError(f"{path} is no PNG, JPEG, GIF or WebP image. Convert it to one first.")
-    return data_url(image)
+    return _data_url(image)
 
 
-def as_image(data: bytes) -> ImageBlock | None:
+def _as_image(data: bytes) -> ImageBlock | None:
     """With the media type that its bytes show, if that is one that models can read."""
     unlabelled = ImageBlock(mime_type="", data=base64.b64encode(data).decode())
     [block] = _ANY_SIZE.apply([unlabelled])
     return block if isinstance(block, ImageBlock) else None
 
 
-def data_url(image: ImageBlock) -> str:
+def _data_url(image: ImageBlock) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
+
+
+class GeneratedImage(TypedDict):
+    image_url: str
+    output_hint: str
+
+
+def imagegen_tool(endpoint: Endpoint, root: Path, alias: str, recent: RecentImages) -> Tool:
+    from codemode.workspace.http import Service  # It needs an extra.
+
+    service = Service(
+        name="image",
+        endpoint=endpoint,
+        seconds=SECONDS,
+        max_bytes=MAX_REPLY_BYTES,
+        is_repeatable=False,
+    )
+
+    @tool(name="image_gen__imagegen", concurrency="exclusive", destructive=True)
+    async def imagegen(
+        ctx: ToolContext,
+        prompt: str,
+        referenced_image_paths: Annotated[list[str], Field(max_length=MAX_RECENT)] | None = None,
+        num_last_images_to_include: Annotated[int, Field(ge=0, le=MAX_RECENT)] | None = None,
+    ) -> GeneratedImage:
+        """Make an image and save it in the workspace. To see it, pass it to `generatedImage()`.
+
+        To edit images, give either their paths, or how many to take of the last that this tool
+        made or view_image read. Each call costs money.
+        """
+        if not prompt.strip():
+            raise InvalidArguments("prompt is blank")
+        given = [unaliased(path, root, alias) for path in referenced_image_paths or ()]
+        paths = _references(given, num_last_images_to_include, recent.of(ctx.session_id))
+        body: dict[str, Any] = {"prompt": prompt, "model": endpoint.model or DEFAULT_MODEL}
+        body |= dict.fromkeys(("background", "quality", "size"), "auto")
+        if paths:
+            urls = [await anyio.to_thread.run_sync(_read_image, root, path) for path in paths]
+            body["images"] = [{"image_url": url} for url in urls]
+        reply = await service.post("/images/edits" if paths else "/images/generations", body)
+        remember = partial(recent.add, ctx.session_id)
+        with anyio.CancelScope(shield=True):  # It has been paid for.
+            result = await anyio.to_thread.run_sync(_keep, root, _data_in(reply), remember)
+        if result is None:
+            raise service.error("answered HTTP 200, but with no image in data[0].b64_json", 200)
+        return result
+
+    return imagegen
+
+
+def _references(paths: list[str], count: int | None, known: list[str]) -> list[str]:
+    if not count:
+        return paths
+    if paths:
+        raise InvalidArguments(
+            "give referenced_image_paths or num_last_images_to_include, not both"
+        )
+    if len(known) < count:
+        raise ToolError(
+            f"num_last_images_to_include is {count}, but {len(known)} are known. Only those that "
+            "this tool made or view_image read count. Give referenced_image_paths instead."
+        )
+    return known[-count:]
+
+
+def _data_in(reply: dict[str, Any]) -> bytes:
+    with suppress(LookupError, TypeError, ValueError):
+        return base64.b64decode(reply["data"][0]["b64_json"])
+    return b""
+
+
+def _keep(root: Path, data: bytes, remember: Callable[[str], None]) -> GeneratedImage | None:
+    if (image := _as_image(data)) is None:
+        return None
+    path = f"{FOLDER}/{secrets.token_hex(8)}.{image.mime_type.removeprefix('image/')}"
+    try:
+        write_all(root, [Change(locate(root, path), None, data)])
+    except ToolError as error:  # Failing the call would lose the image.
+        hint = f"The image was made, but not saved. {error}"
+    else:
+        hint = f"The image was saved as {path}"
+        remember(path)
+    if len(data) > MAX_IMAGE_BYTES:
+        raise ToolError(f"At over {MAX_IMAGE_BYTES >> 20} MiB, the image cannot be shown. {hint}")
+    return {"image_url": _data_url(image), "output_hint": hint}

@@ -9,11 +9,9 @@ from typing import Self, TypeAlias
 
 from codemode.tools.tool import Tool
 from codemode.workspace.endpoint import Endpoint
-from codemode.workspace.imagegen import imagegen_tool
-from codemode.workspace.images import view_image_tool
+from codemode.workspace.images import RecentImages, imagegen_tool, view_image_tool
 from codemode.workspace.patch import patch_tool
 from codemode.workspace.plan import plan_tool
-from codemode.workspace.recent import RecentImages
 from codemode.workspace.shell import landlock
 from codemode.workspace.shell.jobs import JobTables
 from codemode.workspace.shell.settings import Settings, default_shell
@@ -131,7 +129,7 @@ class Workspace:
             await table.ended()
 
     def __enter__(self) -> Self:
-        self._tables.is_closed = False
+        self._tables.reopen()
         return self
 
     def __exit__(self, *exception: object) -> None:

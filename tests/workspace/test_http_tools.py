@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from codemode import Runtime
-from codemode.workspace import Endpoint, Workspace, imagegen, web
+from codemode.workspace import Endpoint, Workspace, images, web
 
 pytestmark = pytest.mark.anyio
 
@@ -293,6 +293,6 @@ async def test_an_image_that_cannot_be_saved_or_shown_is_not_lost(
     assert list(outside.iterdir()) == []
 
     (tmp_path / "generated_images").unlink()
-    monkeypatch.setattr(imagegen, "MAX_IMAGE_BYTES", 4)
+    monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 4)
     said = await failure(session, "image_gen__imagegen", DRAW)
     assert (tmp_path / said.partition("saved as ")[2]).read_bytes() == PNG

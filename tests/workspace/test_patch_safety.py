@@ -12,7 +12,8 @@ from patching import folder_in, snapshot, wrap
 
 from codemode import Runtime, sync
 from codemode.workspace import Workspace, writing
-from codemode.workspace.patch import drafts, patch_tool
+from codemode.workspace import patch as patch_module
+from codemode.workspace.patch import patch_tool
 
 FILES = {"a": "1\n", "d/b": "2\n", "c": "3\n"}
 EVERYTHING = (
@@ -95,7 +96,7 @@ def test_deleting_a_link_deletes_the_link(folder, tmp_path):
 
 
 @pytest.mark.parametrize("swapped", ["d", "d/b"])
-@pytest.mark.parametrize("step", [(drafts, "read_file"), (writing._Transaction, "_install")])
+@pytest.mark.parametrize("step", [(patch_module, "read_file"), (writing._Transaction, "_install")])
 def test_a_link_that_is_swapped_in_is_not_followed(folder, tmp_path, monkeypatch, step, swapped):
     real, outside = getattr(*step), snapshot(tmp_path / "outside")
 

@@ -12,9 +12,9 @@ from shells import Shell, once, pids_in, python, shell_in
 from support import eventually
 
 from codemode import Runtime
+from codemode._util.redaction import Redactor
 from codemode.workspace import Endpoint, Workspace
 from codemode.workspace.shell import capture, command
-from codemode.workspace.shell.redaction import Redactor
 
 pytestmark = pytest.mark.anyio
 SECRET = "hunter2-correct-horse"
@@ -167,7 +167,7 @@ def test_no_split_or_cut_reveals_a_secret(words, steps, half):
     text = "".join(words)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(capture, "_HALF", half)
-        captured, rest, shown = capture.Capture(Redactor([SECRET])), text.encode(), []
+        captured, rest, shown = capture.Capture(Redactor([SECRET], "#")), text.encode(), []
         for size, is_read in [*steps, (len(rest), False)]:
             captured.add(rest[:size])
             rest = rest[size:]

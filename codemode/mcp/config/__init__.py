@@ -1,12 +1,16 @@
 """Reads the MCP configs of Claude Desktop, Claude Code, Cursor, VS Code and Codex."""
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from codemode._util.files import UnreadableFile
 from codemode._util.tasks import log
-from codemode.mcp.config.errors import ConfigError
-from codemode.mcp.config.survey import survey
-from codemode.mcp.servers import Server
+from codemode.mcp.config.document import read_document
+from codemode.mcp.config.entry import Entry
+from codemode.mcp.config.errors import ConfigError, Malformed, Omitted, Unusable
+from codemode.mcp.config.loops import is_looping
+from codemode.mcp.servers import MAX_SERVER_NAME, Server
 
 __all__ = ["ConfigError", "read_config"]
 
@@ -25,3 +29,47 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Server]:
     for message in found.unusable.values():
         log.warning("Skipping %s", message)
     return found.servers
+
+
+_MAX_ENTRIES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    servers: dict[str, Server] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
+    """For each name, a message with the file, the entry and the fault."""
+    omitted: dict[str, str] = field(default_factory=dict)
+    """For each name, the reason."""
+
+
+def survey(path: Path) -> Survey:
+    """Sort the entries into those that can be used and those that cannot."""
+    try:
+        document = read_document(path)
+    except UnreadableFile as error:
+        raise ConfigError(str(error)) from None
+    except Malformed as fault:
+        raise ConfigError(f"{path}: {fault}.") from None
+    if len(document.entries) > _MAX_ENTRIES:
+        raise ConfigError(f"{path}: it lists over {_MAX_ENTRIES:,} servers.")
+    if is_looping(path):
+        raise ConfigError(
+            f"{path}: one of its entries started this process, which would start it again without "
+            "end. Remove that entry, or list the other servers in a file of their own."
+        )
+
+    found = Survey()
+    for name in document.entries:
+        place = f"{path}, server {name!r}"
+        try:
+            if not 0 < len(name) <= MAX_SERVER_NAME:
+                raise Malformed(f"its name must have 1 to {MAX_SERVER_NAME} characters")
+            found.servers[name] = Entry(name, document, path).server()
+        except Omitted as reason:
+            found.omitted[name] = str(reason)
+        except Unusable as fault:
+            found.unusable[name] = f"{place}: {fault}."
+        except Malformed as fault:
+            raise ConfigError(f"{place}: {fault}.") from None
+    return found

@@ -1,7 +1,7 @@
 """Keeps a gateway that is listed in its own config from starting itself without end.
 
-The command line gives away most such entries. For those behind a script, each server inherits a
-trail of the configs that led to it. For a script that also clears the environment, the chain of
+Most such entries show in their command line. For those behind a script, each server inherits a
+list of the configs that led to it. For a script that also clears the environment, the chain of
 parent processes shows the loop.
 """
 
@@ -21,13 +21,13 @@ _PROGRAM = re.compile(r"(.*[/\\]|-m)?codemode(\.exe|\[.*|[@=].*)?")
 
 
 def trail_through(config: Path) -> str:
-    return " ".join([*_trail(), _mark(config)])
+    return " ".join([*_trail(), _fingerprint(config)])
 
 
 def is_looping(config: Path) -> bool:
     """Whether this process descends from an entry of the file that it is about to read."""
     trail = _trail()
-    return _mark(config) in trail or max(len(trail), _count_like_ancestors()) >= _MAX_NESTING
+    return _fingerprint(config) in trail or max(len(trail), _identical_ancestors()) >= _MAX_NESTING
 
 
 def starts_gateway(command_line: Sequence[str], cwd: Path, config: Path) -> bool:
@@ -61,12 +61,12 @@ def _trail() -> list[str]:
     return os.environ.get(TRAIL_VARIABLE, "").split()
 
 
-def _mark(config: Path) -> str:
+def _fingerprint(config: Path) -> str:
     return hashlib.sha256(os.fsencode(config.resolve())).hexdigest()[:16]
 
 
-def _count_like_ancestors() -> int:
-    """How many have this process's own command line. Without /proc, none are seen."""
+def _identical_ancestors() -> int:
+    """How many ancestors have this process's own command line. Without /proc, 0."""
     count, parent = 0, os.getppid()
     with suppress(OSError):
         ours = Path("/proc/self/cmdline").read_bytes()

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from codemode.tools.tool import ToolError
 from codemode.workspace.patch.document import Document
-from codemode.workspace.patch.mismatch import nearest_lines
-from codemode.workspace.patch.search import Budget, Search
+from codemode.workspace.patch.search import Budget, Search, nearest_lines
 from codemode.workspace.patch.syntax import Chunk, Edit, Section, quote
 
 _MAX_UNSEEN_BLANKS = 3  # After a chunk that is pinned to the end.

@@ -3,8 +3,8 @@
 import codecs
 from typing import NamedTuple
 
+from codemode._util.redaction import Redactor
 from codemode.limits import BYTES_PER_TOKEN
-from codemode.workspace.shell.redaction import Redactor
 
 MAX_CAPTURE_BYTES = 1 << 20
 _HALF = MAX_CAPTURE_BYTES // 2
@@ -39,12 +39,16 @@ class Capture:
         redactor, reach, dropped = self._redactor, self._redactor.reach, self._dropped
         data, start, before_gap = self._taken + self._head, len(self._taken), b""
         if dropped:
-            before_gap = self._decode(redactor.mask(data, start, len(data) - reach), False)
+            before_gap = self._decode(self._mask(data, start, len(data) - reach), False)
             self._decoder.reset()
             data, start, dropped = b"", reach, dropped + 2 * reach
         data += self._tail
-        stop = len(data) if is_last else max(start, len(data) - redactor.unfinished(data))
-        rest = self._decode(redactor.mask(data, start, stop), is_last)
+        stop = (
+            len(data)
+            if is_last
+            else max(start, len(data) - redactor.unfinished(data.decode("latin-1")))
+        )
+        rest = self._decode(self._mask(data, start, stop), is_last)
 
         self._taken = data[max(0, stop - reach) : stop]
         self._head, self._tail, self._dropped = bytearray(data[stop:]), bytearray(), 0
@@ -55,6 +59,9 @@ class Capture:
             return Excerpt(rest.decode(), None)
         tokens = -(-size // BYTES_PER_TOKEN)
         return Excerpt(_shortened(before_gap or rest, rest, budget, tokens), tokens)
+
+    def _mask(self, data: bytes, start: int, stop: int) -> bytes:
+        return self._redactor.text(data.decode("latin-1"), start, stop).encode("latin-1")
 
     def _decode(self, data: bytes, is_last: bool) -> bytes:
         """As valid UTF-8, which may be three times as long as binary data was."""

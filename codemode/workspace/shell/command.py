@@ -1,20 +1,23 @@
-"""The host's side of one command: its input, its output and its end."""
+"""The host's side of a session's supervisor, and of each command: its input, output and end."""
 
 import json
 import os
 import socket
+import subprocess
+import sys
 import termios
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
+from pathlib import Path
 
 import anyio
 
-from codemode.sandbox.host.connection import NO_SIGPIPE
+from codemode.sandbox.host.connection import NO_SIGPIPE, socket_pair
 from codemode.workspace.shell.capture import Capture
-from codemode.workspace.shell.helpers import INTERRUPT, LENGTH, Order
-from codemode.workspace.shell.warden import hang_up, linked_sockets
+from codemode.workspace.shell.supervisor import INTERRUPT, LENGTH, Order, ShellConfig
 
+_BOOT = str(Path(__file__).with_name("boot.py"))
 CLOSE_SECONDS = 10
 _TERMINAL_SIZE = (50, 200)
 _END_OF_INPUT = b"\x04"
@@ -25,6 +28,51 @@ _MAX_REPORT_BYTES = 8 << 10
 _PAUSE_SECONDS, _IDLE_PAUSE_SECONDS = 0.002, 0.025
 _STRAGGLER_SECONDS = 0.2  # For output that trails the shell's exit, as in `make > >(tee log)`.
 _STALL_SECONDS, _MAX_WRITE_SECONDS = 2, 30
+
+
+class Supervisor:
+    """It belongs to no event loop, so any thread may stop it."""
+
+    def __init__(self, config: ShellConfig) -> None:
+        with ExitStack() as ours, ExitStack() as theirs:
+            self._lifeline, lifeline = _linked_sockets(ours, theirs)
+            self._orders, orders = _linked_sockets(ours, theirs)
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-X", "utf8", _BOOT, json.dumps(config)],
+                stdin=lifeline.fileno(),
+                stdout=orders.fileno(),
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={},
+                start_new_session=True,  # Ctrl-C is for the host alone.
+            )
+            ours.pop_all()
+
+    def spawn(self, descriptors: Sequence[int]) -> None:
+        """Raises `ConnectionError` if the spawner is gone."""
+        socket.send_fds(self._orders, [b"\0"], descriptors, NO_SIGPIPE)
+
+    def stop(self) -> None:
+        """It ends every process of the session, removes the temporary folder, and exits."""
+        for connection in (self._lifeline, self._orders):
+            _hang_up(connection)
+            connection.close()
+
+    @property
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+
+def _linked_sockets(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, socket.socket]:
+    near, far = socket_pair()
+    far.setblocking(True)
+    return ours.enter_context(near), theirs.enter_context(far)
+
+
+def _hang_up(connection: socket.socket) -> None:
+    """The other side reads an end, and can still answer."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_WR)
 
 
 class Command:
@@ -38,15 +86,15 @@ class Command:
         self.failure: str | None = None
         """Why it has no exit code, and never will."""
         self.exited = anyio.Event()
-        """The shell has, and its output is in `capture`."""
+        """The shell has exited, and its output is in `capture`."""
         self.gone = anyio.Event()
-        """So have all the processes that it started."""
+        """Every process that it started has exited too."""
         self.callers = 0
-        """How many calls are at work on it."""
+        """How many calls are writing to it or waiting for it."""
         self._order = order
         self._writing = anyio.Lock()
         with ExitStack() as ours, ExitStack() as theirs:
-            self._link, link = linked_sockets(ours, theirs)
+            self._link, link = _linked_sockets(ours, theirs)
             self._input, self._output, *ends = (_terminal if order.tty else _pipes)(ours, theirs)
             for stream in (self._input, self._output):
                 os.set_blocking(stream.fileno(), False)
@@ -82,6 +130,14 @@ class Command:
             self.exited.set()
             self.gone.set()
 
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.callers += 1
+        try:
+            yield
+        finally:
+            self.callers -= 1
+
     async def write(self, data: bytes) -> int:
         """Give the number of bytes that the command took, in a bounded time."""
         # Once the shell has exited, a terminal has nobody to turn Ctrl-C into a signal for.
@@ -105,7 +161,7 @@ class Command:
 
     def kill(self) -> None:
         """End it and all that it started. Any thread may call this."""
-        hang_up(self._link)
+        _hang_up(self._link)
 
     async def aclose(self) -> None:
         self.kill()

@@ -17,10 +17,9 @@ from codemode.report.render import preview
 from codemode.tools.resources import BackgroundResources, ResourceScope
 from codemode.tools.tool import ToolContext, ToolError
 from codemode.workspace.shell.capture import Capture
-from codemode.workspace.shell.command import CLOSE_SECONDS, Command
-from codemode.workspace.shell.helpers import Charter, Order, remove_folder
+from codemode.workspace.shell.command import CLOSE_SECONDS, Command, Supervisor
 from codemode.workspace.shell.settings import Settings
-from codemode.workspace.shell.warden import Warden
+from codemode.workspace.shell.supervisor import Order, ShellConfig, remove_folder
 
 MAX_JOBS = 64
 _POLL_SECONDS = 0.005
@@ -36,7 +35,17 @@ class Job:
     command: Command
     resources: ResourceScope
     table: "JobTable"
-    exit_is_told: bool = False
+    _exit_is_reported: bool = False
+
+    def report_exit(self) -> int | None:
+        """The shell's exit code, once its output has been captured."""
+        code = self.command.exit_code if self.command.exited.is_set() else None
+        self._exit_is_reported = code is not None
+        return code
+
+    async def wait(self) -> None:
+        """For the shell's exit or, once that has been reported, for its background processes'."""
+        await (self.command.gone if self._exit_is_reported else self.command.exited).wait()
 
     def reminder(self) -> str:
         call = f"tools.write_stdin({{session_id: {self.id}}})"
@@ -62,27 +71,27 @@ class Job:
 
 
 class JobTable:
-    """One session's commands, warden and temporary folder."""
+    """One session's commands, supervisor and temporary folder."""
 
     def __init__(self, settings: Settings, on_close: Callable[["JobTable"], None]) -> None:
         self.temporary = os.path.realpath(tempfile.mkdtemp(prefix="codemode-"))
         self.is_closed = False
         self._on_close = on_close
-        self._charter = Charter(
+        self._config = ShellConfig(
             host=os.getpid(),
             temporary=self.temporary,
             landlock_version=settings.landlock_version,
             writable=list(map(str, settings.writable)),
             network=settings.network,
         )
-        self._wardens: list[Warden] = []  # The last is in charge. Any others are on their way out.
+        self._supervisors: list[Supervisor] = []  # All but the last are exiting.
         self._jobs: dict[int, Job] = {}  # The least recently used first.
         self._tasks = Tasks()
 
     @property
     def is_ours(self) -> bool:
         """False in a forked copy of the host."""
-        return self._charter.host == os.getpid()
+        return self._config.host == os.getpid()
 
     @property
     def ids(self) -> list[int]:
@@ -113,15 +122,15 @@ class JobTable:
         self._jobs.pop(job.id, None)
 
     def reminder(self) -> None:
-        """Each job has its own."""
+        """None: each job has a reminder of its own."""
 
     def kill(self) -> None:
         """Any thread may call this."""
         self.is_closed = True
         for job in list(self._jobs.values()):
             job.kill()
-        for warden in self._wardens:
-            warden.stop()
+        for supervisor in self._supervisors:
+            supervisor.stop()
 
     async def aclose(self) -> None:
         await self.ended()
@@ -144,19 +153,21 @@ class JobTable:
             time.sleep(_POLL_SECONDS)
 
     def _has_ended(self) -> bool:
-        if has_ended := all(warden.has_exited for warden in self._wardens):
-            remove_folder(self.temporary)  # A warden does that too, unless it was killed.
+        if has_ended := all(supervisor.has_exited for supervisor in self._supervisors):
+            remove_folder(self.temporary)  # A supervisor does that too, unless it was killed.
             self._on_close(self)
         return has_ended
 
     def _spawn(self, descriptors: Sequence[int]) -> None:
-        if self._wardens:
+        if self._supervisors:
             with suppress(ConnectionError):
-                return self._wardens[-1].spawn(descriptors)
-            self._wardens[-1].stop()
-        self._wardens = [warden for warden in self._wardens if not warden.has_exited]
-        self._wardens.append(Warden(self._charter))
-        return self._wardens[-1].spawn(descriptors)
+                return self._supervisors[-1].spawn(descriptors)
+            self._supervisors[-1].stop()
+        self._supervisors = [
+            supervisor for supervisor in self._supervisors if not supervisor.has_exited
+        ]
+        self._supervisors.append(Supervisor(self._config))
+        return self._supervisors[-1].spawn(descriptors)
 
     def _make_room(self) -> None:
         if len(self._jobs) < MAX_JOBS:
@@ -170,13 +181,13 @@ class JobTable:
 
 
 class JobTables:
-    """Those of one workspace, which may serve several runtimes, in several threads."""
+    """The tables of one workspace, which may serve several runtimes, in several threads."""
 
     def __init__(self, settings: Settings) -> None:
-        self.is_closed = False
+        self._is_closed = False
         self._settings = settings
         self._current: dict[Hashable, JobTable] = {}
-        self._unfinished: set[JobTable] = set()  # With those that are closing.
+        self._unfinished: set[JobTable] = set()  # Includes those that are closing.
         self._without_runtime: BackgroundResources = {}
 
     def resources(self, ctx: ToolContext) -> ResourceScope:
@@ -184,7 +195,7 @@ class JobTables:
         return ctx._resources or ResourceScope(self._without_runtime, ctx.session_id)
 
     def find(self, ctx: ToolContext) -> JobTable | None:
-        if self.is_closed:
+        if self._is_closed:
             raise ToolError("The workspace has been closed, so it runs no more commands.")
         table = self._current.get(self.resources(ctx).session)
         return table if table and table.is_ours and not table.is_closed else None
@@ -198,9 +209,12 @@ class JobTables:
         resources.keep(table, None)
         return table
 
+    def reopen(self) -> None:
+        self._is_closed = False
+
     def kill(self) -> list[JobTable]:
         """Begin to end every session's commands, and give what there is to wait for."""
-        self.is_closed = True
+        self._is_closed = True
         tables = [table for table in list(self._unfinished) if table.is_ours]
         for table in tables:
             table.kill()

@@ -3,8 +3,6 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -17,11 +15,9 @@ from codemode.tools.tool import Tool, ToolContext, ToolError
 from codemode.tools.values import well_formed
 from codemode.workspace.paths import unaliased
 from codemode.workspace.shell.capture import Capture
-from codemode.workspace.shell.environment import environment_for, secrets_of
-from codemode.workspace.shell.helpers import Order
 from codemode.workspace.shell.jobs import MAX_JOBS, Job, JobTables
-from codemode.workspace.shell.redaction import Redactor
-from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings
+from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings, environment_for, redactor_for
+from codemode.workspace.shell.supervisor import Order
 
 MAX_COMMAND_BYTES = 128_000  # Linux takes 128 KiB in one argument.
 _DEFAULT_TOKENS = 10_000
@@ -103,12 +99,12 @@ class ShellTools:
             environment["PWD"] = directory
             program = self._program(shell, directory, environment)
             order = _order(program, cmd, directory, environment, login=login, tty=tty)
-            capture = Capture(Redactor(secrets_of(settings)))
+            capture = Capture(redactor_for(settings))
             job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
             raise ToolError(f"The command did not start: {error}.") from error
         try:
-            with _attending(job):
+            with job.command.in_use():
                 await _wait(job, yield_time_ms, _START_WAIT)
         except BaseException:
             await job.aclose()  # Nobody has its id, so nobody could get back to it.
@@ -137,7 +133,7 @@ class ShellTools:
             message = _unknown(session_id, table.ids if table else [])
             return {"output": message, "wall_time_seconds": 0.0, "exit_code": 1}
         data = well_formed(chars).encode()
-        with _attending(job):
+        with job.command.in_use():
             taken = await job.command.write(data) if data else 0
             await _wait(job, yield_time_ms, _WRITE_WAIT if data else _POLL_WAIT)
         if taken < len(data) and not job.command.exited.is_set():
@@ -212,20 +208,11 @@ def _order(
     return Order([shell, *flags, *script], directory, environment, tty, mutes_profile)
 
 
-@contextmanager
-def _attending(job: Job) -> Iterator[None]:
-    job.command.callers += 1
-    try:
-        yield
-    finally:
-        job.command.callers -= 1
-
-
 async def _wait(job: Job, milliseconds: float | None, bounds: tuple[int, int, int]) -> None:
     least, default, most = bounds
     milliseconds = default if milliseconds is None else min(max(milliseconds, least), most)
     with anyio.move_on_after(milliseconds / 1000):
-        await (job.command.gone if job.exit_is_told else job.command.exited).wait()
+        await job.wait()
 
 
 def _result(job: Job, began: float, max_tokens: int | None) -> CommandResult:
@@ -240,8 +227,8 @@ def _result(job: Job, began: float, max_tokens: int | None) -> CommandResult:
         "output": output,
         "wall_time_seconds": round(time.monotonic() - began, 3),
     }
-    if command.exited.is_set() and command.exit_code is not None:
-        result["exit_code"], job.exit_is_told = command.exit_code, True
+    if (exit_code := job.report_exit()) is not None:
+        result["exit_code"] = exit_code
     else:
         result["session_id"] = job.id
     if original_tokens is not None:

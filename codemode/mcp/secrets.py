@@ -1,17 +1,22 @@
-"""Picks the strings of an entry that must be redacted.
+"""Finds the servers' secrets, and keeps them out of the SDK's logs.
 
 Redaction changes results too, so what is plainly no secret, such as a folder or `true`, is left.
 """
 
 import base64
+import logging
 import os
 import re
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-_MIN_LENGTH = 4
-_MIN_VARIABLE_LENGTH = 8
+from codemode._util.redaction import MIN_GUESSED_LENGTH, MIN_SECRET_LENGTH, Redactor
+from codemode.mcp.servers import Server, StdioServer
+
+_SDK_LOGGERS = {"mcp", "client", "httpx2", "httpcore2"}
+_CREDENTIAL = re.compile(r"(?i)(token|secret|password|passwd|key|authorization|cookie)$")
 _SECRET_NAME = re.compile(
     r"(token|key|secret|pass(word|wd|phrase)?|credentials?|cookie|authorization|signature)(?![a-z])"
     r"|(?<![a-z])(auth|bearer|jwt|pat|pw|session|sig)(?![a-z])|[_-]pwd"
@@ -40,7 +45,7 @@ def find_secrets(
     found += [
         value
         for name, value in variables.items()
-        if len(value) >= _MIN_VARIABLE_LENGTH and name not in _PLAIN_VARIABLES
+        if len(value) >= MIN_GUESSED_LENGTH and name not in _PLAIN_VARIABLES
     ]
     for text in (*named.values(), *words):
         found += _inside(text)
@@ -75,8 +80,59 @@ def _looks_random(run: str) -> bool:
 
 
 def _may_be_secret(text: str) -> bool:
-    return len(text) >= _MIN_LENGTH and text.lower() not in _PLAIN_WORDS and not _is_path(text)
+    return (
+        len(text) >= MIN_SECRET_LENGTH and text.lower() not in _PLAIN_WORDS and not _is_path(text)
+    )
 
 
 def _is_path(text: str) -> bool:
     return os.sep in text and os.path.exists(text)  # noqa: PTH110 (Path raises for long text)
+
+
+class LogRedaction(logging.Filter):
+    """The SDK and its HTTP client log URLs and whole messages."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        super().__init__()
+        self._redactor = redactor
+        self._loggers: list[logging.Logger] = []
+
+    def install(self) -> None:
+        names = [*logging.root.manager.loggerDict] if self._redactor else []
+        self._loggers = [logging.getLogger(n) for n in names if n.split(".")[0] in _SDK_LOGGERS]
+        for logger in self._loggers:
+            logger.addFilter(self)
+
+    def remove(self) -> None:
+        while self._loggers:
+            self._loggers.pop().removeFilter(self)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self._redactor.text(record.getMessage()), ()
+        if record.exc_info:
+            trace = "".join(traceback.format_exception(*record.exc_info))
+            record.exc_info, record.exc_text = None, self._redactor.text(trace)
+        return True
+
+
+def redactor_for(servers: Iterable[Server]) -> Redactor:
+    """One for all of a provider's servers, since one server may read another's config."""
+    return Redactor(each for server in servers for each in (*server.secrets, *_credentials(server)))
+
+
+def _credentials(server: Server) -> Iterator[str]:
+    """Values that their names give away as secrets."""
+    if isinstance(server, StdioServer):
+        named = [*server.env.items()]
+    else:
+        named = [*server.headers.items()]
+        try:
+            url = urlsplit(server.url)
+            named += [*parse_qsl(url.query), ("password", url.password or "")]
+        except ValueError:  # Connecting fails too, and says why.
+            yield server.url
+    for name, value in named:
+        if _CREDENTIAL.search(name):
+            bare = re.sub(r"(?i)^(bearer|basic|token) ", "", value).strip()
+            if len(bare) >= MIN_GUESSED_LENGTH:
+                yield bare
