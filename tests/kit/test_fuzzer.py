@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import anyio
@@ -163,3 +164,15 @@ def test_it_generates_arguments_for_real_catalogs(corpus):
     report = check_tools(tools, examples=2, timeout=30)
     print(report)
     assert len(report.skipped) <= 0.02 * len(tools)
+
+
+def test_a_slow_tool_runs_out_of_budget_and_its_schema_is_not_blamed():
+    calls = []
+
+    def slow(n: int) -> None:
+        calls.append(n)
+        if len(calls) == 2:
+            time.sleep(1)
+
+    reason = fuzz([slow], seed=0, budget=1, timeout=30).skipped["slow"]
+    assert reason == f"Its budget of 1 s ran out after {len(calls)} examples."

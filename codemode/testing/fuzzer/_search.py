@@ -8,7 +8,7 @@ from typing import Any
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
-from hypothesis.errors import Unsatisfiable
+from hypothesis.errors import Flaky, Unsatisfiable
 
 from codemode.testing.fuzzer._probe import Probe
 from codemode.testing.fuzzer._report import Finding, ToolReport
@@ -61,7 +61,10 @@ class Search:
         try:
             while len(self._findings) < _MAX_FINDINGS and self._find(inputs, examples, deadline):
                 pass
-        except _OutOfTime:
+        except (_OutOfTime, Flaky):
+            # To Hypothesis, an example that stops before its draw is a flaky strategy.
+            if time.monotonic() <= deadline:
+                raise
             return False
         return True
 
