@@ -1,13 +1,56 @@
-"""Declarations of tools, with the named types that they need."""
+"""A tool as TypeScript: in full for the model, or on one short line for an error message."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
-from codemode.declarations.method import Method, method_of
-from codemode.declarations.names import Namespace
-from codemode.declarations.nodes import Named
-from codemode.declarations.printer import Printer
-from codemode.declarations.text import comment
-from codemode.tools.tool import Tool
+from codemode._util.tasks import log
+from codemode.declarations.names import Namespace, depth_first, type_name
+from codemode.declarations.nodes import (
+    ANY_OBJECT,
+    NEVER,
+    OBJECT,
+    UNKNOWN,
+    Array,
+    Intersection,
+    Named,
+    Note,
+    Noted,
+    Object,
+    Tuple,
+    Type,
+    Union,
+    aliases,
+    intersection,
+    split_note,
+    union,
+)
+from codemode.declarations.printer import Printer, comment, method_name, shorten, tidy
+from codemode.declarations.reader import Reader
+from codemode.declarations.schema import EVERY_KIND
+from codemode.tools.tool import Schema, Tool
+
+MAX_SIGNATURE_LENGTH = 400
+MAX_TYPE_LENGTH = 200
+
+_MAX_LEVELS = 3
+_MAX_NAMES_INLINED = 8
+_PRINTER = Printer(lambda named: type_name(named.name))
+
+_MAX_FAULTS_SHOWN = 3
+
+
+@dataclass(frozen=True, slots=True)
+class _Method:
+    doc: str
+    parameter: str
+    """`args`, `args?` or `input`."""
+    input: Type
+    output: Type
+
+    def text(self, name: str, printer: Printer) -> str:
+        parameter = f"{self.parameter}: {printer.type(self.input)}"
+        return f"{method_name(name)}({parameter}): Promise<{printer.type(self.output)}>"
 
 
 def declare(tools: Mapping[str, Tool]) -> str:
@@ -20,7 +63,7 @@ def declare(tools: Mapping[str, Tool]) -> str:
     definitions: list[str] = []
     members = []
     for name in sorted(tools):
-        method = method_of(tools[name])
+        method = _method_of(tools[name])
         definitions += map(printer.definition, namespace.add([method.input, method.output]))
         members.append(f"{_doc_line(method)}{method.text(name, printer)};")
     return "\n".join([*definitions, "declare const tools: {", *members, "};\n"])
@@ -33,11 +76,161 @@ def declare_tool(name: str, tool: Tool) -> str:
 
 def declare_in(namespace: Namespace, name: str, tool: Tool) -> tuple[str, list[Named]]:
     """Like `declare_tool`, less the types that `namespace` has. Also gives those that it added."""
-    method, printer = method_of(tool), Printer(namespace.name_of)
+    method, printer = _method_of(tool), Printer(namespace.name_of)
     added = namespace.add([method.input, method.output])
     declaration = f"{_doc_line(method)}declare const tools: {{ {method.text(name, printer)}; }};"
     return "\n".join([*map(printer.definition, added), declaration]), added
 
 
-def _doc_line(method: Method) -> str:
+def _doc_line(method: _Method) -> str:
     return comment(method.doc) + "\n" if method.doc else ""
+
+
+def signature(name: str, tool: Tool) -> str:
+    """Such as `add(args: { a: number; b: number; }): Promise<number>`."""
+    method = _method_of(tool)
+
+    def line(levels: int) -> str:
+        takes = _simplified(_inlined(method.input), levels)
+        gives = _simplified(method.output, levels if levels > 1 else 0)
+        return replace(method, input=takes, output=gives).text(name, _PRINTER)
+
+    return _fullest(line, MAX_SIGNATURE_LENGTH)
+
+
+def type_text(schema: Schema, root: Schema) -> str:
+    """The type of `schema`, which is a part of `root`, such as `"asc" | "desc"`."""
+    node = _inlined(Reader(root, "args").read(schema))
+    return _fullest(lambda levels: _PRINTER.type(_simplified(node, levels)), MAX_TYPE_LENGTH)
+
+
+def _fullest(line: Callable[[int], str], length: int) -> str:
+    """The line with the most levels of objects that fits in `length`."""
+    for levels in range(_MAX_LEVELS, 1, -1):
+        if len(text := line(levels)) <= length:
+            return text
+    return shorten(line(1), length)
+
+
+def _inlined(root: Type) -> Type:
+    """Put definitions in place of the outermost names, since a name alone explains nothing."""
+    allowance = _MAX_NAMES_INLINED
+
+    def visit(node: Type) -> Type:
+        nonlocal allowance
+        match node:
+            case Named() if allowance:
+                allowance -= 1
+                return visit(node.body)
+            case Noted(inner):
+                return visit(inner)
+            case Union(members):
+                return union([visit(member) for member in members])
+        return node
+
+    return visit(root)
+
+
+def _simplified(node: Type, levels: int) -> Type:
+    """`node` without notes, and with `object` for the objects below `levels`."""
+    match node:
+        case Noted(inner):
+            return _simplified(inner, levels)
+        case Array(item):
+            return Array(_simplified(item, levels))
+        case Tuple(items, required, rest):
+            return Tuple(
+                tuple(_simplified(i, levels) for i in items), required, _simplified(rest, levels)
+            )
+        case Object(fields, _) if fields and levels <= 0:
+            return OBJECT
+        case Object(fields, rest):
+            simplified = (
+                replace(field, type=_simplified(field.type, levels - 1)) for field in fields
+            )
+            return Object(tuple(simplified), rest and _simplified(rest, levels - 1))
+        case Union(members):
+            return union(_simplified(member, levels) for member in members)
+        case Intersection(members):
+            return intersection(_simplified(member, levels) for member in members)
+    return node
+
+
+_methods: WeakKeyDictionary[Tool, _Method] = WeakKeyDictionary()
+
+
+def _method_of(tool: Tool) -> _Method:
+    if tool not in _methods:
+        _methods[tool] = _read(tool)
+    return _methods[tool]
+
+
+def _read(tool: Tool) -> _Method:
+    input_schema = tool.input_schema
+    output_schema = True if tool.output_schema is None else tool.output_schema
+    inputs = Reader(input_schema, f"{tool.name} args")
+    outputs = Reader(output_schema, f"{tool.name} result")
+    kinds = ("object",) if _lists_arguments(input_schema) else EVERY_KIND
+    takes, input_note = split_note(inputs.read(input_schema, kinds))
+    gives, output_note = split_note(outputs.read(output_schema))
+    if faults := list(dict.fromkeys(inputs.faults + outputs.faults)):
+        reasons = "; ".join(faults[:_MAX_FAULTS_SHOWN])
+        log.warning("Part of the schema of tool %r is shown as unknown: %s.", tool.name, reasons)
+
+    if takes == Object(rest=NEVER) or (takes == ANY_OBJECT and _lists_none(input_schema)):
+        takes = Object()
+    parameter = "input" if tool.is_freeform else "args?" if _admits_empty(takes) else "args"
+    return _Method(_doc(tidy(tool.description), input_note, output_note), parameter, takes, gives)
+
+
+def _doc(description: str, input_note: Note, output_note: Note) -> str:
+    lines = [description] if description else []
+    for tag, note in (("@param args", input_note), ("@returns", output_note)):
+        if unsaid := Note(tuple(p for p in note.prose if p not in description), note.facts):
+            lines.append(f"{tag} {unsaid}")
+    return "\n".join(lines)
+
+
+def _lists_arguments(schema: object) -> bool:
+    """Authors leave `"type": "object"` out of an input schema, since it goes without saying."""
+    if not isinstance(schema, Mapping) or "type" in schema:
+        return False
+    choices = [schema.get(keyword) for keyword in ("allOf", "anyOf", "oneOf")]
+    return _has_fields(schema) or any(
+        isinstance(branches, list) and branches and all(map(_has_fields, branches))
+        for branches in choices
+    )
+
+
+def _lists_none(schema: object) -> bool:
+    """The usual way to write a tool without arguments."""
+    if not isinstance(schema, Mapping):
+        return False
+    return schema.get("properties") == {} and "additionalProperties" not in schema
+
+
+def _has_fields(schema: object) -> bool:
+    return isinstance(schema, Mapping) and ("properties" in schema or "required" in schema)
+
+
+def _admits_empty(root: Type) -> bool:
+    """Whether `{}`, which a call with no argument passes, is of this type."""
+    verdicts: dict[Named, bool] = {}
+
+    def admits(node: Type) -> bool:
+        match node:
+            case Named():
+                return verdicts[node]
+            case Noted(inner):
+                return admits(inner)
+            case Object(fields):
+                return not any(field.required for field in fields)
+            case Union(members):
+                return any(map(admits, members))
+            case Intersection(members):
+                return all(map(admits, members))
+        return node == UNKNOWN
+
+    for named in depth_first(aliases(root), lambda named: aliases(named.body), set()):
+        verdicts[named] = admits(named.body)
+    return admits(root)

@@ -1,4 +1,4 @@
-"""The text of the `exec` tool: the guide, and as many tools as fit."""
+"""The text of the `exec` tool: a fixed guide, and as many tools as fit."""
 
 import re
 from collections import Counter
@@ -6,23 +6,82 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from codemode.declarations.declare import declare_in
-from codemode.declarations.guide import (
-    HOW_TO_SEARCH,
-    HOW_TO_USE_OWN_SEARCH,
-    MCP_TYPES,
-    SEARCH_TOOL,
-    guide,
-)
 from codemode.declarations.names import Namespace
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.tools.tool import Tool
 
+_CELLS = """\
+Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back to you, \
+so do many calls in one cell, and filter the results there.
+
+Send plain source; TypeScript is accepted. Top-level `await` and `return` work, \
+and a final expression is printed. \
+Each cell starts afresh, with no network, file system, modules or `process`.
+
+Globals:
+- `await tools.name(args)`: a failed call rejects with a `ToolError` (`message`, `tool`, `data`). \
+Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
+- `ALL_TOOLS`: `{name, description}` of every tool.
+- `text(v)`, `console.log(...)`: print a line; what is not a string prints as JSON.
+- `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL, \
+`{image_url}`, `{audio_url}` or an MCP block.
+- `store(key, v)`, `load(key)`: keep a value for later cells.
+- `notify(v)`: send the host a message at once.
+- `exit()`: end the cell now, successfully.
+- `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive.
+- As in Node: `URL`, `URLSearchParams`, `Buffer`, `TextEncoder`, `TextDecoder`, \
+`structuredClone`, `crypto.randomUUID`, `Intl`."""
+
+_WITH_YIELDING = """\
+- `yield_control()`: hand over the output so far, and go on.
+
+Optional first line: `// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}`. \
+A cell that outlasts its yield time gives you its cell ID: pass that to `wait` for more output, \
+or to stop it."""
+
+_WITHOUT_YIELDING = """
+Optional first line: `// @exec: {"max_output_tokens": 1000}`."""
+
+_EXAMPLE = """\
+Example, with made-up tools:
+```js
+const ids = await tools.example_ids();
+const rows = await Promise.all(ids.map(id => tools.example_row({ id })));
+text(rows.filter(row => row.late).map(row => row.id));
+```"""
+
+MCP_TYPES = """\
+Shared MCP Types:
+```ts
+type ContentBlock =
+  | { type: "text"; text: string; }
+  | { type: "image" | "audio"; data: string; mimeType: string; }
+  | { type: "resource_link"; uri: string; name: string; mimeType?: string; }
+  | { type: "resource"; resource: { uri: string; mimeType?: string; text?: string; blob?: string; }; };
+type CallToolResult<T = unknown> = { content: ContentBlock[]; structuredContent?: T; isError?: boolean; };
+```"""  # noqa: E501
+
+SEARCH_TOOL = "tool_search"
+HOW_TO_SEARCH = (
+    "`await tools.tool_search({query, limit?})` gives `{tools: [{name, description, "
+    "declaration}]}`, best first. Print the declarations; any tool can be called at once."
+)
+HOW_TO_USE_OWN_SEARCH = "Find them with `tools.tool_search`, or in `ALL_TOOLS`."
+
 MAX_GROUPS = 12
-MAX_MISFITS = 16
+MAX_SKIPPED = 16
 """After so many tools that did not fit, the rest are not even rendered."""
 
 _BREAK = "\n\n"
 _PREFIX = re.compile(r"[\w$.-]{1,40}?__(?=.)|[\w$]{1,40}?[_.-](?=.)")
+
+
+def _guide(wait_name: str | None) -> str:
+    """With no name for `wait`, cells never yield."""
+    yielding = (
+        _WITH_YIELDING.replace("`wait`", f"`{wait_name}`") if wait_name else _WITHOUT_YIELDING
+    )
+    return f"{_CELLS}\n{yielding}\n\n{_EXAMPLE}"
 
 
 class Description(NamedTuple):
@@ -37,7 +96,7 @@ def describe_exec(
 ) -> Description:
     """Within `max_tokens` whenever the fixed text is. Tools are taken in order of name."""
     budget = max_tokens * BYTES_PER_TOKEN
-    opening = guide(wait_name) + (_BREAK + MCP_TYPES if has_providers else "")
+    opening = _guide(wait_name) + (_BREAK + MCP_TYPES if has_providers else "")
     shown = _declare_what_fits(tools, budget - _size(opening))
     how_to_find = HOW_TO_USE_OWN_SEARCH if SEARCH_TOOL in tools else HOW_TO_SEARCH
 
@@ -64,20 +123,20 @@ def describe_exec(
 
 
 def _declare_what_fits(tools: Mapping[str, Tool], room: int) -> dict[str, str]:
-    namespace, shown, misfits = Namespace(), {}, 0
+    namespace, shown, skipped = Namespace(), {}, 0
     if SEARCH_TOOL in tools:  # The user's own. It is the way to the rest, so it is always shown.
         shown[SEARCH_TOOL] = declare_in(namespace, SEARCH_TOOL, tools[SEARCH_TOOL])[0]
         room -= _size(_BREAK + shown[SEARCH_TOOL])
     for name in sorted(name for name in tools.keys() - shown.keys() if not tools[name].deferred):
-        if room <= 0 or misfits == MAX_MISFITS:
+        if room <= 0 or skipped == MAX_SKIPPED:
             break
         text, added = declare_in(namespace, name, tools[name])
         if (size := _size(_BREAK + text)) <= room:
             shown[name] = text
             room -= size
         else:
-            namespace.take_back(added)
-            misfits += 1
+            namespace.undo(added)
+            skipped += 1
     return shown
 
 

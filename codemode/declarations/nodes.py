@@ -1,8 +1,8 @@
-"""TypeScript types as values, with constructors that keep them simple."""
+"""TypeScript types as values, with constructors that keep them simple and acceptable to tsc."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 # tsc multiplies an intersection of unions out, and refuses one that grows too large.
@@ -88,7 +88,7 @@ class Named:
     """The target of a `$ref`. Only through these can a type contain itself."""
 
     name: str
-    """The name that it would like; a `Namespace` has the last word."""
+    """As in the schema. A `Namespace` chooses the name that is printed."""
     body: "Type"
     choices: int
     """How many members it has as a union: an estimate, from before the body is read."""
@@ -108,6 +108,13 @@ BYTES = Atom("Uint8Array")
 OBJECT = Atom("object")
 ANY_OBJECT = Object(rest=UNKNOWN)
 NO_NOTE = Note()
+_UNDEFINED = Atom("undefined")
+_INHERITED = frozenset(
+    {
+        *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable"),
+        *("toLocaleString", "toString", "valueOf"),
+    }
+)
 
 
 def noted(node: Type, note: Note) -> Type:
@@ -197,3 +204,45 @@ def references(node: Type) -> Iterator[Named]:
                 pending += (rest or NEVER, *(field.type for field in reversed(fields)))
             case Union(members) | Intersection(members):
                 pending += reversed(members)
+
+
+def array_of(item: Type) -> Type:
+    item, note = split_note(item)
+    return noted(Array(item), Note(facts=(f"each: {note}",))) if note else Array(item)
+
+
+def object_of(fields: Sequence[Field], rest: Type | None) -> Object:
+    """`rest` is the type of the keys that `fields` doesn't name; `None` leaves it unsaid."""
+    fields = [_allow_inherited(field) for field in fields]
+    if not fields or rest is None or rest == UNKNOWN:
+        return Object(tuple(fields), rest)
+    rest, note = split_note(rest)
+    if rest == NEVER:
+        return Object(tuple(fields))
+    # An index signature covers the named fields too.
+    choices = [rest, *(_outline(field.type) for field in fields)]
+    if not all(field.required for field in fields):
+        choices.append(_UNDEFINED)
+    return Object(tuple(fields), noted(union(choices), note))
+
+
+def _allow_inherited(field: Field) -> Field:
+    """To tsc, an object without its own `constructor` still has that of `Object`."""
+    if field.required or field.name not in _INHERITED:
+        return field
+    own, note = split_note(field.type)
+    return replace(field, type=noted(union([own, Atom(f'Object["{field.name}"]')]), note))
+
+
+def _outline(node: Type) -> Type:
+    """A short type that covers `node`. Repeating it in full would double at every level."""
+    match node:
+        case Atom() | Named():
+            return node
+        case Noted(inner):
+            return _outline(inner)
+        case Union(members):
+            return union(map(_outline, members))
+        case Intersection():
+            return UNKNOWN
+    return OBJECT

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from codemode.declarations.nodes import Note
-from codemode.declarations.text import shorten, tidy
+from codemode.declarations.printer import shorten, tidy
 
 MAX_FACT_LENGTH = 400
 
@@ -30,7 +30,7 @@ _PUNCTUATION = re.compile(r"[\W_]+")
 def note_on(schema: Mapping[str, Any], name: str | None) -> Note:
     """`name` is what the type is called where it stands. With `None`, no title is shown."""
     prose, facts = tuple(_prose(schema, name)), tuple(_facts(schema))
-    # Worth a word in a comment, but not a comment of its own.
+    # "integer" joins a comment that exists, but is not worth the tokens of a new one.
     if (prose or facts) and _is_integer(schema):
         facts = ("integer", *facts)
     return Note(prose, facts)
@@ -53,7 +53,7 @@ def _facts(schema: Mapping[str, Any]) -> Iterator[str]:
                 yield f"{keyword}: {shorten(value, MAX_FACT_LENGTH)}"
         elif keyword in _BOUNDS:
             yield from _bound(schema, keyword)
-        elif keyword in _VALUES and not _goes_without_saying(schema, keyword):
+        elif keyword in _VALUES and not _is_redundant(schema, keyword):
             yield f"{keyword}: {_json(value)}"
 
 
@@ -66,7 +66,7 @@ def _bound(schema: Mapping[str, Any], keyword: str) -> Iterator[str]:
     yield f"{_BOUNDS[exclusive if schema.get(exclusive) is True else keyword]} {_json(value)}"
 
 
-def _goes_without_saying(schema: Mapping[str, Any], keyword: str) -> bool:
+def _is_redundant(schema: Mapping[str, Any], keyword: str) -> bool:
     value = schema[keyword]
     if keyword in ("minItems", "maxItems") and isinstance(schema.get("prefixItems"), list):
         return bool(value == len(schema["prefixItems"]))

@@ -1,6 +1,6 @@
 """JSON Schema to types.
 
-A type may admit more than its schema does, but never less: the dispatcher is the judge.
+A type may admit more than its schema does, but never less: the dispatcher validates calls.
 Each subschema is read where it stands, and the target of a `$ref` once, as a named type.
 """
 
@@ -8,16 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from codemode.declarations.document import REFERENCES, BadSchemaError, Document
-from codemode.declarations.kinds import (
-    EVERY_KIND,
-    Kinds,
-    common,
-    declared_kinds,
-    evident_kinds,
-    kind_of,
-)
-from codemode.declarations.linking import link
+from codemode.declarations.names import link
 from codemode.declarations.nodes import (
     ANY_OBJECT,
     BOOLEAN,
@@ -34,13 +25,26 @@ from codemode.declarations.nodes import (
     Note,
     Tuple,
     Type,
+    array_of,
     intersection,
     noted,
+    object_of,
     split_note,
     union,
 )
 from codemode.declarations.notes import note_on
-from codemode.declarations.shapes import array_of, object_of, scalar
+from codemode.declarations.printer import scalar
+from codemode.declarations.schema import (
+    EVERY_KIND,
+    REFERENCES,
+    BadSchemaError,
+    Document,
+    Kinds,
+    common,
+    declared_kinds,
+    evident_kinds,
+    kind_of,
+)
 
 MAX_DEPTH = 40
 MAX_PARTS = 50_000
@@ -86,7 +90,7 @@ class Reader:
             return _plain(kinds) if schema else NEVER
         note = NO_NOTE
         try:
-            self._spend(depth)
+            self._count_part(depth)
             if not isinstance(schema, Mapping):
                 raise BadSchemaError(f"a value of type {type(schema).__name__} is not a schema")
             note = note_on(schema, name)
@@ -96,7 +100,7 @@ class Reader:
             return noted(UNKNOWN, note)
         return noted(union([node, NULL]) if schema.get("nullable") is True else node, note)
 
-    def _spend(self, depth: int) -> None:
+    def _count_part(self, depth: int) -> None:
         self._parts += 1
         if depth > MAX_DEPTH:
             raise BadSchemaError(f"it is nested more than {MAX_DEPTH} deep")
@@ -119,13 +123,13 @@ class Reader:
         own = self._own(schema, depth, kinds)
         if not parts:
             return own
-        # Every part is already of these kinds, so one that says no more keeps only its note.
+        # A part that only repeats these kinds adds nothing to the type, so only its note is kept.
         plain = _plain(kinds)
-        telling = (
+        informative = (
             noted(UNKNOWN if node == plain else node, note)
             for node, note in map(split_note, [own, *parts])
         )
-        node, note = split_note(intersection(telling))
+        node, note = split_note(intersection(informative))
         return noted(plain if node == UNKNOWN else node, note)
 
     def _reference(self, target: object, name: str, kinds: Kinds) -> Type:
@@ -167,7 +171,7 @@ class Reader:
         return BYTES if kind == "string" and schema.get("format") == "binary" else _PLAIN[kind]
 
     def _literal(self, value: Any, depth: int) -> Type:
-        self._spend(depth)
+        self._count_part(depth)
         match kind_of(value):
             case "array":
                 return Tuple(tuple(self._literal(v, depth + 1) for v in value), len(value), NEVER)
@@ -232,7 +236,7 @@ def _count_choices(schema: object) -> int:
 
 
 def _lists_its_keys(schema: Mapping[str, Any], kinds: Kinds) -> bool:
-    """Whether any other key, though valid, is likelier a slip than something the tool reads."""
+    """Whether to leave out the index signature, so that tsc reports a misspelt key."""
     if len(kinds) == len(EVERY_KIND) or any(keyword in schema for keyword in _CONDITIONALS):
         return False
     return "properties" in schema or "type" not in schema

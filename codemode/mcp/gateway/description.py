@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from codemode.catalog.catalog import Layout
 from codemode.catalog.names import alias_of
-from codemode.declarations.guide import HOW_TO_SEARCH
+from codemode.declarations.description import HOW_TO_SEARCH
 from codemode.formats.neutral import Spec
 from codemode.formats.offer import cell_specs
 from codemode.limits import Limits

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from codemode.declarations.text import IDENTIFIER
+from codemode.declarations.printer import IDENTIFIER
 
 _MAX_SAFE_INTEGER = 2**53 - 1
 

@@ -1,14 +1,17 @@
-"""Finds what a `$ref` points at, within its own schema. Nothing is ever fetched."""
+"""What a schema's `$ref`s point at, and which of JSON's six kinds of value it admits.
+
+A reference is looked up within its own schema. Nothing is ever fetched.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote, urljoin
 
-from codemode.declarations.text import shorten
+from codemode.declarations.printer import shorten
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
@@ -17,6 +20,11 @@ _DATA_KEYWORDS = frozenset({"const", "default", "enum", "example", "examples"})
 _MAP_KEYWORDS = frozenset(
     {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
 )
+
+Kinds: TypeAlias = tuple[str, ...]
+"""In the order of writing, which a set would lose."""
+
+EVERY_KIND: Kinds = ("object", "array", "string", "number", "boolean", "null")
 
 
 class BadSchemaError(Exception):
@@ -116,3 +124,48 @@ def _join(base: str, address: str) -> str:
     with suppress(ValueError):
         return urljoin(base, address)
     return address
+
+
+def declared_kinds(schema: Mapping[str, Any]) -> Kinds:
+    """What the `type` keyword allows."""
+    declared = schema.get("type", EVERY_KIND)
+    kinds: dict[str, None] = {}
+    for name in declared if isinstance(declared, list | tuple) else [declared]:
+        if not isinstance(name, str):
+            raise BadSchemaError("a type is not a string")
+        if name != "integer" and name not in EVERY_KIND:
+            raise BadSchemaError(f"{shorten(name, 40)!r} is not a type")
+        kinds["number" if name == "integer" else name] = None
+    return tuple(kinds)
+
+
+def evident_kinds(schema: object) -> Kinds:
+    """What `type` and `nullable` allow. Faults are left for the reader of `schema` to report."""
+    if not isinstance(schema, Mapping) or "$ref" in schema:
+        return EVERY_KIND
+    try:
+        kinds = declared_kinds(schema)
+    except BadSchemaError:
+        return EVERY_KIND
+    return (*kinds, "null") if schema.get("nullable") is True and "null" not in kinds else kinds
+
+
+def common(kinds: Kinds, others: Kinds) -> Kinds:
+    return tuple(kind for kind in kinds if kind in others)
+
+
+def kind_of(value: object) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return "boolean"
+        case int() | float():
+            return "number"
+        case str():
+            return "string"
+        case list() | tuple():
+            return "array"
+        case Mapping():
+            return "object"
+    raise BadSchemaError(f"a value of type {type(value).__name__} is not JSON")
