@@ -1,15 +1,18 @@
 """Checks on the calls that a cell made."""
 
+import json
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from codemode._util.text import inert
 from codemode.cells.result import CellResult
-from codemode.testing.history import brief
 from codemode.tools.call import ToolCall
+from codemode.tools.values import to_json_data
 
 ExpectedCall: TypeAlias = str | tuple[str, Any]
+
+_MAX_VALUE_LENGTH = 500
 
 
 def assert_calls(result: CellResult, expected: Sequence[ExpectedCall]) -> None:
@@ -53,3 +56,14 @@ def _shown(call: ExpectedCall | None) -> str:
     if call is None:
         return "no call"
     return call if isinstance(call, str) else f"{call[0]}({brief(call[1])})"
+
+
+def brief(value: Any) -> str:
+    try:
+        return cut(json.dumps(to_json_data(value), ensure_ascii=False, default=repr))
+    except ValueError:
+        return "(a value with an integer too long to print)"
+
+
+def cut(text: str, length: int = _MAX_VALUE_LENGTH) -> str:
+    return text if len(text) <= length else f"{text[:length]}... ({len(text):,} characters)"

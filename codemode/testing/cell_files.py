@@ -14,8 +14,7 @@ import tree_sitter_typescript
 from codemode._util.files import UnreadableFile, read_text
 from codemode._util.text import inert
 from codemode.cells.result import CellResult
-from codemode.testing.assertions import ExpectedCall, first_difference, same
-from codemode.testing.history import brief
+from codemode.testing.assertions import ExpectedCall, brief, first_difference, same
 from codemode.testing.runner import CellRunner
 from codemode.tools.function import ToolLike
 from codemode.tools.values import to_json_data

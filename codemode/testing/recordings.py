@@ -12,7 +12,7 @@ from codemode.durable import entries
 from codemode.durable.files import from_text
 from codemode.durable.results import saved_result
 from codemode.durable.state import JournalState
-from codemode.testing.history import brief
+from codemode.testing.assertions import brief
 
 _SESSION = _CELL = "recording"
 _DAY = 24 * 3600

@@ -1,21 +1,25 @@
-"""What the `run_cell` and `arun_cell` fixtures do."""
+"""What the `run_cell` and `arun_cell` fixtures do, and how a failed test shows its cells."""
 
 import os
 import threading
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from codemode._util.extras import needs_extra
+from codemode._util.text import inert
+from codemode.cells.events import Event
 from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Approver
 from codemode.limits import Limits, overlay
-from codemode.testing.history import History
+from codemode.testing.assertions import brief, cut
 from codemode.testing.launchers import BorrowingRuntime, Launchers
-from codemode.tools.call import Middleware
+from codemode.tools.call import Middleware, ToolCall
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
 
@@ -25,6 +29,10 @@ with needs_extra("testing"):
 _DEFAULT_START = datetime(2026, 1, 1, tzinfo=UTC)
 _DEFAULT_LIMITS = Limits(wall_seconds=30)  # A cell that hangs should not stall the suite.
 _NEVER_YIELD = Limits(yield_seconds=None)
+
+_MAX_CELLS = 5
+_MAX_LINES = 200
+_MAX_LINE_LENGTH = 1500
 
 
 class CellRunner:
@@ -65,7 +73,7 @@ class CellRunner:
         )
         run = self.history.begin(source)
         session = runtime.session(
-            deps=deps, on_event=run.hear, seed=seed, virtual_clock=virtual_clock
+            deps=deps, on_event=run.on_event, seed=seed, virtual_clock=virtual_clock
         )
         async with runtime, session:
             run.result = await session.exec(source)
@@ -104,3 +112,76 @@ class CellRunner:
             if (pid := os.getpid()) not in self._portals:
                 self._portals[pid] = self._cleanup.enter_context(start_blocking_portal())
             return self._portals[pid]
+
+
+@dataclass(slots=True)
+class Run:
+    source: str
+    result: CellResult | None = None
+    calls_so_far: dict[str, ToolCall] = field(default_factory=dict)
+
+    def describe(self) -> str:
+        result = self.result
+        error = result.error if result else None
+        source = [
+            f"{'>' if error and error.line == number else ' '}{number:3} | {line}"
+            for number, line in enumerate(self.source.strip("\n").split("\n"), self._first_line)
+        ]
+        calls = result.calls if result else list(self.calls_so_far.values())
+        lines = [*_abridged(source), f"Status: {result.status if result else 'did not end'}"]
+        if error:
+            lines += _part(f"Error ({error.kind})", error.message.split("\n"))
+        if result:
+            lines += _part("Output", result.output.splitlines())
+        return inert("\n".join(lines + _part("Calls", list(map(_described, calls)))))
+
+    def on_event(self, event: Event) -> None:
+        """Keep calls as they happen, in case the test is cancelled before there is a result."""
+        call = event.call
+        if call and (call.id in self.calls_so_far or len(self.calls_so_far) < _MAX_LINES):
+            self.calls_so_far[call.id] = call
+
+    @property
+    def _first_line(self) -> int:
+        return 1 + len(self.source) - len(self.source.lstrip("\n"))
+
+
+class History:
+    """Keeps the last few, since a property test runs thousands and ends on the one that matters."""
+
+    def __init__(self) -> None:
+        self._runs: deque[Run] = deque(maxlen=_MAX_CELLS)
+        self._count = 0
+
+    def begin(self, source: str) -> Run:
+        self._count += 1
+        self._runs.append(run := Run(source))
+        return run
+
+    def clear(self) -> None:
+        self._runs.clear()
+        self._count = 0
+
+    def sections(self) -> Iterator[tuple[str, str]]:
+        for number, run in enumerate(list(self._runs), self._count - len(self._runs) + 1):
+            yield f"Cell {number} of {self._count}", run.describe()
+
+
+def _described(call: ToolCall) -> str:
+    line = f"{call.name}({brief(call.input)}) -> {call.status}"
+    if call.status == "aborted":
+        return f"{line}: {type(call.exception).__name__}: {call.exception}"
+    return f"{line}: {brief(call.output)}" if call.status in ("ok", "failed") else line
+
+
+def _part(title: str, lines: list[str]) -> list[str]:
+    if not lines:
+        return [f"{title}: none"]
+    return [f"{title}:", *(f"  {line}" for line in _abridged(lines))]
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    if (excess := len(lines) - _MAX_LINES) > 0:
+        half = _MAX_LINES // 2
+        lines = [*lines[:half], f"... {excess:,} more ...", *lines[-half:]]
+    return [cut(line, _MAX_LINE_LENGTH) for line in lines]

@@ -19,9 +19,8 @@ from codemode.catalog.names import alias_of, nearest
 from codemode.catalog.toolsets import ProviderToolSets
 from codemode.errors import CodemodeError
 from codemode.limits import Limits
-from codemode.testing.fuzzer._probe import Probe, Watchdog
 from codemode.testing.fuzzer._report import FuzzReport, ToolReport
-from codemode.testing.fuzzer._search import Search
+from codemode.testing.fuzzer._search import Probe, Search, Watchdog
 from codemode.testing.strategies import CannotGenerate
 from codemode.tools.function import ToolLike, as_tool
 from codemode.tools.provider import Provider
@@ -102,7 +101,7 @@ def fuzz(
     try:
         own = [as_tool(item) for item in given if not isinstance(item, Provider)]
         runtime = sync.Runtime(
-            own, providers=sources, limits=limits, middleware=[watchdog], approver=_consent
+            own, providers=sources, limits=limits, middleware=[watchdog], approver=_approve
         )
     except (TypeError, ValueError) as error:
         raise FuzzUsageError(str(error)) from error
@@ -116,7 +115,7 @@ def fuzz(
         ]
         chosen = _choose([*own, *offered], only)
         for tool in chosen:
-            if only is None and (reason := _needs_naming(tool)):
+            if only is None and (reason := _reason_to_skip(tool)):
                 reports.append(ToolReport(name=tool.name, reason=reason))
                 continue
             watchdog.tool = tool
@@ -133,7 +132,7 @@ def fuzz(
     return FuzzReport(seed=seed, tools=tuple(reports))
 
 
-def _needs_naming(tool: Tool) -> str | None:
+def _reason_to_skip(tool: Tool) -> str | None:
     """Why the tool is too dangerous to call unasked."""
     if tool.destructive:
         return "It is marked destructive. To call it anyway, name it in `only` (--only)."
@@ -142,7 +141,7 @@ def _needs_naming(tool: Tool) -> str | None:
     return None
 
 
-async def _consent(*_: object) -> bool:
+async def _approve(*_: object) -> bool:
     """A tool that needs approval gets this far only if it was named."""
     return True
 
@@ -166,12 +165,12 @@ def _choose(tools: list[Tool], only: str | Iterable[str] | None) -> list[Tool]:
 def _quiet() -> Iterator[None]:
     """Shrinking one panic would log hundreds of tracebacks."""
 
-    def is_news(record: logging.LogRecord) -> bool:
+    def is_shown(record: logging.LogRecord) -> bool:
         return "panicked in call" not in str(record.msg)
 
-    log.addFilter(is_news)
+    log.addFilter(is_shown)
     try:
         with warnings.catch_warnings(action="ignore", category=HypothesisWarning):
             yield
     finally:
-        log.removeFilter(is_news)
+        log.removeFilter(is_shown)

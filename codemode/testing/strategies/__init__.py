@@ -4,9 +4,8 @@ from codemode._util.extras import needs_extra
 
 with needs_extra("testing"):
     from codemode.testing.strategies._arguments import CannotGenerate, arguments, invalid_arguments
-    from codemode.testing.strategies._cells import CellExample, cells
+    from codemode.testing.strategies._cells import CellExample, call_source, cells
     from codemode.testing.strategies._data import schemas, values
-    from codemode.testing.strategies._source import call_source
 
 __all__ = [
     "CannotGenerate",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from codemode.dispatch.compiling import _subschemas
 from codemode.errors import CodemodeError
 from codemode.testing.strategies._builder import Builder
-from codemode.testing.strategies._referee import Referee
+from codemode.testing.strategies._oracle import Oracle
 from codemode.tools.function import FunctionTool, ToolLike, as_tool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
@@ -31,8 +31,8 @@ def arguments(tool: ToolLike) -> st.SearchStrategy[Any]:
         CannotGenerate: It is plain from the schema that there are none.
     """
     tool = as_tool(tool)
-    referee, fitting = _read(tool)
-    return fitting.filter(lambda given: referee.accepts(given) and _converts(tool, given))
+    oracle, fitting = _read(tool)
+    return fitting.filter(lambda given: oracle.accepts(given) and _converts(tool, given))
 
 
 def invalid_arguments(tool: ToolLike) -> st.SearchStrategy[Any]:
@@ -40,34 +40,34 @@ def invalid_arguments(tool: ToolLike) -> st.SearchStrategy[Any]:
 
     It gives nothing if the tool takes any object.
     """
-    referee, fitting = _read(as_tool(tool))
-    wrong = [*_WRONG_VALUES, *_just_past_bounds(referee.schema)]
+    oracle, fitting = _read(as_tool(tool))
+    wrong = [*_WRONG_VALUES, *_just_past_bounds(oracle.schema)]
 
     @st.composite
     def near_misses(draw: st.DrawFn) -> Any:
-        misses = list(_changes(draw(fitting.filter(referee.accepts)), wrong, is_root=True))
+        misses = list(_changes(draw(fitting.filter(oracle.accepts)), wrong, is_root=True))
         start = draw(st.integers(0, len(misses) - 1))
         for miss in (misses[start:] + misses[:start])[:_MAX_TRIES]:
-            if not referee.accepts(miss):
+            if not oracle.accepts(miss):
                 return copy.deepcopy(miss)
         return reject()
 
     return near_misses()
 
 
-def _read(tool: Tool) -> tuple[Referee, st.SearchStrategy[Any]]:
+def _read(tool: Tool) -> tuple[Oracle, st.SearchStrategy[Any]]:
     try:
-        referee = Referee(tool.name, tool.input_schema)
+        oracle = Oracle(tool.name, tool.input_schema)
     except ToolError as error:
         raise CannotGenerate(error.message) from error
-    builder = Builder(referee)
+    builder = Builder(oracle)
     # A cell passes an object, unless the schema asks for something else.
-    says_nothing = referee.schema is True or referee.schema == {}
-    fitting = builder.build({"type": "object"} if says_nothing else referee.schema)
+    says_nothing = oracle.schema is True or oracle.schema == {}
+    fitting = builder.build({"type": "object"} if says_nothing else oracle.schema)
     if fitting.is_empty:
         reason = next(iter(builder.obstacles), "no value fits it")
         raise CannotGenerate(f"Cannot generate from the schema of {tool.name}: {reason}.")
-    return referee, fitting.map(copy.deepcopy)  # Constants belong to the schema.
+    return oracle, fitting.map(copy.deepcopy)  # Constants belong to the schema.
 
 
 def _converts(tool: Tool, given: Any) -> bool:

@@ -1,18 +1,20 @@
-"""Turns a schema into a strategy whose values nearly always fit it. The referee has the last word.
+"""Turns a schema into a strategy whose values nearly always fit it. Callers filter out the rest.
 
 hypothesis-jsonschema refuses recursive schemas and knows no bytes, so structure is built here. It
 gets only numbers' keywords, and so never sees a `$ref` that it could fetch.
 """
 
+import base64
 import re
+from datetime import UTC, timedelta
 from typing import Any
 
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
+from hypothesis_jsonschema import from_schema
 
-from codemode.testing.strategies._data import TEXT, json_values
-from codemode.testing.strategies._referee import WRITTEN_REF, Referee
-from codemode.testing.strategies._scalars import numbers, strings
+from codemode.testing.strategies._data import CHARACTERS, TEXT, json_values
+from codemode.testing.strategies._oracle import WRITTEN_REF, Oracle
 
 _OPTIONAL_DEPTH = 5  # Below it, a value has only what its schema requires.
 _MAX_DEPTH = 24
@@ -25,12 +27,42 @@ _HINTS = {
     "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 }
 
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
+# Names under example.com are reserved, so a handler that takes one seriously reaches nobody.
+_HOSTS = _WORDS.map("{}.example.com".format)
+_URLS = st.builds("https://{}/{}".format, _HOSTS, _WORDS)
+_EMAILS = st.builds("{}@example.com".format, _WORDS)
+_FORMATS: dict[str, st.SearchStrategy[Any]] = {
+    "date": st.dates().map(str),
+    "date-time": st.datetimes(timezones=st.just(UTC)).map(lambda moment: moment.isoformat()),
+    "time": st.times().map("{}Z".format),
+    "duration": st.integers(0, int(timedelta(days=400).total_seconds())).map("PT{}S".format),
+    "uuid": st.uuids().map(str),
+    **{f"uuid{n}": st.uuids(version=n).map(str) for n in (1, 3, 4, 5)},
+    **dict.fromkeys(["email", "idn-email"], _EMAILS),
+    **dict.fromkeys(["hostname", "idn-hostname"], _HOSTS),
+    **dict.fromkeys(["uri", "url", "iri", "uri-reference", "iri-reference"], _URLS),
+    **dict.fromkeys(["ipv4", "ipvanyaddress"], st.integers(0, 255).map("192.0.2.{}".format)),
+    **dict.fromkeys(
+        ["ipv4network", "ipvanynetwork"], st.integers(24, 32).map("192.0.2.0/{}".format)
+    ),
+    "ipv6network": st.integers(32, 128).map("2001:db8::/{}".format),
+    "ipv6": st.integers(1, 0xFFFF).map("2001:db8::{:x}".format),
+    **dict.fromkeys(["byte", "base64"], st.binary().map(lambda b: base64.b64encode(b).decode())),
+    **dict.fromkeys(["regex", "path"], _WORDS),
+    "json-pointer": _WORDS.map("/{}".format),
+}
+# Python's `re` lacks Unicode properties. A part of each will do to generate from.
+_PROPERTIES = {"L": "a-zA-Zé", "Lu": "A-ZÉ", "Ll": "a-zé", "N": "0-9", "Nd": "0-9"}
+_PATTERN_PARTS = re.compile(r"\\p\{(\w+)\}|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<(?=\w)")
+
 
 class Builder:
-    def __init__(self, referee: Referee) -> None:
+    def __init__(self, oracle: Oracle) -> None:
         self.obstacles: list[str] = []
         """Why parts of the schema have no values."""
-        self._referee = referee
+        self._oracle = oracle
         self._built: dict[tuple[int, int], tuple[Any, st.SearchStrategy[Any]]] = {}
         self._steps = 0
 
@@ -69,7 +101,7 @@ class Builder:
         if ref := rest.pop("$ref", None):
             if ref in followed:
                 return self._nothing(f"its $ref {ref!r} leads back to itself")
-            return along_with(self._referee.follow(ref), via=(ref,))
+            return along_with(self._oracle.follow(ref), via=(ref,))
         if written:
             return self._nothing(f"its $ref {written!r} is not in the schema, and is never fetched")
         if "allOf" in rest:
@@ -96,9 +128,9 @@ class Builder:
             case "array":
                 return self._arrays(node, depth + 1)
             case "string":
-                return strings(node)
+                return _strings(node)
             case "integer" | "number":
-                return numbers(kind, node)
+                return _numbers(kind, node)
             case _:
                 return st.booleans() if kind == "boolean" else st.none()
 
@@ -117,7 +149,7 @@ class Builder:
             required, optional={k: v for k, v in optional.items() if not v.is_empty}
         )
         entries = [
-            st.tuples(strings({"pattern": pattern}), self.build(schema, depth))
+            st.tuples(_strings({"pattern": pattern}), self.build(schema, depth))
             for pattern, schema in patterns.items()
         ]
         # Where fields are named, others are seldom meant, though JSON Schema allows them.
@@ -183,3 +215,45 @@ def _merged(*parts: Any) -> Any:
 
 def _allows(kinds: list[str], kind: str) -> bool:
     return kind in kinds or (kind == "integer" and "number" in kinds)
+
+
+def _strings(node: dict[str, Any]) -> st.SearchStrategy[Any]:
+    shortest, longest = int(node.get("minLength", 0)), node.get("maxLength")
+    longest = None if longest is None else int(longest)
+    if longest is not None and longest < shortest:
+        return st.nothing()
+    if "pattern" in node:
+        pattern = re.compile(_python_pattern(node["pattern"]), re.ASCII)
+        found = st.from_regex(pattern, fullmatch=True, alphabet=CHARACTERS)
+        found |= st.from_regex(pattern, alphabet=CHARACTERS)
+        if shortest > 1:  # Matches tend to be short.
+            found |= found.map(lambda text: text.ljust(shortest, text[-1:] or "a"))
+    elif node.get("format") == "binary":
+        return st.binary(min_size=shortest, max_size=longest)
+    elif node.get("format") in _FORMATS:
+        found = _FORMATS[node["format"]]
+    else:
+        return st.text(CHARACTERS, min_size=shortest, max_size=longest)
+    return found.filter(lambda text: shortest <= len(text) <= (longest or len(text)))
+
+
+def _numbers(kind: str, node: dict[str, Any]) -> st.SearchStrategy[Any]:
+    bounds = {keyword: node[keyword] for keyword in _BOUNDS if keyword in node}
+    fitting: st.SearchStrategy[Any] = from_schema({"type": kind, **bounds})
+    if kind == "integer":
+        return fitting
+    # Near the ends of a double all arithmetic overflows, which says nothing about a tool.
+    if not bounds:
+        return st.floats(width=32, allow_nan=False, allow_infinity=False)
+    return fitting.filter(lambda n: n == 0 or 1e-45 < abs(n) < 1e39 or n in bounds.values())
+
+
+def _python_pattern(pattern: str) -> str:
+    def translate(part: re.Match[str]) -> str:
+        if part[1] in _PROPERTIES:
+            return f"[{_PROPERTIES[part[1]]}]"
+        if part[0].startswith("["):
+            return re.sub(r"\\p\{(\w+)\}", lambda p: _PROPERTIES.get(p[1], p[0]), part[0])
+        return "(?P<" if part[0] == "(?<" else part[0]
+
+    return _PATTERN_PARTS.sub(translate, pattern)

@@ -1,10 +1,12 @@
-"""Whole cells, each with the outcome that JavaScript's rules give it."""
+"""Cells: one call with given arguments, or generated ones with the outcome that they must have."""
 
+import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from hypothesis import strategies as st
 
+from codemode.declarations.printer import IDENTIFIER
 from codemode.tools.call import CallStatus
 from codemode.tools.function import tool
 from codemode.tools.tool import Tool, ToolError
@@ -23,6 +25,9 @@ async def double(n: int) -> int:
 async def refuse(n: int) -> int:
     """Fail."""
     raise ToolError(f"refused {n}")
+
+
+_MAX_SAFE_INTEGER = 2**53 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,3 +117,27 @@ class _Writer:
     def _several(self, failures: list[bool]) -> tuple[str, list[str]]:
         made = [self.call(fails=fails) for fails in failures]
         return ", ".join(call for call, _ in made), [result for _, result in made]
+
+
+def call_source(name: str, arguments: Any) -> str:
+    """A cell of one ASCII line that calls the tool with exactly these arguments."""
+    member = f".{name}" if IDENTIFIER.fullmatch(name) else f"[{literal(name)}]"
+    return f"await tools{member}({literal(arguments)})"
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_key(key)}: {literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(literal, value)) + "]"
+    if isinstance(value, bytes):
+        return f"new Uint8Array({list(value)})"
+    if isinstance(value, int) and abs(value) > _MAX_SAFE_INTEGER:
+        return f"{value}n"
+    return json.dumps(value)
+
+
+def _key(key: str) -> str:
+    if key == "__proto__":  # Written plainly, it would set the prototype.
+        return '["__proto__"]'
+    return key if IDENTIFIER.fullmatch(key) else literal(key)

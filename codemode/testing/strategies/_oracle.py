@@ -1,4 +1,4 @@
-"""Judges values with the `jsonschema` package, which shares no code with the dispatcher."""
+"""Checks values with the `jsonschema` package, which shares no code with the dispatcher."""
 
 import re
 from collections.abc import Iterator
@@ -28,13 +28,13 @@ _PYTHON_TYPES = {
 _BOUND = re.compile(r"(min|max)(imum|Length|Items|Properties)|exclusiveM(in|ax)imum")
 
 
-class Referee:
+class Oracle:
     """Holds a schema as its author meant it. An empty registry never fetches a `$ref`."""
 
     def __init__(self, name: str, given: Schema) -> None:
         meant = values.to_plain(given)
         for node in _subschemas(meant):
-            _mend_slips(node)
+            _fix_typos(node)
             if isinstance(node.get("$ref"), str):
                 node[WRITTEN_REF] = node["$ref"]
         self.schema = compile_schema(name, meant)[0]
@@ -61,7 +61,7 @@ def _bytes_as_text(value: Any) -> Any:
     return values.map_leaves(value, lambda v: v.decode("latin-1") if type(v) is bytes else v)
 
 
-def _mend_slips(node: dict[str, Any]) -> None:
+def _fix_typos(node: dict[str, Any]) -> None:
     """The dispatcher drops these keywords, and so lets in what their author meant to keep out."""
     if isinstance(kind := node.get("type"), str):
         node["type"] = _PYTHON_TYPES.get(kind.lower(), kind.lower())
