@@ -6,34 +6,28 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from importlib import import_module
 
 import anyio
 
 from codemode import SandboxError, StorageError
 from codemode._util.extras import MissingExtra
 from codemode._util.files import UnreadableFile
-from codemode.cli import agent, doctor, fuzz, run, search, serve, trace, types
 from codemode.cli.terminal import Terminal, UsageError
 from codemode.log import LogInUse
 
-_COMMANDS = {
-    "run": run,
-    "types": types,
-    "search": search,
-    "fuzz": fuzz,
-    "serve": serve,
-    "doctor": doctor,
-    "agent": agent,
-    "trace": trace,
-}
+_COMMANDS = ("run", "types", "search", "fuzz", "serve", "doctor", "agent", "trace")
 _EXPLAINED = (UsageError, UnreadableFile, SandboxError, StorageError, LogInUse, MissingExtra)
-"""Their messages say all that there is to say, so they get no traceback."""
+"""These are shown as one message, with no traceback."""
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 _EXIT_SECONDS = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    # Only the chosen command is imported, so that `run` need not load the agent or MCP.
+    chosen = [name for name in _COMMANDS if name in argv[:1]]
+    options = _parser(chosen or _COMMANDS).parse_args(argv)
     terminal = Terminal(sys.stdout, sys.stderr)
     try:
         # What a user's tools print must not mix with the output that scripts read.
@@ -67,13 +61,14 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="codemode", description="Run JavaScript cells against your tools."
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name in names:
+        module = import_module(f"codemode.cli.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )

@@ -2,16 +2,20 @@
 
 import argparse
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from codemode._util.extras import needs_extra
-from codemode.cli.asking import TerminalApprover
+from codemode.agent import (
+    Agent,
+    AgentEvent,
+    AnthropicModel,
+    ChatModel,
+    ModelError,
+    ResponsesModel,
+    Turn,
+)
 from codemode.cli.loading import add_tool_arguments, open_runtime
-from codemode.cli.terminal import Terminal, UsageError, as_usage_error
-from codemode.cli.timeline import call_line
-
-if TYPE_CHECKING:
-    from codemode.agent import AgentEvent, AnthropicModel, ChatModel, ResponsesModel, Turn
+from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, as_usage_error, call_line
 
 _APIS = ("openai", "anthropic", "chat")
 _UNFINISHED = {
@@ -37,8 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
-    from codemode.agent import Agent, ModelError  # Other commands need not load it.
-
     if options.session and not options.storage:
         raise UsageError("--session needs --storage, as in --storage sqlite:///agent.db.")
     if not (options.task.strip() if options.task is not None else options.session):
@@ -71,9 +73,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     return 0 if view.turn and view.turn.status == "completed" else 1
 
 
-def _model(given: str, base_url: str | None) -> "AnthropicModel | ChatModel | ResponsesModel":
-    from codemode.agent import AnthropicModel, ChatModel, ResponsesModel
-
+def _model(given: str, base_url: str | None) -> AnthropicModel | ChatModel | ResponsesModel:
     api, _, name = given.partition(":")
     if api not in _APIS:  # A local model's own name may hold a colon.
         name, is_openai = given, given.startswith("gpt-") and not base_url
@@ -105,7 +105,7 @@ class _LiveView:
         self._is_mid_line = False
         self.turn: Turn | None = None
 
-    def show(self, event: "AgentEvent") -> None:
+    def show(self, event: AgentEvent) -> None:
         note, indent = self._terminal.note, "  " if event.parent_id else ""
         if event.kind == "text" and event.text:
             self._terminal.result(event.text, end="")

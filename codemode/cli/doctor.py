@@ -2,18 +2,53 @@
 
 import argparse
 import json
+import logging
 import textwrap
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
 
-from codemode.cli.loading import add_tool_arguments
-from codemode.cli.terminal import Terminal
-
-if TYPE_CHECKING:
-    from codemode.cli.checkup import Checkup, Source
+from codemode import Tool, ToolError
+from codemode._util.tasks import log
+from codemode.catalog.names import alias_of
+from codemode.catalog.toolsets import ProviderToolSets
+from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
+from codemode.cli.terminal import Terminal, as_usage_error
+from codemode.declarations import declare
+from codemode.dispatch.compiling import compile_schema
+from codemode.formats.neutral import Spec
+from codemode.limits import BYTES_PER_TOKEN
+from codemode.mcp import MCPProvider
+from codemode.mcp.config import Survey, survey
+from codemode.mcp.gateway.description import listed_specs
+from codemode.mcp.servers import Server
+from codemode.sandbox.host.pool import FULL_ISOLATION
+from codemode.tools.function import as_tool
+from codemode.tools.values import to_plain
 
 _INDENT = "    "
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Source:
+    name: str
+    state: Literal["up", "down", "unusable", "omitted"]
+    reason: str | None = None
+    tools: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    plain_tokens: int = 0
+    declared_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Checkup:
+    isolation: list[str]
+    missing_isolation: list[str]
+    sources: list[Source]
+    gateway_tokens: int
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
-    from codemode.cli.checkup import check_up  # The other commands need not load it.
-
-    found = await check_up(options)
+    found = await _check(options)
     report = json.dumps(asdict(found)) if options.json else "\n".join(_lines(found, terminal.width))
     terminal.result(report)
     return int(any(source.state in ("down", "unusable") for source in found.sources))
 
 
-def _lines(found: "Checkup", width: int) -> Iterator[str]:
+def _lines(found: Checkup, width: int) -> Iterator[str]:
     yield f"Isolation: {', '.join(found.isolation)}"
     if found.missing_isolation:
         yield f"{_INDENT}Missing: {', '.join(found.missing_isolation)}"
@@ -46,7 +79,7 @@ def _lines(found: "Checkup", width: int) -> Iterator[str]:
         yield "\nThere are no servers to check. Name a config that has some with --mcp FILE."
 
 
-def _source_lines(source: "Source", width: int) -> Iterator[str]:
+def _source_lines(source: Source, width: int) -> Iterator[str]:
     if source.state != "up":
         yield f"{'-' if source.state == 'omitted' else '✗'} {source.name}: {source.state}"
         yield textwrap.indent(source.reason or "", _INDENT)
@@ -62,3 +95,88 @@ def _source_lines(source: "Source", width: int) -> Iterator[str]:
     )
     for warning in source.warnings:
         yield textwrap.indent(f"Warning: {warning}", _INDENT)
+
+
+async def _check(options: argparse.Namespace) -> Checkup:
+    servers, left_out = _read_configs(options.mcp)
+    tools, providers = load_local(options)
+    mcp = [MCPProvider(servers)] if servers else []
+    with _schema_warnings() as warnings:
+        async with start_runtime(tools, providers + mcp, read_limits(options)) as runtime:
+            sources = [
+                _examine(name, status.tools, warnings)
+                if status.is_up
+                else Source(name=name, state="down", reason=status.error)
+                for client in mcp
+                for name, status in client.status().items()
+            ]
+            if tools or providers:
+                own = list(map(as_tool, tools))
+                for provider in providers:
+                    own += ProviderToolSets(provider).available().by_name.values()
+                sources.append(_examine("--tools", own, warnings))
+            specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
+            return Checkup(
+                isolation=sorted(runtime.isolation),
+                missing_isolation=sorted(FULL_ISOLATION - runtime.isolation),
+                sources=sources + left_out,
+                gateway_tokens=sum(_listed_tokens(spec, spec.parameters) for spec in specs),
+            )
+
+
+def _read_configs(paths: Sequence[str]) -> tuple[dict[str, Server], list[Source]]:
+    with as_usage_error():
+        surveys = [survey(Path(path).expanduser()) for path in paths]
+    servers = {name: server for found in surveys for name, server in found.servers.items()}
+    return servers, [source for found in surveys for source in _left_out(found)]
+
+
+def _left_out(found: Survey) -> Iterator[Source]:
+    for name, reason in found.unusable.items():
+        yield Source(name=name, state="unusable", reason=reason)
+    for name, reason in found.omitted.items():
+        yield Source(name=name, state="omitted", reason=reason)
+
+
+@contextmanager
+def _schema_warnings() -> Iterator[dict[str, list[str]]]:
+    """Collect warnings on schemas from the log, by tool, since each is logged only once."""
+    warnings: dict[str, list[str]] = defaultdict(list)
+
+    def passes(record: logging.LogRecord) -> bool:
+        if "schema of tool" not in str(record.msg) or not isinstance(record.args, tuple):
+            return True
+        warnings[str(record.args[0])].append(record.getMessage())
+        return False
+
+    log.addFilter(passes)
+    try:
+        yield warnings
+    finally:
+        log.removeFilter(passes)
+
+
+def _examine(name: str, tools: Sequence[Tool], warnings: Mapping[str, list[str]]) -> Source:
+    declarations = declare({alias_of(tool.name): tool for tool in tools}) if tools else ""
+    for tool in tools:
+        try:
+            compile_schema(tool.name, tool.input_schema)
+        except ToolError as error:
+            warnings[tool.name].append(str(error))
+    return Source(
+        name=name,
+        state="up",
+        tools=[tool.name for tool in tools],
+        warnings=[warning for tool in tools for warning in warnings[tool.name]],
+        plain_tokens=sum(_listed_tokens(tool, tool.input_schema) for tool in tools),
+        declared_tokens=_tokens(declarations),
+    )
+
+
+def _listed_tokens(tool: Tool | Spec, schema: object) -> int:
+    listed = {"name": tool.name, "description": tool.description, "inputSchema": to_plain(schema)}
+    return _tokens(json.dumps(listed, separators=(",", ":"), ensure_ascii=False))
+
+
+def _tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)

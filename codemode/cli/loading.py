@@ -1,16 +1,22 @@
 """Builds a runtime from `--tools`, `--mcp`, `--workspace` and `--limit`."""
 
 import argparse
+import importlib
+import importlib.util
+import inspect
 import json
-from collections.abc import AsyncIterator, Sequence
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import ValidationError
 
 from codemode import Limits, Provider, Runtime, SandboxError, StorageError, Tool
 from codemode._util.extras import MissingExtra
-from codemode.cli.importing import load_python
 from codemode.cli.terminal import UsageError, as_usage_error, describe_exception
 
 
@@ -64,7 +70,7 @@ async def start_runtime(
 
 
 def failed_start(error: Exception) -> UsageError:
-    """What is not the runtime's own error is a provider's."""
+    """Any error at start-up that is not one of ours came from a provider."""
     if isinstance(error, SandboxError | StorageError | MissingExtra):
         return UsageError(str(error))
     return UsageError(f"A provider did not start: {describe_exception(error)}")
@@ -79,13 +85,13 @@ def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]
 
 
 def load_local(options: argparse.Namespace) -> tuple[list[Any], list[Provider]]:
-    """Those of `--tools` and `--workspace`."""
-    tools, providers = load_python(options.tools)
+    """Give the tools and the providers of `--tools` and `--workspace`."""
+    tools, providers = _load_python(options.tools)
     return tools + _load_workspace(options.workspace, tools), providers
 
 
 def _load_workspace(folder: str | None, others: Sequence[Any]) -> list[Tool]:
-    """Nothing needs to close it: its commands end with their sessions."""
+    """The workspace is never closed, since its commands end with their sessions."""
     if folder is None:
         return []
     from codemode.workspace import Workspace  # The other uses of a command need not load it.
@@ -124,3 +130,80 @@ def _load_mcp(paths: Sequence[str]) -> Provider:
 
     with as_usage_error():
         return MCPProvider({name: s for path in paths for name, s in read_config(path).items()})
+
+
+def _load_python(sources: Sequence[str]) -> tuple[list[Any], list[Provider]]:
+    found = [item for source in sources for item in _load(source)]
+    tools = [item for item in found if not isinstance(item, Provider)]
+    return tools, [item for item in found if isinstance(item, Provider)]
+
+
+def _load(source: str) -> Iterator[Any]:
+    place, _, attribute = source.rpartition(":")
+    if not place or source.endswith(".py"):
+        place, attribute = source, ""
+    module = _import(place)
+    if not attribute:
+        return _flatten(_tools_of(module, place), source)
+    try:
+        return _flatten(reduce(getattr, attribute.split("."), module), source)
+    except AttributeError:
+        names = ", ".join(name for name in vars(module) if not name.startswith("_"))
+        raise UsageError(f"{place} has no attribute {attribute!r}. It has: {names}.") from None
+
+
+def _import(place: str) -> ModuleType:
+    is_file = place.endswith(".py") or "/" in place
+    if is_file and not Path(place).is_file():
+        raise UsageError(f"--tools {place}: there is no such file.")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return _import_file(Path(place).resolve()) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Cannot import {place}: {describe_exception(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = path.stem
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"  # A file called time.py must not replace that module.
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("the name of a Python file ends in .py")
+    sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _tools_of(module: ModuleType, place: str) -> list[Any]:
+    """Its `TOOLS` or `tools` list; else its `Tool`s and providers; else its public functions."""
+    public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
+    for name in ("TOOLS", "tools"):
+        if isinstance(public.get(name), list | tuple):
+            return list(public[name])
+    marked = [value for value in public.values() if isinstance(value, Tool | Provider)]
+    found: Sequence[Any] = marked or [
+        value
+        for name, value in public.items()
+        if inspect.isfunction(value) and value.__module__ == module.__name__ and name != "main"
+    ]
+    if not found:
+        raise UsageError(f"{place} defines no tools. Mark functions with @tool, or list TOOLS.")
+    return list({id(value): value for value in found}.values())
+
+
+def _flatten(value: Any, source: str) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _flatten(item, source)
+    elif isinstance(value, Provider) or (
+        not inspect.isclass(value) and (isinstance(value, Tool) or callable(value))
+    ):
+        yield value
+    else:
+        what = "a class" if inspect.isclass(value) else f"a {type(value).__name__}"
+        raise UsageError(f"{source} holds {what}. Name a tool, a provider, or a list of them.")

@@ -8,12 +8,10 @@ from datetime import UTC, datetime
 
 import anyio
 
-from codemode import CellResult, Event, Limits, ToolCall
+from codemode import Event, Limits, ToolCall
 from codemode._util.files import read_stream, read_text
-from codemode.cli.asking import TerminalApprover
 from codemode.cli.loading import add_tool_arguments, open_runtime
-from codemode.cli.terminal import Terminal, UsageError
-from codemode.cli.timeline import call_line, timeline
+from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, call_line, timeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +37,8 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 
     if options.json:
         terminal.result(result.to_json())
-    elif remarks := _remarks(result):
-        terminal.note(remarks, None if result.success else "red")
+    elif trailer := "\n".join(result._report.trailer).strip("\n"):
+        terminal.note(trailer, None if result.success else "red")
     if options.trace:
         terminal.note(timeline(result.calls, began, ended, terminal.width))
     return 0 if result.success else 1
@@ -54,11 +52,6 @@ def _read_cell(options: argparse.Namespace) -> str:
     if not os.path.lexists(options.cell) and re.search(r"[\s(;]", options.cell):
         raise UsageError(f"{options.cell!r:.60} is no file. If it is the cell, put -e before it.")
     return read_text(options.cell)
-
-
-def _remarks(result: CellResult) -> str:
-    """What the model would read after the output: the error, and notes."""
-    return result.text.partition("Output:\n")[2].removeprefix(result.output).strip("\n")
 
 
 class _LiveView:

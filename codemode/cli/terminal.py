@@ -1,30 +1,42 @@
-"""Writes for a person. No text from a cell or a tool can act on the terminal."""
+"""Talks to a person: errors, approvals and calls. No cell's or tool's text acts on the terminal."""
 
 import codecs
+import json
 import logging
 import os
 import shutil
+import termios
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TextIO
 
+import anyio
+
 import codemode
+from codemode import Approval, ToolCall, ToolContext
 from codemode._util.text import inert
+from codemode.report.render import preview
 
 _STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _PACKAGE = Path(codemode.__file__).parent
 
+_NO_TERMINAL = "it needs approval, and there is no terminal to ask on"
+
+MAX_ROWS = 200
+_MAX_NAME = 32
+
 
 class UsageError(Exception):
-    """A mistake that the user can mend. It is shown with no traceback."""
+    """A mistake that the user can fix. It is shown with no traceback."""
 
 
 @contextmanager
 def as_usage_error(prefix: str = "") -> Iterator[None]:
-    """What the library refuses at construction is, in a command, the user's mistake."""
+    """Report arguments that the library refuses as the user's mistake."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -100,3 +112,56 @@ def _write(stream: TextIO, line: str, end: str = "\n") -> None:
     print(
         line.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True
     )
+
+
+class TerminalApprover:
+    def __init__(self) -> None:
+        self._one_at_a_time = anyio.Lock()
+
+    async def __call__(self, approval: Approval, ctx: ToolContext) -> bool | str:
+        arguments = json.dumps(approval.to_dict()["input"], ensure_ascii=False)
+        question = inert(f"Run {json.dumps(approval.tool)[1:-1]}({arguments})? [y/N] ")
+        async with self._one_at_a_time:
+            try:
+                # Not standard input, which may hold the cell or another program's output.
+                with open("/dev/tty", "r+b", buffering=0) as terminal:  # noqa: PTH123
+                    termios.tcflush(terminal, termios.TCIFLUSH)  # Drop what was typed earlier.
+                    terminal.write(question.encode())
+                    await anyio.wait_readable(terminal)
+                    answer = terminal.read(1024)
+            except (OSError, termios.error):
+                return _NO_TERMINAL
+        return answer.strip().lower() in (b"y", b"yes") or "the user said no"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.1f} ms"
+
+
+def call_line(call: ToolCall, label: str, *, has_ended: bool) -> tuple[str, str]:
+    """The line, and its style."""
+    if not has_ended:
+        return f"→ {label}({preview(call.input)})", "dim"
+    if call.success:
+        return f"✓ {label} {milliseconds(call.duration)}", "green"
+    return f"✗ {label} {call.status}: {preview(call.output)}", "red"
+
+
+def timeline(calls: Sequence[ToolCall], began: datetime, ended: datetime, width: int) -> str:
+    total = max((ended - began).total_seconds(), 1e-6)
+    shown = calls[:MAX_ROWS]
+    names = [" ".join(call.name.split())[:_MAX_NAME] for call in shown]
+    name_width = max(map(len, names), default=0)
+    columns = max(10, width - name_width - 33)
+
+    rows = [f"{len(calls)} call{'' if len(calls) == 1 else 's'} in {milliseconds(total)}"]
+    for number, (name, call) in enumerate(zip(names, shown, strict=True), start=1):
+        offset = (call.started_at - began).total_seconds()
+        start = min(columns - 1, max(0, int(offset / total * columns)))
+        length = min(columns - start, max(1, round(call.duration / total * columns)))
+        bar = (" " * start + "█" * length).ljust(columns)
+        duration = milliseconds(call.duration)
+        rows.append(f"{number:>3} {name:<{name_width}} │{bar}│ {duration:>11} {call.status}")
+    if len(calls) > MAX_ROWS:
+        rows.append(f"… and {len(calls) - MAX_ROWS} more; --json lists them all")
+    return "\n".join(rows)

@@ -91,8 +91,8 @@ def signature(name: str, tool: Tool) -> str:
     method = _method_of(tool)
 
     def line(levels: int) -> str:
-        takes = _simplified(_inlined(method.input), levels)
-        gives = _simplified(method.output, levels if levels > 1 else 0)
+        takes = _abridge(_inlined(method.input), levels)
+        gives = _abridge(method.output, levels if levels > 1 else 0)
         return replace(method, input=takes, output=gives).text(name, _PRINTER)
 
     return _fullest(line, MAX_SIGNATURE_LENGTH)
@@ -101,7 +101,7 @@ def signature(name: str, tool: Tool) -> str:
 def type_text(schema: Schema, root: Schema) -> str:
     """The type of `schema`, which is a part of `root`, such as `"asc" | "desc"`."""
     node = _inlined(Reader(root, "args").read(schema))
-    return _fullest(lambda levels: _PRINTER.type(_simplified(node, levels)), MAX_TYPE_LENGTH)
+    return _fullest(lambda levels: _PRINTER.type(_abridge(node, levels)), MAX_TYPE_LENGTH)
 
 
 def _fullest(line: Callable[[int], str], length: int) -> str:
@@ -131,28 +131,26 @@ def _inlined(root: Type) -> Type:
     return visit(root)
 
 
-def _simplified(node: Type, levels: int) -> Type:
+def _abridge(node: Type, levels: int) -> Type:
     """`node` without notes, and with `object` for the objects below `levels`."""
     match node:
         case Noted(inner):
-            return _simplified(inner, levels)
+            return _abridge(inner, levels)
         case Array(item):
-            return Array(_simplified(item, levels))
+            return Array(_abridge(item, levels))
         case Tuple(items, required, rest):
             return Tuple(
-                tuple(_simplified(i, levels) for i in items), required, _simplified(rest, levels)
+                tuple(_abridge(i, levels) for i in items), required, _abridge(rest, levels)
             )
         case Object(fields, _) if fields and levels <= 0:
             return OBJECT
         case Object(fields, rest):
-            simplified = (
-                replace(field, type=_simplified(field.type, levels - 1)) for field in fields
-            )
-            return Object(tuple(simplified), rest and _simplified(rest, levels - 1))
+            abridged = (replace(field, type=_abridge(field.type, levels - 1)) for field in fields)
+            return Object(tuple(abridged), rest and _abridge(rest, levels - 1))
         case Union(members):
-            return union(_simplified(member, levels) for member in members)
+            return union(_abridge(member, levels) for member in members)
         case Intersection(members):
-            return intersection(_simplified(member, levels) for member in members)
+            return intersection(_abridge(member, levels) for member in members)
     return node
 
 

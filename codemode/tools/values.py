@@ -1,7 +1,7 @@
 """Values on their way into and out of a cell.
 
 *Plain* data is JSON's, plus `bytes` and integers of any size. On the wire, what JSON lacks travels
-as a string that starts with NUL and a letter; guest/values.js is the other half.
+as a string that starts with NUL and a letter; guest/values.js does the same in the cell.
 """
 
 import base64
@@ -66,7 +66,7 @@ def encode(value: Any) -> tuple[Any, bytes]:
 def _encode_if_json(value: Any) -> tuple[Any, bytes] | None:
     """Data that comes back from JSON unchanged is copied that way, three times as fast."""
     try:
-        marshal.dumps(value)  # It refuses iterators and models, which must be read only once.
+        marshal.dumps(value)  # Raises for iterators and models, which must be read only once.
         wire = pydantic_core.to_json(value)
         # The parser takes one more level than MAX_DEPTH.
         (plain,) = pydantic_core.from_json(b"[%b]" % wire, allow_inf_nan=False)

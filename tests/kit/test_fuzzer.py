@@ -64,7 +64,7 @@ def test_ctrl_c_stops_a_long_run(tmp_path):
 
 
 def test_the_command_line_loads_without_hypothesis():
-    check = "import sys, codemode.cli; sys.exit('hypothesis' in sys.modules)"
+    check = "import sys, codemode.cli.fuzz; sys.exit('hypothesis' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
