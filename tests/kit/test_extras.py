@@ -16,7 +16,7 @@ def visit(name):
     for inner in pkgutil.iter_modules(getattr(module, "__path__", []), name + "."):
         visit(inner.name)
 
-for name in ("declarations", "journal", "storage", "testing", "workspace"):
+for name in ("cli", "declarations", "durable", "storage", "testing", "workspace"):
     visit("codemode." + name)
 visit("pytest_codemode")
 """
