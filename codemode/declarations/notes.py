@@ -7,10 +7,10 @@ from typing import Any
 
 from codemode.declarations.nodes import Note
 from codemode.declarations.printer import shorten, tidy
+from codemode.tools.values import MAX_SAFE_INTEGER
 
 MAX_FACT_LENGTH = 400
 
-_MAX_SAFE_INTEGER = 2**53 - 1
 _FLAGS = frozenset({"deprecated", "readOnly", "writeOnly", "uniqueItems"})
 _WORDS = frozenset({"format", "pattern", "contentEncoding", "contentMediaType"})
 _BOUNDS = {"minimum": ">=", "maximum": "<=", "exclusiveMinimum": ">", "exclusiveMaximum": "<"}
@@ -60,7 +60,7 @@ def _facts(schema: Mapping[str, Any]) -> Iterator[str]:
 def _bound(schema: Mapping[str, Any], keyword: str) -> Iterator[str]:
     value = schema[keyword]
     # Zod bounds every integer by the largest safe one.
-    if isinstance(value, bool) or value in (_MAX_SAFE_INTEGER, -_MAX_SAFE_INTEGER):
+    if isinstance(value, bool) or value in (MAX_SAFE_INTEGER, -MAX_SAFE_INTEGER):
         return
     exclusive = f"exclusive{keyword.title()}"  # In draft 4, a flag beside the bound.
     yield f"{_BOUNDS[exclusive if schema.get(exclusive) is True else keyword]} {_json(value)}"

@@ -22,10 +22,10 @@ from codemode.sandbox.protocol import TAG
 
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 1_000_000
+MAX_SAFE_INTEGER = 2**53 - 1
 
-_MAX_SAFE_INTEGER = 2**53 - 1
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_LONG_NUMBER = b"0" * len(str(_MAX_SAFE_INTEGER))
+_LONG_NUMBER = b"0" * len(str(MAX_SAFE_INTEGER))
 _LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -117,13 +117,13 @@ def _base64(data: bytes) -> str:
 def _tag(leaf: Any) -> Any:
     if type(leaf) is bytes:
         return "\0b" + _base64(leaf)
-    if type(leaf) is int and abs(leaf) > _MAX_SAFE_INTEGER:
+    if type(leaf) is int and abs(leaf) > MAX_SAFE_INTEGER:
         return f"\0n{leaf:x}"
     return "\0s" + leaf if type(leaf) is str and leaf.startswith("\0") else leaf
 
 
 def _untag(leaf: Any) -> Any:
-    if type(leaf) is int and abs(leaf) > _MAX_SAFE_INTEGER:
+    if type(leaf) is int and abs(leaf) > MAX_SAFE_INTEGER:
         return float(leaf)  # An exact one would have come as a BigInt.
     if type(leaf) is not str or not leaf.startswith("\0"):
         return leaf
@@ -141,7 +141,7 @@ class _Copier:
         if kind is str:
             return value if value.isascii() else well_formed(value)
         if kind is int:
-            if not -_MAX_SAFE_INTEGER <= value <= _MAX_SAFE_INTEGER:
+            if not -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER:
                 self.saw_big_integer = True
             return value
         if kind is float:

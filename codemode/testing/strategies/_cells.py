@@ -10,6 +10,7 @@ from codemode.declarations.printer import IDENTIFIER
 from codemode.tools.call import CallStatus
 from codemode.tools.function import tool
 from codemode.tools.tool import Tool, ToolError
+from codemode.tools.values import MAX_SAFE_INTEGER
 
 _MAX_STEPS = 6
 _MAX_FAN_OUT = 4
@@ -25,9 +26,6 @@ async def double(n: int) -> int:
 async def refuse(n: int) -> int:
     """Fail."""
     raise ToolError(f"refused {n}")
-
-
-_MAX_SAFE_INTEGER = 2**53 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +130,7 @@ def literal(value: Any) -> str:
         return "[" + ", ".join(map(literal, value)) + "]"
     if isinstance(value, bytes):
         return f"new Uint8Array({list(value)})"
-    if isinstance(value, int) and abs(value) > _MAX_SAFE_INTEGER:
+    if isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER:
         return f"{value}n"
     return json.dumps(value)
 
