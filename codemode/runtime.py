@@ -180,14 +180,20 @@ class Runtime:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _session(
-        self, id: str, *, catalog: Catalog, deps: Any = None, limits: Limits | None = None
-    ) -> Session:
+    def _catalog_with(self, tools: Iterable[ToolLike]) -> Catalog:
+        return self._catalog.extended(tools)
+
+    def _session(self, id: str, *, catalog: Catalog, **options: Any) -> Session:
         """A session with other tools than the runtime's, for a framework's run."""
-        return Session(replace(self._shared, catalog=catalog), id, deps=deps, limits=limits)
+        return Session(replace(self._shared, catalog=catalog), id, **options)
 
     def _holdings(self, session_id: str) -> Holdings:
         return Holdings(self._supervisor, self._shared.storage, session_id)
+
+    async def _stored_sessions(self, *states: str) -> list[str]:
+        """The ids of the sessions that have a stored cell in one of these states."""
+        await self._start()
+        return [id for state in states for id in await self._shared.storage.sessions(state)]
 
     def _new_pool(self) -> WorkerPool:
         """The testing kit overrides this, to keep one launcher for many runtimes."""

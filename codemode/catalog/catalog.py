@@ -12,6 +12,7 @@ from codemode.catalog.search import search_tool
 from codemode.catalog.toolsets import ProviderToolSets, ToolSet
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
 from codemode.limits import Limits
+from codemode.tools.function import ToolLike
 from codemode.tools.tool import Tool
 
 Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
@@ -69,6 +70,12 @@ class Catalog:
         self.layout = layout
         self._allows = allows
         self._description: Description | None = None
+
+    def extended(self, tools: Iterable[ToolLike]) -> "Catalog":
+        """With more registered tools."""
+        everything = [*self._registered.by_name.values(), *tools]
+        registered = ToolSet.registered(everything, self.layout.reserved_names)
+        return Catalog(registered, self.providers, self.layout, self._allows)
 
     def narrowed(
         self, allow: Allow | None, providers: Sequence[ProviderToolSets], layout: Layout

@@ -233,6 +233,10 @@ class Holdings:
     _session_id: str
 
     @property
+    def is_durable(self) -> bool:
+        return self._storage.is_durable
+
+    @property
     def has_resources(self) -> bool:
         """Whether a call has left something running."""
         return self._supervisor is not None and self._session_id in self._supervisor.background
@@ -258,6 +262,10 @@ class Holdings:
         if self._supervisor:
             live = self._supervisor.cells(self._session_id)
             await self._supervisor.discard([live[id] for id in cell_ids if id in live])
+
+    async def end_resources(self) -> None:
+        if self._supervisor:
+            await self._supervisor.end_resources(self._session_id)
 
 
 def new_id(prefix: str) -> str:

@@ -23,7 +23,7 @@ from codemode.formats.neutral import Spec
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp import MCPProvider
 from codemode.mcp.config import Survey, survey
-from codemode.mcp.gateway.description import listed_specs
+from codemode.mcp.gateway.gateway import listed_specs
 from codemode.mcp.servers import Server
 from codemode.sandbox.host.pool import FULL_ISOLATION
 from codemode.tools.function import as_tool

@@ -64,13 +64,13 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 
 
 async def _over_stdio(options: argparse.Namespace, terminal: Terminal) -> int:
-    from codemode.mcp.gateway.stdio import Wire, serve_stdio
+    from codemode.mcp.gateway.server import StdioStreams, serve_stdio
 
     if os.isatty(0):
         terminal.note("Waiting for an MCP client on standard input. Ctrl-C stops it.", "dim")
-    wire = Wire()  # First, since a module of tools may print as it is imported.
+    streams = StdioStreams()  # First, since a module of tools may print as it is imported.
     gateway = _gateway(options, idle_seconds=math.inf)
-    return await _serve(gateway, partial(serve_stdio, gateway, wire))
+    return await _serve(gateway, partial(serve_stdio, gateway, streams))
 
 
 async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
@@ -91,9 +91,8 @@ async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
 
 def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
     from codemode.mcp import MCPProvider
-    from codemode.mcp.gateway.asking import GatedProvider, gated
     from codemode.mcp.gateway.gateway import Gateway
-    from codemode.mcp.gateway.rules import Rules
+    from codemode.mcp.gateway.rules import GatedProvider, Rules, gated
 
     tools, providers = load_sources(options)
     rules = Rules(allow=options.allow, deny=options.deny, ask=options.ask)

@@ -83,6 +83,9 @@ class Storage(Protocol):
     async def names(self, session_id: str, state: str) -> list[str]:
         """The session's logs that are in this state, oldest first."""
 
+    async def sessions(self, state: str) -> list[str]:
+        """The sessions that have a log in this state. One with a very long id may be left out."""
+
     async def delete(self, session_id: str) -> None:
         """Erase a session's values and logs."""
 

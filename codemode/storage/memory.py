@@ -92,6 +92,9 @@ class MemoryStorage:
     async def names(self, session_id: str, state: str) -> list[str]:
         return [name for name, log in self._logs(session_id).items() if log.state == state]
 
+    async def sessions(self, state: str) -> list[str]:
+        return [id for id in list(self._sessions) if await self.names(id, state)]
+
     async def delete(self, session_id: str) -> None:
         self._drop(session_id)
 

@@ -179,6 +179,17 @@ class SqlStorage:
         )
         return [bytes(name).decode(errors="replace") for (name,) in rows]
 
+    async def sessions(self, state: str) -> list[str]:
+        rows = await self._read(
+            lambda sql: sql.rows(
+                "SELECT session FROM codemode_logs WHERE state = ? AND expires > ?"
+                " GROUP BY session ORDER BY MIN(created)",
+                *(state, time.time()),
+            )
+        )
+        keys = (bytes(key) for (key,) in rows)
+        return [key.decode(errors="surrogatepass") for key in keys if not key.startswith(b"\xff")]
+
     async def delete(self, session_id: str) -> None:
         def erase(sql: Sql) -> None:
             for table in ("codemode_logs", "codemode_sessions"):

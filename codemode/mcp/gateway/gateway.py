@@ -1,6 +1,7 @@
 """Answers `exec` and `wait` for many clients, whatever carries their requests."""
 
 import math
+import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -9,17 +10,45 @@ from typing import Any
 import anyio
 
 from codemode._util.tasks import log
+from codemode.catalog.catalog import Layout
+from codemode.catalog.names import alias_of
 from codemode.cells.result import TextBlock
 from codemode.cells.supervisor import new_id
+from codemode.declarations.description import HOW_TO_SEARCH
 from codemode.formats.neutral import Answer, ModelCall, Spec
-from codemode.mcp.gateway.conversations import Conversation, Conversations, Refusal
-from codemode.mcp.gateway.description import EXEC, WAIT, listed_specs
-from codemode.mcp.gateway.progress import Report
-from codemode.mcp.gateway.questions import Question, Response
-from codemode.mcp.gateway.rules import Rules
-from codemode.mcp.gateway.unread import Unread
-from codemode.mcp.gateway.visit import Ask, Visit
+from codemode.formats.offer import cell_specs
+from codemode.hosting import Conversations, Refusal
+from codemode.limits import Limits
+from codemode.mcp.gateway.handler import (
+    Ask,
+    ClientConversation,
+    ReportProgress,
+    RequestHandler,
+    UnreadCell,
+)
+from codemode.mcp.gateway.rules import Question, Response, Rules
 from codemode.runtime import Runtime
+
+EXEC, WAIT = "exec", "wait"
+
+_MAX_CHARACTERS = 2048  # Some clients cut a longer description.
+
+_GUIDE = f"""\
+Run a cell: JavaScript that calls the tools below. Only what it prints or returns comes back, \
+so do many calls in one cell, and filter the results there. Top-level `await` and `return` work. \
+Each cell starts afresh, with no network, files or modules.
+
+Search before you call a tool: {HOW_TO_SEARCH}
+```js
+for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.declaration);
+```
+- `await tools.name(args)`: a failed call rejects with a `ToolError`.
+- `ALL_TOOLS`: `{{name, description}}` of every tool.
+- `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
+- `store(key, v)`, `load(key)`: keep a value for later cells."""
+_YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."
+_SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
+_TOOLS = "\n\nTools: "
 
 _STARTING = "Servers are still starting, so nothing was run. Try again."
 _HANDLE = "conversation"
@@ -36,10 +65,10 @@ class Caller:
 
     session: str | None
     """The protocol's session, where there is one."""
-    report: Report
+    report: ReportProgress
     ask: Ask | None
     response: Response | None
-    """To the question in which an earlier request ended."""
+    """The verdicts on a question that an earlier request gave as its result."""
 
 
 class Gateway:
@@ -60,9 +89,9 @@ class Gateway:
     ) -> None:
         self._runtime, self._rules = runtime, rules
         self._specs = listed_specs(servers, list(filter(rules.permits, tools)), runtime.limits)
-        self.conversations = Conversations(
-            runtime, capacity=max_conversations, idle_seconds=idle_seconds
-        )
+        self._catalog, self._idle_seconds = runtime._catalog_with(()), idle_seconds
+        # A newcomer never ends another client's cell or process.
+        self.conversations = Conversations[ClientConversation](max_conversations, evict_busy=False)
         self._started, self._closing = anyio.Event(), anyio.Event()
 
     @asynccontextmanager
@@ -70,7 +99,7 @@ class Gateway:
         lifetime = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_runtime, lifetime)
-            tasks.start_soon(self.conversations.sweep)
+            tasks.start_soon(self.conversations.expire_idle, self._idle_seconds)
             try:
                 yield
             finally:
@@ -95,10 +124,9 @@ class Gateway:
         except Refusal as refusal:
             return _refused(call, str(refusal))
         try:
-            with conversation.in_use():
-                answer = await self._visit(conversation, call, caller)
+            async with self.conversations.using(conversation):
+                answer = await self._handle(conversation, call, caller)
         finally:
-            await conversation.forget_finished()
             # Most cells leave nothing behind, and should not crowd out those that do.
             is_new = name == EXEC and not arguments.get(_HANDLE)
             is_spent = conversation.has_handle and is_new and await conversation.is_empty()
@@ -109,48 +137,85 @@ class Gateway:
             return replace(answer, content=[*answer.content, TextBlock(note)])
         return answer
 
-    def _conversation_of(self, caller: Caller, call: ModelCall) -> Conversation:
+    def _conversation_of(self, caller: Caller, call: ModelCall) -> ClientConversation:
         if call.name not in (EXEC, WAIT):
             raise Refusal(
                 f"There is no tool {call.name[:100]!r} here. Call tools from a cell: "
                 'send exec {"code": "return await tools.name({})"}.'
             )
         if caller.response:
-            return self.conversations.of_question(caller.session, caller.response.token)
+            return self._by_question(caller.session, caller.response.token)
         if caller.session is not None:
-            return self.conversations.of_client(caller.session)
+            return self.conversations.get(caller.session) or self._begin(caller.session)
         if call.name == WAIT:
-            return self.conversations.of_cell(call.input.get("cell_id"))
-        return self.conversations.of_handle(call.input.get(_HANDLE))
+            return self._by_cell(str(call.input.get("cell_id")))
+        return self._by_handle(call.input.get(_HANDLE))
 
-    async def _visit(
-        self, conversation: Conversation, call: ModelCall, caller: Caller
+    def _begin(self, key: str, *, has_handle: bool = False) -> ClientConversation:
+        return self.conversations.add(ClientConversation(self._runtime, key, has_handle=has_handle))
+
+    def _by_handle(self, handle: object) -> ClientConversation:
+        """A call with no handle begins a conversation. A client can never choose its handle."""
+        if handle is None or handle == "":
+            return self._begin(f"conv_{secrets.token_hex(16)}", has_handle=True)
+        found = self.conversations.get(handle) if isinstance(handle, str) else None
+        if found is None or not found.has_handle:
+            raise Refusal(
+                "That conversation is unknown or has expired, so nothing was run. "
+                "Leave `conversation` out to begin a new one, with no stored values."
+            )
+        return found
+
+    def _by_cell(self, cell_id: str) -> ClientConversation:
+        """A cell's id is unguessable too, so it serves `wait` as a handle."""
+        for conversation in self.conversations:
+            if conversation.has_handle and cell_id in conversation.unfinished:
+                return conversation
+        raise Refusal(
+            "Unknown cell ID: no such cell was found. It may have been read to its end, or have "
+            'expired. Send {"cell_id": "..."}, with the ID of a running cell.'
+        )
+
+    def _by_question(self, session: str | None, token: str) -> ClientConversation:
+        """With no session, the token identifies the client: only the one that was asked has it."""
+        for each in self.conversations:
+            is_theirs = each.has_handle if session is None else each.key == session
+            if is_theirs and token in each.questions:
+                return each
+        raise Refusal(
+            "The question that this answers is unknown or has expired, so the answer ran nothing. "
+            "Calls that the cell made before it asked may have taken effect."
+        )
+
+    async def _handle(
+        self, conversation: ClientConversation, call: ModelCall, caller: Caller
     ) -> Answer | Question:
         limits, response = self._runtime.limits, caller.response
         question = response and conversation.questions[response.token]
         cell_id = call.input.get("cell_id") if call.name == WAIT else None
-        earlier = conversation.unread.get(question.cell_id if question else str(cell_id))
+        earlier = conversation.unfinished.get(question.cell_id if question else str(cell_id))
         seconds = math.inf if limits.yield_seconds is None else limits.yield_seconds
-        visit = Visit(
-            runtime=self._runtime,
+        handler = RequestHandler(
+            catalog=self._catalog,
+            limits=limits,
             rules=self._rules,
             conversation=conversation,
-            cell=earlier or Unread(limits.max_output_tokens),
+            cell=earlier or UnreadCell(limits.max_output_tokens),
             call=call,
             ask=caller.ask,
             deadline=anyio.current_time() + seconds,
         )
         answer: Answer | Question
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(visit.cell.progress.send, caller.report)
+            tasks.start_soon(handler.cell.progress.send, caller.report)
             with anyio.move_on_after(max(seconds, 5)):
                 await self._started.wait()
             if not self._started.is_set():
                 answer = _refused(call, _STARTING)
             elif question and response:
-                answer = await visit.resume(question, response.verdicts)
+                answer = await handler.resume(question, response.verdicts)
             else:
-                answer = await visit.run()
+                answer = await handler.run()
             tasks.cancel_scope.cancel()
         return answer
 
@@ -163,7 +228,36 @@ class Gateway:
                 for pattern in self._rules.unused(names):
                     log.warning("The pattern %r matches no tool. Check its spelling.", pattern)
                 await self._closing.wait()
+                await self.conversations.aclose()
 
 
 def _refused(call: ModelCall, message: str) -> Answer:
     return Answer(call, [TextBlock(message)], is_error=True)
+
+
+def listed_specs(servers: Sequence[str], tools: Sequence[str], limits: Limits) -> list[Spec]:
+    """From names alone, so that a slow server never holds up the list of tools."""
+    layout = Layout(exec_name=EXEC, wait_name=WAIT).within(limits)
+    text = _GUIDE + (_YIELDING if layout.can_yield else "")
+    kept_for_tools = min(len(_listing(_TOOLS, tools, _MAX_CHARACTERS)), 200)
+    text += _listing(_SERVERS, servers, _MAX_CHARACTERS - len(text) - kept_for_tools)
+    text += _listing(_TOOLS, tools, _MAX_CHARACTERS - len(text))
+    return cell_specs(layout, text)
+
+
+def _listing(heading: str, names: Sequence[str], room: int) -> str:
+    """As many names as fit in `room` characters, and a count of the rest."""
+    if not names:
+        return ""
+    names = sorted(map(alias_of, names))
+    if len(whole := f"{heading}{', '.join(names)}.") <= room:
+        return whole
+    rest = "and {} more, which search finds."
+    room -= len(rest.format(len(names)))
+    text, left_out = heading, 0
+    for name in names:
+        if len(longer := f"{text}{name}, ") <= room:
+            text = longer
+        else:
+            left_out += 1
+    return text + rest.format(left_out)

@@ -76,7 +76,7 @@ async def serve_http(gateway: Gateway, endpoint: Endpoint, listener: socket.sock
         transport_security=_security(endpoint)
     )
     config = uvicorn.Config(
-        _Door(app, gateway, endpoint.token),
+        _Middleware(app, gateway, endpoint.token),
         interface="asgi3",
         log_config=None,
         access_log=False,
@@ -104,7 +104,7 @@ class _Uvicorn(uvicorn.Server):
 
 
 @dataclass(frozen=True, slots=True)
-class _Door:
+class _Middleware:
     """Checks the token, and ends a conversation when its client ends the session."""
 
     app: ASGIApp

@@ -1,32 +1,160 @@
-"""`--allow`, `--deny` and `--ask`."""
+"""Which tools a client gets, which need its user's approval, and what the user is asked."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import copy
+import json
+import secrets
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any, Literal, TypeAlias
+
+import anyio
 
 from codemode.catalog.names import alias_of
+from codemode.formats.neutral import Answer
+from codemode.tools import values
+from codemode.tools.call import Approval
+from codemode.tools.function import ToolLike, as_tool
+from codemode.tools.provider import Provider
+from codemode.tools.tool import Tool
+
+_MAX_CHARACTERS = 8000
+TOO_LONG = (
+    f"its arguments cannot be shown to the user in {_MAX_CHARACTERS:,} characters. "
+    "Make smaller calls"
+)
+
+Verdict: TypeAlias = Literal[True] | str
+"""Consent, or the reason for a denial."""
+
+_ASK = "Run this tool call? Accept to run it, or decline."
+_WARNING = " WARNING: it is too long to show whole. What is marked as not shown will be sent too."
+_STRING_LENGTHS = (4000, 1000, 200)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rules:
+    """The patterns of `--allow`, `--deny` and `--ask`."""
+
     allow: Sequence[str] = ()
     """With none, all that is not denied is allowed."""
     deny: Sequence[str] = ()
     ask: Sequence[str] = ()
 
     def permits(self, name: str) -> bool:
-        is_allowed = not self.allow or any(matches(name, pattern) for pattern in self.allow)
-        return is_allowed and not any(matches(name, pattern) for pattern in self.deny)
+        is_allowed = not self.allow or any(_matches(name, pattern) for pattern in self.allow)
+        return is_allowed and not any(_matches(name, pattern) for pattern in self.deny)
 
     def asks(self, name: str) -> bool:
-        return any(matches(name, pattern) for pattern in self.ask)
+        return any(_matches(name, pattern) for pattern in self.ask)
 
     def unused(self, names: Collection[str]) -> list[str]:
         """The patterns that match nothing. A misspelt one would deny nothing, in silence."""
         patterns = [*self.allow, *self.deny, *self.ask]
-        return [p for p in patterns if not any(matches(name, p) for name in names)]
+        return [p for p in patterns if not any(_matches(name, p) for name in names)]
 
 
-def matches(name: str, pattern: str) -> bool:
+def _matches(name: str, pattern: str) -> bool:
     """People copy a name from the server (`get-sum`) or from a cell (`get_sum`)."""
     return fnmatchcase(name, pattern) or fnmatchcase(alias_of(name), pattern)
+
+
+def gated(tools: Iterable[ToolLike], rules: Rules) -> tuple[Tool, ...]:
+    """The tools, with a copy that needs approval in place of each that `--ask` matches."""
+    return tuple(_gated(tool) if rules.asks(tool.name) else tool for tool in map(as_tool, tools))
+
+
+def _gated(tool: Tool) -> Tool:
+    tool = copy.copy(tool)
+    tool.approval = True
+    return tool
+
+
+class GatedProvider(Provider):
+    """Applies `--ask` to the tools of another provider."""
+
+    def __init__(self, provider: Provider, rules: Rules) -> None:
+        self._provider, self._rules = provider, rules
+        self._lists_every_tool = provider._lists_every_tool
+        self._listed: tuple[ToolLike, ...] = ()
+        self._available: tuple[Tool, ...] = ()
+
+    async def start(self) -> None:
+        await self._provider._acquire()
+
+    def described_tools(self) -> Sequence[Tool]:
+        return gated(self._provider.described_tools(), self._rules)
+
+    def available_tools(self) -> Sequence[Tool]:
+        listed = tuple(self._provider.available_tools())
+        if listed is not self._listed and listed != self._listed:  # New objects are indexed anew.
+            self._available, self._listed = gated(listed, self._rules), listed
+        return self._available
+
+    async def aclose(self) -> None:
+        await self._provider._release()
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Question:
+    """Sent in place of a result. The client sends the verdicts in a later request."""
+
+    cell_id: str
+    approvals: list[Approval]
+    texts: dict[str, str]
+    """By approval id."""
+    round: int
+    token: str = field(default_factory=lambda: secrets.token_hex(16))
+    outcome: "Answer | Question | None" = None
+    """The result of the first response. A repeated response gets it again."""
+    answering: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    token: str
+    verdicts: Mapping[str, Verdict]
+
+
+def wording(approval: Approval) -> str | None:
+    """Every argument is there, and only long strings are cut. `None` if that cannot be done."""
+    arguments = values.to_json_data(approval.input)
+    for length in (_MAX_CHARACTERS, *_STRING_LENGTHS):
+        try:
+            shown = _with_strings_cut(arguments, length)
+            lines = [f"{_json(approval.tool)[1:-1]}(", *_lines(shown), ")"]
+        except ValueError:  # An integer with more digits than Python will print.
+            return None
+        if sum(map(len, lines)) > _MAX_CHARACTERS:
+            continue
+        # Indented, so that a client that renders Markdown takes it for code.
+        call = "\n".join(f"    {_visible(line)}" for line in lines)
+        text = f"{_ASK}{'' if shown == arguments else _WARNING}\n\n{call}"
+        if len(text) <= _MAX_CHARACTERS:
+            return text
+    return None
+
+
+def _with_strings_cut(arguments: Any, length: int) -> Any:
+    def cut(leaf: Any) -> Any:
+        if not isinstance(leaf, str) or len(leaf) <= length:
+            return leaf
+        end = length // 2
+        return f"{leaf[:end]}…[{len(leaf) - 2 * end:,} characters not shown]…{leaf[-end:]}"
+
+    return values.map_leaves(arguments, cut)
+
+
+def _lines(arguments: Any) -> list[str]:
+    if not isinstance(arguments, dict):
+        return [f"  {_json(arguments)}"]
+    return [f"  {_json(name)}: {_json(value)}" for name, value in arguments.items()]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _visible(line: str) -> str:
+    """Escape characters that are invisible, or that reorder other text."""
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in line)

@@ -1,24 +1,32 @@
-"""The gateway in MCP's terms."""
+"""The gateway as an MCP server, and that server over standard input and output."""
 
-from collections.abc import Callable
+import os
+import select
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias, cast
 
+import anyio
 from pydantic import ValidationError
 
 from codemode._util.extras import needs_extra
+from codemode._util.tasks import log
 from codemode.cells.result import Block, ImageBlock, TextBlock
 from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES
 from codemode.formats.neutral import Answer
 from codemode.mcp.gateway.gateway import Caller, Gateway
-from codemode.mcp.gateway.questions import Question, Response, Verdict
-from codemode.mcp.gateway.visit import Ask
+from codemode.mcp.gateway.handler import Ask
+from codemode.mcp.gateway.rules import Question, Response, Verdict
+from codemode.mcp.link import MAX_MESSAGE_BYTES
 
 with needs_extra("mcp"):
     from mcp import MCPError, types
     from mcp.server import Server, ServerRequestContext
+    from mcp.server.stdio import stdio_server
     from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 Context: TypeAlias = ServerRequestContext[Any, Any]
@@ -120,3 +128,56 @@ def _block(block: Block) -> types.ContentBlock:
         return types.TextContent(text=block.text)
     kind = types.ImageContent if isinstance(block, ImageBlock) else types.AudioContent
     return kind(data=block.data, mime_type=block.mime_type)
+
+
+class StdioStreams:
+    """Takes over stdin and stdout. From now on, other code reads nothing and prints to stderr.
+
+    The SDK's own reads and writes block in threads, where a signal could not end them.
+    """
+
+    def __init__(self) -> None:
+        self._input, self._output = os.dup(0), os.dup(1)
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        line = bytearray()
+        while chunk := await self._read():
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                if text := (line + end).decode("utf-8-sig", "replace").strip():
+                    yield text
+                line.clear()
+            line += rest
+            if len(line) > MAX_MESSAGE_BYTES:
+                log.error(
+                    "A request is over %d MiB, so the gateway stops.", MAX_MESSAGE_BYTES >> 20
+                )
+                return
+
+    async def write(self, text: str) -> None:
+        data = memoryview(text.encode())
+        with suppress(ConnectionError):  # The client is gone, and the end of input follows.
+            while data:
+                with suppress(PermissionError):  # A plain file cannot be waited for.
+                    await anyio.wait_writable(self._output)
+                data = data[os.write(self._output, data[: select.PIPE_BUF]) :]
+
+    async def flush(self) -> None:
+        """Nothing is buffered."""
+
+    async def _read(self) -> bytes:
+        with suppress(PermissionError):
+            await anyio.wait_readable(self._input)
+        with suppress(ConnectionError):
+            return os.read(self._input, 1 << 16)
+        return b""
+
+
+async def serve_stdio(gateway: Gateway, streams: StdioStreams) -> None:
+    """Until the end of input. On every protocol, the pipe is the session."""
+    server = mcp_server(gateway, lambda _: "stdio")
+    async with stdio_server(cast(Any, streams), cast(Any, streams)) as (read, write):
+        await server.run(read, write, server.create_initialization_options())
