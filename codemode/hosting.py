@@ -11,8 +11,9 @@ import anyio
 
 from codemode._util.tasks import Tasks
 from codemode.catalog.catalog import Catalog
+from codemode.cells.conversation import new_id
 from codemode.cells.result import CellResult
-from codemode.cells.supervisor import Holdings, new_id
+from codemode.cells.supervisor import Holdings
 from codemode.runtime import Runtime
 from codemode.session import Session
 from codemode.storage.base import StorageError

@@ -6,6 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, Final, Literal, Self, TypeAlias, get_args
 
+import anyio
+
+from codemode._util.tasks import LoopOwner
 from codemode.catalog.catalog import Allow, Catalog, Layout
 from codemode.catalog.toolsets import Providers, ToolSet
 from codemode.cells.events import Listener
@@ -13,6 +16,7 @@ from codemode.cells.result import CellResult
 from codemode.cells.supervisor import Holdings, Supervisor
 from codemode.declarations import declare
 from codemode.dispatch.approval import Approver
+from codemode.durable.writer import GRACE_SECONDS
 from codemode.limits import Limits, overlay
 from codemode.sandbox.host.pool import FULL_ISOLATION, WorkerPool
 from codemode.session import Session, Shared
@@ -25,6 +29,10 @@ from codemode.tools.provider import Provider
 Isolation: TypeAlias = Literal["best", "full", "spawn"]
 
 _CLOSED = "This runtime is closed. Use it inside its `async with` block."
+_OTHER_LOOP = (
+    "This Runtime is in use on another event loop. Give each loop a Runtime of its own, or share "
+    "one codemode.sync.Runtime among threads."
+)
 
 
 class Runtime:
@@ -73,6 +81,7 @@ class Runtime:
         self._catalog = Catalog(registered, self._providers.tool_sets, layout)
         self._supervisor: Supervisor | None = None
         self._is_started = self._is_closed = False
+        self._loop = LoopOwner()
         self._shared = Shared(
             catalog=self._catalog,
             limits=self.limits,
@@ -147,13 +156,12 @@ class Runtime:
 
     async def run(self, source: str, *, deps: Any = None) -> CellResult:
         """Run one cell to its end, in a session of its own. It never yields."""
-        session = self.session(deps=deps)
-        session._is_for_one_cell = True
+        session = Session(self._shared, None, deps=deps, for_one_cell=True)
         try:
             return await session._exec(source, None, may_yield=False)
         finally:
             await session.aclose()
-            with suppress(StorageError):  # What is left expires.
+            with suppress(StorageError), anyio.move_on_after(GRACE_SECONDS):  # Or it expires.
                 await self._shared.storage.delete(session.id)
 
     async def aclose(self) -> None:
@@ -168,8 +176,16 @@ class Runtime:
             for session in self._shared.open_sessions:
                 steps.push_async_callback(session.aclose)
 
+    def __enter__(self) -> Self:
+        raise TypeError("Use `async with Runtime(...)`, or `with codemode.sync.Runtime(...)`.")
+
+    def __exit__(self, *exception: object) -> None:
+        """Python looks for this before it calls `__enter__`."""
+
     async def __aenter__(self) -> Self:
         self._is_closed = False
+        if not self._loop.claim(is_busy=False):  # Before the `try`, which would close it.
+            raise RuntimeError(_OTHER_LOOP)
         try:
             await self._start()
         except BaseException:
@@ -205,10 +221,14 @@ class Runtime:
         if self._is_closed:
             raise RuntimeError(_CLOSED)
         supervisor = self._supervisor
+        if not self._loop.claim(is_busy=supervisor is not None and supervisor.is_busy):
+            raise RuntimeError(_OTHER_LOOP)
         if supervisor is None or supervisor.is_closed or not supervisor.is_ours:
             if supervisor:
                 supervisor.close()
-            supervisor = self._supervisor = Supervisor(self._new_pool(), self.limits)
+            supervisor = self._supervisor = Supervisor(
+                self._new_pool(), self.limits, self._shared.storage
+            )
             self._is_started = False
         if not self._is_started:
             await self._shared.storage.start()

@@ -10,26 +10,29 @@ from typing import Any, Final, Self
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import Tasks
+from codemode._util.tasks import log
 from codemode.catalog.catalog import Allow, Catalog
+from codemode.catalog.names import nearest
 from codemode.catalog.toolsets import Providers
+from codemode.cells.calls import DirectCall
 from codemode.cells.cell import Cell
-from codemode.cells.conversation import Conversation
+from codemode.cells.conversation import Conversation, new_id
 from codemode.cells.events import Listener
-from codemode.cells.request import Refused, read_amount, read_request
+from codemode.cells.request import read_amount, read_request
 from codemode.cells.result import CellError, CellResult
-from codemode.cells.resuming import SavedCells
-from codemode.cells.supervisor import Supervisor, new_id
+from codemode.cells.supervisor import Supervisor
+from codemode.declarations import SEARCH_TOOL
 from codemode.dispatch.approval import Approver
 from codemode.dispatch.dispatcher import Dispatch, Dispatcher
 from codemode.dispatch.tracing import Tracing
+from codemode.durable.resume import SavedCells
 from codemode.formats.offer import offer
 from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
 from codemode.log import Log
-from codemode.report.render import refusal
-from codemode.storage.base import Storage, StorageError
+from codemode.report.render import Refused, refusal
+from codemode.storage.base import Storage
 from codemode.tools import values
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.provider import Provider
@@ -71,6 +74,7 @@ class Session:
         on_event: Listener | None = None,
         seed: int | None = None,
         virtual_clock: datetime | None = None,
+        for_one_cell: bool = False,
     ) -> None:
         if not isinstance(virtual_clock, datetime | None):
             raise TypeError(f"virtual_clock is the datetime to start at, not {virtual_clock!r}.")
@@ -88,10 +92,14 @@ class Session:
         self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
         layout = shared.catalog.layout.within(self.limits) if limits else shared.catalog.layout
+        if isinstance(allow, Iterable) and not isinstance(allow, str):
+            allow = list(allow)
+        self._allowed_names = allow if isinstance(allow, list) else []
         self._catalog = shared.catalog.narrowed(allow, self._providers.tool_sets, layout)
         self._link: tuple[Supervisor, Conversation] | None = None
-        self._direct_calls = Tasks()
-        self._is_closed = self._is_for_one_cell = False
+        self._direct_calls: set[DirectCall] = set()
+        self._is_for_one_cell = for_one_cell
+        self._is_closed = False
 
     @property
     def description(self) -> str:
@@ -145,7 +153,7 @@ class Session:
         max_output_tokens: int | None = None,
         terminate: bool = False,
     ) -> CellResult:
-        """Give a running cell's output and calls since the last look, or its end.
+        """Give a running cell's output and calls since its last result, or its end.
 
         Cancelling this leaves the cell running.
         """
@@ -154,8 +162,7 @@ class Session:
         cell = cells.get(cell_id := values.well_formed(str(cell_id)[:100]))
         if cell is None:
             try:
-                saved = SavedCells(supervisor, conversation)
-                if result := await saved.look(cell_id, terminate=terminate):
+                if result := await _saved(conversation).poll(cell_id, terminate=terminate):
                     return result
             except Refused as refused:
                 return refusal(cell_id, refused.error, refused.reason)
@@ -175,7 +182,7 @@ class Session:
             return refusal(cell_id, refused.error, refused.reason)
         if terminate:
             cell.terminate()
-        return await _look(supervisor, cell, None if terminate else seconds, tokens)
+        return await _poll(supervisor, cell, None if terminate else seconds, tokens)
 
     async def resume(
         self, cell_id: str, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
@@ -195,24 +202,27 @@ class Session:
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
         try:
-            cell = await SavedCells(supervisor, conversation).resume(cell_id, approve, deny or {})
+            claimed = await _saved(conversation).claim(cell_id, approve, deny or {})
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
-        if isinstance(cell, CellResult):
-            return cell
-        return await _first_look(supervisor, cell, cell.request.yield_seconds)
+        if isinstance(claimed, CellResult):
+            return claimed
+        cell = supervisor.resume(conversation, claimed)
+        if self._is_closed:  # While it was being claimed.
+            cell.release()
+        return await _first_poll(supervisor, cell, cell.request.yield_seconds)
 
     async def pending(self) -> list[Approval]:
         """The approvals that this session's paused cells await, oldest first."""
-        return await SavedCells(*await self._start()).pending()
+        return await _saved((await self._start())[1]).pending()
 
     async def interrupted(self) -> list[str]:
         """The ids of cells whose host died while they ran. `resume` carries them on."""
-        return await SavedCells(*await self._start()).interrupted()
+        return await _saved((await self._start())[1]).interrupted()
 
     async def journal(self, cell_id: str) -> str:
         """A cell's journal as readable text, which `codemode.testing.replay` can replay."""
-        return await SavedCells(*await self._start()).text(cell_id)
+        return await _saved((await self._start())[1]).text(cell_id)
 
     def log(self, name: str) -> Log:
         """A list of your own JSON values, kept in the runtime's storage with this session."""
@@ -234,39 +244,17 @@ class Session:
             id=call_id or new_id("call"), name=values.well_formed(str(name)), input=None
         )
         ctx = conversation.context(None, call.id)
-        order = supervisor.gate(self.id, "direct calls", self.limits.max_concurrent_calls)
-        dispatch = Dispatch(conversation.dispatcher, call, ctx, order)
-        events = conversation.events(None, call.id)
-        ended = anyio.Event()
-
-        async def run() -> None:
-            try:
-                if events:
-                    await events.emit("call_started", call=call)
-                if scope.cancel_called:
-                    dispatch.abandon()
-                else:
-                    await dispatch.run(given_id=call_id)
-                if call.status == "paused":
-                    await _keep_paused(call, SavedCells(supervisor, conversation))
-            finally:
-                try:
-                    if events:
-                        await events.emit("call_ended", call=call)
-                finally:
-                    ended.set()
-
+        order = supervisor.lock(self.id, "direct calls", self.limits.max_concurrent_calls)
+        dispatch = Dispatch(conversation.dispatcher, call, ctx, given_id=call_id, order=order)
         dispatch.set_input({} if input is None else input)
-        # In a task of its own, so that a handler's stray cancellation cannot pass for the caller's.
-        scope = self._direct_calls.spawn(run)
+        self._direct_calls.add(direct := DirectCall(conversation, call.id))
         self._shared.open_sessions.add(self)
+        direct.submit(dispatch)
         try:
-            await ended.wait()
+            await direct.join()
         finally:
-            scope.cancel()
-            if not ended.is_set():
-                with anyio.CancelScope(shield=True):
-                    await ended.wait()
+            await direct.aclose()
+            self._direct_calls.discard(direct)
             if not self._direct_calls and not self._providers.tool_sets:
                 self._shared.open_sessions.discard(self)
         return call
@@ -283,10 +271,11 @@ class Session:
             if self._link and self._link[0].is_ours:
                 supervisor, conversation = self._link
                 cells = supervisor.cells(self.id).values()
-                self._direct_calls.cancel()
+                for direct in self._direct_calls:
+                    direct.cancel()
                 await supervisor.discard([c for c in cells if c.conversation is conversation])
-                if not self._direct_calls.enclose_caller:
-                    await self._direct_calls.aclose()
+                for direct in list(self._direct_calls):
+                    await direct.aclose()
                 await conversation.resources.aclose()
         finally:
             storage = self._shared.storage
@@ -297,6 +286,12 @@ class Session:
             ):
                 await storage.delete(self.id)
             await self._providers.aclose()
+
+    def __enter__(self) -> Self:
+        raise TypeError("Use `async with` on a Session, or `with` on one from codemode.sync.")
+
+    def __exit__(self, *exception: object) -> None:
+        """Python looks for this before it calls `__enter__`."""
 
     async def __aenter__(self) -> Self:
         try:
@@ -326,7 +321,7 @@ class Session:
                 catalog=self._catalog,
                 middleware=shared.middleware,
                 threads=supervisor.threads,
-                gate=supervisor.gate(self.id, "exclusive tools"),
+                lock=supervisor.lock(self.id, "exclusive tools"),
                 tracing=Tracing(
                     None if self._is_anonymous else self.id,
                     self._catalog.layout.exec_name,
@@ -341,6 +336,7 @@ class Session:
                 limits=self.limits,
                 dispatcher=dispatcher,
                 storage=shared.storage,
+                journals=supervisor.journals,
                 listener=self._listener,
                 random_bytes=self._random_bytes,
                 virtual_clock=self._virtual_clock,
@@ -348,8 +344,19 @@ class Session:
                     supervisor.background, self.id, for_one_cell=self._is_for_one_cell
                 ),
             )
-            self._link, self._direct_calls = (supervisor, conversation), Tasks()
+            self._link, self._direct_calls = (supervisor, conversation), set()
+            self._check_allowed_names()
         return self._link
+
+    def _check_allowed_names(self) -> None:
+        """A warning only, since a provider may yet supply the name."""
+        for name in self._allowed_names:
+            tool = self._catalog.find(name)
+            if name != SEARCH_TOOL and not (tool and tool.name == name):
+                others = self._shared.catalog.available().values()
+                guess = nearest(name, [other.name for other in others])
+                advice = f" Did you mean {guess!r}?" if guess else ""
+                log.warning("allow has %r, which is the name of no tool.%s", name, advice)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -363,29 +370,27 @@ class Session:
             conversation.dispatcher.tracing.refused(call_id, source, refused.error)
             return refusal("", refused.error, refused.reason)
         cell = supervisor.begin(conversation, request, call_id)
-        return await _first_look(supervisor, cell, request.yield_seconds if may_yield else None)
+        return await _first_poll(supervisor, cell, request.yield_seconds if may_yield else None)
 
 
-async def _keep_paused(call: ToolCall, saved: SavedCells) -> None:
+def _saved(conversation: Conversation) -> SavedCells:
+    catalog, limits = conversation.dispatcher.catalog, conversation.limits
+    return SavedCells(conversation.storage, conversation.journals, conversation.id, limits, catalog)
+
+
+async def _first_poll(supervisor: Supervisor, cell: Cell, seconds: float | None) -> CellResult:
+    """If it is cancelled, nobody has the cell's id, so the cell must not go on."""
     try:
-        await saved.keep_direct(call)
-    except StorageError as error:
-        call.status, call.approval, call.exception = "failed", None, error
-        call.output = "The call needs approval, and was not run, since storage failed."
-
-
-async def _first_look(supervisor: Supervisor, cell: Cell, seconds: float | None) -> CellResult:
-    try:
-        return await _look(supervisor, cell, seconds, cell.request.max_output_tokens)
+        return await _poll(supervisor, cell, seconds, cell.request.max_output_tokens)
     except BaseException:
         await supervisor.discard([cell])
         raise
 
 
-async def _look(
+async def _poll(
     supervisor: Supervisor, cell: Cell, seconds: float | None, max_tokens: int
 ) -> CellResult:
-    result = await cell.look(seconds, max_tokens)
+    result = await cell.poll(seconds, max_tokens)
     if result.status != "running":
         supervisor.forget(cell)
     return result

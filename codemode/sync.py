@@ -218,16 +218,17 @@ class Session:
 
     @property
     def description(self) -> str:
+        self._start_providers()
         return self._async.description
 
     def tools(self, *, deferred: bool = True) -> dict[str, Tool]:
-        self._runtime._call(self._async._start)
+        self._start_providers()
         return self._async.tools(deferred=deferred)
 
     def specs(
         self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
     ) -> list[Any]:
-        self._runtime._call(self._async._start)  # Providers must have started to be described.
+        self._start_providers()
         return self._async.specs(format, direct=direct, freeform=freeform)
 
     def respond(
@@ -288,6 +289,11 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _start_providers(self) -> None:
+        """They must have started to be described. A closed session describes what it had."""
+        if not (self._async._link or self._async._is_closed or self._runtime._is_closed):
+            self._runtime._call(self._async._start)
 
 
 def run(

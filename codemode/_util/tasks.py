@@ -8,11 +8,14 @@ import asyncio
 import contextvars
 import logging
 import math
+import os
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from types import coroutine
 from typing import Any, TypeAlias
 
 import anyio
+import anyio.lowlevel
 
 Work: TypeAlias = Callable[[], Awaitable[object]]
 
@@ -86,6 +89,43 @@ class Tasks:
             if self._emptied and not self._running:
                 self._emptied.set()
                 self._emptied = None
+
+
+class LoopOwner:
+    """Which event loop uses an object. Loops may take turns, but not share it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: Any = None
+        self._pid, self._thread = os.getpid(), threading.current_thread()
+
+    def claim(self, *, is_busy: bool) -> bool:
+        """`is_busy` says whether the object has tasks, which a stopped loop may yet run."""
+        loop = asyncio._get_running_loop() or anyio.lowlevel.current_token().native_token
+        if self._pid != os.getpid():  # The parent's loop and threads are not here.
+            self._lock, self._loop, self._pid = threading.Lock(), None, os.getpid()
+        if loop is self._loop:
+            return True
+        with self._lock:
+            thread = threading.current_thread()
+            if self._loop and thread is not self._thread and self._is_in_use(is_busy):
+                return False
+            self._loop, self._thread = loop, thread
+            return True
+
+    def _is_in_use(self, is_busy: bool) -> bool:
+        if isinstance(self._loop, asyncio.AbstractEventLoop):
+            return self._loop.is_running() or (is_busy and not self._loop.is_closed())
+        try:
+            self._loop.run_sync_soon(lambda: None)
+        except RuntimeError:  # trio's run has finished.
+            return False
+        return True
+
+
+def current_task() -> anyio.CancelScope:
+    """The scope of the caller's task, which `Tasks.spawn` must have started."""
+    return _enclosing.get()[-1]
 
 
 def runs_inside(task: anyio.CancelScope | None) -> bool:

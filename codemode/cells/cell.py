@@ -1,34 +1,28 @@
-"""One cell's life, from waiting for a worker to its last call's end.
-
-`_settle` alone decides how a cell ends, and the first ending wins. A body that has returned
-counts as completed even if the cell is then terminated or runs out of wall time.
-"""
+"""Runs one cell, from waiting for a worker to saving its end, and tells those who wait for it."""
 
 import asyncio
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import log, runs_inside
+from codemode._util.tasks import current_task, log, runs_inside
 from codemode.cells.bridge import Bridge
-from codemode.cells.calls import Calls
+from codemode.cells.calls import Calls, storage_failure
 from codemode.cells.conversation import Conversation
-from codemode.cells.ending import save_ending
 from codemode.cells.lease import WorkerLease
+from codemode.cells.phases import Lifecycle, Move, Phase
 from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
-from codemode.durable import entries
-from codemode.durable.recorder import Diverged, Replay
-from codemode.durable.writer import Journal
-from codemode.report.diagnostics import Diagnostics
+from codemode.durable.entries import Shown, Unread
+from codemode.durable.recorder import Diverged, Recorder
 from codemode.report.hints import sharpened
-from codemode.report.transcript import INTERRUPTED, RUNNING, Outcome, OutputDelta, Transcript
+from codemode.report.transcript import INTERRUPTED, UNSAVED, Outcome, OutputDelta, Transcript
 from codemode.sandbox import protocol
 from codemode.sandbox.host.connection import WorkerGone
 from codemode.sandbox.host.pool import SPARES, SandboxError, Worker
@@ -43,94 +37,89 @@ _WORKER_KINDS: dict[str, ErrorKind] = {
 }
 _MAX_MESSAGE_LENGTH = 20_000
 _NO_SLOT = "A cell that a tool started found max_live_cells reached, and cannot wait."
+_RUNNING = Outcome("running")
 
 
 @dataclass(eq=False, slots=True)
-class _Look:
+class _Poll:
     """Someone who waits for the cell to yield or end."""
 
     may_yield: bool
     reads: bool = True
     woken: anyio.Event = field(default_factory=anyio.Event)
-    news: OutputDelta | None = None
+    delta: OutputDelta | None = None
     """All up to the `yield_control()` that woke it."""
 
 
 class Cell:
     def __init__(
-        self,
-        conversation: Conversation,
-        cell_id: str,
-        request: Request,
-        begun: entries.Begun,
-        journal: Journal,
-        lease: WorkerLease,
-        replay: Replay | None = None,
+        self, conversation: Conversation, request: Request, recorder: Recorder, lease: WorkerLease
     ) -> None:
-        self.id = cell_id
-        self.conversation = conversation
-        self.request = request
-        self.has_ended = False
-        self.is_parked = False
-        """It paused with nobody looking, so what it has to tell is in storage, for any replica."""
-        self.task: anyio.CancelScope | None = None
+        past = recorder.past
+        self.id = past.cell_id
+        self.conversation, self.request = conversation, request
+        self.is_unattended = False
+        """It paused with nobody waiting, so its result is in storage, for any replica."""
         self._limits = conversation.limits
-        events = conversation.events(cell_id, begun.exec_id)
-        self._journal, self._replay = journal, replay
+        self._recorder, self._lease = recorder, lease
+        self._life = Lifecycle()
+        self._outcome = _RUNNING  # Until it has closed.
+        self._task: anyio.CancelScope | None = None
+        self._scope = anyio.CancelScope(deadline=recorder.deadline)
         self._began = time.perf_counter()
         self._saved_seconds: float | None = None
-        self._calls = Calls(conversation, cell_id, begun, journal, replay, events, self._fail)
-        self._diagnostics = Diagnostics(
-            request.source, self._calls, conversation.dispatcher.catalog
-        )
-        self._transcript = Transcript(
-            cell_id,
-            self._calls,
-            self._diagnostics,
-            journal,
+        self._has_yielded = False
+        self._polls: list[_Poll] = []
+        self._transcript = transcript = Transcript(
+            self.id,
+            request.source,
+            conversation.dispatcher.catalog,
+            conversation.resources,
             self._limits.max_output_tokens,
-            request.max_output_tokens,
+            past.seen.outputs,
         )
-        self._bridge = Bridge(conversation, self._transcript, events, journal, replay)
-        if replay:
-            self._transcript.seen = replay.past.seen
-        self._scope = anyio.CancelScope(deadline=anyio.current_time() + self._limits.wall_seconds)
-        self._lease = lease
-        self._returned: Outcome | None = None
-        self._outcome: Outcome | None = None
-        self._is_terminated = self._has_yielded = self._is_saving = False
-        self._looks: list[_Look] = []
+        events = conversation.events(self.id, past.begun.exec_id)
+        self._calls = Calls(conversation, recorder, lease, transcript, events, self._fail)
+        self._bridge = Bridge(conversation, recorder, transcript, events)
 
-    # For those who watch it.
+    # For those who wait for it.
 
-    async def look(self, seconds: float | None, max_tokens: int) -> CellResult:
+    @property
+    def has_ended(self) -> bool:
+        return self._life.phase is Phase.CLOSED
+
+    async def poll(self, seconds: float | None, max_tokens: int) -> CellResult:
         """Wait until the cell ends, yields or `seconds` pass; with `None`, until it ends.
 
         Cancelling this loses nothing.
         """
-        look, began = _Look(may_yield=seconds is not None), time.perf_counter()
-        if not self.has_ended and not (look.may_yield and self._has_yielded):
-            self._looks.append(look)
+        poll, began = _Poll(may_yield=seconds is not None), time.perf_counter()
+        if not self.has_ended and not (poll.may_yield and self._has_yielded):
+            self._polls.append(poll)
             try:
-                seconds = 0 if runs_inside(self.task) else seconds
+                seconds = 0 if runs_inside(self._task) else seconds
                 with nullcontext() if seconds is None else anyio.move_on_after(seconds):
-                    await look.woken.wait()
+                    await poll.woken.wait()
             except BaseException:
-                if look.news:
-                    self._transcript.put_back(look.news)
+                if poll.delta:
+                    self._transcript.put_back(poll.delta)
                     self._yield()
                 raise
             finally:
-                self._looks.remove(look)
-        outcome = self._outcome if self.has_ended and self._outcome and not look.news else RUNNING
-        news = look.news or self._take_news()
+                self._polls.remove(poll)
+        outcome = _RUNNING if poll.delta else self._outcome
+        delta = poll.delta or self._take_delta()
+        if outcome is _RUNNING:
+            self._recorder.journal.add(Shown(*delta.extent))
         seconds = self._saved_seconds or time.perf_counter() - began
-        return self._transcript.result(news, outcome, seconds, max_tokens)
+        return self._transcript.result(delta, outcome, seconds, max_tokens)
 
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
-        self._is_terminated = True
-        self._kill_worker()
+        if self._calls.has_paused:
+            self._life.move(Move.HOLD)
+        self._life.move(Move.TERMINATE)
+        self._lease.kill_worker()
         self._calls.cancel()
         self._scope.cancel()
 
@@ -140,51 +129,49 @@ class Cell:
         One that was resumed is only interrupted, since a decision must outlive the request that
         brought it. Its calls in flight get `linger_seconds`.
         """
-        if self._replay:
-            self._settle(INTERRUPTED)
-            if not self._replay.has_caught_up:
+        if self._recorder.is_resumed:
+            self._move(Move.INTERRUPT)
+            if self._recorder.is_replaying:
                 self._scope.cancel()
-        elif not self._is_saving:
+        elif self._life.phase is not Phase.PAUSED:
             self.terminate()
-
-    def refuse(self, error: CellError) -> None:
-        """In place of `live`, for a cell that may not run."""
-        self._fail(error)
-        self._end()
 
     async def ended(self) -> None:
         """Wait for the end without taking the result. The cell's own handlers cannot."""
-        if not self.has_ended and not runs_inside(self.task):
-            self._looks.append(look := _Look(may_yield=False, reads=False))
+        if not self.has_ended and not runs_inside(self._task):
+            self._polls.append(poll := _Poll(may_yield=False, reads=False))
             try:
-                await look.woken.wait()
+                await poll.woken.wait()
             finally:
-                self._looks.remove(look)
+                self._polls.remove(poll)
 
-    def _take_news(self) -> OutputDelta:
+    def _take_delta(self) -> OutputDelta:
         self._has_yielded = False
-        return self._transcript.take()
+        # While an ending is being saved, "not started" is not yet sure to stay true.
+        return self._transcript.take(with_calls=self._life.is_live or self.has_ended)
 
     def _yield(self) -> None:
         self._has_yielded = True
-        for look in self._looks:
-            if look.may_yield and not look.woken.is_set():
-                look.news = self._take_news()  # Now, or later output would slip into it.
-                look.woken.set()
+        for poll in self._polls:
+            if poll.may_yield and not poll.woken.is_set():
+                poll.delta = self._take_delta()  # Now, or later output would slip into it.
+                poll.woken.set()
                 return
 
     # Its own task.
 
     async def live(self, given_id: str | None) -> None:
+        self._task = current_task()
         tracing = self.conversation.dispatcher.tracing
         span = tracing.start_cell(self.id, given_id, self.request.source)
+        outcome = None
         try:
             with self._scope:
                 if not await self._lease.take_slot():
                     self._fail(CellError("limit", _NO_SLOT))
-                await self._run()
+                await self._serve_worker()
                 await self._calls.join()
-            if self._outcome is None:
+            if self._life.is_live:
                 await self._cut_short()
         except (SandboxError, OSError) as error:
             self._fail(CellError("crash", f"No worker could be started: {error}"))
@@ -192,54 +179,44 @@ class Cell:
             log.exception("Cell %s failed in the host", self.id)
             self._fail(CellError("crash", "The host failed while it ran the cell; see its log."))
         finally:
-            # If the event loop itself is closing.
-            self._settle(INTERRUPTED if self._replay else Outcome("terminated"))
+            if self._life.is_live:  # The event loop itself is closing.
+                self.release()
+                self._move(Move.STOP)
             try:
-                await self._wind_up()
+                outcome = await self._wind_up()
             except asyncio.CancelledError:
                 # A closing loop cancels each task once, through any shield. If the end went
                 # unsaved, a resume would repeat calls.
-                await self._wind_up()
+                outcome = await self._wind_up()
                 raise
             finally:
-                if span and (outcome := self._outcome):
-                    span.end_cell(outcome.status, outcome.value, outcome.error)
+                self._outcome = outcome = outcome or self._life.outcome
+                self._life.move(Move.CLOSE)
                 self._lease.leave()
-                self._end()
+                for poll in self._polls:
+                    poll.woken.set()
+                if span:
+                    span.end_cell(outcome.status, outcome.value, outcome.error)
 
-    async def _wind_up(self) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._lease.release_worker()
-            await self._calls.aclose()
-            if self._calls.has_paused or self._journal.may_be_saved:
-                await self._save()
-                await self._follow_pause()
-
-    def _end(self) -> None:
-        self.has_ended = True
-        for look in self._looks:
-            look.woken.set()
-
-    async def _run(self) -> None:
-        """Serve a worker until the cell's outcome is settled."""
+    async def _serve_worker(self) -> None:
+        life = self._life
         attempts = SPARES + 2  # Every spare may have died with the launcher.
-        while self._outcome is None and not self._is_terminated:
-            self._calls.worker = worker = await self._lease.running_worker()
-            for result in self._replay.results() if self._replay else ():
+        while life.phase in (Phase.RUNNING, Phase.RETURNED):
+            worker = await self._lease.running_worker()
+            for result in self._recorder.past_results():
                 worker.send(result)
             try:
-                while self._outcome is None:
-                    if self._returned:
+                while life.is_live:
+                    if life.has_returned:
                         self._linger()
                     if self._scope.cancel_called:
                         # anyio cannot cancel a wait that is already over, as each is in a flood.
                         await anyio.lowlevel.checkpoint_if_cancelled()
                     await self._handle_all(await worker.receive(), worker)
             except WorkerGone as gone:
-                if self._is_terminated:
+                if self._life.phase is Phase.STOPPING:
                     return
                 attempts -= 1
-                self._calls.worker = None
                 exit_code = await self._lease.release_worker()
                 if not (gone.before_start and attempts and exit_code != -signal.SIGPROF):
                     self._fail(self._lease.cause_of_death(exit_code))
@@ -248,28 +225,29 @@ class Cell:
         """Terminated, or out of time. What the worker had already said still counts."""
         self._calls.cancel()
         if worker := self._lease.worker:
-            self._kill_worker()
+            self._lease.kill_worker()
             await self._handle_all(worker.last_words(), worker)
-        if self._returned or self._is_terminated:
-            self._diagnostics.was_cut_short = self._outcome is None
-            self._settle(self._returned or Outcome("terminated"))
-            return
-        cause = "ran" if worker else "waited for one of max_live_cells"
-        message = f"The cell {cause} for longer than wall_seconds ({self._limits.wall_seconds:g})."
-        self._fail(CellError("timeout", message))
+        if self._life.has_returned and self._life.is_live:
+            self._transcript.note_cut_short()
+            self._finish()
+        elif self._life.phase is Phase.STOPPING:
+            self._move(Move.STOP)
+        else:
+            cause = "ran" if worker else "waited for one of max_live_cells"
+            limit = f"wall_seconds ({self._limits.wall_seconds:g})"
+            self._fail(CellError("timeout", f"The cell {cause} for longer than {limit}."))
 
     async def _handle_all(self, messages: Iterable[protocol.WorkerMessage], worker: Worker) -> None:
         try:
             for message in messages:
-                if self._outcome:
+                if not self._life.is_live:
                     return
                 await self._handle(message, worker)
         except (protocol.ProtocolError, values.Unserialisable) as error:
             self._fail(CellError("crash", f"The cell's worker sent what cannot be read: {error}."))
         except Diverged as error:
-            self._settle(
-                Outcome("failed", error=CellError("script", str(error)), refusal="diverged")
-            )
+            self._life.fail(CellError("script", str(error)), "diverged")
+            self._wind_down()
         except StorageError as error:
             log.error("Cell %s lost its storage: %s", self.id, error)
             self._fail(CellError("crash", "The host's storage failed in store() or load()."))
@@ -277,42 +255,39 @@ class Cell:
     async def _handle(self, message: protocol.WorkerMessage, worker: Worker) -> None:
         match message:
             case protocol.Call():
-                self._calls.submit(message)
+                self._calls.issue(message)
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
             case protocol.Returned(value):
-                self._returned = Outcome("completed", values.decode(value) if value else None)
-                self._calls.body_has_returned = True
-            case protocol.Finished(unfired_timers):
-                if self._returned is None:
+                self._life.return_with(values.decode(value) if value else None)
+                self._transcript.hear(message)
+            case protocol.Finished():
+                if not self._life.has_returned:
                     raise protocol.ProtocolError("an end with no result")
                 self._calls.catch_up()
-                self._diagnostics.unfired_timers = unfired_timers
+                self._transcript.hear(message)
                 worker.retire()
-                self._settle(self._returned)
+                self._finish()
             case protocol.Failed(kind, text, line, column):
                 if kind not in _WORKER_KINDS or min(line, column) < 0:
                     raise protocol.ProtocolError("a malformed failure")
                 text = values.well_formed(text[:_MAX_MESSAGE_LENGTH])
-                if self._replay and not self._replay.has_caught_up:
-                    self._replay.check_failure(len(self._calls.records), text)
+                self._recorder.check_failure(len(self._transcript.calls), text)
                 error = CellError(_WORKER_KINDS[kind], text, line or None, column or None)
                 self._fail(sharpened(error, self.request.source))
             case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
-                self._diagnostics.hear(message)
+                self._transcript.hear(message)
             case protocol.Yield():
-                if not self._replay or self._replay.has_caught_up:
+                if not self._recorder.is_replaying:
                     self._yield()
-            case protocol.ClockRead():
-                self._journal.add(entries.ClockRead(*message))
-            case protocol.TimerFired():
-                self._journal.add(entries.TimerFired(*message))
+            case protocol.ClockRead() | protocol.TimerFired():
+                self._recorder.note(message)
             case protocol.CaughtUp():
                 self._calls.catch_up()
             case protocol.Idle():
                 if not self._calls.has_paused:
                     raise protocol.ProtocolError("a pause that nothing asked for")
-                self._settle(Outcome("paused"))
+                self._move(Move.IDLE)
             case protocol.Store():
                 if breach := await self._bridge.store(message):
                     self._fail(breach)
@@ -324,51 +299,26 @@ class Cell:
 
     # Endings.
 
-    def _settle(self, outcome: Outcome) -> None:
-        # No await here: the first ending wins, and nothing interleaves.
-        if self._outcome is None:
-            self._outcome = outcome
-            self._kill_worker()
-            if outcome.status != "completed":
-                self._calls.stop_queue()
-            if self._calls.records:
-                self._linger()
-
-    async def _save(self) -> None:
-        """The one revision of an outcome: a cell with calls that await approval is not done."""
-        assert self._outcome
-        self._is_saving = True
-        outcome, seconds = self._outcome, time.perf_counter() - self._began
-        if outcome is INTERRUPTED and self._is_terminated:
-            outcome = Outcome("terminated")
-        elif self._calls.has_paused and outcome.status in ("completed", "paused"):
-            outcome = Outcome("terminated" if self._is_terminated else "paused")
-        self._outcome = await save_ending(
-            outcome,
-            seconds,
-            calls=self._calls,
-            transcript=self._transcript,
-            journal=self._journal,
-            replay=self._replay,
-            catalog=self.conversation.dispatcher.catalog,
-        )
-        if self._replay:
-            self._saved_seconds = seconds  # So that every resume gives the same text.
-
-    async def _follow_pause(self) -> None:
-        """Only now that a pause is saved do we know whether anyone is there to hear of it."""
-        if not self._outcome or self._outcome.status != "paused":
-            return
-        if self._is_terminated:
-            await self._save()
-        elif any(look.reads and not look.woken.is_set() for look in self._looks):
-            with suppress(StorageError):  # At worst, the output is shown twice.
-                await self._journal.save("paused", [self._transcript.as_shown()])
-        else:
-            self.is_parked = True
+    def _move(self, move: Move) -> None:
+        if self._life.move(move):
+            self._wind_down()
 
     def _fail(self, error: CellError) -> None:
-        self._settle(Outcome("failed", error=error))
+        self._life.fail(error)
+        self._wind_down()
+
+    def _finish(self) -> None:
+        if self._calls.has_paused:
+            self._move(Move.HOLD)
+        self._move(Move.FINISH)
+
+    def _wind_down(self) -> None:
+        """On reaching an ending. Only a cell that has completed still starts its queued calls."""
+        self._lease.kill_worker()
+        if self._life.phase is not Phase.COMPLETED:
+            self._calls.stop()
+        if self._transcript.calls:
+            self._linger()
 
     def _linger(self) -> None:
         """Start the time that calls in flight are given, unless it is already running."""
@@ -376,6 +326,73 @@ class Cell:
         if linger_end < self._scope.deadline:
             self._scope.deadline = linger_end
 
-    def _kill_worker(self) -> None:
-        self._calls.worker = None
-        self._lease.kill_worker()
+    async def _wind_up(self) -> Outcome:
+        with anyio.CancelScope(shield=True):
+            await self._lease.release_worker()
+            await self._calls.aclose()
+            if not (self._calls.has_paused or self._recorder.journal.may_be_saved):
+                return self._life.outcome
+            seconds = time.perf_counter() - self._began
+            # So that every resume gives the same text.
+            self._saved_seconds = seconds if self._recorder.is_resumed else None
+            return await self._save_resumable(seconds) or await self._save_end(seconds)
+        raise AssertionError("a shield lets no cancellation in")
+
+    async def _save_resumable(self, seconds: float) -> Outcome | None:
+        """Save a cell that can go on later. `None` if it cannot, or was terminated meanwhile."""
+        life, recorder = self._life, self._recorder
+        if self._calls.has_paused:
+            life.move(Move.HOLD)
+        phase, outcome = life.phase, life.outcome
+        if phase is Phase.INTERRUPTED and not recorder.journal.is_full:
+            self._calls.postpone(after=recorder.journal.length)
+            await (recorder.undo_claim() if recorder.is_replaying else recorder.interrupt())
+            outcome = replace(outcome, note=INTERRUPTED)
+        elif recorder.is_replaying and phase is not Phase.TERMINATED:
+            await recorder.undo_claim()
+            outcome = replace(outcome, refusal=outcome.refusal or "replay_failed")
+        elif phase is Phase.PAUSED:
+            outcome = await self._save_pause(seconds)
+        else:
+            return None
+        return outcome if life.phase is phase else None
+
+    async def _save_pause(self, seconds: float) -> Outcome:
+        recorder, approvals = self._recorder, self._calls.approvals
+        self._calls.postpone(after=recorder.journal.length)
+        outcome = Outcome("paused", approvals=list(approvals.values()))
+        result, extent = self._last_result(outcome, seconds)
+        try:
+            catalog = self.conversation.dispatcher.catalog
+            await recorder.pause(approvals, catalog, result, Unread(*extent))
+        except StorageError as error:
+            log.error("Cell %s could not pause: %s", self.id, error)
+            what = "Calls need approval, but the cell could not pause"
+            self._life.fail(storage_failure(what, recorder, error), by=Move.LOSE)
+        if self._life.phase is Phase.PAUSED:
+            if any(poll.reads and not poll.woken.is_set() for poll in self._polls):
+                await recorder.mark_read(Shown(*extent))
+            else:
+                self.is_unattended = True
+        return outcome
+
+    async def _save_end(self, seconds: float) -> Outcome:
+        await self._calls.abandon_paused()
+        outcome, journal = self._life.outcome, self._recorder.journal
+        self.is_unattended = False
+        if not journal.may_be_saved:
+            return outcome
+        result, extent = self._last_result(outcome, seconds)
+        if await self._recorder.finish(result, Shown(*extent)):
+            return outcome
+        # If this host dies now, another will carry the cell on from what storage has.
+        has_postponed = self._calls.postpone(after=journal.saved)
+        is_settled = outcome.status == "completed" and not has_postponed
+        return outcome if is_settled else replace(outcome, note=UNSAVED.format(cell_id=self.id))
+
+    def _last_result(
+        self, outcome: Outcome, seconds: float
+    ) -> tuple[CellResult, tuple[int, list[int]]]:
+        """The result for the journal. It takes nothing from whoever polls next."""
+        delta, tokens = self._transcript.peek(), self.request.max_output_tokens
+        return self._transcript.result(delta, outcome, seconds, tokens), delta.extent

@@ -1,5 +1,6 @@
 """What a cell needs from its session."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ from typing import Any
 from codemode.cells.events import Events, Listener
 from codemode.dispatch.dispatcher import Dispatcher
 from codemode.durable.entries import VERSION, Begun
+from codemode.durable.writer import Journals
 from codemode.limits import Limits
 from codemode.sandbox.protocol import Start
 from codemode.storage.base import Storage
@@ -22,6 +24,7 @@ class Conversation:
     limits: Limits
     dispatcher: Dispatcher
     storage: Storage
+    journals: Journals
     listener: Listener | None
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
@@ -56,3 +59,11 @@ class Conversation:
 
     def events(self, cell_id: str | None, call_id: str) -> Events | None:
         return None if self.listener is None else Events(self.listener, self.id, cell_id, call_id)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def new_cell_id() -> str:
+    return "c" + os.urandom(6).hex()  # The letter keeps a model from sending it back as a number.

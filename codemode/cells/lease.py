@@ -3,32 +3,35 @@
 import signal
 
 from codemode.cells.result import CellError
-from codemode.dispatch.lock import ReadWriteLock, Ticket, current_ticket
+from codemode.dispatch.admission import FairSemaphore, Ticket, current_ticket
 from codemode.sandbox.host.pool import Worker, WorkerPool
-from codemode.sandbox.protocol import Start
+from codemode.sandbox.protocol import HostMessage, Start
 
 
 class WorkerLease:
-    def __init__(self, pool: WorkerPool, slots: ReadWriteLock, start: Start) -> None:
+    def __init__(
+        self, pool: WorkerPool, slots: FairSemaphore, session_id: str, start: Start
+    ) -> None:
         self._pool, self._slots, self._start = pool, slots, start
-        self._ticket = Ticket(None)
+        self._ticket = Ticket(session_id)
         self._has_slot = False
         self._used: list[Worker] = []
+        self._listening: Worker | None = None  # The worker, until it is killed.
         self.worker: Worker | None = None
 
     def start_if_free(self) -> None:
         """With no `await`, so that the worker runs while the host sets up the rest of the cell."""
-        self._has_slot = self._slots.try_enter(self._ticket, alone=False)
+        self._has_slot = self._slots.try_enter(self._ticket)
         if self._has_slot and (worker := self._pool.take_now()):
             self._begin(worker)
 
     async def take_slot(self) -> bool:
         """False for a cell that a tool started, as all who hold a slot may be waiting for it."""
-        if self._has_slot or self._slots.try_enter(self._ticket, alone=False):
+        if self._has_slot or self._slots.try_enter(self._ticket):
             return True
         if current_ticket.get():
             return False
-        await self._slots.enter(self._ticket, alone=False)
+        await self._slots.enter(self._ticket)
         return True
 
     async def running_worker(self) -> Worker:
@@ -37,7 +40,16 @@ class WorkerLease:
             await self.release_worker()
         return self.worker or self._begin(await self._pool.take())
 
+    def send(self, message: HostMessage) -> None:
+        if self._listening:
+            self._listening.send(message)
+
+    async def flushed(self) -> None:
+        if self._listening and self._listening.is_congested:
+            await self._listening.flushed()
+
     def kill_worker(self) -> None:
+        self._listening = None
         if self.worker:
             self.worker.kill()
 
@@ -72,6 +84,6 @@ class WorkerLease:
 
     def _begin(self, worker: Worker) -> Worker:
         worker.start(self._start)
-        self.worker = worker
+        self.worker = self._listening = worker
         self._used.append(worker)
         return worker

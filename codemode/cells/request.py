@@ -5,8 +5,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from codemode.cells.result import CellError, Refusal
+from codemode.cells.result import CellError
 from codemode.limits import Limits
+from codemode.report.render import Refused
 
 _PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
 _PRAGMA_FIELDS = ("yield_time_ms", "max_output_tokens")
@@ -15,11 +16,6 @@ _MAX_SETTING = 2**53
 _OPENING_FENCE = re.compile(r"(?:\s*+//.*+)*+\s*+(?P<fence>`{3,}+|~{3,}+)(?P<info>.*)")
 _BACKTICK_LINE = re.compile(r"\n[ \t]*(`{3,})")
 _LANGUAGE = re.compile(r"[ \t]*(?:javascript|typescript|js|ts)(?:\s|\Z)", re.IGNORECASE)
-
-
-class Refused(Exception):
-    def __init__(self, error: CellError, reason: Refusal = "bad_request") -> None:
-        self.error, self.reason = error, reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +37,11 @@ def read_request(source: object, limits: Limits) -> Request:
         raise Refused(CellError("limit", message))
     # `str`'s own method gives a plain `str`. A subclass could not be sent to a worker.
     source = str.removeprefix(source, "\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    source = _without_fence(source)
+    return settings_of(_without_fence(source), limits)
+
+
+def settings_of(source: str, limits: Limits) -> Request:
+    """Read the pragma of a source that is otherwise ready to run."""
     pragma = _PRAGMA.match(source)
     settings = _settings(pragma[1], source.count("\n", 0, pragma.end()) + 1) if pragma else {}
     if not source[pragma.end() if pragma else 0 :].strip():

@@ -22,6 +22,7 @@ Refusal: TypeAlias = Literal[
     "expired",
     "tool_changed",
     "diverged",
+    "replay_failed",
     "unavailable",
 ]
 

@@ -1,10 +1,9 @@
 """Owns the cells of one runtime in one process, and all that they share."""
 
-import asyncio
 import os
 import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakValueDictionary
@@ -14,19 +13,15 @@ import anyio.lowlevel
 
 from codemode._util.tasks import Tasks
 from codemode.cells.cell import Cell
-from codemode.cells.conversation import Conversation
+from codemode.cells.conversation import Conversation, new_cell_id, new_id
 from codemode.cells.lease import WorkerLease
-from codemode.cells.request import Request
-from codemode.cells.result import CellError
-from codemode.dispatch.lock import ReadWriteLock
-from codemode.dispatch.threads import Threads
-from codemode.durable.entries import Voided
-from codemode.durable.recorder import Replay
-from codemode.durable.state import JournalState
-from codemode.durable.writer import Journal, State, WriteConflict
+from codemode.cells.request import Request, settings_of
+from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads
+from codemode.durable.recorder import Recorder
+from codemode.durable.writer import Journal, Journals
 from codemode.limits import Limits
 from codemode.sandbox.host.pool import WorkerPool
-from codemode.storage.base import Storage, StorageError
+from codemode.storage.base import Storage
 from codemode.tools.resources import BackgroundResources, ResourceScope
 
 UNREAD_SECONDS = 3600
@@ -35,100 +30,62 @@ MAX_UNREAD = 1024
 
 
 class Supervisor:
-    def __init__(self, pool: WorkerPool, limits: Limits) -> None:
+    def __init__(self, pool: WorkerPool, limits: Limits, storage: Storage) -> None:
         self._pid = os.getpid()
         self.pool = pool
         self.threads = Threads(limits.max_concurrent_calls)
-        self._slots = ReadWriteLock(limits.max_live_cells)
-        self.is_closed = False
+        self.journals = Journals(storage)
         self.background: BackgroundResources = {}
+        self.is_closed = False
+        self._slots = FairSemaphore(limits.max_live_cells, max_sessions=limits.max_live_cells)
         self._tasks = Tasks()
         self._closing = Tasks()
-        self._retries = Tasks()
         self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
         self._cells: dict[str, dict[str, Cell]] = {}  # By session, then by cell.
         self._unread: OrderedDict[Cell, float] = OrderedDict()  # With when each ended.
-        self._gates: WeakValueDictionary[tuple[str, str], ReadWriteLock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str], ReadWriteLock] = WeakValueDictionary()
 
     @property
     def is_ours(self) -> bool:
         """False in a forked copy of the host, where its tasks and workers are the parent's."""
         return self._pid == os.getpid()
 
-    def gate(self, session_id: str, purpose: str, capacity: float = float("inf")) -> ReadWriteLock:
-        """The same gate for every open session with this id."""
-        return self._gates.setdefault((session_id, purpose), ReadWriteLock(capacity))
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
+    def lock(self, session_id: str, purpose: str, capacity: float = float("inf")) -> ReadWriteLock:
+        """The same lock for every open session with this id."""
+        return self._locks.setdefault((session_id, purpose), ReadWriteLock(capacity))
 
     def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
         begun = conversation.beginning(request.source, exec_id or new_id("exec"))
-        lease = WorkerLease(self.pool, self._slots, conversation.start(begun, ""))
+        lease = WorkerLease(self.pool, self._slots, conversation.id, conversation.start(begun, ""))
         if not self.is_closed:
             lease.start_if_free()
-        cell_id = new_cell_id()
-        journal = Journal(conversation.storage, conversation.id, cell_id, conversation.limits)
-        journal.add(begun, len(begun.source))
-        cell = Cell(conversation, cell_id, request, begun, journal, lease)
-        self._adopt(cell, partial(self._live, cell, journal, lease, exec_id))
-        return cell
+        journal = self.journals.open(conversation.id, new_cell_id(), conversation.limits)
+        recorder = Recorder.begin(journal, begun, conversation.limits)
+        return self._adopt(Cell(conversation, request, recorder, lease), journal, lease, exec_id)
 
-    async def resume(
-        self,
-        conversation: Conversation,
-        request: Request,
-        journal: Journal,
-        past: JournalState,
-        state_before: State,
-    ) -> Cell:
-        """Claim a cell by saving `journal`, and start it. A lost race raises `WriteConflict`."""
-        replay = Replay(past, conversation.dispatcher.catalog, state_before)
-        lease = WorkerLease(self.pool, self._slots, conversation.start(past.begun, replay.trace()))
-        cell = Cell(conversation, past.cell_id, request, past.begun, journal, lease, replay)
-        answered = anyio.Event()
-        failures: list[StorageError] = []
-
-        # In the cell's own task, so that no cancellation comes between the claim and its holder.
-        async def claim_and_live() -> None:
-            try:
-                await journal.save()
-            except StorageError as error:
-                failures.append(error)
-            except asyncio.CancelledError:  # The event loop is closing.
-                cell.release()  # Its short life undoes the claim, which may have landed.
-            finally:
-                answered.set()
-            if not failures:
-                await self._live(cell, journal, lease, None)
-                return
-            cell.refuse(CellError("script", f"Cell {cell.id} was not resumed here. Wait again."))
-            self._unwanted.discard(cell)
-            self.forget(cell)
-            if not isinstance(
-                failures[0], WriteConflict
-            ):  # The claim may have landed all the same.
-                journal.owed = state_before, [Voided()]
-                self._retry(journal)
-
+    def resume(self, conversation: Conversation, recorder: Recorder) -> Cell:
+        """Run a cell that has just been claimed."""
+        begun = recorder.past.begun
+        start = conversation.start(begun, recorder.trace())
+        lease = WorkerLease(self.pool, self._slots, conversation.id, start)
+        request = settings_of(begun.source, conversation.limits)
+        cell = Cell(conversation, request, recorder, lease)
         if unread := self.cells(conversation.id).get(cell.id):
             self.forget(unread)
-        self._adopt(cell, claim_and_live)
-        try:
-            await answered.wait()
-        except BaseException:
-            await self.discard([cell])
-            raise
-        if failures:
-            raise failures[0]
-        return cell
+        return self._adopt(cell, recorder.journal, lease, None)
 
-    def is_live(self, session_id: str, cell_id: str) -> bool:
-        cell = self.cells(session_id).get(cell_id)
-        return cell is not None and not cell.has_ended
-
-    def _adopt(self, cell: Cell, life: Callable[[], Awaitable[None]]) -> None:
+    def _adopt(
+        self, cell: Cell, journal: Journal, lease: WorkerLease, given_id: str | None
+    ) -> Cell:
         self._cells.setdefault(cell.conversation.id, {})[cell.id] = cell
         if self.is_closed:
             cell.release()
-        cell.task = self._tasks.spawn(life)
+        self._tasks.spawn(partial(self._live, cell, journal, lease, given_id))
+        return cell
 
     def cells(self, session_id: str) -> dict[str, Cell]:
         """The session's cells that are running, or whose end nobody has read."""
@@ -180,7 +137,7 @@ class Supervisor:
     async def _shut_down(self) -> None:
         try:
             await self._tasks.join()
-            await self._retries.aclose()
+            await self.journals.aclose()
             for session_id in list(self.background):
                 await self.end_resources(session_id)
             await self.threads.aclose()
@@ -196,8 +153,8 @@ class Supervisor:
             try:
                 await cell.live(given_id)
             finally:
+                self.journals.release(journal)
                 self._file(cell)
-            self._retry(journal)
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
         finally:
             lease.dispose()
@@ -205,23 +162,19 @@ class Supervisor:
             self.pool.top_up()
 
     def _file(self, cell: Cell) -> None:
-        if cell in self._unwanted or cell.is_parked:
+        if cell in self._unwanted or cell.is_unattended:
             self._unwanted.discard(cell)
             self.forget(cell)
         elif cell.id in self.cells(cell.conversation.id):
             self._unread[cell] = time.monotonic()
 
-    def _retry(self, journal: Journal) -> None:
-        if journal.owed and not self.is_closed:
-            self._retries.spawn(journal.keep_trying)
-
     def _expire(self) -> None:
         stale = time.monotonic() - UNREAD_SECONDS
-        while self._unread:
-            cell, ended = next(iter(self._unread.items()))
-            if ended > stale and len(self._unread) <= MAX_UNREAD:
-                return
-            self.forget(cell)
+        while self._unread and next(iter(self._unread.values())) <= stale:
+            self.forget(next(iter(self._unread)))
+        while len(self._unread) > MAX_UNREAD:  # The session that has the most loses its oldest.
+            counts = Counter(cell.conversation.id for cell in self._unread)
+            self.forget(max(self._unread, key=lambda cell: counts[cell.conversation.id]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,11 +219,3 @@ class Holdings:
     async def end_resources(self) -> None:
         if self._supervisor:
             await self._supervisor.end_resources(self._session_id)
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{os.urandom(12).hex()}"
-
-
-def new_cell_id() -> str:
-    return "c" + os.urandom(6).hex()  # The letter keeps a model from sending it back as a number.

@@ -1,21 +1,37 @@
-"""Decides whether a call needs a person's consent, and asks for it."""
+"""Decides whether a call needs a person's consent, asks for it, and checks that it still holds."""
 
-import hashlib
 import inspect
+import itertools
 import json
+import operator
 import os
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeAlias
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import anyio.to_thread
 
+from codemode.dispatch.validation import validated
 from codemode.tools import values
 from codemode.tools.call import Approval
-from codemode.tools.tool import Tool, ToolContext, ToolError, is_async
+from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError, is_async
 
 Approver: TypeAlias = Callable[[Approval, ToolContext], Awaitable[bool | str] | bool | str]
 """Gives `True` to approve. A string is the reason for a denial, which the model reads."""
+
+
+_MAX_PLACES = 2000  # Of the arguments, whose meaning is compared.
+_in_any_thread = partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
+
+
+class Decision(NamedTuple):
+    denial: str | None
+    """The reason, or `None` if the call was approved."""
+    meaning: str
+    """What `meaning_of` said when the question was put."""
 
 
 class Denied(ToolError):
@@ -44,18 +60,87 @@ async def approval_for(
     )
 
 
-async def ask(approver: Approver, approval: Approval, ctx: ToolContext) -> None:
+async def ask(
+    approver: Approver,
+    approval: Approval,
+    ctx: ToolContext,
+    in_thread: Callable[[Callable[[], Any]], Awaitable[Any]] = _in_any_thread,
+) -> None:
     """Raise `Denied` for anything but `True`. A sync approver may block, as on `input()`."""
-    if is_async(approver):
-        answer = approver(approval, ctx)
-    else:
-        answer = await anyio.to_thread.run_sync(approver, approval, ctx, abandon_on_cancel=True)
+    question = partial(approver, approval, ctx)
+    answer = question() if is_async(approver) else await in_thread(question)
     if inspect.isawaitable(answer):
         answer = await answer
     if answer is not True:
         raise Denied(approval.tool, answer if isinstance(answer, str) else "")
 
 
-def schema_digest(tool: Tool) -> str:
-    text = json.dumps(values.to_json_data(values.to_plain(tool.input_schema)), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
+def meaning_of(tool: Tool, arguments: Any) -> str:
+    """What the tool's schema adds to these arguments, as JSON that a journal keeps.
+
+    That is which places it knows, in which formats, and the defaults of those that were left out.
+    """
+    root = values.to_json_data(values.to_plain(tool.input_schema))
+    known: dict[str, set[str]] = defaultdict(set)
+    defaults: dict[str, set[str]] = defaultdict(set)
+    places: list[tuple[str, Any, list[Any]]] = [("", arguments, [root])]
+    for path, value, schemas in places:  # It grows as we go.
+        schemas = _applying(schemas, root)
+        known[path].update(s["format"] for s in schemas if isinstance(s.get("format"), str))
+        room = max(0, _MAX_PLACES - len(places))
+        if isinstance(value, list):
+            items = [schema.get("items") for schema in schemas]
+            places += [(f"{path}[]", item, items) for item in value[:room]]
+        elif isinstance(value, dict):
+            fields: dict[str, list[Any]] = defaultdict(list)
+            for properties in (schema.get("properties") for schema in schemas):
+                for name, field in properties.items() if isinstance(properties, dict) else ():
+                    fields[name].append(field)
+            others = [schema.get("additionalProperties") for schema in schemas]
+            for name, item in itertools.islice(value.items(), room):
+                step = name if name in fields else "*"
+                places.append((f"{path}.{step}", item, fields.get(name, others)))
+            for name in fields.keys() - value.keys():
+                for field in _applying(fields[name], root):
+                    if "default" in field:
+                        defaults[f"{path}.{name}"].add(json.dumps(field["default"], sort_keys=True))
+    return json.dumps({"known": known, "defaults": defaults}, default=sorted)
+
+
+def what_changed(tool: Tool, arguments: Any, meaning: str) -> str | None:
+    """Why approved arguments cannot go to the tool as it is now, if they cannot."""
+    try:
+        validated(tool, arguments)
+    except InvalidArguments as error:
+        return f"The schema of {tool.name!r} has changed, and refuses what was approved: {error}."
+    if not meaning.startswith("{"):  # Release 0.1.0 kept a digest, which cannot say what changed.
+        return None
+    before, now = json.loads(meaning), json.loads(meaning_of(tool, arguments))
+    changes = [
+        f"the default of {path[1:]}"
+        for path, default in before["defaults"].items()
+        if now["defaults"].get(path) != default
+    ] + [
+        f"the meaning of {path.lstrip('.') or 'its argument'}"
+        for path in [*before["known"], *now["known"]]
+        if before["known"].get(path) != now["known"].get(path) and "*" not in path[-1:]
+    ]
+    return (
+        f"In {tool.name!r}, {changes[0]} has changed since it was asked for." if changes else None
+    )
+
+
+def _applying(schemas: list[Any], root: Any) -> list[dict[str, Any]]:
+    """These schemas, with all that they refer to or combine, each once."""
+    found: dict[int, dict[str, Any]] = {}
+    pending = list(schemas)
+    for schema in pending:
+        if not isinstance(schema, dict) or id(schema) in found:
+            continue
+        found[id(schema)] = schema
+        for branches in map(schema.get, ("allOf", "anyOf", "oneOf")):
+            pending += branches if isinstance(branches, list) else ()
+        if isinstance(ref := schema.get("$ref"), str) and ref.startswith("#"):
+            with suppress(LookupError, TypeError):
+                pending.append(reduce(operator.getitem, ref.split("/")[1:], root))
+    return list(found.values())

@@ -4,11 +4,12 @@ import inspect
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import anyio
 import anyio.lowlevel
@@ -17,9 +18,8 @@ from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.names import nearest
 from codemode.declarations import signature
-from codemode.dispatch.approval import Approver, Denied, approval_for, ask
-from codemode.dispatch.lock import ReadWriteLock, Ticket, current_ticket
-from codemode.dispatch.threads import Threads
+from codemode.dispatch.admission import ReadWriteLock, Threads, Ticket, current_ticket
+from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
 from codemode.dispatch.tracing import Tracing
 from codemode.dispatch.validation import validated
 from codemode.limits import Limits
@@ -39,7 +39,23 @@ STATUS_MESSAGES = {
 
 
 class ResultTooLarge(ToolError):
-    """It fails the call, and ends the cell that made it."""
+    def __init__(self, name: str, size: int, limit: int) -> None:
+        super().__init__(
+            f"{name} ran, but its result of {size:,} bytes is over max_value_bytes ({limit:,}). "
+            "Ask it for less.",
+            fatal=True,
+        )
+
+
+class Prior(NamedTuple):
+    """What is known of a call from before its cell was resumed."""
+
+    may_have_run: bool = False
+    approval: Approval | None = None
+    decision: Decision | None = None
+
+
+NO_PRIOR = Prior()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,7 +65,8 @@ class Dispatcher:
     catalog: Catalog
     middleware: Sequence[Middleware]
     threads: Threads
-    gate: ReadWriteLock
+    lock: ReadWriteLock
+    """An "exclusive" tool holds it alone."""
     tracing: Tracing
     limits: Limits
     approver: Approver | None
@@ -63,22 +80,18 @@ class Dispatch:
         dispatcher: Dispatcher,
         call: ToolCall,
         ctx: ToolContext,
+        *,
+        given_id: str | None = None,
         order: ReadWriteLock | None = None,
+        prior: Prior = NO_PRIOR,
     ) -> None:
+        """`order` keeps a session's direct calls in the order in which they were made."""
         self.call = call
         self.reply = b""
         """The wire form of the result, or of a failure's `data`."""
-        self.before_start: Callable[[], Awaitable[None]] | None = None
-        """The last step before the handler. If it raises, the handler does not run."""
-        self.has_started = False
-        # What is known of a call that is resumed.
-        self.foregone: CallStatus | None = None
-        self.may_have_run = False
-        self.decided: Approval | None = None
-        self.denial: str | None = None
-        self._dispatcher = dispatcher
-        self._ctx = ctx
-        self._order = order  # Keeps direct calls in order.
+        self.has_started = self.is_fatal = False
+        self._dispatcher, self._ctx = dispatcher, ctx
+        self._given_id, self._order, self._prior = given_id, order, prior
         self._tool: Tool | None = None
         self._bad_input: str | None = None
         self._is_withdrawn = False
@@ -102,16 +115,20 @@ class Dispatch:
 
     def abandon(self) -> None:
         """Close the record of a call that will never be run."""
+        self.call.approval = None
         self._end("not_started")
 
-    async def run(self, given_id: str | None = None) -> None:
+    async def before_start(self) -> None:
+        """For a subclass: the last step before the handler. If it raises, that does not run."""
+
+    async def run(self) -> None:
         """Fill in the record, whatever happens. Only cancellation passes on."""
         call = self.call
-        if self.foregone:
-            self._end(self.foregone)
+        if self._prior is not NO_PRIOR and (status := self._preset_status()):
+            self._end(status)
             return
         call.started_at, began = datetime.now(UTC), time.perf_counter()
-        span = self._dispatcher.tracing.start_call(call, self._ctx, given_id)
+        span = self._dispatcher.tracing.start_call(call, self._ctx, self._given_id)
         try:
             self._tool = self._dispatcher.catalog.resolve(call.name)
             if self._tool:
@@ -132,6 +149,17 @@ class Dispatch:
             if span:
                 span.end_call(call, self._tool)
 
+    def _preset_status(self) -> CallStatus | None:
+        """The status of a resumed call that must not be run now."""
+        may_have_run, approval, decision = self._prior
+        if approval and not decision:
+            self.call.approval = approval
+            return "paused"
+        if may_have_run:
+            tool = self._dispatcher.catalog.find(approval.tool if approval else self.call.name)
+            return None if tool and tool.idempotent else "unknown"
+        return None
+
     def _through(self, position: int, call: ToolCall, ctx: ToolContext) -> Awaitable[Any]:
         chain = self._dispatcher.middleware
         if position == len(chain):
@@ -147,19 +175,22 @@ class Dispatch:
         catalog, tool = self._dispatcher.catalog, self._tool
         if tool is None or call.name != tool.name:  # Middleware may have redirected it.
             tool = self._tool = catalog.resolve(call.name)
-        is_decided = False
-        if self.decided and (tool is None or tool.name == self.decided.tool):
-            if self.denial is not None:
-                raise Denied(self.decided.tool, self.denial)
+        _, approval, decision = self._prior
+        is_approved = False
+        if approval and decision and (tool is None or tool.name == approval.tool):
+            if decision.denial is not None:
+                raise Denied(approval.tool, decision.denial)
+            if tool and (change := what_changed(tool, approval.input, decision.meaning)):
+                raise ToolError(f"{change} It was not run.")
             # Exactly what was approved, whatever middleware has made of it now.
-            is_decided, call.input = True, self.decided.input
+            is_approved, call.input = True, approval.input
         if tool is None:
             raise ToolError(unknown_tool(call.name, catalog))
         try:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
             arguments = validated(tool, call.input)
-            if tool.approval and not is_decided:
+            if tool.approval and not is_approved:
                 await self._seek_approval(tool, arguments, ctx)
             return tool._as_declared(await self._handle(tool, arguments, ctx))
         except InvalidArguments as error:
@@ -172,48 +203,52 @@ class Dispatch:
         approval = await approval_for(tool, arguments, ctx, dispatcher.limits.approval_seconds)
         if approval is None:
             return
+        in_thread = partial(dispatcher.threads.call, Ticket(ctx.session_id, current_ticket.get()))
+        # Nobody should be asked about a call that the tool itself would refuse.
+        check = partial(tool._check_arguments, values.to_plain(arguments), ctx)
+        if tool._is_async:
+            check()
+        else:
+            await in_thread(check)
         if dispatcher.approver is None:
             self.call.approval = approval
             raise _Paused
-        with self._queuing_for_turn():
-            await ask(dispatcher.approver, approval, ctx)
+        await self._wait_for_turn(partial(ask, dispatcher.approver, approval, ctx, in_thread))
 
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
-        ticket = Ticket(current_ticket.get())
-        gates = [(self._dispatcher.gate, tool.concurrency == "exclusive")]
+        dispatcher, ticket = self._dispatcher, Ticket(ctx.session_id, current_ticket.get())
+        locks = [(dispatcher.lock, tool.concurrency == "exclusive")]
         # A handler's own direct call skips the line, whose head may be waiting for that handler.
-        if self._order and not self._dispatcher.gate.is_nested(ticket):
-            gates.insert(0, (self._order, tool.concurrency != "parallel"))
-        if not tool._is_async:
-            gates.append((self._dispatcher.threads.gate(ticket), False))
+        if self._order and not dispatcher.lock.is_nested(ticket):
+            locks.insert(0, (self._order, tool.concurrency != "parallel"))
+        threads = None if tool._is_async else dispatcher.threads.semaphore(ticket)
         holders = 1  # This task, and a thread that it may abandon.
 
         def let_go() -> None:
             nonlocal holders
             holders -= 1
             if not holders:
-                for gate, _ in gates:
-                    gate.leave(ticket)
+                for lock, _ in locks:
+                    lock.leave(ticket)
+                if threads:
+                    threads.leave(ticket)
 
         async def invoke() -> Any:
             nonlocal holders
             if tool._is_async:
                 return await tool.handler(arguments, ctx)
             holders += 1
-            output = await self._dispatcher.threads.run(
-                lambda: tool.handler(arguments, ctx), then=let_go
-            )
+            output = await dispatcher.threads.run(lambda: tool.handler(arguments, ctx), then=let_go)
             return await output if inspect.isawaitable(output) else output
 
         token = current_ticket.set(ticket)
         try:
-            for gate, alone in gates:
-                if not gate.try_enter(ticket, alone=alone):
-                    with self._queuing_for_turn():
-                        await gate.enter(ticket, alone=alone)
-                        await anyio.lowlevel.checkpoint_if_cancelled()
-            if self.before_start:
-                await self.before_start()
+            for lock, alone in locks:
+                if not lock.try_enter(ticket, alone=alone):
+                    await self._wait_for_turn(partial(lock.enter, ticket, alone=alone))
+            if threads and not threads.try_enter(ticket):
+                await self._wait_for_turn(partial(threads.enter, ticket))
+            await self.before_start()
             self.has_started = True
             if tool.cancellable and tool.timeout is None:
                 return await invoke()
@@ -225,11 +260,12 @@ class Dispatch:
             let_go()
             current_ticket.reset(token)
 
-    @contextmanager
-    def _queuing_for_turn(self) -> Iterator[None]:
+    async def _wait_for_turn(self, wait: Callable[[], Awaitable[None]]) -> None:
+        """`withdraw` ends the wait, and the call with it."""
         if not self._is_withdrawn:
             with anyio.CancelScope() as self._queuing:
-                yield
+                await wait()
+                await anyio.lowlevel.checkpoint_if_cancelled()
         if self._is_withdrawn:
             raise _Withdrawn
 
@@ -237,10 +273,7 @@ class Dispatch:
         call, limit = self.call, self._dispatcher.limits.max_value_bytes
         plain, wire = _encoded(call.name, output)
         if len(wire) > limit:
-            raise ResultTooLarge(
-                f"{call.name} ran, but its result of {len(wire):,} bytes is over max_value_bytes "
-                f"({limit:,}). Ask it for less."
-            )
+            raise ResultTooLarge(call.name, len(wire), limit)
         call.status, call.output, self.reply = "ok", plain, wire
 
     def _fail(self, error: BaseException) -> None:
@@ -260,9 +293,10 @@ class Dispatch:
             message = str(error) if isinstance(error, ToolError) else str(error) or message
         call.status = "denied" if isinstance(error, Denied) else "failed"
         call.output = values.well_formed(message[:_MAX_MESSAGE_LENGTH])
-        if isinstance(error, ToolError) and (data := getattr(error, "data", None)) is not None:
+        self.is_fatal = isinstance(error, ToolError) and error.fatal
+        if isinstance(error, ToolError) and error.data is not None:
             try:
-                wire = values.encode(data)[1]
+                wire = values.encode(error.data)[1]
                 if len(wire) > self._dispatcher.limits.max_value_bytes:
                     raise ValueError("it is over max_value_bytes")
                 self.reply = wire
@@ -270,7 +304,7 @@ class Dispatch:
                 log.warning("The data of a ToolError from %r was left out: %s", call.name, fault)
 
     def _end(self, status: CallStatus) -> None:
-        if status == "not_started" and self.may_have_run:
+        if status == "not_started" and self._prior.may_have_run:
             status = "unknown"
         self.call.status, self.call.output = status, STATUS_MESSAGES[status]
 

@@ -94,6 +94,7 @@ class Asked(NamedTuple):
     tool: str
     input: bytes
     schema_digest: str
+    """What the schema made of the input: see `meaning_of`. Release 0.1.0 wrote a hash."""
     expires_at: float
 
 

@@ -1,17 +1,31 @@
-"""Brings a new worker to where a cell left off, running nothing on the way."""
+"""All that a cell takes from outside, or does to it, passes through its recorder.
+
+What the journal already has is checked and given back, and nothing is run for it. The rest is
+done for real, and added. A new cell is the case in which the journal has nothing yet.
+"""
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+
+import anyio
 
 from codemode.catalog.catalog import Catalog
-from codemode.dispatch.dispatcher import Dispatch
-from codemode.durable.results import fill_in
+from codemode.cells.result import CellResult
+from codemode.dispatch.approval import Decision, meaning_of
+from codemode.dispatch.dispatcher import NO_PRIOR, Prior
+from codemode.durable import entries
+from codemode.durable.results import fill_in, save_result
 from codemode.durable.state import JournalState
-from codemode.durable.writer import State
+from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
+from codemode.limits import Limits
 from codemode.report.render import preview
+from codemode.sandbox import protocol
 from codemode.sandbox.protocol import Call, Reject, Resolve
+from codemode.storage.base import StorageError
 from codemode.tools import values
+from codemode.tools.call import Approval, ToolCall
 
 
 class Diverged(Exception):
@@ -19,79 +33,179 @@ class Diverged(Exception):
         super().__init__(f"The replay diverged from the journal: {difference}. Nothing was run.")
 
 
-class Replay:
-    def __init__(self, past: JournalState, catalog: Catalog, state_before: State) -> None:
-        self.state_before = state_before
-        """What the cell goes back to if the replay fails."""
-        self.past = past
-        self.answers = deque(past.answers)
-        self.stores_left = past.stores
-        self.has_caught_up = False
-        self._catalog = catalog
+class Recorder:
+    def __init__(
+        self, journal: Journal, past: JournalState, limits: Limits, resumed_from: State | None
+    ) -> None:
+        self.journal, self.past = journal, past
+        self.is_resumed = resumed_from is not None
+        self.deadline = anyio.current_time() + limits.wall_seconds
+        self._undo_to = resumed_from  # Until the replay has caught up.
+        self._answers = deque(past.answers)
+        self._writes_to_skip = past.stores
         self._asked = {asked.call: asked for asked in past.asked.values()}
+        self._marked_started: set[int] = set()
+
+    @classmethod
+    def begin(cls, journal: Journal, begun: entries.Begun, limits: Limits) -> "Recorder":
+        journal.add(begun, len(begun.source))
+        return cls(journal, JournalState(journal.key[1], [begun]), limits, None)
+
+    # The replay.
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._undo_to is not None
 
     def trace(self) -> str:
-        return json.dumps([len(self.past.ended), self.past.clock_reads, self.past.timers])
+        """What the worker needs to repeat its clock and timers. Empty for a new cell."""
+        past = self.past
+        trace = [len(past.ended), past.clock_reads, past.timers]
+        return json.dumps(trace) if self.is_resumed else ""
 
-    def results(self) -> Iterator[Resolve | Reject]:
-        for ended in self.past.ended.values():
-            if ended.status == "ok":
-                yield Resolve(ended.call, ended.value)
-            else:
-                yield Reject(ended.call, ended.message, ended.value)
-
-    def recognises(self, call: Call) -> bool:
-        """Whether the journal has this call. It must then be the same call."""
-        if call.call > len(self.past.issued):
-            return False
-        before = self.past.issued[call.call - 1]
-        if before.name != call.name or not _is_same(before.input, call.value):
-            was, now = _shown(*before), _shown(call.name, call.value)
-            raise Diverged(f"call {call.call} was {was}, and is now {now}")
-        return True
+    def past_results(self) -> Iterator[Resolve | Reject]:
+        return map(_as_message, self.past.ended.values())
 
     def catch_up(self, calls_made: int) -> None:
         if calls_made < len(self.past.issued):
             missing = _shown(*self.past.issued[calls_made])
             raise Diverged(f"call {calls_made + 1} was {missing}, and is now not made")
-        self.has_caught_up = True
+        self._undo_to = None
 
     def check_failure(self, calls_made: int, message: str) -> None:
         """A cell may have been about to fail when its host died, but not one that paused."""
-        if self.state_before == "paused" or calls_made < len(self.past.issued):
+        if self._undo_to == "paused" or calls_made < len(self.past.issued):
             raise Diverged(f"the cell now fails after {calls_made} calls ({message[:200]})")
-        self.has_caught_up = True
+        self._undo_to = None
 
-    def restore(self, number: int, dispatch: Dispatch) -> bool:
-        """Fill in the record of a call that had ended, and say whether it had."""
-        if (ended := self.past.ended.get(number)) is None:
-            return False
-        fill_in(dispatch.call, ended)
-        dispatch.reply = ended.value
-        return True
+    # Calls.
 
-    def prepare(self, number: int, dispatch: Dispatch) -> None:
-        """Tell a call that had not ended what is known of it."""
-        past, asked = self.past, self._asked.get(number)
-        if number in past.started:
-            dispatch.may_have_run = True
-            tool = self._catalog.find(asked.tool if asked else dispatch.call.name)
-            if not (tool and tool.idempotent):
-                dispatch.foregone = "unknown"
-        if asked is None:
-            return
-        approval = past.approval(asked)
+    def issue(self, message: Call, call: ToolCall) -> Prior | entries.Ended:
+        """Say what is known of a call. If it had ended, its record is filled in."""
+        past, number = self.past, message.call
+        if number > len(past.issued):
+            self.journal.add(entries.Issued(message.name, message.value), len(message.value))
+        elif not _is_same(before := past.issued[number - 1], message):
+            was, now = _shown(*before), _shown(message.name, message.value)
+            raise Diverged(f"call {number} was {was}, and is now {now}")
+        if ended := past.ended.get(number):
+            fill_in(call, ended)
+            return ended
+        may_have_run = number in past.started
+        if (asked := self._asked.get(number)) is None:
+            return Prior(may_have_run) if may_have_run else NO_PRIOR
+        approval, decision = past.approval(asked), None
         if past.begun.is_direct:
-            dispatch.call.input = approval.input
+            call.input = approval.input
         if approval.id in past.decided:
-            dispatch.decided, dispatch.denial = approval, past.denials.get(approval.id)
-        else:
-            dispatch.call.approval, dispatch.foregone = approval, "paused"
+            decision = Decision(past.denials.get(approval.id), asked.schema_digest)
+        return Prior(may_have_run, approval, decision)
+
+    async def start(self, number: int) -> None:
+        """A handler may run only once this has returned, so that no crash can make it run twice."""
+        self.journal.add(entries.Started(number))
+        self._marked_started.add(number)
+        await self.journal.save()
+
+    def end(self, number: int, call: ToolCall, reply: bytes) -> Resolve | Reject:
+        """Add a call's result, and give it as the worker takes it."""
+        message, began = "" if call.success else call.output, call.started_at.timestamp()
+        ended = entries.Ended(number, call.name, call.status, message, reply, began, call.duration)
+        self.journal.add(ended, len(reply) + len(message))
+        self._marked_started.discard(number)
+        return _as_message(ended)
+
+    def leave_open(self, number: int, *, has_started: bool) -> None:
+        """A resume runs a call that has no result if, and only if, it never began."""
+        if has_started != (number in self._marked_started):
+            self.journal.add(entries.Started(number) if has_started else entries.Withdrawn(number))
+
+    # The rest that a cell takes or changes.
+
+    def note(self, message: protocol.ClockRead | protocol.TimerFired) -> None:
+        kind = entries.ClockRead if isinstance(message, protocol.ClockRead) else entries.TimerFired
+        self.journal.add(kind._make(message))
+
+    async def read(self, look_up: Callable[[], Awaitable[bytes]]) -> bytes:
+        if self._answers:
+            return self._answers.popleft()
+        answer = await look_up()
+        self.journal.add(entries.Answered(answer), len(answer))
+        return answer
+
+    async def write(self, apply: Callable[[], Awaitable[None]]) -> None:
+        if self._writes_to_skip:
+            self._writes_to_skip -= 1
+            return
+        journal = self.journal
+        with finishing_by(self.deadline):
+            if journal.is_durable and journal.may_be_saved and not journal.is_full:
+                await journal.save()  # A replay must arrive at this same write.
+            await apply()
+        journal.add(entries.Stored())
+
+    # Claims and endings.
+
+    async def claim(self) -> None:
+        """Take a saved cell. Of several who try, all but one get `WriteConflict`."""
+        assert self._undo_to
+        try:
+            await self.journal.save()
+        except BaseException as error:
+            if self.journal.unconfirmed and not isinstance(error, WriteConflict):
+                self.journal.close_later(self._undo_to, [entries.Voided()])
+            raise
+
+    async def undo_claim(self) -> None:
+        """The replay did not catch up, so the cell goes back to what it was."""
+        assert self._undo_to
+        await self.journal.close(self._undo_to, [entries.Voided()], self.deadline)
+
+    async def interrupt(self) -> None:
+        await self.journal.close("interrupted", [], self.deadline)
+
+    async def pause(
+        self,
+        approvals: Mapping[int, Approval],
+        catalog: Catalog,
+        result: CellResult,
+        *marks: entries.Unread,
+    ) -> None:
+        questions = [
+            _question(number, approval, catalog)
+            for number, approval in approvals.items()
+            if approval.id not in self.past.asked
+        ]
+        with finishing_by(self.deadline):
+            await self.journal.save("paused", [*questions, *marks, save_result(result)])
+
+    async def mark_read(self, shown: entries.Shown) -> None:
+        """Someone has read the result of the pause. If this fails, it is shown twice."""
+        with suppress(StorageError), finishing_by(self.deadline):
+            await self.journal.save("paused", [shown])
+
+    async def finish(self, result: CellResult, *marks: entries.Shown) -> bool:
+        """Save the end. If this gives `False`, someone may yet carry the cell on."""
+        return await self.journal.close("ended", [*marks, save_result(result)], self.deadline)
 
 
-def _is_same(recorded: bytes, wire: bytes) -> bool:
+def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:
+    tool, wire = catalog.find(approval.tool), values.encode(approval.input)[1]
+    meaning = meaning_of(tool, values.decode(wire)) if tool else ""
+    expiry = approval.expires_at.timestamp()
+    return entries.Asked(number, approval.id, approval.tool, wire, meaning, expiry)
+
+
+def _as_message(ended: entries.Ended) -> Resolve | Reject:
+    if ended.status == "ok":
+        return Resolve(ended.call, ended.value)
+    return Reject(ended.call, ended.message, ended.value)
+
+
+def _is_same(before: entries.Issued, now: Call) -> bool:
     """A journal that has been through a file may spell the same JSON otherwise."""
-    return recorded == wire or _respelt(recorded) == _respelt(wire)
+    is_equal = before.input == now.value or _respelt(before.input) == _respelt(now.value)
+    return before.name == now.name and is_equal
 
 
 def _respelt(wire: bytes) -> str:

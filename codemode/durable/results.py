@@ -1,11 +1,10 @@
-"""Results and approvals as entries of a journal, from which a second resume gives the same."""
+"""A result as an entry of a journal, from which any replica can give it again."""
 
 import json
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from codemode.catalog.catalog import Catalog
 from codemode.cells.result import (
     AudioBlock,
     CellError,
@@ -14,14 +13,13 @@ from codemode.cells.result import (
     Report,
     TextBlock,
 )
-from codemode.dispatch.approval import schema_digest
 from codemode.dispatch.dispatcher import STATUS_MESSAGES
-from codemode.durable.entries import Asked, Ended, Result
+from codemode.durable.entries import Ended, Result
 from codemode.durable.state import JournalState
 from codemode.report import render
 from codemode.storage.base import StorageError
 from codemode.tools import values
-from codemode.tools.call import Approval, CallStatus, ToolCall
+from codemode.tools.call import CallStatus, ToolCall
 
 _BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
 
@@ -130,9 +128,3 @@ def _wire(value: Any) -> str:
 
 def _plain(wire: str) -> Any:
     return values.decode(wire.encode())
-
-
-def save_question(call: int, approval: Approval, catalog: Catalog) -> Asked:
-    tool = catalog.find(approval.tool)
-    digest, wire = schema_digest(tool) if tool else "", values.encode(approval.input)[1]
-    return Asked(call, approval.id, approval.tool, wire, digest, approval.expires_at.timestamp())

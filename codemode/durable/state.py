@@ -55,7 +55,7 @@ class JournalState:
         self.decided: dict[str, int] = {}
         """For each approval, the place in `results` of what its resume led to, or will."""
         self.results: list[Result] = []
-        for entry in _without_voided(entries):
+        for entry in _without_voided(entries[1:]):
             self.apply(entry)
 
     def apply(self, entry: Entry) -> None:
@@ -97,7 +97,7 @@ class JournalState:
         return [asked for asked in self.asked.values() if asked.approval_id not in self.decided]
 
     def call_id(self, number: int) -> str:
-        return call_id(self.begun, number)
+        return self.begun.exec_id if self.begun.is_direct else f"{self.begun.exec_id}/code-{number}"
 
     def approval(self, asked: Asked) -> Approval:
         return Approval(
@@ -108,10 +108,6 @@ class JournalState:
             cell_id=self.cell_id,
             call_id=self.call_id(asked.call),
         )
-
-
-def call_id(begun: Begun, number: int) -> str:
-    return begun.exec_id if begun.is_direct else f"{begun.exec_id}/code-{number}"
 
 
 def _without_voided(entries: Sequence[Entry]) -> list[Entry]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from codemode.cells.conversation import new_id
 from codemode.cells.result import CellError, CellResult, TextBlock
-from codemode.cells.supervisor import new_id
 from codemode.dispatch.approval import Approver
 from codemode.formats.media import COMMON_MEDIA
 from codemode.formats.neutral import Answer, ModelCall

@@ -28,6 +28,13 @@ _CALLS_COUNTED = 10
 _EXCERPT = 120
 
 
+class Refused(Exception):
+    """A request that runs nothing, and leaves any cell as it was."""
+
+    def __init__(self, error: CellError, reason: Refusal = "bad_request") -> None:
+        self.error, self.reason = error, reason
+
+
 def compose(
     status: CellStatus, cell_id: str, seconds: float, body: Sequence[Block], trailer: Sequence[str]
 ) -> list[Block]:

@@ -1,23 +1,40 @@
-"""All that a cell has to tell, handed out once, a look at a time."""
+"""All that a cell has to tell the model: its output and calls, each once, and notes at its end."""
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from codemode.cells.calls import Calls
-from codemode.cells.result import CellError, CellResult, CellStatus, Refusal, Report
-from codemode.durable.entries import Entry, Shown, Unread
-from codemode.durable.results import save_result
-from codemode.durable.state import Seen
-from codemode.durable.writer import Journal
+from codemode.catalog.catalog import Catalog
+from codemode.cells.result import (
+    AudioBlock,
+    CellError,
+    CellResult,
+    CellStatus,
+    ImageBlock,
+    Refusal,
+    Report,
+)
 from codemode.report import render
-from codemode.report.diagnostics import Diagnostics
+from codemode.report.hints import advise
 from codemode.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
+from codemode.sandbox.protocol import Finished, Returned, SawPromise, Unhandled, UnhandledError
 from codemode.tools.call import Approval, ToolCall
+from codemode.tools.resources import ResourceScope
+from codemode.tools.values import well_formed
 
 MAX_NOTIFICATIONS = 100
 MAX_NOTIFICATION_LENGTH = 10_000
+INTERRUPTED = "the host may carry this cell on later. Do not repeat its calls."
+UNSAVED = (
+    "the host's storage failed to record this end, so the cell may yet be carried on. Do not "
+    "repeat or finish its work. Wait for cell {cell_id} again, until that gives a result without "
+    "this note."
+)
+
+_MAX_UNHANDLED = 5
+_MAX_UNHANDLED_LENGTH = 500
+_MAX_MISSING_TOOLS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,116 +44,197 @@ class Outcome:
     error: CellError | None = None
     approvals: Sequence[Approval] = ()
     refusal: Refusal | None = None
-
-
-RUNNING = Outcome("running")
-INTERRUPTED = Outcome("terminated")
-"""The host left a cell that it had resumed, and may resume it again."""
+    note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class OutputDelta:
-    """What happened between two looks."""
+    """What happened between two polls."""
 
     output: Output
     notifications: list[str]
     calls: list[tuple[int, ToolCall]]
-    """Those that ended, each with its place in the order of start."""
+    """Those that ended, each with its number."""
     outputs_so_far: int
+
+    @property
+    def extent(self) -> tuple[int, list[int]]:
+        """What a resume must not show again, once this has been read."""
+        return self.outputs_so_far, [number for number, _ in self.calls]
 
 
 class Transcript:
     def __init__(
         self,
         cell_id: str,
-        calls: Calls,
-        diagnostics: Diagnostics,
-        journal: Journal,
+        source: str,
+        catalog: Catalog,
+        resources: ResourceScope,
         max_output_tokens: int,
-        usual_tokens: int,
+        outputs_shown: int,
     ) -> None:
-        self._cell_id = cell_id
-        self._calls = calls
-        self._max_output_tokens, self._usual_tokens = max_output_tokens, usual_tokens
+        """`outputs_shown` is how many outputs were read before the cell was resumed."""
+        self._cell_id, self._source = cell_id, source
+        self._catalog, self._resources = catalog, resources
+        self._max_output_tokens, self._outputs_shown = max_output_tokens, outputs_shown
+        self.calls: list[ToolCall] = []
+        """All that the cell has made, in order."""
+        self._outputs = 0
+        # What nobody has read yet.
+        self._output = Output(max_output_tokens)
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
-        self.output = Output(max_output_tokens)
-        self.diagnostics = diagnostics
-        self.outputs = 0
-        """Lines, media and notifications so far, those of a replay too."""
-        self.seen = Seen()
-        self._journal = journal
+        self._ended: list[tuple[int, ToolCall]] = []
+        # For the notes at the end.
+        self._has_output = self._saw_promise = self._has_returned = self._was_cut_short = False
+        self._loose_ends: list[tuple[int, ToolCall]] = []  # They failed after the body returned.
+        self._unhandled: list[UnhandledError] = []
+        self._unhandled_total = self._unfired_timers = 0
+        self._missing_tools: deque[str] = deque(maxlen=_MAX_MISSING_TOOLS)
+
+    # What the cell does.
+
+    def count_output(self) -> bool:
+        """Count a line, image, sound or notification, and say whether it is new to the model."""
+        self._outputs += 1
+        return self._outputs > self._outputs_shown
+
+    def add_line(self, line: str, omitted: int) -> None:
+        self._output.add_line(line, omitted)
+        self._has_output = True
+        self._saw_promise = self._saw_promise or "[object Promise]" in line
+
+    def add_media(self, block: ImageBlock | AudioBlock) -> None:
+        self._output.add_media(block)
+        self._has_output = True
 
     def notify(self, message: str) -> None:
         self._notifications.append(render.clip(message, MAX_NOTIFICATION_LENGTH))
 
-    def take(self) -> OutputDelta:
-        news = self._peek()
-        self.output, self._calls.ended = Output(self._max_output_tokens), []
+    def begin_call(self, call: ToolCall) -> None:
+        self.calls.append(call)
+
+    def end_call(self, number: int, call: ToolCall) -> None:
+        self._ended.append((number, call))
+        if self._has_returned and not call.success:
+            self._loose_ends.append((number, call))
+
+    def hear(self, message: Returned | Finished | SawPromise | Unhandled | UnhandledError) -> None:
+        match message:
+            case Returned():
+                self._has_returned = True
+            case Finished(unfired_timers):
+                self._unfired_timers = unfired_timers
+            case SawPromise():
+                self._saw_promise = True
+            case Unhandled(total):
+                self._unhandled_total, self._unhandled = total, []
+            case UnhandledError() if len(self._unhandled) < _MAX_UNHANDLED:
+                text = render.clip(well_formed(message.message), _MAX_UNHANDLED_LENGTH)
+                self._unhandled.append(message._replace(message=text))
+
+    def note_missing_tool(self, name: str) -> None:
+        self._missing_tools.append(name)
+
+    def note_cut_short(self) -> None:
+        self._was_cut_short = True
+
+    # What the model reads.
+
+    def peek(self, *, with_calls: bool = True) -> OutputDelta:
+        calls, outputs = self._ended if with_calls else [], max(self._outputs, self._outputs_shown)
+        return OutputDelta(self._output, list(self._notifications), calls, outputs)
+
+    def take(self, *, with_calls: bool = True) -> OutputDelta:
+        delta = self.peek(with_calls=with_calls)
+        self._output = Output(self._max_output_tokens)
+        self._ended = [] if with_calls else self._ended
         self._notifications.clear()
-        return news
+        return delta
 
-    def _peek(self) -> OutputDelta:
-        return OutputDelta(self.output, list(self._notifications), self._calls.ended, self.outputs)
-
-    def as_entries(self, outcome: Outcome, seconds: float) -> list[Entry]:
-        """The cell's last result, for its journal. The news stay for whoever looks."""
-        news = self._peek()
-        mark = Unread(*_shown(news)) if outcome.status == "paused" else _shown(news)
-        return [mark, save_result(self._result(news, outcome, seconds, self._usual_tokens))]
-
-    def as_shown(self) -> Shown:
-        return _shown(self._peek())
-
-    def put_back(self, news: OutputDelta) -> None:
-        """Undo `take`, for a look that was cancelled before it could return."""
+    def put_back(self, delta: OutputDelta) -> None:
+        """Undo `take`, for a poll that was cancelled before it could return."""
         later = self.take()
-        self.output = news.output
-        self.output.extend(later.output)
-        self._notifications += news.notifications + later.notifications
-        self._calls.ended = news.calls + later.calls
+        self._output = delta.output
+        self._output.extend(later.output)
+        self._notifications += delta.notifications + later.notifications
+        self._ended = delta.calls + later.calls
 
     def result(
-        self, news: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
+        self, delta: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
     ) -> CellResult:
-        self.seen.outputs = max(self.seen.outputs, news.outputs_so_far)
-        self.seen.calls.update(number for number, _ in news.calls)
-        if outcome is RUNNING:
-            self._journal.add(_shown(news))
-        return self._result(news, outcome, seconds, max_tokens)
-
-    def _result(
-        self, news: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
-    ) -> CellResult:
-        body, trailer = news.output.blocks(max_tokens), self._trailer(news, outcome)
         return render.result(
             outcome.status,
             self._cell_id,
-            Report(seconds, body, trailer),
+            Report(seconds, delta.output.blocks(max_tokens), self._trailer(delta, outcome)),
             value=outcome.value,
-            refusal=outcome.refusal,
             error=outcome.error,
-            calls=[call for _, call in sorted(news.calls)],
-            notifications=news.notifications,
+            refusal=outcome.refusal,
+            calls=[call for _, call in sorted(delta.calls)],
+            notifications=delta.notifications,
             approvals=list(outcome.approvals),
         )
 
-    def _trailer(self, news: OutputDelta, outcome: Outcome) -> list[str]:
+    def _trailer(self, delta: OutputDelta, outcome: Outcome) -> list[str]:
         lines = []
-        if dropped := news.output.dropped_media:
+        if dropped := delta.output.dropped_media:
             lines.append(
                 f"Note: {dropped} images or sounds were left out. "
                 f"One result holds {MAX_MEDIA_BLOCKS}, of {MAX_MEDIA_BYTES >> 20} MiB in all."
             )
         if outcome.status == "completed":
-            lines += self.diagnostics.on_completion()
+            lines += self._on_completion()
         elif outcome.status == "paused":
             lines += render.list_approvals(outcome.approvals)
         elif outcome.status != "running":
-            lines += self.diagnostics.on_failure(outcome.error)
-        if outcome is INTERRUPTED:
-            lines.append("Note: the host may carry this cell on later. Do not repeat its calls.")
+            lines += self._on_failure(outcome.error)
+        return [*lines, f"Note: {outcome.note}"] if outcome.note else lines
+
+    def _on_completion(self) -> list[str]:
+        lines = self._unhandled_errors()
+        told = {error.call for error in self._unhandled}
+        loose = [call for number, call in sorted(self._loose_ends) if number not in told]
+        lines += render.list_calls("Note: the cell ended without awaiting these:", loose)
+        if self._was_cut_short and not loose:
+            lines.append("Note: work that the cell did not await was stopped before it finished.")
+        if self._saw_promise:
+            lines.append(
+                "Note: a promise was printed in place of its value. "
+                "Write `await` before a call, or `await Promise.all(...)` for a list of them."
+            )
+        if self._unfired_timers:
+            lines.append(
+                f"Note: {self._unfired_timers} pending timer(s) did not fire. "
+                "A cell waits for a timer only if it awaits it."
+            )
+        if not self._has_output:
+            heading = "Note: the cell printed nothing; use text() or return. It made these calls:"
+            lines += render.list_calls(heading, self.calls)
+        return lines + self._reminders()
+
+    def _on_failure(self, error: CellError | None) -> list[str]:
+        """With no error, the cell was terminated."""
+        lines, calls = [], self.calls
+        if error:
+            lines += render.explain_error(error, self._source)
+            hints = advise(error, self._source, calls, self._catalog, list(self._missing_tools))
+            lines += [f"Hint: {hint}" for hint in hints]
+        lines += self._unhandled_errors()
+        lines += render.list_calls(render.CALLS_MADE, calls)
+        return lines + self._reminders()
+
+    def _reminders(self) -> list[str]:
+        return [f"Note: {reminder}" for reminder in self._resources.reminders(self._cell_id)]
+
+    def _unhandled_errors(self) -> list[str]:
+        if not self._unhandled:
+            return []
+        lines = ["Note: nothing awaited or caught these errors:"]
+        calls = self.calls
+        for message, line, call in self._unhandled:
+            place = [f"line {line}"] if line > 0 else []
+            if 0 < call <= len(calls):
+                place.append(f"call {call} to {render.clip(calls[call - 1].name, 60)}")
+            lines.append(f"  {message}" + (f" ({', '.join(place)})" if place else ""))
+        if (more := self._unhandled_total - len(self._unhandled)) > 0:
+            lines.append(f"  …and {more} more")
         return lines
-
-
-def _shown(news: OutputDelta) -> Shown:
-    return Shown(news.outputs_so_far, [number for number, _ in news.calls])

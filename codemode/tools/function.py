@@ -76,6 +76,9 @@ class FunctionTool(Tool, Generic[P, R]):
     def _is_unbound(self) -> bool:
         return self._signature.needs_instance and not inspect.ismethod(self.__wrapped__)
 
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
+        self._signature.bind(arguments, ctx)
+
     def _as_declared(self, result: Any) -> Any:
         return self._signature.as_declared(result)
 
@@ -145,10 +148,7 @@ def as_tool(candidate: ToolLike) -> Tool:
 
 
 def _parse_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
-    """Give the description, and that of each parameter, from Google, NumPy or Sphinx style.
-
-    The second part goes into the schema, whose digest a paused cell holds, so it must not change.
-    """
+    """Give the description, and that of each parameter, from Google, NumPy or Sphinx style."""
     text = inspect.cleandoc(docstring or "")
     text = _FLATTENED_SECTION.sub(lambda found: found[1] + textwrap.indent(found[2], " "), text)
     entries = [(name, body) for kind, name, body in _SPHINX_FIELD.findall(text) if kind == "param"]

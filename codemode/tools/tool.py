@@ -45,12 +45,22 @@ ApprovalRule: TypeAlias = Callable[[Any, ToolContext], Awaitable[bool] | bool]
 
 
 class ToolError(CodemodeError):
-    """Raise it from a handler to fail the call with a message that the model reads."""
+    """Raise it from a handler or middleware to fail the call with a message that the model reads.
 
-    def __init__(self, message: str, data: Any = None) -> None:
+    Args:
+        data: What the cell finds in the error's `data`.
+        fatal: End the cell too. No `catch` runs, and its other calls are cancelled.
+    """
+
+    # For a subclass that does not call this `__init__`.
+    data: Any = None
+    fatal = False
+
+    def __init__(self, message: str, data: Any = None, *, fatal: bool = False) -> None:
         super().__init__(message)
         self.message = str(message)
         self.data = data
+        self.fatal = fatal
 
 
 class InvalidArguments(ToolError):
@@ -180,6 +190,9 @@ class Tool:
         )
         made.is_freeform = True
         return made
+
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
+        """Raise `InvalidArguments` for what the schema accepts and the handler would not."""
 
     def _as_declared(self, result: Any) -> Any:
         """Give the handler's result the fields that `output_schema` tells the model of."""

@@ -159,7 +159,7 @@ async def test_a_refused_resume_runs_nothing_and_leaves_the_cell_paused():
         assert "not allow" in await refusal(runtime.session("s", allow=[]), approve=[mine])
         cramped = runtime.session("s", limits=Limits(max_calls=0))
         assert "max_calls" in await refusal(cramped, approve=[mine])
-        provider.offer({"type": "object", "title": "New"})
+        provider.offer({"type": "object", "required": ["disk"]})
         assert "has changed" in await refusal(session, approve=[mine])
         provider.offer({"type": "object"})
         assert (await session.resume(cell, approve=[mine])).status == "completed"

@@ -12,8 +12,8 @@ import anyio
 from codemode._util.tasks import log
 from codemode.catalog.catalog import Layout
 from codemode.catalog.names import alias_of
+from codemode.cells.conversation import new_id
 from codemode.cells.result import TextBlock
-from codemode.cells.supervisor import new_id
 from codemode.declarations.description import HOW_TO_SEARCH
 from codemode.formats.neutral import Answer, ModelCall, Spec
 from codemode.formats.offer import cell_specs

@@ -1,0 +1,212 @@
+"""A session's cells that are in storage: paused, interrupted, ended, or running elsewhere."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import cast, get_args
+
+import anyio
+
+from codemode.catalog.catalog import Catalog
+from codemode.cells.result import CellError, CellResult, Refusal
+from codemode.dispatch.approval import what_changed
+from codemode.durable import entries
+from codemode.durable.recorder import Recorder
+from codemode.durable.results import save_result, saved_result, terminated
+from codemode.durable.state import JournalState
+from codemode.durable.writer import Journal, Journals, State, WriteConflict
+from codemode.limits import Limits
+from codemode.report import render
+from codemode.storage.base import Storage
+from codemode.tools import values
+from codemode.tools.call import Approval
+
+_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.5
+_MAX_REASON_LENGTH = 100_000
+_EXPIRED = "nobody decided before the approval expired"
+
+
+@dataclass(slots=True)
+class _Found:
+    past: JournalState
+    length: int
+    state: State
+    """As it is now: a cell that was saved as "running" may have lost its host."""
+
+
+@dataclass(frozen=True, slots=True)
+class SavedCells:
+    _storage: Storage
+    _journals: Journals
+    _session_id: str
+    _limits: Limits
+    _catalog: Catalog
+
+    async def pending(self) -> list[Approval]:
+        return [
+            found.past.approval(asked)
+            for found in await self._all("paused")
+            for asked in found.past.undecided
+            if asked.expires_at > time.time()
+        ]
+
+    async def interrupted(self) -> list[str]:
+        return [found.past.cell_id for found in await self._all("interrupted", "running")]
+
+    async def text(self, cell_id: str) -> str:
+        from codemode.durable.files import to_text
+
+        await self._journals.flush(self._session_id, cell_id)
+        log = await self._storage.read(self._session_id, cell_id)
+        if log is None or log.state not in get_args(State):
+            raise LookupError(
+                f"Cell {cell_id!r} has no journal. It takes a cell that has paused, or one that "
+                "has made a call on a runtime with storage."
+            )
+        return to_text(entries.parse(log.entries, f"cell {cell_id}"))
+
+    async def poll(self, cell_id: str, *, terminate: bool) -> CellResult | None:
+        """What `wait` says of a cell that is not running here. `None` if there is none."""
+        while found := await self._find(cell_id):
+            if found.state == "ended":
+                return saved_result(found.past)
+            if found.state == "running":
+                if self._journals.holds(self._session_id, cell_id):  # A resume is claiming it.
+                    return render.bare("running", cell_id)
+                message = f"Cell {cell_id} is running on another replica. Wait for it there."
+                raise _refused("running_elsewhere", message)
+            if terminate:
+                result = terminated(found.past)
+                with suppress(WriteConflict):
+                    await self._append(found, "ended", [save_result(result)])
+                    return result
+            elif found.state == "interrupted":
+                message = f"Cell {cell_id} was interrupted. The host must resume it."
+                raise _refused("interrupted", message)
+            elif found.past.unread:
+                return await self._hand_out(found)
+            else:
+                return render.bare("paused", cell_id, saved_result(found.past).approvals)
+        return None
+
+    async def claim(
+        self, cell_id: str, approve: Iterable[str], deny: Mapping[str, str]
+    ) -> Recorder | CellResult:
+        """Take the cell, for the caller to run. If another resume took it, give its result."""
+        claim = entries.Resumed(os.urandom(8).hex(), list(approve), dict(deny))
+        named = [*claim.approved, *claim.denied]
+        if not all(isinstance(id, str) for id in named):
+            raise TypeError("approve and deny take the ids of approvals, as in [approval.id].")
+        if both := set(claim.approved) & set(claim.denied):
+            raise _refused("bad_request", f"Approval {min(both)} is both approved and denied.")
+        limits, pause = self._limits, _FIRST_POLL_SECONDS
+        patience = limits.wall_seconds if limits.yield_seconds is None else limits.yield_seconds
+        deadline = anyio.current_time() + patience
+        while found := await self._find(cell_id):
+            past = found.past
+            if strange := [id for id in named if id not in past.asked]:
+                message = f"Cell {cell_id} has no approval {strange[0]!r:.100}."
+                raise _refused("unknown_approval", message)
+            open_ids = [id for id in named if id not in past.decided]
+            if named and not open_ids:
+                place = max(past.decided[id] for id in named)
+                if place == len(past.results) - 1:
+                    return await self._hand_out(found)
+                if place < len(past.results):
+                    return saved_result(past, place)
+            if found.state == "ended" and open_ids:
+                raise _refused("ended", f"Cell {cell_id} has ended, so {open_ids[0]} is void.")
+            if found.state == "running":
+                if anyio.current_time() >= deadline:
+                    return render.bare("running", cell_id)
+                await anyio.sleep(pause := min(2 * pause, _MAX_POLL_SECONDS))
+                continue
+            if found.state == "ended":
+                return saved_result(past)
+            decisions = self._checked(claim, found)
+            if found.state == "paused" and not (decisions.approved or decisions.denied):
+                return await self._hand_out(found)
+            with suppress(WriteConflict):
+                return await self._take(found, decisions)
+        message = f"There is no cell {cell_id!r:.100} to resume in this session."
+        raise _refused("unknown_cell", message)
+
+    async def _hand_out(self, found: _Found) -> CellResult:
+        """The cell's last result. If nobody had read it, a resume need not show it again."""
+        if found.state == "paused" and (unread := found.past.unread):
+            with suppress(WriteConflict):
+                await self._append(found, "paused", [entries.Shown(*unread)])
+        return saved_result(found.past)
+
+    def _checked(self, claim: entries.Resumed, found: _Found) -> entries.Resumed:
+        """The decisions that are new, if they can all be carried out. A denial always can."""
+        past = found.past
+        approved = [id for id in claim.approved if id not in past.decided]
+        denied = {
+            id: str(reason or "")[:_MAX_REASON_LENGTH]
+            for id, reason in claim.denied.items()
+            if id not in past.decided
+        }
+        expired = {a.approval_id for a in past.undecided if a.expires_at <= time.time()}
+        if late := expired.intersection(approved):
+            raise _refused("expired", f"Approval {min(late)} has expired.")
+        due = [past.asked[id] for id in approved]
+        if found.state == "interrupted" and not denied:
+            # Its last resume may not have got as far as the calls that it approved.
+            earlier = (past.asked[id] for id in past.decided if id not in past.denials)
+            due += [a for a in earlier if a.call not in past.started and a.call not in past.ended]
+        for asked in due:
+            tool = self._catalog.find(asked.tool)
+            if tool is None or tool.name != asked.tool:
+                message = f"The tool {asked.tool!r} is gone, or this session does not allow it."
+                raise _refused("tool_changed", message)
+            if change := what_changed(tool, values.decode(asked.input), asked.schema_digest):
+                raise _refused("tool_changed", change)
+        return claim._replace(approved=approved, denied=dict.fromkeys(expired, _EXPIRED) | denied)
+
+    async def _take(self, found: _Found, decisions: entries.Resumed) -> Recorder:
+        past = found.past
+        journal = self._journals.open(self._session_id, past.cell_id, self._limits, found.length)
+        try:
+            journal.add(decisions)
+            past.apply(decisions)
+            recorder = Recorder(journal, past, self._limits, found.state)
+            await recorder.claim()
+        except BaseException:
+            self._journals.release(journal)
+            raise
+        return recorder
+
+    async def _append(self, found: _Found, state: State, lines: Sequence[entries.Entry]) -> None:
+        cell_id = found.past.cell_id
+        journal = Journal(self._storage, self._session_id, cell_id, self._limits, found.length)
+        await journal.save(state, lines)
+
+    async def _all(self, state: State, *also_saved_as: State) -> list[_Found]:
+        await self._journals.flush_session(self._session_id)
+        names: list[str] = []
+        for saved_state in state, *also_saved_as:
+            names += await self._storage.names(self._session_id, saved_state)
+        cells = [await self._find(name) for name in dict.fromkeys(names)]
+        return [found for found in cells if found and found.state == state]
+
+    async def _find(self, cell_id: str) -> _Found | None:
+        key = self._session_id, cell_id
+        await self._journals.flush(*key)
+        was_ours = self._journals.holds(*key)
+        log = await self._storage.read(*key)
+        if log is None or log.state not in get_args(State):
+            return None
+        state = cast("State", log.state)
+        if was_ours or self._journals.holds(*key):
+            state = "running"
+        elif state == "running" and log.writer != "alive":
+            state = "interrupted"
+        past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"))
+        return _Found(past, len(log.entries), state)
+
+
+def _refused(reason: Refusal, message: str) -> render.Refused:
+    return render.Refused(CellError("script", f"{message} Nothing was run."), reason)
