@@ -21,7 +21,7 @@ from codemode.tools.function import tool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 from codemode.workspace.endpoint import Endpoint
 from codemode.workspace.paths import failing_as, locate, read_file, unaliased
-from codemode.workspace.writing import Change, write_all
+from codemode.workspace.writing import Change, locked, write_all
 
 MAX_RECENT = 5
 MAX_SESSIONS = 4096
@@ -166,7 +166,8 @@ def _keep(root: Path, data: bytes, remember: Callable[[str], None]) -> Generated
         return None
     path = f"{FOLDER}/{secrets.token_hex(8)}.{image.mime_type.removeprefix('image/')}"
     try:
-        write_all(root, [Change(locate(root, path), None, data)])
+        with failing_as("open", "the workspace"), locked(root):
+            write_all(root, [Change(locate(root, path), None, data)])
     except ToolError as error:  # Failing the call would lose the image.
         hint = f"The image was made, but not saved. {error}"
     else:

@@ -3,11 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import Self, TypeAlias
 
-from codemode.tools.tool import Tool
+from codemode.tools.tool import Tool, ToolError
 from codemode.workspace.endpoint import Endpoint
 from codemode.workspace.images import RecentImages, imagegen_tool, view_image_tool
 from codemode.workspace.patch import patch_tool
@@ -17,6 +18,7 @@ from codemode.workspace.shell.jobs import JobTables
 from codemode.workspace.shell.settings import Settings, default_shell
 from codemode.workspace.shell.tools import ShellTools
 from codemode.workspace.web import web_tool
+from codemode.workspace.writing import locked, recover
 
 _PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -97,6 +99,9 @@ class Workspace:
             self._tools.append(web_tool(web))
         if image_gen:
             self._tools.append(imagegen_tool(image_gen, root, alias, recent))
+        # A process that holds the lock has recovered already.
+        with suppress(OSError, ToolError), locked(root, seconds=0):
+            recover(root)
 
     @property
     def root(self) -> Path:

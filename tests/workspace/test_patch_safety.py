@@ -3,8 +3,11 @@
 import errno
 import itertools
 import os
+import shutil
 import stat
 import threading
+from contextlib import suppress
+from functools import partial
 
 import anyio
 import pytest
@@ -96,7 +99,7 @@ def test_deleting_a_link_deletes_the_link(folder, tmp_path):
 
 
 @pytest.mark.parametrize("swapped", ["d", "d/b"])
-@pytest.mark.parametrize("step", [(patch_module, "read_file"), (writing._Transaction, "_install")])
+@pytest.mark.parametrize("step", [(patch_module, "read_file"), (writing._Transaction, "_apply")])
 def test_a_link_that_is_swapped_in_is_not_followed(folder, tmp_path, monkeypatch, step, swapped):
     real, outside = getattr(*step), snapshot(tmp_path / "outside")
 
@@ -135,7 +138,7 @@ def test_modes_and_owners_are_kept(folder):
     assert (folder.root / "new/deep/e").stat().st_mode == (folder.root / "usual").stat().st_mode
 
 
-@pytest.mark.parametrize(("name", "calls"), [("fsync", 3), ("mkdir", 3), ("rename", 5)])
+@pytest.mark.parametrize(("name", "calls"), [("fsync", 5), ("mkdir", 3), ("rename", 5)])
 def test_a_failure_at_any_step_changes_nothing(folder, monkeypatch, name, calls):
     for number in range(1, calls + 1):
         with monkeypatch.context() as patch:
@@ -149,18 +152,103 @@ def test_a_failure_at_any_step_changes_nothing(folder, monkeypatch, name, calls)
 def test_a_file_system_without_hard_links(folder, monkeypatch):
     failing_from(monkeypatch, "link", 1, lasting=True)
     failing_from(monkeypatch, "rename", 4)
-    assert "Cannot write a:" in folder.refusal(wrap(EVERYTHING))
+    assert "Cannot delete c:" in folder.refusal(wrap(EVERYTHING))
     folder.apply(EVERYTHING)
     assert folder.files() == AFTER
 
 
 def test_what_cannot_be_undone_is_told_and_kept(folder, monkeypatch):
-    failing_from(monkeypatch, "rename", 2, lasting=True)
+    failing_from(monkeypatch, "rename", 4, lasting=True)
     said = folder.send(wrap(EVERYTHING)).output
     [spare] = folder.root.glob(".codemode-*")
-    assert f"c (No space left on device, its old content is in {spare.name})" in said
+    assert f"a (No space left on device, its old content is in {spare.name})" in said
     assert "No file was changed" not in said
-    assert spare.read_text() == "3\n"
+    assert spare.read_text() == "1\n"
+
+
+class Killed(BaseException):
+    pass
+
+
+def dies_at(step, work, *, has_links=True):
+    """From its nth change to the disk on, the process changes nothing more."""
+    count = itertools.count(1)
+    last = 0
+
+    def mortal(real):
+        def call(*arguments, **options):
+            nonlocal last
+            if (last := next(count)) >= step:
+                raise Killed
+            return real(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+        if not has_links:
+            failing_from(patch, "link", 1, lasting=True)
+        for name in ("write", "fsync", "rename", "link", "unlink", "mkdir", "rmdir"):
+            patch.setattr(os, name, mortal(getattr(os, name)))
+        work()
+    return last >= step
+
+
+def patch_in(root, body=EVERYTHING):
+    return patch_tool(root, str(root)).handler(wrap(body), None)
+
+
+def killed_between_renames(root):
+    """Leave the patch half applied."""
+    for step in itertools.count(1):
+        assert dies_at(step, lambda: patch_in(root))
+        if (root / "a").read_text() == "one\n":
+            return
+        Workspace(root)
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_patch_that_is_killed_at_any_step_ends_up_whole_or_undone(tmp_path, has_links):
+    outcomes = []
+    for step in itertools.count(1):
+        (root := tmp_path / str(step)).mkdir()
+        (root / "d").mkdir()
+        for name, text in FILES.items():
+            (root / name).write_text(text)
+        before = snapshot(root)
+        was_killed = dies_at(step, partial(patch_in, root), has_links=has_links)
+        for attempt in itertools.count(1):  # The recovery is killed too, later each time.
+            assert (root / "a").exists()
+            assert (root / "d/b").exists() or (root / "moved/b").exists()
+            if not dies_at(attempt, partial(Workspace, root)):
+                break
+        outcomes.append("undone" if snapshot(root) == before else snapshot(root))
+        if not was_killed:
+            break
+    whole = outcomes[-1]
+    assert {name: whole[name][1] for name in AFTER} == AFTER
+    assert not list(root.rglob(".codemode-*"))
+    undone = outcomes.count("undone")
+    assert undone > 10
+    assert outcomes[undone:] == [whole] * (len(outcomes) - undone)
+
+
+def test_the_next_patch_undoes_a_killed_one_but_keeps_later_edits(folder):
+    killed_between_renames(folder.root)
+    folder.write({"a": "mine\n"})
+    said = folder.send(wrap("*** Add File: z\n+z")).output
+    [spare] = folder.root.glob(".codemode-*")
+    assert "An interrupted patch has been undone" in said
+    assert f"a (Something else has changed it since, its old content is in {spare.name})" in said
+    kept = {"a": b"mine\n", spare.name: b"1\n", "c": b"3\n", "d/b": b"2\n", "z": b"z\n"}
+    assert folder.files() == kept
+
+
+def test_a_journal_that_came_with_a_copy_is_not_obeyed(folder, tmp_path, caplog):
+    killed_between_renames(folder.root)
+    before = snapshot(copy := shutil.copytree(folder.root, tmp_path / "copy"))
+    Workspace(copy)
+    assert snapshot(copy) == before
+    assert "cannot be used to undo a patch" in caplog.text
 
 
 def test_a_file_that_changes_meanwhile_is_left_as_it_became(folder, monkeypatch):

@@ -20,7 +20,7 @@ from codemode.workspace.paths import (
     status_of,
     unaliased,
 )
-from codemode.workspace.writing import Change, PartlyWritten, locked, write_all
+from codemode.workspace.writing import Change, PartlyWritten, locked, recover, write_all
 
 _DESCRIPTION = """\
 Add, change, move and delete files in the workspace. If any part fails, nothing changes.
@@ -48,9 +48,11 @@ _RESULT = {"type": "string", "description": "Lists the files: A added, M modifie
 
 def patch_tool(root: Path, alias: str) -> Tool:
     def apply_patch(patch: str, ctx: ToolContext) -> str:
+        notes = []
         try:
             sections = parse(patch)
             with failing_as("open", "the workspace"), locked(root):
+                notes = [f"Note: {note}" for note in recover(root)]
                 drafts = _Drafts(root, alias)
                 for section in sections:
                     drafts.apply(section)
@@ -58,8 +60,8 @@ def patch_tool(root: Path, alias: str) -> Tool:
         except PartlyWritten:
             raise
         except ToolError as error:
-            raise ToolError(f"{error}\nNo file was changed.") from error
-        return drafts.summary()
+            raise ToolError("\n".join([str(error), "No file was changed.", *notes])) from error
+        return "\n".join([drafts.summary(), *notes])
 
     return Tool.freeform(
         "apply_patch",
