@@ -5,15 +5,16 @@ Async handlers, providers and `on_event` run on an event loop in a thread of the
 
 import asyncio
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
 from typing import Any, Final, Self, TypeVar
 
-from anyio.from_thread import BlockingPortal
+from anyio.from_thread import BlockingPortal, BlockingPortalProvider
 
 from codemode import runtime as _runtime
 from codemode import session as _session
@@ -33,6 +34,19 @@ __all__ = ["Runtime", "Session", "run"]
 _T = TypeVar("_T")
 
 
+_gevent_loop = BlockingPortalProvider()
+
+
+def _run_on_a_loop(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        # All of gevent's threads are one to asyncio, so open runtimes must share one loop.
+        with _gevent_loop as portal:
+            portal.call(main)
+    else:
+        asyncio.run(main())
+
+
 class _Loop:
     """An event loop in a thread, with the async runtime open on it."""
 
@@ -42,10 +56,11 @@ class _Loop:
         opened: Future[BlockingPortal] = Future()
         # Not `start_blocking_portal`: a forked child would run its clean-up on exit, and fail.
         self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(runtime, opened)),
+            target=partial(_run_on_a_loop, partial(self._serve, runtime, opened)),
             name="codemode",
             daemon=True,
         )
+        self._loop_thread = self._thread
         self._thread.start()
         try:
             self._portal = opened.result()
@@ -54,6 +69,7 @@ class _Loop:
             raise
 
     async def _serve(self, runtime: _runtime.Runtime, opened: Future[BlockingPortal]) -> None:
+        self._loop_thread = threading.current_thread()
         async with BlockingPortal() as portal:
             try:
                 async with runtime:
@@ -65,7 +81,7 @@ class _Loop:
                 opened.set_exception(error)
 
     def call(self, work: Callable[[], Awaitable[_T]]) -> _T:
-        if threading.current_thread() is self._thread:
+        if threading.current_thread() is self._loop_thread:
             raise RuntimeError(
                 "An async handler or on_event cannot block on the runtime that runs it. "
                 "Make the handler a plain function, or use another thread."
@@ -91,7 +107,8 @@ class _Loop:
             _inherited.append(self)
             return
         self._stop.set_result(None)
-        if threading.current_thread() is not self._thread:  # The collector runs in any thread.
+        # The collector runs in any thread.
+        if threading.current_thread() not in (self._thread, self._loop_thread):
             self._thread.join()
 
 

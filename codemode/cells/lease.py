@@ -4,7 +4,7 @@ import signal
 
 from codemode.cells.result import CellError
 from codemode.dispatch.admission import FairSemaphore, Ticket, current_ticket
-from codemode.sandbox.host.pool import Worker, WorkerPool
+from codemode.sandbox.host.pool import Worker, WorkerPool, describe_exit
 from codemode.sandbox.protocol import HostMessage, Start
 
 
@@ -74,12 +74,7 @@ class WorkerLease:
                 f"The cell computed for longer than cpu_seconds ({self._start.cpu_seconds:g}). "
                 "Look for a loop that never ends, or do less in one cell.",
             )
-        if exit_code is None:
-            how = "died with its launcher"
-        elif exit_code < 0:
-            how = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-        else:
-            how = f"exited with code {exit_code}"
+        how = describe_exit(exit_code)
         return CellError("crash", f"The cell's worker {how}. The next cell gets a new one.")
 
     def _begin(self, worker: Worker) -> Worker:

@@ -277,11 +277,14 @@ class FromHost:
 
 # Between the host and the launcher.
 
-ORDER = struct.Struct("<cQ")
-"""An action and a worker's id, sometimes with a descriptor attached."""
+ORDER = struct.Struct("<cQ?")
+"""An action, a worker's id, and whether to answer `RECEIVED`. A descriptor may be attached."""
+RECEIVED = b"R"
 CREATE = b"C"
 """Start a worker on the attached socket."""
 KILL = b"K"
 """Kill and reap a worker. Its exit code is written, in decimal, to the attached socket, if any."""
+NOT_STARTED = 256
+"""In place of an exit code: the system refused to make the process."""
 READY = b"\0"
 """Starts the launcher's one line of greeting: the names of the protections in force."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from codemode.runtime import Runtime
-from codemode.sandbox.host.pool import WorkerPool
+from codemode.sandbox.host.pool import Launcher, WorkerPool
 from codemode.tools.function import ToolLike
 
 _MAX_IDLE = 4
@@ -16,10 +16,10 @@ class Launchers:
     """Lends each to one runtime at a time, so a second starts only if two cells overlap."""
 
     def __init__(self) -> None:
-        self._idle: dict[int, list[WorkerPool]] = {}
+        self._idle: dict[int, list[Launcher]] = {}
 
     @property
-    def idle(self) -> list[WorkerPool]:
+    def idle(self) -> list[Launcher]:
         """This process's own: a forked copy of the host must leave its parent's alone."""
         return self._idle.setdefault(os.getpid(), [])
 
@@ -38,29 +38,16 @@ class BorrowingRuntime(Runtime):
 
 
 class _BorrowedPool(WorkerPool):
-    """Takes over an idle pool's processes, and hands them on in place of closing them."""
+    """Takes over an idle launcher, and hands it on in place of closing it."""
 
-    def __init__(self, idle: list[WorkerPool]) -> None:
-        super().__init__(fork=True, required=frozenset())
-        self._idle = idle
+    def __init__(self, idle: list[Launcher]) -> None:
+        launcher = None
         with suppress(IndexError):  # No check first, since other threads take from it too.
-            _move(idle.pop(), self)
+            launcher = idle.pop()
+        super().__init__(fork=True, required=frozenset(), launcher=launcher)
+        self._idle = idle
 
     async def aclose(self) -> None:
-        launcher = self._launcher
-        # Orders that are still unsent belong to a task of this event loop.
-        if (
-            launcher
-            and launcher.is_alive()
-            and not launcher._writer
-            and len(self._idle) < _MAX_IDLE
-        ):
-            _move(self, keeper := WorkerPool(fork=True, required=frozenset()))
-            self._idle.append(keeper)
+        if len(self._idle) < _MAX_IDLE and (launcher := self.detach()):
+            self._idle.append(launcher)
         await super().aclose()
-
-
-def _move(giver: WorkerPool, taker: WorkerPool) -> None:
-    taker._launcher, giver._launcher = giver._launcher, None
-    taker._spares, giver._spares = giver._spares, taker._spares
-    taker._ids, taker.isolation = giver._ids, giver.isolation

@@ -34,7 +34,7 @@ attempts = {
 }
 parent, allowed = os.getppid(), []
 os.dup2(1, 0)
-syscalls = confinement.working_seccomp_filter()
+syscalls = confinement.seccomp_filter()
 confinement.drop_privileges()
 confinement.confine(parent, syscalls)
 for name, attempt in attempts.items():

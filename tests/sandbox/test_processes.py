@@ -67,7 +67,7 @@ async def test_a_killed_launcher_is_replaced(isolation):
 
 
 async def test_a_stuck_launcher_is_replaced(monkeypatch):
-    monkeypatch.setattr(pool, "_OBEY_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "_ORDER_SECONDS", 0.2)
     async with runtime_and_launcher() as (runtime, launcher):
         session = runtime.session()
         cell = await session.exec("yield_control(); for (;;) {}")

@@ -1,11 +1,13 @@
 """The host's end of one worker's socket."""
 
 import asyncio
+import os
 import socket
 import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 
 import anyio
 
@@ -30,6 +32,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     """Make our non-blocking end and the other process's end."""
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
+    os.set_blocking(theirs.fileno(), True)  # Under gevent, no socket is made so.
     _sockets.add(ours)
     _sockets.add(theirs)
     return ours, theirs
@@ -39,6 +42,11 @@ def drop_inherited_sockets() -> None:
     """In a forked copy of the host: left open, these would steal the parent's results."""
     for inherited in list(_sockets):
         inherited.close()
+
+
+def for_child(end: socket.socket) -> FileIO:
+    """A copy to give to `Popen`. gevent's calls `os.fork`, which drops the original."""
+    return FileIO(os.dup(end.fileno()))
 
 
 class WorkerGone(Exception):

@@ -14,22 +14,24 @@ from typing import BinaryIO
 
 import anyio
 
-from codemode._util.tasks import Tasks
+from codemode._util import processes
+from codemode._util.tasks import Tasks, log
 from codemode.errors import CodemodeError
 from codemode.sandbox.host.connection import (
     NO_SIGPIPE,
     Connection,
     drop_inherited_sockets,
+    for_child,
     socket_pair,
 )
-from codemode.sandbox.protocol import CREATE, KILL, ORDER, READY
+from codemode.sandbox.protocol import CREATE, KILL, NOT_STARTED, ORDER, READY
 
 FULL_ISOLATION = frozenset({"process", "rlimits", "cpu_timer", "parent_death", "fork", "seccomp"})
 SPARES = 3
 
 _BOOT = str(Path(__file__).parents[1] / "worker" / "boot.py")
 _START_SECONDS = 30
-_OBEY_SECONDS = 5
+_ORDER_SECONDS = 5
 _KILL_PENDING = re.compile(rb"ShdPnd:\s+\w*[13579bdf]\w\w\n")  # Bit 9 of the pending signals.
 
 if hasattr(os, "register_at_fork"):
@@ -43,7 +45,7 @@ class SandboxError(CodemodeError, RuntimeError):
 class Worker(Connection):
     """Runs one cell."""
 
-    def __init__(self, launcher: "_Launcher", worker_id: int) -> None:
+    def __init__(self, launcher: "Launcher", worker_id: int) -> None:
         ours, theirs = socket_pair()
         super().__init__(ours)
         self._launcher = launcher
@@ -56,7 +58,7 @@ class Worker(Connection):
         return not self._launcher.is_alive()
 
     def retire(self) -> None:
-        """It says that it has finished, so its kill can wait for `dispose`, after the result."""
+        """The cell has finished, so the kill can wait for `dispose`, once the result is out."""
         if not self._is_ending:
             self._is_ending = self._is_retired = True
             self._writer.cancel()
@@ -78,7 +80,7 @@ class Worker(Connection):
             await self._writer.aclose()
 
     def dispose(self) -> None:
-        """After `ended`."""
+        """Release its socket, after `ended`."""
         if self._is_retired:
             self._launcher.order(KILL, self._id, None)
         self.close()
@@ -87,7 +89,7 @@ class Worker(Connection):
         report, self._exit_report = self._exit_report, None
         if report is None:
             return None
-        with report, anyio.move_on_after(_OBEY_SECONDS, shield=True):
+        with report, anyio.move_on_after(_ORDER_SECONDS, shield=True):
             await anyio.wait_readable(report)
             code = report.recv(16)
             return int(code) if code else None
@@ -95,56 +97,57 @@ class Worker(Connection):
         return None
 
 
+def describe_exit(exit_code: int | None) -> str:
+    """Finish the sentence "The worker ...", for what `Worker.ended` gave."""
+    if exit_code is None:
+        return "died with its launcher"
+    if exit_code == NOT_STARTED:
+        return f"could not be started: {processes.AT_PROCESS_LIMIT}"
+    if exit_code < 0:
+        return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return f"exited with code {exit_code}"
+
+
 class WorkerPool:
-    def __init__(self, *, fork: bool, required: frozenset[str]) -> None:
+    """Keeps a launcher running, and replaces it if it dies."""
+
+    def __init__(
+        self, *, fork: bool, required: frozenset[str], launcher: "Launcher | None" = None
+    ) -> None:
         self._role = "fork" if fork else "spawn"
         self._required = required
-        self._launcher: _Launcher | None = None
+        self._launcher = launcher
         self._starting = anyio.Lock()
-        self._spares: deque[Worker] = deque()
-        self._ids = itertools.count()
-        self.isolation: frozenset[str] = frozenset()
+        self.isolation = launcher.isolation if launcher else frozenset[str]()
 
     async def start(self) -> None:
         """Start the launcher, unless one is running."""
-        async with self._starting:
-            if self._launcher and self._launcher.is_alive():
-                return
-            await self.aclose()
-            launcher = _Launcher(self._role)
-            try:
-                self.isolation = await launcher.ready()
-                if missing := self._required - self.isolation:
-                    raise SandboxError(
-                        f"Full isolation was demanded, but this system lacks {sorted(missing)}. "
-                        "It takes Linux with seccomp, on x86-64 or aarch64."
-                    )
-            except BaseException:
-                launcher.kill()
-                await launcher.aclose()
-                raise
-            self._launcher = launcher
-            self.top_up()
+        await self._running_launcher()
 
     def take_now(self) -> Worker | None:
         """A spare, which may be about to die with its launcher: see `Worker.is_doomed`."""
-        return self._spares.popleft() if self._spares else None
+        return self._launcher.take_spare() if self._launcher else None
 
     async def take(self) -> Worker:
-        if not (self._launcher and self._launcher.is_alive()):
-            await self.start()
-        return self._spares.popleft() if self._spares else self._new_worker()
+        launcher = self._launcher
+        if not (launcher and launcher.is_alive()):
+            launcher = await self._running_launcher()
+        return launcher.take_spare() or launcher.new_worker()
 
     def top_up(self) -> None:
         """Replace spares. Best called when a cell is over, so as not to compete with it."""
-        with suppress(OSError):
-            while self._launcher and len(self._spares) < SPARES:
-                self._spares.append(self._new_worker())
+        if self._launcher:
+            self._launcher.top_up()
+
+    def detach(self) -> "Launcher | None":
+        """Give up the launcher and its spares, if a pool on another event loop could use them."""
+        if not (self._launcher and self._launcher.is_alive() and self._launcher.is_idle):
+            return None
+        launcher, self._launcher = self._launcher, None
+        return launcher
 
     async def aclose(self) -> None:
         launcher, self._launcher = self._launcher, None
-        while self._spares:
-            self._spares.pop().close()
         if launcher:
             await launcher.aclose()
 
@@ -153,46 +156,79 @@ class WorkerPool:
         if self._launcher:
             self._launcher.disown()
 
-    def _new_worker(self) -> Worker:
-        assert self._launcher
-        return Worker(self._launcher, next(self._ids))
+    async def _running_launcher(self) -> "Launcher":
+        async with self._starting:
+            if self._launcher and self._launcher.is_alive():
+                return self._launcher
+            await self.aclose()
+            launcher = Launcher(self._role)
+            try:
+                await launcher.ready()
+                self._check(launcher.isolation)
+            except BaseException:
+                launcher.kill()
+                await launcher.aclose()
+                raise
+            self._launcher, self.isolation = launcher, launcher.isolation
+            launcher.top_up()
+            return launcher
+
+    def _check(self, isolation: frozenset[str]) -> None:
+        if missing := self._required - isolation:
+            raise SandboxError(
+                f"Full isolation was demanded, but this system lacks {sorted(missing)}. "
+                "It takes Linux, on x86-64 or aarch64, that allows prctl and seccomp."
+            )
+        if refused := {"rlimits", "cpu_timer"} - isolation:
+            log.warning(
+                "This system refuses %s, so a cell may overrun cpu_seconds or memory_bytes. "
+                "wall_seconds still ends it.",
+                " and ".join(sorted(refused)),
+            )
 
 
-class _Launcher:
+class Launcher:
+    """The launcher's process, the orders on their way to it, and its spare workers."""
+
     def __init__(self, role: str) -> None:
         if os.name != "posix":
             raise SandboxError("codemode needs a POSIX system. On Windows, run it under WSL.")
+        self.isolation: frozenset[str] = frozenset()
+        self._spares: deque[Worker] = deque()
+        self._ids = itertools.count()
         self._socket, theirs = socket_pair()
         self._unsent: deque[tuple[bytes, socket.socket | None]] = deque()
-        self._writer = Tasks()
+        self._unreceived: deque[socket.socket] = deque()
+        self._writer, self._receipts = Tasks(), Tasks()
         import_path = [str(Path(entry).absolute()) for entry in sys.path]
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", _BOOT, role, str(os.getpid()), *import_path],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=theirs.fileno(),
-                env={},
-                cwd="/",
-                start_new_session=True,  # Ctrl-C is for the host, which then cleans up in order.
-            )
+            with theirs, for_child(theirs) as inherited:
+                self._process = subprocess.Popen(
+                    [*processes.python_command(), _BOOT, role, str(os.getpid()), *import_path],
+                    stdin=inherited,
+                    stdout=subprocess.DEVNULL,
+                    stderr=inherited,
+                    env=processes.python_environment(),
+                    cwd="/",
+                    start_new_session=True,  # Ctrl-C is for the host, which cleans up in order.
+                )
         except OSError as error:
             self._socket.close()
-            raise SandboxError(f"The launcher could not be started: {error}") from error
-        finally:
-            theirs.close()
+            reason = processes.why_not_started(error)
+            raise SandboxError(f"The launcher could not be started: {reason}") from error
         self._status: BinaryIO | None = None
         with suppress(OSError):
             self._status = Path(f"/proc/{self._process.pid}/status").open("rb", 0)  # noqa: SIM115
 
-    async def ready(self) -> frozenset[str]:
-        said = b""
+    async def ready(self) -> None:
+        output = b""
         with anyio.move_on_after(_START_SECONDS), suppress(ConnectionError):
             while data := await self._read():
-                said += data
-                if (greeting := said.partition(READY)[2]).endswith(b"\n"):
-                    return frozenset(greeting.decode().split())
-        reason = said.decode(errors="replace").strip() or "it said nothing"
+                output += data
+                if (greeting := output.partition(READY)[2]).endswith(b"\n"):
+                    self.isolation = frozenset(greeting.decode().split())
+                    return
+        reason = output.decode(errors="replace").strip() or "it said nothing"
         raise SandboxError(f"The launcher ({sys.executable}) did not start: {reason}")
 
     def is_alive(self) -> bool:
@@ -206,9 +242,26 @@ class _Launcher:
         except OSError:
             return False
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether none of its work is left with a task of the current event loop."""
+        return not (self._writer or self._receipts)
+
+    def new_worker(self) -> Worker:
+        return Worker(self, next(self._ids))
+
+    def take_spare(self) -> Worker | None:
+        return self._spares.popleft() if self._spares else None
+
+    def top_up(self) -> None:
+        with suppress(OSError):
+            while len(self._spares) < SPARES:
+                self._spares.append(self.new_worker())
+
     def order(self, action: bytes, worker_id: int, attached: socket.socket | None) -> None:
         """Never blocks or raises. If the launcher is dead, `attached` just closes."""
-        self._unsent.append((ORDER.pack(action, worker_id), attached))
+        wants_receipt = processes.HOLD_UNTIL_RECEIVED and attached is not None
+        self._unsent.append((ORDER.pack(action, worker_id, wants_receipt), attached))
         if not self._writer and not self._write():
             self._writer.spawn(self._write_the_rest)
 
@@ -219,11 +272,14 @@ class _Launcher:
 
     async def aclose(self) -> None:
         """Hang up. The launcher then kills and reaps its workers, and exits."""
+        while self._spares:
+            self._spares.pop().close()
         try:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
             await self._writer.aclose()
-            with anyio.move_on_after(_OBEY_SECONDS, shield=True), suppress(OSError):
+            await self._receipts.aclose()
+            with anyio.move_on_after(_ORDER_SECONDS, shield=True), suppress(OSError):
                 while await self._read():
                     pass
         finally:
@@ -255,6 +311,10 @@ class _Launcher:
                 return False
             except OSError:
                 pass  # Whoever holds the other end of `attached` sees it close.
+            else:
+                if attached and processes.HOLD_UNTIL_RECEIVED:
+                    self._hold(attached)
+                    attached = None
             self._unsent.popleft()
             if attached:
                 attached.close()
@@ -263,3 +323,18 @@ class _Launcher:
     async def _write_the_rest(self) -> None:
         while not self._write():
             await anyio.wait_writable(self._socket)
+
+    def _hold(self, sent: socket.socket) -> None:
+        self._unreceived.append(sent)
+        if not self._receipts:
+            self._receipts.spawn(self._close_when_received)
+
+    async def _close_when_received(self) -> None:
+        try:
+            with suppress(OSError):
+                while self._unreceived and (receipts := await self._read()):
+                    for _ in receipts:
+                        self._unreceived.popleft().close()
+        finally:
+            while self._unreceived:  # The launcher has died, or is being closed.
+                self._unreceived.popleft().close()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from codemode.sandbox.protocol import ClockRead, encode
 
-_CALLS_GET_SECONDS = 1.0
+_MAX_CALL_WAIT_SECONDS = 1.0
 _SECONDS_PER_READ = 1e-6  # So that a loop that waits for the virtual clock comes to an end.
 
 
@@ -42,14 +42,14 @@ class Clock:
         """How long to wait for a result before the next timer fires. `None` if there is none."""
         while self._order:
             _, timer, due = self._order[0]
-            if self._due.get(timer) == due:  # Else it was cleared, or has fired and come round.
+            if self._due.get(timer) == due:  # Else it was cleared, or set again.
                 return self._wait_for(due, has_calls)
             heapq.heappop(self._order)
         return None
 
     @property
     def next_timer(self) -> int:
-        """The one that `seconds_to_wait` spoke of."""
+        """The timer to which the last `seconds_to_wait` referred."""
         return self._order[0][1]
 
     def fire(self, timer: int) -> bool:
@@ -65,11 +65,11 @@ class Clock:
         return max(0.0, due - self._seconds())
 
     def _reach(self, due: float) -> None:
-        """Real time has got there by itself."""
+        """Move the clock on to `due`. A real one is there already."""
 
 
 class VirtualClock(Clock):
-    """Jumps to the next timer. Calls take no time on it, unless they stay silent for long."""
+    """Jumps to the next timer. Calls take no time on it, unless one runs for over a second."""
 
     def __init__(self, start: float) -> None:
         self._start = start
@@ -84,16 +84,21 @@ class VirtualClock(Clock):
         return self._elapsed
 
     def _wait_for(self, due: float, has_calls: bool) -> float:
-        return _CALLS_GET_SECONDS if has_calls else 0.0
+        return _MAX_CALL_WAIT_SECONDS if has_calls else 0.0
 
     def _reach(self, due: float) -> None:
         self._elapsed = max(self._elapsed, due)
 
 
-_TICKS_PER_MILLISECOND = 10  # Reads within one tick share an entry, which bounds a busy loop's.
+_TICKS_PER_MILLISECOND = 10  # Reads within one tick share an entry, so a busy loop makes few.
 
 
 class Trace:
+    """What a cell takes from its clock: sent to the host as it happens, and reused in a replay.
+
+    Results and answers need no trace, since they come from the host and are taken in its order.
+    """
+
     def __init__(self, recorded: str, post: Callable[[bytes], None]) -> None:
         """`recorded` is empty, or the JSON of `[results, clock reads, timers fired]`."""
         results, reads, timers = json.loads(recorded) if recorded else (0, (), ())

@@ -14,6 +14,9 @@ from contextlib import suppress
 
 from codemode._util import bpf
 
+OVER_ANY_LIMIT = 1e8, 1 << 41
+"""Arguments with which to try `limit` out, since a limit can never be raised again."""
+
 _STACK_BYTES = 8 << 20
 _INTERPRETER_ADDRESS_SPACE = 512 << 20
 _MAX_DESCRIPTOR = 1 << 16  # The launcher holds a handful, plus one for each dying worker.
@@ -56,11 +59,6 @@ RESTRICTED: dict[str, tuple[int, int, int, int]] = {
 }
 
 
-def protections() -> list[str]:
-    """Name what `confine` and `limit` achieve here even without a filter."""
-    return ["process", "rlimits", "cpu_timer"] + (["parent_death"] if _ON_LINUX else [])
-
-
 def seccomp_program(machine: str) -> bytes:
     column, architecture = bpf.ARCHITECTURES[machine]
     steps: list[bpf.Step] = [
@@ -82,21 +80,26 @@ def seccomp_program(machine: str) -> bytes:
     return bpf.assemble(steps)
 
 
-def working_seccomp_filter() -> bpf.Filter | None:
-    """Build the filter, and see in a throwaway process that this kernel enforces it."""
+def seccomp_filter() -> bpf.Filter | None:
     machine = os.uname().machine
-    if not _ON_LINUX or machine not in bpf.ARCHITECTURES or sys.maxsize < 1 << 32:
-        return None
-    candidate = bpf.Filter(seccomp_program(machine))
+    is_known = _ON_LINUX and machine in bpf.ARCHITECTURES and sys.maxsize > 1 << 32
+    return bpf.Filter(seccomp_program(machine)) if is_known else None
+
+
+def working_protections(syscalls: bpf.Filter | None) -> list[str]:
+    """Try each in a throwaway process. A container or a service such as Lambda may refuse any."""
+    names = ("rlimits", "cpu_timer", "parent_death", "seccomp")
     if (probe := os.fork()) == 0:
-        enforced = False
+        works = [False] * len(names)
         try:
-            drop_privileges()
-            _install(candidate)
-            enforced = not os.access("/", os.F_OK)
+            works[0] = drop_privileges() & _limit_resources(*OVER_ANY_LIMIT)
+            works[1] = _start_cpu_timer(OVER_ANY_LIMIT[0])
+            works[2] = _die_with_parent()
+            works[3] = syscalls is not None and _install(syscalls) and not os.access("/", os.F_OK)
         finally:
-            os._exit(0 if enforced else 1)
-    return candidate if os.waitpid(probe, 0)[1] == 0 else None
+            os._exit(sum(worked << bit for bit, worked in enumerate(works)))
+    bits = max(0, os.waitstatus_to_exitcode(os.waitpid(probe, 0)[1]))
+    return ["process", *(name for bit, name in enumerate(names) if bits >> bit & 1)]
 
 
 def reset_signals() -> None:
@@ -108,38 +111,39 @@ def reset_signals() -> None:
 
 
 def make_room_for_stack() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
-    if 0 <= soft < _STACK_BYTES:
-        with suppress(ValueError, OSError):
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+        if 0 <= soft < _STACK_BYTES:
             resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
 
 
-def drop_privileges() -> None:
+def drop_privileges() -> bool:
     """This part is inherited, so a launcher that forks does it once for all its workers."""
-    _lower(resource.RLIMIT_CORE, 0)
-    _lower(resource.RLIMIT_FSIZE, 0)
+    # Root could raise its limits again, unless it gives up its capabilities.
+    is_unprivileged = (_ON_LINUX and not _capset(_THIS_PROCESS, _NO_CAPABILITIES)) or os.geteuid()
     if _ON_LINUX:
-        _capset(_THIS_PROCESS, _NO_CAPABILITIES)  # Root could raise its limits again.
         _prctl(_PR_SET_NO_NEW_PRIVS, *_ON_AND_ZEROS)  # Without it, a filter is refused.
+    return all((_lower(resource.RLIMIT_CORE, 0), _lower(resource.RLIMIT_FSIZE, 0), is_unprivileged))
 
 
 def confine(launcher: int, syscalls: bpf.Filter | None) -> None:
     """After `drop_privileges`. Keep descriptor 0, and give up the rest. There is no way back."""
     os.closerange(1, _MAX_DESCRIPTOR)
-    os.nice(10)
+    try:  # noqa: SIM105  (`suppress` would touch more pages)
+        os.nice(10)
+    except OSError:
+        pass
     _lower(resource.RLIMIT_NPROC, 0)
-    if (_ON_LINUX and _prctl(_PR_SET_PDEATHSIG, _SIGKILL)) or os.getppid() != launcher:
-        raise ProcessLookupError("This worker could not be tied to its launcher.")
-    if syscalls:
-        _install(syscalls)
+    _die_with_parent()
+    if os.getppid() != launcher:
+        raise ProcessLookupError("The launcher has died.")
+    if syscalls and not _install(syscalls):
+        raise PermissionError("The kernel refused the filter.")
 
 
 def limit(cpu_seconds: float, memory_bytes: int) -> None:
-    """Start the CPU timer, whose signal ends the process, in a native loop too."""
-    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
-    # These two hold even if the engine is taken over and stops the timer.
-    _lower(resource.RLIMIT_CPU, math.ceil(cpu_seconds) + 2)
-    _lower(resource.RLIMIT_AS, 2 * memory_bytes + _INTERPRETER_ADDRESS_SPACE)
+    _start_cpu_timer(cpu_seconds)
+    _limit_resources(cpu_seconds, memory_bytes)
 
 
 def peak_memory() -> int:
@@ -147,13 +151,37 @@ def peak_memory() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def _lower(kind: int, value: int) -> None:
+# Each of these says whether it worked.
+
+
+def _start_cpu_timer(seconds: float) -> bool:
+    """Its signal ends the process, in a native loop too."""
+    try:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+    except OSError:
+        return False
+    return True
+
+
+def _limit_resources(cpu_seconds: float, memory_bytes: int) -> bool:
+    """These hold even if the engine is taken over and stops the timer."""
+    limits_cpu = _lower(resource.RLIMIT_CPU, math.ceil(cpu_seconds) + 2)
+    return _lower(resource.RLIMIT_AS, 2 * memory_bytes + _INTERPRETER_ADDRESS_SPACE) and limits_cpu
+
+
+def _lower(kind: int, value: int) -> bool:
     try:
         resource.setrlimit(kind, (value, value))
-    except ValueError:
-        return  # The inherited limit is lower still.
+    except (ValueError, OSError):
+        with suppress(OSError):
+            return 0 <= resource.getrlimit(kind)[1] <= value  # The inherited limit is lower still.
+        return False
+    return True
 
 
-def _install(syscalls: bpf.Filter) -> None:
-    if _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(syscalls)):
-        raise PermissionError("The kernel refused the filter.")
+def _die_with_parent() -> bool:
+    return _ON_LINUX and not _prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+
+
+def _install(syscalls: bpf.Filter) -> bool:
+    return not _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(syscalls))

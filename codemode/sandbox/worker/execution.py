@@ -26,41 +26,40 @@ from codemode.sandbox.worker.engine import Engine, EngineError
 
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
-_LAST_WORD_SECONDS = 0.05
+_EXIT_DELAY_SECONDS = 0.05
 _HEAP_TO_TOUCH = 1 << 15
-# What a failed allocation looks like when the engine had no room to say so.
-_NO_ROOM_TO_THROW = "Uncaught null"
+# What a failed allocation looks like when the engine has no memory left for an error object.
+_UNCAUGHT_NULL = "Uncaught null"
 _OUT_OF_MEMORY = "InternalError: out of memory"
 _STUCK = (
     "The cell awaits a promise that can never settle: no tool call or timer is pending. "
     "Check that every `new Promise` calls resolve or reject."
 )
 
-_REHEARSAL = Start(
+_WARM_UP = Start(
     'const reply = await tools.echo({ a: [1, "b"] }); // A typical cell.\ntext(reply);\nreply',
     cpu_seconds=1.0,
     memory_bytes=1 << 30,
     max_value_bytes=1024,
     seed="",
 )
-_OVER_ANY_LIMIT = 1e8, 1 << 41
-_REHEARSAL_FRAMES = encode_for_worker(_REHEARSAL) + encode_for_worker(Resolve(1, b'{"a":[1,"b"]}'))
+_WARM_UP_FRAMES = encode_for_worker(_WARM_UP) + encode_for_worker(Resolve(1, b'{"a":[1,"b"]}'))
 
 
 def serve(engine: Engine) -> NoReturn:
     channel = Channel()
     if not channel.is_readable():
-        confinement.limit(*_OVER_ANY_LIMIT)  # Only to rehearse it: limits can never be raised.
-        rehearse(engine)
+        confinement.limit(*confinement.OVER_ANY_LIMIT)
+        warm_up(engine)
     cell = _Execution(engine, channel)
     confinement.limit(cell.start.cpu_seconds, cell.start.memory_bytes)
     cell.run()
     cell.finish()
 
 
-def rehearse(engine: Engine) -> None:
+def warm_up(engine: Engine) -> None:
     """Run a dummy cell, so that the real one finds its pages copied and its code paths warm."""
-    _Execution(engine, ScriptedChannel(_REHEARSAL_FRAMES)).run()
+    _Execution(engine, ScriptedChannel(_WARM_UP_FRAMES)).run()
     encode(Finished(0))
     b"".ljust(_HEAP_TO_TOUCH)  # Freed at once, for the real cell to allocate from.
 
@@ -95,7 +94,7 @@ class _Execution:
         except MemoryError:
             self._fail_for_memory()
         except EngineError as error:  # Thrown from a job, outside any promise.
-            self._fail(Failed("script", str(error).partition("\n")[0] or _NO_ROOM_TO_THROW))
+            self._fail(Failed("script", str(error).partition("\n")[0] or _UNCAUGHT_NULL))
 
     def _end_turn(self) -> bool:
         """Run the jobs that are ready, and say whether the cell goes on."""
@@ -210,7 +209,7 @@ class _Execution:
     def _fail(self, failure: Failed) -> NoReturn:
         if failure.message.startswith(_OUT_OF_MEMORY):
             self._fail_for_memory()
-        could_be_memory = failure.message in (_NO_ROOM_TO_THROW, _STUCK) or not failure.line
+        could_be_memory = failure.message in (_UNCAUGHT_NULL, _STUCK) or not failure.line
         self._check_memory(0 if could_be_memory else _MEMORY_SLACK)
         self._exit(failure)
 
@@ -221,9 +220,9 @@ class _Execution:
         )
         self._exit(Failed("memory", message))
 
-    def _exit(self, last_word: Finished | Failed | Idle) -> NoReturn:
-        self._post(encode(last_word))
+    def _exit(self, final: Finished | Failed | Idle) -> NoReturn:
+        self._post(encode(final))
         self._channel.flush()
-        # An exit takes a millisecond, on a processor that the host may be waiting for.
-        self._channel.is_readable(_LAST_WORD_SECONDS)
+        # Exiting takes a millisecond of CPU, so let the host deliver the result first.
+        self._channel.is_readable(_EXIT_DELAY_SECONDS)
         os._exit(0)

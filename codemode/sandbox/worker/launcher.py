@@ -16,7 +16,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from codemode._util.bpf import Filter
-from codemode.sandbox.protocol import CREATE, ORDER, READY
+from codemode._util.processes import python_command, python_environment, why_not_started
+from codemode.sandbox.protocol import CREATE, NOT_STARTED, ORDER, READY, RECEIVED
 from codemode.sandbox.worker import confinement, execution
 from codemode.sandbox.worker.engine import Engine
 
@@ -36,9 +37,16 @@ def main(role: str, parent: int, import_path: Sequence[str]) -> None:
         confinement.drop_privileges()
         _be_worker(engine, parent, None)
 
-    seccomp = confinement.working_seccomp_filter() if role == "fork" else None
-    start = _forking(seccomp) if seccomp else _spawning(import_path)
-    protections = confinement.protections() + (["fork", "seccomp"] if seccomp else [])
+    seccomp = confinement.seccomp_filter() if role == "fork" else None
+    try:
+        protections = confinement.working_protections(seccomp)
+    except OSError as error:
+        sys.exit(why_not_started(error))
+    if seccomp and "seccomp" in protections:
+        start = _forking(seccomp)
+        protections.append("fork")
+    else:
+        start = _spawning(import_path)
     os.write(0, READY + " ".join(protections).encode() + b"\n")
     os.dup2(1, 2)  # Until now, errors went to the host to explain a failed start.
     _Launcher(start).serve(parent)
@@ -56,10 +64,10 @@ def _forking(seccomp: Filter) -> Callable[[int], int]:
     engine = Engine()
     # The interpreter rewrites code as it warms up, and each worker would copy those pages.
     for _ in range(_WARM_UPS):
-        execution.rehearse(engine)
+        execution.warm_up(engine)
     confinement.drop_privileges()
     launcher = os.getpid()
-    bare_fork = ctypes.PyDLL(None).fork  # With one thread, `os.fork` has nothing to put right.
+    bare_fork = ctypes.PyDLL(None).fork  # With one thread, `os.fork` has no locks to reset.
 
     def fork(socket: int) -> int:
         pid: int = bare_fork()
@@ -74,9 +82,10 @@ def _forking(seccomp: Filter) -> Callable[[int], int]:
 
 
 def _spawning(import_path: Sequence[str]) -> Callable[[int], int]:
-    command = [sys.executable, "-I", "-S", sys.argv[0], "worker", str(os.getpid()), *import_path]
+    command = [*python_command(), sys.argv[0], "worker", str(os.getpid()), *import_path]
+    environment = python_environment()
     return lambda socket: os.posix_spawn(
-        sys.executable, command, {}, file_actions=[(os.POSIX_SPAWN_DUP2, socket, 0)]
+        command[0], command, environment, file_actions=[(os.POSIX_SPAWN_DUP2, socket, 0)]
     )
 
 
@@ -85,6 +94,7 @@ class _Launcher:
         self._start = start
         self._orders = _socket.socket(fileno=0)
         self._pids: dict[int, int] = {}
+        self._not_started: set[int] = set()
         self._dying: dict[int, int | None] = {}  # pid -> where to report its exit code
 
     def serve(self, host: int) -> None:
@@ -95,7 +105,7 @@ class _Launcher:
         try:
             while os.getppid() == host:
                 readable = select.select(watched, [], [], _REAP_INTERVAL if self._dying else None)
-                if readable[0] and (readable[0] != [0] or not self._obey()):
+                if readable[0] and (readable[0] != [0] or not self._take_order()):
                     break
                 self._reap()
         finally:
@@ -105,20 +115,28 @@ class _Launcher:
                 os.waitpid(pid, 0)
         os._exit(0)
 
-    def _obey(self) -> bool:
+    def _take_order(self) -> bool:
         """Carry out one order. False once the host has hung up."""
         order, attached, _, _ = self._orders.recvmsg(
             ORDER.size, _socket.CMSG_SPACE(_DESCRIPTOR_BYTES)
         )
         if not order:
             return False
-        action, worker_id = ORDER.unpack(order)
+        action, worker_id, wants_receipt = ORDER.unpack(order)
+        if wants_receipt:
+            os.write(0, RECEIVED)
         socket = int.from_bytes(attached[0][2], sys.byteorder) if attached else None
         if action == CREATE:
             if socket is not None:
                 os.set_inheritable(socket, False)
-                with suppress(OSError):  # Out of processes: the host sees its socket close.
+                try:
                     self._pids[worker_id] = self._start(socket)
+                except OSError:  # The host sees its socket close, and orders a kill to learn why.
+                    self._not_started.add(worker_id)
+        elif worker_id in self._not_started:
+            self._not_started.remove(worker_id)
+            _report(socket, NOT_STARTED)
+            return True
         elif pid := self._pids.pop(worker_id, 0):
             os.kill(pid, signal.SIGKILL)
             self._dying[pid] = socket
@@ -130,7 +148,12 @@ class _Launcher:
     def _reap(self) -> None:
         for pid in list(self._dying):
             reaped, status = os.waitpid(pid, os.WNOHANG)
-            if reaped and (report := self._dying.pop(pid)) is not None:
-                with suppress(OSError):
-                    os.write(report, b"%d" % os.waitstatus_to_exitcode(status))
-                os.close(report)
+            if reaped:
+                _report(self._dying.pop(pid), os.waitstatus_to_exitcode(status))
+
+
+def _report(socket: int | None, exit_code: int) -> None:
+    if socket is not None:
+        with suppress(OSError):
+            os.write(socket, b"%d" % exit_code)
+        os.close(socket)

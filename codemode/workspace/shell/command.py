@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import termios
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +12,8 @@ from pathlib import Path
 
 import anyio
 
-from codemode.sandbox.host.connection import NO_SIGPIPE, socket_pair
+from codemode._util import processes
+from codemode.sandbox.host.connection import NO_SIGPIPE, for_child, socket_pair
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.supervisor import INTERRUPT, LENGTH, Order, ShellConfig
 
@@ -38,12 +38,12 @@ class Supervisor:
             self._lifeline, lifeline = _linked_sockets(ours, theirs)
             self._orders, orders = _linked_sockets(ours, theirs)
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", _BOOT, json.dumps(config)],
-                stdin=lifeline.fileno(),
-                stdout=orders.fileno(),
+                [*processes.python_command(), "-X", "utf8", _BOOT, json.dumps(config)],
+                stdin=theirs.enter_context(for_child(lifeline)),
+                stdout=theirs.enter_context(for_child(orders)),
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env={},
+                env=processes.python_environment(),
                 start_new_session=True,  # Ctrl-C is for the host alone.
             )
             ours.pop_all()
@@ -65,7 +65,6 @@ class Supervisor:
 
 def _linked_sockets(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, socket.socket]:
     near, far = socket_pair()
-    far.setblocking(True)
     return ours.enter_context(near), theirs.enter_context(far)
 
 
@@ -100,11 +99,13 @@ class Command:
                 os.set_blocking(stream.fileno(), False)
             spawn([link.fileno(), *(end.fileno() for end in ends)])
             self._descriptors = ours.pop_all()
+            self._passed = theirs.pop_all() if processes.HOLD_UNTIL_RECEIVED else None
 
     async def run(self) -> None:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._pump)
+                await self._close_when_received()
                 await self._send_order()
                 report = await self._read_report()
                 if report.isdecimal():
@@ -172,6 +173,12 @@ class Command:
         if not self._input.closed:
             anyio.notify_closing(self._input)
             self._input.close()
+
+    async def _close_when_received(self) -> None:
+        if self._passed:
+            # While we hold both ends of the link, the spawner's death would not close it.
+            with self._passed, anyio.move_on_after(CLOSE_SECONDS):
+                await anyio.wait_readable(self._link)
 
     async def _send_order(self) -> None:
         body = json.dumps(self._order).encode()

@@ -2,7 +2,8 @@
 
 The host sends the spawner three descriptors for each command: a link, its input and its output.
 On the link go a length and an `Order`, then `INTERRUPT`s; its end means "end the command". Back
-comes one line, the exit code or why there is none, and the link closes once every process is gone.
+come `RECEIVED` and then one line: the exit code, or why there is none. The link closes once every
+process is gone.
 """
 
 import ctypes
@@ -24,11 +25,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from codemode._util.processes import why_not_started
 from codemode.sandbox.worker.confinement import reset_signals
 from codemode.workspace.shell import landlock
 
 LENGTH = struct.Struct("=I")
 INTERRUPT = b"\x03"
+RECEIVED = b" "
 GRACE_SECONDS = 0.5
 """Between SIGTERM and SIGKILL: enough for git to remove its lock files."""
 
@@ -128,10 +131,12 @@ def _run_spawner(config: ShellConfig, orders: socket.socket) -> None:
 
     while descriptors := socket.recv_fds(orders, 1, 3)[1]:
         with socket.socket(fileno=descriptors[0]) as link:
+            with suppress(OSError):
+                link.send(RECEIVED)
             try:
                 _fork(partial(become_reaper, link, *descriptors[1:]))
             except OSError as error:
-                _report(link, error)
+                _report(link, why_not_started(error))
         for descriptor in descriptors[1:]:
             os.close(descriptor)
 
@@ -155,7 +160,7 @@ def _run_reaper(link: socket.socket, stdin: int, stdout: int, refusal: str | Non
             preexec_fn=_take_terminal if order.tty else None,  # Safe: this process has one thread.
         )
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        _report(link, error)
+        _report(link, why_not_started(error))
         return
     tree.follow(shell.pid)
     os.close(stdin)

@@ -10,6 +10,7 @@ import anyio
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from codemode._util.processes import why_not_started
 from codemode.tools.function import tool
 from codemode.tools.tool import Tool, ToolContext, ToolError
 from codemode.tools.values import well_formed
@@ -102,7 +103,7 @@ class ShellTools:
             capture = Capture(redactor_for(settings))
             job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
-            raise ToolError(f"The command did not start: {error}.") from error
+            raise ToolError(f"The command did not start: {why_not_started(error)}.") from error
         try:
             with job.command.in_use():
                 await _wait(job, yield_time_ms, _START_WAIT)
