@@ -16,9 +16,8 @@ from codemode.catalog.names import nearest
 from codemode.catalog.toolsets import Providers
 from codemode.cells.calls import DirectCall
 from codemode.cells.cell import Cell
-from codemode.cells.conversation import Conversation, new_id
+from codemode.cells.conversation import Conversation, new_id, read_amount, read_request
 from codemode.cells.events import Listener
-from codemode.cells.request import read_amount, read_request
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor
 from codemode.declarations import SEARCH_TOOL

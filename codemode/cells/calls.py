@@ -11,8 +11,8 @@ import anyio.lowlevel
 from codemode._util.tasks import log
 from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
-from codemode.cells.lease import WorkerLease
 from codemode.cells.result import CellError
+from codemode.cells.worker import WorkerLease
 from codemode.dispatch.dispatcher import Dispatch, Prior, ResultTooLarge
 from codemode.dispatch.runner import Runner
 from codemode.durable import entries

@@ -12,13 +12,11 @@ import anyio
 import anyio.lowlevel
 
 from codemode._util.tasks import current_task, log, runs_inside
-from codemode.cells.bridge import Bridge
 from codemode.cells.calls import Calls, storage_failure
-from codemode.cells.conversation import Conversation
-from codemode.cells.lease import WorkerLease
+from codemode.cells.conversation import Conversation, Request
 from codemode.cells.phases import Lifecycle, Move, Phase
-from codemode.cells.request import Request
 from codemode.cells.result import CellError, CellResult, ErrorKind
+from codemode.cells.worker import Bridge, WorkerLease
 from codemode.durable.entries import Shown, Unread
 from codemode.durable.recorder import Diverged, Recorder
 from codemode.report.hints import sharpened

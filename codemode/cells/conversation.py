@@ -1,20 +1,33 @@
-"""What a cell needs from its session."""
+"""What a cell begins with: its session's conversation, and the request that the model sent."""
 
+import json
+import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from codemode.cells.events import Events, Listener
+from codemode.cells.result import CellError
 from codemode.dispatch.dispatcher import Dispatcher
 from codemode.durable.entries import VERSION, Begun
 from codemode.durable.writer import Journals
 from codemode.limits import Limits
+from codemode.report.render import Refused
 from codemode.sandbox.protocol import Start
 from codemode.storage.base import Storage
 from codemode.tools.resources import ResourceScope
 from codemode.tools.tool import ToolContext
+
+_PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
+_PRAGMA_FIELDS = ("yield_time_ms", "max_output_tokens")
+_PRAGMA_EXAMPLE = '// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}'
+_MAX_SETTING = 2**53
+_OPENING_FENCE = re.compile(r"(?:\s*+//.*+)*+\s*+(?P<fence>`{3,}+|~{3,}+)(?P<info>.*)")
+_BACKTICK_LINE = re.compile(r"\n[ \t]*(`{3,})")
+_LANGUAGE = re.compile(r"[ \t]*(?:javascript|typescript|js|ts)(?:\s|\Z)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -67,3 +80,96 @@ def new_id(prefix: str) -> str:
 
 def new_cell_id() -> str:
     return "c" + os.urandom(6).hex()  # The letter keeps a model from sending it back as a number.
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    source: str
+    yield_seconds: float | None
+    max_output_tokens: int
+
+
+def read_request(source: object, limits: Limits) -> Request:
+    if not isinstance(source, str):
+        message = f"A cell is a string of JavaScript, not {type(source).__name__}."
+        raise Refused(CellError("syntax", message))
+    if (size := len(source.encode(errors="replace"))) > limits.max_source_bytes:
+        message = (
+            f"The cell has {size:,} bytes, over max_source_bytes ({limits.max_source_bytes:,}). "
+            "Split it, and pass data between the cells with store() and load()."
+        )
+        raise Refused(CellError("limit", message))
+    # `str`'s own method gives a plain `str`. A subclass could not be sent to a worker.
+    source = str.removeprefix(source, "\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return settings_of(_without_fence(source), limits)
+
+
+def settings_of(source: str, limits: Limits) -> Request:
+    """Read the pragma of a source that is otherwise ready to run."""
+    pragma = _PRAGMA.match(source)
+    settings = _settings(pragma[1], source.count("\n", 0, pragma.end()) + 1) if pragma else {}
+    if not source[pragma.end() if pragma else 0 :].strip():
+        raise Refused(
+            CellError("syntax", "The cell is empty. Send JavaScript, such as: text(1 + 1)")
+        )
+
+    # A pragma can only lower what the host has set.
+    yield_seconds = limits.yield_seconds
+    if yield_seconds is not None and "yield_time_ms" in settings:
+        yield_seconds = min(yield_seconds, settings["yield_time_ms"] / 1000)
+    tokens = min(limits.max_output_tokens, settings.get("max_output_tokens", _MAX_SETTING))
+    return Request(source, yield_seconds, int(tokens))
+
+
+def read_amount(name: str, given: object) -> float:
+    """Read an argument of `wait`, which comes from a model too."""
+    if isinstance(given, int | float) and not isinstance(given, bool):
+        amount = min(max(given, 0), _MAX_SETTING)
+        if not math.isnan(amount):
+            return amount
+    message = f"{name} must be a number, not {given!r:.40}. The cell was left as it is."
+    raise Refused(CellError("script", message))
+
+
+def _without_fence(source: str) -> str:
+    """Blank out one outer Markdown fence, so that the code keeps its lines and columns."""
+    opening = _OPENING_FENCE.match(source)
+    if not opening:
+        return source
+    fence, text = opening["fence"], source.rstrip()
+    language = _LANGUAGE.match(opening["info"])
+    start, end = opening.end(), len(text)
+    if text.endswith(fence[:3], opening.end("fence")):
+        closing = len(text) - len(text.rstrip(fence[0]))
+        is_alone = text[:-closing].rstrip(" \t").endswith("\n")
+        end -= closing if is_alone else min(closing, len(fence))  # The code may end in a template.
+        if end < start:  # All on one line.
+            start = opening.start("info") + (language.end() if language else 0)
+    elif fence[0] == "~" and not language:
+        return source  # `~~~x` is JavaScript.
+    # To the engine, a second fence would be a template, and the code before it would run.
+    for inner in _BACKTICK_LINE.finditer(source, start, end):
+        if inner[1].startswith(fence):
+            message = "The cell goes on after its code fence. Send one block of JavaScript alone."
+            raise Refused(CellError("syntax", message, source.count("\n", 0, inner.end()) + 1))
+    before = source[: opening.start("fence")]
+    return before.ljust(start) + source[start:end]
+
+
+def _settings(text: str, line: int) -> dict[str, float]:
+    def refuse(fault: str) -> Refused:
+        message = f"The @exec pragma {fault}. Leave it out, or write: {_PRAGMA_EXAMPLE}"
+        return Refused(CellError("syntax", message, line))
+
+    try:
+        settings = json.loads(text)
+    except (ValueError, RecursionError):
+        raise refuse("is not valid JSON on a line of its own") from None
+    if not isinstance(settings, dict):
+        raise refuse("is not a JSON object")
+    for name, value in settings.items():
+        if name not in _PRAGMA_FIELDS:
+            raise refuse(f"has an unknown field, {name[:40]!r}")
+        if value is not None and not (type(value) in (int, float) and 0 <= value <= _MAX_SETTING):
+            raise refuse(f"needs a number that is not negative for {name}")
+    return {name: value for name, value in settings.items() if value is not None}

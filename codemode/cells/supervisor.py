@@ -13,9 +13,8 @@ import anyio.lowlevel
 
 from codemode._util.tasks import Tasks
 from codemode.cells.cell import Cell
-from codemode.cells.conversation import Conversation, new_cell_id, new_id
-from codemode.cells.lease import WorkerLease
-from codemode.cells.request import Request, settings_of
+from codemode.cells.conversation import Conversation, Request, new_cell_id, new_id, settings_of
+from codemode.cells.worker import WorkerLease
 from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads
 from codemode.durable.recorder import Recorder
 from codemode.durable.writer import Journal, Journals

@@ -16,8 +16,7 @@ from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Decision, meaning_of
 from codemode.dispatch.dispatcher import NO_PRIOR, Prior
 from codemode.durable import entries
-from codemode.durable.results import fill_in, save_result
-from codemode.durable.state import JournalState
+from codemode.durable.state import JournalState, fill_in, save_result
 from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
 from codemode.limits import Limits
 from codemode.report.render import preview

@@ -14,8 +14,7 @@ from codemode.cells.result import CellError, CellResult, Refusal
 from codemode.dispatch.approval import what_changed
 from codemode.durable import entries
 from codemode.durable.recorder import Recorder
-from codemode.durable.results import save_result, saved_result, terminated
-from codemode.durable.state import JournalState
+from codemode.durable.state import JournalState, save_result, saved_result, terminated
 from codemode.durable.writer import Journal, Journals, State, WriteConflict
 from codemode.limits import Limits
 from codemode.report import render

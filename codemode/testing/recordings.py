@@ -10,8 +10,7 @@ from codemode._util.files import read_text
 from codemode._util.text import inert
 from codemode.durable import entries
 from codemode.durable.files import from_text
-from codemode.durable.results import saved_result
-from codemode.durable.state import JournalState
+from codemode.durable.state import JournalState, saved_result
 from codemode.testing.assertions import brief
 
 _SESSION = _CELL = "recording"

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codemode import Limits, sync
-from codemode.cells.request import Refused, read_request
+from codemode.cells.conversation import Refused, read_request
 from codemode.sandbox import protocol
 
 MANY = settings(max_examples=settings.default.max_examples * 2)
