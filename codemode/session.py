@@ -123,7 +123,7 @@ class Session:
             freeform: In "openai-responses", whether `exec` takes bare text or `{code}`.
         """
         vendor = vendor_of(format)
-        return [vendor.write_spec(spec) for spec in offer(self._catalog, direct, freeform=freeform)]
+        return vendor.write_specs(offer(self._catalog, direct, freeform=freeform))
 
     async def respond(
         self, format: Format, output: Any, *, results: Mapping[str, Result] | None = None

@@ -11,6 +11,7 @@ from anthropic import AsyncAnthropic
 from shop import TOOLS
 
 from codemode import Runtime, Session
+from codemode.formats import repair_anthropic_history
 
 MAX_TURNS = 20
 
@@ -21,6 +22,7 @@ async def answer(
     history: list[Any] = [{"role": "user", "content": question}]
     request = {"model": model, "max_tokens": 4096, "tools": session.specs("anthropic")}
     for _ in range(MAX_TURNS):
+        history = await repair_anthropic_history(history)
         if stream:
             async with client.messages.stream(messages=history, **request) as events:
                 message = await events.get_final_message()

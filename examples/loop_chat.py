@@ -30,10 +30,13 @@ async def answer(
         reply = await session.respond("openai-chat", completion)
         if not reply.items:
             return message.content or ""
-        # The streaming helper adds fields of its own, which a request does not have.
-        fields = {"id": True, "type": True, "function": {"name", "arguments"}}
-        calls = [call.model_dump(include=fields) for call in message.tool_calls]
-        history.append({"role": "assistant", "content": message.content, "tool_calls": calls})
+        # Send back what the server added, such as Gemini's thought signatures, but not the fields
+        # that only a response or the streaming helper has.
+        of_calls = {"__all__": {"index": True, "function": {"parsed_arguments"}}}
+        omitted = {"annotations": True, "parsed": True, "tool_calls": of_calls}
+        if stream:  # The helper garbles this field as it joins the pieces.
+            omitted["reasoning_details"] = True
+        history.append(message.model_dump(exclude=omitted, exclude_none=True))
         history += reply.items
     raise RuntimeError(f"The model gave no answer in {MAX_TURNS} turns.")
 

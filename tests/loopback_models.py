@@ -6,7 +6,7 @@
 Each step answers one request: a list of texts and calls, an HTTP status to fail with, a `Raw`
 answer, or a function of the request's body that gives one of those. A list that ends in `BREAK` or
 `CUT` is streamed but for its end, or ends at a token limit. A request to compact takes a step,
-whose text is the summary. A request that breaks the SDKs' types or the pairing rules (see
+whose text is the summary. A request that breaks the SDKs' types or a vendor's rules (see
 `loopback_rules`) gets a 400, is noted in `refusals`, and uses no step.
 """
 
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from loopback_rules import Refusal, bound_to, check_request
+from loopback_rules import DETAILS, SIGNATURE, Refusal, bound_to, check_request
 
 PATHS = {
     "/v1/responses": "openai-responses",
@@ -25,6 +25,14 @@ PATHS = {
     "/v1/responses/compact": "openai-compact",
 }
 BREAK, CUT, THINK = object(), object(), object()
+FALLBACK = {"type": "fallback", "from": {"model": "m"}, "to": {"model": "other"}}
+
+
+@dataclass(frozen=True)
+class Stop:
+    """At the end of a step, Anthropic's `stop_reason`."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,9 @@ class LoopbackModel:
     def __init__(self, *steps):
         self.steps = list(steps)
         """Those not yet used."""
-        self.requests, self.refusals = [], []
+        self.requests, self.refusals, self.headers = [], [], []
+        self.has_custom_tools = True
+        """llama.cpp and Ollama have none."""
         self._numbers = count(1)
 
     def __enter__(self):
@@ -88,11 +98,13 @@ class LoopbackModel:
         """Give the status, the whole answer, and the events that stream it."""
         try:
             check_request(format, body)
+            if not self.has_custom_tools and '"type": "custom' in json.dumps(body):
+                raise Refusal("Only function tools are supported.")
             if not self.steps:
                 raise Refusal("The script has no more steps.")
         except Refusal as refusal:
             self.refusals.append(str(refusal))
-            return _failure(400, str(refusal))
+            return _failure(400, str(refusal), refusal.details)
         self.requests.append(body)
         step = self.steps.pop(0)
         step = step(body) if callable(step) else step
@@ -108,6 +120,7 @@ class LoopbackModel:
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.model.headers.append(self.headers)
         if format := PATHS.get(self.path.partition("?")[0]):
             status, whole, events = self.server.model.answer(format, body)
         else:
@@ -134,9 +147,10 @@ def stream_of(events, end=""):
     return Raw("text/event-stream", "".join(lines) + end)
 
 
-def _failure(status, message):
+def _failure(status, message, details=None):
     kind = "invalid_request_error" if status < 500 else "api_error"
-    return status, {"type": "error", "error": {"type": kind, "message": message}}, []
+    error = {"type": kind, "message": message} | ({"details": details} if details else {})
+    return status, {"type": "error", "error": error}, []
 
 
 def _pieces(text):
@@ -207,16 +221,24 @@ def _responses(body, parts, serial, is_cut):
 def _chat(body, parts, serial, is_cut):
     text = "".join(part for _, part in parts if isinstance(part, str))
     deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(text))]
-    calls = []
+    calls, extras = [], {}
+    is_gemini = body["model"].startswith("gemini-3")
+    if is_gemini:
+        extras = {"reasoning": "Let me think.", "reasoning_details": DETAILS}
+        thought = {"type": "reasoning.text", "index": 0}
+        for piece in "Let me", " think.":
+            deltas.append({"reasoning": piece, "reasoning_details": [thought | {"text": piece}]})
+        deltas.append({"reasoning_details": [thought | {"signature": "signed"}, DETAILS[1]]})
     for number, part in parts:
         if isinstance(part, Call):
             function = {"name": part.name, "arguments": json.dumps(part.arguments)}
             call = {"id": f"call_{number}", "type": "function", "function": function}
+            call |= {"extra_content": SIGNATURE} if is_gemini and not calls else {}
             steps = [call | {"function": function | {"arguments": ""}}]
             steps += ({"function": {"arguments": p}} for p in _pieces(function["arguments"]))
             deltas += ({"tool_calls": [step | {"index": len(calls)}]} for step in steps)
             calls.append(call)
-    message = {"role": "assistant", "content": text or None}
+    message = {"role": "assistant", "content": text or None} | extras
     message |= {"tool_calls": calls} if calls else {}
     head = {"id": f"chat_{serial}", "created": 0, "model": body["model"]}
     end = {"index": 0, "finish_reason": "length" if is_cut else "tool_calls" if calls else "stop"}
@@ -233,6 +255,7 @@ def _anthropic(body, parts, serial, is_cut):
     message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "content": []}
     message |= {"model": body["model"], "usage": {"input_tokens": _size(body), "output_tokens": 1}}
     content, events = [], [{"type": "message_start", "message": message}]
+    stop = parts.pop()[1] if parts and isinstance(parts[-1][1], Stop) else None
     parts = [each for number, part in parts for each in _server_blocks(body, number, part)]
     for index, (number, part) in enumerate(parts):
         if isinstance(part, dict):
@@ -256,6 +279,7 @@ def _anthropic(body, parts, serial, is_cut):
     end |= {"stop_reason": "max_tokens"} if is_cut else {}
     if content and content[-1]["type"] == "server_tool_use" and not (has_calls or is_cut):
         end["stop_reason"] = "pause_turn"
+    end |= {"stop_reason": stop.reason} if stop else {}
     if "compaction" in body:
         used = {"type": "compaction", **message["usage"]}
         message["usage"] = {"input_tokens": 0, "output_tokens": 0, "iterations": [used]}

@@ -1,6 +1,8 @@
-"""What the loopback model demands of a request: the SDKs' own types, and paired calls."""
+"""What the loopback model demands of a request: the SDKs' types, and each vendor's rules."""
 
+import base64
 import hashlib
+import io
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -13,22 +15,39 @@ from anthropic.types.beta import message_create_params as beta_messages
 from openai.types.chat import completion_create_params as chat
 from openai.types.responses import response_compact_params as compact
 from openai.types.responses import response_create_params as responses
+from PIL import Image
 from typing_extensions import get_type_hints, is_typeddict
+
+Image.init()  # Now, since some tests hide Pillow from the product.
+
+CHAT_EXTRAS = ("extra_content", "reasoning", "reasoning_content", "reasoning_details")
+"""Other vendors' Chat servers add these to OpenAI's types."""
+DETAILS = [
+    {"type": "reasoning.text", "index": 0, "text": "Let me think.", "signature": "signed"},
+    {"type": "reasoning.encrypted", "index": 0, "data": "sealed"},
+]
+SIGNATURE = {"google": {"thought_signature": "signed"}}
 
 
 class Refusal(Exception):
-    pass
+    def __init__(self, message, **details):
+        super().__init__(message)
+        self.details = details
 
 
 def check_request(format, body):
     params, check_pairs = _FORMATS[format]
-    if format == "anthropic" and '"compaction"' in json.dumps(body):
+    if format == "anthropic" and re.search('"(compaction|fallback)"', json.dumps(body)):
         params = beta_messages.MessageCreateParams
     _check_type(_without_extensions(body) if format == "openai-chat" else body, params, "body")
     names = [tool.get("function", tool).get("name") for tool in body.get("tools", [])]
     names = [name for name in names if name is not None]
     _require(len(set(names)) == len(names), f"Tool names must be unique: {names}")
     _require_plain(*names)
+    for tool in body.get("tools", []):
+        schema = tool.get("input_schema") or tool.get("function", tool).get("parameters") or {}
+        banned = {"allOf", "anyOf", "oneOf"} | (set() if format == "anthropic" else {"enum", "not"})
+        _require(banned.isdisjoint(schema), f"A schema has one of {sorted(banned)} at its root")
     check_pairs(body)
 
 
@@ -38,10 +57,10 @@ def bound_to(body, messages):
     return hashlib.sha256(prefix.encode()).hexdigest()
 
 
-def _without_extensions(body):
-    """Other vendors' Chat servers add to OpenAI's types."""
-    kept = [{k: v for k, v in m.items() if k != "reasoning_content"} for m in body["messages"]]
-    return body | {"messages": kept}
+def _without_extensions(value):
+    if isinstance(value, dict):
+        return {k: _without_extensions(v) for k, v in value.items() if k not in CHAT_EXTRAS}
+    return list(map(_without_extensions, value)) if isinstance(value, list) else value
 
 
 def _require_plain(*names):
@@ -127,8 +146,12 @@ def _pair_responses(body):
 
 
 def _pair_chat(body):
+    _require(len(body.get("tools", [])) <= 128, "At most 128 tools")
     waiting = []
     for message in body["messages"]:
+        _require(message.get("reasoning_details", DETAILS) == DETAILS, "The reasoning has changed")
+        if body["model"].startswith("gemini-3") and (calls := message.get("tool_calls")):
+            _require(calls[0].get("extra_content") == SIGNATURE, "A thought signature is missing")
         if message["role"] == "tool":
             id = message["tool_call_id"]
             _require(id in waiting, f"No call awaits a result for {id}")
@@ -162,7 +185,54 @@ def _check_anthropic_blocks(body):
                 _require(is_bound, "What came before a thinking block has changed")
 
 
+def _images(holder, path):
+    for index, block in enumerate(_blocks(holder)):
+        if block["type"] == "image":
+            yield f"{path}.content.{index}", block["source"]
+        elif block["type"] == "tool_result":
+            yield from _images(block, f"{path}.content.{index}")
+
+
+def _check_anthropic_images(body):
+    images = [i for at, m in enumerate(body["messages"]) for i in _images(m, f"messages.{at}")]
+    _require(len(images) <= 100, "At most 100 images")
+    side, damaged = 2000 if len(images) > 20 else 8000, []
+    for path, source in images:
+        _require(len(source["data"]) <= 5 << 20, f"{path}: over 5 MiB")
+        try:
+            with Image.open(io.BytesIO(base64.b64decode(source["data"]))) as image:
+                _require(max(image.size) <= side, f"{path}: a side is over {side} pixels")
+                _require(
+                    image.get_format_mimetype() == source["media_type"], f"{path}: mislabelled"
+                )
+        except OSError:
+            damaged.append(path)
+    if damaged:
+        raise Refusal(
+            "Could not process image", error_code="media_processing_failed", paths=damaged
+        )
+
+
+def _check_anthropic_limits(body):
+    _require(len(json.dumps(body)) <= 32_000_000, "The request is too large")
+    _require(body.get("stream") or body["max_tokens"] <= 21_333, "A long answer must be streamed")
+    if "compaction" in body:
+        shapes_reply = "stop_sequences" in body or "format" in body.get("output_config", {})
+        is_forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
+        _require(not (shapes_reply or is_forced), "A compaction has no reply to shape")
+    for tool in body.get("tools", []):
+        for name in tool.get("input_schema", {}).get("properties", {}):
+            _require(re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII), f"Bad property {name!r}")
+    for message in body["messages"]:
+        kinds = [block["type"] for block in _blocks(message)]
+        for at, kind in enumerate(kinds):
+            is_declined = kind in ("thinking", "tool_use") and "fallback" in kinds[at:]
+            _require(not is_declined, f"A {kind} block comes before a fallback")
+
+
 def _pair_anthropic(body):
+    _check_anthropic_limits(body)
+    _check_anthropic_images(body)
     _check_anthropic_blocks(body)
     waiting = []
     for message in body["messages"]:

@@ -11,7 +11,7 @@ import anyio
 from codemode import Provider, Runtime
 from codemode.agent.events import AgentEvent, Emit, Turn, ignore
 from codemode.agent.loop import Loop
-from codemode.agent.model import Discovery, Item, Model
+from codemode.agent.model import Discovery, Item, Model, max_tools_of
 
 T = TypeVar("T")
 
@@ -57,6 +57,10 @@ class Agent:
             raise ValueError(f"This model's discovery is one of {model.discoveries}.")
         if max_steps < 1 or (compact_tokens is not None and compact_tokens < 1):
             raise ValueError("max_steps and compact_tokens are at least 1.")
+        max_tools = max_tools_of(model) if mode == "direct" else None
+        if max_tools and len(runtime.session().tools()) > max_tools:
+            # A session with a provider has `tool_search`, which finds the tools that do not fit.
+            providers = [*providers, Provider()]
         self.session = runtime.session(
             session_id,
             deps=deps,

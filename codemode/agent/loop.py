@@ -25,6 +25,7 @@ from codemode.agent.model import (
     is_call,
     is_load,
     is_output,
+    max_tools_of,
     message,
     said_in,
     text_of,
@@ -62,7 +63,7 @@ class Loop:
         self._model, self._session, self._instructions = model, session, instructions
         self._max_steps, self._compact_tokens = max_steps, compact_tokens
         self.checkpoints = Checkpoints(session)
-        self._toolbox = Toolbox(session, discovery)
+        self._toolbox = Toolbox(session, discovery, max_tools_of(model))
         self._calls: Calls | None = None  # During a turn.
 
     @property

@@ -6,7 +6,8 @@ A history is a list of dicts in the form of OpenAI's Responses API, with a few a
 - `{"type": "tool_load", "tools": [names], "digests": [...], "by": ...}` says that deferred tools
   became callable. It is by a "search", with that `call_id`; by the "vendor"; or by "compaction".
 - An item's `"anthropic"` field holds a block that must go back to that vendor as it came.
-- `{"type": "chat", "model": ..., "reasoning_content": ...}` goes back only to that `ChatModel`.
+- `{"type": "chat", "model": ..., ...}` holds the fields that a Chat server added to its message,
+  and a call's `"chat"` field those that it added to the call. They go back only to that model.
 """
 
 import json
@@ -80,6 +81,11 @@ class Model(Protocol):
 
     async def compact(self, request: Request) -> Response | None:
         """Give items to stand for `request.input`, or `None` to be asked for a summary."""
+
+
+def max_tools_of(model: Model) -> int | None:
+    """A model may have `max_tools`, the most that one request can list."""
+    return getattr(model, "max_tools", None)
 
 
 def message(role: str, text: str) -> Item:

@@ -11,6 +11,8 @@ from codemode import Session, Tool, ToolCall
 from codemode.agent.model import FORMAT, Discovery, Item, Request, ToolSpec, is_load
 
 SEARCH = "tool_search"
+_ROOM_FOR_LOADS = 32
+"""Where a model takes fewer tools than there are, this many of its places are for loaded ones."""
 
 log = logging.getLogger("codemode")
 
@@ -24,8 +26,10 @@ class _Entry(NamedTuple):
 class Toolbox:
     """With no `discovery`, it offers `exec` and `wait`."""
 
-    def __init__(self, session: Session, discovery: Discovery | None) -> None:
-        self._session, self._discovery = session, discovery
+    def __init__(
+        self, session: Session, discovery: Discovery | None, max_tools: int | None
+    ) -> None:
+        self._session, self._discovery, self._max_tools = session, discovery, max_tools
         self._tools: dict[str, Tool] = {}
         self._entries: dict[Tool, _Entry | None] = {}
         self._listed: list[ToolSpec] = []
@@ -44,13 +48,27 @@ class Toolbox:
             tool: known[tool] if tool in known else _entry(session, name)
             for name, tool in self._tools.items()
         }
-        listed = dict.fromkeys([*session.tools(deferred=False), SEARCH])
+        listed = dict.fromkeys(self._names_to_list())
         self._listed = self._specs(listed)
         self._deferred = {
             entry.spec.name: entry
             for name, tool in self._tools.items()
             if name not in listed and (entry := self._entries[tool])
         }
+
+    def _names_to_list(self) -> list[str]:
+        declared = list(self._session.tools(deferred=False))
+        if self._max_tools and len(self._tools) > self._max_tools:
+            declared = declared[: max(0, self._max_tools - _ROOM_FOR_LOADS - 1)]
+        return [*declared, SEARCH]
+
+    def _latest_loaded(self, items: list[Item]) -> list[str]:
+        """As many loaded tools as the model has room for, in the order of their loading."""
+        loaded = self.loaded(items)
+        if self._max_tools is None:
+            return loaded
+        latest = set(self.loaded(items[::-1])[: self._max_tools - len(self._listed)])
+        return [name for name in loaded if name in latest]
 
     def request(self, instructions: str, items: list[Item]) -> Request:
         """Loads of tools that have since changed or gone are left out of its input."""
@@ -59,7 +77,7 @@ class Toolbox:
         if self._discovery == "native":
             tools, deferred = self._listed, [entry.spec for entry in self._deferred.values()]
         else:
-            loaded = [self._deferred[name].spec for name in self.loaded(input)]
+            loaded = [self._deferred[name].spec for name in self._latest_loaded(input)]
             tools, deferred = [*self._listed, *loaded], []
         return Request(instructions=instructions, input=input, tools=tools, deferred_tools=deferred)
 

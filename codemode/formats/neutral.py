@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 import pydantic_core
 
 from codemode.cells.result import AudioBlock, Block, CellResult, ImageBlock, TextBlock
+from codemode.formats.media import MediaRules
 from codemode.report.output import Output
 from codemode.report.render import bare, clip, text_of
 from codemode.tools import values
@@ -56,13 +57,23 @@ class Answer:
 class Vendor(Protocol):
     """What the module of each format has."""
 
-    def write_spec(self, spec: Spec) -> Item: ...
+    MEDIA: MediaRules
+    """The content of answers must have been fitted to these before they are written."""
+
+    def write_specs(self, specs: Sequence[Spec]) -> list[Item]: ...
     def read_calls(self, output: Any) -> list[ModelCall]: ...
     def write_answers(self, answers: Sequence[Answer]) -> list[Item]: ...
     def write_message(self, content: Sequence[Block]) -> Item: ...
 
 
 CUT_OFF = "This call was cut off before its end, so it was not run. Send a shorter one."
+
+
+async def fitted(
+    answers: Sequence[Answer], rules: MediaRules, *, is_whole_request: bool = False
+) -> list[Answer]:
+    contents = await rules.fit((a.content for a in answers), is_whole_request=is_whole_request)
+    return [replace(a, content=content) for a, content in zip(answers, contents, strict=True)]
 
 
 def only_text(content: Sequence[Block]) -> str | None:

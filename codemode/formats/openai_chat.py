@@ -17,10 +17,21 @@ from codemode.formats.neutral import (
     get,
 )
 
+MEDIA = OPENAI_MEDIA
+MAX_TOOLS = 128
 CUT_SHORT = ("length", "content_filter")
 
 
-def write_spec(spec: Spec) -> Item:
+def write_specs(specs: Sequence[Spec]) -> list[Item]:
+    if len(specs) > MAX_TOOLS:
+        raise ValueError(
+            f"Chat Completions takes at most {MAX_TOOLS} tools, and these are {len(specs)}. "
+            "Offer fewer directly: a cell can call all of them."
+        )
+    return list(map(_write_spec, specs))
+
+
+def _write_spec(spec: Spec) -> Item:
     function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
     return {"type": "function", "function": function | {"strict": False}}
 
@@ -51,7 +62,7 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
     attached: list[Item] = []
     for answer in answers:
         lines = []
-        for block in OPENAI_MEDIA.apply(answer.content):
+        for block in answer.content:
             if isinstance(block, TextBlock):
                 lines.append(block.text)
                 continue
@@ -66,7 +77,7 @@ def write_answers(answers: Sequence[Answer]) -> list[Item]:
 
 
 def write_message(content: Sequence[Block]) -> Item:
-    return {"role": "user", "content": list(map(_part, OPENAI_MEDIA.apply(content)))}
+    return {"role": "user", "content": list(map(_part, MEDIA.apply(content)))}
 
 
 def _part(block: Block) -> Item:

@@ -18,7 +18,8 @@ from codemode.formats.neutral import (
     only_text,
 )
 
-_MESSAGE_MEDIA = replace(OPENAI_MEDIA, types=IMAGE_TYPES)
+MEDIA = OPENAI_MEDIA
+_MESSAGE_MEDIA = replace(MEDIA, types=IMAGE_TYPES)
 
 # Other calls that the client must answer. The server runs and answers the rest.
 _FOR_THE_CLIENT = (
@@ -30,7 +31,11 @@ _FOR_THE_CLIENT = (
 )
 
 
-def write_spec(spec: Spec) -> Item:
+def write_specs(specs: Sequence[Spec]) -> list[Item]:
+    return list(map(_write_spec, specs))
+
+
+def _write_spec(spec: Spec) -> Item:
     if spec.prefers_text:
         return {"type": "custom", "name": spec.name, "description": spec.description}
     return {
@@ -81,7 +86,7 @@ def write_message(content: Sequence[Block]) -> Item:
 
 
 def _write_answer(answer: Answer) -> Item:
-    call, content = answer.call, OPENAI_MEDIA.apply(answer.content)
+    call, content = answer.call, answer.content
     text = only_text(content)
     item = {
         "type": "custom_tool_call_output" if call.is_text else "function_call_output",

@@ -11,7 +11,7 @@ import anyio
 from codemode._util.tasks import log
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellError, CellResult
-from codemode.formats.neutral import Answer, ModelCall, Vendor, content_of
+from codemode.formats.neutral import Answer, ModelCall, Vendor, content_of, fitted
 from codemode.formats.offer import CODE_FIELD, TEXT_FIELD
 from codemode.formats.vendors import formats_with_calls
 from codemode.limits import Limits
@@ -87,7 +87,7 @@ class CallRouter:
         calls = list(ours.values())
         ran = iter(await self._run_all([call for call in calls if call.id not in given]))
         results = [given.get(call.id) or next(ran) for call in calls]
-        answers = list(map(self.answer, calls, results))
+        answers = await fitted(list(map(self.answer, calls, results)), vendor.MEDIA)
         return Reply(items=vendor.write_answers(answers), results=results, unhandled=unhandled)
 
     def answer(self, call: ModelCall, result: Result) -> Answer:

@@ -2,15 +2,28 @@
 
 import json
 import re
+import sys
 
 import anthropic
 import openai
 import pytest
 from agent_tools import Work, loads, outputs
-from loopback_models import BREAK, CUT, THINK, Call, Found, LoopbackModel, Raw, stream_of
+from loopback_models import (
+    BREAK,
+    CUT,
+    FALLBACK,
+    THINK,
+    Call,
+    Found,
+    LoopbackModel,
+    Raw,
+    Stop,
+    stream_of,
+)
+from pictures import data_url, picture, sizes_in
 from support import TOOLS, Held
 
-from codemode import Runtime
+from codemode import Runtime, Tool
 from codemode.agent import Agent, AnthropicModel, ChatModel, ModelError, ResponsesModel
 
 pytestmark = pytest.mark.anyio
@@ -39,8 +52,8 @@ async def model(server, stream):
         openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="unused") as gpt,
         anthropic.AsyncAnthropic(base_url=server.url, api_key="unused") as claude,
     ):
-        yield lambda kind: kind(
-            "m", client=claude if kind is AnthropicModel else gpt, stream=stream
+        yield lambda kind, name="m", **options: kind(
+            name, client=claude if kind is AnthropicModel else gpt, stream=stream, **options
         )
 
 
@@ -329,3 +342,156 @@ def test_a_blocking_client_is_refused_at_once():
 )
 def test_the_model_chooses_the_discovery(kind, name, default):
     assert kind(name, client=object()).discoveries[0] == default
+
+
+@pytest.mark.parametrize("reason", ["refusal", "schema_enforcement_failed", "server_timeout"])
+async def test_a_response_that_anthropic_gave_up_on_runs_nothing(server, model, reason):
+    work, call = Work(), Call("note", {"text": "a"})
+    server.steps += [[THINK, call, "And", call, Stop(reason)], ["Ok."]]
+    async with Runtime([work.note]) as runtime:
+        agent = Agent(model(AnthropicModel), runtime, mode="direct")
+        turn = await agent.run("Go.")
+        assert (await agent.run("Again.")).text == "Ok."
+    assert (turn.status, turn.text, work.runs) == ("cut_off", "And", [])
+
+
+async def test_only_the_calls_after_a_fallback_run(server, model):
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    first, second = (Call("note", {"text": text}) for text in "ab")
+    server.steps += [[THINK, "Sure.", first, search, FALLBACK, THINK, second], ["Ok."]]
+    work = Work()
+    async with Runtime([work.note]) as runtime:
+        await Agent(model(AnthropicModel), runtime, mode="direct").run("Go.")
+    text, fallback, *rest = server.requests[1]["messages"][1]["content"]
+    assert (work.runs, text["text"], fallback) == (["b"], "Sure.", FALLBACK)
+    assert [block["type"] for block in rest] == ["thinking", "tool_use"]
+
+
+def camera(*images):
+    return Tool("shoot", "", {"type": "object"}, lambda args, ctx: list(map(data_url, images)))
+
+
+def shoot(count=1, start=0):
+    return Call(
+        "exec", f"(await tools.shoot({{}})).splice({start}, {count}).forEach(u => image(u))"
+    )
+
+
+def thoughts(request):
+    return sent(request).count('"type": "thinking"')
+
+
+@pytest.mark.parametrize("stream", [False])
+@pytest.mark.parametrize("has_pillow", [True, False])
+async def test_images_follow_anthropics_limits_as_they_add_up(
+    server, model, has_pillow, monkeypatch
+):
+    tool = camera(picture(90, 9000), picture(3000, 30), *[picture(2, 2)] * 100)
+    if not has_pillow:
+        monkeypatch.setitem(sys.modules, "PIL", None)
+    server.steps += [[THINK, shoot(2)], [THINK, shoot(1, 2)], [THINK, shoot(18, 2)]]
+    server.steps += [[THINK, shoot(90, 2)], ["Done."]]
+    async with Runtime([tool]) as runtime:
+        await Agent(model(AnthropicModel), runtime, compact_tokens=None).run("Look.")
+
+    _, _, few, many, most = server.requests
+    tall, wide = ([(20, 2000)], [(2000, 20)]) if has_pillow else ([], [])
+    assert sizes_in(few) == [*tall, (3000, 30), (2, 2)]
+    assert ("scaled from 90x9000 to 20x2000" if has_pillow else "needs Pillow") in sent(few)
+    assert sizes_in(many) == [*tall, *wide, *[(2, 2)] * 19]
+    assert sizes_in(most) == [(2, 2)] * 100
+    assert (thoughts(few), thoughts(many)) == (2, 1)  # Those after a changed image are dropped.
+
+
+async def test_an_image_that_anthropic_cannot_read_is_sent_once(server, model):
+    server.steps += [[THINK, shoot(2)], [THINK, Call("exec", "1")], ["Done."]]
+    async with Runtime([camera(picture(2, 2)[:20], picture(2, 2))]) as runtime:
+        await Agent(model(AnthropicModel), runtime).run("Look.")
+    assert server.refusals.pop() == "Could not process image"
+    last = server.requests[-1]
+    assert "could not read it" in sent(last) and (sizes_in(last), thoughts(last)) == ([(2, 2)], 2)
+
+
+async def test_a_history_with_a_tall_image_moves_to_anthropic_and_is_compacted(server, model):
+    server.steps += [[shoot()], ["Seen."], ["In short."]]
+    async with Runtime([camera(picture(90, 9000))]) as runtime:
+        await Agent(model(ResponsesModel), runtime, session_id="chat").run("Look.")
+        await Agent(model(AnthropicModel), runtime, session_id="chat").compact()
+    assert sizes_in(server.requests[-1]) == [(20, 2000)]
+
+
+async def test_anthropic_compacts_whatever_the_settings(server, model):
+    settings = {"max_tokens": 64_000, "stop_sequences": ["END"], "tool_choice": {"type": "any"}}
+    settings["output_config"] = {"effort": "low", "format": {"type": "json_schema", "schema": {}}}
+    server.steps += [["Hi."], ["In short."], ["Ok."]]
+    async with Runtime() as runtime:
+        agent = Agent(model(AnthropicModel, settings=settings), runtime)
+        await agent.run("Go.")
+        await agent.compact()
+        await agent.run("More.")
+    _, compaction, after = server.requests
+    assert compaction["output_config"] == {"effort": "low"}
+    summary = {"type": "compaction", "content": "In short.", "signature": "signed"}
+    assert after["messages"][0]["content"] == [summary] and after["stop_sequences"] == ["END"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_union_is_offered_and_still_enforced(server, model, kind):
+    branches = [{"properties": {n: {"type": "string"}}, "required": [n]} for n in ("id", "$top")]
+    find = Tool("find", "", {"anyOf": branches}, lambda args, ctx: "found it")
+    server.steps += [[Call("find", {}), Call("find", {"$top": "a"})], ["Ok."]]
+    async with Runtime([find]) as runtime:
+        agent = Agent(model(kind), runtime, mode="direct")
+        await agent.run("Go.")
+        wrong, right = outputs(await agent.history())
+    assert wrong.startswith("Error") and right == "found it"
+
+
+async def test_what_a_chat_server_added_goes_back_to_it_alone(server, model, sqlite_url):
+    server.steps += [[Call("exec", "1"), Call("exec", "2")], ["Ok."], *[["Ok."]] * 4]
+    gemini = model(ChatModel, "gemini-3-pro")
+    for each in gemini, gemini, *map(model, KINDS):
+        async with Runtime(storage=sqlite_url) as runtime:
+            await Agent(each, runtime, session_id="chat").run("Go.")
+    _, _, restarted, *others = server.requests
+    for message in restarted["messages"][1], restarted["messages"][4]:
+        assert message["reasoning"] == message["reasoning_details"][0]["text"] == "Let me think."
+    assert not re.search("signed|think", "".join(map(sent, others)))
+
+
+@pytest.mark.parametrize("stream", [False])
+@pytest.mark.parametrize("count", [128, 200])
+async def test_chat_tools_past_the_limit_are_found_by_search(server, model, count):
+    names = [f"job_{number:03}" for number in range(count)]
+    tools = [Tool(name, "", {"type": "object"}, lambda args, ctx: "done") for name in names]
+    wanted = names[128:168]
+    searches = [Call("tool_search", {"query": name, "limit": 1}) for name in wanted]
+    server.steps += [*([searches] if wanted else []), [Call(names[:168][-1], {})], ["Ok."]]
+    async with Runtime(tools) as runtime:
+        agent = Agent(model(ChatModel), runtime, mode="direct")
+        await agent.run("Go.")
+        assert outputs(await agent.history())[-1] == "done"
+    expected = [*names[:95], "tool_search", *wanted[-32:]] if wanted else names
+    assert listed(server.requests[-1]) == expected
+
+
+async def test_responses_can_offer_only_functions(server, model):
+    server.steps += [[Call("exec", "1 + 1")], ["Two."], [Call("exec", "6 * 7")], ["Ok."]]
+    async with Runtime() as runtime:
+        await Agent(model(ResponsesModel), runtime, session_id="chat").run("Go.")
+        server.has_custom_tools = False
+        await Agent(model(ResponsesModel, freeform=False), runtime, session_id="chat").run("Go.")
+    *_, answer = items = server.requests[-1]["input"]
+    assert json.loads(items[1]["arguments"]) == {"code": "1 + 1"}
+    assert answer["output"].endswith("\n42")
+
+
+async def test_openai_compacts_with_the_settings_that_its_endpoint_has(server, model):
+    settings = {"extra_headers": {"X-Tenant": "a"}, "service_tier": "flex", "temperature": 0}
+    server.steps += [["Hi."], ["In short."]]
+    async with Runtime() as runtime:
+        agent = Agent(model(ResponsesModel, settings=settings), runtime)
+        await agent.run("Go.")
+        await agent.compact()
+        assert (await agent.history())[-1]["type"] == "compaction"
+    assert (server.headers[-1]["X-Tenant"], server.requests[-1]["service_tier"]) == ("a", "flex")

@@ -15,7 +15,7 @@ import httpx
 import openai
 import pytest
 import uvicorn
-from loopback_models import Call, LoopbackModel
+from loopback_models import FALLBACK, Call, LoopbackModel
 from support import TOOLS, Held
 
 from codemode import Runtime
@@ -96,6 +96,16 @@ def test_each_loop_runs_as_a_script(model, loop, flags, monkeypatch, capsys):
     runpy.run_path(str(EXAMPLES / loop), run_name="__main__")
     assert capsys.readouterr().out == "Found it.\n"
     assert "Company 7" in last_item(model.requests[1])
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["blocking", "streaming"])
+@pytest.mark.parametrize("loop", ["loop_chat.py", "loop_anthropic.py"])
+async def test_a_loop_sends_back_what_the_vendor_needs_and_no_more(model, loop, stream):
+    model.steps += [[Call("exec", "1"), FALLBACK, Call("exec", "2")], ["Done."]]
+    answer = runpy.run_path(str(EXAMPLES / loop))["answer"]
+    async with LOOPS[loop]() as client, Runtime() as runtime:
+        said = await answer(client, "gemini-3", runtime.session(), "Go.", stream=stream)
+    assert (said, model.refusals) == ("Done.", [])
 
 
 @pytest.fixture

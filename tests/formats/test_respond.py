@@ -172,7 +172,6 @@ async def test_a_call_that_is_malformed_or_cut_off_is_not_run():
         ("openai-chat", "content_filter"),
         ("anthropic", "max_tokens"),
         ("anthropic", "model_context_window_exceeded"),
-        ("anthropic", "refusal"),
     ],
 )
 async def test_the_last_call_of_a_response_that_was_cut_short_is_not_run(format, ending):

@@ -3,11 +3,18 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+import anyio.to_thread
+
+from codemode import ImageBlock
 from codemode._util.extras import needs_extra
+from codemode.agent.events import ignore
 from codemode.agent.model import (
     Discovery,
     Item,
@@ -28,7 +35,8 @@ from codemode.agent.model import (
 from codemode.agent.toolbox import SEARCH
 from codemode.agent.vendors import common
 from codemode.formats import anthropic as wire
-from codemode.formats.neutral import only_text
+from codemode.formats.media import left_out
+from codemode.formats.neutral import Answer, as_list, fitted, get
 from codemode.formats.openai_responses import read_part
 
 if TYPE_CHECKING:
@@ -36,7 +44,13 @@ if TYPE_CHECKING:
 
 _HAS_SEARCH = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])")
 _COMPACTION_BETA = "compact-2026-09-04"
-_DEFAULTS = {"max_tokens": 16_000, "cache_control": {"type": "ephemeral"}}
+_DEFAULTS: Item = {"max_tokens": 16_000, "cache_control": {"type": "ephemeral"}}
+_MAX_UNSTREAMED_TOKENS = 21_333
+_MAX_ATTEMPTS = 3
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys((*wire.CUT_SHORT, *wire.DISCARDED), "cut_off"),
+    **dict.fromkeys(("compaction", "pause_turn"), "unfinished"),
+}
 _VENDOR_SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 
 
@@ -57,53 +71,104 @@ class AnthropicModel:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         with needs_extra("anthropic"):
-            from anthropic import AsyncAnthropic
+            from anthropic import DEFAULT_TIMEOUT, AsyncAnthropic
         self._settings: Item = _DEFAULTS | common.checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncAnthropic(), stream
+        # Unless it is given a timeout, the SDK refuses to wait for a long answer in one piece.
+        timeout = self._settings.get("timeout", getattr(self.client, "timeout", None))
+        if self._settings["max_tokens"] > _MAX_UNSTREAMED_TOKENS and timeout == DEFAULT_TIMEOUT:
+            self._stream = True
+        self._refused_images: deque[int] = deque(maxlen=1000)
+        """The hashes of those that the server could not read."""
         self.discoveries: Sequence[Discovery] = (
             ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
         )
 
     async def respond(self, request: Request, on_text: OnText) -> Response:
         with common.asking(self.name):
-            body, prefix = self._body(request, is_compacted="anthropic" in request.input[0])
-            api: Any = self.client.beta.messages if "betas" in body else self.client.messages
-            if not self._stream:
-                response = _read(await api.create(**body), prefix)
-                if text := said_in(response.items):
-                    await on_text(text)
-                return response
-            async with api.stream(**body) as events:
-                common.check_is_stream(events.response.headers.get("content-type", ""))
-                async for text in events.text_stream:
-                    await on_text(text)
-                return _read(await events.get_final_message(), prefix)
+            is_compacted = "anthropic" in request.input[0]
+            settings = _with_compaction_beta(self._settings) if is_compacted else self._settings
+            response = _read(*await self._send(request, settings, on_text))
+            if not self._stream and (text := said_in(response.items)):
+                await on_text(text)
+            return response
 
     async def compact(self, request: Request) -> Response:
         with common.asking(self.name):
-            body, _ = self._body(request, is_compacted=True)
-            raw = await self.client.beta.messages.create(**body, compaction={"type": "summarize"})
+            raw, _ = await self._send(request, _for_compaction(self._settings), ignore)
             for block in raw.content:
                 if block.type == "compaction" and block.content:
                     summary = message("user", block.content) | {"anthropic": _verbatim(block)}
                     # The totals leave out what a compaction used.
-                    usage = sum(map(_usage, raw.usage.iterations or (raw.usage,)), Usage())
+                    usage = sum(map(_usage, raw.usage.iterations or [raw.usage]), Usage())
                     return Response(items=[summary], usage=usage)
             raise ModelError("It gave no summary.")
 
-    def _body(self, request: Request, *, is_compacted: bool) -> tuple[Item, str]:
-        writer = _Writer(request)
-        body = self._settings | {"model": self.name} | writer.body
-        if is_compacted:
-            body["betas"] = [*body.get("betas", ()), _COMPACTION_BETA]
-        return body, writer.prefix
+    async def _send(self, request: Request, settings: Item, on_text: OnText) -> tuple[Any, str]:
+        """Give the answer and the request's prefix. Ask again without any image that is refused."""
+        outputs = filter(is_output, request.input)
+        answers = [common.as_answer(output, common.plain(output["call_id"])) for output in outputs]
+        answers = await fitted(answers, wire.MEDIA, is_whole_request=True)
+        attempts = 0
+        while True:
+            refused = frozenset(self._refused_images)
+            writer = await anyio.to_thread.run_sync(_Writer, request, answers, refused)
+            body = settings | {"model": self.name} | writer.body
+            try:
+                return await self._create(body, on_text), writer.prefix
+            except Exception as error:
+                attempts += 1
+                images = _images_named_by(error, body)
+                self._refused_images += map(hash, images)
+                if not images or attempts == _MAX_ATTEMPTS:
+                    raise
+
+    async def _create(self, body: Item, on_text: OnText) -> Any:
+        api: Any = self.client.beta.messages if "betas" in body else self.client.messages
+        if not self._stream:
+            return await api.create(**body)
+        async with api.stream(**body) as events:
+            common.check_is_stream(events.response.headers.get("content-type", ""))
+            async for text in events.text_stream:
+                await on_text(text)
+            return await events.get_final_message()
+
+
+def _with_compaction_beta(settings: Item) -> Item:
+    return settings | {"betas": [*settings.get("betas", ()), _COMPACTION_BETA]}
+
+
+def _for_compaction(settings: Item) -> Item:
+    """A compaction gives no reply, and is refused if it has settings that shape one."""
+    unwanted = ["context_management", "output_format", "stop_sequences"]
+    if get(settings.get("tool_choice"), "type") in ("any", "tool"):
+        unwanted.append("tool_choice")
+    kept = {name: value for name, value in settings.items() if name not in unwanted}
+    if config := kept.get("output_config"):
+        kept["output_config"] = {name: config[name] for name in config if name != "format"}
+    return _with_compaction_beta(kept) | {"compaction": {"type": "summarize"}}
+
+
+def _images_named_by(error: Exception, body: Item) -> list[str]:
+    """An error about images has their paths, such as `messages.2.content.0.content.1`."""
+    images = []
+    for path in as_list(get(getattr(error, "details", None), "paths")):
+        with suppress(LookupError, TypeError):
+            block: Any = body
+            for step in path.split("."):
+                block = block[int(step) if step.isdigit() else step]
+            images.append(block["source"]["data"])
+    return images
 
 
 def _read(raw: Any, prefix: str) -> Response:
     if raw.stop_reason is None:
         raise common.ended_early()
+    blocks = wire.without_declined(raw.content)
+    if raw.stop_reason in wire.DISCARDED:
+        blocks = [block for block in blocks if block.type == "text"]
     items, loaded = [], []
-    for block in raw.content:
+    for block in blocks:
         if block.type == "text":
             items.append(message("assistant", block.text))
         elif block.type == "tool_use":
@@ -112,8 +177,7 @@ def _read(raw: Any, prefix: str) -> Response:
             items.append({"type": "anthropic", "anthropic": _verbatim(block), "prefix": prefix})
         if block.type == "tool_search_tool_result":
             loaded += [each.tool_name for each in getattr(block.content, "tool_references", ())]
-    stop: Stop = "unfinished" if raw.stop_reason == "pause_turn" else "done"
-    stop = "cut_off" if raw.stop_reason in wire.CUT_SHORT else stop
+    stop = _STOPS.get(raw.stop_reason, "done")
     while stop == "cut_off" and items and items[-1]["type"] == "anthropic":
         if items[-1]["anthropic"]["type"] == "tool_search_tool_result":
             break
@@ -133,12 +197,19 @@ def _usage(raw: Any) -> Usage:
 class _Writer:
     """Writes a request's `system`, `tools` and `messages`."""
 
-    def __init__(self, request: Request) -> None:
-        opening = _opening(request)
+    def __init__(self, request: Request, answers: list[Answer], refused: Set[int]) -> None:
+        """`answers` stand for the request's outputs. `refused` are hashes of images to omit."""
+        self._request, self._refused = request, refused
+        opening, unwritten = _opening(request), iter(answers)
         self._messages: list[Item] = []
         self.body = opening | {"messages": self._messages}
         self._digest = hashlib.sha256(json.dumps([opening, request.input[:1]]).encode())
         self._deferred = {spec.name for spec in request.deferred_tools}
+        self._with_media = {
+            common.plain(output["call_id"])
+            for output in filter(is_output, request.input)
+            if not all("text" in part for part in parts_of(output))
+        }
         self._halves = _half_searches(request.input)
         loads = filter(is_load, request.input if self._deferred else ())
         self._searches = {
@@ -146,7 +217,7 @@ class _Writer:
         }
         for are_outputs, items in groupby(request.input, is_output):
             if are_outputs:
-                self._add_outputs(items)
+                self._add_answers([next(unwritten) for _ in items])
             else:
                 for item in items:
                     self._add_item(item)
@@ -159,23 +230,35 @@ class _Writer:
         """
         return self._digest.hexdigest()[:16]
 
-    def _add_outputs(self, outputs: Iterable[Item]) -> None:
-        answers = [common.as_answer(output, common.plain(output["call_id"])) for output in outputs]
+    def _add_answers(self, answers: list[Answer]) -> None:
+        answers = list(map(self._without_refused, answers))
         for block in wire.write_answers(answers)[0]["content"]:
             if load := self._searches.get(block.get("tool_use_id")):
                 block = _references(block["tool_use_id"], load)
             self._add("user", block)
-        if any(only_text(answer.content) is None for answer in answers):
+        if any(answer.call.id in self._with_media for answer in answers):
             self._digest.update(json.dumps(self._messages[-1]).encode())
+
+    def _without_refused(self, answer: Answer) -> Answer:
+        content = [
+            left_out(block, "the model could not read it")
+            if isinstance(block, ImageBlock) and hash(block.data) in self._refused
+            else block
+            for block in answer.content
+        ]
+        return replace(answer, content=content)
 
     def _add_item(self, item: Item) -> None:
         common.refuse_if_sealed(item)
         if block := item.get("anthropic"):
-            is_stale = "thinking" in block["type"] and item["prefix"] != self.prefix
+            is_stale = block["type"] in wire.THINKING and item["prefix"] != self.prefix
             if not is_stale and block.get("id", block.get("tool_use_id")) not in self._halves:
                 self._add("assistant", _without_lost_tools(block, self._deferred))
         elif is_call(item):
-            self._add("assistant", _call(item["call_id"], item["name"], common.arguments_of(item)))
+            arguments = common.arguments_of(item, self._request)
+            self._add("assistant", _call(item["call_id"], item["name"], arguments))
+            if item["type"] == "custom_tool_call":  # Its field's name depends on the request.
+                self._digest.update(json.dumps(arguments).encode())
         elif item["type"] == "message":
             role = "assistant" if item["role"] == "assistant" else "user"
             for block in wire.write_message(list(map(read_part, parts_of(item))))["content"]:

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions API, which most local servers speak too."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,17 @@ from codemode.formats import openai_chat as wire
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+# The fields that other servers add to a message or a call, and want back. Some refuse the rest.
+_SENT_BACK = re.compile("reason|think|thought|signature|extra_content|provider_specific")
+_STREAMED_IN_PIECES = (
+    "reasoning",
+    "reasoning_content",
+    "reasoning_text",
+    "summary",
+    "text",
+    "thinking",
+)
+
 
 class ChatModel:
     """A model on any Chat Completions server.
@@ -37,6 +49,8 @@ class ChatModel:
     """
 
     discoveries: Sequence[Discovery] = ("rebuild",)
+    max_tools = wire.MAX_TOOLS
+    """In one request. The agent defers the rest."""
 
     def __init__(
         self,
@@ -82,7 +96,7 @@ class _Reading:
     def __init__(self, model: str, on_text: OnText) -> None:
         self._model, self._on_text = model, on_text
         self._texts: list[str] = []
-        self._thoughts: list[str] = []
+        self._extras: Item = {}
         self._calls: list[Item] = []
         self._by_index: dict[int | None, Item] = {}
         self._usage = Usage()
@@ -97,8 +111,7 @@ class _Reading:
             self.finish_reason = choice.finish_reason or self.finish_reason
             if (part := getattr(choice, field)) is None:
                 continue
-            if isinstance(thought := getattr(part, "reasoning_content", None), str):
-                self._thoughts.append(thought)
+            _merge(self._extras, _extras_of(part))
             text = part.content or part.refusal
             if text := text_of({"content": text}) if isinstance(text, list) else text:
                 self._texts.append(text)
@@ -115,16 +128,51 @@ class _Reading:
             call = self._by_index[index] = another
         call["call_id"], call["name"] = piece.id or call["call_id"], name or call["name"]
         call["arguments"] += more
+        if extras := _extras_of(piece):
+            _merge(call.setdefault("chat", {"model": self._model}), extras)
 
     def response(self) -> Response:
         said = [message("assistant", "".join(self._texts))] if self._texts else []
-        # Some reasoning models refuse a call that comes back without its reasoning.
-        if self._calls and (thought := "".join(self._thoughts)):
-            said.insert(0, {"type": "chat", "model": self._model, "reasoning_content": thought})
+        extras = dict(self._extras)
+        if not self._calls:  # Servers that require this field with a call may refuse it elsewhere.
+            extras.pop("reasoning_content", None)
+        if extras and (said or self._calls):
+            said.insert(0, {"type": "chat", "model": self._model, **extras})
         is_cut_off = self.finish_reason in wire.CUT_SHORT
         return Response(
             items=said + self._calls, usage=self._usage, stop="cut_off" if is_cut_off else "done"
         )
+
+
+def _extras_of(part: Any) -> Item:
+    fields = part.model_extra or {}
+    return {name: value for name, value in fields.items() if value and _SENT_BACK.search(name)}
+
+
+def _merge(whole: Item, piece: Item) -> None:
+    """Add the next piece of a stream. A signature is valid only beside all of its text."""
+    for name, value in piece.items():
+        match whole.get(name), value:
+            case str(), str() if name in _STREAMED_IN_PIECES:
+                whole[name] += value
+            case dict(known), dict():
+                _merge(known, value)
+            case list(entries), list():
+                for entry in value:
+                    if entries and _continues(entries[-1], entry):
+                        _merge(entries[-1], entry)
+                    else:
+                        entries.append(entry)
+            case _ if value or name not in whole:
+                whole[name] = value
+
+
+def _continues(last: Any, entry: Any) -> bool:
+    """Whether an entry of `reasoning_details` continues the last. Encrypted ones come whole."""
+    if not (isinstance(last, dict) and isinstance(entry, dict)) or "data" in entry:
+        return False
+    is_after_signature = last.get("signature") and entry.get("signature") != last["signature"]
+    return not is_after_signature and all(last.get(k) == entry.get(k) for k in ("type", "index"))
 
 
 def _begins_another(call: Item, id: str | None, name: str, arguments: str) -> bool:
@@ -146,22 +194,29 @@ def _messages(request: Request, model: str) -> list[Item]:
             messages += wire.write_answers([common.as_answer(i, i["call_id"]) for i in items])
         else:
             for item in items:
-                _add_item(messages, item, model)
+                _add_item(messages, item, request, model)
     return messages
 
 
-def _add_item(messages: list[Item], item: Item, model: str) -> None:
+def _add_item(messages: list[Item], item: Item, request: Request, model: str) -> None:
     common.refuse_if_sealed(item)
     if is_call(item):
-        arguments = json.dumps(common.arguments_of(item), ensure_ascii=False)
+        arguments = json.dumps(common.arguments_of(item, request), ensure_ascii=False)
         function = {"name": common.plain(item["name"]), "arguments": arguments}
         call = {"id": item["call_id"], "type": "function", "function": function}
+        call |= _extras_for(model, item.get("chat", {}))
         _last_of(messages, "assistant").setdefault("tool_calls", []).append(call)
-    elif item["type"] == "chat" and item["model"] == model:
-        _last_of(messages, "assistant")["reasoning_content"] = item["reasoning_content"]
+    elif item["type"] == "chat" and (extras := _extras_for(model, item)):
+        _last_of(messages, "assistant").update(extras)
     elif item["type"] == "message":
         last = _last_of(messages, item["role"])
         last["content"] = "\n\n".join(filter(None, [last["content"], text_of(item)]))
+
+
+def _extras_for(model: str, saved: Item) -> Item:
+    """Only the model that wrote them can read them."""
+    is_its_own = saved.get("model") == model
+    return {name: value for name, value in saved.items() if is_its_own and _SENT_BACK.search(name)}
 
 
 def _last_of(messages: list[Item], role: str) -> Item:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from codemode.agent.model import Item, ModelError, ToolSpec, input_of, parts_of
+from codemode.agent.model import Item, ModelError, Request, ToolSpec, input_of, parts_of
 from codemode.formats.neutral import Answer, ModelCall, Spec, Vendor
 from codemode.formats.openai_responses import read_part
 
@@ -64,17 +64,19 @@ def plain(name: str) -> str:
     return _NOT_IN_A_NAME.sub("_", name[:64]) or "_"
 
 
-def arguments_of(call: Item) -> dict[str, Any]:
+def arguments_of(call: Item, request: Request) -> dict[str, Any]:
     """Always an object: servers refuse a history with any other, even if their model wrote it."""
     given = input_of(call)
     if call["type"] == "custom_tool_call":
-        return {"input": given}
+        # As a function, a tool that takes text requires one field, which holds the text.
+        tools = (tool for tool in request.tools if tool.is_freeform and tool.name == call["name"])
+        return {next((tool.parameters["required"][0] for tool in tools), "input"): given}
     return given if isinstance(given, dict) else {}
 
 
 def written(vendor: Vendor, tools: Iterable[ToolSpec], **fields: Any) -> list[Item]:
-    specs = (Spec(tool.name, tool.description, tool.parameters, tool.is_freeform) for tool in tools)
-    return [vendor.write_spec(spec) | fields for spec in specs]
+    specs = [Spec(tool.name, tool.description, tool.parameters, tool.is_freeform) for tool in tools]
+    return [tool | fields for tool in vendor.write_specs(specs)]
 
 
 def as_answer(output: Item, call_id: str) -> Answer:

@@ -1,7 +1,10 @@
 """OpenAI's Responses API."""
 
+import inspect
+import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from codemode._util.extras import needs_extra
@@ -14,6 +17,7 @@ from codemode.agent.model import (
     Response,
     ToolSpec,
     Usage,
+    function_call,
     is_call,
     is_load,
     said_in,
@@ -27,7 +31,7 @@ if TYPE_CHECKING:
 
 _HAS_SEARCH = re.compile(r"gpt-(5\.[4-9]|[6-9])(?!.*nano)")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_NOT_FOR_INPUT = ("anthropic", "created_by", "is_error")
+_NOT_FOR_INPUT = ("anthropic", "chat", "created_by", "is_error")
 
 
 class ResponsesModel:
@@ -36,6 +40,8 @@ class ResponsesModel:
     Args:
         client: By default, one that the SDK sets up from the environment.
         settings: More fields for each request, such as `reasoning`.
+        freeform: Whether `exec` is a custom tool that takes bare text. If not, it is a function,
+            as llama.cpp and Ollama need.
     """
 
     def __init__(
@@ -45,11 +51,13 @@ class ResponsesModel:
         client: "AsyncOpenAI | None" = None,
         stream: bool = True,
         settings: Mapping[str, Any] | None = None,
+        freeform: bool = True,
     ) -> None:
         with needs_extra("openai"):
             from openai import AsyncOpenAI
         self._settings = common.checked_settings(name, client, settings)
         self.name, self.client, self._stream = name, client or AsyncOpenAI(), stream
+        self._freeform = freeform
         self.discoveries: Sequence[Discovery] = (
             ("native", "rebuild") if _HAS_SEARCH.match(name) else ("rebuild", "native")
         )
@@ -66,7 +74,10 @@ class ResponsesModel:
 
     async def compact(self, request: Request) -> Response:
         with common.asking(self.name):
-            raw = await self.client.responses.compact(**self._body(request))
+            compact = self.client.responses.compact
+            accepted = inspect.signature(compact).parameters  # It lacks those that shape a reply.
+            settings = {name: value for name, value in self._settings.items() if name in accepted}
+            raw = await compact(**settings, **self._body(request))
             return Response(items=_items(raw.output), usage=_usage(raw.usage))
 
     async def _streamed(self, body: dict[str, Any], on_text: OnText) -> Any:
@@ -88,6 +99,7 @@ class ResponsesModel:
         return final
 
     def _body(self, request: Request) -> dict[str, Any]:
+        request = request if self._freeform else _with_only_functions(request)
         deferred = {spec.name: spec for spec in request.deferred_tools}
         tools = common.written(
             wire, (t for t in request.tools if not (deferred and t.name == SEARCH))
@@ -103,6 +115,25 @@ class ResponsesModel:
         input = [each for item in items if (each := _write(item, deferred))]
         body = {"model": self.name, "instructions": request.instructions, "tools": tools}
         return {name: value for name, value in body.items() if value} | {"input": input}
+
+
+def _with_only_functions(request: Request) -> Request:
+    """The history too may have custom calls, from another model."""
+
+    def converted(item: Item) -> Item:
+        if item["type"] == "custom_tool_call":
+            arguments = json.dumps(common.arguments_of(item, request), ensure_ascii=False)
+            return function_call(item["call_id"], item["name"], arguments)
+        if item["type"] == "custom_tool_call_output":
+            return item | {"type": "function_call_output"}
+        return item
+
+    return replace(
+        request,
+        input=list(map(converted, request.input)),
+        tools=[replace(spec, is_freeform=False) for spec in request.tools],
+        deferred_tools=[replace(spec, is_freeform=False) for spec in request.deferred_tools],
+    )
 
 
 def _in_namespace(call: Item, listed: set[str], loaded: set[str]) -> Item:
