@@ -1,41 +1,71 @@
-"""Stored values and logs in the host's memory."""
+"""Stored values and logs in the host's memory, shared fairly among sessions.
 
+The more that a session holds, the more of the cap it must leave free, so the largest is refused
+first. To make room, ended journals are dropped and, if they are not enough, idle sessions that have
+nothing unfinished.
+"""
+
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from codemode.storage.base import ENTRY_BYTES, Log, StoreFull, cost_of
+from codemode.storage.base import Log, StorageFull, StoreFull, cost_of
 
-IDLE_SECONDS = 24 * 3600
 MAX_TOTAL_BYTES = 1 << 30
-"""For all sessions together. Past it, those that were used longest ago are forgotten."""
+"""For all sessions together, as Python allocates them."""
+IDLE_SECONDS = 24 * 3600
+
+_LITTLE_BYTES = 64 << 10
 _SWEEP_SECONDS = 600
+_PENDING = "paused", "interrupted"
+_AT_REST = "ended", "free"
+
+# Upper bounds on what is allocated besides the strings and bytes themselves.
+_SLOT_BYTES = 256  # For a key of a dict: see `_remove`.
+_ENTRY_BYTES = 32
+_LOG_BYTES = 1024
+_SESSION_BYTES = 6144
+
+_FULL = (
+    "The host's memory for stored values and paused cells is full, and this session has had its "
+    "share. Free a key with store(key, undefined), finish a paused cell, or fetch less in a cell "
+    "before a call that needs approval."
+)
 
 
 @dataclass(slots=True)
 class _Log:
-    entries: list[str] = field(default_factory=list)
-    state: str = ""
-    expires: float = 0.0
-    size: int = 0
+    entries: list[str]
+    state: str
+    expires: float
+    size: int
 
 
 @dataclass(slots=True)
 class _Session:
+    id: str
+    size: int
+    """Without its ended journals, which any write may drop."""
     values: dict[str, bytes] = field(default_factory=dict)
     logs: dict[str, _Log] = field(default_factory=dict)
-    value_bytes: int = 0
+    ended: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    unfinished: int = 0
+    value_cost: int = 0
+    used: float = 0.0
     next_sweep: float = 0.0
-    expires: float = 0.0
 
 
 class MemoryStorage:
     is_durable = False
 
     def __init__(self) -> None:
-        self._sessions: OrderedDict[str, _Session] = OrderedDict()  # Least recently used first.
-        self._size = 0
+        self._sessions = OrderedDict[str, _Session]()  # The next to be swept comes first.
+        self._at_rest = OrderedDict[str, _Session]()  # The least recently used comes first.
+        self._with_ended = OrderedDict[str, _Session]()
+        self._size = self._ended_size = 0
 
     async def start(self) -> None:
         pass
@@ -44,19 +74,29 @@ class MemoryStorage:
         pass
 
     async def load(self, session_id: str, key: str) -> bytes:
-        return self._use(session_id).values.get(key, b"") if session_id in self._sessions else b""
+        if not (session := self._sessions.get(session_id)):
+            return b""
+        self._use(session)
+        return session.values.get(key, b"")
 
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        session = self._use(session_id)
-        growth = cost_of(key, value) - cost_of(key, session.values.get(key, b""))
-        if growth > 0 and session.value_bytes + growth > max_bytes:
+        session = self._for_writing(session_id)
+        old = session.values.get(key, b"")
+        cost = cost_of(key, value) - cost_of(key, old)
+        if cost > 0 and session.value_cost + cost > max_bytes:
             raise StoreFull
+        if not (value or old):
+            return
+        growth = _size_of(key, value) - _size_of(key, old)
+        self._make_room(session, growth)
         if value:
             session.values[key] = value
         else:
-            session.values.pop(key, None)
-        session.value_bytes += growth
-        self._grow(growth, sparing=session_id)
+            _remove(session.values, key)
+        session.value_cost += cost
+        session.size += growth
+        self._size += growth
+        self._use(session)
 
     async def has_values(self, session_id: str) -> bool:
         return session_id in self._sessions and bool(self._sessions[session_id].values)
@@ -71,57 +111,168 @@ class MemoryStorage:
         state: str,
         keep_seconds: float,
     ) -> bool:
-        log = self._log(session_id, name) or _Log()
-        if len(log.entries) != position:
+        session = self._for_writing(session_id)
+        log = self._log(session, name)
+        if position != (len(log.entries) if log else 0):
             return False
-        session, growth = self._use(session_id), sum(ENTRY_BYTES + len(e) for e in entries)
-        if time.time() >= session.next_sweep:
-            session.next_sweep = time.time() + _SWEEP_SECONDS
-            self._logs(session_id)
+        growth = sum(map(sys.getsizeof, entries)) + _ENTRY_BYTES * len(entries)
+        if log is None:
+            log = _Log([], state, 0, 0)
+            growth += _LOG_BYTES + 2 * sys.getsizeof(name)
+            self._make_room(session, growth)
+        else:
+            if state != "ended":
+                # A full session must still be able to answer its approvals.
+                is_decision = log.state in _PENDING and growth <= _LITTLE_BYTES
+                self._make_room(session, growth, is_decision=is_decision)
+            if name not in session.logs:  # It had ended, and has been dropped to make room.
+                return False
+            self._count(session, name, -1)
         session.logs[name] = log
         log.entries += entries
         log.state, log.expires, log.size = state, time.time() + keep_seconds, log.size + growth
-        session.expires = max(session.expires, log.expires)
-        self._grow(growth, sparing=session_id)
+        self._count(session, name, +1)
+        self._use(session)
+        while self._size > MAX_TOTAL_BYTES and self._with_ended:  # An ending is never refused.
+            self._drop_ended(session)
         return True
 
     async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
-        log = self._log(session_id, name)
+        session = self._sessions.get(session_id)
+        log = session and self._log(session, name)
         return Log(log.entries[start:], log.state, "us") if log else None
 
     async def names(self, session_id: str, state: str) -> list[str]:
-        return [name for name, log in self._logs(session_id).items() if log.state == state]
+        if not (session := self._sessions.get(session_id)):
+            return []
+        self._drop_expired(session)
+        return [name for name, log in session.logs.items() if log.state == state]
 
     async def sessions(self, state: str) -> list[str]:
         return [id for id in list(self._sessions) if await self.names(id, state)]
 
     async def delete(self, session_id: str) -> None:
-        self._drop(session_id)
+        if session := self._sessions.get(session_id):
+            self._drop(session)
 
-    def _use(self, session_id: str) -> _Session:
-        session = self._sessions.setdefault(session_id, _Session())
-        session.expires = max(session.expires, time.time() + IDLE_SECONDS)
-        self._sessions.move_to_end(session_id)
-        return session
+    def _for_writing(self, session_id: str) -> _Session:
+        """A new session is not kept until `_use`, so that a refused write leaves nothing."""
+        self._sweep()
+        size = _SESSION_BYTES + sys.getsizeof(session_id)
+        return self._sessions.get(session_id) or _Session(session_id, size)
 
-    def _log(self, session_id: str, name: str) -> _Log | None:
-        logs = self._sessions[session_id].logs if session_id in self._sessions else {}
-        if name in logs and logs[name].expires <= time.time():
-            self._size -= logs.pop(name).size
-        return logs.get(name)
+    def _use(self, session: _Session) -> None:
+        if session.id not in self._sessions:
+            self._sessions[session.id] = session
+            self._size += _SESSION_BYTES + sys.getsizeof(session.id)
+        session.used = time.time()
+        if not session.unfinished:
+            self._at_rest[session.id] = session
+            self._at_rest.move_to_end(session.id)
 
-    def _logs(self, session_id: str) -> dict[str, _Log]:
-        """Those that have expired are dropped on the way."""
-        names = list(self._sessions[session_id].logs) if session_id in self._sessions else []
-        return {name: log for name in names if (log := self._log(session_id, name))}
+    def _make_room(self, session: _Session, growth: int, *, is_decision: bool = False) -> None:
+        if growth <= 0:
+            return
+        size = session.size + growth
+        wanted = growth if session.id in self._sessions else size
+        limit = MAX_TOTAL_BYTES - wanted - (0 if is_decision else _must_leave_free(size))
+        # Nothing is dropped for a write that is refused all the same.
+        excess, idle = self._size - self._ended_size - limit, []
+        used_before = time.time() - _may_evict_after(size)
+        for other in self._at_rest.values():
+            if excess <= 0 or other.used > used_before:
+                break
+            if other is not session:
+                idle.append(other)
+                excess -= other.size
+        if excess > 0:
+            raise StorageFull(_FULL)
+        for other in idle:
+            self._drop(other)
+        while self._size > limit:
+            self._drop_ended(session)
 
-    def _drop(self, session_id: str) -> None:
-        if session := self._sessions.pop(session_id, None):
-            self._size -= session.value_bytes + sum(log.size for log in session.logs.values())
+    def _count(self, session: _Session, name: str, sign: int) -> None:
+        """Add a log to the totals and indexes for its state, or take it out of them."""
+        log = session.logs[name]
+        self._size += sign * log.size
+        if log.state != "ended":
+            session.size += sign * log.size
+        elif sign > 0:
+            self._ended_size += log.size
+            session.ended[name] = None
+            self._with_ended[session.id] = session
+        else:
+            self._ended_size -= log.size
+            _remove(session.ended, name)
+            if not session.ended:
+                _remove(self._with_ended, session.id)
+        if log.state not in _AT_REST:
+            session.unfinished += sign
+            if session.unfinished:
+                _remove(self._at_rest, session.id)
+            else:
+                self._at_rest[session.id] = session
 
-    def _grow(self, growth: int, *, sparing: str) -> None:
-        self._size += growth
-        while (oldest := next(iter(self._sessions))) != sparing and (
-            self._size > MAX_TOTAL_BYTES or self._sessions[oldest].expires < time.time()
-        ):
-            self._drop(oldest)
+    def _log(self, session: _Session, name: str) -> _Log | None:
+        if name in session.logs and session.logs[name].expires <= time.time():
+            self._drop_log(session, name)
+        return session.logs.get(name)
+
+    def _sweep(self) -> None:
+        """Each write looks at two sessions in turn, so none has to look at them all."""
+        for _ in range(min(2, len(self._sessions))):
+            session, now = next(iter(self._sessions.values())), time.time()
+            self._sessions.move_to_end(session.id)
+            if now >= session.next_sweep:
+                session.next_sweep = now + _SWEEP_SECONDS
+                self._drop_expired(session)
+            if not session.logs and (not session.values or now > session.used + IDLE_SECONDS):
+                self._drop(session)
+
+    def _drop_expired(self, session: _Session) -> None:
+        now = time.time()
+        for name in [name for name, log in session.logs.items() if log.expires <= now]:
+            self._drop_log(session, name)
+
+    def _drop_ended(self, writer: _Session) -> None:
+        """Drop one ended journal: the writer's own oldest, if it has any."""
+        session = writer if writer.ended else next(iter(self._with_ended.values()))
+        self._drop_log(session, next(iter(session.ended)))
+
+    def _drop_log(self, session: _Session, name: str) -> None:
+        self._count(session, name, -1)
+        _remove(session.logs, name)
+
+    def _drop(self, session: _Session) -> None:
+        for name in list(session.logs):
+            self._drop_log(session, name)
+        self._size -= session.size
+        _remove(self._sessions, session.id)
+        _remove(self._at_rest, session.id)
+
+
+def _must_leave_free(size: int) -> int:
+    """How much of the cap a session of this size must leave to others."""
+    for_decisions, reserve = MAX_TOTAL_BYTES // 4096, MAX_TOTAL_BYTES // 64
+    return for_decisions if size <= _LITTLE_BYTES else min(16 * size, reserve)
+
+
+def _may_evict_after(size: int) -> float:
+    """How long another session must have been idle to make room for a session of this size."""
+    if size <= _LITTLE_BYTES:
+        return 0
+    return 3600 if size <= MAX_TOTAL_BYTES // 16 else IDLE_SECONDS
+
+
+def _size_of(key: str, value: bytes) -> int:
+    return _SLOT_BYTES + sys.getsizeof(key) + sys.getsizeof(value) if value else 0
+
+
+def _remove(table: dict[str, Any], key: str) -> None:
+    """A dict keeps its table as keys leave, so one that has become mostly empty is rebuilt."""
+    table.pop(key, None)
+    if sys.getsizeof(table) > _SLOT_BYTES * (len(table) + 4):
+        items = list(table.items())
+        table.clear()
+        table.update(items)
