@@ -1,5 +1,8 @@
 """Where stored values and journals are kept."""
 
+from functools import partial
+from pathlib import Path
+
 from codemode.storage.base import Storage
 from codemode.storage.memory import MemoryStorage
 
@@ -15,11 +18,11 @@ def storage_at(url: str | None) -> Storage:
     if text.startswith("sqlite:///") and path not in ("", ":memory:"):
         from codemode.storage.sqlite import Sqlite
 
-        return SqlStorage(Sqlite(path))
+        return SqlStorage(partial(Sqlite, Path(path).expanduser().resolve()))
     if text.startswith(("postgresql://", "postgres://")):
         from codemode.storage.postgres import Postgres
 
-        return SqlStorage(Postgres(url))
+        return SqlStorage(partial(Postgres, url))
     # The URL is not quoted, since it may hold a password.
     raise ValueError(
         'storage is "sqlite:///relative.db", "sqlite:////absolute.db" or "postgresql://...". '

@@ -47,10 +47,13 @@ class Storage(Protocol):
     """Whether it outlives the process, so that a running cell's journal is worth writing."""
 
     async def start(self) -> None:
-        """Also after `aclose`, and in a forked copy of the host. Twice is the same as once."""
+        """Open it, also after `aclose` or in a fork. If it is open, this does nothing."""
 
     async def aclose(self) -> None:
-        """Release everything and erase nothing. Our logs' writer is then gone."""
+        """Release everything and erase nothing. Our logs' writer is then gone.
+
+        It alone does not return at once if cancelled, but within two seconds.
+        """
 
     async def load(self, session_id: str, key: str) -> bytes:
         """Give a value's wire form, which is empty for a missing key."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 import threading
 import time
 import weakref
@@ -11,77 +10,101 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Protocol, TypeVar
 
 import anyio
-import anyio.to_thread
+import anyio.lowlevel
 
-from codemode.storage.base import Log, StorageError, StoreFull, cost_of
+from codemode.storage.base import (
+    DEADLINE_SECONDS,
+    Log,
+    NotWritten,
+    StorageError,
+    StoreFull,
+    cost_of,
+)
 from codemode.storage.schema import Sql
+from codemode.storage.threads import Attempt, Job, Threads
 
 _DAY = 24 * 3600
 VALUE_SECONDS = 30 * _DAY
 """A session's values are kept this long after one was last stored or loaded."""
 
+_CLOSE_SECONDS = 2
 _SWEEP_SECONDS = 600
 _SWEEP_ROWS = 500
 _MAX_KEY_BYTES = 200
 _LOG = "session = ? AND name = ?"
+_CLOSED = "Storage is closed, with its runtime."
 
 T = TypeVar("T")
 
 
 class Database(Protocol):
-    """What differs between databases. Failures are `StorageError`s."""
+    """What differs between databases. Each is opened once. Failures are `StorageError`s."""
 
+    name: str
+    writer: int
+    """Random, and recorded with each append."""
     connections: int
 
-    def open(self, writer: int) -> None:
-        """Migrate, and take a lock in the name of `writer` that lapses if this process dies."""
+    def open(self, attempt: Attempt) -> None:
+        """Migrate, and show `writer` as alive until it closes or its process dies."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Also after `open` has failed."""
 
     def forking(self) -> AbstractContextManager[None]:
         """Entered before the host forks, and left afterwards in both processes."""
 
     def disown(self) -> None:
-        """In a forked copy of the host: let go of the parent's lock, and touch nothing of its."""
+        """In a forked copy of the host: close our copies of its descriptors, and nothing else."""
 
-    def transact(self, work: Callable[[Sql], T], *, writes: bool) -> T: ...
+    def transact(self, work: Callable[[Sql], T], *, writes: bool, attempt: Attempt) -> T: ...
     def is_alive(self, sql: Sql, writer: int) -> bool: ...
 
 
 class SqlStorage:
     is_durable = True
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._writer = 0
-        self._threads: anyio.CapacityLimiter | None = None
+    def __init__(self, new_database: Callable[[], Database]) -> None:
+        self._new_database = new_database
+        self._database = new_database()  # A bad URL is refused now.
+        self._opener: Threads | None = None  # One thread, so that closing waits for opening.
+        self._threads: Threads | None = None
         self._starting = anyio.Lock()
-        self._next_sweep = 0.0
-        _instances.add(self)
+        self._next_sweep, self._sweep_rows = 0.0, _SWEEP_ROWS
+        _storages.add(self)
 
     async def start(self) -> None:
+        deadline = _deadline()
         async with self._starting:
-            if self._threads is None:
-                self._writer = secrets.randbits(63)
-                await anyio.to_thread.run_sync(self._database.open, self._writer)
-                self._threads = anyio.CapacityLimiter(self._database.connections)
+            if self._threads:
+                return
+            database = self._database = self._new_database()
+            opener = self._opener = Threads(1)
+            _databases.add(database)
+            try:
+                await self._run(opener, "", Job(database.open), deadline)
+            except BaseException as error:
+                await self._close(_CLOSE_SECONDS if isinstance(error, Exception) else 0)
+                raise
+            if self._opener is opener:
+                self._threads = Threads(database.connections)
 
     async def aclose(self) -> None:
-        self._threads = None
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(self._database.close)
+        await self._close(_CLOSE_SECONDS)
 
     async def load(self, session_id: str, key: str) -> bytes:
-        session, now = _key(session_id), time.time()
+        session, now, deadline = _key(session_id), time.time(), _deadline()
         found = await self._read(
             lambda sql: sql.rows(
                 "SELECT value, expires FROM codemode_values JOIN codemode_sessions USING (session)"
                 " WHERE session = ? AND key = ? AND expires > ?",
                 *(session, _key(key), now),
-            )
+            ),
+            session_id,
         )
         if found and found[0][1] < now + VALUE_SECONDS - _DAY:
-            await self._write(lambda sql: _use_session(sql, session))
+            with suppress(StorageError):  # The next load puts off the expiry.
+                await self._write(lambda sql: _use_session(sql, session), session_id, deadline)
         return bytes(found[0][0]) if found else b""
 
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
@@ -103,11 +126,12 @@ class SqlStorage:
                 *(size + growth, session),
             )
 
-        await self._write(replace)
+        await self._write(replace, session_id)
 
     async def has_values(self, session_id: str) -> bool:
         query = "SELECT value_bytes FROM codemode_sessions WHERE session = ? AND expires > ?"
-        found = await self._read(lambda sql: sql.rows(query, _key(session_id), time.time()))
+        session, now = _key(session_id), time.time()
+        found = await self._read(lambda sql: sql.rows(query, session, now), session_id)
         return bool(found and found[0][0])
 
     async def append(
@@ -121,6 +145,7 @@ class SqlStorage:
         keep_seconds: float,
     ) -> bool:
         log, length = (_key(session_id), _key(name)), position + len(entries)
+        writer, rows = self._database.writer, [(*log, *row) for row in enumerate(entries, position)]
 
         def extend(sql: Sql) -> bool:
             now = time.time()
@@ -129,20 +154,19 @@ class SqlStorage:
                 won = sql.rows(
                     "INSERT INTO codemode_logs VALUES (?, ?, ?, ?, ?, ?, ?)"
                     " ON CONFLICT DO NOTHING RETURNING 1",
-                    *(*log, length, state, self._writer, now, now + keep_seconds),
+                    *(*log, length, state, writer, now, now + keep_seconds),
                 )
             else:
                 won = sql.rows(
                     "UPDATE codemode_logs SET length = ?, state = ?, writer = ?, expires = ?"
                     f" WHERE {_LOG} AND length = ? AND expires > ? RETURNING 1",
-                    *(length, state, self._writer, now + keep_seconds, *log, position, now),
+                    *(length, state, writer, now + keep_seconds, *log, position, now),
                 )
             if won:
-                rows = [(*log, at, entry) for at, entry in enumerate(entries, position)]
                 sql.for_each("INSERT INTO codemode_entries VALUES (?, ?, ?, ?)", rows)
             return bool(won)
 
-        return await self._write(extend)
+        return await self._write(extend, session_id)
 
     async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
         log = _key(session_id), _key(name)
@@ -163,11 +187,11 @@ class SqlStorage:
             if len(rows) != max(0, length - start):  # A replay with a gap could repeat a call.
                 raise StorageError(f"The log {name!r} is corrupt, or is being deleted.")
             entries = [entry for (entry,) in rows]
-            if writer == self._writer:
+            if writer == self._database.writer:
                 return Log(entries, state, "us")
             return Log(entries, state, "alive" if self._database.is_alive(sql, writer) else "gone")
 
-        return await self._read(fetch)
+        return await self._read(fetch, session_id)
 
     async def names(self, session_id: str, state: str) -> list[str]:
         rows = await self._read(
@@ -175,7 +199,8 @@ class SqlStorage:
                 "SELECT name FROM codemode_logs WHERE session = ? AND state = ? AND expires > ?"
                 " ORDER BY created",
                 *(_key(session_id), state, time.time()),
-            )
+            ),
+            session_id,
         )
         return [bytes(name).decode(errors="replace") for (name,) in rows]
 
@@ -195,29 +220,79 @@ class SqlStorage:
             for table in ("codemode_logs", "codemode_sessions"):
                 sql.rows(f"DELETE FROM {table} WHERE session = ?", _key(session_id))
 
-        await self._write(erase)
+        await self._write(erase, session_id)
 
-    async def _read(self, work: Callable[[Sql], T]) -> T:
-        return await self._transact(work, writes=False)
-
-    async def _write(self, work: Callable[[Sql], T]) -> T:
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
-            with suppress(StorageError):  # Two replicas' sweeps may collide.
-                if await self._transact(_sweep, writes=True):
-                    self._next_sweep = 0
-        return await self._transact(work, writes=True)
-
-    async def _transact(self, work: Callable[[Sql], T], *, writes: bool) -> T:
-        if self._threads is None:
-            raise StorageError("Storage is closed, with its runtime.")
-        return await anyio.to_thread.run_sync(
-            lambda: self._database.transact(work, writes=writes), limiter=self._threads
+    async def _read(self, work: Callable[[Sql], T], session_id: str = "") -> T:
+        return await self._run(
+            self._threads, session_id, self._job(work, writes=False), _deadline()
         )
 
-    def _disown(self) -> None:
-        self._threads, self._starting = None, anyio.Lock()
-        self._database.disown()
+    async def _write(
+        self, work: Callable[[Sql], T], session_id: str, deadline: float | None = None
+    ) -> T:
+        deadline = deadline or _deadline()
+        if time.monotonic() >= self._next_sweep:
+            await self._sweep(session_id)
+        job = self._job(work, writes=True)
+        try:
+            return await self._run(self._threads, session_id, job, deadline)
+        except StorageError as error:
+            if job.attempt.is_committing or isinstance(error, NotWritten):
+                raise
+            raise NotWritten(*error.args) from error.__cause__
+
+    async def _sweep(self, session_id: str) -> None:
+        """Delete some of what has expired, in a part of a write's time."""
+        self._next_sweep, rows = time.monotonic() + _SWEEP_SECONDS, self._sweep_rows
+        job = self._job(lambda sql: _delete_expired(sql, rows), writes=True)
+        try:
+            if await self._run(self._threads, session_id, job, _deadline(share=0.5)):
+                self._next_sweep = 0
+            self._sweep_rows = min(2 * rows, _SWEEP_ROWS)
+        except StorageError:  # The logs may be too large, or two replicas' sweeps may collide.
+            self._sweep_rows = max(rows // 8, 1)
+
+    def _job(self, work: Callable[[Sql], T], *, writes: bool) -> Job[T]:
+        database = self._database
+        return Job(lambda attempt: database.transact(work, writes=writes, attempt=attempt))
+
+    async def _run(
+        self, threads: Threads | None, session_id: str, job: Job[T], deadline: float
+    ) -> T:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if threads is None:
+            raise StorageError(_CLOSED)
+        threads.submit(session_id, job)
+        try:
+            if await job.wait(deadline):
+                return job.future.result()
+        finally:
+            job.abandon()
+        if anyio.current_time() < deadline:
+            raise StorageError(_CLOSED)
+        raise StorageError(
+            f"{self._database.name} did not answer in {DEADLINE_SECONDS:g} seconds. "
+            "It is locked, overloaded or out of reach."
+        )
+
+    async def _close(self, seconds: float) -> None:
+        """Wait this long, even if cancelled. If that is not enough, the thread goes on alone."""
+        database, opener, threads = self._database, self._opener, self._threads
+        self._opener = self._threads = None
+        if threads:
+            threads.stop()
+        if opener:
+            opener.stop()
+            opener.submit("", job := Job(lambda _: database.close()))
+            with anyio.CancelScope(shield=True):
+                await job.wait(anyio.current_time() + seconds)
+
+    def _forget_parent(self) -> None:
+        self._opener, self._threads, self._starting = None, None, anyio.Lock()
+
+
+def _deadline(share: float = 1) -> float:
+    return anyio.current_time() + share * DEADLINE_SECONDS
 
 
 def _key(text: str) -> bytes:
@@ -238,20 +313,20 @@ def _use_session(sql: Sql, session: bytes) -> int:
     return int(rows[0][0])
 
 
-def _sweep(sql: Sql) -> bool:
-    """Delete some of what has expired, and say whether there may be more."""
+def _delete_expired(sql: Sql, rows: int) -> bool:
+    """Delete up to so many logs and sessions, and say whether there may be more."""
     now, most = time.time(), 0
     for table, key in ("codemode_logs", "session, name"), ("codemode_sessions", "session"):
-        stale = f"SELECT {key} FROM {table} WHERE expires <= ? LIMIT {_SWEEP_ROWS}"
+        stale = f"SELECT {key} FROM {table} WHERE expires <= ? LIMIT {rows}"
         erase = f"DELETE FROM {table} WHERE expires <= ? AND ({key}) IN ({stale}) RETURNING 1"
         most = max(most, len(sql.rows(erase, now, now)))
-    return most == _SWEEP_ROWS
+    return most == rows
 
 
 def _before_fork() -> None:
     _one_fork.acquire()
-    for storage in list(_instances):
-        _during_fork.enter_context(storage._database.forking())
+    for database in list(_databases):
+        _during_fork.enter_context(database.forking())
 
 
 def _after_fork() -> None:
@@ -261,11 +336,14 @@ def _after_fork() -> None:
 
 def _after_fork_in_child() -> None:
     _after_fork()
-    for storage in _instances:
-        storage._disown()
+    while _databases:
+        _databases.pop().disown()
+    for storage in _storages:
+        storage._forget_parent()
 
 
-_instances: weakref.WeakSet[SqlStorage] = weakref.WeakSet()
+_storages = weakref.WeakSet[SqlStorage]()
+_databases = weakref.WeakSet[Database]()  # One that is still closing has no storage.
 _one_fork, _during_fork = threading.Lock(), ExitStack()
 os.register_at_fork(
     before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child

@@ -1,7 +1,7 @@
 """A SQLite file, for any number of processes on one machine."""
 
-import fcntl
 import os
+import secrets
 import sqlite3
 import threading
 import time
@@ -10,12 +10,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from codemode.storage.base import StorageError
+from codemode.storage.base import NotWritten, StorageError
+from codemode.storage.locks import WriterLock
 from codemode.storage.schema import Sql, migrate, version_of
+from codemode.storage.threads import Attempt
 
-_BUSY_SECONDS = 30
+_MIN_VERSION = 3, 35  # For RETURNING.
+_BUSY_SECONDS = 0.1  # Nothing interrupts SQLite's own wait for a lock, so it is short and repeated.
 _MAX_CHECKED_BYTES = 64 << 20  # Reading all of a larger file would slow every start.
 _HAS_VERSION = "SELECT 1 FROM sqlite_master WHERE name = 'codemode_version'"
+# The commit record is written last, so a transaction whose write fails has none.
+_FAILED_WRITES = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE
 
 T = TypeVar("T")
 
@@ -31,39 +36,36 @@ class _Connection(sqlite3.Connection):
 class Sqlite:
     connections = 1
 
-    def __init__(self, path: str) -> None:
-        self._path = Path(path).expanduser().resolve()
-        self._name = f"The storage file {self._path}"
-        # Each open runtime holds a lock on a file in here, which the system frees if it dies.
-        self._writers = self._path.with_name(self._path.name + "-writers")
-        self._presence: tuple[Path, int] | None = None
+    def __init__(self, path: Path) -> None:
+        self.name = f"The storage file {path}"
+        self.writer = secrets.randbits(63)
+        self._path = path
+        self._writer_lock = WriterLock(path.with_name(path.name + "-writers"), self.writer)
         self._connection: _Connection | None = None
+        self._is_checked = self._is_closed = False
         self._in_use = threading.Lock()
 
-    def open(self, writer: int) -> None:
-        try:
-            with self._translating():
-                self._create()
-                with self._in_use:
-                    self._connection = self._connect(is_first=True)
-                self._writers.mkdir(mode=0o700, exist_ok=True)
-                self._tidy_writers()
-                mark = self._writers / str(writer)
-                self._presence = mark, os.open(mark, os.O_CREAT | os.O_RDONLY, 0o600)
-                fcntl.flock(self._presence[1], fcntl.LOCK_EX)
-            self.transact(
-                lambda sql: migrate(sql, self._name, is_new=not sql.rows(_HAS_VERSION)), writes=True
+    def open(self, attempt: Attempt) -> None:
+        if sqlite3.sqlite_version_info < _MIN_VERSION:
+            raise StorageError(
+                f"{self.name} needs SQLite 3.35 or later, and this Python has "
+                f"{sqlite3.sqlite_version}. Use a Python with a newer SQLite, or PostgreSQL."
             )
-        except BaseException:
-            self.close()
-            raise
+
+        def prepare(sql: Sql) -> None:
+            migrate(sql, "sqlite", self.name, is_new=not sql.rows(_HAS_VERSION))
+
+        with self._translating():
+            self._create()
+            self.transact(prepare, writes=True, attempt=attempt)
+            with self._in_use:  # A fork must not copy a descriptor that we have yet to note.
+                self._writer_lock.acquire()
 
     def close(self) -> None:
         with self._in_use:
+            self._is_closed = True
+            self._writer_lock.remove()
             self._disconnect()
-            if self._presence:
-                self._presence[0].unlink(missing_ok=True)
-                self.disown()
 
     @contextmanager
     def forking(self) -> Iterator[None]:
@@ -74,32 +76,46 @@ class Sqlite:
             yield
 
     def disown(self) -> None:
-        presence, self._presence = self._presence, None
-        if presence:
-            os.close(presence[1])
+        self._writer_lock.release()
 
-    def transact(self, work: Callable[[Sql], T], *, writes: bool) -> T:
-        with self._in_use, self._translating():
-            if self._presence is None:
-                raise StorageError(f"{self._name} is closed.")
-            connection = self._connection = self._connection or self._connect(is_first=False)
-            with connection:
-                connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                return work(connection)
+    def transact(
+        self, work: Callable[[Sql], T], *, writes: bool, attempt: Attempt | None = None
+    ) -> T:
+        attempt = attempt or Attempt()
+        with self._translating():
+            while True:
+                try:
+                    with self._in_use:
+                        return self._try(work, writes, attempt)
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                        raise
+                time.sleep(0.002)  # Some statements do not wait at all.
 
     def is_alive(self, sql: Sql, writer: int) -> bool:
-        return _is_locked(self._writers / str(writer))
+        return bool(self._writer_lock.is_held_by(writer))
+
+    def _try(self, work: Callable[[Sql], T], writes: bool, attempt: Attempt) -> T:
+        attempt.check()
+        if self._is_closed:
+            raise StorageError(f"{self.name} is closed.")
+        connection = self._connection = self._connection or self._connect()
+        with connection, attempt.interrupted_by(connection.interrupt):
+            connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            result = work(connection)
+            attempt.begin_commit()
+        return result
 
     def _create(self) -> None:
         if not self._path.parent.is_dir():
-            raise StorageError(f"{self._name} cannot be made: create its folder first.")
+            raise StorageError(f"{self.name} cannot be made: create its folder first.")
         # Not opened if it exists: closing any descriptor of it would drop this process's locks.
         with suppress(FileExistsError):
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         if (status := self._path.stat()).st_size == 0 and status.st_uid == os.getuid():
             self._path.chmod(0o600)
 
-    def _connect(self, *, is_first: bool) -> _Connection:
+    def _connect(self) -> _Connection:
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?mode=rw",
             timeout=_BUSY_SECONDS,
@@ -109,9 +125,10 @@ class Sqlite:
             uri=True,
         )
         try:
-            if is_first:
+            if not self._is_checked:
                 self._check(connection)
-                _use_write_ahead_log(connection)
+                connection.execute("PRAGMA journal_mode = WAL")
+                self._is_checked = True
             for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
                 connection.execute(f"PRAGMA {setting}")
         except BaseException:
@@ -129,10 +146,10 @@ class Sqlite:
         tables = sql.rows("SELECT name FROM sqlite_master")
         size = self._path.stat().st_size
         if ("codemode_version",) in tables:
-            version_of(sql, self._name)
+            version_of(sql, "sqlite", self.name)
         elif tables:
             raise StorageError(
-                f"{self._name} is another program's database. It was left as it is. "
+                f"{self.name} is another program's database. It was left as it is. "
                 "Give codemode a file of its own."
             )
         is_cut = size % sql.rows("PRAGMA page_size")[0][0]
@@ -140,15 +157,8 @@ class Sqlite:
             size <= _MAX_CHECKED_BYTES and sql.rows("PRAGMA quick_check(1)") != [("ok",)]
         ):
             raise StorageError(
-                f"{self._name} is corrupt. It was left as it is. Restore it, or move it away."
+                f"{self.name} is corrupt. It was left as it is. Restore it, or move it away."
             )
-
-    def _tidy_writers(self) -> None:
-        for mark in self._writers.iterdir():
-            with suppress(FileNotFoundError):
-                # A new one may be about to be locked.
-                if mark.stat().st_mtime < time.time() - _BUSY_SECONDS and not _is_locked(mark):
-                    mark.unlink()
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -156,27 +166,6 @@ class Sqlite:
             yield
         except (sqlite3.Error, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
-            raise StorageError(f"{self._name} cannot be used: {reason}.") from error
-
-
-def _use_write_ahead_log(connection: _Connection) -> None:
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:  # This one does not wait its turn by itself.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
-def _is_locked(mark: Path) -> bool:
-    try:
-        with mark.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+            is_unwritten = getattr(error, "sqlite_errorcode", None) in _FAILED_WRITES
+            kind = NotWritten if is_unwritten else StorageError
+            raise kind(f"{self.name} cannot be used: {reason}.") from error

@@ -121,8 +121,8 @@ async def test_a_task_cancelled_while_it_claims_a_cell_does_not_keep_the_claim(s
         database = here._shared.storage._database
         transact = database.transact
 
-        def slow_to_answer(work, *, writes):
-            result = transact(work, writes=writes)
+        def slow_to_answer(work, *, writes, attempt):
+            result = transact(work, writes=writes, attempt=attempt)
             if writes:
                 writing.set()
                 cancelled.wait()

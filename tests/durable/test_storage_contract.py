@@ -127,10 +127,11 @@ async def test_an_older_database_is_migrated_and_a_newer_one_refused(database_ur
         await storage.store("s", "k", b"1", max_bytes=100)
     with monkeypatch.context() as later:
         step = ["UPDATE codemode_values SET value = key"]
-        later.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, step])
+        for dialect, steps in schema.MIGRATIONS.items():
+            later.setitem(schema.MIGRATIONS, dialect, [*steps, step])
         async with opened(database_url) as storage:
             assert await storage.load("s", "k") == b"k"
-    with pytest.raises(StorageError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(StorageError, match=r"has format \d.*Upgrade"):
         await Runtime(storage=database_url).__aenter__()
 
 
