@@ -18,6 +18,7 @@ from codemode.declarations import declare
 from codemode.dispatch.approval import Approver
 from codemode.durable.writer import GRACE_SECONDS
 from codemode.limits import Limits, overlay
+from codemode.log import Claims
 from codemode.sandbox.host.pool import FULL_ISOLATION, WorkerPool
 from codemode.session import Session, Shared
 from codemode.storage import storage_at
@@ -90,7 +91,7 @@ class Runtime:
             storage=storage_at(storage),
             approver=approver,
             open_sessions=set(),
-            claimed_logs=set(),
+            claimed_logs=Claims(),
             supervisor=self._start,
         )
 
@@ -170,6 +171,7 @@ class Runtime:
         async with AsyncExitStack() as steps:  # Last first, and each whatever the others raise.
             steps.push_async_callback(self._providers.aclose)
             steps.push_async_callback(self._shared.storage.aclose)
+            steps.push_async_callback(self._shared.claimed_logs.aclose)
             if self._supervisor:
                 self._supervisor.close()
                 steps.push_async_callback(self._supervisor.closed)

@@ -29,7 +29,7 @@ from codemode.formats.offer import offer
 from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
 from codemode.limits import Limits, overlay
-from codemode.log import Log
+from codemode.log import Claims, Log
 from codemode.report.render import Refused, refusal
 from codemode.storage.base import Storage
 from codemode.tools import values
@@ -51,7 +51,7 @@ class Shared:
     approver: Approver | None
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
-    claimed_logs: set[tuple[str, str]]
+    claimed_logs: Claims
     supervisor: Callable[[], Awaitable[Supervisor]]
 
 
