@@ -2,12 +2,15 @@
 
 import os
 import sys
-from contextlib import suppress
+import threading
+from collections import Counter
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import anyio
 
+import codemode
 from codemode import Tool, ToolError
 
 CODEMODE = str(Path(sys.executable).with_name("codemode"))
@@ -104,3 +107,22 @@ async def eventually(condition):
     with anyio.fail_after(20):
         while not condition():
             await anyio.sleep(0.005)
+
+
+@contextmanager
+def counting_work():
+    """Counts the calls that our own code makes, here and in threads that start meanwhile."""
+    work, package = Counter(), str(Path(codemode.__file__).parent)
+
+    def count(frame, event, _):
+        if event in ("call", "c_call") and frame.f_code.co_filename.startswith(package):
+            work["calls"] += 1
+            work["on the loop"] += threading.current_thread() is threading.main_thread()
+
+    threading.setprofile(count)
+    sys.setprofile(count)
+    try:
+        yield work
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)

@@ -10,3 +10,8 @@ _ACTIVE = re.compile(
 
 def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def without_middle(text: str, length: int) -> str:
+    """Keep both ends of a text that is longer than `length`."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"

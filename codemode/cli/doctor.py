@@ -18,7 +18,7 @@ from codemode.catalog.toolsets import ProviderToolSets
 from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
 from codemode.cli.terminal import Terminal, as_usage_error
 from codemode.declarations import declare
-from codemode.dispatch.compiling import compile_schema
+from codemode.dispatch.validation import compile_schema
 from codemode.formats.neutral import Spec
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp import MCPProvider

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import anyio.to_thread
 
-from codemode.dispatch.validation import validated
+from codemode.dispatch.validation import Validation
 from codemode.tools import values
 from codemode.tools.call import Approval
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError, is_async
@@ -45,15 +45,14 @@ async def approval_for(
     tool: Tool, arguments: Any, ctx: ToolContext, seconds: float
 ) -> Approval | None:
     """The question to put, if this call needs one. Each party gets its own copy of the input."""
-    needed = (
-        tool.approval(values.to_plain(arguments), ctx) if callable(tool.approval) else tool.approval
-    )
+    rule = tool.approval
+    needed = rule(await values.copied(arguments), ctx) if callable(rule) else rule
     if not (await needed if inspect.isawaitable(needed) else needed):
         return None
     return Approval(
         id=f"approval_{os.urandom(12).hex()}",
         tool=tool.name,
-        input=values.to_plain(arguments),
+        input=await values.copied(arguments),
         expires_at=datetime.now(UTC) + timedelta(seconds=seconds),
         cell_id=ctx.cell_id,
         call_id=ctx.call_id,
@@ -107,10 +106,10 @@ def meaning_of(tool: Tool, arguments: Any) -> str:
     return json.dumps({"known": known, "defaults": defaults}, default=sorted)
 
 
-def what_changed(tool: Tool, arguments: Any, meaning: str) -> str | None:
+async def what_changed(tool: Tool, arguments: Any, meaning: str) -> str | None:
     """Why approved arguments cannot go to the tool as it is now, if they cannot."""
     try:
-        validated(tool, arguments)
+        await Validation().validated(tool, arguments)
     except InvalidArguments as error:
         return f"The schema of {tool.name!r} has changed, and refuses what was approved: {error}."
     if not meaning.startswith("{"):  # Release 0.1.0 kept a digest, which cannot say what changed.

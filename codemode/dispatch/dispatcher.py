@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import anyio
 import anyio.lowlevel
 
+from codemode._util.steps import in_steps
 from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.names import nearest
@@ -21,7 +22,7 @@ from codemode.declarations import signature
 from codemode.dispatch.admission import ReadWriteLock, Threads, Ticket, current_ticket
 from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
 from codemode.dispatch.tracing import Tracing
-from codemode.dispatch.validation import validated
+from codemode.dispatch.validation import Validation
 from codemode.limits import Limits
 from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, Middleware, ToolCall
@@ -70,6 +71,7 @@ class Dispatcher:
     tracing: Tracing
     limits: Limits
     approver: Approver | None
+    validation: Validation = field(default_factory=Validation)
 
 
 class Dispatch:
@@ -180,7 +182,7 @@ class Dispatch:
         if approval and decision and (tool is None or tool.name == approval.tool):
             if decision.denial is not None:
                 raise Denied(approval.tool, decision.denial)
-            if tool and (change := what_changed(tool, approval.input, decision.meaning)):
+            if tool and (change := await what_changed(tool, approval.input, decision.meaning)):
                 raise ToolError(f"{change} It was not run.")
             # Exactly what was approved, whatever middleware has made of it now.
             is_approved, call.input = True, approval.input
@@ -189,7 +191,7 @@ class Dispatch:
         try:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
-            arguments = validated(tool, call.input)
+            arguments = await self._dispatcher.validation.validated(tool, call.input)
             if tool.approval and not is_approved:
                 await self._seek_approval(tool, arguments, ctx)
             return tool._as_declared(await self._handle(tool, arguments, ctx))
@@ -205,11 +207,13 @@ class Dispatch:
             return
         in_thread = partial(dispatcher.threads.call, Ticket(ctx.session_id, current_ticket.get()))
         # Nobody should be asked about a call that the tool itself would refuse.
-        check = partial(tool._check_arguments, values.to_plain(arguments), ctx)
-        if tool._is_async:
+        check = partial(tool._check_arguments, await values.copied(arguments), ctx)
+        if not tool._is_async:
+            await in_thread(check)
+        elif values.is_small(arguments):
             check()
         else:
-            await in_thread(check)
+            await in_steps(check)
         if dispatcher.approver is None:
             self.call.approval = approval
             raise _Paused

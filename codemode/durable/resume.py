@@ -124,7 +124,7 @@ class SavedCells:
                 continue
             if found.state == "ended":
                 return saved_result(past)
-            decisions = self._checked(claim, found)
+            decisions = await self._checked(claim, found)
             if found.state == "paused" and not (decisions.approved or decisions.denied):
                 return await self._hand_out(found)
             with suppress(WriteConflict):
@@ -139,7 +139,7 @@ class SavedCells:
                 await self._append(found, "paused", [entries.Shown(*unread)])
         return saved_result(found.past)
 
-    def _checked(self, claim: entries.Resumed, found: _Found) -> entries.Resumed:
+    async def _checked(self, claim: entries.Resumed, found: _Found) -> entries.Resumed:
         """The decisions that are new, if they can all be carried out. A denial always can."""
         past = found.past
         approved = [id for id in claim.approved if id not in past.decided]
@@ -161,7 +161,7 @@ class SavedCells:
             if tool is None or tool.name != asked.tool:
                 message = f"The tool {asked.tool!r} is gone, or this session does not allow it."
                 raise _refused("tool_changed", message)
-            if change := what_changed(tool, values.decode(asked.input), asked.schema_digest):
+            if change := await what_changed(tool, values.decode(asked.input), asked.schema_digest):
                 raise _refused("tool_changed", change)
         return claim._replace(approved=approved, denied=dict.fromkeys(expired, _EXPIRED) | denied)
 

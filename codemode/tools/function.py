@@ -5,11 +5,14 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
+from codemode._util.steps import in_steps, run_in_steps
 from codemode.tools.signature import Signature, innermost
 from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async, refuse_generator
+from codemode.tools.values import is_small
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -77,14 +80,30 @@ class FunctionTool(Tool, Generic[P, R]):
         return self._signature.needs_instance and not inspect.ismethod(self.__wrapped__)
 
     def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
-        self._signature.bind(arguments, ctx)
+        self._bind(arguments, ctx)
 
     def _as_declared(self, result: Any) -> Any:
         return self._signature.as_declared(result)
 
-    def _handle(self, arguments: Any, ctx: ToolContext) -> R:
-        positional, keywords = self._signature.bind(arguments, ctx)
+    def _bind(self, arguments: Any, ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+        """Large arguments are bound in steps, so the caller must then be in a thread."""
+        if is_small(arguments):
+            return self._signature.bind(arguments, ctx)
+        return run_in_steps(partial(self._signature.bind, arguments, ctx, has_steps=True))
+
+    def _handle(self, arguments: Any, ctx: ToolContext) -> Any:
+        if not self._is_async:
+            positional, keywords = self._bind(arguments, ctx)
+        elif is_small(arguments):
+            positional, keywords = self._signature.bind(arguments, ctx)
+        else:
+            return self._handle_large(arguments, ctx)
         return self.__wrapped__(*positional, **keywords)
+
+    async def _handle_large(self, arguments: Any, ctx: ToolContext) -> Any:
+        positional, keywords = await in_steps(partial(self._bind, arguments, ctx))
+        awaitable: Any = self.__wrapped__(*positional, **keywords)
+        return await awaitable
 
 
 class _Decorator(Protocol):

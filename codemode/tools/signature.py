@@ -13,14 +13,13 @@ from inspect import Parameter
 from types import SimpleNamespace, UnionType
 from typing import Any
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from codemode.tools.tool import InvalidArguments, Schema, ToolContext
+from codemode.tools.coercion import Coercer
+from codemode.tools.tool import InvalidArguments, RegexSyntax, Schema, ToolContext
 from codemode.tools.values import dump_with
 
-_MAX_FAULTS = 5
-_EXAMPLES = {"date": "2026-01-31", "datetime": "2026-01-31T09:30:00Z"}
 _RESHAPING = ("serialization_alias", "serialization_exclude", "serialization_exclude_if")
 _NAMES_CONTEXT = re.compile(r"""['"]?(?:\w+\.)*ToolContext\b""")
 _UNUSABLE_TYPE = (PydanticUserError, PydanticUndefinedAnnotation, NameError)
@@ -53,7 +52,7 @@ def _local_names(function: Any, annotations: list[Any]) -> dict[str, Any]:
 class Signature:
     """Reads annotations on first use, so that they may name classes that are defined later."""
 
-    checker: Any = None
+    regex_syntax: RegexSyntax = "engine"
 
     def __init__(self, name: str, function: Callable[..., Any], notes: Mapping[str, str]) -> None:
         self._name = name
@@ -111,16 +110,13 @@ class Signature:
             return None, None  # The values that it returns may still be serialisable.
         return schema or None, adapter.serializer if writer.saw_reshaped_field else None
 
-    def bind(self, arguments: Any, ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+    def bind(
+        self, arguments: Any, ctx: ToolContext, *, has_steps: bool = False
+    ) -> tuple[list[Any], dict[str, Any]]:
         """Turn JSON arguments into the function's own types."""
         if not self._reserved.isdisjoint(arguments):
             raise InvalidArguments("an argument has a name that the tool keeps for itself")
-        try:
-            # The schema has been checked, so lax mode only converts: "2026-01-01" to a date.
-            keywords = self._validator.validator.validate_python(arguments, strict=False)
-        except ValidationError as error:
-            faults = error.errors(include_url=False)[:_MAX_FAULTS]
-            raise InvalidArguments("; ".join(map(_explain, faults))) from error
+        keywords = self._coercer.coerce(arguments, has_steps=has_steps)
         for name in self._contexts:
             keywords[name] = ctx
         return [keywords.pop(name) for name in self._positional], keywords
@@ -134,6 +130,11 @@ class Signature:
             for note in getattr(self._resolve(p.annotation), "__metadata__", ())
             if isinstance(note, str)
         }
+
+    @cached_property
+    def _coercer(self) -> Coercer:
+        self._validator.rebuild()
+        return Coercer(self._validator.core_schema)
 
     @cached_property
     def _reserved(self) -> frozenset[str]:
@@ -215,12 +216,6 @@ def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
             return TypeAdapter(annotation)
         finally:
             _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = supported, get_bases
-
-
-def _explain(fault: Mapping[str, Any]) -> str:
-    example = _EXAMPLES.get(fault["type"].partition("_")[0])
-    advice = f' (write it as "{example}")' if example else ""
-    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}{advice}"
 
 
 class _SchemaWriter(GenerateJsonSchema):

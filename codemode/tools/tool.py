@@ -23,6 +23,8 @@ from codemode.tools.resources import ResourceScope
 Deps = TypeVar("Deps", default=Any, covariant=True)
 Schema: TypeAlias = Mapping[str, Any] | bool
 Concurrency: TypeAlias = Literal["cell", "parallel", "exclusive"]
+RegexSyntax: TypeAlias = Literal["ecma262", "engine"]
+"""How a schema's patterns are read: as JavaScript does, or as pydantic does, with Unicode `\\w`."""
 
 MAX_NAME_LENGTH = 256
 
@@ -68,20 +70,19 @@ class InvalidArguments(ToolError):
 
 
 class Schemas(Protocol):
-    checker: Any
-    """The dispatcher's compiled form, kept here so that every binding of a method shares it."""
-
+    @property
+    def regex_syntax(self) -> RegexSyntax: ...
     @property
     def input(self) -> Schema: ...
     @property
     def output(self) -> Schema | None: ...
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class _GivenSchemas:
     input: Schema
     output: Schema | None
-    checker: Any = None
+    regex_syntax: RegexSyntax = "ecma262"
 
 
 class ToolOptions(TypedDict, total=False):

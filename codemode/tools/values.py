@@ -17,11 +17,14 @@ from typing import Any
 
 import pydantic_core
 
+from codemode._util.steps import in_steps, stepwise
 from codemode.errors import CodemodeError
 from codemode.sandbox.protocol import TAG
 
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 1_000_000
+SMALL_VALUES = 10_000
+SMALL_DEPTH = 16
 MAX_SAFE_INTEGER = 2**53 - 1
 
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
@@ -44,10 +47,46 @@ def to_plain(value: Any) -> Any:
     return _Copier().copy(value)
 
 
-def to_arguments(value: Any) -> tuple[Any, bool]:
-    """Copy arguments as plain data, refusing NaN. Also say whether they hold bytes."""
-    copier = _Copier(refuse_nan=True)
-    return copier.copy(value), copier.saw_bytes
+async def copied(plain: Any) -> Any:
+    if is_small(plain):
+        return to_plain(plain)
+    return await in_steps(lambda: _Copier(has_steps=True).copy(plain))
+
+
+def to_arguments(value: Any, *, has_steps: bool = False) -> tuple[Any, bool, bool]:
+    """Copy arguments as plain data, refusing NaN. Also say if they hold bytes, or big integers."""
+    copier = _Copier(refuse_nan=True, has_steps=has_steps)
+    return copier.copy(value), copier.saw_bytes, copier.saw_big_integer
+
+
+def is_small(plain: Any) -> bool:
+    """Whether linear work on it is brief enough for the event loop. Finding out always is."""
+    room, level = SMALL_VALUES, [plain]
+    for _ in range(SMALL_DEPTH):
+        deeper: list[Any] = []
+        for value in level:
+            kind = type(value)
+            if kind is str or kind is bytes:
+                room -= len(value) >> 4
+            elif kind is dict or kind is list:
+                if (room := room - len(value)) < 0:
+                    return False
+                deeper += value.values() if kind is dict else value
+            elif kind is int:
+                room -= value.bit_length() >> 6
+        if not deeper:
+            return room >= 0
+        level = deeper
+    return False
+
+
+def walk(plain: Any) -> Iterator[Any]:
+    """A value, and every value in it."""
+    pending = [plain]
+    while pending:
+        yield (value := pending.pop())
+        if type(value) in (dict, list):
+            pending += stepwise(value.values() if type(value) is dict else value)
 
 
 def encode(value: Any) -> tuple[Any, bytes]:
@@ -104,9 +143,9 @@ def map_bytes(plain: Any, change: Callable[[bytes], Any]) -> Any:
 
 def map_leaves(plain: Any, change: Callable[[Any], Any]) -> Any:
     if type(plain) is dict:
-        return {key: map_leaves(item, change) for key, item in plain.items()}
+        return {key: map_leaves(item, change) for key, item in stepwise(plain.items())}
     if type(plain) is list:
-        return [map_leaves(item, change) for item in plain]
+        return [map_leaves(item, change) for item in stepwise(plain)]
     return change(plain)
 
 
@@ -132,8 +171,8 @@ def _untag(leaf: Any) -> Any:
 
 
 class _Copier:
-    def __init__(self, *, refuse_nan: bool = False) -> None:
-        self._refuse_nan = refuse_nan
+    def __init__(self, *, refuse_nan: bool = False, has_steps: bool = False) -> None:
+        self._refuse_nan, self._has_steps = refuse_nan, has_steps
         self.saw_bytes = self.saw_big_integer = False
 
     def copy(self, value: Any, depth: int = 0) -> Any:
@@ -157,10 +196,10 @@ class _Copier:
         if kind is dict:
             return {
                 key if type(key) is str and key.isascii() else _key(key): copy(item, deeper)
-                for key, item in value.items()
+                for key, item in (stepwise(value.items()) if self._has_steps else value.items())
             }
         if kind is list:
-            return [copy(item, deeper) for item in value]
+            return [copy(item, deeper) for item in (stepwise(value) if self._has_steps else value)]
         return copy(_simpler(value), depth)
 
     def _not_finite(self, number: float) -> None:

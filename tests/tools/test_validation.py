@@ -57,6 +57,12 @@ async def test_value_that_matches_twice_is_not_told_to_change_its_type():
     assert "more than one" in await fault(tool, "1")
 
 
+async def test_fault_is_followed_through_a_reference_by_id():
+    node = {"$id": "Node", "properties": {"n": {"type": "string"}, "next": {"$ref": "Node"}}}
+    message = await fault(echoing({"properties": {"a": node}}), "{a: {next: {next: {n: 1}}}}")
+    assert message == "a.next.next.n: expected string, got 1"
+
+
 async def test_forbidden_field():
     assert await fault(echoing({"properties": {"a": False}}), "{a: 1}") == "a is not allowed"
 

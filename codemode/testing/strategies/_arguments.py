@@ -7,7 +7,7 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from codemode.dispatch.compiling import _subschemas
+from codemode.dispatch.validation import subschemas
 from codemode.errors import CodemodeError
 from codemode.testing.strategies._builder import Builder
 from codemode.testing.strategies._oracle import Oracle
@@ -85,7 +85,7 @@ def _converts(tool: Tool, given: Any) -> bool:
 def _just_past_bounds(schema: Any) -> Iterator[Any]:
     steps = {"minimum": -1, "maximum": 1, "exclusiveMinimum": 0, "exclusiveMaximum": 0}
     found: dict[Any, None] = {}
-    for node in _subschemas(schema):
+    for node in subschemas(schema):
         for keyword, step in steps.items():
             if isinstance(node.get(keyword), int | float):
                 found[node[keyword] + step] = None

@@ -10,7 +10,7 @@ import jsonschema_rs
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from codemode.dispatch.compiling import _subschemas, compile_schema
+from codemode.dispatch.validation import compile_schema, subschemas
 from codemode.tools import values
 from codemode.tools.tool import Schema
 
@@ -33,13 +33,13 @@ class Oracle:
 
     def __init__(self, name: str, given: Schema) -> None:
         meant = values.to_plain(given)
-        for node in _subschemas(meant):
+        for node in subschemas(meant):
             _fix_typos(node)
             if isinstance(node.get("$ref"), str):
                 node[WRITTEN_REF] = node["$ref"]
         self.schema = compile_schema(name, meant)[0]
         draft = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
-        for node in _subschemas(self.schema):
+        for node in subschemas(self.schema):
             node.pop("$schema", None)  # Or a `$ref` to it would switch back to the plain class.
         judge = jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
         self._validator = judge(self.schema, registry=Registry())
