@@ -1,18 +1,45 @@
-"""What the frameworks' `CodeMode` classes share."""
+"""What the frameworks' `CodeMode` classes share: conversations, approvals and resuming."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Self, TypedDict, Unpack
+import hashlib
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
+from uuid import UUID
 
-from codemode.cells.result import CellResult
+from codemode.catalog.catalog import Catalog
+from codemode.cells.events import Listener
+from codemode.cells.result import CellError, CellResult, TextBlock
 from codemode.dispatch.approval import Approver
-from codemode.integrations._host import Host
+from codemode.formats.media import COMMON_MEDIA
+from codemode.formats.neutral import Answer, ModelCall, Spec
+from codemode.formats.offer import cell_specs
+from codemode.formats.turn import CallRouter
+from codemode.hosting import Conversation, Conversations, Refusal
+from codemode.integrations._nesting import Run, gate
 from codemode.limits import Limits
-from codemode.runtime import Isolation
-from codemode.tools.call import Approval
+from codemode.report.render import refusal
+from codemode.runtime import Isolation, Runtime
+from codemode.session import Session
+from codemode.tools.call import Approval, Middleware
+from codemode.tools.provider import Provider
+from codemode.tools.tool import Tool
+
+T = TypeVar("T")
+Resume: TypeAlias = Callable[[Run], Awaitable[CellResult]]
+
+_PLAIN_ID = re.compile(r"(?!@)[ -~]{1,200}")
+"""A key that is its own session id. Any other is hashed, since storage cannot list a longer one."""
 
 
 class Options(TypedDict, total=False):
     approver: Approver | None
+    providers: Iterable[Provider]
+    storage: str | None
+    on_event: Listener | None
     limits: Limits
     isolation: Isolation
     trace_content: bool
@@ -21,18 +48,48 @@ class Options(TypedDict, total=False):
     max_conversations: int
 
 
-class Adapter:
-    """What each `CodeMode` offers the application."""
+class Adapter(ABC):
+    """Runs `exec` and `wait` for a framework's conversations, on one runtime."""
 
-    def __init__(self, **options: Unpack[Options]) -> None:
-        # The rest of `Runtime`'s would not hold: no other process can find our paused cells, say.
-        if unknown := options.keys() - Options.__optional_keys__:
+    _tripwires: tuple[type[Exception], ...] = ()
+    """The errors that end a conversation's paused cells, as well as its running ones."""
+
+    def __init__(
+        self, tools: Iterable[object], middleware: Iterable[Middleware], **options: Unpack[Options]
+    ) -> None:
+        """Those of `tools` that are our own go to the runtime. The rest are the subclass's job."""
+        settings: dict[str, Any] = dict(options)
+        capacity = settings.pop("max_conversations", 1000)
+        self._on_event = settings.pop("on_event", None)
+        if not isinstance(capacity, int) or capacity < 1:
+            raise ValueError(f"max_conversations is 1 or more, not {capacity!r}.")
+        if not (self._on_event is None or callable(self._on_event)):
+            raise TypeError(f"on_event must be a function of one Event, not {self._on_event!r}.")
+        if unknown := settings.keys() - inspect.signature(Runtime).parameters.keys():
             raise TypeError(f"CodeMode has no option {min(unknown)!r}.")
-        self._host = Host(**options)
+        ours = [tool for tool in tools if isinstance(tool, Tool)]
+        self._runtime = Runtime(ours, middleware=[*middleware, gate], **settings)
+        self._catalog = self._runtime._catalog_with(())
+        self._has_storage = settings.get("storage") is not None
+        self._conversations = Conversations[Conversation[Run]](capacity, evict_busy=True)
 
     async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:
         """The approvals that paused cells await: in one conversation, or else in all."""
-        return await self._host.pending(conversation)
+
+        async def read() -> list[Approval]:
+            sessions = map(self._runtime.session, await self._session_ids(conversation, "paused"))
+            return [approval for session in sessions for approval in await session.pending()]
+
+        return await self._on_own_loop(read)
+
+    async def interrupted(self, *, conversation: Hashable = ...) -> list[str]:
+        """The ids of cells whose host died while they ran. `resume` carries them on."""
+
+        async def read() -> list[str]:
+            ids = await self._session_ids(conversation, "interrupted", "running")
+            return [cell for id in ids for cell in await self._runtime.session(id).interrupted()]
+
+        return await self._on_own_loop(read)
 
     async def resume(
         self,
@@ -41,22 +98,192 @@ class Adapter:
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         conversation: Hashable = ...,
+        agent: Any = None,
+        context: Any = None,
+        **run_options: Any,
     ) -> CellResult:
         """As `Session.resume`, but it never yields. Give the result to the agent's next run.
 
-        With `conversation`, a cell of any other is refused.
+        Args:
+            conversation: If it is given, a cell of any other is refused.
+            agent: The agent whose rules the calls follow. Its model is not asked. Without it, the
+                cell goes on under the run that began it, which only that process remembers.
+            context: With `agent`: what tools get as the run's context, or as its `deps`.
+            run_options: With `agent`: the run's other settings, as the framework names them.
         """
-        return await self._host.resume(conversation, cell_id, approve, deny)
+        if agent is None and (context is not None or run_options):
+            raise TypeError(f"resume takes {min(run_options, default='context')} only with agent.")
+        decide = partial(self._resume, conversation, cell_id, approve, deny)
+        if agent is None:
+            return await decide(None)
+        return await self._within_run(agent, context, conversation, decide, **run_options)
 
     async def aclose(self) -> None:
-        """End every cell, and stop the workers."""
-        await self._host.aclose()
+        """End every running cell, and stop the workers. Paused cells stay in `storage`."""
+        await self._conversations.aclose()
+        await self._runtime.aclose()
 
     async def __aenter__(self) -> Self:
+        if self._catalog.providers:  # In this task, since a provider may hold a task group open.
+            await self._runtime.__aenter__()
+            self._describe_again()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    @abstractmethod
+    async def _within_run(
+        self, agent: Any, context: Any, key: Hashable, resume: Resume
+    ) -> CellResult:
+        """Set up a run of `agent` as far as its tools, and call `resume` inside it."""
+
+    @abstractmethod
+    def _describe_again(self) -> None:
+        """Update the description of `exec`, now that the providers have started."""
+
+    async def _on_own_loop(self, work: Callable[[], Awaitable[T]]) -> T:
+        """A subclass that serves other threads sends `work` to the runtime's event loop."""
+        return await work()
+
+    async def _answer(self, key: Hashable, call: ModelCall, run: Run) -> Answer:
+        """Run `exec` or `wait` in the conversation that `key` names."""
+        if key is None or key == "":  # Everyone without an id would share one conversation.
+            raise ValueError(f"`conversation` must give the conversation's id, not {key!r}.")
+        session_id = self._session_id(key)
+        try:
+            conversation = self._open(session_id or key, session_id)
+        except Refusal as refused:
+            return Answer(call, [TextBlock(str(refused))], is_error=True)
+        async with self._conversations.using(conversation):
+            await self._raise_if_stopped(conversation, run)  # By a cell that has yielded.
+            router = CallRouter(await self._session(conversation, run), run.catalog)
+            result = await run.drive(router.run(call))
+            conversation.track(result, run)
+            await self._raise_if_stopped(conversation, run)
+        answer = router.answer(call, result)
+        return replace(answer, content=COMMON_MEDIA.apply(answer.content))
+
+    async def _resume(
+        self,
+        key: Hashable,
+        cell_id: str,
+        approve: Iterable[str],
+        deny: Mapping[str, str] | None,
+        given: Run | None,
+    ) -> CellResult:
+        async def resume() -> CellResult:
+            try:
+                conversation = await self._holding(key, cell_id)
+            except Refusal as refused:
+                return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
+            async with self._conversations.using(conversation):
+                run = given or conversation.unfinished.get(cell_id)
+                if run is None:
+                    return await self._result_again(conversation, cell_id, approve, deny)
+                # The caller is not the model, and has no `wait`.
+                session = await self._session(conversation, run, Limits(yield_seconds=None))
+                run.gated.update(approval.call_id for approval in await session.pending())
+                result = await run.drive(session.resume(cell_id, approve=approve, deny=deny))
+                conversation.track(result, run)
+                if run.error:
+                    await self._raise_if_stopped(conversation, run)
+                return result
+
+        return await self._on_own_loop(resume)
+
+    async def _result_again(
+        self,
+        conversation: Conversation[Run],
+        cell_id: str,
+        approve: Iterable[str],
+        deny: Mapping[str, str] | None,
+    ) -> CellResult:
+        """Resume a cell whose run is unknown here. That is safe only if it has ended."""
+        session = conversation.session(self._catalog)
+        unfinished = [*await session.interrupted(), *await conversation.holdings.unfinished_cells()]
+        if cell_id in unfinished:
+            raise TypeError(
+                f"The run that began cell {cell_id} is not in this process's memory. "
+                "Write resume(..., agent=agent, context=...). Nothing was run."
+            )
+        return await session.resume(cell_id, approve=approve, deny=deny)
+
+    async def _session(
+        self, conversation: Conversation[Run], run: Run, limits: Limits | None = None
+    ) -> Session:
+        session = conversation.session(
+            run.catalog, deps=run.context, limits=limits, on_event=self._on_event
+        )
+        # Started here, so that a closed runtime raises to the developer and not to the model.
+        return await session.__aenter__()
+
+    async def _raise_if_stopped(self, conversation: Conversation[Run], run: Run) -> None:
+        """Raise a tool's error in the agent's run, and end the cells that would outlive it."""
+        errors = (each.error for each in (run, *conversation.unfinished.values()))
+        if (error := next((each for each in errors if each is not None), None)) is None:
+            return
+        await conversation.holdings.end_cells(list(conversation.unfinished))
+        if isinstance(error, self._tripwires):
+            session = conversation.session(self._catalog)
+            for cell_id in await conversation.holdings.unfinished_cells():
+                await session.wait(cell_id, terminate=True)
+        raise error
+
+    def _open(self, key: Hashable, session_id: str | None) -> Conversation[Run]:
+        found = self._conversations.get(key)
+        return found or self._conversations.add(Conversation(self._runtime, key, session_id))
+
+    async def _holding(self, key: Hashable, cell_id: str) -> Conversation[Run]:
+        """The conversation that has this cell, in memory or in storage."""
+        ids = await self._session_ids(key, "paused", "interrupted", "running")
+        if key is ...:  # A cell that has ended gives its result again.
+            ids += [conversation.session_id for conversation in self._conversations]
+        for id in ids:
+            if await self._runtime._holdings(id).has_cell(cell_id):
+                known = (each for each in self._conversations if each.session_id == id)
+                return next(known, None) or self._open(id, id)
+        raise Refusal(f"There is no cell {cell_id!r:.100} to resume. Nothing was run.")
+
+    async def _session_ids(self, key: Hashable, *states: str) -> list[str]:
+        """Of the conversation `key`. For `...`, of all that have a cell in one of these states."""
+        if key is ...:
+            return list(dict.fromkeys(await self._runtime._stored_sessions(*states)))
+        if key is None or key == "":
+            return []
+        await self._runtime.session().__aenter__()  # Storage cannot be read until it has started.
+        if session_id := self._session_id(key):
+            return [session_id]
+        return [known.session_id] if (known := self._conversations.get(key)) else []
+
+    def _session_id(self, key: Hashable) -> str | None:
+        """The same in every process. `None` for a key that only this process can recognise."""
+        if (text := _canonical(key)) is None:
+            if self._has_storage and not isinstance(key, Identity):
+                raise TypeError(
+                    "With storage, a conversation's id is a str, an int, a UUID or a tuple of "
+                    f"them, not {type(key).__name__}."
+                )
+            return None
+        if isinstance(key, str) and _PLAIN_ID.fullmatch(key):
+            return str.__str__(key)
+        return "@" + hashlib.sha256(text.encode()).hexdigest()
+
+
+def _canonical(key: Hashable) -> str | None:
+    """This is a stored format: equal keys give the same text, and no others do."""
+    if isinstance(key, tuple):
+        parts = [_canonical(part) for part in key]
+        return None if None in parts else ascii(parts)
+    if isinstance(key, str):
+        return ascii(str.__str__(key))
+    if isinstance(key, int):
+        return hex(key)
+    return key.urn if isinstance(key, UUID) else None
+
+
+def specs_of(catalog: Catalog) -> list[Spec]:
+    return cell_specs(catalog.layout, catalog.description.text)
 
 
 class Identity:

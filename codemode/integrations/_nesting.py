@@ -1,28 +1,100 @@
-"""Makes catalogs of a framework's tools."""
+"""Takes a cell's calls to a framework's tools, and the framework's gates to our approval."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
 
-from codemode.catalog.catalog import Catalog, Layout
-from codemode.catalog.toolsets import ToolSet
-from codemode.formats.neutral import Spec
-from codemode.formats.offer import cell_specs
-from codemode.integrations._run import forward, is_gated
-from codemode.tools.tool import Tool
+from codemode.catalog.catalog import Catalog
+from codemode.cells.result import CellResult
+from codemode.tools.call import Next, ToolCall
+from codemode.tools.signature import Signature
+from codemode.tools.tool import Schema, Tool, ToolContext, ToolError
+
+Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
+"""Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.
+
+A `ToolError` fails the call. Any other error is one that would have ended the agent's run had the
+model made the call, so it ends the cell and then the run.
+"""
 
 
-@dataclass(frozen=True)
-class Nested:
+class NeedsApproval(ToolError):
+    """Raised by an `Invoke` in place of running the tool. Once approved, it is invoked again."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} was approved, but asked for approval again. Tell the user.")
+
+
+@dataclass(eq=False)
+class Run:
+    """What one cell has from the agent's run that began or resumed it."""
+
+    catalog: Catalog
+    invoke: Invoke
+    context: Any
+    """The framework's own. Our approver, middleware and tools find it in `ctx.deps`."""
+    gated: set[str] = field(default_factory=set)
+    """The ids of the calls that need approval, which reach `invoke` only once they have it."""
+    error: Exception | None = None
+    """What stopped the cell, and is to be raised in the agent's run."""
+    calls: list[ToolCall] = field(default_factory=list)
+    """What a stopped cell had called, which the error cannot tell the model."""
+
+    async def drive(self, cell: Awaitable[Any]) -> CellResult:
+        """A cell keeps the context variables of the call that starts it, and so finds its `Run`."""
+        token = _current.set(self)
+        try:
+            result: CellResult = await cell
+        finally:
+            _current.reset(token)
+        self.calls = result.calls if self.error else []
+        return result
+
+    async def forward(self, name: str, arguments: Any, call_id: str) -> Any:
+        refuse_if_stopped()
+        try:
+            return await self.invoke(name, arguments, call_id, call_id in self.gated)
+        except ToolError:
+            raise
+        except Exception as error:
+            self.error = self.error or error
+            raise _stopped() from error
+
+
+_current = ContextVar[Run]("codemode_agent_run")
+
+
+def refuse_if_stopped() -> None:
+    """Call it after any wait for a turn, since another call may have stopped the cell meanwhile."""
+    if (run := _current.get(None)) and run.error:
+        raise _stopped()
+
+
+def _stopped() -> ToolError:
+    return ToolError("The agent's run was stopped.", fatal=True)
+
+
+def nest(
+    name: str,
+    description: str,
+    input_schema: Schema,
+    output_schema: Schema | None,
+    is_exclusive: bool = False,
+) -> Tool:
     """A framework's tool as cells see it."""
-
-    name: str
-    description: str
-    input_schema: dict[str, Any]
-    output_schema: dict[str, Any] | None = None
-    is_exclusive: bool = False
+    return Tool(
+        name,
+        description,
+        input_schema,
+        partial(_forward, name),
+        approval=_is_gated,
+        output_schema=output_schema,
+        concurrency="exclusive" if is_exclusive else "cell",
+    )
 
 
 def cannot_nest(name: str, reason: str) -> ValueError:
@@ -32,32 +104,34 @@ def cannot_nest(name: str, reason: str) -> ValueError:
     )
 
 
-def specs_of(catalog: Catalog) -> list[Spec]:
-    return cell_specs(catalog.layout, catalog.description.text)
+def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
+    """The function's signature, if it declares a result that names none of the types `unless`.
+
+    Those are the framework's own containers, which reach a cell in another shape.
+    """
+    with suppress(TypeError, ValueError):  # It is no function, or takes *args.
+        annotation = str(inspect.signature(function).return_annotation)
+        signature = Signature("", function, {})
+        if signature.output is not None and not any(name in annotation for name in unless):
+            return signature
+    return None
 
 
-class Catalogs:
-    """Cached by content, since a framework may list its tools anew at each step."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._build = lru_cache(32)(partial(_build, layout))
-
-    def of(self, tools: Iterable[Nested]) -> Catalog:
-        return self._build(json.dumps(list(map(vars, tools)), default=str))
-
-
-def _build(layout: Layout, listing: str) -> Catalog:
-    tools = [_as_tool(Nested(**fields)) for fields in json.loads(listing)]
-    return Catalog(ToolSet.registered(tools, layout.reserved_names), [], layout)
+async def gate(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
+    """The innermost middleware. A framework may tell that a call needs approval only when tried."""
+    refuse_if_stopped()
+    run = _current.get()
+    if ctx.call_id not in run.gated:
+        try:
+            return await next()
+        except NeedsApproval:
+            run.gated.add(ctx.call_id)
+    return await next()
 
 
-def _as_tool(nested: Nested) -> Tool:
-    return Tool(
-        nested.name,
-        nested.description,
-        nested.input_schema,
-        partial(forward, nested.name),
-        approval=is_gated,
-        output_schema=nested.output_schema,
-        concurrency="exclusive" if nested.is_exclusive else "cell",
-    )
+def _is_gated(arguments: Any, ctx: ToolContext) -> bool:
+    return ctx.call_id in _current.get().gated
+
+
+async def _forward(name: str, arguments: Any, ctx: ToolContext) -> Any:
+    return await _current.get().forward(name, arguments, ctx.call_id)

@@ -1,25 +1,42 @@
-"""`exec` for the OpenAI Agents SDK."""
+"""`exec` for the OpenAI Agents SDK.
 
+The SDK has no public way to run one tool under its rules, so this follows its tool executor step
+by step. It needs a few private names, for which the extra is capped at one minor version.
+"""
+
+import asyncio
+import copy
 import inspect
 import json
+import warnings
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Unpack
+from weakref import WeakValueDictionary
 
 from codemode._util.extras import needs_extra
-from codemode.cells.result import Block, ImageBlock, TextBlock
+from codemode.cells.result import Block, CellResult, ImageBlock, TextBlock
 from codemode.formats.neutral import function_call, only_text
-from codemode.integrations._adapter import Adapter, Identity, Options
-from codemode.integrations._nesting import Nested, cannot_nest, specs_of
-from codemode.integrations._run import Halt, NeedsApproval, Run
+from codemode.integrations._adapter import Adapter, Identity, Options, Resume, specs_of
+from codemode.integrations._nesting import (
+    NeedsApproval,
+    Run,
+    cannot_nest,
+    nest,
+    refuse_if_stopped,
+    typed_result,
+)
 from codemode.tools import values
-from codemode.tools.tool import ToolError
+from codemode.tools.call import Middleware
+from codemode.tools.tool import Tool, ToolError
 
 with needs_extra("openai-agents"):
     import agents
     from agents.tool import _invoke_function_tool_with_metadata
     from agents.tool_context import ToolContext
     from agents.util._approvals import evaluate_function_tool_approval
+    from openai.types.responses import ResponseFunctionToolCall
 
 __all__ = ["CodeMode"]
 
@@ -30,116 +47,248 @@ class CodeMode(Adapter):
     Args:
         conversation: Gives the conversation's id from the run's context wrapper. Without it,
             each run is a conversation of its own.
+        hooks: The `RunHooks` that you give the runner, which shows them only `exec`.
     """
+
+    _tripwires = (
+        agents.ToolInputGuardrailTripwireTriggered,
+        agents.ToolOutputGuardrailTripwireTriggered,
+    )
 
     def __init__(
         self,
-        tools: Iterable[agents.Tool],
+        tools: Iterable[agents.Tool | Tool],
         *,
         conversation: Callable[[ToolContext[Any]], Hashable] | None = None,
+        hooks: agents.RunHooks[Any] | None = None,
+        middleware: Iterable[Middleware] = (),
         **options: Unpack[Options],
     ) -> None:
-        nested = [_nestable(tool) for tool in tools if getattr(tool, "is_enabled", True)]
-        self._nested = {tool.qualified_name: tool for tool in nested}
+        super().__init__(tools := list(tools), middleware, **options)
+        theirs = [t for t in tools if not isinstance(t, Tool) and getattr(t, "is_enabled", True)]
+        nested = [_NestedTool(tool) for tool in theirs]
+        self._nested = {each.tool.qualified_name: each for each in nested}
+        self._catalog = self._runtime._catalog_with(each.for_cells() for each in nested)
         # The SDK has no id for a run, but each run has one `Usage`.
         self._conversation = conversation or (lambda ctx: Identity(ctx.usage))
-        super().__init__(**options)
-        self._catalog = self._host.catalogs.of(map(_describe, nested))
+        self._slots = WeakValueDictionary[Identity, asyncio.Semaphore]()
+        self._hooks = hooks
         self.tools: list[agents.Tool] = [
             agents.FunctionTool(
                 spec.name,
                 spec.description,
                 spec.parameters,
-                partial(self._answer, spec.name),
+                partial(self._on_invoke, spec.name),
                 strict_json_schema=False,
             )
             for spec in specs_of(self._catalog)
         ]
 
-    async def _answer(self, name: str, ctx: ToolContext[Any], arguments: str) -> Any:
+    def _describe_again(self) -> None:
+        assert isinstance(self.tools[0], agents.FunctionTool)
+        self.tools[0].description = self._catalog.description.text
+
+    async def _on_invoke(self, name: str, ctx: ToolContext[Any], arguments: str) -> Any:
         call = function_call(None, ctx.tool_call_id, name, arguments)
-        run = Run(self._catalog, partial(self._invoke, ctx), ctx)
-        answer = await self._host.answer(self._conversation(ctx), call, run)
+        answer = await self._answer(self._conversation(ctx), call, self._run(ctx))
         text = only_text(answer.content)
         return list(map(_for_model, answer.content)) if text is None else text
 
+    async def _within_run(
+        self, agent: Any, context: Any, key: Hashable, resume: Resume, *, run_config: Any = None
+    ) -> CellResult:
+        config = agents.RunConfig() if run_config is None else run_config
+        name = self._catalog.layout.exec_name
+        ctx = ToolContext(
+            context, agents.Usage(), name, "resume", "{}", agent=agent, run_config=config
+        )
+        return await resume(self._run(ctx))
+
+    def _run(self, ctx: ToolContext[Any]) -> Run:
+        self._check_stopping(getattr(ctx.agent, "tool_use_behavior", None))
+        return Run(self._catalog, partial(self._invoke, ctx, self._slots_for(ctx)), ctx)
+
+    def _check_stopping(self, behavior: Any) -> None:
+        if callable(behavior):
+            warnings.warn(
+                "The agent's tool_use_behavior function sees only exec, and no call in a cell.",
+                stacklevel=1,
+            )
+        names = behavior.get("stop_at_tool_names", ()) if isinstance(behavior, dict) else ()
+        for name, each in self._nested.items():
+            if name in names or each.tool.name in names:
+                raise cannot_nest(
+                    name, "it is in stop_at_tool_names, and a cell cannot end the run"
+                )
+
+    def _slots_for(self, ctx: ToolContext[Any]) -> list[asyncio.Semaphore]:
+        """What each call of a new cell must hold, to keep to the run's limit on concurrency."""
+        config, agent = ctx.run_config or agents.RunConfig(), ctx.agent
+        limit = config.tool_execution and config.tool_execution.max_function_tool_concurrency
+        settings = getattr(agent, "model_settings", agents.ModelSettings())
+        if settings.resolve(config.model_settings).parallel_tool_calls is False:
+            limit = 1
+        if not limit:
+            return []
+        shared = self._slots.setdefault(Identity(ctx.usage), asyncio.Semaphore(limit))
+        # Direct tools may hold the run's other slots, so then a cell has only that of its `exec`.
+        has_others = agent and (agent.mcp_servers or any(t not in self.tools for t in agent.tools))
+        return [asyncio.Semaphore(1), shared] if has_others else [shared]
+
     async def _invoke(
-        self, run: ToolContext[Any], name: str, input: Any, call_id: str, is_approved: bool
+        self,
+        run: ToolContext[Any],
+        slots: list[asyncio.Semaphore],
+        name: str,
+        input: Any,
+        call_id: str,
+        is_approved: bool,
     ) -> Any:
-        tool, input = self._nested[name], values.to_json_data(values.to_plain(input))
-        arguments = json.dumps(_defaults(tool) | input if tool.needs_approval else input)
-        ctx = ToolContext.from_agent_context(
-            run,
-            call_id,
-            tool_name=tool.name,
-            tool_arguments=arguments,
-            tool_namespace=tool._tool_namespace,
+        async with AsyncExitStack() as held:
+            for slot in slots:
+                await held.enter_async_context(slot)
+            refuse_if_stopped()
+            try:
+                return await self._nested[name].call(run, input, call_id, is_approved, self._hooks)
+            except (ToolError, agents.AgentsException):
+                raise
+            except Exception as error:
+                raise agents.UserError(f"Error running tool {name}: {error}") from error
+
+
+class _NestedTool:
+    """One of the SDK's tools, called with the checks that the runner would make."""
+
+    def __init__(self, tool: agents.Tool) -> None:
+        if not isinstance(tool, agents.FunctionTool):
+            raise cannot_nest(getattr(tool, "name", repr(tool)), "it is not a FunctionTool")
+        if tool._is_agent_tool:
+            raise cannot_nest(
+                tool.name, "it is an agent, whose requests for approval would be lost"
+            )
+        if tool.allowed_callers and "programmatic" not in tool.allowed_callers:
+            raise cannot_nest(tool.name, "its allowed_callers leave out 'programmatic'")
+        self.tool = tool
+        function = None if tool.output_json_schema else getattr(tool, "__wrapped__", None)
+        self._signature = typed_result(function, unless=("ToolOutput",))
+
+    def for_cells(self) -> Tool:
+        tool, schema = self.tool, self.tool.params_json_schema
+        if tool.strict_json_schema:  # It lists every field as required, which no cell expects.
+            fields = schema.get("properties", {})
+            schema = schema | {"required": [name for name in fields if not _may_omit(fields[name])]}
+        result = self._signature.output if self._signature else tool.output_json_schema
+        return nest(tool.qualified_name, tool.description, schema, result)
+
+    async def call(
+        self, run: ToolContext[Any], input: Any, call_id: str, is_approved: bool, hooks: Any = None
+    ) -> Any:
+        tool, input = self.tool, values.to_json_data(values.to_plain(input))
+        call = ResponseFunctionToolCall(
+            type="function_call",
+            call_id=call_id,
+            name=tool.name,
+            namespace=tool._tool_namespace,
+            arguments=json.dumps(_defaults(tool) | input if tool.needs_approval else input),
         )
-        agent: Any = run.agent
-        if not await _is_enabled(tool, ctx, agent):
-            raise ToolError(f"{name} is not enabled in this run.")
-        if not is_approved:
-            await _check_approval(tool, ctx)
-        for before in tool.tool_input_guardrails or ():
-            verdict = await before.run(agents.ToolInputGuardrailData(ctx, agent))
-            _obey(verdict, agents.ToolInputGuardrailTripwireTriggered, before)
-        # The public `invoke_function_tool` does not tell an error's text from a result.
-        result = await _invoke_function_tool_with_metadata(
-            function_tool=tool, context=ctx, arguments=arguments
-        )
-        output = result.output
-        for after in tool.tool_output_guardrails or ():
-            verdict = await after.run(agents.ToolOutputGuardrailData(ctx, agent, output))
-            _obey(verdict, agents.ToolOutputGuardrailTripwireTriggered, after)
-        if result.is_sdk_generated_error:
-            raise ToolError(output)
+        ctx = ToolContext.from_agent_context(run, call_id, call)
+        if not await _result_of(tool.is_enabled, ctx, ctx.agent):
+            raise ToolError(f"{tool.qualified_name} is not enabled in this run.")
+        await self._check_approval(ctx, call, is_approved)
+        is_traced = agents.get_current_trace() is not None
+        with agents.function_span(tool.qualified_name, disabled=not is_traced) as span:
+            output = await self._run(ctx, [hooks, getattr(ctx.agent, "hooks", None)])
+            if ctx.run_config and ctx.run_config.trace_include_sensitive_data:
+                span.span_data.input, span.span_data.output = call.arguments, output
+        if self._signature:
+            output = self._signature.as_declared(output)
         return list(map(_for_cell, output)) if isinstance(output, list) else _for_cell(output)
 
+    async def _check_approval(
+        self, ctx: ToolContext[Any], call: ResponseFunctionToolCall, is_approved: bool
+    ) -> None:
+        agent: Any = ctx.agent
+        item = agents.ToolApprovalItem(agent, call) if agent else None
+        standing = ctx.get_approval_status(
+            call.name, call.call_id, tool_namespace=call.namespace, current_invocation=item
+        )
+        if standing is False:
+            raise ToolError(f"{ctx.qualified_tool_name} was rejected for the rest of this run.")
+        if standing or is_approved:
+            return
+        # The SDK's own check, which also asks when parsing would change what the rule has seen.
+        check = await evaluate_function_tool_approval(self.tool, ctx, call.arguments, call.call_id)
+        if check.outcome != "invoke":
+            execution = ctx.run_config and ctx.run_config.tool_execution
+            if execution and execution.pre_approval_tool_input_guardrails:
+                await self._guard_input(ctx)
+            raise NeedsApproval(call.name)
+        ctx._function_tool_arguments = check.prepared
 
-def _nestable(tool: agents.Tool) -> agents.FunctionTool:
-    if not isinstance(tool, agents.FunctionTool):
-        raise cannot_nest(getattr(tool, "name", repr(tool)), "it is not a FunctionTool")
-    if tool._is_agent_tool:
-        raise cannot_nest(tool.name, "it is an agent, whose requests for approval would be lost")
-    if tool.allowed_callers and "programmatic" not in tool.allowed_callers:
-        raise cannot_nest(tool.name, "its allowed_callers leave out 'programmatic'")
-    return tool
+    async def _guard_input(self, ctx: ToolContext[Any]) -> None:
+        agent: Any = ctx.agent
+        for guardrail in self.tool.tool_input_guardrails or ():
+            verdict = await guardrail.run(agents.ToolInputGuardrailData(ctx, agent))
+            if (rejection := _rejection(verdict, guardrail)) is not None:
+                raise ToolError(rejection)
+
+    async def _run(self, ctx: ToolContext[Any], hooks: list[Any]) -> Any:
+        agent: Any = ctx.agent
+        await self._guard_input(ctx)
+        for each in filter(None, hooks):
+            await each.on_tool_start(ctx, agent, self.tool)
+        # The public `invoke_function_tool` does not tell an error's text from a result.
+        tool, formatted = _noting_failures(self.tool)
+        result = await _invoke_function_tool_with_metadata(
+            function_tool=tool, context=ctx, arguments=ctx.tool_arguments
+        )
+        output, has_failed = result.output, result.is_sdk_generated_error or bool(formatted)
+        for guardrail in self.tool.tool_output_guardrails or ():
+            verdict = await guardrail.run(agents.ToolOutputGuardrailData(ctx, agent, output))
+            if (rejection := _rejection(verdict, guardrail)) is not None:
+                output, has_failed = rejection, True
+                break
+        for each in filter(None, hooks):
+            await each.on_tool_end(ctx, agent, self.tool, output)
+        if has_failed:
+            raise ToolError(output)
+        return output
 
 
-async def _check_approval(tool: agents.FunctionTool, ctx: ToolContext[Any]) -> None:
-    # The SDK's own check, which also asks when parsing would change what the rule has seen.
-    check = await evaluate_function_tool_approval(tool, ctx, ctx.tool_arguments, ctx.tool_call_id)
-    if check.outcome != "invoke":
-        raise NeedsApproval(tool.name)
-    ctx._function_tool_arguments = check.prepared
+def _noting_failures(tool: agents.FunctionTool) -> tuple[agents.FunctionTool, list[Exception]]:
+    """The tool, and a list that gets any error which its own error functions turn into text."""
+    errors: list[Exception] = []
+
+    def noting(format: Callable[..., Any], ctx: Any, error: Exception) -> Any:
+        errors.append(error)
+        return format(ctx, error)
+
+    for name in ("_failure_error_function", "timeout_error_function"):
+        if format := getattr(tool, name):
+            setattr(tool := copy.copy(tool), name, partial(noting, format))
+    return tool, errors
+
+
+def _rejection(verdict: agents.ToolGuardrailFunctionOutput, guardrail: Any) -> str | None:
+    """A guardrail's message, if it rejects. A tripwire is raised."""
+    if verdict.behavior["type"] == "allow":
+        return None
+    if verdict.behavior["type"] == "reject_content":
+        return verdict.behavior["message"]
+    if isinstance(guardrail, agents.ToolInputGuardrail):
+        raise agents.ToolInputGuardrailTripwireTriggered(guardrail, verdict)
+    raise agents.ToolOutputGuardrailTripwireTriggered(guardrail, verdict)
+
+
+async def _result_of(setting: Any, *arguments: Any) -> Any:
+    value = setting(*arguments) if callable(setting) else setting
+    return await value if inspect.isawaitable(value) else value
 
 
 def _defaults(tool: agents.FunctionTool) -> dict[str, Any]:
     """What a model would have had to send, and so what a rule for approval expects to see."""
     fields = tool.params_json_schema.get("properties", {}) if tool.strict_json_schema else {}
     return {name: field.get("default") for name, field in fields.items() if _may_omit(field)}
-
-
-async def _is_enabled(tool: agents.FunctionTool, ctx: ToolContext[Any], agent: Any) -> bool:
-    value = tool.is_enabled(ctx, agent) if callable(tool.is_enabled) else tool.is_enabled
-    return bool(await value if inspect.isawaitable(value) else value)
-
-
-def _obey(
-    verdict: agents.ToolGuardrailFunctionOutput, tripwire: Callable[..., Exception], guardrail: Any
-) -> None:
-    if verdict.behavior["type"] == "reject_content":
-        raise ToolError(verdict.behavior["message"])
-    if verdict.behavior["type"] != "allow":
-        raise Halt(tripwire(guardrail, verdict))
-
-
-def _describe(tool: agents.FunctionTool) -> Nested:
-    schema = tool.params_json_schema
-    if tool.strict_json_schema:  # It lists every field as required, which no cell expects.
-        required = [name for name, f in schema.get("properties", {}).items() if not _may_omit(f)]
-        schema = schema | {"required": required}
-    return Nested(tool.qualified_name, tool.description, schema, tool.output_json_schema)
 
 
 def _may_omit(field: Any) -> bool:

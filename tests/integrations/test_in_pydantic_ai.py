@@ -46,9 +46,9 @@ async def test_values_follow_the_conversation_and_deps_the_run():
         assert output(await run(mode, read)).endswith('[0,"ann"]')
 
 
-def test_an_option_that_would_not_hold_is_refused():
-    with pytest.raises(TypeError, match="no option 'storage'"):
-        CodeMode([who], storage="sqlite:///unused.db")
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="no option 'store'"):
+        CodeMode([who], store="sqlite:///unused.db")
 
 
 async def test_a_tools_image_reaches_the_model():
