@@ -68,6 +68,7 @@ class Conversation:
             clock_is_virtual=clock is not None,
             clock_start=clock_start * 1000,
             replay=replay,
+            dialect=begun.version,
         )
 
     def events(self, cell_id: str | None, call_id: str) -> Events | None:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
 from codemode.storage.base import StorageError
 
-VERSION = 1
+VERSION = 2
+"""It is also the dialect of the cell, which keeps to the end the rules that it began under."""
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What `parse_line` raises for a line that is no entry."""
 

@@ -43,6 +43,8 @@ class Start(NamedTuple):
     """In milliseconds since the epoch."""
     replay: str = ""
     """For a cell that has run before, its trace. The results that it had follow at once."""
+    dialect: int = 2
+    """1 for a cell that release 0.1.0 began. What has been refused or added since is not for it."""
 
 
 class Resolve(NamedTuple):

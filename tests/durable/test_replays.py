@@ -111,7 +111,7 @@ def test_a_recording_replays_after_a_formatter_has_been_over_it(recording):
         ('"call": 1', '"call": "1"', ', line 3: "call" must be a whole number'),
         ('"page": 1', '"page": NaN', ", line 2: NaN is no JSON value"),
         ('"page": 1', "page: 1", ", line 2: bad JSON"),
-        ('"version": 1, "exec_id"', '"version": 2, "id"', " has format 2.*Upgrade"),
+        ('"version": 2, "exec_id"', '"version": 3, "id"', " has format 3.*Upgrade"),
         ("(?s).*", "", " does not begin a journal"),
     ],
 )
