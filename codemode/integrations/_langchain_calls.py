@@ -287,7 +287,7 @@ class _Call:
         value = response[0] if has_artifact else response
         if any(isinstance(each, ToolOutputMixin) for each in as_list(value)):
             return response
-        signature = self._result.signature if tool is self._request.tool else None
+        signature = self._result.signature if tool.name == self._request.tool_call["name"] else None
         try:
             plain = values.to_plain(signature.as_declared(value) if signature else value)
         except values.Unserialisable:

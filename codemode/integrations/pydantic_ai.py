@@ -336,10 +336,11 @@ class _Caller:
 
     async def __call__(self, name: str, input: Any, call_id: str, is_approved: bool) -> Any:
         ctx, listed_name = self._ctx, self._tools[name].tool_def.name
-        plain, has_bytes = values.to_arguments(input)
+        plain = values.to_plain(input)
         # As text, which is how a model sends it: a strict model takes a date only from JSON.
-        text = json.dumps(values.to_json_data(plain))
-        call = ToolCallPart(listed_name, plain if has_bytes else text, call_id)
+        # Bytes have no such form, so arguments that hold any stay as they are.
+        text = json.dumps(data := values.to_json_data(plain))
+        call = ToolCallPart(listed_name, text if data == plain else plain, call_id)
         # The same call again after a `ModelRetry` is a retry, as in the model's next response.
         retries = ctx.retries.get(listed_name, 0) + self._repeats[name, text]
         manager = replace(
