@@ -4,7 +4,10 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
+
+from codemode._util.steps import step, stepwise
 
 MIN_SECRET_LENGTH = 4  # Masking anything shorter would garble ordinary text.
 MIN_GUESSED_LENGTH = 8
@@ -27,10 +30,14 @@ class Redactor:
 
     def text(self, text: str, start: int = 0, stop: int | None = None) -> str:
         """Give `text[start:stop]`. The rest is read only to recognise secrets across the edges."""
-        spans = [span for secret in self._secrets for span in secret.spans(text)]
+        # Looking for a part that no escaping changes is far quicker than the pattern.
+        likely = [secret for secret in self._secrets if secret.plain_run in text]
+        if not likely:
+            return text[start:stop]
+        spans = [span for secret in likely for span in secret.spans(text)]
         pieces: list[str] = []
         at = start
-        for begin, end in sorted(spans):
+        for begin, end in stepwise(sorted(spans)):
             if end > at and (stop is None or begin < stop):
                 if begin >= at or not pieces:  # Secrets that overlap share a mask.
                     pieces += text[at:begin], self._mask
@@ -42,9 +49,9 @@ class Redactor:
         if not self._secrets:
             return value
         if isinstance(value, dict):
-            return {self.text(key): self.data(item) for key, item in value.items()}
+            return {self.text(key): self.data(item) for key, item in stepwise(value.items())}
         if isinstance(value, list):
-            return [self.data(item) for item in value]
+            return [self.data(item) for item in stepwise(value)]
         return self.text(value) if isinstance(value, str) else value
 
     def unfinished(self, text: str) -> int:
@@ -57,13 +64,14 @@ class _Secret:
         spellings = list(map(_spellings, secret))
         self.max_length = sum(len(each[0]) for each in spellings)
         self._pattern = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in spellings)
-        self._plain_run = max(_PLAIN_RUN.findall(secret), key=len, default="")
+        self.plain_run = max(_PLAIN_RUN.findall(secret), key=len, default="")
         as_bytes = _utf8(secret).decode("latin-1")
         self._streamed = {as_bytes, as_bytes.replace("\n", "\r\n")}
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        if self._plain_run in text:  # Far quicker than the pattern.
-            yield from (match.span() for match in re.finditer(self._pattern, text))
+        for match in re.finditer(self._pattern, text):
+            step()
+            yield match.span()
 
     def unfinished(self, text: str) -> int:
         longest = 0
@@ -77,6 +85,7 @@ class _Secret:
         return longest
 
 
+@lru_cache(256)
 def _spellings(character: str) -> list[str]:
     """As JSON, URLs, HTML, shells and terminals write it, longest first.
 

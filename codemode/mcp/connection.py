@@ -1,21 +1,26 @@
 """Keeps one server connected, and its list of tools up to date."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeAlias
 
 import anyio
 from anyio.abc import TaskStatus
+from pydantic import BaseModel, TypeAdapter
 
 from codemode._util.extras import needs_extra
 from codemode._util.redaction import Redactor
+from codemode._util.steps import in_steps, stepwise
 from codemode._util.tasks import log, unwrapped
 from codemode.mcp.link import Link
 from codemode.mcp.remote import open_http
 from codemode.mcp.servers import HttpServer, Server
 from codemode.mcp.stdio import open_stdio
 from codemode.tools.tool import ToolError
+from codemode.tools.values import is_small
 
 with needs_extra("mcp"):
     import httpx2
@@ -33,6 +38,10 @@ _BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _MAX_WAIT_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
 _RELIST_PAUSE_SECONDS = 0.05
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
+
+_bulk = ContextVar[dict[str, Any]]("codemode_mcp_bulk")
+"""Where a call gets its raw result, if that is large."""
 
 
 class Connection:
@@ -83,6 +92,7 @@ class Connection:
         client = Client(
             nullcontext(streams),
             message_handler=self._on_message,
+            middleware=[_set_bulk_aside],
             cache=None,
             validate_tool_results=False,  # By then the call has run: its result must not be lost.
         )
@@ -221,6 +231,11 @@ class Connection:
                 await self._relisted.wait()
         return envelope
 
+    async def redacted(self, value: Any) -> Any:
+        if self._redactor and not is_small(value):
+            return await in_steps(partial(self._redactor.data, value))
+        return self._redactor.data(value)
+
     async def _call_once(
         self, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
     ) -> dict[str, Any]:
@@ -228,16 +243,16 @@ class Connection:
         link, seconds = self._link, self.server.call_seconds
         try:
             with anyio.move_on_after(seconds):
-                return _as_data(await client.call_tool(tool, arguments, None, on_progress))
+                return await _call_tool(client, tool, arguments, on_progress)
         except Exception as error:
-            raise self._failure(error, link) from None  # The cause may hold secrets.
+            raise await self._failure(error, link) from None  # The cause may hold secrets.
         raise ToolError(
             f"MCP server {self.name!r} did not answer within call_seconds ({seconds:g}). "
             f"The call was cancelled, but may have taken effect.{link.stderr_tail()}"
         )
 
-    def _failure(self, error: Exception, link: Link) -> ToolError:
-        server, reason = f"MCP server {self.name!r}", self._redactor.text(_describe(error, link))
+    async def _failure(self, error: Exception, link: Link) -> ToolError:
+        server, reason = f"MCP server {self.name!r}", await self.redacted(_describe(error, link))
         if isinstance(error, SessionNotFoundError):
             link.lose(reason)
             return _SessionExpired(f"The call was not made. {server} is down: {reason}.")
@@ -250,7 +265,7 @@ class Connection:
                 types.CONNECTION_CLOSED,
                 types.PARSE_ERROR,
             ):
-                data = self._redactor.data(error.error.data)
+                data = await self.redacted(error.error.data)
                 return ToolError(f"{server} answered with an error: {reason}", data)
         return ToolError(
             f"{server} failed during the call, which may have taken effect: check before you "
@@ -266,8 +281,39 @@ def _open(server: Server, link: Link) -> Any:
     return open_http(server, link) if isinstance(server, HttpServer) else open_stdio(server, link)
 
 
-def _as_data(model: types.Tool | types.CallToolResult) -> dict[str, Any]:
+def _as_data(model: BaseModel) -> dict[str, Any]:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+async def _call_tool(
+    client: Client, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
+) -> dict[str, Any]:
+    bulk: dict[str, Any] = {}
+    token = _bulk.set(bulk)
+    try:
+        envelope = _as_data(await client.call_tool(tool, arguments, None, on_progress))
+    finally:
+        _bulk.reset(token)
+
+    def checked_blocks() -> list[dict[str, Any]]:
+        blocks = stepwise(bulk["content"])
+        return [_as_data(_BLOCK.validate_python(block, by_name=False)) for block in blocks]
+
+    if bulk:
+        envelope["content"] = await in_steps(checked_blocks)
+        if bulk.get("structuredContent") is not None:
+            envelope["structuredContent"] = bulk["structuredContent"]
+    return envelope
+
+
+async def _set_bulk_aside(message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    """Middleware. The SDK would validate a large result twice over, without a pause."""
+    result = await call_next(message)
+    bulk = _bulk.get(None)
+    if bulk is None or is_small(result) or not isinstance(result.get("content"), list):
+        return result
+    bulk.update(result)
+    return {key: result[key] for key in result if key != "structuredContent"} | {"content": []}
 
 
 def _describe(error: BaseException, link: Link) -> str:

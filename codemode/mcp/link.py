@@ -11,6 +11,11 @@ _KEPT_BYTES = 64 << 10  # Far more than is shown, so that secrets are whole when
 _SHOWN_LENGTH = 1500
 
 
+class MessageTooLarge(Exception):
+    def __str__(self) -> str:
+        return f"over {MAX_MESSAGE_BYTES >> 20} MiB"
+
+
 class Link:
     def __init__(self, redact: Callable[[str], str]) -> None:
         self.lost = anyio.Event()
@@ -31,7 +36,7 @@ class Link:
         del self._stderr[:-_KEPT_BYTES]
 
     def explain(self) -> str:
-        reason = self._redact(self._reason)[:_SHOWN_LENGTH].rstrip(".")
+        reason = self._redact(self._reason[:_KEPT_BYTES])[:_SHOWN_LENGTH].rstrip(".")
         return f"{inert(reason)}.{self.stderr_tail()}"
 
     def stderr_tail(self) -> str:

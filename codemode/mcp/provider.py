@@ -203,22 +203,27 @@ class MCPProvider(Provider):
         return [Tool(name, description, schema, check, destructive=True)] if is_offered else []
 
     async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
-        report = partial(self._report, f"{connection.name}__{tool}", ctx)
+        report = partial(self._report, connection, f"{connection.name}__{tool}", ctx)
         envelope = await connection.call(tool, to_json_data(args), self._on_progress and report)
-        redact = self._redactor.data
         if not self._unwrap:
             envelope.pop("resultType", None)  # The SDK's bookkeeping: it is always "complete".
-            return redact(envelope)
+            return await connection.redacted(envelope)
         if envelope.get("isError"):
-            data = redact(envelope.get("structuredContent"))
-            raise ToolError(redact(error_message(envelope)), data)
-        return redact(unwrapped(envelope))
+            failure = [error_message(envelope), envelope.get("structuredContent")]
+            raise ToolError(*await connection.redacted(failure))
+        return await connection.redacted(await unwrapped(envelope))
 
     async def _report(
-        self, tool: str, ctx: ToolContext, progress: float, total: float | None, message: str | None
+        self,
+        connection: "Connection",
+        tool: str,
+        ctx: ToolContext,
+        progress: float,
+        total: float | None,
+        message: str | None,
     ) -> None:
         assert self._on_progress
-        message = self._redactor.data(message)
+        message = await connection.redacted(message)
         report = Progress(tool=tool, context=ctx, progress=progress, total=total, message=message)
         try:
             if inspect.isawaitable(pending := self._on_progress(report)):

@@ -1,13 +1,15 @@
 """The streamable HTTP transport: a server at a URL."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
 from codemode._util.extras import needs_extra
-from codemode.mcp.link import MAX_MESSAGE_BYTES, Link
+from codemode._util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
+from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
 from codemode.mcp.servers import HttpServer
 
 with needs_extra("mcp"):
@@ -25,7 +27,7 @@ async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
     http = httpx2.AsyncClient(
         headers=dict(server.headers),
         timeout=httpx2.Timeout(None, connect=server.startup_seconds),
-        event_hooks={"response": [note_status]},
+        event_hooks={"response": [note_status, _limit_body]},
     )
     try:
         async with streamable_http_client(
@@ -38,3 +40,46 @@ async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
     finally:
         with anyio.CancelScope(shield=True), suppress(httpx2.HTTPError):
             await http.aclose()
+
+
+async def _limit_body(response: httpx2.Response) -> None:
+    """The SDK would read and parse a reply of any size, and unpack it without a pause."""
+    original = httpx2.Response(
+        response.status_code,
+        headers=response.headers,
+        stream=response.stream,
+        request=response.request,
+    )
+    response.headers.pop("content-encoding", None)
+    response.stream = _LimitedBody(original)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    """A body, unpacked. In an event stream, the limits hold for each event."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+        self._has_events = "text/event-stream" in response.headers.get("content-type", "").lower()
+        self._size, self._values = 0, ValueCounter()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async with aclosing(self._response.aiter_bytes()) as pieces:
+            async for whole in pieces:
+                for start in range(0, len(whole), SMALL_BYTES):
+                    self._count(piece := whole[start : start + SMALL_BYTES])
+                    yield piece
+                    await anyio.lowlevel.checkpoint()
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+    def _count(self, piece: bytes) -> None:
+        if self._has_events and (end := max(map(piece.rfind, (b"\n\n", b"\n\r\n", b"\r\r")))) >= 0:
+            self._size, self._values, piece = 0, ValueCounter(), piece[end:]
+        self._size += len(piece)
+        try:
+            if self._size > MAX_MESSAGE_BYTES:
+                raise MessageTooLarge
+            self._values.feed(piece)
+        except (MessageTooLarge, TooManyValues) as excess:
+            raise httpx2.ReadError(f"it sent a message of {excess}") from None

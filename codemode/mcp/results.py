@@ -6,6 +6,7 @@ from typing import Any
 
 import pydantic_core
 
+from codemode._util.parsing import TooManyValues, parse_json
 from codemode.tools.tool import Schema
 
 _UNWRAPPED = {
@@ -15,14 +16,14 @@ _UNWRAPPED = {
 _BLOCKS = {"type": "array", "items": {"type": "object"}, "description": "ContentBlock[]"}
 
 
-def unwrapped(envelope: Mapping[str, Any]) -> Any:
+async def unwrapped(envelope: Mapping[str, Any]) -> Any:
     if (structured := envelope.get("structuredContent")) is not None:
         return structured
     match envelope["content"]:
         case [{"type": "text", "text": text}]:
             if text.lstrip().startswith(("{", "[")):
-                with suppress(ValueError):
-                    return pydantic_core.from_json(text, allow_inf_nan=False)
+                with suppress(ValueError, TooManyValues):
+                    return await parse_json(text.encode(), parse_constant=int)  # NaN stays text.
             return text
         case blocks:
             return blocks

@@ -5,51 +5,93 @@ how the server ended nor what it said. Our streams run in the SDK's tasks, since
 way would cost turns of the loop in every call.
 """
 
-import json
 import os
+import re
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from io import FileIO
 from subprocess import DEVNULL
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import ByteReceiveStream, ObjectReceiveStream, ObjectSendStream, Process
-from anyio.streams.buffered import BufferedByteReceiveStream
 
 from codemode._util.extras import needs_extra
-from codemode.mcp.link import MAX_MESSAGE_BYTES, Link
+from codemode._util.parsing import SMALL_BYTES, TooManyValues, parse_json
+from codemode._util.steps import in_steps
+from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
 from codemode.mcp.servers import StdioServer
 from codemode.tools.values import to_plain
 
 with needs_extra("mcp"):
+    from mcp.client.stdio import get_default_environment
     from mcp.shared.message import SessionMessage
-    from mcp_types import jsonrpc_message_adapter
+    from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
-_FULL_PAUSE_SECONDS = 0.01
+_GRACE_SECONDS = 1.0
+_POLL_SECONDS = 0.01
+# The watchdog's input ends when the host dies, even by SIGKILL. It then kills process group $0.
+_WATCHDOG = 'read _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
+_READ_BYTES = 1 << 16
+_NOISE_BYTES_PER_SECOND = 8 << 20
+_MESSAGE_MARK = b'"jsonrpc"'
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _CLOSED = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Incoming(ObjectReceiveStream[SessionMessage]):
+    """The loop gets a turn between any two messages, and junk is read slowly and never parsed."""
+
     def __init__(
-        self, stdout: ByteReceiveStream, link: Link, on_end: Callable[[], Awaitable[None]]
+        self,
+        stdout: ByteReceiveStream,
+        outgoing: "Outgoing",
+        link: Link,
+        on_end: Callable[[], Awaitable[None]],
     ) -> None:
-        self._lines = BufferedByteReceiveStream(stdout)
+        self._stdout, self._outgoing = stdout, outgoing
         self._link, self._on_end = link, on_end
+        self._lines: deque[bytes | bytearray] = deque()
+        self._unfinished = bytearray()
 
     async def receive(self) -> SessionMessage:
         try:
             while True:
-                line = await self._lines.receive_until(b"\n", MAX_MESSAGE_BYTES)
-                if message := _parse(line):
-                    return message
-                if line.strip():
-                    self._link.add_stderr(b"(stdout) " + line + b"\n")
-        except anyio.DelimiterNotFound:
-            self._link.lose(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB")
-        except (anyio.IncompleteRead, *_CLOSED):
+                if self._lines:
+                    await anyio.lowlevel.checkpoint()
+                while not self._lines:
+                    await self._read_lines()
+                if (message := await _parse(line := self._lines.popleft())) is None:
+                    self._note_junk([line])
+                # Answers to a server that asks without reading would pile up.
+                elif not (self._outgoing.is_full and isinstance(message, JSONRPCRequest)):
+                    return SessionMessage(message)
+        except (MessageTooLarge, TooManyValues) as excess:
+            self._link.lose(f"it sent a message of {excess}")
+        except (anyio.EndOfStream, *_CLOSED):
             await self._on_end()  # Calls fail when this stream ends, so learn the cause first.
         raise anyio.EndOfStream
+
+    async def _read_lines(self) -> None:
+        data = await self._stdout.receive(_READ_BYTES)
+        first, *others = data.split(b"\n")
+        self._unfinished += first
+        if len(self._unfinished) > MAX_MESSAGE_BYTES:
+            raise MessageTooLarge
+        if not others:
+            return
+        lines: list[bytes | bytearray] = [self._unfinished, *filter(None, others[:-1])]
+        self._unfinished = bytearray(others[-1])
+        self._lines += (line for line in lines if _MESSAGE_MARK in line)
+        self._note_junk(line for line in lines if _MESSAGE_MARK not in line)
+        if not self._lines:
+            await _pause_after(data)
+
+    def _note_junk(self, lines: Iterable[bytes | bytearray]) -> None:
+        ends = (line[-_READ_BYTES:] for line in lines if line and not line.isspace())
+        self._link.add_stderr(b"".join(b"(stdout) " + end + b"\n" for end in ends))
 
     async def aclose(self) -> None:
         """The pipe closes with its process."""
@@ -64,10 +106,14 @@ class Outgoing(ObjectSendStream[SessionMessage]):
         self._backlog = bytearray()
         self._is_behind = anyio.Event()
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._backlog) > MAX_MESSAGE_BYTES
+
     async def send(self, item: SessionMessage) -> None:
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        while len(self._backlog) > MAX_MESSAGE_BYTES:
-            await anyio.sleep(_FULL_PAUSE_SECONDS)
+        while self.is_full:
+            await anyio.sleep(_POLL_SECONDS)
         self._backlog += line.encode() + b"\n"
         with suppress(OSError):
             self._write()
@@ -93,23 +139,21 @@ class Outgoing(ObjectSendStream[SessionMessage]):
         self._descriptor = -1
 
 
-def _parse(line: bytes) -> SessionMessage | None:
-    line = line[max(line.find(b"{"), 0) :]  # Noise need not end in a newline.
-    with suppress(ValueError):
-        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
-    with suppress(ValueError, RecursionError):  # This way reads bad UTF-8 and lone surrogates.
-        data = to_plain(json.loads(line.decode(errors="replace")))
-        return SessionMessage(jsonrpc_message_adapter.validate_python(data, by_name=False))
+async def _parse(line: bytes | bytearray) -> JSONRPCMessage | None:
+    if (start := line.find(b"{")) > 0:
+        line = line[start:]  # Noise need not end in a newline.
+    with suppress(ValueError, RecursionError):
+        data = await parse_json(line)
+        if _SURROGATE_ESCAPE.search(line):  # The SDK cannot take a lone one.
+            is_large = len(line) > SMALL_BYTES
+            data = await in_steps(lambda: to_plain(data)) if is_large else to_plain(data)
+        return jsonrpc_message_adapter.validate_python(data, by_name=False)
     return None
 
 
-with needs_extra("mcp"):
-    from mcp.client.stdio import get_default_environment
-
-_GRACE_SECONDS = 1.0
-_POLL_SECONDS = 0.01
-# The watchdog's input ends when the host dies, even by SIGKILL. It then kills process group $0.
-_WATCHDOG = 'read _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
+async def _pause_after(noise: bytes) -> None:
+    """Endless output would take the host's CPU. The server just waits."""
+    await anyio.sleep(len(noise) / _NOISE_BYTES_PER_SECOND)
 
 
 @asynccontextmanager
@@ -119,6 +163,7 @@ async def open_stdio(server: StdioServer, link: Link) -> AsyncIterator[tuple[Inc
         with suppress(*_CLOSED):
             async for output in process.stderr:
                 link.add_stderr(output)
+                await _pause_after(output)
         drained.set()
 
     async def write() -> None:
@@ -146,7 +191,7 @@ async def open_stdio(server: StdioServer, link: Link) -> AsyncIterator[tuple[Inc
             for task in (read_stderr, write, notice_exit):
                 tasks.start_soon(task)
             try:
-                yield Incoming(process.stdout, link, on_end), outgoing
+                yield Incoming(process.stdout, outgoing, link, on_end), outgoing
             finally:
                 await outgoing.aclose()
                 tasks.cancel_scope.cancel()

@@ -5,12 +5,15 @@ import logging
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
+import anyio.lowlevel
 
 from codemode._util.extras import needs_extra
+from codemode._util.parsing import TooManyValues, parse_json
 from codemode._util.redaction import Redactor
 from codemode._util.text import inert
 from codemode.tools.tool import ToolError
@@ -69,7 +72,8 @@ class Service:
         return outcome
 
     def error(self, what: str, status: int | None, *, may_have_run: bool = True) -> ToolError:
-        message = f"The {self.name} service {inert(self.redact(what)[:_MAX_QUOTED]).rstrip('.')}."
+        quoted = self.redact(what[:_MAX_ERROR_BYTES])[:_MAX_QUOTED]
+        message = f"The {self.name} service {inert(quoted).rstrip('.')}."
         if may_have_run and not self.is_repeatable:
             message += " The request may have been billed, so it was not repeated."
         return ToolError(message, {"status": status})
@@ -110,12 +114,12 @@ class Service:
         if not response.is_success:
             with suppress(httpx2.HTTPError):  # The status is worth more than the body.
                 await _receive(response, data, _MAX_ERROR_BYTES)
-            what = f"{answered}: {_error_text(_parsed(data))}".rstrip(": ")
+            what = f"{answered}: {_error_text(await _parsed(data))}".rstrip(": ")
             return _Failure(what, status, is_transient=status >= 500, may_have_run=status >= 500)
         await _receive(response, data, self.max_bytes)
         if len(data) > self.max_bytes:
             return _Failure(f"{answered}, with over {self.max_bytes >> 20} MiB", status)
-        if not isinstance(reply := _parsed(data), dict):
+        if not isinstance(reply := await _parsed(data), dict):
             return _Failure(f"{answered}, but with no JSON object: {_error_text(reply)}", status)
         if reply.get("error"):
             return _Failure(f"{answered}, but with an error: {_error_text(reply)}", status)
@@ -128,19 +132,23 @@ async def _receive(response: httpx2.Response, data: bytearray, limit: int) -> No
         async with aclosing(response.aiter_bytes()) as pieces:
             dropped = 0
             async for piece in pieces:
+                await anyio.lowlevel.cancel_shielded_checkpoint()  # Unpacking has none.
                 if len(data) <= limit:
                     data += piece
                 elif (dropped := dropped + len(piece)) > _MAX_DROPPED_BYTES:
-                    return  # What it has read already goes on unpacking, with no checkpoint.
+                    return  # The cancellation waits for the next read, which a bomb puts off.
                 if len(data) > limit:
                     reading.cancel()
 
 
-def _parsed(data: bytearray) -> Any:
+async def _parsed(data: bytearray) -> Any:
+    """Its JSON, or else a text for an error message."""
     try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return data.decode(errors="replace")
+        return await parse_json(data)
+    except TooManyValues as excess:
+        return f"it has {excess}"
+    except ValueError:
+        return data[:_MAX_ERROR_BYTES].decode(errors="replace")
 
 
 def _error_text(reply: Any) -> str:
@@ -148,7 +156,12 @@ def _error_text(reply: Any) -> str:
     for name in ("error", "detail", "message"):
         if isinstance(reply, dict) and reply.get(name):
             reply = reply[name]
-    return reply.strip() if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+    if isinstance(reply, str):
+        return reply.strip()
+    pieces = json.JSONEncoder(ensure_ascii=False).iterencode(reply)  # Only its start is shown.
+    with suppress(RecursionError):
+        return "".join(islice(pieces, _MAX_QUOTED))
+    return ""
 
 
 def _redact_record(record: logging.LogRecord) -> bool:

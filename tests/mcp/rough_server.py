@@ -24,6 +24,10 @@ TOOLS = [
 def call(name, args):
     match name:
         case "reply":
+            for stream, (text, times) in args.pop("flood", {}).items():
+                print(text * times, end="", file=getattr(sys, stream), flush=True)
+            if times := args.pop("repeat", 0):
+                args["content"] *= times
             return {"result": args}
         case "die":
             with Path("deaths").open("a") as deaths:

@@ -195,6 +195,13 @@ async def test_other_failures_give_the_status_at_once(session, server):
         assert len(server.requests) == 1
 
 
+async def test_a_reply_of_too_many_values_is_not_parsed(session, server, monkeypatch):
+    monkeypatch.setattr("codemode._util.parsing.MAX_VALUES", 1000)
+    server.steps = [(200, {"output": "a, b" * 2000}), (200, {"output": "", "x": [0] * 2000})]
+    assert (await session.call("web__run", SEARCH)).success
+    assert "over 1,000 JSON values" in await failure(session, "web__run", SEARCH)
+
+
 async def test_output_that_begins_like_a_failure_is_kept_whole(session, server):
     output = "Internal Error ()\n" + "A page that did open. " * 100
     server.steps = [(200, {"output": output + KEY})]

@@ -237,3 +237,19 @@ async def test_direct_calls_overlap(sh):
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(sh.output, "echo hello > meeting")
         assert await sh.output("cat meeting") == "hello\n"
+
+
+def test_output_that_cannot_be_shown_is_not_searched():
+    searched = []
+
+    class Counting(Redactor):
+        def text(self, text, *edges):
+            searched.append(len(text))
+            return super().text(text, *edges)
+
+    captured = capture.Capture(Counting([SECRET]))
+    captured.add(b"first " + b"\xff" * 900_000 + f" {SECRET} last".encode())
+    text, tokens = captured.take(100, is_last=True)
+    assert re.fullmatch(r"(?s)first .* \[redacted\] last", text)
+    assert tokens > 900_000 / 4
+    assert sum(searched) < 20_000

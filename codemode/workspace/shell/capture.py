@@ -8,6 +8,7 @@ from codemode.limits import BYTES_PER_TOKEN
 
 MAX_CAPTURE_BYTES = 1 << 20
 _HALF = MAX_CAPTURE_BYTES // 2
+_SLACK = 4096  # Masks may be shorter than their secrets.
 
 
 class Excerpt(NamedTuple):
@@ -36,6 +37,8 @@ class Capture:
 
     def take(self, max_tokens: int, *, is_last: bool) -> Excerpt:
         """Half of a character or of a secret is left for the next time, if there will be one."""
+        budget = min(max_tokens * BYTES_PER_TOKEN, MAX_CAPTURE_BYTES)
+        self._keep_ends(budget + 2 * self._redactor.reach + _SLACK)
         redactor, reach, dropped = self._redactor, self._redactor.reach, self._dropped
         data, start, before_gap = self._taken + self._head, len(self._taken), b""
         if dropped:
@@ -53,12 +56,18 @@ class Capture:
         self._taken = data[max(0, stop - reach) : stop]
         self._head, self._tail, self._dropped = bytearray(data[stop:]), bytearray(), 0
 
-        budget = min(max_tokens * BYTES_PER_TOKEN, MAX_CAPTURE_BYTES)
         size = len(before_gap) + dropped + len(rest)
         if not dropped and size <= budget:
             return Excerpt(rest.decode(), None)
         tokens = -(-size // BYTES_PER_TOKEN)
         return Excerpt(_shortened(before_gap or rest, rest, budget, tokens), tokens)
+
+    def _keep_ends(self, size: int) -> None:
+        """Drop what cannot be shown before it is searched and decoded."""
+        if (excess := len(self._head) + len(self._tail) - 2 * size) > 0:
+            whole = self._head + self._tail
+            self._head, self._tail = whole[:size], whole[-size:]
+            self._dropped += excess
 
     def _mask(self, data: bytes, start: int, stop: int) -> bytes:
         return self._redactor.text(data.decode("latin-1"), start, stop).encode("latin-1")
