@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 from support import TOOLS, children
 
@@ -196,3 +197,31 @@ def test_a_start_that_fails_raises_in_the_caller():
     with pytest.raises(KeyError, match="down"):
         codemode.run("1", providers=[Broken()])
     assert children() == before
+
+
+def test_a_plain_with_on_the_async_runtime_says_what_to_write():
+    with pytest.raises(TypeError, match=r"async with.*codemode\.sync"), codemode.Runtime():
+        pass
+
+
+def test_a_blocking_sessions_description_has_its_providers_tools():
+    class Late(codemode.Provider):
+        tools = ()
+
+        async def start(self):
+            self.tools = [codemode.tool(lambda: 1, name="found_at_start")]
+
+        def described_tools(self):
+            return self.tools
+
+    with sync.Runtime() as runtime:
+        assert "found_at_start" in runtime.session(providers=[Late()]).description
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("other", ["asyncio", "trio"])
+async def test_a_runtime_refuses_a_second_loop_that_runs_at_the_same_time(other):
+    async with codemode.Runtime() as runtime:
+        with pytest.raises(RuntimeError, match="in use on another event loop"):
+            await anyio.to_thread.run_sync(lambda: anyio.run(runtime.run, "1", backend=other))
+        assert (await runtime.run("2")).value == 2

@@ -98,3 +98,19 @@ async def test_a_cell_that_was_read_is_not_kept():
         await runtime.run("1")
         gc.collect()
         assert kept() is None
+
+
+async def test_a_misspelt_name_in_allow_gets_a_warning(caplog):
+    async with Runtime(TOOLS) as runtime:
+        await runtime.session(allow=iter(["echo", "list_order"])).exec("1")
+    assert caplog.messages == [
+        "allow has 'list_order', which is the name of no tool. Did you mean 'list_orders'?"
+    ]
+
+
+async def test_a_log_is_no_journal():
+    async with Runtime() as runtime, runtime.session() as session:
+        async with session.log("h") as log:
+            await log.append(1)
+        with pytest.raises(LookupError, match="no journal"):
+            await session.journal("log/h")

@@ -11,6 +11,7 @@ from bank import Bank, ids
 from support import TOOLS, Held
 
 from codemode import Limits, Runtime, StorageError
+from codemode.durable import writer
 
 pytestmark = pytest.mark.anyio
 
@@ -289,3 +290,38 @@ async def test_a_pause_passes_through_a_task_group_in_middleware():
 
     async with Runtime(Bank().tools, middleware=[with_heartbeat]) as runtime:
         assert (await runtime.run("tools.refund({amount: 1})")).status == "paused"
+
+
+@pytest.mark.parametrize("source", ["await tools.note({what: 'a'})", "store('key', 1)"])
+async def test_storage_that_hangs_does_not_hold_a_cell_past_its_time(
+    sqlite_url, monkeypatch, source
+):
+    monkeypatch.setattr(writer, "GRACE_SECONDS", 0)
+    bank, limits = Bank(), Limits(wall_seconds=0.5, yield_seconds=None)
+
+    async def hang(*args, **options):
+        await anyio.sleep_forever()
+
+    async with Runtime(bank.tools, storage=sqlite_url, limits=limits) as runtime:
+        runtime._shared.storage.append = runtime._shared.storage.store = hang
+        result = await runtime.session("s").exec(source)
+    assert (result.status, bank.done) == ("failed", [])
+
+
+async def test_an_end_that_storage_missed_is_final_only_once_it_is_saved(sqlite_url):
+    bank, is_down = Bank(), True
+
+    async def fail_after_the_first_call(state, has_landed):
+        if is_down and bank.done and not has_landed:
+            raise StorageError("down")
+
+    async with Runtime(bank.tools, storage=sqlite_url) as runtime:
+        watch_appends(runtime, fail_after_the_first_call)
+        session = runtime.session("s")
+        first = await session.exec("for (const what of 'ab') await tools.note({what}).catch(text)")
+        assert "not run" not in first.text and f"Wait for cell {first.cell_id} again" in first.text
+        is_down = False
+        assert await session.interrupted() == []
+        final = await session.wait(first.cell_id)
+    assert "The call was not run" in final.text and "Wait for cell" not in final.text
+    assert bank.done == ["a"]

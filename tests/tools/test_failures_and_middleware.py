@@ -85,3 +85,28 @@ async def test_middleware_may_refuse_a_call():
 
     held = Held()
     assert ((await call(held.tool, middleware=[refuse])).output, held.runs) == ("not today", 0)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("raiser", ["handler", "middleware"])
+async def test_a_fatal_error_ends_the_cell_and_no_catch_runs(raiser):
+    spent = []
+
+    def check(where):
+        if raiser == where and len(spent) == 2:
+            raise ToolError("The quota is used up.", fatal=True)
+
+    async def spend() -> None:
+        check("handler")
+        spent.append(1)
+
+    async def quota(call, ctx, next):
+        check("middleware")
+        return await next()
+
+    source = "for (let i = 0; i < 9; i++) await tools.spend().catch(() => text('caught'))"
+    async with Runtime([spend], middleware=[quota]) as runtime:
+        result = await runtime.run(source)
+        assert (await runtime.session().call("spend")).output == "The quota is used up."
+    assert (result.error.message, result.output) == ("The quota is used up.", "")
+    assert [call.status for call in result.calls] == ["ok", "ok", "failed"]
