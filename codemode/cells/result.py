@@ -23,7 +23,6 @@ Refusal: TypeAlias = Literal[
     "tool_changed",
     "diverged",
     "replay_failed",
-    "unavailable",
 ]
 
 
