@@ -11,6 +11,7 @@ whether they have just failed or their process has died.
 import errno
 import fcntl
 import hashlib
+import json
 import os
 import re
 import secrets
@@ -25,7 +26,7 @@ from io import BufferedReader, BytesIO
 from pathlib import Path, PurePath
 from typing import Annotated, BinaryIO, Literal
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import BaseModel, PlainValidator
 
 from codemode._util.tasks import log
 from codemode.tools.tool import ToolError
@@ -53,13 +54,13 @@ class PartlyWritten(ToolError):
     """A change failed, and so did taking the earlier ones back."""
 
 
-def _inside(place: PurePath) -> PurePath:
-    if place.is_absolute() or ".." in place.parts:
+def _inside(given: object) -> PurePath:
+    if (place := PurePath(str(given))).is_absolute() or ".." in place.parts:
         raise ValueError("a path leaves the root")
     return place
 
 
-_Place = Annotated[PurePath, AfterValidator(_inside)]
+_Place = Annotated[PurePath, PlainValidator(_inside)]  # It takes names that are not UTF-8.
 
 
 class _Step(BaseModel):
@@ -141,7 +142,7 @@ def recover(root: Path) -> list[str]:
                     faults = transaction.undo()
                     notes.append(f"An interrupted patch has been undone. {faults}".strip())
                     log.warning("In %s: %s", root, notes[-1])
-        except (OSError, ValueError):
+        except (OSError, ValueError, RecursionError):
             log.warning("%s cannot be used to undo a patch. Remove it.", root / journal[0])
     return notes
 
@@ -181,7 +182,7 @@ class _Transaction:
             return False
         if text := read_file(self._root, self._journal_place, _MAX_JOURNAL_BYTES):
             first, *marks = text.splitlines(keepends=True)
-            if (plan := _Plan.model_validate_json(first)).inodes != inodes:
+            if (plan := _Plan.model_validate(json.loads(first))).inodes != inodes:
                 raise ValueError("the journal was copied from elsewhere")
             self._steps, self._is_staged = plan.steps, marks == [_STAGED]
         if not self._is_staged:
@@ -227,7 +228,7 @@ class _Transaction:
             raise
         if inodes and self._journal:
             plan = _Plan(inodes=inodes, steps=self._steps)
-            self._journal.write(plan.model_dump_json().encode() + b"\n")
+            self._journal.write(json.dumps(plan.model_dump(), default=str).encode() + b"\n")
             self._journal.flush()
 
     def _open_journal(self, flags: int) -> tuple[int, int] | None:

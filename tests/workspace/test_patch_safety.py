@@ -79,6 +79,13 @@ def test_paths_and_links_that_stay_inside_work(folder, tmp_path):
     assert "It is a link" in folder.refusal(wrap("*** Update File: link\n*** Move to: d/link"))
 
 
+def test_a_link_may_lead_to_a_name_that_is_not_utf8(folder):
+    folder.write({"caf\udce9": "1\n"})
+    (folder.root / "link").symlink_to("caf\udce9")
+    folder.apply("*** Update File: link\n+2")
+    assert folder.files()["caf\udce9"] == b"1\n2\n"
+
+
 def test_paths_may_start_with_the_name_that_the_model_knows_the_root_by(folder):
     with sync.Runtime([patch_tool(folder.root, alias="/repo")]) as runtime:
         folder.session = runtime.session()
