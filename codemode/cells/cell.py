@@ -224,7 +224,7 @@ class Cell:
         self._calls.cancel()
         if worker := self._lease.worker:
             self._lease.kill_worker()
-            await self._handle_all(worker.last_words(), worker)
+            await self._handle_all(worker.drain(), worker)
         if self._life.has_returned and self._life.is_live:
             self._transcript.note_cut_short()
             self._finish()

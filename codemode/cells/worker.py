@@ -66,7 +66,7 @@ class WorkerLease:
 
     async def running_worker(self) -> Worker:
         """One that had a head start can still be replaced, since nothing it said has been read."""
-        if self.worker and self.worker.is_doomed():
+        if self.worker and self.worker.has_lost_launcher():
             await self.release_worker()
         return self.worker or self._begin(await self._pool.take())
 

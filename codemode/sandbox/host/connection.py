@@ -93,7 +93,7 @@ class Connection:
         self._has_spoken = True
         return self._decoder.feed(data)
 
-    def last_words(self) -> Iterator[WorkerMessage]:
+    def drain(self) -> Iterator[WorkerMessage]:
         """Stop the worker from writing, and give what it had already written."""
         yield from self._decoder.feed(self._reader.take_unread())
         with suppress(OSError):

@@ -54,7 +54,7 @@ class Worker(Connection):
         self._exit_report: socket.socket | None = None
         launcher.order(CREATE, worker_id, theirs)
 
-    def is_doomed(self) -> bool:
+    def has_lost_launcher(self) -> bool:
         return not self._launcher.is_alive()
 
     def retire(self) -> None:
@@ -125,7 +125,7 @@ class WorkerPool:
         await self._running_launcher()
 
     def take_now(self) -> Worker | None:
-        """A spare, which may be about to die with its launcher: see `Worker.is_doomed`."""
+        """A spare, which may be about to die with its launcher: see `Worker.has_lost_launcher`."""
         return self._launcher.take_spare() if self._launcher else None
 
     async def take(self) -> Worker:

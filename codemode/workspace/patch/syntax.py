@@ -54,7 +54,7 @@ class Section:
     move_to: str | None = None
     chunks: list[Chunk] = field(default_factory=list)
     wants_crlf: bool = False
-    """Whether its lines all end in CRLF though its header does not, and so on purpose."""
+    """Whether CRLF is intended: all its lines end in it, though its header does not."""
 
 
 class _Line(NamedTuple):
@@ -126,7 +126,7 @@ def _dedented(lines: list[_Line]) -> list[_Line]:
     first = filled[0].text if filled else ""
     if not (margin := first.removesuffix(first.lstrip())):
         return lines
-    # Interpolated lines have no margin. Where one that starts with a space lacks it, none has it.
+    # Interpolated lines lack the margin. If a line that starts with a space does too, none is cut.
     if any(line.text[0] == " " and not line.text.startswith(margin) for line in filled):
         return [line._replace(text=first.lstrip()) if line is filled[0] else line for line in lines]
     return [
@@ -228,7 +228,7 @@ def _read_heading(text: str, chunk: Chunk) -> None:
 
 
 def _as_additions(edits: list[Edit]) -> list[Edit]:
-    """Among added lines a bare blank one has lost its plus. After them, it is spacing."""
+    """A blank line among added lines is an added one without its `+`. After them, it is spacing."""
     while edits and not edits[-1].sign:
         edits.pop()
     return [Edit("+", text) for _, text in edits]

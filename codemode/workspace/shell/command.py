@@ -35,11 +35,11 @@ class Supervisor:
 
     def __init__(self, config: ShellConfig) -> None:
         with ExitStack() as ours, ExitStack() as theirs:
-            self._lifeline, lifeline = _linked_sockets(ours, theirs)
+            self._host_link, host_link = _linked_sockets(ours, theirs)
             self._orders, orders = _linked_sockets(ours, theirs)
             self._process = subprocess.Popen(
                 [*processes.python_command(), "-X", "utf8", _BOOT, json.dumps(config)],
-                stdin=theirs.enter_context(for_child(lifeline)),
+                stdin=theirs.enter_context(for_child(host_link)),
                 stdout=theirs.enter_context(for_child(orders)),
                 stderr=subprocess.DEVNULL,
                 cwd="/",
@@ -54,7 +54,7 @@ class Supervisor:
 
     def stop(self) -> None:
         """It ends every process of the session, removes the temporary folder, and exits."""
-        for connection in (self._lifeline, self._orders):
+        for connection in (self._host_link, self._orders):
             _hang_up(connection)
             connection.close()
 

@@ -62,7 +62,7 @@ class Order(NamedTuple):
 def run_supervisor(config_json: str) -> None:
     """Descriptor 0 closes when the host is gone, and descriptor 1 brings its orders."""
     config = ShellConfig(*json.loads(config_json))
-    lifeline, orders = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
+    host_link, orders = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
     for standard in (0, 1):
         os.dup2(2, standard)
     reset_signals()
@@ -71,14 +71,14 @@ def run_supervisor(config_json: str) -> None:
 
     def become_spawner() -> None:
         tree.leave()
-        lifeline.close()
+        host_link.close()
         _run_spawner(config, orders)
 
     tree.follow(_fork(become_spawner))
     orders.close()
-    # A forked copy of the host may keep the lifeline open, so the parent is checked too.
+    # A forked copy of the host may keep the host_link open, so the parent is checked too.
     while tree.reap() and tree.exit_code is None and os.getppid() == config.host:
-        if tree.wait(lifeline, seconds=1):
+        if tree.wait(host_link, seconds=1):
             break
     session_goes_on = bool(
         tree.exit_code
