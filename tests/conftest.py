@@ -4,7 +4,7 @@ from pathlib import Path
 
 import anyio
 import pytest
-from databases import database_url, postgres_url, sqlite_url  # noqa: F401
+from databases import cluster, database_url, pgbouncer, pgbouncer_url, postgres_url, sqlite_url  # noqa: F401
 from hypothesis import HealthCheck, settings
 from support import CODEMODE, TOOLS
 

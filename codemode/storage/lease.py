@@ -26,7 +26,7 @@ from codemode.storage.threads import Attempt, attempt_within
 
 LEASE_SECONDS = 30.0
 RENEW_SECONDS = 5.0
-"""Between renewals, and the most that one may take."""
+_ATTEMPT_SECONDS = 5.0
 _RETRY_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
 
@@ -80,7 +80,7 @@ class Lease:
         if self._renewer:
             self._renewer.join()
         # If the row cannot be deleted, the lock file stays to show that we are gone.
-        with suppress(StorageError), attempt_within(RENEW_SECONDS) as attempt:
+        with suppress(StorageError), attempt_within(_ATTEMPT_SECONDS) as attempt:
             if self._renewed:
                 delete = "DELETE FROM codemode_leases WHERE writer = ?"
                 self._transact(lambda sql: sql.rows(delete, self._writer), attempt)
@@ -110,7 +110,7 @@ class Lease:
             if self._lock:
                 self._lock.touch()
             try:
-                with attempt_within(RENEW_SECONDS) as attempt:
+                with attempt_within(_ATTEMPT_SECONDS) as attempt:
                     self._renew(attempt)
                 is_failing = False
             except RuntimeError as error:  # Storage has failed, or no thread could be started.

@@ -265,7 +265,7 @@ class SqlStorage:
         threads.submit(session_id, job)
         try:
             if await job.wait(deadline):
-                return job.future.result()
+                return job.result()
         finally:
             job.abandon()
         if anyio.current_time() < deadline:

@@ -11,7 +11,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import anyio
 
@@ -73,22 +74,22 @@ def attempt_within(seconds: float) -> Iterator[Attempt]:
         timer.cancel()
 
 
-class Job(Generic[T]):
+class Job(Future[T]):
     def __init__(self, work: Callable[[Attempt], T]) -> None:
+        super().__init__()
         self.attempt = Attempt()
-        self.future: Future[T] = Future()
         self._work = work
 
     def run(self) -> None:
-        if self.future.set_running_or_notify_cancel():
+        if self.set_running_or_notify_cancel():
             try:
-                self.future.set_result(self._work(self.attempt))
+                self.set_result(self._work(self.attempt))
             except BaseException as error:
-                self.future.set_exception(error)
+                self.set_exception(error)
 
     def abandon(self) -> None:
         self.attempt.abandon()
-        self.future.cancel()
+        self.cancel()
 
     async def wait(self, deadline: float) -> bool:
         """Say whether it has run to its end. The deadline is on the event loop's clock."""
@@ -98,10 +99,10 @@ class Job(Generic[T]):
             with suppress(RuntimeError):  # The event loop has ended.
                 call_soon(is_done.set)
 
-        self.future.add_done_callback(wake)
+        self.add_done_callback(wake)
         with anyio.CancelScope(deadline=deadline):
             await is_done.wait()
-        return self.future.done() and not self.future.cancelled()
+        return self.done() and not self.cancelled()
 
 
 class Threads:
@@ -123,7 +124,7 @@ class Threads:
             self._queues.setdefault(session_id, OrderedDict())[job] = None
             self._unfinished.add(job)
             self._changed.notify()
-        job.future.add_done_callback(lambda _: self._forget(session_id, job))
+        job.add_done_callback(partial(self._forget, session_id))
 
     def stop(self) -> None:
         """Abandon every job. From now on a thread ends as soon as it has nothing to do."""
@@ -166,7 +167,7 @@ class Threads:
     def _whose_turn(self) -> str | None:
         return next((id for id in self._queues if self._running[id] < self._share), None)
 
-    def _forget(self, session_id: str, job: Job[Any]) -> None:
+    def _forget(self, session_id: str, job: Any) -> None:
         with self._changed:
             self._unfinished.discard(job)
             if (queue := self._queues.get(session_id)) and job in queue:

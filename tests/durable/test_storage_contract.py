@@ -4,13 +4,14 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 
 import anyio
 import pytest
+from databases import append, opened
 
 from codemode import Runtime, StorageError
-from codemode.storage import schema, sql, storage_at
+from codemode.storage import schema, sql
 from codemode.storage.base import StoreFull
 
 pytestmark = pytest.mark.anyio
@@ -18,23 +19,9 @@ pytestmark = pytest.mark.anyio
 ODD = "a'; --\0\ud83d" + "é" * 5000
 
 
-@asynccontextmanager
-async def opened(url):
-    storage = storage_at(url)
-    await storage.start()
-    try:
-        yield storage
-    finally:
-        await storage.aclose()
-
-
-@pytest.fixture(params=[None, "sqlite_url", "postgres_url"])
+@pytest.fixture(params=[None, "sqlite_url", "postgres_url", "pgbouncer_url"])
 def url(request):
     return request.param and request.getfixturevalue(request.param)
-
-
-async def append(storage, position, *entries, name="log", state="running", keep=60):
-    return await storage.append("s", name, position, entries, state=state, keep_seconds=keep)
 
 
 async def test_values_are_kept_apart_replaced_and_deleted(url):
@@ -152,6 +139,14 @@ async def test_a_sqlite_file_is_private_to_its_owner(sqlite_url, tmp_path):
     async with Runtime(storage=sqlite_url) as runtime:
         await runtime.session("s").exec("store('k', 1)")
         assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in tmp_path.rglob("*")} == {0}
+
+
+async def test_an_old_sqlite_is_refused_at_the_start(sqlite_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(StorageError, match=r"needs SQLite 3\.35 or later.*3\.34\.1"):
+        await Runtime(storage=sqlite_url).__aenter__()
+    assert list(tmp_path.iterdir()) == []
 
 
 def foreign_database(_):
