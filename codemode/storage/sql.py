@@ -145,7 +145,7 @@ class SqlStorage:
         keep_seconds: float,
     ) -> bool:
         log, length = (_key(session_id), _key(name)), position + len(entries)
-        writer, rows = self._database.writer, [(*log, *row) for row in enumerate(entries, position)]
+        writer, entries = self._database.writer, tuple(entries)  # The thread may outlast us.
 
         def extend(sql: Sql) -> bool:
             now = time.time()
@@ -163,6 +163,7 @@ class SqlStorage:
                     *(length, state, writer, now + keep_seconds, *log, position, now),
                 )
             if won:
+                rows = ((*log, at, entry) for at, entry in enumerate(entries, position))
                 sql.for_each("INSERT INTO codemode_entries VALUES (?, ?, ?, ?)", rows)
             return bool(won)
 
