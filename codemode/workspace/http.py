@@ -1,18 +1,15 @@
 """Posts JSON to an endpoint, and lets its key into no result, error or log."""
 
 import json
-import logging
-from contextlib import aclosing, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
-import anyio.lowlevel
 
 from codemode._util.extras import needs_extra
+from codemode._util.http import LOOPBACK, error_text, receive, redacted_logs
 from codemode._util.parsing import TooManyValues, parse_json
 from codemode._util.redaction import Redactor
 from codemode._util.text import inert
@@ -24,12 +21,7 @@ with needs_extra("web"):
 
 _RETRY_SECONDS = 0.2
 _MAX_ERROR_BYTES = 64 << 10
-_MAX_DROPPED_BYTES = 128 << 20
 _MAX_QUOTED = 500
-_LOGGERS = ("httpx2", *(f"httpcore2.{part}" for part in ("connection", "http11", "proxy", "socks")))
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-_calling: ContextVar["Service | None"] = ContextVar("codemode_service", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,15 +48,11 @@ class Service:
         """Give the reply's object, whose texts the caller has to `redact`."""
         content = json.dumps(body).encode()
         outcome: dict[str, Any] | _Failure
-        token = _calling.set(self)
-        try:
-            with anyio.move_on_after(self.seconds) as deadline:
+        with redacted_logs(self.redact), anyio.move_on_after(self.seconds) as deadline:
+            outcome = await self._attempt(path, content)
+            if isinstance(outcome, _Failure) and self._is_worth_a_retry(outcome):
+                await anyio.sleep(_RETRY_SECONDS)
                 outcome = await self._attempt(path, content)
-                if isinstance(outcome, _Failure) and self._is_worth_a_retry(outcome):
-                    await anyio.sleep(_RETRY_SECONDS)
-                    outcome = await self._attempt(path, content)
-        finally:
-            _calling.reset(token)
         if deadline.cancelled_caught:
             outcome = _Failure(f"did not answer within {self.seconds:g} s")
         if isinstance(outcome, _Failure):
@@ -92,7 +80,7 @@ class Service:
             "Content-Type": "application/json",
         }
         # A proxy from the environment could not reach this machine's own services.
-        trust_env = not (base.scheme == "http" and base.hostname in _LOOPBACK)
+        trust_env = not (base.scheme == "http" and base.hostname in LOOPBACK)
         try:
             async with (
                 httpx2.AsyncClient(timeout=None, trust_env=trust_env) as client,
@@ -113,32 +101,17 @@ class Service:
             return _Failure(what, status, may_have_run=False)
         if not response.is_success:
             with suppress(httpx2.HTTPError):  # The status is worth more than the body.
-                await _receive(response, data, _MAX_ERROR_BYTES)
-            what = f"{answered}: {_error_text(await _parsed(data))}".rstrip(": ")
+                await receive(response, data, _MAX_ERROR_BYTES)
+            what = f"{answered}: {error_text(await _parsed(data))}".rstrip(": ")
             return _Failure(what, status, is_transient=status >= 500, may_have_run=status >= 500)
-        await _receive(response, data, self.max_bytes)
+        await receive(response, data, self.max_bytes)
         if len(data) > self.max_bytes:
             return _Failure(f"{answered}, with over {self.max_bytes >> 20} MiB", status)
         if not isinstance(reply := await _parsed(data), dict):
-            return _Failure(f"{answered}, but with no JSON object: {_error_text(reply)}", status)
+            return _Failure(f"{answered}, but with no JSON object: {error_text(reply)}", status)
         if reply.get("error"):
-            return _Failure(f"{answered}, but with an error: {_error_text(reply)}", status)
+            return _Failure(f"{answered}, but with an error: {error_text(reply)}", status)
         return reply
-
-
-async def _receive(response: httpx2.Response, data: bytearray, limit: int) -> None:
-    """Stop once past `limit`, by a cancellation: a `break` leaves the client's generators open."""
-    with anyio.CancelScope() as reading:
-        async with aclosing(response.aiter_bytes()) as pieces:
-            dropped = 0
-            async for piece in pieces:
-                await anyio.lowlevel.cancel_shielded_checkpoint()  # Unpacking has none.
-                if len(data) <= limit:
-                    data += piece
-                elif (dropped := dropped + len(piece)) > _MAX_DROPPED_BYTES:
-                    return  # The cancellation waits for the next read, which a bomb puts off.
-                if len(data) > limit:
-                    reading.cancel()
 
 
 async def _parsed(data: bytearray) -> Any:
@@ -149,27 +122,3 @@ async def _parsed(data: bytearray) -> Any:
         return f"it has {excess}"
     except ValueError:
         return data[:_MAX_ERROR_BYTES].decode(errors="replace")
-
-
-def _error_text(reply: Any) -> str:
-    """What a server says is wrong, from the fields where servers usually put it."""
-    for name in ("error", "detail", "message"):
-        if isinstance(reply, dict) and reply.get(name):
-            reply = reply[name]
-    if isinstance(reply, str):
-        return reply.strip()
-    pieces = json.JSONEncoder(ensure_ascii=False).iterencode(reply)  # Only its start is shown.
-    with suppress(RecursionError):
-        return "".join(islice(pieces, _MAX_QUOTED))
-    return ""
-
-
-def _redact_record(record: logging.LogRecord) -> bool:
-    """The client logs a reply's status line and headers, where a server may echo the key."""
-    if service := _calling.get():
-        record.msg, record.args = service.redact(record.getMessage()), ()
-    return True
-
-
-for _name in _LOGGERS:
-    logging.getLogger(_name).addFilter(_redact_record)
