@@ -16,6 +16,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias, Unpack
 
 import anyio
+import anyio.lowlevel
 from pydantic_core import SchemaValidator, core_schema
 
 from codemode._util.extras import needs_extra
@@ -346,6 +347,7 @@ class _Caller:
         manager = replace(
             self._manager, ctx=replace(ctx, retries=ctx.retries | {listed_name: retries})
         )
+        await anyio.lowlevel.checkpoint()  # So that calls made together are not each other's retry.
         other = None if self._is_sequential else manager.acquire_tool_call_capacity(listed_name)
         try:
             async with (

@@ -1,14 +1,27 @@
+import asyncio
+from dataclasses import dataclass, field
+from functools import partial
+
 import pytest
 
 pytest.importorskip("langchain")
+import typed_results
+from applications import wipe
 from approval_cases import check_always, check_inline, check_pause
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
-from langchain.tools import ToolRuntime, tool
-from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    ToolCallLimitMiddleware,
+    ToolErrorMiddleware,
+    wrap_tool_call,
+)
+from langchain.tools import BaseTool, ToolRuntime, tool
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
+from scripted_langchain import model_of
 
 from codemode.integrations.langchain import CodeMode
 
@@ -17,15 +30,8 @@ pytestmark = pytest.mark.anyio
 GO = {"messages": [("user", "go")]}
 
 
-class Scripted(GenericFakeChatModel):
-    def bind_tools(self, tools, **options):
-        return self
-
-
 def agent_of(mode, *cells, **options):
-    calls = [{"name": "exec", "args": {"code": c}, "id": f"c{n}"} for n, c in enumerate(cells)]
-    messages = [*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("done")]
-    return create_agent(Scripted(messages=iter(messages)), mode.tools, **options)
+    return create_agent(model_of([[("exec", {"code": c})] for c in cells]), mode.tools, **options)
 
 
 async def run(mode, *cells, thread=None, **options):
@@ -123,3 +129,132 @@ async def test_middleware_wraps_nested_calls():
 
     async with CodeMode([who], middleware=[deny]) as mode:
         assert "denied" in await run(mode, "tools.who()")
+
+
+async def test_results_keep_their_types():
+    async with CodeMode(typed_results.FUNCTIONS) as mode:
+        await typed_results.check(mode.tools[0].description, await run(mode, typed_results.CELL))
+
+
+async def test_a_cell_gets_the_value_that_middleware_has_redacted():
+    @dataclass
+    class User:
+        email: str = field(repr=False)
+
+    class Directory(BaseTool):
+        name: str = "user"
+        description: str = "A user."
+        response_format: str = "content_and_artifact"
+        lookups: int = 0
+
+        def _run(self) -> tuple[User, int]:
+            self.lookups += 1
+            return User("ann@example.com"), 1
+
+    redact = PIIMiddleware("email", apply_to_tool_results=True)
+    async with CodeMode([directory := Directory()]) as mode:
+        assert (await run(mode, "(await tools.user()).email")).endswith("\nann@example.com")
+    assert directory.lookups == 1
+    async with CodeMode([directory], middleware=[redact]) as mode:
+        assert "email: string" in mode.tools[0].description
+        assert (await run(mode, "(await tools.user()).email")).endswith("\n[REDACTED_EMAIL]")
+
+
+@pytest.mark.parametrize("key", ["__pregel_read", "__pregel_scratchpad"])
+async def test_a_guard_that_cannot_see_the_graph_refuses(key, monkeypatch):
+    @wrap_tool_call
+    async def hide(request, handler):
+        monkeypatch.delitem(request.runtime.config["configurable"], key)
+        return await handler(request)
+
+    async with CodeMode([who]) as mode:
+        with pytest.raises(RuntimeError, match="cannot uphold"):
+            await run(mode, "tools.who()", middleware=[hide])
+
+
+async def test_rules_that_cells_would_get_past_are_refused():
+    class Reviewer(HumanInTheLoopMiddleware):
+        pass
+
+    async with CodeMode([who]) as mode:
+        for rule in Reviewer({"who": True}), ToolCallLimitMiddleware(run_limit=5):
+            with pytest.raises(ValueError, match="Pass the agent's middleware"):
+                await run(mode, "tools.who()", middleware=[rule])
+    async with CodeMode([wipe], middleware=[Reviewer({"wipe": True})]) as mode:
+        with pytest.raises(ValueError, match="not a LangChain tool"):
+            await run(mode, "tools.wipe()")
+
+
+def divider(seen):
+    @tool
+    def divide(by: int) -> int:
+        """Divide."""
+        seen.append(by)
+        return 1 // by
+
+    return divide
+
+
+FAILS = "await tools.divide({by: 1}); await tools.divide({by: 0})"
+
+
+async def test_a_graph_that_is_resumed_after_an_error_does_not_run_the_cell_again():
+    seen, config = [], {"configurable": {"thread_id": "a"}}
+    async with CodeMode([divider(seen)]) as mode:
+        agent = agent_of(mode, FAILS, checkpointer=InMemorySaver())
+        with pytest.raises(ZeroDivisionError):
+            await agent.ainvoke(GO, config)
+        state = await agent.ainvoke(None, config)
+    assert seen == [1, 0] and 'divide({"by":1}) ok' in state["messages"][-2].content
+
+
+async def test_a_model_that_was_shown_only_the_error_is_told_what_has_run():
+    seen, shown = [], [ToolErrorMiddleware(lambda error, request: "It failed.")]
+    async with CodeMode([divider(seen)]) as mode:
+        agent = agent_of(mode, FAILS, FAILS, "tools.divide({by: 2})", middleware=shown)
+        messages = (await agent.ainvoke(GO))["messages"]
+    assert seen == [1, 0, 2] and 'divide({"by":1}) ok' in messages[-4].content
+
+
+def test_a_blocking_application_runs_pauses_and_resumes():
+    @wrap_tool_call
+    def only_blocking(request, handler):
+        wrapped.append(request.tool_call["name"])
+        return handler(request)
+
+    @tool
+    def history(runtime: ToolRuntime) -> str:
+        """The user's first message."""
+        return runtime.state["messages"][0].content + runtime.store.get(("a",), "b").value["c"]
+
+    wrapped, rules = [], [HumanInTheLoopMiddleware({"history": True}), only_blocking]
+    (store := InMemoryStore()).put(("a",), "b", {"c": "!"})
+    with CodeMode([history], middleware=rules) as mode:
+        options = {"middleware": rules, "checkpointer": InMemorySaver(), "store": store}
+        agent = agent_of(mode, "tools.history()", **options)
+        assert len(list(agent.stream(GO, {"configurable": {"thread_id": "a"}}))) > 1
+        (approval,) = asyncio.run(mode.pending())
+        resumed = mode.resume(
+            approval.cell_id, approve=[approval.id], conversation="a", agent=agent
+        )
+        assert asyncio.run(resumed).value == "go!"
+    assert wrapped == ["exec", "history"]
+    with pytest.raises(RuntimeError, match="closed"):
+        agent_of(mode, "1").invoke(GO)
+
+
+@pytest.mark.parametrize("blocks_first", [True, False])
+async def test_blocking_and_async_runs_share_a_conversation(blocks_first):
+    @tool
+    async def loop() -> int:
+        """Which loop this is."""
+        return id(asyncio.get_running_loop())
+
+    count, config = "store('n', (load('n') ?? 0) + 1); load('n')", {"thread_id": "a"}
+    async with CodeMode([loop]) as mode:
+        for blocks in blocks_first, not blocks_first:
+            agent = agent_of(mode, count)
+            invoke = partial(asyncio.to_thread, agent.invoke) if blocks else agent.ainvoke
+            state = await invoke(GO, {"configurable": config})
+        assert state["messages"][-2].content.endswith("\n2")
+        assert (await run(mode, "tools.loop()")).endswith(str(await loop.ainvoke({})))

@@ -4,6 +4,8 @@ import pytest
 
 pytest.importorskip("agents")
 import agents
+import anyio
+import typed_results
 from agents import Agent, RunConfig, RunContextWrapper, Runner, function_tool
 from agents import ToolGuardrailFunctionOutput as Verdict
 from agents.testing import ScriptedModel, assistant_message, function_call
@@ -126,3 +128,34 @@ async def test_guardrails_hold():
     assert paid == []
     async with CodeMode([payer(paid, tool_output_guardrails=[hide])]) as mode:
         assert "hidden" in (await run(mode, "tools.pay({amount: 1})"))[0]
+
+
+async def test_results_keep_their_types():
+    async with CodeMode(map(function_tool, typed_results.FUNCTIONS)) as mode:
+        await typed_results.check(mode.tools[0].description, *await run(mode, typed_results.CELL))
+
+
+async def test_a_tools_own_text_for_a_failure_rejects():
+    async with CodeMode([payer([], failure_error_function=lambda ctx, error: "No.")]) as mode:
+        [text] = await run(mode, "tools.pay({amount: 0}).catch(error => `caught ${error.message}`)")
+    assert text.endswith("caught No.")
+
+
+async def test_an_error_in_a_cell_that_has_yielded_ends_the_run_and_spares_approvals():
+    paid, failed = [], anyio.Event()
+
+    def on_event(event):
+        if event.call and event.call.status == "failed":
+            failed.set()
+
+    async def is_large(ctx, arguments, call_id):
+        return arguments["amount"] > 10
+
+    tools = [payer(paid, failure_error_function=None, needs_approval=is_large)]
+    async with CodeMode(tools, conversation=lambda c: "chat", on_event=on_event) as mode:
+        await run(mode, "tools.pay({amount: 20})", "await yield_control(); tools.pay({amount: 0})")
+        await failed.wait()
+        with pytest.raises(agents.UserError, match="Error running tool pay"):
+            await run(mode, "tools.pay({amount: 1})")
+        await run(mode, "tools.pay({amount: 2})")
+        assert paid == [0, 2] and len(await mode.pending()) == 1

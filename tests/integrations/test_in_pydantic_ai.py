@@ -1,7 +1,11 @@
+from datetime import date
+from types import SimpleNamespace
+
 import pytest
 
 pytest.importorskip("pydantic_ai")
 from approval_cases import check_always, check_inline, check_pause
+from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -9,11 +13,12 @@ from pydantic_ai import (
     DeferredToolRequests,
     RunContext,
     Tool,
+    UserError,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls, PrepareTools
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.toolsets import FunctionToolset
+from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
 from codemode.integrations.pydantic_ai import CodeMode
 
@@ -110,3 +115,47 @@ async def test_the_agents_filter_hides_nested_tools():
     async with CodeMode([who]) as mode:
         result = await run(mode, "ALL_TOOLS.length", capabilities=[PrepareTools(hide)])
     assert output(result).endswith("\n0")
+
+
+async def test_a_strict_model_takes_a_date_and_bytes_stay_bytes():
+    class When(BaseModel, strict=True):
+        day: date
+
+    def book(when: When, seats: int) -> int:
+        return when.day.day
+
+    def size(data: bytes) -> int:
+        return len(data)
+
+    cell = """[
+        await tools.book({when: {day: "2026-01-02"}, seats: 1}),
+        await tools.size({data: new Uint8Array([255])}),
+    ]"""
+    async with CodeMode([book, size]) as mode:
+        assert (await run_one(mode, cell)).endswith("[2,1]")
+
+
+async def test_two_modes_in_one_agent_keep_their_own_tools():
+    async with CodeMode([who]) as first, CodeMode([], exec_name="js", wait_name="more") as second:
+        result = await run(first, "tools.who()", toolsets=[second.toolset])
+        assert output(result).endswith("ann")
+        call = ToolCallPart("js", {"code": "ALL_TOOLS.length"})
+        assert output(await run(first, call, toolsets=[second.toolset])).endswith("\n0")
+
+
+async def test_a_wrapper_that_keeps_its_list_of_tools_is_refused():
+    class Caching(WrapperToolset):
+        tools = None
+
+        async def get_tools(self, ctx):
+            self.tools = self.tools or await super().get_tools(ctx)
+            return self.tools
+
+    async with CodeMode([who]) as mode:
+        with pytest.raises(UserError, match="keeps its list"):
+            await run(SimpleNamespace(toolset=Caching(mode.toolset)), "tools.who()")
+
+
+async def test_a_tool_that_is_loaded_on_demand_stays_direct():
+    async with CodeMode([Tool(who, defer_loading=True), payer([])]) as mode:
+        assert (await run_one(mode, "ALL_TOOLS.map(t => t.name)")).endswith('["pay"]')

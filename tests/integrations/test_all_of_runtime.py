@@ -1,0 +1,111 @@
+"""Storage, providers, events and middleware work in each adapter, in streaming runs."""
+
+import signal
+import subprocess
+import sys
+
+import applications
+import pytest
+from applications import FRAMEWORKS, payer, wipe
+
+from codemode import Provider, ToolContext
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def application(request):
+    pytest.importorskip(FRAMEWORKS[request.param])
+    return getattr(applications, request.param)
+
+
+PAUSES = """
+    store("first", await tools.pay({amount: 1}));
+    await tools.pay({amount: 20});
+    await tools.pay({amount: 2});
+    await tools.pay({amount: 30});
+"""
+DIES = (
+    "await tools.pay({amount: 4}); await tools.pay({amount: 3}).catch(text); tools.pay({amount: 5})"
+)
+
+
+async def test_cells_are_resumed_after_sigkill_with_no_call_repeated(application, tmp_path):
+    command = [sys.executable, applications.__file__, application.__name__, tmp_path, PAUSES, DIES]
+    assert subprocess.run(command, timeout=50).returncode == -signal.SIGKILL
+
+    mode, agent, run = application(payer(tmp_path), storage=f"sqlite:///{tmp_path}/cells.db")
+    async with mode:
+        (first,) = await mode.pending(conversation="chat")
+        assert await mode.pending() == [first] and await mode.pending(conversation="other") == []
+        decision = {"cell_id": first.cell_id, "approve": [first.id]}
+        with pytest.raises(TypeError, match="agent=agent"):
+            await mode.resume(**decision)
+        stranger = await mode.resume(**decision, conversation="other", agent=agent, context="eve")
+        assert stranger.refusal == "unknown_cell"
+
+        result = await mode.resume(**decision, conversation="chat", agent=agent, context="bob")
+        (second,) = result.approvals  # The agent's rule still holds.
+        for _ in range(2):
+            result = await mode.resume(
+                first.cell_id, approve=[second.id], agent=agent, context="cy"
+            )
+            assert result.status == "completed"
+
+        (cell_id,) = await mode.interrupted()
+        result = await mode.resume(cell_id, agent=agent, context="di")
+        assert result.value == 5 and "may have taken effect" in result.output
+        assert (await run("load('first')", "ann"))[1].endswith("\n1")
+    paid = (tmp_path / "ledger").read_text().splitlines()
+    assert paid == ["ann 1", "ann 4", "ann 3", "bob 20", "bob 2", "cy 30", "di 5"]
+
+
+async def test_eviction_leaves_what_is_stored(application, tmp_path):
+    keys, storage = iter([7, "7", ("é" * 300,), 7, 7.5]), f"sqlite:///{tmp_path}/cells.db"
+    options = {"storage": storage, "conversation": lambda ctx: next(keys), "max_conversations": 1}
+    mode, agent, run = application(payer(tmp_path), **options)
+    async with mode:
+        for amount in 11, 12, 13:
+            await run(f"store('n', {amount}); tools.pay({{amount: {amount}}})", "ann")
+        assert [each.input["amount"] for each in await mode.pending()] == [11, 12, 13]
+        assert (await run("load('n')", "ann"))[1].endswith("\n11")
+        (one,) = await mode.pending(conversation="7")
+        assert (await mode.resume(one.cell_id, approve=[one.id], agent=agent)).value == 12
+        with pytest.raises(Exception, match="not float"):
+            await run("1", "ann")
+
+
+class Weather(Provider):
+    tools = ()
+
+    async def start(self):
+        def forecast(ctx: ToolContext) -> str:
+            return f"rain in {ctx.session_id}"
+
+        self.tools = (forecast,)
+
+    async def aclose(self):
+        self.tools = ()
+
+    def described_tools(self):
+        return self.tools
+
+
+async def test_providers_events_middleware_and_our_own_tools(application, tmp_path):
+    events, seen, weather = [], [], Weather()
+
+    async def watch(call, ctx, next):
+        seen.append(call.name)
+        return await next()
+
+    options = {"providers": [weather], "on_event": events.append, "middleware": [watch]}
+    mode, _, run = application(payer(tmp_path), [wipe], **options)
+    async with mode:
+        cell = "await tools.pay({amount: 1}); text(await tools.forecast()); tools.wipe()"
+        description, text = await run(cell, "ann")
+        assert "forecast(" in description and "Promise<number>" in description
+        assert "rain in chat" in text and seen == ["pay", "forecast", "wipe"]
+        (approval,) = await mode.pending()
+        assert (await mode.resume(approval.cell_id, approve=[approval.id])).value == "wiped"
+    ended = [(e.session_id, e.call.name) for e in events if e.call and e.call.status == "ok"]
+    assert ended == [("chat", name) for name in ("pay", "forecast", "wipe")] and not weather.tools
