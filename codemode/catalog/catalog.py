@@ -43,7 +43,7 @@ class Layout:
         return replace(self, max_tokens=limits.max_description_tokens, can_yield=can_yield)
 
 
-def _as_predicate(allow: Allow) -> Callable[[str], bool]:
+def _checked(allow: Allow) -> Callable[[str], bool] | frozenset[str]:
     if isinstance(allow, str | Tool):  # As a predicate, a tool would be run with every name.
         name = allow.name if isinstance(allow, Tool) else allow
         raise TypeError(f"allow must be a list of names or a predicate, as in [{name!r}].")
@@ -52,7 +52,7 @@ def _as_predicate(allow: Allow) -> Callable[[str], bool]:
     names = list(allow)
     if strays := [name for name in names if not isinstance(name, str)]:
         raise TypeError(f"allow takes the names of tools, as strings, not {strays[0]!r:.100}.")
-    return frozenset(names).__contains__
+    return frozenset(names)
 
 
 class Catalog:
@@ -63,7 +63,7 @@ class Catalog:
         registered: ToolSet,
         providers: Sequence[ProviderToolSets],
         layout: Layout,
-        allows: Callable[[str], bool] | None = None,
+        allows: Callable[[str], bool] | frozenset[str] | None = None,
     ) -> None:
         self._registered = registered
         self.providers = providers
@@ -82,7 +82,7 @@ class Catalog:
     ) -> "Catalog":
         if allow is None and not providers and layout == self.layout:
             return self
-        allows = None if allow is None else _as_predicate(allow)
+        allows = None if allow is None else _checked(allow)
         return Catalog(self._registered, [*self.providers, *providers], layout, allows)
 
     @property
@@ -115,6 +115,11 @@ class Catalog:
     def find(self, name: str) -> Tool | None:
         """Like `resolve`, but a provider that panics merely has no tools."""
         return self._find(name, list(self._tool_sets(ProviderToolSets.available)))
+
+    def can_never_have(self, name: str) -> bool:
+        """A provider may yet supply a name, and a predicate may come to allow one."""
+        may_come = any(each.provider._may_supply(name) for each in self.providers)
+        return not (may_come or callable(self._allows) or self.find(name))
 
     def available(self) -> dict[str, Tool]:
         """Every tool that can be called now, under the name that a cell would write."""
@@ -179,7 +184,9 @@ class Catalog:
         return dict(sorted(named.items()))
 
     def _is_allowed(self, tool: Tool) -> bool:
-        return self._allows is None or bool(self._allows(tool.name))
+        if callable(self._allows):
+            return bool(self._allows(tool.name))
+        return self._allows is None or tool.name in self._allows
 
 
 def _log_panic(panic: BaseException) -> None:

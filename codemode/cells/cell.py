@@ -17,6 +17,7 @@ from codemode.cells.conversation import Conversation, Request
 from codemode.cells.phases import Lifecycle, Move, Phase
 from codemode.cells.result import CellError, CellResult, ErrorKind
 from codemode.cells.worker import Bridge, WorkerLease
+from codemode.dispatch.dispatcher import unknown_tool
 from codemode.durable.entries import Shown, Unread
 from codemode.durable.recorder import Diverged, Recorder
 from codemode.report.hints import sharpened
@@ -266,6 +267,9 @@ class Cell:
                 self._transcript.hear(message)
                 worker.retire()
                 self._finish()
+            case protocol.Failed("missing_tool", name, line, column) if min(line, column) > 0:
+                fault = unknown_tool(values.well_formed(name), self.conversation.dispatcher.catalog)
+                self._fail(CellError("script", f"Nothing was run. {fault}", line, column))
             case protocol.Failed(kind, text, line, column):
                 if kind not in _WORKER_KINDS or min(line, column) < 0:
                     raise protocol.ProtocolError("a malformed failure")
@@ -275,6 +279,8 @@ class Cell:
                 self._fail(sharpened(error, self.request.source))
             case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
                 self._transcript.hear(message)
+            case protocol.Habit():
+                self._transcript.note_habit(message)
             case protocol.Yield():
                 if not self._recorder.is_replaying:
                     self._yield()
@@ -289,7 +295,13 @@ class Cell:
             case protocol.Store():
                 if breach := await self._bridge.store(message):
                     self._fail(breach)
-            case protocol.Load() | protocol.HasTool() | protocol.ListTools() | protocol.TimeZone():
+            case (
+                protocol.Load()
+                | protocol.HasTool()
+                | protocol.ListTools()
+                | protocol.Declaration()
+                | protocol.TimeZone()
+            ):
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
             case _:

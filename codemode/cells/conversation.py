@@ -25,6 +25,9 @@ _PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
 _PRAGMA_FIELDS = ("yield_time_ms", "max_output_tokens")
 _PRAGMA_EXAMPLE = '// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}'
 _MAX_SETTING = 2**53
+_TOOL_CALL = re.compile(r"tools\.([\w$]{1,256}+)\s{0,8}\(")
+_MAX_SCANNED = 100_000
+_MAX_NAMES_CHECKED = 64
 _OPENING_FENCE = re.compile(r"(?:\s*+//.*+)*+\s*+(?P<fence>`{3,}+|~{3,}+)(?P<info>.*)")
 _BACKTICK_LINE = re.compile(r"\n[ \t]*(`{3,})")
 _LANGUAGE = re.compile(r"[ \t]*(?:javascript|typescript|js|ts)(?:\s|\Z)", re.IGNORECASE)
@@ -69,7 +72,14 @@ class Conversation:
             clock_start=clock_start * 1000,
             replay=replay,
             dialect=begun.version,
+            missing_tools=() if replay else self._missing_tools(begun.source),
         )
+
+    def _missing_tools(self, source: str) -> tuple[str, ...]:
+        if "tools." not in source or self.dispatcher.middleware:  # That may answer for any name.
+            return ()
+        names = list(dict.fromkeys(_TOOL_CALL.findall(source, 0, _MAX_SCANNED)))
+        return tuple(filter(self.dispatcher.catalog.can_never_have, names[:_MAX_NAMES_CHECKED]))
 
     def events(self, cell_id: str | None, call_id: str) -> Events | None:
         return None if self.listener is None else Events(self.listener, self.id, cell_id, call_id)

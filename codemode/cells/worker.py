@@ -3,12 +3,13 @@
 import re
 import signal
 from functools import partial
-from typing import assert_never
+from typing import TypeAlias, assert_never
 
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
 from codemode.cells.result import AudioBlock, CellError, ImageBlock
 from codemode.cells.zones import time_zone
+from codemode.declarations import declare_tool, signature
 from codemode.dispatch.admission import FairSemaphore, Ticket, current_ticket
 from codemode.durable.recorder import Recorder
 from codemode.report.transcript import Transcript
@@ -16,6 +17,7 @@ from codemode.sandbox.host.connection import Connection
 from codemode.sandbox.host.pool import Worker, WorkerPool, describe_exit
 from codemode.sandbox.protocol import (
     Answer,
+    Declaration,
     HasTool,
     HostMessage,
     ListTools,
@@ -30,6 +32,8 @@ from codemode.sandbox.protocol import (
 )
 from codemode.storage.base import StorageFull, StoreFull
 from codemode.tools import values
+
+_Question: TypeAlias = Load | HasTool | ListTools | Declaration | TimeZone
 
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
 _QUOTED_BASE64 = re.compile(rb'"[A-Za-z0-9+/=]+"')
@@ -163,14 +167,12 @@ class Bridge:
             )
         return None
 
-    async def answer(
-        self, question: Load | HasTool | ListTools | TimeZone, worker: Connection
-    ) -> None:
+    async def answer(self, question: _Question, worker: Connection) -> None:
         worker.send(Answer(await self._recorder.read(partial(self._look_up, question))))
         if not self._recorder.is_replaying:  # A replay's results are all queued ahead of this.
             await worker.flushed()  # Or a worker that asks without reading could fill the host.
 
-    async def _look_up(self, question: Load | HasTool | ListTools | TimeZone) -> bytes:
+    async def _look_up(self, question: _Question) -> bytes:
         conversation = self._conversation
         catalog = conversation.dispatcher.catalog
         match question:
@@ -185,6 +187,10 @@ class Bridge:
                 tools = catalog.available().items()
                 listing = [{"name": name, "description": tool.description} for name, tool in tools]
                 answer = values.encode(listing)[1]
+            case Declaration(name, is_brief):
+                answer = b""
+                if tool := catalog.find(name):
+                    answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case TimeZone(name):
                 answer = time_zone(name)
             case _:

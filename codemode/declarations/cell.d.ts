@@ -10,8 +10,21 @@ declare class ToolError extends Error {
   data?: unknown;
 }
 
-/** Every tool, deferred ones too. */
-declare const ALL_TOOLS: { name: string; description: string }[];
+/** Every tool, deferred ones too. `declaration` is its TypeScript, and is not enumerable. */
+declare const ALL_TOOLS: { name: string; description: string; declaration: string }[];
+
+/** Gives the outcomes in the order in which they settle. `index` is a position, or a Map's key. */
+declare function as_settled<K, T>(inputs: Map<K, T>): AsyncGenerator<{ index: K } & PromiseSettledResult<Awaited<T>>>;
+declare function as_settled<T>(inputs: Iterable<T>): AsyncGenerator<{ index: number } & PromiseSettledResult<Awaited<T>>>;
+/** Awaits `callback` with each outcome that `as_settled` would give. */
+declare function stream_settled<K, T>(
+  inputs: Map<K, T>,
+  callback: (outcome: { index: K } & PromiseSettledResult<Awaited<T>>) => unknown,
+): Promise<void>;
+declare function stream_settled<T>(
+  inputs: Iterable<T>,
+  callback: (outcome: { index: number } & PromiseSettledResult<Awaited<T>>) => unknown,
+): Promise<void>;
 
 /** Prints a line: a string as it is, anything else as JSON. */
 declare function text(value: unknown): void;

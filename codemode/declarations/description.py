@@ -21,7 +21,7 @@ Each cell starts afresh, with no network, file system, modules or `process`.
 Globals:
 - `await tools.name(args)`: a failed call rejects with a `ToolError` (`message`, `tool`, `data`). \
 Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
-- `ALL_TOOLS`: `{name, description}` of every tool.
+- `ALL_TOOLS`: `{name, description}` of every tool; `.declaration` is its TypeScript.
 - `text(v)`, `console.log(...)`: print a line; what is not a string prints as JSON.
 - `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL, \
 `{image_url}`, `{audio_url}` or an MCP block.

@@ -153,6 +153,9 @@ class MCPProvider(Provider):
             definitions=tuple(tools.values()),
         )
 
+    def _may_supply(self, name: str) -> bool:
+        return "__" in name
+
     def _invalidate(self) -> None:
         self._available = None
 

@@ -1,5 +1,6 @@
 """What the model should write in place of what failed."""
 
+import difflib
 import itertools
 import json
 import re
@@ -14,13 +15,26 @@ from codemode.tools.call import ToolCall
 
 _USE_TOOLS = "Use one of the `tools` in its place (`ALL_TOOLS` lists them)."
 _NO_MODULES = f"A cell cannot require or import modules. {_USE_TOOLS}"
+_NO_LIBRARIES = "A cell cannot require or import libraries."
 _INSTEAD = {
     name: advice.format(name=name)
     for names, advice in {
         "fetch XMLHttpRequest WebSocket Request Headers axios http https": (
             f"A cell has no network, and so no {{name}}. {_USE_TOOLS}"
         ),
-        "require module exports _ lodash moment dayjs util": _NO_MODULES,
+        "require module exports util": _NO_MODULES,
+        "_ lodash underscore R groupBy sortBy uniq sumBy": (
+            f"{_NO_LIBRARIES} Use Object.groupBy(list, f), list.toSorted(f), new Set(list), reduce."
+        ),
+        "Temporal moment dayjs luxon DateTime dateFns datetime": (
+            "A cell has no {name}. Use Date, and Intl.DateTimeFormat for time zones."
+        ),
+        "DOMParser XMLSerializer JSDOM cheerio $ jQuery BeautifulSoup xml2js": (
+            "A cell has no {name}. Search the text with a regular expression, or use a tool."
+        ),
+        "Papa d3 XLSX jsyaml YAML Decimal Big BigNumber mathjs zod pd np pandas numpy": (
+            f"{_NO_LIBRARIES} Write what you need of {{name}} in plain JavaScript, or use a tool."
+        ),
         "fs path os child_process __dirname __filename Deno Bun open": (
             f"A cell has no files or programs, and so no {{name}}. {_USE_TOOLS}"
         ),
@@ -40,13 +54,23 @@ _INSTEAD = {
     }.items()
     for name in names.split()
 }
-_NOT_CARRIED_OVER = "No variable outlives its cell: pass values on with store() and load()."
+_NOT_CARRIED_OVER = "If it is from an earlier cell, pass it on with store() and load()."
+
+_ESCAPE_IT = r"If this ${...} is text for a file or a shell, escape it with a backslash: \${...}."
 
 _NOT_DEFINED = re.compile(r"ReferenceError: (\S{1,300}) is not defined\Z")
 _NAME_CHAIN = re.compile(r"[\w$]+(?:\??\.[\w$]+)*")
 _CALL_TOKEN = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|function\b|=>|\)|[\w$.?]*\s*\(|[\w$.?]+""")
 _SOUND = re.compile(r"(?:if|for|while|await|return|async|text|console\.log|JSON\.stringify)\Z")
 _UNAWAITED = re.compile(r"\b([\w$]{1,64})\s{0,8}=\s{0,8}(tools\.[\w$]{1,256})\s{0,8}\(")
+_DECLARED = re.compile(r"\b(?:const|let|var|function|class)\s{1,8}([\w$]{1,64})")
+_OUR_GLOBALS = {
+    *("tools", "ALL_TOOLS", "text", "console", "store", "as_settled", "stream_settled"),
+    *("yield_control", "JSON", "Math", "Object", "Array", "Promise", "undefined"),
+}
+_PYTHON_VALUE = re.compile(r"b?'|None|True|False|[\w.]{0,64}\(")
+_MAX_SCANNED = 100_000
+_MAX_NAMES_COMPARED = 200
 _NEARBY = 300  # How much of a long line is read, on each side of the error.
 _SHAPES_SHOWN = 3
 _MAX_SHAPE_DEPTH = 4
@@ -96,7 +120,7 @@ def advise(
         if meant := _tool_meant(name, _surroundings(error, source)[0], catalog):
             yield f"Tools are methods of `tools`: write await tools.{meant}(...)."
         else:
-            yield _INSTEAD.get(name, _NOT_CARRIED_OVER)
+            yield _instead_of(name, error, source)
     elif error.message.startswith("ReferenceError: could not load module"):
         yield _NO_MODULES
     elif error.message.startswith(("TypeError", "SyntaxError")):  # The second from JSON.parse.
@@ -104,6 +128,32 @@ def advise(
         yield from _misnamed_tool(line, catalog, missed_tools)
         yield from _missing_await(line, source)
         yield from _real_shapes(calls)
+
+
+def _instead_of(name: str, error: CellError, source: str) -> str:
+    """Why a name is not defined, by the likeliest cause that the source bears out."""
+    line, at = _surroundings(error, source)
+    in_template = line.rfind("${", 0, at) > line.rfind("}", 0, at)
+    if in_template and "*** Begin Patch" in source:
+        return _ESCAPE_IT
+    declared = set(_DECLARED.findall(source, 0, _MAX_SCANNED))
+    if name in declared:
+        return f"`{name}` is declared in another block or function. Declare it outside of that."
+    if name in _INSTEAD:
+        return _INSTEAD[name]
+    if guess := _near_miss(name, declared | _OUR_GLOBALS):
+        return f"Did you mean `{guess}`?" + (f" {_NOT_CARRIED_OVER}" if guess in declared else "")
+    if in_template and name.isupper():
+        return f"{_ESCAPE_IT} {_NOT_CARRIED_OVER}"
+    if name[0].isupper() and not name.isupper():
+        return f"A cell has no {name}: it has standard JavaScript, and no libraries. {_USE_TOOLS}"
+    return f"This cell does not declare `{name}`, and it is no global. {_NOT_CARRIED_OVER}"
+
+
+def _near_miss(name: str, names: set[str]) -> str | None:
+    by_case = {each.lower(): each for each in sorted(names)[:_MAX_NAMES_COMPARED]}
+    close = difflib.get_close_matches(name.lower()[:64], by_case, n=1, cutoff=0.8)
+    return by_case[close[0]] if close and by_case[close[0]] != name else None
 
 
 def _surroundings(error: CellError, source: str) -> tuple[str, int]:
@@ -166,8 +216,27 @@ def _shape_of(plain: Any) -> str:
             break
         shape = deeper
     if isinstance(plain, str) and plain[:100].lstrip().startswith(("{", "[")):
-        return "string (it looks like JSON: use JSON.parse)"
+        return f"string{_what_text(plain)}"
     return shape
+
+
+def _what_text(text: str) -> str:
+    """Of a text that starts with a bracket. Only the start of a long one is read."""
+    start = text[:_MAX_SCANNED]
+    try:
+        json.loads(start)
+    except json.JSONDecodeError as error:
+        is_cut = len(text) > len(start) and (
+            error.pos > len(start) - _NEARBY or error.msg.startswith("Unterminated")
+        )
+        if error.msg == "Extra data" and start[error.pos - 1 : error.pos + 1] in ("\n{", "\n["):
+            return " (it looks like JSON Lines: split it into lines, and JSON.parse each)"
+        if not is_cut:
+            is_python = _PYTHON_VALUE.match(start, error.pos)
+            return " (Python's repr of a value, which is not JSON)" if is_python else " (not JSON)"
+    except (ValueError, RecursionError):
+        return ""
+    return " (it looks like JSON: use JSON.parse)"
 
 
 def _shape(plain: Any, depth: int) -> str:

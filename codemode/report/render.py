@@ -125,6 +125,8 @@ def _call_line(call: ToolCall) -> str:
         outcome += f": {preview(call.output)}"
     elif call.status in ("failed", "cancelled", "unknown"):
         outcome += f": {clip(' '.join(call.output[:1000].split()), _MAX_PREVIEW)}"
+    elif call.status == "aborted":
+        outcome += ": it may have taken effect, so check before any retry"
     number = call.id.rpartition("-")[2]
     return f"  {number}. {clip(call.name, 60)}({preview(call.input)}) {outcome}"
 

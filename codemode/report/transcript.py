@@ -15,10 +15,17 @@ from codemode.cells.result import (
     Refusal,
     Report,
 )
-from codemode.report import render
+from codemode.report import habits, render
 from codemode.report.hints import advise
 from codemode.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
-from codemode.sandbox.protocol import Finished, Returned, SawPromise, Unhandled, UnhandledError
+from codemode.sandbox.protocol import (
+    Finished,
+    Habit,
+    Returned,
+    SawPromise,
+    Unhandled,
+    UnhandledError,
+)
 from codemode.tools.call import Approval, ToolCall
 from codemode.tools.resources import ResourceScope
 from codemode.tools.values import well_formed
@@ -35,6 +42,7 @@ UNSAVED = (
 _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSING_TOOLS = 16
+_MAX_DETAIL = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +97,7 @@ class Transcript:
         self._loose_ends: list[tuple[int, ToolCall]] = []  # They failed after the body returned.
         self._unhandled: list[UnhandledError] = []
         self._unhandled_total = self._unfired_timers = 0
+        self._habits: list[Habit] = []
         self._missing_tools: deque[str] = deque(maxlen=_MAX_MISSING_TOOLS)
 
     # What the cell does.
@@ -134,6 +143,10 @@ class Transcript:
 
     def note_missing_tool(self, name: str) -> None:
         self._missing_tools.append(name)
+
+    def note_habit(self, habit: Habit) -> None:
+        if len(self._habits) < habits.MAX_HABITS:
+            self._habits.append(habit._replace(detail=well_formed(habit.detail[:_MAX_DETAIL])))
 
     def note_cut_short(self) -> None:
         self._was_cut_short = True
@@ -201,6 +214,7 @@ class Transcript:
                 "Note: a promise was printed in place of its value. "
                 "Write `await` before a call, or `await Promise.all(...)` for a list of them."
             )
+        lines += self._habit_notes()
         if self._unfired_timers:
             lines.append(
                 f"Note: {self._unfired_timers} pending timer(s) did not fire. "
@@ -209,6 +223,8 @@ class Transcript:
         if not self._has_output:
             heading = "Note: the cell printed nothing; use text() or return. It made these calls:"
             lines += render.list_calls(heading, self.calls)
+        elif panics := [call for call in self.calls if call.status == "aborted"]:
+            lines += render.list_calls("Note: these calls broke down inside their tools:", panics)
         return lines + self._reminders()
 
     def _on_failure(self, error: CellError | None) -> list[str]:
@@ -218,9 +234,15 @@ class Transcript:
             lines += render.explain_error(error, self._source)
             hints = advise(error, self._source, calls, self._catalog, list(self._missing_tools))
             lines += [f"Hint: {hint}" for hint in hints]
+        lines += self._habit_notes()
         lines += self._unhandled_errors()
         lines += render.list_calls(render.CALLS_MADE, calls)
         return lines + self._reminders()
+
+    def _habit_notes(self) -> list[str]:
+        # The note on a printed promise says it already.
+        told = [h for h in self._habits if not (self._saw_promise and h.kind == "promise_value")]
+        return list(habits.notes(told, self._source))
 
     def _reminders(self) -> list[str]:
         return [f"Note: {reminder}" for reminder in self._resources.reminders(self._cell_id)]

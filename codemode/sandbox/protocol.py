@@ -45,6 +45,8 @@ class Start(NamedTuple):
     """For a cell that has run before, its trace. The results that it had follow at once."""
     dialect: int = 2
     """1 for a cell that release 0.1.0 began. What has been refused or added since is not for it."""
+    missing_tools: tuple[str, ...] = ()
+    """Names that the source seems to call, and that no tool has or can come to have."""
 
 
 class Resolve(NamedTuple):
@@ -114,12 +116,25 @@ class ListTools(NamedTuple):
     pass
 
 
+class Declaration(NamedTuple):
+    name: str
+    is_brief: bool
+
+
 class TimeZone(NamedTuple):
     name: str
 
 
 class SawPromise(NamedTuple):
     """The cell turned a promise into JSON, so it probably forgot an `await`."""
+
+
+class Habit(NamedTuple):
+    """The cell did what is allowed, but seldom meant. report/habits.py lists the kinds."""
+
+    kind: str
+    detail: str
+    line: int
 
 
 class Unhandled(NamedTuple):
@@ -166,7 +181,10 @@ class Finished(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """Lines and columns count from 1; 0 means unknown."""
+    """Lines and columns count from 1; 0 means unknown.
+
+    The message of a "missing_tool" is the name alone.
+    """
 
     kind: str
     message: str
@@ -185,8 +203,10 @@ WorkerMessage: TypeAlias = (
     | Load
     | HasTool
     | ListTools
+    | Declaration
     | TimeZone
     | SawPromise
+    | Habit
     | Unhandled
     | UnhandledError
     | ClockRead

@@ -42,6 +42,10 @@ class Provider:
             await self.__change(self.start)
             self._is_started = True
 
+    def _may_supply(self, name: str) -> bool:
+        """Whether it could ever list a tool that a cell would call by this name."""
+        return True
+
     async def _acquire(self) -> None:
         await self.prewarm()
         self.__users += 1

@@ -56,7 +56,7 @@ def test_deferred_tools_appear_only_as_groups():
     assert [name for name in names if name in text] == []
 
 
-@pytest.mark.parametrize("max_tokens", [*range(460, 700, 13), 2_000])
+@pytest.mark.parametrize("max_tokens", [*range(540, 700, 13), 2_000])
 def test_stays_within_its_budget(max_tokens):
     text = description(*catalog(100), max_tokens=max_tokens)
     assert len(text.encode()) <= 4 * max_tokens

@@ -139,3 +139,14 @@ async def test_a_released_agent_resumes_its_paused_turn(runtime, done):
     *said, _, answer = model.requests[0].input
     assert [item["content"] for item in said] == ["Hello.", "Hello.", "Refund me."]
     assert "refunded 4" in str(answer["output"])
+
+
+def test_a_released_cell_keeps_the_habits_that_are_now_refused(database_url, done):
+    restore(database_url, Path(released.__file__).with_name("habits.sql").read_text("utf-8"))
+    with sync.Runtime(released.shop(done), storage=database_url) as runtime:
+        session = runtime.session("habits")
+        (approval,) = session.pending()
+        result = session.resume(approval.cell_id, approve=[approval.id])
+    lacking = ["undefined", "undefined", "kept"]
+    assert json.loads(result.output) == ["refunded 250.5", "called", lacking, "*** Begin Patchd"]
+    assert done == ["refund x/code-2", "look_up"] and "Did you mean look_up?" in result.text

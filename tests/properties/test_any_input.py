@@ -22,6 +22,7 @@ JSON = st.recursive(
 
 KINDS = get_args(protocol.WorkerMessage)
 FIELDS = {int: st.integers(), float: st.floats(0, 1e15), str: TEXT, bytes: st.binary(max_size=20)}
+FIELDS[bool] = st.booleans()
 GOOD_FRAMES = st.one_of(
     st.builds(kind, *map(FIELDS.get, kind.__annotations__.values())) for kind in KINDS
 ).map(protocol.encode)

@@ -57,7 +57,7 @@ def test_a_function_that_needs_arguments_is_not_called(run):
     [
         ("const a = 1, b = 2\n{ a, b }", {"a": 1, "b": 2}),
         ("{ a: 1, 'b': [2] }", {"a": 1, "b": [2]}),
-        ("const a = 1\nif (a)\n{ a }", None),
+        ("const a = 1\nif (a)\n{ a }", 1),
         ("if (false)\n  return [1]\n2", 2),
         ("~~~5", -6),
     ],

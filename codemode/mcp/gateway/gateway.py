@@ -43,7 +43,7 @@ Search before you call a tool: {HOW_TO_SEARCH}
 for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.declaration);
 ```
 - `await tools.name(args)`: a failed call rejects with a `ToolError`.
-- `ALL_TOOLS`: `{{name, description}}` of every tool.
+- `ALL_TOOLS`: `{{name, description, declaration}}` of every tool.
 - `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
 - `store(key, v)`, `load(key)`: keep a value for later cells."""
 _YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."

@@ -3,10 +3,12 @@
 const { defineGlobals } = require("./globals.js");
 const cell = require("./cell.js");
 const rejections = require("./rejections.js");
+const settled = require("./settled.js");
 const timers = require("./timers.js");
 const tools = require("./tools.js");
 
 defineGlobals(cell.globals);
+defineGlobals(settled.globals);
 defineGlobals(timers.globals);
 defineGlobals(tools.globals);
 defineGlobals(require("./output.js").globals);
@@ -24,8 +26,9 @@ for (const name of ["WeakRef", "FinalizationRegistry", "SharedArrayBuffer", "Ato
 
 module.exports = {
   compile: cell.compile,
-  run(testsForTools) {
-    tools.reset(testsForTools);
+  run(dialect, testsForTools) {
+    if (dialect === 1) for (const name in settled.globals) delete globalThis[name];
+    tools.reset(dialect, testsForTools);
     cell.run();
   },
   resolve: tools.resolve,

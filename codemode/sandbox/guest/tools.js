@@ -16,21 +16,23 @@ const failedCalls = new WeakMap();
 /** The number of the call that failed with this value, or 0. */
 const callOf = (thrown) => failedCalls.get(thrown) ?? 0;
 
-let inFlight, lastCall, functions, testsForTools;
+let inFlight, lastCall, functions, dialect, testsForTools;
 // What the host last said of its catalog. Any call may change it.
 let listing, known;
 
-function reset(cellTestsForTools) {
+function reset(cellDialect, cellTestsForTools) {
   inFlight = { __proto__: null };
   functions = { __proto__: null };
   lastCall = 0;
+  dialect = cellDialect;
   testsForTools = cellTestsForTools;
   listing = known = undefined;
 }
 
-function call(tool, input = {}) {
+function call(tool, input = {}, extra) {
   const error = new ToolError(); // Made now, so that it points at the line of the call.
   return new NativePromise((resolve, reject) => {
+    if (extra.length && wouldBeLost(extra)) throw filled(error, tool, tooMany(tool, extra));
     let encoded;
     try {
       encoded = encode(input, ARGUMENT);
@@ -41,6 +43,21 @@ function call(tool, input = {}) {
     inFlight[++lastCall] = { tool, error, resolve, reject };
     host.call(header("Call", lastCall, clip(tool, MAX_NAME_LENGTH)), encoded);
   });
+}
+
+/** Not so the index and the collection that `map`, `forEach` or `Array.from` gives a callback. */
+function wouldBeLost(extra) {
+  if (dialect === 1 || extra.every((argument) => argument === undefined)) return false;
+  if (!testsForTools) return true; // The cell hands no tool on.
+  const [index, items] = extra;
+  if (extra.length === 1) return !Number.isInteger(index) || index < 0;
+  return extra.length > 2 || typeof items !== "object" || !items?.[Symbol.iterator];
+}
+
+function tooMany(tool, extra) {
+  const signature = declarationOf(tool, true);
+  const fault = `${tool} takes one argument and was given ${extra.length + 1}, so it was not called.`;
+  return signature ? `${fault} Signature: ${signature}` : fault;
 }
 
 function filled(error, tool, message, data) {
@@ -67,7 +84,31 @@ function reject(id, message, data) {
   reject(filled(error, tool, parse(message), decode(data)));
 }
 
-const list = () => (listing ??= decode(host.ask(header("ListTools"))));
+const declarationOf = (name, isBrief) =>
+  decode(host.ask(header("Declaration", clip(`${name}`, MAX_NAME_LENGTH), isBrief)));
+
+const setDeclaration = (entry, value, enumerable) =>
+  Reflect.defineProperty(entry, "declaration", { value, enumerable, writable: true });
+
+// Read on demand and not enumerable, so that printing `ALL_TOOLS` stays cheap.
+const DECLARATION = {
+  configurable: true,
+  get() {
+    const declaration = declarationOf(this.name, false);
+    setDeclaration(this, declaration, false);
+    return declaration;
+  },
+  set(value) {
+    setDeclaration(this, value, true);
+  },
+};
+
+function list() {
+  if (listing) return listing;
+  listing = decode(host.ask(header("ListTools")));
+  if (dialect > 1) for (const entry of listing) defineProperty(entry, "declaration", DECLARATION);
+  return listing;
+}
 
 function exists(name) {
   if (typeof name !== "string") return false;
@@ -80,7 +121,8 @@ function lookUp(name) {
   if (typeof name !== "string") return undefined;
   if (name in functions) return functions[name];
   if ((testsForTools || name in plainObject) && !exists(name)) return undefined;
-  return (functions[name] = defineProperty((input) => call(name, input), "name", { value: name }));
+  const method = (input, ...extra) => call(name, input, extra);
+  return (functions[name] = defineProperty(method, "name", { value: name }));
 }
 
 const tools = new Proxy(

@@ -38,6 +38,7 @@ function serialise(root, policy, substitute) {
   let depth = 0;
 
   return stringify(root, function (key, value) {
+    policy.watch?.(this[key]);
     switch (typeof value) {
       case "string":
         return value[0] === "\0" && policy.tagged ? `\0s${value}` : value;

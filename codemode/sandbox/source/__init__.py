@@ -1,9 +1,13 @@
 """From the text of a cell to the body of an async function, line for line."""
 
 import re
+from collections.abc import Collection
 
+from codemode.sandbox.source.doomed import doomed_call
 from codemode.sandbox.source.draft import Compiler, Draft, Fault, position
+from codemode.sandbox.source.escapes import HOW_TO_ESCAPE, doubtful_escape, has_patch
 from codemode.sandbox.source.rewrites import (
+    branch_values,
     ending,
     position_marks,
     with_entry_called,
@@ -22,11 +26,13 @@ _HASHBANG = re.compile(r"\s*(#!)")
 
 
 class Program:
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(self, source: str, dialect: int = 2) -> None:
+        self._source, self._dialect = source, dialect
         self._draft = Draft(source)  # What the engine was last given.
         self.tests_for_tools = _TOOL_TEST.search(source) is not None
         """Whether the cell could notice that `tools.missing` is not `undefined`."""
+        self.habit: tuple[str, str, int] | None = None
+        """Once it is compiled, the fields of a `Habit` that its text shows."""
 
     def compile(self, compiler: Compiler) -> Fault | None:
         """Leave the engine holding the compiled cell, or say why it cannot."""
@@ -40,11 +46,17 @@ class Program:
         ) is not draft:
             fault = self._compile(erased, compiler)
         if not fault:
-            return None
+            return self._check_escapes() if "\\" in self._source and self._dialect > 1 else None
         message, line, column = fault[0], *self.locate(*fault[1:])
         if advice := _hint(self._source, max(line, 1)):
             message = f"{message.rstrip('.')}. {advice}"
         return message, line, column
+
+    def doomed_call(self, missing_tools: Collection[str]) -> tuple[str, int, int] | None:
+        """The name, line and column of a call that is sure to fail the compiled cell."""
+        if not (found := doomed_call(self._draft.text, missing_tools)):
+            return None
+        return found[0], *position(self._source, self._draft.first_offset(found[1]))
 
     def locate(self, line: int, column: int) -> tuple[int, int]:
         """Turn the engine's line and column into the cell's. Zero stands for unknown."""
@@ -54,13 +66,24 @@ class Program:
             return min(line, self._source.rstrip().count("\n") + 1), 0
         return position(self._source, self._draft.origin(line, column))
 
+    def _check_escapes(self) -> Fault | None:
+        if not (escape := doubtful_escape(self._source)):
+            return None
+        line, column = position(self._source, escape.offset)
+        if escape.kind != "spoils_patch":
+            self.habit = escape.kind, escape.text, line
+            return None
+        lost = f"SyntaxError: {escape.text} would lose its backslash, and spoil the patch."
+        return f"{lost} Nothing was run. {HOW_TO_ESCAPE}", line, column
+
     def _compile(self, draft: Draft, compiler: Compiler) -> Fault | None:
         draft = without_exports(draft, compiler)
         statements = split(draft.text, compiler)
         if (called := with_entry_called(draft, statements)) is not draft:
             draft, statements = called, split(called.text, compiler)
         marks = position_marks(draft.text, statements, compiler)
-        ways = ending(draft.text, statements)
+        values = branch_values(draft.text, statements, compiler) if self._dialect > 1 else []
+        ways = ending(draft.text, statements, values)
         if marks:
             ways = [*(marks + way for way in ways), marks]
         faults = []
@@ -90,6 +113,8 @@ _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 def _hint(source: str, line: int) -> str:
     """Advice on a syntax error at `line`, or nothing."""
     text = "".join(source.split("\n", line)[line - 1 : line])
+    if has_patch(source):  # A backtick may have ended it early, and the rest is in any language.
+        return f"If the fault is in the text of the patch: {HOW_TO_ESCAPE}"
     if _PYTHON.search(text):
         return (
             "This looks like Python, but a cell is JavaScript: const r = await tools.name({ a: 1 })"

@@ -34,7 +34,9 @@ class Draft:
         *before, text = self.text.split("\n", line)[:line]
         head = text.encode(errors="surrogatepass")
         characters = sum(byte & 0xC0 != 0x80 for byte in head[: max(byte_column - 1, 0)])
-        offset = sum(map(len, before)) + len(before) + characters
+        return self.first_offset(sum(map(len, before)) + len(before) + characters)
+
+    def first_offset(self, offset: int) -> int:
         for edits in self._history:
             offset = _undo(edits, offset)
         return offset

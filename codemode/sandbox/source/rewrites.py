@@ -137,7 +137,7 @@ _BACKGROUND = "__cell__.background = "  # A setter, in guest/cell.js.
 
 # These read an outline.
 _NO_EXPRESSION = re.compile(
-    r"(?:return|const|let|var|if|else|for|while|do|switch|try|catch|finally|throw|class"
+    r"(?:return|const|let|var|if|else|for|while|do|switch|try|catch|finally|throw|class|break|continue"
     r"|(?:async\s+)?function)(?![\w$])"
 )
 _ASSIGNMENT = re.compile(
@@ -154,8 +154,11 @@ _ASYNC_FUNCTION = re.compile(r"(?:void\s*)?\(\s*async\b")
 _BLOCK = re.compile(r"\{(?:\s++|//.*+|/\*(?s:.*?)\*/|[\w$]++\s*:\s*\{)*+[\w$]++\s*\(")
 
 
-def ending(source: str, statements: list[Statement]) -> list[list[Edit]]:
-    """Ways to end the cell, best first. The engine refuses those that misread it."""
+def ending(source: str, statements: list[Statement], branches: list[Edit]) -> list[list[Edit]]:
+    """Ways to end the cell, best first. The engine refuses those that misread it.
+
+    `branches` is what `branch_values` gave.
+    """
     if not statements:
         return []
     last, edits = statements[-1], []
@@ -164,10 +167,70 @@ def ending(source: str, statements: list[Statement]) -> list[list[Edit]]:
         prefix = "void await " if statement is last else _BACKGROUND
         edits.append((statement.start, statement.start + void, prefix))
     ways = [edits] if edits else []
-    if _has_value(source, last) and not (edits and edits[-1][0] == last.start):
+    if branches:
+        ways.insert(0, branches + [edit for edit in edits if edit[0] < branches[0][0]])
+    elif _has_value(source, last) and not (edits and edits[-1][0] == last.start):
         keep = [(last.start, last.start, f"{_GUARD}return ("), (last.end, last.end, ")")]
         ways.insert(0, edits + keep)
     return ways
+
+
+_BRANCH_VALUE = "__value__"
+
+# These read an outline.
+_BRANCHING = re.compile(r"(?:if|try)(?![\w$])")
+_LATER_BRANCH = re.compile(r"(?:else|catch|finally)(?![\w$])")
+_BRANCH_HEADS = re.compile(r"(?:(?:(?:if|catch)\s*\(_*+\)|(?:else|try|catch)(?![\w$]))\s*)*+")
+_BRACED = re.compile(r"\{_*+\}")
+
+
+def branch_values(source: str, statements: list[Statement], compiler: Compiler) -> list[Edit]:
+    """Give a final `if` or `try` the value of the branch that ran.
+
+    It is assigned, and returned afterwards, so that the flow stays as it was written.
+    """
+    edits: list[Edit] = []
+    for start, end in _branch_ends(source, _final_branches(statements), compiler, _MAX_DEPTH):
+        edits += (start, start, f" {_BRANCH_VALUE} = ("), (end, end, ")")
+    if edits:
+        edits.append((len(source), len(source), f"\n;var {_BRANCH_VALUE}; return {_BRANCH_VALUE}"))
+    return edits
+
+
+def _final_branches(statements: list[Statement]) -> list[Statement]:
+    """The pieces of the last statement, if that is an `if` or a `try`."""
+    first = len(statements) - 1
+    while first > 0 and (
+        _LATER_BRANCH.match(statements[first].shape)
+        or _AWAITS_BODY.search(statements[first - 1].shape)
+    ):
+        first -= 1
+    return statements[first:] if statements and _BRANCHING.match(statements[first].shape) else []
+
+
+def _branch_ends(
+    source: str, pieces: list[Statement], compiler: Compiler, depth: int
+) -> list[tuple[int, int]]:
+    """The span of each expression that ends a branch."""
+    found: list[tuple[int, int]] = []
+    is_other_body = False  # Of a loop, or of `finally`.
+    for start, end, shape in pieces:
+        heads = _BRANCH_HEADS.match(shape)
+        assert heads
+        start, shape = start + heads.end(), shape[heads.end() :]
+        if not shape:
+            continue
+        if is_other_body:
+            pass
+        elif not _BRACED.fullmatch(shape):
+            found += [(start, end)] * _has_value(source, Statement(start, end, shape))
+        elif depth and (inner := split(body := source[start + 1 : end - 1], compiler)):
+            is_body = len(inner) > 1 and _AWAITS_BODY.search(inner[-2].shape)
+            last = _final_branches(inner) or ([] if is_body else inner[-1:])
+            spans = _branch_ends(body, last, compiler, depth - 1)
+            found += ((start + 1 + first, start + 1 + after) for first, after in spans)
+        is_other_body = bool(_AWAITS_BODY.search(shape))
+    return found
 
 
 def _has_value(source: str, statement: Statement) -> bool:

@@ -25,17 +25,27 @@ _ENDS_IN_CONDITION = re.compile(r"(?<![\w$.])(?:if|while|for)\s*\Z")
 _LOOK_BACK = 16
 
 
-def outline(source: str) -> str:
+class Literal(NamedTuple):
+    """A string, or one stretch of text in a template."""
+
+    opening: int
+    start: int
+    end: int
+    is_tagged: bool
+
+
+def outline(source: str, literals: list[Literal] | None = None) -> str:
     """Keep the length of `source`, and so its offsets.
 
     Comments become spaces. Brackets and templates keep their ends, filled with `_`. Strings and
-    regular expressions become `"___"`.
+    regular expressions become `"___"`. Strings and templates of any depth go into `literals`.
     """
     pieces: list[str] = []
     opened: list[int] = []  # Offsets of the brackets and templates that are still open.
     copied = position = 0
     code_end = 0  # Where the last token that is no comment ended.
     closed = 0  # Where the group that closed last was opened.
+    tagged: set[int] = set()
 
     while landmark := _LANDMARK.search(source, position):
         start, token = landmark.start(), landmark[0]
@@ -45,10 +55,16 @@ def outline(source: str) -> str:
         is_comment = token.startswith(("//", "/*"))
         if token in "([{`":
             opened.append(start)
+        if literals is not None and token == "`" and not _expects_operand(source, code_end, closed):
+            tagged.add(start)
+        elif literals is not None and token[0] in "'\"":
+            literals.append(Literal(start, start, position, is_tagged=False))
         if token == "`" or (token == "}" and opened and source[opened[-1]] == "`"):
             text = _TEMPLATE_TEXT.match(source, position)
             assert text
             position = text.end()
+            if literals is not None:
+                literals.append(Literal(opened[-1], *text.span(), opened[-1] in tagged))
             if text[1] == "`":
                 start = opened.pop()
         elif token in ")]}" and opened:

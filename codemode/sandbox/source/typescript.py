@@ -128,7 +128,7 @@ class _Eraser:
         self._edits.append(
             (node.start_byte, body.start_byte + 1, declaration + "{ let __value__ = -1; ")
         )
-        mentioned = {self._text(each) for each in _descendants(body) if each.type == "identifier"}
+        mentioned = {self._text(each) for each in descendants(body) if each.type == "identifier"}
         values = []
         for member in body.children[1:-1]:
             if member.type in (",", "comment"):
@@ -260,18 +260,18 @@ class _Generics:
         """The variables that plainly cannot be called."""
         return {
             _text_of(node.children[0], self._source)
-            for node in _descendants(self._root)
+            for node in descendants(self._root)
             if node.type == "variable_declarator" and node.children[-1].type in ("number", "string")
         }
 
     @cached_property
     def _variables(self) -> set[str]:
         variables, types = set(_BUILT_IN_VALUES), set()
-        for node in _descendants(self._root):
+        for node in descendants(self._root):
             if node.type in _DECLARES_TYPE:
                 types.add(_text_of(node.child_by_field_name("name"), self._source))
             elif node.type in _BINDS and (target := node.child_by_field_name(_BINDS[node.type])):
-                names = (each for each in _descendants(target) if each.type in _NAMES)
+                names = (each for each in descendants(target) if each.type in _NAMES)
                 variables.update(_text_of(name, self._source) for name in names)
                 if target.type == "member_expression":
                     variables.add(_text_of(target, self._source).removeprefix("globalThis."))
@@ -318,15 +318,15 @@ _GRAMMAR = _load_grammar()
 
 def _parse_leniently(draft: Draft) -> tuple[Draft, Node]:
     """Give the tree, and the draft that it is of: types that derail the parser are left out."""
-    root = _parse(draft.text)
+    root = parse(draft.text)
     for repair in (_unparsable_types, _types_with_braces):
         if root.has_error and (edits := repair(draft.text, root)):
             draft = draft.edited(edits)
-            root = _parse(draft.text)
+            root = parse(draft.text)
     return draft, root
 
 
-def _descendants(root: Node) -> Iterator[Node]:
+def descendants(root: Node) -> Iterator[Node]:
     pending = [root]
     while pending:
         node = pending.pop()
@@ -338,7 +338,7 @@ def _text_of(node: Node | None, source: str) -> str:
     return source[node.start_byte : node.end_byte] if node else ""
 
 
-def _parse(source: str) -> Node:
+def parse(source: str) -> Node:
     """Every character becomes one byte, so that offsets in the tree count characters."""
     narrow = _NOT_ASCII.sub(lambda match: " " if match[0].isspace() else "_", source)
     return Parser(_GRAMMAR).parse(narrow.encode()).root_node

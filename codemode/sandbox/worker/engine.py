@@ -85,8 +85,8 @@ class Engine:
         fault = self._compile(quote(body))
         return tuple(json.loads(fault)) if fault else None
 
-    def run(self, *, tests_for_tools: bool) -> None:
-        self._run(tests_for_tools)
+    def run(self, dialect: int, *, tests_for_tools: bool) -> None:
+        self._run(dialect, tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
         self._resolve(call, value.decode(), TAG in value)  # The engine's own search is slow.

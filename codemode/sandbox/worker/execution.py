@@ -8,6 +8,7 @@ from codemode.sandbox.protocol import (
     CaughtUp,
     Failed,
     Finished,
+    Habit,
     Hold,
     Idle,
     Reject,
@@ -73,7 +74,7 @@ class _Execution:
         self.start = start
         self._engine = engine
         self._channel = channel
-        self._program = Program(start.source)
+        self._program = Program(start.source, start.dialect)
         self._clock = VirtualClock(start.clock_start) if start.clock_is_virtual else Clock()
         self._trace = Trace(start.replay, channel.post)
         self._is_catching_up = bool(start.replay)
@@ -88,7 +89,12 @@ class _Execution:
         try:
             if fault := self._program.compile(self._engine.compile):
                 self._fail(Failed("syntax", *fault))
-            self._engine.run(tests_for_tools=self._program.tests_for_tools)
+            missing = self.start.missing_tools
+            if missing and (call := self._program.doomed_call(missing)):
+                self._fail(Failed("missing_tool", *call))
+            if self._program.habit:
+                self._post(encode(Habit(*self._program.habit)))
+            self._engine.run(self.start.dialect, tests_for_tools=self._program.tests_for_tools)
             while self._end_turn():
                 self._begin_turn()
         except MemoryError:
