@@ -38,6 +38,8 @@ class Limits(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """All that one session keeps with `store`, keys included."""
     max_recorded_bytes: Annotated[int, Field(ge=0, strict=True)] = 64 * _MIB
     """Inputs and outputs kept in one cell's `calls`. Later records are marked `cut`."""
+    max_recall_bytes: Annotated[int, Field(ge=0, strict=True)] = 64 * _MIB
+    """Values, output and calls of one session's ended cells, held in memory for `recall()`."""
     max_journal_bytes: _Count = 256 * _MIB
     """One cell's journal. Past it the cell cannot pause, nor start a call if storage is durable.
 

@@ -234,6 +234,7 @@ class Session:
         supervisor = await self._shared.supervisor()
         await supervisor.discard(list(supervisor.cells(self.id).values()))
         await supervisor.end_resources(self.id)
+        supervisor.ended_cells.forget(self.id)
         await self._shared.storage.delete(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
@@ -283,6 +284,8 @@ class Session:
                 or await storage.names(self.id, "paused")
                 or await storage.names(self.id, "interrupted")
             ):
+                if self._link:
+                    self._link[0].ended_cells.forget(self.id)
                 await storage.delete(self.id)
             await self._providers.aclose()
 
@@ -342,6 +345,8 @@ class Session:
                 resources=ResourceScope(
                     supervisor.background, self.id, for_one_cell=self._is_for_one_cell
                 ),
+                ended_cells=supervisor.ended_cells,
+                is_for_one_cell=self._is_for_one_cell,
             )
             self._link, self._direct_calls = (supervisor, conversation), set()
             self._check_allowed_names()

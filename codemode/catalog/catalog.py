@@ -128,6 +128,10 @@ class Catalog:
             tools[SEARCH_TOOL] = self._search_tool
         return tools
 
+    def allows(self, name: str) -> bool:
+        """Whether `allow` lets a tool of this name be seen, whether or not there is one now."""
+        return self._allows is None or name == SEARCH_TOOL or bool(self._allows(name))
+
     def cell_name(self, tool: Tool) -> str:
         return self._cell_name(tool, list(self._tool_sets(ProviderToolSets.available)))
 

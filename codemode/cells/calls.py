@@ -95,12 +95,12 @@ class Calls(Runner[_NestedCall]):
             input=values.decode(message.value) if message.value else {},
         )
         known = self._recorder.issue(message, call)
-        self._transcript.begin_call(call)
+        self._transcript.begin_call(call, message.value)
         if isinstance(known, Prior):
             self._pending_bytes += len(message.value)
             self.submit(_NestedCall(self._conversation, self._recorder, message, call, known))
             return
-        self._limit_record(call, len(message.value), known.value)
+        self._record(number, call, len(message.value), known.value)
         if number not in past.seen.calls:
             self._transcript.end_call(number, call)
 
@@ -194,7 +194,7 @@ class Calls(Runner[_NestedCall]):
             if self._events:
                 await super().finish(dispatch)
         finally:
-            self._limit_record(call, dispatch.input_bytes, dispatch.reply)
+            self._record(dispatch.number, call, dispatch.input_bytes, dispatch.reply)
             self._transcript.end_call(dispatch.number, call)
 
     def _breach(self, message: Call) -> CellError | None:
@@ -214,7 +214,9 @@ class Calls(Runner[_NestedCall]):
             )
         return None
 
-    def _limit_record(self, call: ToolCall, input_bytes: int, reply: bytes) -> None:
+    def _record(self, number: int, call: ToolCall, input_bytes: int, reply: bytes) -> None:
+        if recording := self._transcript.recording:
+            recording.add_result(number, call, reply)
         self._recorded_bytes += input_bytes + len(reply if call.success else call.output)
         if self._recorded_bytes > self._limits.max_recorded_bytes:
             call.cut, call.input, call.exception = True, _CUT, None

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import assert_never
 
 import anyio
 import anyio.lowlevel
@@ -21,6 +20,7 @@ from codemode.dispatch.dispatcher import unknown_tool
 from codemode.durable.entries import Shown, Unread
 from codemode.durable.recorder import Diverged, Recorder
 from codemode.report.hints import sharpened
+from codemode.report.record import CellRecord, Recording
 from codemode.report.transcript import INTERRUPTED, UNSAVED, Outcome, OutputDelta, Transcript
 from codemode.sandbox import protocol
 from codemode.sandbox.host.connection import WorkerGone
@@ -76,6 +76,7 @@ class Cell:
             conversation.resources,
             self._limits.max_output_tokens,
             past.seen.outputs,
+            None if conversation.is_for_one_cell else Recording(self._limits),
         )
         events = conversation.events(self.id, past.begun.exec_id)
         self._calls = Calls(conversation, recorder, lease, transcript, events, self._fail)
@@ -111,7 +112,10 @@ class Cell:
         if outcome is _RUNNING:
             self._recorder.journal.add(Shown(*delta.extent))
         seconds = self._saved_seconds or time.perf_counter() - began
-        return self._transcript.result(delta, outcome, seconds, max_tokens)
+        result = self._transcript.result(delta, outcome, seconds, max_tokens)
+        if self._transcript.has_offered_recall:
+            self.conversation.ended_cells.mark_wanted(self.conversation.id)
+        return result
 
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
@@ -192,6 +196,8 @@ class Cell:
                 self._outcome = outcome = outcome or self._life.outcome
                 self._life.move(Move.CLOSE)
                 self._lease.leave()
+                if self._transcript.recording:
+                    self._transcript.recording.release()
                 for poll in self._polls:
                     poll.woken.set()
                 if span:
@@ -249,7 +255,7 @@ class Cell:
             self._wind_down()
         except StorageError as error:
             log.error("Cell %s lost its storage: %s", self.id, error)
-            self._fail(CellError("crash", "The host's storage failed in store() or load()."))
+            self._fail(CellError("crash", "The host's storage failed while the cell used it."))
 
     async def _handle(self, message: protocol.WorkerMessage, worker: Worker) -> None:
         match message:
@@ -295,17 +301,9 @@ class Cell:
             case protocol.Store():
                 if breach := await self._bridge.store(message):
                     self._fail(breach)
-            case (
-                protocol.Load()
-                | protocol.HasTool()
-                | protocol.ListTools()
-                | protocol.Declaration()
-                | protocol.TimeZone()
-            ):
+            case _:
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
-            case _:
-                assert_never(message)
 
     # Endings.
 
@@ -341,6 +339,7 @@ class Cell:
             await self._lease.release_worker()
             await self._calls.aclose()
             if not (self._calls.has_paused or self._recorder.journal.may_be_saved):
+                self._leave_for_recall(self._record())
                 return self._life.outcome
             seconds = time.perf_counter() - self._began
             # So that every resume gives the same text.
@@ -390,15 +389,30 @@ class Cell:
         await self._calls.abandon_paused()
         outcome, journal = self._life.outcome, self._recorder.journal
         self.is_unattended = False
+        record = self._record()
         if not journal.may_be_saved:
+            self._leave_for_recall(record)
             return outcome
         result, extent = self._last_result(outcome, seconds)
-        if await self._recorder.finish(result, Shown(*extent)):
+        is_saved = await self._recorder.finish(result, Shown(*extent), record=record)
+        if not (is_saved and journal.is_durable and journal.saved and not journal.is_full):
+            self._leave_for_recall(record)
+        if is_saved:
             return outcome
         # If this host dies now, another will carry the cell on from what storage has.
         has_postponed = self._calls.postpone(after=journal.saved)
         is_settled = outcome.status == "completed" and not has_postponed
         return outcome if is_settled else replace(outcome, note=UNSAVED.format(cell_id=self.id))
+
+    def _record(self) -> CellRecord | None:
+        recording, has_value = self._transcript.recording, self._life.phase is Phase.COMPLETED
+        return (
+            recording.finished(self._transcript.calls, has_value=has_value) if recording else None
+        )
+
+    def _leave_for_recall(self, record: CellRecord | None) -> None:
+        if record:
+            self.conversation.ended_cells.add(self.conversation.id, self.id, record, self._limits)
 
     def _last_result(
         self, outcome: Outcome, seconds: float

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from codemode.cells.events import Events, Listener
+from codemode.cells.recall import EndedCells
 from codemode.cells.result import CellError
 from codemode.dispatch.dispatcher import Dispatcher
 from codemode.durable.entries import VERSION, Begun
@@ -45,6 +46,8 @@ class Conversation:
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
     resources: ResourceScope
+    ended_cells: EndedCells
+    is_for_one_cell: bool
 
     def context(self, cell_id: str | None, call_id: str) -> ToolContext:
         return ToolContext(

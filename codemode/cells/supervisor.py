@@ -14,6 +14,7 @@ import anyio.lowlevel
 from codemode._util.tasks import Tasks
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation, Request, new_cell_id, new_id, settings_of
+from codemode.cells.recall import EndedCells
 from codemode.cells.worker import WorkerLease
 from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads
 from codemode.durable.recorder import Recorder
@@ -34,6 +35,7 @@ class Supervisor:
         self.pool = pool
         self.threads = Threads(limits.max_concurrent_calls)
         self.journals = Journals(storage)
+        self.ended_cells = EndedCells()
         self.background: BackgroundResources = {}
         self.is_closed = False
         self._slots = FairSemaphore(limits.max_live_cells, max_sessions=limits.max_live_cells)
@@ -143,6 +145,7 @@ class Supervisor:
         finally:
             self._cells.clear()
             self._unread.clear()
+            self.ended_cells.clear()
             await self.pool.aclose()
 
     async def _live(
@@ -194,7 +197,11 @@ class Holdings:
         return self._supervisor is not None and self._session_id in self._supervisor.background
 
     async def has_values(self) -> bool:
-        return self._supervisor is not None and await self._storage.has_values(self._session_id)
+        """Whether anything is stored, or the model has been told to recall a cell."""
+        if self._supervisor is None:
+            return False
+        is_wanted = self._supervisor.ended_cells.is_wanted(self._session_id)
+        return is_wanted or await self._storage.has_values(self._session_id)
 
     async def has_cell(self, cell_id: str) -> bool:
         if self._supervisor is None:

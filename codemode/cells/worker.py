@@ -2,11 +2,12 @@
 
 import re
 import signal
-from functools import partial
-from typing import TypeAlias, assert_never
+from functools import cached_property, partial
+from typing import assert_never
 
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
+from codemode.cells.recall import Recaller
 from codemode.cells.result import AudioBlock, CellError, ImageBlock
 from codemode.cells.zones import time_zone
 from codemode.declarations import declare_tool, signature
@@ -20,20 +21,21 @@ from codemode.sandbox.protocol import (
     Declaration,
     HasTool,
     HostMessage,
+    ListEnded,
     ListTools,
     Load,
     Media,
     Notify,
     Print,
     ProtocolError,
+    Question,
+    Recall,
     Start,
     Store,
     TimeZone,
 )
 from codemode.storage.base import StorageFull, StoreFull
 from codemode.tools import values
-
-_Question: TypeAlias = Load | HasTool | ListTools | Declaration | TimeZone
 
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
 _QUOTED_BASE64 = re.compile(rb'"[A-Za-z0-9+/=]+"')
@@ -119,7 +121,7 @@ class WorkerLease:
 
 
 class Bridge:
-    """Output, stored values, the catalog and time zones."""
+    """Output, stored values, earlier cells, the catalog and time zones."""
 
     def __init__(
         self,
@@ -133,6 +135,8 @@ class Bridge:
 
     async def show(self, message: Print | Media | Notify) -> None:
         transcript = self._transcript
+        if transcript.recording and isinstance(message, Print):  # Also if it has been shown.
+            transcript.recording.add_line(values.well_formed(message.text))
         if not transcript.count_output():
             return
         if isinstance(message, Media):
@@ -167,12 +171,12 @@ class Bridge:
             )
         return None
 
-    async def answer(self, question: _Question, worker: Connection) -> None:
+    async def answer(self, question: Question, worker: Connection) -> None:
         worker.send(Answer(await self._recorder.read(partial(self._look_up, question))))
         if not self._recorder.is_replaying:  # A replay's results are all queued ahead of this.
             await worker.flushed()  # Or a worker that asks without reading could fill the host.
 
-    async def _look_up(self, question: _Question) -> bytes:
+    async def _look_up(self, question: Question) -> bytes:
         conversation = self._conversation
         catalog = conversation.dispatcher.catalog
         match question:
@@ -193,9 +197,17 @@ class Bridge:
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case TimeZone(name):
                 answer = time_zone(name)
+            case ListEnded() | Recall():
+                answer = await self._recaller.answer(question)
             case _:
                 assert_never(question)
         return answer
+
+    @cached_property
+    def _recaller(self) -> Recaller:
+        ours = self._conversation
+        catalog = ours.dispatcher.catalog
+        return Recaller(ours.id, ours.ended_cells, ours.storage, catalog, ours.limits)
 
 
 def _media_block(media: Media) -> ImageBlock | AudioBlock:

@@ -49,6 +49,12 @@ declare function generatedImage(value: Parameters<typeof image>[0] & { output_hi
 declare function store(key: string | number, value: unknown): void;
 /** Gives a stored value, or `undefined`. */
 declare function load<T = any>(key: string | number): T | undefined;
+/** Gives the session's nth last ended cell, uncut. A call that failed has its message as result. */
+declare function recall(n?: number): {
+  value: any;
+  output: string;
+  calls: { name: string; input: any; status: string; result: any }[];
+};
 /** Sends the host a message at once. */
 declare function notify(value: unknown): void;
 /** Hands over the output so far, and goes on. */

@@ -26,6 +26,8 @@ Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
 - `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL, \
 `{image_url}`, `{audio_url}` or an MCP block.
 - `store(key, v)`, `load(key)`: keep a value for later cells.
+- `recall(n = 1)`: the nth last cell's `{value, output, calls: [{name, input, status, result}]}`, \
+uncut, even if it failed.
 - `notify(v)`: send the host a message at once.
 - `exit()`: end the cell now, successfully.
 - `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive.

@@ -56,7 +56,7 @@ class Ended(NamedTuple):
 
 
 class Answered(NamedTuple):
-    """What the cell got from `load`, the catalog or the time zone data."""
+    """What the cell got from `load`, `recall`, the catalog or the time zone data."""
 
     value: bytes
 

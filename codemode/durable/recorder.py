@@ -19,6 +19,7 @@ from codemode.durable import entries
 from codemode.durable.state import JournalState, fill_in, save_result
 from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
 from codemode.limits import Limits
+from codemode.report.record import CellRecord
 from codemode.report.render import preview
 from codemode.sandbox import protocol
 from codemode.sandbox.protocol import Call, Reject, Resolve
@@ -183,9 +184,12 @@ class Recorder:
         with suppress(StorageError), finishing_by(self.deadline):
             await self.journal.save("paused", [shown])
 
-    async def finish(self, result: CellResult, *marks: entries.Shown) -> bool:
+    async def finish(
+        self, result: CellResult, *marks: entries.Shown, record: CellRecord | None = None
+    ) -> bool:
         """Save the end. If this gives `False`, someone may yet carry the cell on."""
-        return await self.journal.close("ended", [*marks, save_result(result)], self.deadline)
+        closing: list[entries.Entry] = [*marks, save_result(result, record)]
+        return await self.journal.close("ended", closing, self.deadline)
 
 
 def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:

@@ -34,6 +34,7 @@ from codemode.durable.entries import (
     Withdrawn,
 )
 from codemode.report import render
+from codemode.report.record import CellRecord, RecordedCall
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, ToolCall
@@ -137,7 +138,7 @@ def _without_voided(entries: Sequence[Entry]) -> list[Entry]:
     return kept
 
 
-def save_result(result: CellResult) -> Result:
+def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
     calls = [
         [
             *(call.id, call.name, _wire(call.input), _wire(call.output), call.status),
@@ -157,6 +158,10 @@ def save_result(result: CellResult) -> Result:
         "seconds": result._report.seconds,
         "trailer": result._report.trailer,
     }
+    if record:  # What `recall()` needs beyond the rest of the journal.
+        fields["is_undefined"] = record.value == b""
+        if (printed := None if record.output is None else record.output.decode()) != result.output:
+            fields["printed"] = printed
     return Result(json.dumps(fields, separators=(",", ":")).encode())
 
 
@@ -184,6 +189,30 @@ def saved_result(past: JournalState, place: int = -1) -> CellResult:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
 
+def saved_record(past: JournalState) -> CellRecord:
+    """Of a cell that has ended."""
+    calls = []
+    for number, (name, input) in enumerate(past.issued, start=1):
+        if ended := past.ended.get(number):
+            name, status, message = ended.name, ended.status, ended.message
+        else:
+            status = _open_status(past, number)
+            message = STATUS_MESSAGES[status]
+        result = ended.value if ended and status == "ok" else values.encode(message)[1]
+        calls.append(RecordedCall(values.well_formed(name), status, input or b"{}", result))
+    try:
+        fields = json.loads(past.results[-1].value)
+        value, output = fields["value"], fields.get("printed", fields["output"])
+        is_undefined = fields.get("is_undefined", value == "null")
+        return CellRecord(
+            b"" if is_undefined else value.encode(),
+            None if output is None else output.encode(),
+            calls,
+        )
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
 def terminated(past: JournalState) -> CellResult:
     """The result of ending a cell that is only in storage. It tells of every call made."""
     calls = {number: _call_in(past, number) for number in range(1, len(past.issued) + 1)}
@@ -205,9 +234,14 @@ def _call_in(past: JournalState, number: int) -> ToolCall:
     if ended := past.ended.get(number):
         fill_in(call, ended)
     else:
-        call.status = "unknown" if number in past.started else "not_started"
+        call.status = _open_status(past, number)
         call.output = STATUS_MESSAGES[call.status]
     return call
+
+
+def _open_status(past: JournalState, number: int) -> CallStatus:
+    """Of a call that has no result."""
+    return "unknown" if number in past.started else "not_started"
 
 
 def fill_in(call: ToolCall, ended: Ended) -> None:

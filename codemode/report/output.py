@@ -37,9 +37,11 @@ class Output:
         self._dropped_bytes = self._position = 0
         self._has_gap = False
         self.dropped_media = 0
+        self._printed_bytes = 0
 
     def add_line(self, text: str, omitted: int = 0) -> None:
         data, end = text.encode(), self._max_bytes
+        self._printed_bytes += len(data) + 1
         if len(data) > 2 * end:
             data = _shortened(data, 2 * end)
         if len(data) > 2 * end:  # No budget reaches the middle of this line.
@@ -72,6 +74,7 @@ class Output:
 
     def extend(self, later: "Output") -> None:
         self._dropped_bytes += later._dropped_bytes
+        self._printed_bytes += later._printed_bytes
         self._has_gap |= later._has_gap
         self.dropped_media += later.dropped_media
         for _, item in sorted([*later._head, *later._tail, *later._media]):
@@ -79,6 +82,9 @@ class Output:
                 self._add(item)
             else:
                 self.add_media(item)
+
+    def is_cut(self, max_tokens: int) -> bool:
+        return self._printed_bytes - 1 > min(max_tokens * BYTES_PER_TOKEN, self._max_bytes)
 
     def blocks(self, max_tokens: int) -> list[Block]:
         """One block for each line, image and sound, in order, with the text within the budget."""

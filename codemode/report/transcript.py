@@ -1,5 +1,6 @@
 """All that a cell has to tell the model: its output and calls, each once, and notes at its end."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from codemode.cells.result import (
 from codemode.report import habits, render
 from codemode.report.hints import advise
 from codemode.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
+from codemode.report.record import Recording
 from codemode.sandbox.protocol import (
     Finished,
     Habit,
@@ -43,6 +45,7 @@ _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSING_TOOLS = 16
 _MAX_DETAIL = 100
+_RECALL = re.compile(r"(?<![\w$.])recall\((\d{0,3})\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +83,14 @@ class Transcript:
         resources: ResourceScope,
         max_output_tokens: int,
         outputs_shown: int,
+        recording: Recording | None,
     ) -> None:
-        """`outputs_shown` is how many outputs were read before the cell was resumed."""
+        """`outputs_shown` is how many outputs were read before the cell was resumed.
+
+        There is no `recording` if no later cell could recall this one.
+        """
+        self.recording = recording
+        self.has_offered_recall = False
         self._cell_id, self._source = cell_id, source
         self._catalog, self._resources = catalog, resources
         self._max_output_tokens, self._outputs_shown = max_output_tokens, outputs_shown
@@ -119,8 +128,10 @@ class Transcript:
     def notify(self, message: str) -> None:
         self._notifications.append(render.clip(message, MAX_NOTIFICATION_LENGTH))
 
-    def begin_call(self, call: ToolCall) -> None:
+    def begin_call(self, call: ToolCall, input: bytes) -> None:
         self.calls.append(call)
+        if self.recording:
+            self.recording.add_call(call, input)
 
     def end_call(self, number: int, call: ToolCall) -> None:
         self._ended.append((number, call))
@@ -129,8 +140,10 @@ class Transcript:
 
     def hear(self, message: Returned | Finished | SawPromise | Unhandled | UnhandledError) -> None:
         match message:
-            case Returned():
+            case Returned(value):
                 self._has_returned = True
+                if self.recording:
+                    self.recording.add_value(value)
             case Finished(unfired_timers):
                 self._unfired_timers = unfired_timers
             case SawPromise():
@@ -175,10 +188,11 @@ class Transcript:
     def result(
         self, delta: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
     ) -> CellResult:
+        trailer = self._trailer(delta, outcome) + self._offer_recall(delta, outcome, max_tokens)
         return render.result(
             outcome.status,
             self._cell_id,
-            Report(seconds, delta.output.blocks(max_tokens), self._trailer(delta, outcome)),
+            Report(seconds, delta.output.blocks(max_tokens), trailer),
             value=outcome.value,
             error=outcome.error,
             refusal=outcome.refusal,
@@ -201,6 +215,27 @@ class Transcript:
         elif outcome.status != "running":
             lines += self._on_failure(outcome.error)
         return [*lines, f"Note: {outcome.note}"] if outcome.note else lines
+
+    def _offer_recall(self, delta: OutputDelta, outcome: Outcome, max_tokens: int) -> list[str]:
+        recording = self.recording
+        if recording is None or outcome.note or outcome.refusal:
+            return []
+        lines = []
+        if delta.output.is_cut(max_tokens) and recording.has_output:
+            when = "once this cell has ended, " if outcome.status in ("running", "paused") else ""
+            lines.append(f"Note: {when}recall().output in the next cell has the output uncut.")
+        if outcome.status in ("failed", "terminated"):
+            shown = [n for n, call in enumerate(self.calls, 1) if self._catalog.allows(call.name)]
+            kept = [n for n in shown if self.calls[n - 1].success and recording.has_result(n)]
+            if kept:
+                lines.append(
+                    f"Note: in the next cell, recall().calls[{shown.index(kept[0])}].result is "
+                    f"the whole result of call {kept[0]}, and so on. No need to call again."
+                )
+        self.has_offered_recall |= bool(lines)
+        if (lines or outcome.status == "failed") and (used := _RECALL.search(self._source)):
+            lines.append(f"Note: this cell's {used[0]} will be recall({int(used[1] or 1) + 1}).")
+        return lines
 
     def _on_completion(self) -> list[str]:
         lines = self._unhandled_errors()

@@ -125,6 +125,17 @@ class TimeZone(NamedTuple):
     name: str
 
 
+class ListEnded(NamedTuple):
+    """The ids of the cells that can be recalled."""
+
+
+class Recall(NamedTuple):
+    cell: str
+    part: str
+    """A field of the cell or of one of its calls. If empty, a list of what there is."""
+    call: int
+
+
 class SawPromise(NamedTuple):
     """The cell turned a promise into JSON, so it probably forgot an `await`."""
 
@@ -192,6 +203,7 @@ class Failed(NamedTuple):
     column: int = 0
 
 
+Question: TypeAlias = Load | HasTool | ListTools | Declaration | TimeZone | ListEnded | Recall
 HostMessage: TypeAlias = Start | Resolve | Reject | Hold | Answer
 WorkerMessage: TypeAlias = (
     Call
@@ -200,11 +212,7 @@ WorkerMessage: TypeAlias = (
     | Notify
     | Yield
     | Store
-    | Load
-    | HasTool
-    | ListTools
-    | Declaration
-    | TimeZone
+    | Question
     | SawPromise
     | Habit
     | Unhandled

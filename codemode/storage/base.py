@@ -86,6 +86,9 @@ class Storage(Protocol):
     async def names(self, session_id: str, state: str) -> list[str]:
         """The session's logs that are in this state, oldest first."""
 
+    async def latest(self, session_id: str, state: str, count: int) -> list[tuple[str, float]]:
+        """Of the logs in this state, those that expire last, from the last, each with when."""
+
     async def sessions(self, state: str) -> list[str]:
         """The sessions that have a log in this state. One with a very long id may be left out."""
 

@@ -148,6 +148,11 @@ class MemoryStorage:
         self._drop_expired(session)
         return [name for name, log in session.logs.items() if log.state == state]
 
+    async def latest(self, session_id: str, state: str, count: int) -> list[tuple[str, float]]:
+        names = await self.names(session_id, state)
+        logs = [(name, self._sessions[session_id].logs[name].expires) for name in names]
+        return sorted(logs, key=lambda log: log[1], reverse=True)[:count]
+
     async def sessions(self, state: str) -> list[str]:
         return [id for id in list(self._sessions) if await self.names(id, state)]
 

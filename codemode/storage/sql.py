@@ -205,6 +205,17 @@ class SqlStorage:
         )
         return [bytes(name).decode(errors="replace") for (name,) in rows]
 
+    async def latest(self, session_id: str, state: str, count: int) -> list[tuple[str, float]]:
+        rows = await self._read(
+            lambda sql: sql.rows(
+                "SELECT name, expires FROM codemode_logs"
+                " WHERE session = ? AND state = ? AND expires > ? ORDER BY expires DESC LIMIT ?",
+                *(_key(session_id), state, time.time(), count),
+            ),
+            session_id,
+        )
+        return [(bytes(name).decode(errors="replace"), expires) for name, expires in rows]
+
     async def sessions(self, state: str) -> list[str]:
         rows = await self._read(
             lambda sql: sql.rows(

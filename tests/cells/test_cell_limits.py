@@ -67,7 +67,7 @@ def test_output_is_cut_in_the_middle(runtime):
 
 def test_unread_output_holds_little_memory():
     source = "yield_control(); for (let i = 0; i < 3; i++) text('x'.repeat(2e6))"
-    with sync.Runtime(limits=Limits(max_live_cells=1)) as runtime:
+    with sync.Runtime(limits=Limits(max_live_cells=1, max_recall_bytes=0)) as runtime:
         tracemalloc.start()
         try:
             runtime.session().exec(source)
