@@ -130,7 +130,7 @@ class Catalog:
 
     def allows(self, name: str) -> bool:
         """Whether `allow` lets a tool of this name be seen, whether or not there is one now."""
-        return self._allows is None or name == SEARCH_TOOL or bool(self._allows(name))
+        return name == SEARCH_TOOL or self._allows_name(name)
 
     def cell_name(self, tool: Tool) -> str:
         return self._cell_name(tool, list(self._tool_sets(ProviderToolSets.available)))
@@ -188,9 +188,12 @@ class Catalog:
         return dict(sorted(named.items()))
 
     def _is_allowed(self, tool: Tool) -> bool:
+        return self._allows_name(tool.name)
+
+    def _allows_name(self, name: str) -> bool:
         if callable(self._allows):
-            return bool(self._allows(tool.name))
-        return self._allows is None or tool.name in self._allows
+            return bool(self._allows(name))
+        return self._allows is None or name in self._allows
 
 
 def _log_panic(panic: BaseException) -> None:
