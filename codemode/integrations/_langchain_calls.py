@@ -7,7 +7,7 @@ is capped at one minor version.
 import asyncio
 import copy
 import json
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial, wraps
@@ -30,7 +30,7 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 
 from codemode.catalog.catalog import Catalog
 from codemode.formats.neutral import as_list, get
-from codemode.integrations._adapter import T
+from codemode.integrations._loops import run_on
 from codemode.integrations._nesting import (
     NeedsApproval,
     cannot_nest,
@@ -92,7 +92,8 @@ class NestedTools:
         tools: Sequence[BaseTool | Callable[..., Any]],
         middleware: Sequence[AgentMiddleware[Any, Any]],
     ) -> None:
-        self._tools = ToolNode(tools).tools_by_name
+        self._node = _Call.node_for(tools)
+        self._tools = self._node.tools_by_name
         self._middleware = middleware
         self._limits = [each for each in middleware if isinstance(each, ToolCallLimitMiddleware)]
         # We ask for approval ourselves, so the reviewer's own wrapper would ask a second time.
@@ -165,9 +166,10 @@ class NestedTools:
         try:
             async with allowance.slots or nullcontext():
                 refuse_if_stopped()
-                output = await (
-                    run_on(caller, nested.arun) if caller else asyncio.to_thread(nested.run)
-                )
+                if caller:
+                    output = await run_on(caller, partial(nested.arun, self._node))
+                else:
+                    output = await asyncio.to_thread(nested.run, self._node)
         except GraphInterrupt as error:
             # To pass it on would run the whole cell again on resuming, side effects included.
             cause = f"{name} needs approval or input by interrupt(), which a cell cannot ask for."
@@ -221,20 +223,27 @@ class _Call:
         self._request, self._wrappers, self._result = request, wrappers, result
         self._values: list[Any] = []
         self._content: Any = None  # As the tool gave it, before any middleware.
-        assert request.tool
-        # The node's own request would lack the agent's state, so ours takes its place.
-        self._node = ToolNode(
-            [request.tool],
-            wrap_tool_call=lambda _, run: self._wrap(0, run, request),
-            awrap_tool_call=lambda _, run: self._awrap(0, run, request),
-        )
-        self._input = {"messages": [AIMessage("", tool_calls=[request.tool_call])]}
 
-    def run(self) -> Any:
-        return self._node.invoke(self._input, self._request.runtime.config)
+    def run(self, node: ToolNode) -> Any:
+        return node.invoke(self._input(), self._request.runtime.config)
 
-    async def arun(self) -> Any:
-        return await self._node.ainvoke(self._input, self._request.runtime.config)
+    async def arun(self, node: ToolNode) -> Any:
+        return await node.ainvoke(self._input(), self._request.runtime.config)
+
+    def _input(self) -> dict[str, Any]:
+        return {"messages": [AIMessage("", tool_calls=[self._request.tool_call])], "call": self}
+
+    @staticmethod
+    def node_for(tools: Sequence[BaseTool | Callable[..., Any]]) -> ToolNode:
+        """The node's own request would lack the agent's state, so the call's takes its place."""
+
+        def wrap(own: ToolCallRequest, run: Any) -> Any:
+            return (call := own.state["call"])._wrap(0, run, call._request)
+
+        def awrap(own: ToolCallRequest, run: Any) -> Any:
+            return (call := own.state["call"])._awrap(0, run, call._request)
+
+        return ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=awrap)
 
     def value_of(self, message: ToolMessage) -> Any:
         """The tool's own value, unless middleware has changed the message."""
@@ -323,13 +332,6 @@ def _unreadable(what: str) -> RuntimeError:
         f"codemode cannot read {what}, so it cannot uphold the agent's approvals. Run exec inside "
         "a graph, with the version of langgraph that codemode's 'langchain' extra installs."
     )
-
-
-async def run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[T]]) -> T:
-    """Await `work` on that loop, or on this one if that has stopped."""
-    if loop is asyncio.get_running_loop() or not loop.is_running():
-        return await work()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run_on(loop, work), loop))
 
 
 def _image_for_cell(block: Any) -> Any:

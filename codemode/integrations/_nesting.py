@@ -12,7 +12,7 @@ from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellResult
 from codemode.tools.call import Next, ToolCall
 from codemode.tools.signature import Signature
-from codemode.tools.tool import Schema, Tool, ToolContext, ToolError
+from codemode.tools.tool import ApprovalRule, Handler, Schema, Tool, ToolContext, ToolError
 
 Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
 """Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.
@@ -39,6 +39,7 @@ class Run:
     """The framework's own. Our approver, middleware and tools find it in `ctx.deps`."""
     gated: set[str] = field(default_factory=set)
     """The ids of the calls that need approval, which reach `invoke` only once they have it."""
+    has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""
     calls: list[ToolCall] = field(default_factory=list)
@@ -53,6 +54,17 @@ class Run:
             _current.reset(token)
         self.calls = result.calls if self.error else []
         return result
+
+    async def gate(self, call_id: str, next: Next) -> Any:
+        """A framework may tell that a call needs approval only when it is tried."""
+        refuse_if_stopped()
+        self.has_called = True
+        if call_id not in self.gated:
+            try:
+                return await next()
+            except NeedsApproval:
+                self.gated.add(call_id)
+        return await next()
 
     async def forward(self, name: str, arguments: Any, call_id: str) -> Any:
         refuse_if_stopped()
@@ -97,6 +109,14 @@ def nest(
     )
 
 
+def standing_alone(nested: Tool, handler: Handler, approval: bool | ApprovalRule = False) -> Tool:
+    """The same declaration, with a handler that needs no agent's run."""
+    name, description, schema = nested.name, nested.description, nested.input_schema
+    return Tool(
+        name, description, schema, handler, output_schema=nested.output_schema, approval=approval
+    )
+
+
 def cannot_nest(name: str, reason: str) -> ValueError:
     return ValueError(
         f"Tool {name!r} cannot be called from a cell: {reason}. "
@@ -118,15 +138,8 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
 
 
 async def gate(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
-    """The innermost middleware. A framework may tell that a call needs approval only when tried."""
-    refuse_if_stopped()
-    run = _current.get()
-    if ctx.call_id not in run.gated:
-        try:
-            return await next()
-        except NeedsApproval:
-            run.gated.add(ctx.call_id)
-    return await next()
+    """The innermost middleware of an adapter's runtime."""
+    return await _current.get().gate(ctx.call_id, next)
 
 
 def _is_gated(arguments: Any, ctx: ToolContext) -> bool:

@@ -1,9 +1,6 @@
 """`exec` for LangChain and LangGraph."""
 
 import asyncio
-import os
-import threading
-import weakref
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any, Self, Unpack
@@ -12,11 +9,11 @@ from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, CellResult, TextBlock
 from codemode.formats.neutral import Answer, ModelCall, Spec, get, only_text
 from codemode.integrations._adapter import Adapter, Identity, Options, Resume, T, specs_of
-from codemode.integrations._nesting import Run
+from codemode.integrations._loops import RuntimeLoop
+from codemode.integrations._nesting import Run, standing_alone
 from codemode.report.render import CALLS_MADE, list_calls
-from codemode.sync import _Loop
 from codemode.tools.call import Middleware
-from codemode.tools.tool import Tool
+from codemode.tools.tool import Tool, ToolContext
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware
@@ -27,19 +24,18 @@ with needs_extra("langchain"):
     from langgraph.graph import START, StateGraph
     from langgraph.prebuilt import ToolRuntime
     from langgraph.runtime import Runtime
+    from langgraph.store.memory import InMemoryStore
     from langgraph.types import Command
 
     from codemode.integrations._langchain_calls import (
         Allowance,
         NestedTools,
         channels_of,
-        run_on,
     )
 
 __all__ = ["CodeMode"]
 
 _MAX_RUNS = 1024
-_BUSY_LOOP_SECONDS = 10
 
 
 class _RunState:
@@ -52,24 +48,24 @@ class _RunState:
     def __init__(self) -> None:
         self.allowance = Allowance()
         self.answered: set[Hashable] = set()
-        self._stopped: dict[Hashable, Run] = {}
-        self._untold: Run | None = None
+        self._stopped: dict[Hashable, tuple[Run, BaseException]] = {}
+        self._untold: Hashable = None
 
-    def note_stop(self, attempt: Hashable, run: Run) -> None:
-        self._stopped[attempt] = run
-        if sum(call.status != "not_started" for call in run.calls) > 1:
-            self._untold = run
+    def note_stop(self, attempt: Hashable, run: Run, error: BaseException) -> None:
+        self._stopped[attempt] = run, error
+        if sum(call.status != "not_started" for call in run.calls) > 1:  # More than what failed.
+            self._untold = attempt
 
     def reason_to_refuse(self, attempt: Hashable, runtime: object) -> str | None:
-        run = self._stopped.get(attempt) or self._untold
-        if run is None or run.error is None:
+        if (stopped := self._stopped.get(attempt) or self._stopped.get(self._untold)) is None:
             return None
-        if run.context is runtime:  # A retry in place gets the error that it is retrying.
-            raise run.error
+        run, error = stopped
+        if run.context is runtime and isinstance(error, Exception):
+            raise error  # A retry in place gets the error that it is retrying.
         self._untold = None
-        reason = f"This call was not run, as a cell has been stopped by {type(run.error).__name__}."
-        advice = "Send a cell that does only what is left."
-        return "\n".join([reason, *list_calls(CALLS_MADE, run.calls), advice])
+        reason = f"This call was not run, as a cell has been stopped by {type(error).__name__}."
+        calls = list_calls(CALLS_MADE, run.calls) or ["Its calls may have taken effect."]
+        return "\n".join([reason, *calls, "Send a cell that does only what is left."])
 
 
 class CodeMode(Adapter):
@@ -100,33 +96,18 @@ class CodeMode(Adapter):
         self._catalog = self._runtime._catalog_with(self._nested.for_cells())
         self._conversation = conversation
         self._state_of = lru_cache(_MAX_RUNS)(lambda conversation, run: _RunState())
-        self._loop: asyncio.AbstractEventLoop | None = None  # The one that the runtime is on.
-        self._stop_thread: Callable[[], object] | None = None
-        self._choosing = threading.Lock()
-        self._pid, self._is_closed = os.getpid(), False
+        self._loop = RuntimeLoop(self._runtime, self._describe_again)
         self.tools: list[BaseTool] = list(map(self._expose, specs_of(self._catalog)))
 
     def close(self) -> None:
         """The blocking form of `aclose`."""
-        if self._stop_thread:
-            self._block_on(self._conversations.aclose)
-            self._stop_thread()
-            self._stop_thread = None
-        elif self._loop and self._loop.is_running():
-            self._block_on(super().aclose)
-        else:
-            asyncio.run(super().aclose())
-        self._loop, self._is_closed = None, True
+        self._loop.close(self._conversations.aclose)
 
     async def aclose(self) -> None:
-        if self._stop_thread:
-            await asyncio.to_thread(self.close)
-        elif not self._is_closed:
-            await self._on_own_loop(super().aclose)
-            self._is_closed = True
+        await self._loop.aclose(self._conversations.aclose)
 
     def __enter__(self) -> Self:
-        self._choose_loop(None)
+        self._loop.choose(None)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -134,44 +115,11 @@ class CodeMode(Adapter):
 
     async def __aenter__(self) -> Self:
         if self._catalog.providers:
-            self._choose_loop(asyncio.get_running_loop())
-        return await super().__aenter__()
-
-    def _choose_loop(self, caller: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop:
-        """The runtime lives on its first caller's loop. For a blocking caller, we start one."""
-        with self._choosing:
-            if self._is_closed:
-                raise RuntimeError("This CodeMode is closed. Use it inside its `with` block.")
-            # In a forked child, the parent's loop only seems to be running.
-            if self._loop is None or not self._loop.is_running() or self._pid != os.getpid():
-                self._loop, self._pid = caller or self._start_thread(), os.getpid()
-            return self._loop
-
-    def _start_thread(self) -> asyncio.AbstractEventLoop:
-        async def running_loop() -> asyncio.AbstractEventLoop:
-            return asyncio.get_running_loop()
-
-        thread = _Loop(self._runtime)
-        self._stop_thread = weakref.finalize(self, thread.close)
-        self._describe_again()
-        return thread.call(running_loop)
+            await self._loop.run(super().__aenter__)
+        return self
 
     async def _on_own_loop(self, work: Callable[[], Awaitable[T]]) -> T:
-        return await run_on(self._choose_loop(asyncio.get_running_loop()), work)
-
-    def _block_on(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        loop, responded = self._choose_loop(None), threading.Event()
-        loop.call_soon_threadsafe(responded.set)
-        if not self._stop_thread and not responded.wait(_BUSY_LOOP_SECONDS):
-            raise RuntimeError(
-                "This CodeMode runs on an event loop that is blocked, perhaps by this very call. "
-                "Use ainvoke there, or open the CodeMode with a plain `with`."
-            )
-        future = asyncio.run_coroutine_threadsafe(run_on(loop, work), loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C, the cell must not run on.
+        return await self._loop.run(work)
 
     def _describe_again(self) -> None:
         self.tools[0].description = self._catalog.description.text
@@ -183,7 +131,7 @@ class CodeMode(Adapter):
             return await self._on_own_loop(work)
 
         def block(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
-            return self._block_on(partial(self._on_call, spec.name, arguments, runtime, None))
+            return self._loop.block_on(partial(self._on_call, spec.name, arguments, runtime, None))
 
         return StructuredTool(
             name=spec.name,
@@ -218,20 +166,18 @@ class CodeMode(Adapter):
         run = Run(self._catalog, invoke, runtime)
         try:
             message = _message(await self._answer(key, call, run))
-        finally:
-            if run.error:
-                state.note_stop(attempt, run)
+        except BaseException as error:
+            if run.has_called:
+                state.note_stop(attempt, run, error)
+            raise
         state.answered.add(attempt)
         # Two tools of one step may not write the same key, so the last of ours writes the counts.
-        ours = [c["id"] for c in _unanswered(last, runtime) if c["name"] in self._names]
+        names = self._catalog.layout.reserved_names
+        ours = [each["id"] for each in _unanswered(last, runtime) if each["name"] in names]
         counts = {k: v for k, v in state.allowance.changes(runtime).items() if k in channels}
         if counts and all((attempt[0], id) in state.answered for id in ours):
             return Command(update={"messages": [message], **counts})
         return message
-
-    @property
-    def _names(self) -> tuple[str, str]:
-        return self._catalog.layout.reserved_names
 
     async def _within_run(
         self, agent: Any, context: Any, key: Hashable, resume: Resume, *, config: Any = None
@@ -246,21 +192,52 @@ class CodeMode(Adapter):
             # Every checkpointer has the blocking methods, but not every one has the async.
             state = (await asyncio.to_thread(agent.get_state, config)).values or state
 
-        async def node(_: Any, config: RunnableConfig, runtime: Runtime[Any]) -> dict[str, Any]:
-            writer, store = runtime.stream_writer, runtime.store
-            tool_runtime = ToolRuntime(state, runtime.context, config, writer, None, store)
+        async def work(runtime: ToolRuntime[Any, Any]) -> CellResult:
             allowance = Allowance()
-            allowance.update(tool_runtime)
+            allowance.update(runtime)
             caller = None if self._nested.needs_blocking else asyncio.get_running_loop()
-            invoke = partial(self._nested.call, tool_runtime, caller, allowance)
-            return {"result": await resume(Run(self._catalog, invoke, tool_runtime))}
+            invoke = partial(self._nested.call, runtime, caller, allowance)
+            return await resume(Run(self._catalog, invoke, runtime))
 
-        # In a graph, so that tools and middleware find what `get_runtime` and the like look for.
-        graph: Any = StateGraph(dict, context_schema=agent.context_schema)
-        graph = graph.add_node("resume", node).add_edge(START, "resume")
-        graph = graph.compile(store=agent.store, checkpointer=False)
-        result: CellResult = (await graph.ainvoke({}, config, context=context))["result"]
-        return result
+        return await _in_graph(work, state, context, agent.store, config, agent.context_schema)
+
+
+async def _in_graph(
+    work: Callable[[ToolRuntime[Any, Any]], Awaitable[T]],
+    state: Any,
+    context: Any,
+    store: Any,
+    config: Any = None,
+    context_schema: Any = None,
+) -> T:
+    """Run `work` in a graph of one node, where `get_runtime` and the like find what they need."""
+
+    async def node(_: Any, config: RunnableConfig, runtime: Runtime[Any]) -> dict[str, T]:
+        given = ToolRuntime(state, runtime.context, config, runtime.stream_writer, None, store)
+        return {"result": await work(given)}
+
+    graph: Any = StateGraph(dict, context_schema=context_schema)
+    graph = graph.add_node("cell", node).add_edge(START, "cell")
+    output = await graph.compile(store=store, checkpointer=False).ainvoke(
+        {}, config, context=context
+    )
+    result: T = output["result"]
+    return result
+
+
+def _standalone(tool: BaseTool | Callable[..., Any]) -> list[Tool]:
+    """A tool with no agent around it. `ctx.deps` is its context, and its store starts empty."""
+    nested, store = NestedTools([tool], ()), InMemoryStore()
+    (declared,) = nested.for_cells()
+
+    async def handle(arguments: Any, ctx: ToolContext) -> Any:
+        def call(runtime: ToolRuntime[Any, Any]) -> Awaitable[Any]:
+            loop, name = asyncio.get_running_loop(), declared.name
+            return nested.call(runtime, loop, Allowance(), name, arguments, ctx.call_id, True)
+
+        return await _in_graph(call, {"messages": []}, ctx.deps, store)
+
+    return [standing_alone(declared, handle)]
 
 
 def _messages(runtime: ToolRuntime[Any, Any]) -> list[Any]:

@@ -25,11 +25,13 @@ from codemode.integrations._nesting import (
     cannot_nest,
     nest,
     refuse_if_stopped,
+    standing_alone,
     typed_result,
 )
 from codemode.tools import values
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool, ToolError
+from codemode.tools.tool import ToolContext as OurContext
 
 with needs_extra("openai-agents"):
     import agents
@@ -183,15 +185,7 @@ class _NestedTool:
     async def call(
         self, run: ToolContext[Any], input: Any, call_id: str, is_approved: bool, hooks: Any = None
     ) -> Any:
-        tool, input = self.tool, values.to_json_data(values.to_plain(input))
-        call = ResponseFunctionToolCall(
-            type="function_call",
-            call_id=call_id,
-            name=tool.name,
-            namespace=tool._tool_namespace,
-            arguments=json.dumps(_defaults(tool) | input if tool.needs_approval else input),
-        )
-        ctx = ToolContext.from_agent_context(run, call_id, call)
+        tool, (ctx, call) = self.tool, self._context(run, input, call_id)
         if not await _result_of(tool.is_enabled, ctx, ctx.agent):
             raise ToolError(f"{tool.qualified_name} is not enabled in this run.")
         await self._check_approval(ctx, call, is_approved)
@@ -203,6 +197,24 @@ class _NestedTool:
         if self._signature:
             output = self._signature.as_declared(output)
         return list(map(_for_cell, output)) if isinstance(output, list) else _for_cell(output)
+
+    async def needs_approval(self, run: ToolContext[Any], input: Any, call_id: str) -> bool:
+        ctx, call = self._context(run, input, call_id)
+        check = await evaluate_function_tool_approval(self.tool, ctx, call.arguments, call_id)
+        return check.outcome != "invoke"
+
+    def _context(
+        self, run: ToolContext[Any], input: Any, call_id: str
+    ) -> tuple[ToolContext[Any], ResponseFunctionToolCall]:
+        tool, input = self.tool, values.to_json_data(values.to_plain(input))
+        call = ResponseFunctionToolCall(
+            type="function_call",
+            call_id=call_id,
+            name=tool.name,
+            namespace=tool._tool_namespace,
+            arguments=json.dumps(_defaults(tool) | input if tool.needs_approval else input),
+        )
+        return ToolContext.from_agent_context(run, call_id, call), call
 
     async def _check_approval(
         self, ctx: ToolContext[Any], call: ResponseFunctionToolCall, is_approved: bool
@@ -309,3 +321,24 @@ def _for_model(block: Block) -> agents.ToolOutputText | agents.ToolOutputImage:
     assert isinstance(block, ImageBlock)
     detail: Any = "high" if block.detail == "original" else block.detail
     return agents.ToolOutputImage(image_url=block.url, detail=detail)
+
+
+def _standalone(given: agents.FunctionTool) -> list[Tool]:
+    """A tool with no agent around it. `ctx.deps` is its context."""
+    tool = copy.copy(given)
+    tool._use_default_failure_error_function = False  # It would hide a crash from the test.
+    nested, agent = _NestedTool(tool), agents.Agent("test")
+
+    def run_of(ctx: OurContext) -> ToolContext[Any]:
+        return ToolContext(ctx.deps, agents.Usage(), tool.name, ctx.call_id, "{}", agent=agent)
+
+    async def handle(arguments: Any, ctx: OurContext) -> Any:
+        try:
+            return await nested.call(run_of(ctx), arguments, ctx.call_id, True)
+        except (agents.ModelBehaviorError, *CodeMode._tripwires) as error:
+            raise ToolError(str(error), fatal=isinstance(error, CodeMode._tripwires)) from error
+
+    def rule(arguments: Any, ctx: OurContext) -> Any:
+        return nested.needs_approval(run_of(ctx), arguments, ctx.call_id)
+
+    return [standing_alone(nested.for_cells(), handle, rule if tool.needs_approval else False)]

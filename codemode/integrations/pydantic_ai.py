@@ -4,46 +4,41 @@ A cell's calls go through the agent's own tool manager and every toolset that wr
 model's calls do. So hooks, approval and retries need no copy here.
 """
 
-import asyncio
 import base64
 import json
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, TypeAlias, Unpack
+from functools import lru_cache, partial
+from typing import Any, Unpack
 
-import anyio
-import anyio.lowlevel
 from pydantic_core import SchemaValidator, core_schema
 
 from codemode._util.extras import needs_extra
-from codemode._util.tasks import unwrapped
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import Block, CellResult, TextBlock
 from codemode.formats.neutral import ModelCall, only_text
 from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
-from codemode.integrations._nesting import NeedsApproval, Run, nest, refuse_if_stopped
-from codemode.tools import values
+from codemode.integrations._nesting import NeedsApproval, Run, nest
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool as OurTool
-from codemode.tools.tool import ToolError
+from codemode.tools.tool import ToolContext, ToolError
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import BinaryContent, RunContext, Tool, ToolReturn, exceptions
+    from pydantic_ai import BinaryContent, RunContext, Tool, exceptions
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.models.test import TestModel
     from pydantic_ai.tool_manager import ToolManager
-    from pydantic_ai.tools import ToolDefinition, ToolDenied
+    from pydantic_ai.tools import ToolDefinition
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+    from pydantic_ai.usage import RunUsage
+
+    from codemode.integrations._pydantic_ai_calls import Allowance, Caller, Tools
 
 __all__ = ["CodeMode"]
 
-_Tools: TypeAlias = dict[str, ToolsetTool[Any]]
-
 _UNCHECKED = SchemaValidator(core_schema.any_schema())  # `CallRouter` words the faults itself.
+_LOADED: dict[str, Any] = {"defer_loading": False, "with_native": None}
 
 
 class CodeMode(Adapter):
@@ -133,58 +128,14 @@ class _RunStart(AbstractCapability[Any]):
 
 
 @dataclass
-class _Allowance:
-    """What the cells of one agent run may use of the run's limits."""
-
-    counted: int = 0
-    """The run's tool calls, with those in flight. `RunUsage` counts only finished ones."""
-    lent_slot: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Stands for the slot of `max_tool_concurrency` that `exec` itself holds."""
-
-    @asynccontextmanager
-    async def counting(self, ctx: RunContext[Any], later_calls: int) -> AsyncIterator[None]:
-        counted = max(self.counted, ctx.usage.tool_calls) + 1
-        if ctx.usage_limits:
-            ctx.usage_limits.check_before_tool_call(
-                replace(ctx.usage, tool_calls=counted + later_calls)
-            )
-        self.counted = counted
-        try:
-            yield
-        except Exception:
-            self.counted -= 1
-            raise
-
-    @asynccontextmanager
-    async def slot(self, other: AbstractAsyncContextManager[None] | None) -> AsyncIterator[None]:
-        """Hold the lent slot or the `other`, whichever is free first."""
-
-        async def take(slot: AbstractAsyncContextManager[None]) -> None:
-            await held.enter_async_context(slot)
-            race.cancel_scope.cancel()
-
-        async with AsyncExitStack() as held:
-            if other is None or not self.lent_slot.locked():
-                await held.enter_async_context(self.lent_slot)
-            else:
-                try:
-                    async with anyio.create_task_group() as race:
-                        race.start_soon(take, other)
-                        race.start_soon(take, self.lent_slot)
-                except ExceptionGroup as group:
-                    raise unwrapped(group) from None
-            yield
-
-
-@dataclass
 class _Toolset(WrapperToolset[Any]):
     mode: CodeMode
-    allowance: _Allowance = field(default_factory=_Allowance)
+    allowance: Allowance = field(default_factory=Allowance)
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
         return _Toolset(await self.wrapped.for_run(ctx), self.mode)
 
-    async def get_tools(self, ctx: RunContext[Any]) -> _Tools:
+    async def get_tools(self, ctx: RunContext[Any]) -> Tools:
         if (listing := _listing.get()) and listing.toolset is self:
             return listing.offer()
         tools = await self.wrapped.get_tools(ctx)
@@ -197,7 +148,7 @@ class _Toolset(WrapperToolset[Any]):
         step = _Step(self, {name: tools[name] for name in nested}, nested)
         # No direct call may overlap a sequential tool, or be in flight while calls are counted.
         is_counted = ctx.usage_limits is not None and ctx.usage_limits.tool_calls_limit is not None
-        ours: _Tools = {
+        ours: Tools = {
             spec.name: _CellTool(
                 toolset=self,
                 tool_def=ToolDefinition(
@@ -225,7 +176,7 @@ class _Toolset(WrapperToolset[Any]):
             nested = replace(nested, tool_def=tool.tool_def)
             return await self.wrapped.call_tool(name, tool_args, ctx, nested)
         manager = ctx.tool_manager or ToolManager(self, ctx.root_capability, ctx)
-        return await self.mode._on_call(name, tool_args, ctx, await tool.step.run(ctx, manager))
+        return await tool.step.answer(name, tool_args, ctx, manager)
 
 
 @dataclass(eq=False)
@@ -233,8 +184,23 @@ class _Step:
     """The nested tools at one step of a run, with the definitions that the agent prepared."""
 
     toolset: _Toolset
-    tools: _Tools
+    tools: Tools
     definitions: dict[str, ToolDefinition]
+    _errors: dict[str | None, Exception] = field(default_factory=dict)
+
+    async def answer(
+        self, name: str, arguments: Any, ctx: RunContext[Any], manager: ToolManager[Any]
+    ) -> Any:
+        """A hook that retries a failed `exec` gets the error again, so that no call is repeated."""
+        if ctx.tool_call_id in self._errors:
+            raise self._errors[ctx.tool_call_id]
+        run = await self.run(ctx, manager)
+        try:
+            return await self.toolset.mode._on_call(name, arguments, ctx, run)
+        except Exception as error:
+            if run.has_called:
+                self._errors[ctx.tool_call_id] = error
+            raise
 
     async def run(self, ctx: RunContext[Any], manager: ToolManager[Any]) -> Run:
         """List the agent's tools again with the nested ones in place of `exec`.
@@ -257,7 +223,7 @@ class _Step:
             )
         tools = {
             # Whatever deferred these tools deferred `exec` too, and that has been loaded.
-            mark.name: replace(tool, tool_def=replace(tool.tool_def, defer_loading=False))
+            mark.name: replace(tool, tool_def=replace(tool.tool_def, **_LOADED))
             for tool in listed.values()
             if isinstance(mark := tool.args_validator, _Marked) and mark.step is self and mark.name
         }
@@ -274,17 +240,17 @@ class _Step:
             )
         tools = {name: tools[name] for name in self.tools if name in tools}
         catalog = self.toolset.mode._catalog_of({n: tool.tool_def for n, tool in tools.items()})
-        return Run(catalog, _Caller(ctx, manager, tools, self.toolset.allowance), ctx)
+        return Run(catalog, Caller(ctx, manager, tools, self.toolset.allowance), ctx)
 
 
 @dataclass
 class _Listing:
     toolset: _Toolset
-    tools: _Tools
+    tools: Tools
     step: _Step
     was_offered: bool = False
 
-    def offer(self) -> _Tools:
+    def offer(self) -> Tools:
         self.was_offered = True
         return {
             name: replace(tool, args_validator=_Marked(tool.args_validator, self.step, name))
@@ -317,62 +283,6 @@ class _Marked:
         return self.validator.validate_python(*arguments, **options)
 
 
-class _Caller:
-    """Makes one cell's calls, as the agent would make those of one response."""
-
-    def __init__(
-        self, ctx: RunContext[Any], manager: ToolManager[Any], tools: _Tools, allowance: _Allowance
-    ) -> None:
-        self._ctx, self._tools, self._allowance = ctx, tools, allowance
-        self._manager = replace(
-            manager, ctx=ctx, tools={t.tool_def.name: t for t in tools.values()}
-        )
-        self._is_sequential = manager.get_parallel_execution_mode() == "sequential" or (
-            (ctx.model_settings or {}).get("parallel_tool_calls") is False
-        )
-        parts = ctx.messages[-1].parts if ctx.messages else ()
-        ids = [part.tool_call_id for part in parts if isinstance(part, ToolCallPart)]
-        self._later_calls = ids[::-1].index(ctx.tool_call_id) if ctx.tool_call_id in ids else 0
-        self._repeats = Counter[tuple[str, str]]()
-
-    async def __call__(self, name: str, input: Any, call_id: str, is_approved: bool) -> Any:
-        ctx, listed_name = self._ctx, self._tools[name].tool_def.name
-        plain = values.to_plain(input)
-        # As text, which is how a model sends it: a strict model takes a date only from JSON.
-        # Bytes have no such form, so arguments that hold any stay as they are.
-        text = json.dumps(data := values.to_json_data(plain))
-        call = ToolCallPart(listed_name, text if data == plain else plain, call_id)
-        # The same call again after a `ModelRetry` is a retry, as in the model's next response.
-        retries = ctx.retries.get(listed_name, 0) + self._repeats[name, text]
-        manager = replace(
-            self._manager, ctx=replace(ctx, retries=ctx.retries | {listed_name: retries})
-        )
-        await anyio.lowlevel.checkpoint()  # So that calls made together are not each other's retry.
-        other = None if self._is_sequential else manager.acquire_tool_call_capacity(listed_name)
-        try:
-            async with (
-                self._allowance.counting(ctx, self._later_calls),
-                self._allowance.slot(other),
-            ):
-                refuse_if_stopped()
-                output = await manager.handle_call(call, approved=is_approved)
-        except exceptions.ApprovalRequired as error:
-            raise NeedsApproval(name) from error
-        except exceptions.CallDeferred as error:
-            raise ToolError(f"{name} deferred its result, which a cell cannot wait for.") from error
-        except (exceptions.ToolRetryError, exceptions.ToolFailedError) as error:
-            if isinstance(error, exceptions.ToolRetryError):
-                self._repeats[name, text] = retries - ctx.retries.get(listed_name, 0) + 1
-            raise ToolError(str(error.__cause__ or error)) from error
-        del self._repeats[name, text]
-        if isinstance(output, ToolDenied):
-            raise ToolError(output.message)
-        if isinstance(output, ToolReturn):
-            extra = [output.content] if isinstance(output.content, str) else output.content
-            output = [output.return_value, *extra] if extra else output.return_value
-        return _for_cell(output)
-
-
 def _with_agents_timeout(ctx: RunContext[Any], tools: list[ToolDefinition]) -> list[ToolDefinition]:
     """`Agent(tool_timeout=)` covers the agent's list of tools, which our list stands in for."""
     own = ctx.agent.toolsets[0] if ctx.agent else None
@@ -384,13 +294,36 @@ def _stays_direct(definition: ToolDefinition) -> bool:
     return definition.kind not in ("function", "unapproved") or definition.defer_loading
 
 
-def _for_cell(output: Any) -> Any:
-    if isinstance(output, BinaryContent) and output.is_image:
-        return {"image_url": output.data_uri}
-    return list(map(_for_cell, output)) if isinstance(output, list) else output
-
-
 def _for_model(block: Block) -> str | BinaryContent:
     if isinstance(block, TextBlock):
         return block.text
     return BinaryContent(base64.b64decode(block.data), media_type=block.mime_type)
+
+
+def _standalone(given: Any) -> list[OurTool]:
+    """A tool or toolset with no agent around it. `ctx.deps` are its `deps`."""
+    toolset = given if isinstance(given, FunctionToolset) else FunctionToolset([given])
+
+    async def handle(tool: Tool[Any], arguments: Any, our: ToolContext) -> Any:
+        ctx = RunContext(deps=our.deps, model=TestModel(), usage=RunUsage(), max_retries=1)
+        manager = await ToolManager(toolset).for_run_step(ctx)
+        if not manager.tools or tool.name not in manager.tools:
+            raise ToolError(f"{tool.name} is hidden by its `prepare`.")
+        call = Caller(ctx, manager, manager.tools, Allowance())
+        try:
+            return await call(tool.name, arguments, our.call_id, tool.requires_approval)
+        except NeedsApproval as error:
+            raise ToolError(f"{tool.name} asks for approval, which takes a CodeMode.") from error
+
+    return [
+        OurTool(
+            tool.name,
+            tool.description or "",
+            tool.tool_def.parameters_json_schema,
+            partial(handle, tool),
+            output_schema=tool.tool_def.return_schema or None,
+            concurrency="exclusive" if tool.sequential else "cell",
+            approval=tool.requires_approval,
+        )
+        for tool in toolset.tools.values()
+    ]

@@ -258,3 +258,20 @@ async def test_blocking_and_async_runs_share_a_conversation(blocks_first):
             state = await invoke(GO, {"configurable": config})
         assert state["messages"][-2].content.endswith("\n2")
         assert (await run(mode, "tools.loop()")).endswith(str(await loop.ainvoke({})))
+
+
+async def test_a_graph_that_is_resumed_after_it_was_cancelled_does_not_run_the_cell_again():
+    seen, config = [], {"configurable": {"thread_id": "a"}}
+
+    def cancel(event):
+        if event.kind == "notify":
+            running.cancel()
+
+    async with CodeMode([divider(seen)], on_event=cancel) as mode:
+        cell = (
+            "await tools.divide({by: 1}); notify('now'); await new Promise(r => setTimeout(r, 1e5))"
+        )
+        agent = agent_of(mode, cell, checkpointer=InMemorySaver())
+        await asyncio.wait([running := asyncio.create_task(agent.ainvoke(GO, config))])
+        state = await agent.ainvoke(None, config)
+    assert seen == [1] and "may have taken effect" in state["messages"][-2].content

@@ -15,7 +15,7 @@ from pydantic_ai import (
     Tool,
     UserError,
 )
-from pydantic_ai.capabilities import HandleDeferredToolCalls, PrepareTools
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, PrepareTools
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
@@ -159,3 +159,31 @@ async def test_a_wrapper_that_keeps_its_list_of_tools_is_refused():
 async def test_a_tool_that_is_loaded_on_demand_stays_direct():
     async with CodeMode([Tool(who, defer_loading=True), payer([])]) as mode:
         assert (await run_one(mode, "ALL_TOOLS.map(t => t.name)")).endswith('["pay"]')
+
+
+async def test_an_exec_that_is_loaded_on_demand_reaches_its_tools():
+    search = ToolCallPart("search_tools", {"queries": ["exec"]})
+    parts = iter([search, ToolCallPart("exec", {"code": "tools.who()"}), TextPart("done")])
+    model = FunctionModel(lambda messages, info: ModelResponse([next(parts)]))
+    async with CodeMode([who]) as mode:
+        result = await Agent(model, toolsets=[mode.toolset.defer_loading()]).run("go", deps="ann")
+    assert result.all_messages()[-2].parts[0].content.endswith("\nann")
+
+
+async def test_a_hook_that_retries_does_not_run_the_cell_again():
+    class Retries(AbstractCapability):
+        async def wrap_tool_execute(self, ctx, *, args, handler, **more):
+            try:
+                return await handler(args)
+            except ZeroDivisionError:
+                return await handler(args)
+
+    def divide(by: int) -> int:
+        seen.append(by)
+        return 1 // by
+
+    seen, cell = [], "await tools.divide({by: 1}); await tools.divide({by: 0})"
+    async with CodeMode([divide]) as mode:
+        with pytest.raises(ZeroDivisionError):
+            await run(mode, cell, capabilities=[Retries()])
+    assert seen == [1, 0, 0]

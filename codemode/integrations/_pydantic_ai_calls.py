@@ -1,0 +1,134 @@
+"""Calls a Pydantic AI tool from a cell, within the run's limits.
+
+The tool manager applies hooks, approval and retries. The agent's graph applies the limits on the
+number and overlap of calls, and a cell's calls do not pass through it, so that is done here.
+"""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import anyio
+import anyio.lowlevel
+from pydantic_ai import BinaryContent, RunContext, ToolReturn, exceptions
+from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.tool_manager import ToolManager
+from pydantic_ai.tools import ToolDenied
+from pydantic_ai.toolsets import ToolsetTool
+
+from codemode._util.tasks import unwrapped
+from codemode.integrations._nesting import NeedsApproval, refuse_if_stopped
+from codemode.tools import values
+from codemode.tools.tool import ToolError
+
+Tools: TypeAlias = dict[str, ToolsetTool[Any]]
+
+
+@dataclass
+class Allowance:
+    """What the cells of one agent run may use of the run's limits."""
+
+    counted: int = 0
+    """The run's tool calls, with those in flight. `RunUsage` counts only finished ones."""
+    lent_slot: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Stands for the slot of `max_tool_concurrency` that `exec` itself holds."""
+
+    @asynccontextmanager
+    async def counting(self, ctx: RunContext[Any], later_calls: int) -> AsyncIterator[None]:
+        counted = max(self.counted, ctx.usage.tool_calls) + 1
+        if ctx.usage_limits:
+            ctx.usage_limits.check_before_tool_call(
+                replace(ctx.usage, tool_calls=counted + later_calls)
+            )
+        self.counted = counted
+        try:
+            yield
+        except Exception:
+            self.counted -= 1
+            raise
+
+    @asynccontextmanager
+    async def slot(self, other: AbstractAsyncContextManager[None] | None) -> AsyncIterator[None]:
+        """Hold the lent slot or the `other`, whichever is free first."""
+
+        async def take(slot: AbstractAsyncContextManager[None]) -> None:
+            await held.enter_async_context(slot)
+            race.cancel_scope.cancel()
+
+        async with AsyncExitStack() as held:
+            if other is None or not self.lent_slot.locked():
+                await held.enter_async_context(self.lent_slot)
+            else:
+                try:
+                    async with anyio.create_task_group() as race:
+                        race.start_soon(take, other)
+                        race.start_soon(take, self.lent_slot)
+                except ExceptionGroup as group:
+                    raise unwrapped(group) from None
+            yield
+
+
+class Caller:
+    """Makes one cell's calls, as the agent would make those of one response."""
+
+    def __init__(
+        self, ctx: RunContext[Any], manager: ToolManager[Any], tools: Tools, allowance: Allowance
+    ) -> None:
+        self._ctx, self._tools, self._allowance = ctx, tools, allowance
+        self._manager = replace(
+            manager, ctx=ctx, tools={t.tool_def.name: t for t in tools.values()}
+        )
+        self._is_sequential = manager.get_parallel_execution_mode() == "sequential" or (
+            (ctx.model_settings or {}).get("parallel_tool_calls") is False
+        )
+        parts = ctx.messages[-1].parts if ctx.messages else ()
+        ids = [part.tool_call_id for part in parts if isinstance(part, ToolCallPart)]
+        self._later_calls = ids[::-1].index(ctx.tool_call_id) if ctx.tool_call_id in ids else 0
+        self._repeats = Counter[tuple[str, str]]()
+
+    async def __call__(self, name: str, input: Any, call_id: str, is_approved: bool) -> Any:
+        ctx, listed_name = self._ctx, self._tools[name].tool_def.name
+        plain = values.to_plain(input)
+        # As text, which is how a model sends it: a strict model takes a date only from JSON.
+        # Bytes have no such form, so arguments that hold any stay as they are.
+        text = json.dumps(data := values.to_json_data(plain))
+        call = ToolCallPart(listed_name, text if data == plain else plain, call_id)
+        # The same call again after a `ModelRetry` is a retry, as in the model's next response.
+        retries = ctx.retries.get(listed_name, 0) + self._repeats[name, text]
+        manager = replace(
+            self._manager, ctx=replace(ctx, retries=ctx.retries | {listed_name: retries})
+        )
+        await anyio.lowlevel.checkpoint()  # So that calls made together are not each other's retry.
+        other = None if self._is_sequential else manager.acquire_tool_call_capacity(listed_name)
+        try:
+            async with (
+                self._allowance.counting(ctx, self._later_calls),
+                self._allowance.slot(other),
+            ):
+                refuse_if_stopped()
+                output = await manager.handle_call(call, approved=is_approved)
+        except exceptions.ApprovalRequired as error:
+            raise NeedsApproval(name) from error
+        except exceptions.CallDeferred as error:
+            raise ToolError(f"{name} deferred its result, which a cell cannot wait for.") from error
+        except (exceptions.ToolRetryError, exceptions.ToolFailedError) as error:
+            if isinstance(error, exceptions.ToolRetryError):
+                self._repeats[name, text] = retries - ctx.retries.get(listed_name, 0) + 1
+            raise ToolError(str(error.__cause__ or error)) from error
+        del self._repeats[name, text]
+        if isinstance(output, ToolDenied):
+            raise ToolError(output.message)
+        if isinstance(output, ToolReturn):
+            extra = [output.content] if isinstance(output.content, str) else output.content
+            output = [output.return_value, *extra] if extra else output.return_value
+        return _for_cell(output)
+
+
+def _for_cell(output: Any) -> Any:
+    if isinstance(output, BinaryContent) and output.is_image:
+        return {"image_url": output.data_uri}
+    return list(map(_for_cell, output)) if isinstance(output, list) else output
