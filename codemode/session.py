@@ -24,7 +24,6 @@ from codemode.declarations import SEARCH_TOOL
 from codemode.dispatch.approval import Approver
 from codemode.dispatch.dispatcher import Dispatch, Dispatcher
 from codemode.dispatch.tracing import Tracing
-from codemode.durable.resume import SavedCells
 from codemode.formats.offer import offer
 from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
@@ -161,7 +160,7 @@ class Session:
         cell = cells.get(cell_id := values.well_formed(str(cell_id)[:100]))
         if cell is None:
             try:
-                if result := await _saved(conversation).poll(cell_id, terminate=terminate):
+                if result := await conversation.saved_cells().poll(cell_id, terminate=terminate):
                     return result
             except Refused as refused:
                 return refusal(cell_id, refused.error, refused.reason)
@@ -201,7 +200,7 @@ class Session:
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
         try:
-            claimed = await _saved(conversation).claim(cell_id, approve, deny or {})
+            claimed = await conversation.saved_cells().claim(cell_id, approve, deny or {})
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
         if isinstance(claimed, CellResult):
@@ -213,15 +212,18 @@ class Session:
 
     async def pending(self) -> list[Approval]:
         """The approvals that this session's paused cells await, oldest first."""
-        return await _saved((await self._start())[1]).pending()
+        _, conversation = await self._start()
+        return await conversation.saved_cells().pending()
 
     async def interrupted(self) -> list[str]:
         """The ids of cells whose host died while they ran. `resume` carries them on."""
-        return await _saved((await self._start())[1]).interrupted()
+        _, conversation = await self._start()
+        return await conversation.saved_cells().interrupted()
 
     async def journal(self, cell_id: str) -> str:
         """A cell's journal as readable text, which `codemode.testing.replay` can replay."""
-        return await _saved((await self._start())[1]).text(cell_id)
+        _, conversation = await self._start()
+        return await conversation.saved_cells().text(cell_id)
 
     def log(self, name: str) -> Log:
         """A list of your own JSON values, kept in the runtime's storage with this session."""
@@ -375,11 +377,6 @@ class Session:
             return refusal("", refused.error, refused.reason)
         cell = supervisor.begin(conversation, request, call_id)
         return await _first_poll(supervisor, cell, request.yield_seconds if may_yield else None)
-
-
-def _saved(conversation: Conversation) -> SavedCells:
-    catalog, limits = conversation.dispatcher.catalog, conversation.limits
-    return SavedCells(conversation.storage, conversation.journals, conversation.id, limits, catalog)
 
 
 async def _first_poll(supervisor: Supervisor, cell: Cell, seconds: float | None) -> CellResult:

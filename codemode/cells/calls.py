@@ -13,7 +13,7 @@ from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
 from codemode.cells.result import CellError
 from codemode.cells.worker import WorkerLease
-from codemode.dispatch.dispatcher import Dispatch, Prior, ResultTooLarge
+from codemode.dispatch.dispatcher import Dispatch, Prior
 from codemode.dispatch.runner import Runner
 from codemode.durable import entries
 from codemode.durable.recorder import Recorder
@@ -144,10 +144,9 @@ class Calls(Runner[_NestedCall]):
 
     async def deliver(self, dispatch: _NestedCall) -> None:
         call = dispatch.call
-        if dispatch.is_fatal:
-            is_limit = isinstance(call.exception, ResultTooLarge)
-            self._fail_cell(CellError("limit" if is_limit else "script", call.output))
-            if not is_limit:
+        if dispatch.fatal:
+            self._fail_cell(CellError(dispatch.fatal, call.output))
+            if dispatch.fatal == "script":
                 self.cancel()
         elif call.status == "paused":
             self._lease.send(Hold())

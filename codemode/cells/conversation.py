@@ -14,6 +14,7 @@ from codemode.cells.recall import EndedCells
 from codemode.cells.result import CellError
 from codemode.dispatch.dispatcher import Dispatcher
 from codemode.durable.entries import VERSION, Begun
+from codemode.durable.resume import SavedCells
 from codemode.durable.writer import Journals
 from codemode.limits import Limits
 from codemode.report.render import Refused
@@ -56,6 +57,11 @@ class Conversation:
             call_id=call_id,
             deps=self.deps,
             _resources=self.resources,
+        )
+
+    def saved_cells(self) -> SavedCells:
+        return SavedCells(
+            self.storage, self.journals, self.id, self.limits, self.dispatcher.catalog
         )
 
     def beginning(self, source: str, exec_id: str) -> Begun:

@@ -59,12 +59,16 @@ class Supervisor:
         """The same lock for every open session with this id."""
         return self._locks.setdefault((session_id, purpose), ReadWriteLock(capacity))
 
-    def begin(self, conversation: Conversation, request: Request, exec_id: str | None) -> Cell:
+    def begin(
+        self, conversation: Conversation, request: Request, exec_id: str | None, cell_id: str = ""
+    ) -> Cell:
         begun = conversation.beginning(request.source, exec_id or new_id("exec"))
         lease = WorkerLease(self.pool, self._slots, conversation.id, conversation.start(begun, ""))
         if not self.is_closed:
             lease.start_if_free()
-        journal = self.journals.open(conversation.id, new_cell_id(), conversation.limits)
+        journal = conversation.journals.open(
+            conversation.id, cell_id or new_cell_id(), conversation.limits
+        )
         recorder = Recorder.begin(journal, begun, conversation.limits)
         return self._adopt(Cell(conversation, request, recorder, lease), journal, lease, exec_id)
 
@@ -155,7 +159,7 @@ class Supervisor:
             try:
                 await cell.live(given_id)
             finally:
-                self.journals.release(journal)
+                cell.conversation.journals.release(journal)
                 self._file(cell)
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
         finally:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import anyio
 import anyio.lowlevel
@@ -58,6 +58,12 @@ class Prior(NamedTuple):
 
 NO_PRIOR = Prior()
 
+Fatal: TypeAlias = Literal["script", "limit"]
+"""The kind of error with which a call ends its cell."""
+Remote: TypeAlias = Callable[[ToolCall, Prior], Awaitable[tuple[bytes, Fatal | None]]]
+"""Has another machine dispatch a call, at most once however often it is asked. It fills in the
+record, and gives the reply."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dispatcher:
@@ -71,6 +77,7 @@ class Dispatcher:
     tracing: Tracing
     limits: Limits
     approver: Approver | None
+    remote: Remote | None = None
     validation: Validation = field(default_factory=Validation)
 
 
@@ -91,7 +98,8 @@ class Dispatch:
         self.call = call
         self.reply = b""
         """The wire form of the result, or of a failure's `data`."""
-        self.has_started = self.is_fatal = False
+        self.has_started = False
+        self.fatal: Fatal | None = None
         self._dispatcher, self._ctx = dispatcher, ctx
         self._given_id, self._order, self._prior = given_id, order, prior
         self._tool: Tool | None = None
@@ -130,12 +138,18 @@ class Dispatch:
             self._end(status)
             return
         call.started_at, began = datetime.now(UTC), time.perf_counter()
-        span = self._dispatcher.tracing.start_call(call, self._ctx, self._given_id)
+        tracing, remote = self._dispatcher.tracing, self._dispatcher.remote
+        span = None if remote else tracing.start_call(call, self._ctx, self._given_id)
         try:
             self._tool = self._dispatcher.catalog.resolve(call.name)
             if self._tool:
                 call.name = self._tool.name
-            self._succeed(await self._through(0, call, self._ctx))
+            if remote:
+                await self.before_start()
+                self.has_started = True
+                self.reply, self.fatal = await remote(call, self._prior)
+            else:
+                self._succeed(await self._through(0, call, self._ctx))
         except BaseException as error:
             if is_only(_Withdrawn, error):
                 self._end("not_started")
@@ -157,7 +171,7 @@ class Dispatch:
         if approval and not decision:
             self.call.approval = approval
             return "paused"
-        if may_have_run:
+        if may_have_run and not self._dispatcher.remote:
             tool = self._dispatcher.catalog.find(approval.tool if approval else self.call.name)
             return None if tool and tool.idempotent else "unknown"
         return None
@@ -297,7 +311,8 @@ class Dispatch:
             message = str(error) if isinstance(error, ToolError) else str(error) or message
         call.status = "denied" if isinstance(error, Denied) else "failed"
         call.output = values.well_formed(message[:_MAX_MESSAGE_LENGTH])
-        self.is_fatal = isinstance(error, ToolError) and error.fatal
+        if isinstance(error, ToolError) and error.fatal:
+            self.fatal = "limit" if isinstance(error, ResultTooLarge) else "script"
         if isinstance(error, ToolError) and error.data is not None:
             try:
                 wire = values.encode(error.data)[1]

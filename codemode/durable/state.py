@@ -1,7 +1,7 @@
 """What a journal says of its cell, and the results in it, which any replica can give again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -167,24 +167,8 @@ def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
 
 def saved_result(past: JournalState, place: int = -1) -> CellResult:
     try:
-        fields = json.loads(past.results[place].value)
-        content = [_BLOCKS[block.pop("type")](**block) for block in fields["content"]]
-        # Release 0.1.0 saved neither of these.
-        seconds, trailer = fields.get("seconds", 0.0), fields.get("trailer", [])
-        media = [block for block in content if not isinstance(block, TextBlock)]
-        body = [TextBlock(fields["output"]), *media] if fields["output"] else media
-        return CellResult(
-            status=fields["status"],
-            cell_id=past.cell_id,
-            content=content,
-            value=_plain(fields["value"]),
-            output=fields["output"],
-            error=fields["error"] and CellError(**fields["error"]),
-            calls=[_call(*call) for call in fields["calls"]],
-            notifications=fields["notifications"],
-            approvals=[past.approval(past.asked[id]) for id in fields["approvals"]],
-            _report=Report(seconds, body, trailer),
-        )
+        saved = past.results[place]
+        return read_result(saved, past.cell_id, lambda id: past.approval(past.asked[id]))
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
@@ -211,6 +195,27 @@ def saved_record(past: JournalState) -> CellRecord:
         )
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
+def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]) -> CellResult:
+    fields = json.loads(saved.value)
+    content = [_BLOCKS[block.pop("type")](**block) for block in fields["content"]]
+    # Release 0.1.0 saved neither of these.
+    seconds, trailer = fields.get("seconds", 0.0), fields.get("trailer", [])
+    media = [block for block in content if not isinstance(block, TextBlock)]
+    body = [TextBlock(fields["output"]), *media] if fields["output"] else media
+    return CellResult(
+        status=fields["status"],
+        cell_id=cell_id,
+        content=content,
+        value=_plain(fields["value"]),
+        output=fields["output"],
+        error=fields["error"] and CellError(**fields["error"]),
+        calls=[_call(*call) for call in fields["calls"]],
+        notifications=fields["notifications"],
+        approvals=list(map(approval, fields["approvals"])),
+        _report=Report(seconds, body, trailer),
+    )
 
 
 def terminated(past: JournalState) -> CellResult:

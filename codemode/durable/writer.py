@@ -34,8 +34,17 @@ class Journal:
     """One cell's entries. They gather in memory, and are saved when it matters."""
 
     def __init__(
-        self, storage: Storage, session_id: str, cell_id: str, limits: Limits, saved: int = 0
+        self,
+        storage: Storage,
+        session_id: str,
+        cell_id: str,
+        limits: Limits,
+        saved: int = 0,
+        *,
+        is_known: bool = False,
     ) -> None:
+        """`is_known`: others know of the cell even before its first write."""
+        self._is_known = is_known
         self.key = session_id, cell_id
         self.is_durable = storage.is_durable
         self.saved = saved
@@ -53,7 +62,7 @@ class Journal:
     @property
     def may_be_saved(self) -> bool:
         """Whether someone could find the cell in storage, and so resume it."""
-        return bool(self.saved or self.unconfirmed)
+        return bool(self.saved or self.unconfirmed or self._is_known)
 
     @property
     def is_full(self) -> bool:
@@ -113,7 +122,7 @@ class Journal:
             await self._append(last)
             if (last.state, last.closing) == (state, closing) and not self._unsaved:
                 return
-        if self.saved or state != "ended":  # Otherwise nobody can have heard of the cell.
+        if self.may_be_saved or state != "ended":  # Otherwise nobody can have heard of the cell.
             await self._append(_Batch(state, list(map(write, self._unsaved)), closing))
 
     async def _append(self, batch: _Batch) -> None:
@@ -141,14 +150,16 @@ class Journal:
 class Journals:
     """The journals that one runtime holds. Only it knows which of its own cells are over."""
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, storage: Storage, *, are_known: bool = False) -> None:
+        self._storage, self._are_known = storage, are_known
         self._open: dict[tuple[str, str], Journal] = {}
         self._closing: dict[tuple[str, str], Journal] = {}
         self._retrying = Tasks()
 
     def open(self, session_id: str, cell_id: str, limits: Limits, saved: int = 0) -> Journal:
-        journal = Journal(self._storage, session_id, cell_id, limits, saved)
+        journal = Journal(
+            self._storage, session_id, cell_id, limits, saved, is_known=self._are_known
+        )
         self._open[journal.key] = journal
         return journal
 
