@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self, TypeAlias
 
 from codemode._util.tasks import log
-from codemode.catalog.names import VENDOR_NAME, alias_of
+from codemode.catalog.names import MAX_COMPARED, VENDOR_NAME, alias_of
 from codemode.catalog.search import search_tool
 from codemode.catalog.toolsets import ProviderToolSets, ToolSet
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
@@ -123,10 +123,18 @@ class Catalog:
 
     def available(self) -> dict[str, Tool]:
         """Every tool that can be called now, under the name that a cell would write."""
-        tools = self._by_cell_name(list(self._tool_sets(ProviderToolSets.available)))
-        if SEARCH_TOOL not in tools and self._search_tool:
-            tools[SEARCH_TOOL] = self._search_tool
-        return tools
+        tool_sets = list(self._tool_sets(ProviderToolSets.available))
+        return self._with_search(self._by_cell_name(tool_sets))
+
+    def resembling(self, name: str) -> dict[str, Tool]:
+        """Like `available`, but of a large source only the few names that look most like `name`."""
+        tool_sets = list(self._tool_sets(ProviderToolSets.available))
+        found: dict[str, Tool] = {}
+        for tool_set in tool_sets:
+            allowed = filter(self._is_allowed, tool_set.by_likeness(name))
+            for tool in itertools.islice(allowed, MAX_COMPARED + 1):
+                found.setdefault(self._cell_name(tool, tool_sets), tool)
+        return self._with_search(dict(sorted(found.items())))
 
     def allows(self, name: str) -> bool:
         """Whether `allow` lets a tool of this name be seen, whether or not there is one now."""
@@ -134,6 +142,11 @@ class Catalog:
 
     def cell_name(self, tool: Tool) -> str:
         return self._cell_name(tool, list(self._tool_sets(ProviderToolSets.available)))
+
+    def _with_search(self, tools: dict[str, Tool]) -> dict[str, Tool]:
+        if SEARCH_TOOL not in tools and self._search_tool:
+            tools[SEARCH_TOOL] = self._search_tool
+        return tools
 
     @cached_property
     def _search_tool(self) -> Tool | None:

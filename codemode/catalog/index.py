@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import Stemmer
 
+from codemode._util.steps import step
 from codemode.catalog.names import letters
 from codemode.tools.tool import Tool
 
@@ -24,6 +25,7 @@ _NAME_WEIGHT = 3
 _SYNONYM_WEIGHT = 0.5
 
 _MAX_WORD = 40
+_MAX_CACHED = 24
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Scripts that write no spaces, and Korean, whose words take endings, are read in pairs.
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\s!-/:-@\[-`{{-~\u2000-\u2bff\u3000-\u303f{_UNSPACED}]+")
@@ -70,6 +72,7 @@ class Index:
         lengths = [sum(counts.values()) for counts in documents]
         average = sum(lengths) / len(lengths) if any(lengths) else 1
         for number, (tool, counts) in enumerate(zip(self.tools, documents, strict=True)):
+            step()
             damping = _K1 * (1 - _B + _B * lengths[number] / average)
             for term, count in counts.items():
                 self.postings[term].append((number, count * (_K1 + 1) / (count + damping)))
@@ -110,6 +113,7 @@ _documents: WeakKeyDictionary[Tool, Counter[str]] = WeakKeyDictionary()
 def _document(tool: Tool) -> Counter[str]:
     """Kept for each tool, so that a provider's change costs little for the tools that stay."""
     if (counts := _documents.get(tool)) is None:
+        step()
         parameters = itertools.islice(_parameter_names(tool.input_schema, depth=3), MAX_PARAMETERS)
         prose = " ".join([tool.description[:MAX_DESCRIPTION_LENGTH], *parameters])
         counts = Counter(terms(tool.name) * _NAME_WEIGHT + terms(prose))
@@ -138,14 +142,17 @@ def _parameter_names(schema: Any, depth: int) -> Iterator[str]:
 def terms(text: str) -> list[str]:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-    return [term for word in _WORD.findall(text) for term in _terms_of(word[:500])]
+    return [
+        term
+        for word in _WORD.findall(text)
+        for term in (_terms_of_short(word) if len(word) <= _MAX_CACHED else _terms_of(word[:500]))
+    ]
 
 
 def alike(term: str) -> list[str]:
     return _groups().get(term, [])
 
 
-@lru_cache(maxsize=1 << 16)
 def _terms_of(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED.match(word):
         return (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
@@ -154,6 +161,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
         parts.append(word)  # "GitHub" is also "github".
     spelt_out = " ".join(_SHORT_FOR.get(part.removesuffix("s"), part) for part in map(_fold, parts))
     return tuple(_stem(part) for part in spelt_out.split() if part not in _STOP_WORDS)
+
+
+_terms_of_short = lru_cache(maxsize=1 << 14)(_terms_of)  # Cells choose what it holds.
 
 
 def _fold(word: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from codemode.declarations import SEARCH_TOOL, declare_tool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext
@@ -41,7 +42,7 @@ def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Too
             raise InvalidArguments("query is blank; to see every tool, read ALL_TOOLS")
         found = await search(query, min(int(arguments.get("limit", DEFAULT_LIMIT)), MAX_LIMIT))
         matches = [
-            {"name": name, "description": tool.description, "declaration": declare_tool(name, tool)}
+            {"name": name, "description": tool.description, "declaration": _declared(name, tool)}
             for name, tool in found.items()
         ]
         return {"tools": matches}
@@ -54,3 +55,14 @@ def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Too
         output_schema=_OUTPUT,
         concurrency="parallel",
     )
+
+
+_declarations: WeakKeyDictionary[Tool, dict[str, str]] = WeakKeyDictionary()
+
+
+def _declared(name: str, tool: Tool) -> str:
+    """Written once, however often a cell searches."""
+    by_name = _declarations.setdefault(tool, {})
+    if name not in by_name:
+        by_name[name] = declare_tool(name, tool)
+    return by_name[name]

@@ -1,15 +1,14 @@
 """Where tools come from: the registered ones, and providers, which are started and closed here."""
 
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import anyio
-import anyio.to_thread
 
+from codemode._util.steps import in_steps
 from codemode._util.tasks import log
-from codemode.catalog.names import alias_of
+from codemode.catalog.names import Spellings, alias_of
 from codemode.tools.function import ToolLike, as_tool
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool
@@ -28,20 +27,31 @@ class ToolSet:
         for tool in tools:
             self.by_name.setdefault(tool.name, tool)
         self._index: Index | None = None
-        self._indexing = threading.Lock()
+        self._indexing: anyio.Lock | None = None
 
     async def index(self) -> "Index":
         """Built by the first search, so that a runtime that never searches never pays."""
-        if self._index or len(self.by_name) <= _MAX_INDEXED_INLINE:
-            return self._index or self._build_index()
-        return await anyio.to_thread.run_sync(self._build_index, abandon_on_cancel=True)
+        if not self._index and len(self.by_name) > _MAX_INDEXED_INLINE:
+            self._indexing = self._indexing or anyio.Lock()
+            async with self._indexing:
+                self._index = self._index or await in_steps(self._new_index)
+        self._index = self._index or self._new_index()
+        return self._index
 
-    def _build_index(self) -> "Index":
+    def _new_index(self) -> "Index":
         from codemode.catalog.index import Index  # Slow to load.
 
-        with self._indexing:
-            self._index = self._index or Index(self.by_name.values())
-            return self._index
+        return Index(self.by_name.values())
+
+    def by_likeness(self, name: str) -> Iterator[Tool]:
+        """Every tool, beginning with those whose names look most like `name`."""
+        alike = dict.fromkeys(self._spellings.like(name))
+        yield from map(self.by_name.__getitem__, alike)
+        yield from (tool for each, tool in self.by_name.items() if each not in alike)
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.by_name)
 
     @cached_property
     def by_alias(self) -> dict[str, list[Tool]]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import anyio.lowlevel
 
+from codemode._util.long_json import USUAL_GROWTH, footprint
 from codemode._util.tasks import log
 from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
@@ -38,10 +39,11 @@ class _NestedCall(Dispatch):
         message: Call,
         call: ToolCall,
         prior: Prior,
+        footprint: int,
     ) -> None:
         ctx = conversation.context(recorder.past.cell_id, call.id)
         super().__init__(conversation.dispatcher, call, ctx, prior=prior)
-        self.number, self.input_bytes = message.call, len(message.value)
+        self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
         self.place = math.inf
         """How long the journal was once it had the call's result."""
         self._recorder = recorder
@@ -80,27 +82,35 @@ class Calls(Runner[_NestedCall]):
         self._undelivered: deque[tuple[_NestedCall, Resolve | Reject]] = deque()
         self._paused: deque[_NestedCall] = deque()
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
-        self._pending_bytes = self._recorded_bytes = 0
+        self._recorded_bytes = 0
+        self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
         if not recorder.is_replaying:
             self.open()
 
-    def issue(self, message: Call) -> None:
+    async def issue(self, message: Call) -> None:
         if breach := self._breach(message):
             self._fail_cell(breach)
             return
-        past, number = self._recorder.past, message.call
-        call = ToolCall(
-            id=past.call_id(number),
-            name=values.well_formed(message.name),
-            input=values.decode(message.value) if message.value else {},
-        )
+        past, number, limit = self._recorder.past, message.call, self._limits.memory_bytes
+        try:
+            given, size = await values.decode_within(
+                message.value or b"{}", limit - self._pending_footprint
+            )
+        except values.TooLarge:
+            text = (
+                f"Arguments of unfinished calls are over memory_bytes ({limit:,}) in the host. "
+                "Send less, or await some calls before making more."
+            )
+            self._fail_cell(CellError("memory", text))
+            return
+        call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
         known = self._recorder.issue(message, call)
         self._transcript.begin_call(call, message.value)
         if isinstance(known, Prior):
-            self._pending_bytes += len(message.value)
-            self.submit(_NestedCall(self._conversation, self._recorder, message, call, known))
+            self._pending_footprint += size
+            self.submit(_NestedCall(self._conversation, self._recorder, message, call, known, size))
             return
-        self._record(number, call, len(message.value), known.value)
+        self._record(number, call, len(message.value), size, known.value)
         if number not in past.seen.calls:
             self._transcript.end_call(number, call)
 
@@ -186,14 +196,16 @@ class Calls(Runner[_NestedCall]):
         if call.status == "paused":
             self._paused.append(dispatch)
             return
-        self._pending_bytes -= dispatch.input_bytes
+        self._pending_footprint -= dispatch.footprint
         if not (dispatch.has_started or call.success or call.status == "unknown"):
             self._unstarted.append((dispatch.place, call))
         try:
             if self._events:
                 await super().finish(dispatch)
         finally:
-            self._record(dispatch.number, call, dispatch.input_bytes, dispatch.reply)
+            self._record(
+                dispatch.number, call, dispatch.input_bytes, dispatch.footprint, dispatch.reply
+            )
             self._transcript.end_call(dispatch.number, call)
 
     def _breach(self, message: Call) -> CellError | None:
@@ -205,19 +217,25 @@ class Calls(Runner[_NestedCall]):
             return CellError(
                 "limit", f"The cell went over max_calls ({limits.max_calls:,}). {advice}"
             )
-        if self._pending_bytes > limits.memory_bytes:
-            return CellError(
-                "memory",
-                f"Arguments of unfinished calls are over memory_bytes ({limits.memory_bytes:,}). "
-                "Await some calls before making more.",
-            )
         return None
 
-    def _record(self, number: int, call: ToolCall, input_bytes: int, reply: bytes) -> None:
+    def _record(
+        self, number: int, call: ToolCall, input_bytes: int, held: int, reply: bytes
+    ) -> None:
+        """`held` is the footprint of the input."""
         if recording := self._transcript.recording:
             recording.add_result(number, call, reply)
-        self._recorded_bytes += input_bytes + len(reply if call.success else call.output)
-        if self._recorded_bytes > self._limits.max_recorded_bytes:
+        limits, output = self._limits, reply if call.success else call.output
+        self._recorded_bytes += input_bytes + len(output)
+        if is_kept := self._recorded_bytes <= limits.max_recorded_bytes:
+            if not isinstance(call.output, list | dict):
+                held += len(output)
+            elif self._recorded_bytes > limits.memory_bytes // 64:
+                held += footprint(reply)
+            else:  # Too little so far to be worth weighing.
+                held += USUAL_GROWTH * len(reply)
+            self._recorded_footprint += held
+        if not is_kept or self._recorded_footprint > limits.memory_bytes:
             call.cut, call.input, call.exception = True, _CUT, None
             call.output = _CUT if call.success else call.output[:_MAX_SHORT_MESSAGE]
 

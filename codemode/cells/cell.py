@@ -260,11 +260,11 @@ class Cell:
     async def _handle(self, message: protocol.WorkerMessage, worker: Worker) -> None:
         match message:
             case protocol.Call():
-                self._calls.issue(message)
+                await self._calls.issue(message)
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
             case protocol.Returned(value):
-                self._life.return_with(values.decode(value) if value else None)
+                await self._take_returned(value)
                 self._transcript.hear(message)
             case protocol.Finished():
                 if not self._life.has_returned:
@@ -304,6 +304,14 @@ class Cell:
             case _:
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
+
+    async def _take_returned(self, wire: bytes) -> None:
+        limit = self._limits.memory_bytes
+        try:
+            self._life.return_with((await values.decode_within(wire or b"null", limit))[0])
+        except values.TooLarge:
+            text = f"The returned value is over memory_bytes ({limit:,}) in the host. Return less."
+            self._fail(CellError("memory", text))
 
     # Endings.
 

@@ -135,8 +135,11 @@ class Bridge:
 
     async def show(self, message: Print | Media | Notify) -> None:
         transcript = self._transcript
-        if transcript.recording and isinstance(message, Print):  # Also if it has been shown.
-            transcript.recording.add_line(values.well_formed(message.text))
+        text = line = "" if isinstance(message, Media) else values.well_formed(message.text)
+        if isinstance(message, Print):
+            line = await transcript.shortened(text)  # First, as a poll may come meanwhile.
+            if transcript.recording:  # Also if it has been shown.
+                transcript.recording.add_line(text)
         if not transcript.count_output():
             return
         if isinstance(message, Media):
@@ -145,9 +148,8 @@ class Bridge:
             if self._events:
                 await self._events.emit("output", media=block)
             return
-        text = values.well_formed(message.text)
         if isinstance(message, Print):
-            transcript.add_line(text, message.omitted)
+            transcript.add_line(line, message.omitted)
         else:
             transcript.notify(text)
         if self._events:

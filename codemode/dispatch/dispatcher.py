@@ -17,7 +17,7 @@ import anyio.lowlevel
 from codemode._util.steps import in_steps
 from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode.catalog.catalog import Catalog
-from codemode.catalog.names import nearest
+from codemode.catalog.names import MAX_COMPARED, nearest
 from codemode.declarations import signature
 from codemode.dispatch.admission import ReadWriteLock, Threads, Ticket, current_ticket
 from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
@@ -29,7 +29,6 @@ from codemode.tools.call import Approval, CallStatus, Middleware, ToolCall
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
 _MAX_MESSAGE_LENGTH = 100_000
-_MAX_NAMES_LISTED = 20
 STATUS_MESSAGES = {
     "aborted": "aborted",
     "cancelled": "cancelled while it ran, so it may have taken effect",
@@ -149,7 +148,8 @@ class Dispatch:
                 self.has_started = True
                 self.reply, self.fatal = await remote(call, self._prior)
             else:
-                self._succeed(await self._through(0, call, self._ctx))
+                output = await self._through(0, call, self._ctx)
+                self._succeed(*await _encoded(call.name, output))
         except BaseException as error:
             if is_only(_Withdrawn, error):
                 self._end("not_started")
@@ -183,7 +183,7 @@ class Dispatch:
 
         async def rest(call: ToolCall = call, ctx: ToolContext = ctx) -> Any:
             output = await self._through(position + 1, call, ctx)
-            return _encoded(call.name, output)[0] if position + 1 == len(chain) else output
+            return (await _encoded(call.name, output))[0] if position + 1 == len(chain) else output
 
         return chain[position](call, ctx, rest)
 
@@ -212,7 +212,8 @@ class Dispatch:
         except InvalidArguments as error:
             name = catalog.cell_name(tool)
             message = f"Invalid arguments for {name}: {error}. Signature: {signature(name, tool)}"
-            raise ToolError(message) from error
+            # Its frames hold copies of the arguments, which the call's record would keep.
+            raise ToolError(message) from error.with_traceback(None)
 
     async def _seek_approval(self, tool: Tool, arguments: Any, ctx: ToolContext) -> None:
         dispatcher = self._dispatcher
@@ -287,9 +288,8 @@ class Dispatch:
         if self._is_withdrawn:
             raise _Withdrawn
 
-    def _succeed(self, output: Any) -> None:
+    def _succeed(self, plain: Any, wire: bytes) -> None:
         call, limit = self.call, self._dispatcher.limits.max_value_bytes
-        plain, wire = _encoded(call.name, output)
         if len(wire) > limit:
             raise ResultTooLarge(call.name, len(wire), limit)
         call.status, call.output, self.reply = "ok", plain, wire
@@ -337,19 +337,19 @@ class _Paused(BaseException):
 
 
 def unknown_tool(name: str, catalog: Catalog) -> str:
-    names = catalog.available()
+    names = catalog.resembling(name)
     if guess := nearest(name, names):
         advice = f"Did you mean {guess}? Signature: {signature(guess, names[guess])}"
-    elif len(names) > _MAX_NAMES_LISTED:
+    elif len(names) > MAX_COMPARED:
         advice = "ALL_TOOLS lists the tools."
     else:
         advice = f"The tools are: {', '.join(names)}." if names else "There are no tools."
     return f"There is no tool named {name[:100]!r}. {advice}"
 
 
-def _encoded(name: str, output: Any) -> tuple[Any, bytes]:
+async def _encoded(name: str, output: Any) -> tuple[Any, bytes]:
     try:
-        return values.encode(output)
+        return await values.encode_result(output)
     except values.Unserialisable as error:
         raise ToolError(f"{name} ran, but its result cannot be serialised: {error}") from error
 

@@ -9,7 +9,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -286,7 +286,7 @@ def _missing(part: Part, value: Any) -> list[str]:
     return [name for name in required if name not in value]
 
 
-def _unknown_fields(names: Iterable[str], fields: Iterable[str], path: Path) -> Iterator[str]:
+def _unknown_fields(names: Iterable[str], fields: Collection[str], path: Path) -> Iterator[str]:
     for name in names:
         advice = f" (did you mean {guess}?)" if (guess := nearest(name, fields)) else ""
         yield f"{_place((*path, name))} is not a known field{advice}"

@@ -18,7 +18,7 @@ from codemode.tools.call import ToolCall
 
 D = TypeVar("D", bound=Dispatch)
 
-_TIME_SLICE = 0.002  # Handlers that never block would otherwise hold the event loop.
+_TIME_SLICE = 0.008  # For all tasks together: calls that never block would hold the event loop.
 
 
 class CallEvents(Protocol):
@@ -53,6 +53,8 @@ class Runner(Generic[D]):
         self._idle: _IdleTask[D] | None = None
         self._queue: deque[D] = deque()
         self._taken: set[D] = set()
+        self._slice_end = time.perf_counter() + _TIME_SLICE
+        self._awaiting_slice: deque[D] = deque()
 
     def open(self) -> None:
         """Begin to run calls."""
@@ -115,27 +117,38 @@ class Runner(Generic[D]):
 
         If a handler cancels this task, another takes over, so that the next call is not hit.
         """
-        task, slice_end = asyncio_task(), time.perf_counter() + _TIME_SLICE
+        task = asyncio_task()
         dispatch: D | None = first
         try:
             while dispatch:
+                if self._awaiting_slice or time.perf_counter() > self._slice_end:
+                    dispatch = await self._wait_for_slice(dispatch)
                 await in_context(contextvars.copy_context(), self._run(dispatch))
                 if task and task.cancelling():
                     break
                 if not self._queue:
                     dispatch = await self._wait_for_call()
-                    slice_end = time.perf_counter() + _TIME_SLICE
                     continue
                 await self.make_room()
-                if time.perf_counter() > slice_end:
-                    await anyio.lowlevel.checkpoint()
-                    slice_end = time.perf_counter() + _TIME_SLICE
                 dispatch = self._take_queued()
         except asyncio.CancelledError as error:
             if is_cancellation(error):
                 raise
         if dispatch := self._take_queued():
             self._tasks.spawn(partial(self._run_from, dispatch))
+
+    async def _wait_for_slice(self, dispatch: D) -> D:
+        """Let the loop turn if the slice is over. Then give the call that has waited longest."""
+        self._awaiting_slice.append(dispatch)
+        try:
+            while time.perf_counter() > (ended := self._slice_end):
+                await anyio.lowlevel.checkpoint()
+                if self._slice_end == ended:  # No other task has begun the next one.
+                    self._slice_end = time.perf_counter() + _TIME_SLICE
+        except BaseException:
+            self._queue.appendleft(self._awaiting_slice.pop())
+            raise
+        return self._awaiting_slice.popleft()
 
     async def _run(self, dispatch: D) -> None:
         try:

@@ -37,6 +37,7 @@ _MAX_CANONICAL_LENGTH = 200
 _BYTES_STAND_IN = 0.5
 _ROOT = "json-schema:///arguments"  # A relative `$id` resolves against it as against the default.
 _STEP = "x-codemode-step"
+_SCALARS = ("string", "integer", "number", "boolean")
 _MAX_REPAIRS = 1000
 _MAX_FAULTS_LOGGED = 5
 _DATA_KEYWORDS = ("const", "default", "enum", "examples", "$vocabulary")
@@ -58,6 +59,8 @@ class Validation:
         """Give a copy for the handler, which may then change it without changing the record."""
         if (checker := _checkers.get(tool._schemas)) is None:
             checker = _checkers[tool._schemas] = _Checker(tool)
+        if not self._in_line and checker.accepts_as_is(arguments):
+            return dict(arguments)
         is_quick = checker.is_quick(arguments)
         if is_quick and not self._in_line:
             return checker.checked(arguments, is_quick)
@@ -85,6 +88,11 @@ class _Checker:
         ]
         self._backtracks = bool(self._slow_key_patterns) or any(map(_backtracks, patterns))
         self._has_unique_items = any(node.get("uniqueItems") is True for node in nodes)
+
+    def accepts_as_is(self, arguments: Any) -> bool:
+        return (
+            not self._backtracks and values.is_flat(arguments) and self._plain.is_valid(arguments)
+        )
 
     def is_quick(self, arguments: Any) -> bool:
         return not self._backtracks and values.is_small(arguments)
@@ -194,8 +202,18 @@ class _GuardedValidator:
 
 def _with_steps(schema: Any) -> Any:
     marked = values.to_plain(schema)
-    for node in list(subschemas(marked)):
-        node[_STEP] = []
+    nodes = list(subschemas(marked))
+    # An object has only so many named fields, so the step of the object covers the simple ones.
+    covered = {
+        id(field)
+        for node in nodes
+        if isinstance(node.get("properties"), dict)
+        for field in node["properties"].values()
+        if isinstance(field, dict) and field.get("type") in _SCALARS
+    }
+    for node in nodes:
+        if id(node) not in covered:
+            node[_STEP] = []
     return marked
 
 

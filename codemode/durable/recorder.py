@@ -194,7 +194,7 @@ class Recorder:
 
 def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:
     tool, wire = catalog.find(approval.tool), values.encode(approval.input)[1]
-    meaning = meaning_of(tool, values.decode(wire)) if tool else ""
+    meaning = meaning_of(tool, approval.input) if tool else ""
     expiry = approval.expires_at.timestamp()
     return entries.Asked(number, approval.id, approval.tool, wire, meaning, expiry)
 

@@ -63,6 +63,7 @@ _NAME_CHAIN = re.compile(r"[\w$]+(?:\??\.[\w$]+)*")
 _CALL_TOKEN = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|function\b|=>|\)|[\w$.?]*\s*\(|[\w$.?]+""")
 _SOUND = re.compile(r"(?:if|for|while|await|return|async|text|console\.log|JSON\.stringify)\Z")
 _UNAWAITED = re.compile(r"\b([\w$]{1,64})\s{0,8}=\s{0,8}(tools\.[\w$]{1,256})\s{0,8}\(")
+_AWAITED = re.compile(r"await\s+([\w$]+)")
 _DECLARED = re.compile(r"\b(?:const|let|var|function|class)\s{1,8}([\w$]{1,64})")
 _OUR_GLOBALS = {
     *("tools", "ALL_TOOLS", "text", "console", "store", "as_settled", "stream_settled"),
@@ -187,8 +188,9 @@ def _misnamed_tool(line: str, catalog: Catalog, missed: Sequence[str]) -> Iterat
 
 def _missing_await(line: str, source: str) -> Iterator[str]:
     used = {name for chain in _NAME_CHAIN.findall(line) for name in chain.split(".")[:1]}
+    used -= set(_AWAITED.findall(source))
     for variable, call in _UNAWAITED.findall(source):
-        if variable in used and not re.search(rf"await\s+{re.escape(variable)}\b", source):
+        if variable in used:
             yield f"`{variable}` is a promise: write {variable} = await {call}(...)."
             return
     if re.search(r"tools\.[\w$]+\([^()]*\)\s*(?:\[|\.(?!then\b|catch\b|finally\b))", line):

@@ -2,16 +2,24 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import anyio
+
+from codemode._util.long_json import PIECE_BYTES, read_in_pieces
+from codemode._util.steps import in_steps
 from codemode.cells.result import AudioBlock, Block, ImageBlock, TextBlock
 from codemode.limits import BYTES_PER_TOKEN
-from codemode.sandbox.shorten import shorten_json
-from codemode.tools.values import well_formed
+from codemode.sandbox.shorten import DECODER, MAX_LABEL, OPENING, shorten_json
+from codemode.tools.values import MAX_DEPTH, well_formed
 
 MAX_MEDIA_BLOCKS = 100
 MAX_MEDIA_BYTES = 64 << 20
+MAX_SHORTENED_BYTES = 32 << 20
+"""Of long lines that are read as JSON for one result. Later ones just lose their middle."""
 
+_LEAST_SHORTENED_BYTES = 1 << 20  # Writing a line out again costs as much as reading this many.
 _BUDGETS_KEPT = 8  # At each end, so that several large lines can each be shortened.
 _MIN_JSON_BYTES = 60  # Less would hold little but the notice.
 
@@ -30,20 +38,38 @@ class Output:
 
     def __init__(self, max_tokens: int) -> None:
         self._max_bytes = max_tokens * BYTES_PER_TOKEN
+        # Of each end. No budget shows more lines than this, since each counts its line break.
+        self._most_lines = self._max_bytes // 2 + 1
+        self._most_bytes = _BUDGETS_KEPT * self._max_bytes
         self._head: list[_Line] = []
         self._tail: deque[_Line] = deque()
         self._media: list[tuple[int, ImageBlock | AudioBlock]] = []
         self._head_bytes = self._tail_bytes = self._media_bytes = 0
-        self._dropped_bytes = self._position = 0
+        self._dropped_bytes = self._shortened_bytes = self._position = 0
         self._has_gap = False
         self.dropped_media = 0
         self._printed_bytes = 0
 
-    def add_line(self, text: str, omitted: int = 0) -> None:
+    def add_line(self, text: str) -> None:
+        short = _shortened(data := text.encode(), 2 * self._max_bytes)
+        self._printed_bytes += len(data) - len(short)
+        self.add_plain_line(short.decode(), 0)
+
+    async def shortened(self, text: str) -> str:
+        """A cell's line, ready for `add_plain_line`. Long JSON is shortened off the event loop."""
+        room = 2 * self._max_bytes
+        is_due = 4 * len(text) > room and self._shortened_bytes < MAX_SHORTENED_BYTES
+        if is_due and OPENING.search(text, 0, MAX_LABEL) and len(data := text.encode()) > room:
+            self._shortened_bytes += max(len(data), _LEAST_SHORTENED_BYTES)
+            with anyio.CancelScope(shield=True):  # What was printed is never lost.
+                short = await in_steps(partial(_shortened, data, room))
+            self._printed_bytes += len(data) - len(short)
+            return short.decode()
+        return text
+
+    def add_plain_line(self, text: str, omitted: int) -> None:
         data, end = text.encode(), self._max_bytes
         self._printed_bytes += len(data) + 1
-        if len(data) > 2 * end:
-            data = _shortened(data, 2 * end)
         if len(data) > 2 * end:  # No budget reaches the middle of this line.
             self._dropped_bytes += len(data) - 2 * end
             data = data[:end] + data[-end:]
@@ -52,13 +78,14 @@ class Output:
 
     def _add(self, data: bytes) -> None:
         line = _Line(self._next_position(), data)
-        if self._head_bytes <= _BUDGETS_KEPT * self._max_bytes:
+        most_lines, most_bytes = self._most_lines, self._most_bytes
+        if self._head_bytes <= most_bytes and len(self._head) < most_lines:
             self._head.append(line)
             self._head_bytes += line.size
             return
         self._tail.append(line)
         self._tail_bytes += line.size
-        while self._tail_bytes - self._tail[0].size > _BUDGETS_KEPT * self._max_bytes:
+        while self._tail_bytes - self._tail[0].size > most_bytes or len(self._tail) > most_lines:
             size = self._tail.popleft().size
             self._tail_bytes -= size
             self._dropped_bytes += size
@@ -98,7 +125,10 @@ class Output:
     def _within(self, budget: int, lines: list[_Line]) -> list[_Line]:
         """Shorten large JSON by its structure. If that is not enough, cut the middle."""
         share = max(_fair_share([line.size for line in lines], budget), budget // 16)
-        lines = [line._replace(data=_shortened(line.data, share)) for line in lines]
+        lines = [
+            line if len(line.data) <= share else _Line(line.position, _shortened(line.data, share))
+            for line in lines
+        ]
         total = sum(line.size for line in lines)
         if total - 1 <= budget and not self._has_gap:
             return lines
@@ -118,8 +148,16 @@ class Output:
 def _shortened(data: bytes, room: int) -> bytes:
     if len(data) <= room or room < _MIN_JSON_BYTES:
         return data
-    shortened = shorten_json(data.decode(errors="ignore"), room)
+    shortened = shorten_json(data.decode(errors="ignore"), room, _read)
     return well_formed(shortened).encode() if shortened else data
+
+
+def _read(line: str, start: int) -> tuple[Any, int]:
+    if len(line) <= 4 * PIECE_BYTES:
+        return DECODER.raw_decode(line, start)
+    end = line.rfind("]" if line[start] == "[" else "}") + 1
+    text = line[start:end].encode()
+    return read_in_pieces(text, lambda piece: DECODER.decode(piece.decode()), MAX_DEPTH), end
 
 
 def _fair_share(sizes: list[int], budget: int) -> int:
@@ -137,6 +175,6 @@ def _first_bytes(lines: Iterable[_Line], room: int, *, from_end: bool) -> list[_
     for line in lines:
         if room <= 0:
             break
-        kept.append(line._replace(data=line.data[-room:] if from_end else line.data[:room]))
+        kept.append(_Line(line.position, line.data[-room:] if from_end else line.data[:room]))
         room -= line.size
     return kept

@@ -116,8 +116,12 @@ class Transcript:
         self._outputs += 1
         return self._outputs > self._outputs_shown
 
+    async def shortened(self, line: str) -> str:
+        return await self._output.shortened(line)
+
     def add_line(self, line: str, omitted: int) -> None:
-        self._output.add_line(line, omitted)
+        """`line` comes from `shortened`."""
+        self._output.add_plain_line(line, omitted)
         self._has_output = True
         self._saw_promise = self._saw_promise or "[object Promise]" in line
 

@@ -53,6 +53,7 @@ class Fake(Tool):
             approval=real.approval,
             idempotent=real.idempotent,
         )
+        self._schemas = real._schemas  # With the way that its patterns are read.
         self.is_freeform = real.is_freeform
         self.calls: list[Any] = []
         """The arguments of each call that passed validation, in order of arrival."""

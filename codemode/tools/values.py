@@ -13,20 +13,27 @@ import marshal
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from functools import partial
 from typing import Any
 
+import anyio
 import pydantic_core
 
-from codemode._util.steps import in_steps, stepwise
+from codemode._util.long_json import footprint, read_in_pieces
+from codemode._util.steps import in_steps, step, stepwise
 from codemode.errors import CodemodeError
 from codemode.sandbox.protocol import TAG
 
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 1_000_000
-SMALL_VALUES = 10_000
+SMALL_VALUES = 5000
 SMALL_DEPTH = 16
+SMALL_WIRE_BYTES = 1 << 17
 MAX_SAFE_INTEGER = 2**53 - 1
 
+_MAX_FLAT_FIELDS, _MAX_FLAT_LENGTH = 32, 2000
+_MAX_RESULT_AT_ONCE = 2 << 20
+_MAX_FOOTPRINT_AT_ONCE = 4 << 20
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * len(str(MAX_SAFE_INTEGER))
 _LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
@@ -35,6 +42,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 class Unserialisable(CodemodeError, ValueError):
     pass
+
+
+class TooLarge(Exception):
+    """A value would take more of the host's memory than its cell has left."""
 
 
 def well_formed(text: str) -> str:
@@ -57,6 +68,23 @@ def to_arguments(value: Any, *, has_steps: bool = False) -> tuple[Any, bool, boo
     """Copy arguments as plain data, refusing NaN. Also say if they hold bytes, or big integers."""
     copier = _Copier(refuse_nan=True, has_steps=has_steps)
     return copier.copy(value), copier.saw_bytes, copier.saw_big_integer
+
+
+def is_flat(value: Any) -> bool:
+    """Whether it is the usual kind of arguments: a few short scalars that need no conversion."""
+    if type(value) is not dict or len(value) > _MAX_FLAT_FIELDS:
+        return False
+    for key, item in value.items():
+        kind = type(item)
+        if kind is str:
+            is_plain = len(item) <= _MAX_FLAT_LENGTH and item.isascii()
+        elif kind is int or kind is float:
+            is_plain = -MAX_SAFE_INTEGER <= item <= MAX_SAFE_INTEGER
+        else:
+            is_plain = item is None or kind is bool
+        if not (is_plain and type(key) is str and key.isascii()):
+            return False
+    return True
 
 
 def is_small(plain: Any) -> bool:
@@ -91,29 +119,63 @@ def walk(plain: Any) -> Iterator[Any]:
 
 def encode(value: Any) -> tuple[Any, bytes]:
     """Give a plain copy of `value`, and its wire form."""
-    if type(value) in (dict, list) and (encoded := _encode_if_json(value)):
-        return encoded
-    copier = _Copier()
+    forms = _as_json(value) if type(value) in (dict, list) else None
+    return (forms and _read_back(value, forms[0], _parse)) or _encode_by_copying(value)
+
+
+async def encode_result(value: Any) -> tuple[Any, bytes]:
+    """Like `encode`, but much JSON data is read back in steps. It is still taken as it is now."""
+    if type(value) not in (dict, list) or not (forms := _as_json(value)):
+        return _encode_by_copying(value)
+    wire, snapshot = forms
+    if len(wire) <= _MAX_RESULT_AT_ONCE:
+        return _read_back(value, wire, _parse) or _encode_by_copying(value)
+    in_pieces = partial(read_in_pieces, parse=_parse, max_depth=MAX_DEPTH)
+    with anyio.CancelScope(shield=True):  # The tool has run, so its result must be recorded.
+        return await in_steps(
+            lambda: (
+                _read_back(value, wire, in_pieces)
+                or _encode_by_copying(marshal.loads(snapshot), has_steps=True)
+            )
+        )
+    raise AssertionError("a shield lets no cancellation in")
+
+
+def _as_json(value: Any) -> tuple[bytes, bytes] | None:
+    """The JSON of a dict or list of built-in values, and its `marshal` form."""
+    try:
+        snapshot = marshal.dumps(value)  # It refuses iterators and models, which are read once.
+        return pydantic_core.to_json(value), snapshot
+    except ValueError:
+        return None
+
+
+def _read_back(value: Any, wire: bytes, parse: Callable[[bytes], Any]) -> tuple[Any, bytes] | None:
+    """Data that comes back from JSON unchanged is copied that way, three times as fast."""
+    try:
+        plain = parse(wire)
+    except ValueError:
+        return None
+    digits = wire.translate(_DIGITS_AS_ZEROS)
+    has_big_integer = _LONG_NUMBER in digits and any(n in digits for n in _LONG_INTEGERS)
+    step()
+    return (plain, wire) if not has_big_integer and TAG not in wire and plain == value else None
+
+
+def _parse(wire: bytes) -> Any:
+    # The parser takes one more level than MAX_DEPTH.
+    (plain,) = pydantic_core.from_json(b"[%b]" % wire, allow_inf_nan=False)
+    return plain
+
+
+def _encode_by_copying(value: Any, *, has_steps: bool = False) -> tuple[Any, bytes]:
+    copier = _Copier(has_steps=has_steps)
     plain = copier.copy(value)
     if not copier.saw_bytes and not copier.saw_big_integer:
         wire = pydantic_core.to_json(plain)
         if TAG not in wire:
             return plain, wire
     return plain, pydantic_core.to_json(map_leaves(plain, _tag))
-
-
-def _encode_if_json(value: Any) -> tuple[Any, bytes] | None:
-    """Data that comes back from JSON unchanged is copied that way, three times as fast."""
-    try:
-        marshal.dumps(value)  # Raises for iterators and models, which must be read only once.
-        wire = pydantic_core.to_json(value)
-        # The parser takes one more level than MAX_DEPTH.
-        (plain,) = pydantic_core.from_json(b"[%b]" % wire, allow_inf_nan=False)
-    except ValueError:
-        return None
-    digits = wire.translate(_DIGITS_AS_ZEROS)
-    has_big_integer = _LONG_NUMBER in digits and any(n in digits for n in _LONG_INTEGERS)
-    return (plain, wire) if not has_big_integer and TAG not in wire and plain == value else None
 
 
 def decode(wire: bytes) -> Any:
@@ -130,6 +192,26 @@ def decode(wire: bytes) -> Any:
         except (ValueError, OverflowError) as error:
             raise Unserialisable("it holds a malformed tag or number") from error
     return value
+
+
+async def decode_within(wire: bytes, room: int) -> tuple[Any, int]:
+    """Decode what a cell has sent, unless its footprint is over `room`. Also give the footprint."""
+    if len(wire) <= SMALL_WIRE_BYTES:
+        return _decode_within(wire, room)
+    with anyio.CancelScope(shield=True):  # The cell's later messages make no sense without it.
+        return await in_steps(lambda: _decode_within(wire, room))
+    raise AssertionError("a shield lets no cancellation in")
+
+
+def _decode_within(wire: bytes, room: int) -> tuple[Any, int]:
+    if (size := footprint(wire)) > room:
+        raise TooLarge
+    if size - len(wire) <= _MAX_FOOTPRINT_AT_ONCE:
+        return decode(wire), size
+    try:
+        return read_in_pieces(wire, decode, MAX_DEPTH), size
+    except ValueError as error:
+        raise Unserialisable(f"it is no JSON, or nested over {MAX_DEPTH} deep") from error
 
 
 def to_json_data(plain: Any) -> Any:
@@ -194,9 +276,10 @@ class _Copier:
             raise Unserialisable(f"it contains itself, or is nested over {MAX_DEPTH} deep")
         copy, deeper = self.copy, depth + 1
         if kind is dict:
+            items = stepwise(value.items()) if self._has_steps and len(value) > 8 else value.items()
             return {
                 key if type(key) is str and key.isascii() else _key(key): copy(item, deeper)
-                for key, item in (stepwise(value.items()) if self._has_steps else value.items())
+                for key, item in items
             }
         if kind is list:
             return [copy(item, deeper) for item in (stepwise(value) if self._has_steps else value)]
