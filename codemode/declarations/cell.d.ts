@@ -218,3 +218,53 @@ declare const Buffer: {
   isBuffer(value: unknown): value is Buffer;
   isEncoding(name: string): name is BufferEncoding;
 };
+
+declare namespace CSV {
+  /** A document's text, or its bytes in UTF-8. */
+  type Source = string | Uint8Array | ArrayBuffer;
+  interface Options {
+    /** By default, whichever of `,` `;` tab and `|` fits. */
+    delimiter?: string;
+    /** Lines to pass over at the top. */
+    skipLines?: number;
+    /** Take the spaces off both ends of each value. */
+    trim?: boolean;
+  }
+}
+
+declare const CSV: {
+  /** An object for each row, keyed by the header or by the given names. Values are strings. */
+  parse(text: CSV.Source, options?: CSV.Options & { header?: true | string[] }): Record<string, string>[];
+  parse(text: CSV.Source, options: CSV.Options & { header: false }): string[][];
+  stringify(rows: readonly object[], options?: { delimiter?: string; header?: boolean; columns?: string[] }): string;
+};
+
+declare const YAML: {
+  /** Reads one document, with the values of YAML 1.2: `no` and dates are strings. */
+  parse(text: CSV.Source): any;
+  parseAll(text: CSV.Source): any[];
+  stringify(value: unknown): string;
+};
+
+declare const XML: {
+  /**
+   * `<a id="1"><b>x</b></a>` gives `{a: {"@id": "1", b: "x"}}`. Text beside attributes or children
+   * is in "#text". An element that repeats, or is named in `arrays`, gives an array.
+   */
+  parse(text: CSV.Source, options?: { arrays?: string[] }): any;
+};
+
+declare namespace HTML {
+  interface Match {
+    text: string;
+    attributes: Record<string, string>;
+    /** The element's own markup. It is not printed. */
+    readonly html: string;
+  }
+}
+
+declare const HTML: {
+  /** What a reader sees: a line for each block, and tabs between the cells of a row. */
+  text(html: CSV.Source | HTML.Match): string;
+  select(html: CSV.Source | HTML.Match, css: string): HTML.Match[];
+};

@@ -32,7 +32,8 @@ uncut, even if it failed.
 - `exit()`: end the cell now, successfully.
 - `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive.
 - As in Node: `URL`, `URLSearchParams`, `Buffer`, `TextEncoder`, `TextDecoder`, \
-`structuredClone`, `crypto.randomUUID`, `Intl`."""
+`structuredClone`, `crypto.randomUUID`, `Intl`.
+- `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`, `HTML.select(html, css)`."""
 
 _WITH_YIELDING = """\
 - `yield_control()`: hand over the output so far, and go on.

@@ -14,7 +14,8 @@ from codemode.dispatch.dispatcher import unknown_tool
 from codemode.tools.call import ToolCall
 
 _USE_TOOLS = "Use one of the `tools` in its place (`ALL_TOOLS` lists them)."
-_NO_MODULES = f"A cell cannot require or import modules. {_USE_TOOLS}"
+_PARSERS = "To parse text, there are CSV.parse, YAML.parse, XML.parse and HTML.select."
+_NO_MODULES = f"A cell cannot require or import modules. {_USE_TOOLS} {_PARSERS}"
 _NO_LIBRARIES = "A cell cannot require or import libraries."
 _INSTEAD = {
     name: advice.format(name=name)
@@ -29,10 +30,21 @@ _INSTEAD = {
         "Temporal moment dayjs luxon DateTime dateFns datetime": (
             "A cell has no {name}. Use Date, and Intl.DateTimeFormat for time zones."
         ),
-        "DOMParser XMLSerializer JSDOM cheerio $ jQuery BeautifulSoup xml2js": (
-            "A cell has no {name}. Search the text with a regular expression, or use a tool."
+        "DOMParser JSDOM cheerio $ jQuery BeautifulSoup htmlparser2 parseHTML": (
+            "A cell has no {name}. HTML.select(html, css) gives each match's `text` and "
+            "`attributes`, HTML.text(html) a page's text, and XML.parse(text) plain objects."
         ),
-        "Papa d3 XLSX jsyaml YAML Decimal Big BigNumber mathjs zod pd np pandas numpy": (
+        "XMLParser XMLSerializer xml2js parseXML parseXml ElementTree": (
+            "A cell has no {name}. XML.parse(text) gives plain objects."
+        ),
+        "Papa papa Papaparse csvParse parseCSV parseCsv d3 csv": (
+            "A cell has no {name}. CSV.parse(text) gives an object of strings for each row, "
+            "and CSV.stringify(rows) writes them."
+        ),
+        "jsyaml jsYaml parseYAML parseYaml yaml": (
+            "A cell has no {name}. Use YAML.parse(text) and YAML.stringify(value)."
+        ),
+        "XLSX Decimal Big BigNumber mathjs zod pd np pandas numpy": (
             f"{_NO_LIBRARIES} Write what you need of {{name}} in plain JavaScript, or use a tool."
         ),
         "fs path os child_process __dirname __filename Deno Bun open": (
@@ -68,6 +80,7 @@ _DECLARED = re.compile(r"\b(?:const|let|var|function|class)\s{1,8}([\w$]{1,64})"
 _OUR_GLOBALS = {
     *("tools", "ALL_TOOLS", "text", "console", "store", "as_settled", "stream_settled"),
     *("yield_control", "JSON", "Math", "Object", "Array", "Promise", "undefined"),
+    *("CSV", "YAML", "XML", "HTML"),
 }
 _PYTHON_VALUE = re.compile(r"b?'|None|True|False|[\w.]{0,64}\(")
 _MAX_SCANNED = 100_000

@@ -12,6 +12,7 @@ from codemode import Tool, sync
 DECLARED = files("codemode.declarations").joinpath("cell.d.ts").read_text("utf-8")
 OBJECTS = ["console", "crypto", "performance", "URL", "Buffer", "Buffer.alloc(1)"]
 OBJECTS += ['new URL("a:b")', "new URLSearchParams()", "new TextEncoder()", "new TextDecoder()"]
+OBJECTS += ["CSV", "YAML", "XML", "HTML"]
 MEMBERS = """
 const members = (object) => {
   const names = [];

@@ -45,7 +45,8 @@ for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.
 - `await tools.name(args)`: a failed call rejects with a `ToolError`.
 - `ALL_TOOLS`: `{{name, description, declaration}}` of every tool.
 - `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
-- `store(key, v)`, `load(key)`: keep a value for later cells."""
+- `store(key, v)`, `load(key)`: keep a value for later cells.
+- `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`, `HTML.select(html, css)`."""
 _YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."
 _SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
 _TOOLS = "\n\nTools: "

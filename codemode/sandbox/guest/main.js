@@ -2,6 +2,7 @@
 
 const { defineGlobals } = require("./globals.js");
 const cell = require("./cell.js");
+const documents = require("./documents.js");
 const recall = require("./recall.js");
 const rejections = require("./rejections.js");
 const settled = require("./settled.js");
@@ -16,6 +17,7 @@ defineGlobals(require("./output.js").globals);
 defineGlobals(require("./media.js").globals);
 defineGlobals(require("./store.js").globals);
 defineGlobals(recall.globals);
+defineGlobals(documents.globals);
 require("./clock.js");
 require("./random.js");
 require("./web/index.js");
@@ -29,7 +31,7 @@ for (const name of ["WeakRef", "FinalizationRegistry", "SharedArrayBuffer", "Ato
 module.exports = {
   compile: cell.compile,
   run(dialect, testsForTools) {
-    if (dialect === 1) for (const name in { ...settled.globals, ...recall.globals }) delete globalThis[name];
+    if (dialect === 1) for (const name in { ...settled.globals, ...recall.globals, ...documents.globals }) delete globalThis[name];
     tools.reset(dialect, testsForTools);
     cell.run();
   },

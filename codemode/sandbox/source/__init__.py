@@ -122,7 +122,8 @@ def _hint(source: str, line: int) -> str:
     if _MODULE.search(text):
         return (
             "A cell cannot import or re-export modules. Remove the statement, and use the "
-            "global `tools` for files, the network and all else outside the cell."
+            "global `tools` for files, the network and all else outside the cell. "
+            "CSV, YAML, XML and HTML are globals too."
         )
     if _NAMESPACE.search(text):
         return "A namespace can only hold types here. For values, write: const Name = { a, b }"

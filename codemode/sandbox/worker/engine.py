@@ -16,7 +16,7 @@ import _quickjs  # `quickjs` itself starts a thread, which a process that forks 
 
 from codemode.sandbox.protocol import MAX_TEXT_LENGTH, TAG
 from codemode.sandbox.shorten import shorten_json
-from codemode.sandbox.worker import web
+from codemode.sandbox.worker import documents, web
 
 _GUEST = __file__.removesuffix("worker/engine.py") + "guest/"  # `pathlib` is slow to import.
 _TAG_BOOL = 1
@@ -58,6 +58,7 @@ class Engine:
             "source": lambda name: _guest_file(name).decode(),
             "shorten": _shorten,
             **web.FUNCTIONS,
+            "document": documents.run,
             "intlTable": lambda name: _INTL_TABLES[name].decode(),
         }
         for name, function in functions.items():
