@@ -2,7 +2,15 @@
 
 from codemode import formats, sync
 from codemode.cells.events import Event
-from codemode.cells.result import AudioBlock, Block, CellError, CellResult, ImageBlock, TextBlock
+from codemode.cells.result import (
+    AudioBlock,
+    Block,
+    CellError,
+    CellResult,
+    ImageBlock,
+    TextBlock,
+    Usage,
+)
 from codemode.dispatch.approval import Approver
 from codemode.errors import CodemodeError
 from codemode.limits import Limits
@@ -42,6 +50,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ToolLike",
+    "Usage",
     "formats",
     "run",
     "sync",

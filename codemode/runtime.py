@@ -11,7 +11,7 @@ import anyio
 from codemode._util.tasks import LoopOwner
 from codemode.catalog.catalog import Allow, Catalog, Layout
 from codemode.catalog.toolsets import Providers, ToolSet
-from codemode.cells.events import Listener
+from codemode.cells.events import EventChoice, Listener
 from codemode.cells.result import CellResult
 from codemode.cells.supervisor import Holdings, Supervisor
 from codemode.declarations import declare
@@ -26,6 +26,7 @@ from codemode.storage.base import StorageError
 from codemode.tools.call import Middleware
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
+from codemode.tools.tool import ErrorTypes, error_types
 
 Isolation: TypeAlias = Literal["best", "full", "spawn"]
 
@@ -50,6 +51,7 @@ class Runtime:
         storage: "sqlite:///path.db" or "postgresql://...". By default, memory.
         exec_name, wait_name: What the model calls the two tools. Yours cannot have these names.
         trace_content: Whether OpenTelemetry spans hold code, arguments, results and error text.
+        expose_errors: Exception types whose message the model may read, for tools that list none.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Runtime:
         exec_name: str = "exec",
         wait_name: str = "wait",
         trace_content: bool = False,
+        expose_errors: ErrorTypes = (),
     ) -> None:
         if isolation not in get_args(Isolation):
             raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}.")
@@ -88,6 +91,7 @@ class Runtime:
             limits=self.limits,
             middleware=middleware,
             trace_content=trace_content,
+            expose_errors=error_types(expose_errors, "a Runtime"),
             storage=storage_at(storage),
             approver=approver,
             open_sessions=set(),
@@ -129,6 +133,7 @@ class Runtime:
         providers: Iterable[Provider] = (),
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        events: EventChoice = "basic",
         seed: int | None = None,
         virtual_clock: datetime | None = None,
     ) -> Session:
@@ -140,6 +145,7 @@ class Runtime:
             providers: For this session alone, after the runtime's own.
             limits: The fields that it sets replace the runtime's.
             on_event: Hears of calls, output and `notify` as they happen. Sync or async.
+            events: With "all", it also hears of a cell's start and end, and of a call's pause.
             seed: For tests: makes the randomness of this session's cells repeatable.
             virtual_clock: For tests: each cell starts at this time, and its timers take none.
         """
@@ -151,6 +157,7 @@ class Runtime:
             providers=providers,
             limits=limits,
             on_event=on_event,
+            events=events,
             seed=seed,
             virtual_clock=virtual_clock,
         )

@@ -17,7 +17,7 @@ from codemode.catalog.toolsets import Providers
 from codemode.cells.calls import DirectCall
 from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation, new_id, read_amount, read_request
-from codemode.cells.events import Listener
+from codemode.cells.events import EventChoice, Listener, kinds_in
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor
 from codemode.declarations import SEARCH_TOOL
@@ -48,6 +48,7 @@ class Shared:
     trace_content: bool
     storage: Storage
     approver: Approver | None
+    expose_errors: tuple[type[Exception], ...]
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
     claimed_logs: Claims
@@ -70,6 +71,7 @@ class Session:
         providers: Iterable[Provider] = (),
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        events: EventChoice = "basic",
         seed: int | None = None,
         virtual_clock: datetime | None = None,
         for_one_cell: bool = False,
@@ -85,7 +87,7 @@ class Session:
         self._shared = shared
         self._is_anonymous = id is None
         self._deps = deps
-        self._listener = on_event
+        self._listener, self._event_kinds = on_event, kinds_in(events)
         self._random_bytes = os.urandom if seed is None else random.Random(seed).randbytes
         self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
@@ -180,7 +182,10 @@ class Session:
             return refusal(cell_id, refused.error, refused.reason)
         if terminate:
             cell.terminate()
-        return await _poll(supervisor, cell, None if terminate else seconds, tokens)
+        result = await _poll(supervisor, cell, None if terminate else seconds, tokens)
+        if terminate and result.status == "paused":  # It had just been saved, and is in storage.
+            return await self.wait(cell_id, terminate=True)
+        return result
 
     async def resume(
         self, cell_id: str, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
@@ -333,6 +338,7 @@ class Session:
                 ),
                 limits=self.limits,
                 approver=shared.approver,
+                expose_errors=shared.expose_errors,
             )
             conversation = Conversation(
                 id=self.id,
@@ -342,6 +348,7 @@ class Session:
                 storage=shared.storage,
                 journals=supervisor.journals,
                 listener=self._listener,
+                event_kinds=self._event_kinds,
                 random_bytes=self._random_bytes,
                 virtual_clock=self._virtual_clock,
                 resources=ResourceScope(

@@ -19,7 +19,7 @@ from anyio.from_thread import BlockingPortal, BlockingPortalProvider
 from codemode import runtime as _runtime
 from codemode import session as _session
 from codemode.catalog.catalog import Allow
-from codemode.cells.events import Listener
+from codemode.cells.events import EventChoice, Listener
 from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Approver
 from codemode.formats import Format, Reply
@@ -27,7 +27,7 @@ from codemode.limits import Limits
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
-from codemode.tools.tool import Tool
+from codemode.tools.tool import ErrorTypes, Tool
 
 __all__ = ["Runtime", "Session", "run"]
 
@@ -132,6 +132,7 @@ class Runtime:
         exec_name: str = "exec",
         wait_name: str = "wait",
         trace_content: bool = False,
+        expose_errors: ErrorTypes = (),
     ) -> None:
         self._async = _runtime.Runtime(
             tools,
@@ -144,6 +145,7 @@ class Runtime:
             exec_name=exec_name,
             wait_name=wait_name,
             trace_content=trace_content,
+            expose_errors=expose_errors,
         )
         self.limits: Final = self._async.limits
         self._loop: _Loop | None = None
@@ -175,6 +177,7 @@ class Runtime:
         providers: Iterable[Provider] = (),
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        events: EventChoice = "basic",
         seed: int | None = None,
         virtual_clock: datetime | None = None,
     ) -> "Session":
@@ -185,6 +188,7 @@ class Runtime:
             providers=providers,
             limits=limits,
             on_event=on_event,
+            events=events,
             seed=seed,
             virtual_clock=virtual_clock,
         )

@@ -189,7 +189,8 @@ async def test_durations_have_a_series_for_each_real_tool(otel):
         await session.exec("await tools.echo({value: 1}); await tools.echo({value: 2})")
         for name in ("invented", "made_up"):
             await session.call(name)
-    [metric] = otel.reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    (scope,) = otel.reader.get_metrics_data().resource_metrics[0].scope_metrics
+    [metric] = [each for each in scope.metrics if each.name.startswith("gen_ai.")]
     assert (metric.name, metric.unit) == ("gen_ai.execute_tool.duration", "s")
     counts = {
         (point.attributes["gen_ai.tool.name"], point.attributes.get("error.type")): point.count
@@ -226,3 +227,15 @@ with sync.Runtime() as runtime:
 """
     printed = subprocess.check_output([sys.executable, "-c", program])
     assert json.loads(printed)["name"] == "execute_tool exec"
+
+
+async def test_usage_metrics_add_up_to_the_cells_totals_across_a_pause(otel):
+    gated = Tool("gated", "", {"type": "object"}, lambda args, ctx: "done", approval=True)
+    async with Runtime([*TOOLS, gated]) as runtime, runtime.session() as session:
+        paused = await session.exec("await tools.echo({value: 1}); await tools.gated({})")
+        usage = (await session.resume(paused.cell_id, approve=[paused.approvals[0].id])).usage
+    (scope,) = otel.reader.get_metrics_data().resource_metrics[0].scope_metrics
+    sums = {m.name: sum(point.sum for point in m.data.data_points) for m in scope.metrics}
+    assert sums["codemode.cell.cpu.time"] == pytest.approx(usage.cpu_seconds)
+    assert (sums["codemode.cell.calls"], sums["codemode.cell.bytes_in"]) == (2, usage.bytes_in)
+    assert [span.attributes["codemode.usage.calls"] for span in otel.all("exec")] == [2, 0]

@@ -95,7 +95,7 @@ class Calls:
         elif ended := event.call:
             trace = _Trace(ended.name, f"{reprlib.repr(ended.input):.100}", ended.status)
             self._nested[event.call_id].append(trace)
-        if event.kind != "output":
+        if event.kind in ("call_started", "call_ended", "notify"):
             await self._emit(
                 AgentEvent(
                     kind=event.kind, call=event.call, text=event.text, parent_id=event.call_id

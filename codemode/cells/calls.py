@@ -14,7 +14,7 @@ from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
 from codemode.cells.result import CellError
 from codemode.cells.worker import WorkerLease
-from codemode.dispatch.dispatcher import Dispatch, Prior
+from codemode.dispatch.dispatcher import NO_PRIOR, Dispatch, Prior
 from codemode.dispatch.runner import Runner
 from codemode.durable import entries
 from codemode.durable.recorder import Recorder
@@ -41,7 +41,7 @@ class _NestedCall(Dispatch):
         prior: Prior,
         footprint: int,
     ) -> None:
-        ctx = conversation.context(recorder.past.cell_id, call.id)
+        ctx = conversation.context(recorder.past.cell_id, call.id, resumed=prior is not NO_PRIOR)
         super().__init__(conversation.dispatcher, call, ctx, prior=prior)
         self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
         self.place = math.inf
@@ -84,6 +84,7 @@ class Calls(Runner[_NestedCall]):
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
         self._recorded_bytes = 0
         self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
+        self.bytes_in = self.bytes_out = 0
         if not recorder.is_replaying:
             self.open()
 
@@ -92,6 +93,7 @@ class Calls(Runner[_NestedCall]):
             self._fail_cell(breach)
             return
         past, number, limit = self._recorder.past, message.call, self._limits.memory_bytes
+        self.bytes_out += len(message.value)
         try:
             given, size = await values.decode_within(
                 message.value or b"{}", limit - self._pending_footprint
@@ -195,6 +197,8 @@ class Calls(Runner[_NestedCall]):
             self._recorder.leave_open(dispatch.number, has_started=dispatch.has_started)
         if call.status == "paused":
             self._paused.append(dispatch)
+            if self._events:
+                await self._events.emit("call_paused", call=call)
             return
         self._pending_footprint -= dispatch.footprint
         if not (dispatch.has_started or call.success or call.status == "unknown"):
@@ -226,6 +230,7 @@ class Calls(Runner[_NestedCall]):
         if recording := self._transcript.recording:
             recording.add_result(number, call, reply)
         limits, output = self._limits, reply if call.success else call.output
+        self.bytes_in += len(output) if call.success else len(output) + len(reply)
         self._recorded_bytes += input_bytes + len(output)
         if is_kept := self._recorded_bytes <= limits.max_recorded_bytes:
             if not isinstance(call.output, list | dict):
@@ -271,6 +276,11 @@ class DirectCall(Runner[Dispatch]):
                 call.output = "Storage failed. The call may yet be approved, so do not repeat it."
         finally:
             conversation.journals.release(journal)
+
+    async def finish(self, dispatch: Dispatch) -> None:
+        if self._events and dispatch.call.status == "paused":
+            await self._events.emit("call_paused", call=dispatch.call)
+        await super().finish(dispatch)
 
 
 def storage_failure(what: str, recorder: Recorder, error: StorageError) -> CellError:

@@ -14,11 +14,12 @@ from codemode._util.tasks import current_task, log, runs_inside
 from codemode.cells.calls import Calls, storage_failure
 from codemode.cells.conversation import Conversation, Request
 from codemode.cells.phases import Lifecycle, Move, Phase
-from codemode.cells.result import CellError, CellResult, ErrorKind
+from codemode.cells.result import CellError, CellResult, ErrorKind, Usage
 from codemode.cells.worker import Bridge, WorkerLease
 from codemode.dispatch.dispatcher import unknown_tool
 from codemode.durable.entries import Shown, Unread
 from codemode.durable.recorder import Diverged, Recorder
+from codemode.durable.state import saved_usage
 from codemode.report.hints import sharpened
 from codemode.report.record import CellRecord, Recording
 from codemode.report.transcript import INTERRUPTED, UNSAVED, Outcome, OutputDelta, Transcript
@@ -78,7 +79,9 @@ class Cell:
             past.seen.outputs,
             None if conversation.is_for_one_cell else Recording(self._limits),
         )
-        events = conversation.events(self.id, past.begun.exec_id)
+        self._used_before = saved_usage(past)
+        events = conversation.events(self.id, past.begun.exec_id, resumed=recorder.is_resumed)
+        self._events = events
         self._calls = Calls(conversation, recorder, lease, transcript, events, self._fail)
         self._bridge = Bridge(conversation, recorder, transcript, events)
 
@@ -112,7 +115,7 @@ class Cell:
         if outcome is _RUNNING:
             self._recorder.journal.add(Shown(*delta.extent))
         seconds = self._saved_seconds or time.perf_counter() - began
-        result = self._transcript.result(delta, outcome, seconds, max_tokens)
+        result = self._transcript.result(delta, outcome, seconds, max_tokens, self._usage())
         if self._transcript.has_offered_recall:
             self.conversation.ended_cells.mark_wanted(self.conversation.id)
         return result
@@ -148,6 +151,17 @@ class Cell:
             finally:
                 self._polls.remove(poll)
 
+    def _usage(self) -> Usage:
+        """A replay makes the earlier calls and reads again, but in a new worker."""
+        before, lease, calls, bridge = self._used_before, self._lease, self._calls, self._bridge
+        return Usage(
+            cpu_seconds=before.cpu_seconds + lease.cpu_seconds,
+            peak_memory_bytes=max(before.peak_memory_bytes, lease.peak_memory_bytes),
+            calls=max(before.calls, len(self._transcript.calls)),
+            bytes_in=max(before.bytes_in, calls.bytes_in + bridge.bytes_in),
+            bytes_out=max(before.bytes_out, calls.bytes_out + bridge.bytes_out),
+        )
+
     def _take_delta(self) -> OutputDelta:
         self._has_yielded = False
         # While an ending is being saved, "not started" is not yet sure to stay true.
@@ -169,6 +183,8 @@ class Cell:
         span = tracing.start_cell(self.id, given_id, self.request.source)
         outcome = None
         try:
+            if self._events:
+                await self._events.emit("cell_started", text=self.request.source)
             with self._scope:
                 if not await self._lease.take_slot():
                     self._fail(CellError("limit", _NO_SLOT))
@@ -198,10 +214,21 @@ class Cell:
                 self._lease.leave()
                 if self._transcript.recording:
                     self._transcript.recording.release()
-                for poll in self._polls:
-                    poll.woken.set()
                 if span:
+                    span.add_usage(self._usage().since(self._used_before), outcome.status)
                     span.end_cell(outcome.status, outcome.value, outcome.error)
+
+    async def announce_end(self) -> None:
+        """After `live`. The result is final, so nothing here can change it."""
+        try:
+            if self._events:
+                status, error = self._outcome.status, self._outcome.error
+                await self._events.emit(
+                    "cell_ended", status=status, error=error, usage=self._usage()
+                )
+        finally:
+            for poll in self._polls:
+                poll.woken.set()
 
     async def _serve_worker(self) -> None:
         life = self._life
@@ -271,7 +298,7 @@ class Cell:
                     raise protocol.ProtocolError("an end with no result")
                 self._calls.catch_up()
                 self._transcript.hear(message)
-                worker.retire()
+                worker.retire(message)
                 self._finish()
             case protocol.Failed("missing_tool", name, line, column) if min(line, column) > 0:
                 fault = unknown_tool(values.well_formed(name), self.conversation.dispatcher.catalog)
@@ -427,4 +454,4 @@ class Cell:
     ) -> tuple[CellResult, tuple[int, list[int]]]:
         """The result for the journal. It takes nothing from whoever polls next."""
         delta, tokens = self._transcript.peek(), self.request.max_output_tokens
-        return self._transcript.result(delta, outcome, seconds, tokens), delta.extent
+        return self._transcript.result(delta, outcome, seconds, tokens, self._usage()), delta.extent

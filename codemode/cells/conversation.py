@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from codemode.cells.events import Events, Listener
+from codemode.cells.events import EventKind, Events, Listener
 from codemode.cells.recall import EndedCells
 from codemode.cells.result import CellError
 from codemode.dispatch.dispatcher import Dispatcher
@@ -44,18 +44,20 @@ class Conversation:
     storage: Storage
     journals: Journals
     listener: Listener | None
+    event_kinds: frozenset[EventKind]
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
     resources: ResourceScope
     ended_cells: EndedCells
     is_for_one_cell: bool
 
-    def context(self, cell_id: str | None, call_id: str) -> ToolContext:
+    def context(self, cell_id: str | None, call_id: str, *, resumed: bool = False) -> ToolContext:
         return ToolContext(
             session_id=self.id,
             cell_id=cell_id,
             call_id=call_id,
             deps=self.deps,
+            resumed=resumed,
             _resources=self.resources,
         )
 
@@ -90,8 +92,11 @@ class Conversation:
         names = list(dict.fromkeys(_TOOL_CALL.findall(source, 0, _MAX_SCANNED)))
         return tuple(filter(self.dispatcher.catalog.can_never_have, names[:_MAX_NAMES_CHECKED]))
 
-    def events(self, cell_id: str | None, call_id: str) -> Events | None:
-        return None if self.listener is None else Events(self.listener, self.id, cell_id, call_id)
+    def events(self, cell_id: str | None, call_id: str, *, resumed: bool = False) -> Events | None:
+        if self.listener is None:
+            return None
+        origin = {"session_id": self.id, "cell_id": cell_id, "call_id": call_id}
+        return Events(self.listener, self.event_kinds, resumed=resumed, **origin)
 
 
 def new_id(prefix: str) -> str:

@@ -66,6 +66,31 @@ class AudioBlock(_MediaBlock):
 Block: TypeAlias = TextBlock | ImageBlock | AudioBlock
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """What a cell has used since it began, across its yields and pauses."""
+
+    cpu_seconds: float = 0.0
+    """The kernel's count for its workers. A worker is counted once it has stopped."""
+    peak_memory_bytes: int = 0
+    """The most that one of those workers held, the engine's own memory included."""
+    calls: int = 0
+    bytes_in: int = 0
+    """Results of calls, and what it loaded."""
+    bytes_out: int = 0
+    """Arguments of calls, what it stored, and its output before any cut."""
+
+    def since(self, earlier: "Usage") -> "Usage":
+        """What was added to `earlier`. The peak stays as it is."""
+        return Usage(
+            cpu_seconds=max(0.0, self.cpu_seconds - earlier.cpu_seconds),
+            peak_memory_bytes=self.peak_memory_bytes,
+            calls=max(0, self.calls - earlier.calls),
+            bytes_in=max(0, self.bytes_in - earlier.bytes_in),
+            bytes_out=max(0, self.bytes_out - earlier.bytes_out),
+        )
+
+
 class Report(NamedTuple):
     """The parts of a result's content, for a host that has to put them together anew."""
 
@@ -97,6 +122,8 @@ class CellResult:
     """What a paused cell awaits."""
     refusal: Refusal | None = None
     """Why the request itself was refused. Then nothing was run, and any cell is as it was."""
+    usage: Usage = field(default=Usage(), repr=False, compare=False)
+    """The cell's totals so far, so its last result has the whole cost."""
     _report: Report = field(default=Report(), repr=False, compare=False)
 
     @property
@@ -123,6 +150,7 @@ class CellResult:
             "notifications": self.notifications,
             "approvals": [approval.to_dict() for approval in self.approvals],
             "refusal": self.refusal,
+            "usage": asdict(self.usage),
         }
 
     def to_json(self) -> str:

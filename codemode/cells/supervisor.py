@@ -161,6 +161,7 @@ class Supervisor:
             finally:
                 cell.conversation.journals.release(journal)
                 self._file(cell)
+                await cell.announce_end()
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
         finally:
             lease.dispose()

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from functools import cached_property, partial
 from typing import assert_never
 
@@ -53,7 +54,10 @@ class WorkerLease:
         self._has_slot = False
         self._used: list[Worker] = []
         self._listening: Worker | None = None  # The worker, until it is killed.
+        self._began = 0.0
         self.worker: Worker | None = None
+        self.cpu_seconds, self.peak_memory_bytes = 0.0, 0
+        """Of the workers that it has released."""
 
     def start_if_free(self) -> None:
         """With no `await`, so that the worker runs while the host sets up the rest of the cell."""
@@ -93,7 +97,15 @@ class WorkerLease:
         """Give its exit code, if it was killed and the launcher can say."""
         self.kill_worker()
         worker, self.worker = self.worker, None
-        return await worker.ended() if worker else None
+        if worker is None:
+            return None
+        try:
+            return await worker.ended()
+        finally:
+            # With no count from the kernel, the worker is charged all that it could have used.
+            most = min(time.perf_counter() - self._began, self._start.cpu_seconds)
+            self.cpu_seconds += worker.cost[0] / 1e6 if worker.cost else most
+            self.peak_memory_bytes = max(self.peak_memory_bytes, (worker.cost or (0, 0))[1])
 
     def leave(self) -> None:
         self._slots.leave(self._ticket)
@@ -117,6 +129,7 @@ class WorkerLease:
         worker.start(self._start)
         self.worker = self._listening = worker
         self._used.append(worker)
+        self._began = time.perf_counter()
         return worker
 
 
@@ -132,9 +145,11 @@ class Bridge:
     ) -> None:
         self._conversation, self._recorder = conversation, recorder
         self._transcript, self._events = transcript, events
+        self.bytes_in = self.bytes_out = 0
 
     async def show(self, message: Print | Media | Notify) -> None:
         transcript = self._transcript
+        self.bytes_out += _size_of(message)
         text = line = "" if isinstance(message, Media) else values.well_formed(message.text)
         if isinstance(message, Print):
             line = await transcript.shortened(text)  # First, as a poll may come meanwhile.
@@ -157,6 +172,7 @@ class Bridge:
 
     async def store(self, message: Store) -> CellError | None:
         conversation = self._conversation
+        self.bytes_out += len(message.value)
         limit = conversation.limits.max_store_bytes
         place = conversation.id, message.key
         try:
@@ -174,7 +190,9 @@ class Bridge:
         return None
 
     async def answer(self, question: Question, worker: Connection) -> None:
-        worker.send(Answer(await self._recorder.read(partial(self._look_up, question))))
+        answer = await self._recorder.read(partial(self._look_up, question))
+        self.bytes_in += len(answer)
+        worker.send(Answer(answer))
         if not self._recorder.is_replaying:  # A replay's results are all queued ahead of this.
             await worker.flushed()  # Or a worker that asks without reading could fill the host.
 
@@ -210,6 +228,13 @@ class Bridge:
         ours = self._conversation
         catalog = ours.dispatcher.catalog
         return Recaller(ours.id, ours.ended_cells, ours.storage, catalog, ours.limits)
+
+
+def _size_of(message: Print | Media | Notify) -> int:
+    if isinstance(message, Media):
+        return len(message.value)
+    omitted = message.omitted if isinstance(message, Print) else 0
+    return len(message.text.encode(errors="replace")) + min(max(omitted, 0), 1 << 40)
 
 
 def _media_block(media: Media) -> ImageBlock | AudioBlock:

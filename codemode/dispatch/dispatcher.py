@@ -77,6 +77,8 @@ class Dispatcher:
     limits: Limits
     approver: Approver | None
     remote: Remote | None = None
+    expose_errors: tuple[type[Exception], ...] = ()
+    """For a tool that lists none."""
     validation: Validation = field(default_factory=Validation)
 
 
@@ -298,7 +300,8 @@ class Dispatch:
         call = self.call
         call.exception = error
         exposed: tuple[type[BaseException], ...]
-        exposed = (ToolError, *(self._tool.expose_errors if self._tool else ()))
+        own = self._tool.expose_errors if self._tool else ()
+        exposed = (ToolError, *(own or self._dispatcher.expose_errors))
         if isinstance(error, BaseExceptionGroup) and error.split(exposed)[1] is None:
             error = unwrapped(error)
             exposed = (type(error),)

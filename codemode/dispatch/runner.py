@@ -23,7 +23,7 @@ _TIME_SLICE = 0.008  # For all tasks together: calls that never block would hold
 
 class CallEvents(Protocol):
     async def emit(
-        self, kind: Literal["call_started", "call_ended"], *, call: ToolCall
+        self, kind: Literal["call_started", "call_paused", "call_ended"], *, call: ToolCall
     ) -> None: ...
 
 

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans and durations for cells and calls, by the GenAI conventions.
+"""OpenTelemetry spans and metrics for cells and calls, by the GenAI conventions.
 
 Nothing is imported until the application has loaded OpenTelemetry itself, and a fault in its
 set-up is logged: it never changes how a cell or a call ends.
@@ -27,6 +27,16 @@ _NO_SUCH_TOOL = "_OTHER"  # A model can invent any number of names, and each wou
 _BUCKET_SECONDS = [0.01 * 2**power for power in range(-4, 14)]
 
 
+# By the field of `Usage`: the metric's name, unit, description, first bucket and number of buckets.
+_USAGE_METRICS = {
+    "cpu_seconds": ("codemode.cell.cpu.time", "s", "CPU time of a cell's worker.", 0.001, 10),
+    "peak_memory_bytes": ("codemode.cell.memory.peak", "By", "A worker's peak size.", 1 << 22, 6),
+    "calls": ("codemode.cell.calls", "{call}", "Tool calls that a cell made.", 1, 8),
+    "bytes_in": ("codemode.cell.bytes_in", "By", "Bytes that a cell took in.", 1 << 8, 12),
+    "bytes_out": ("codemode.cell.bytes_out", "By", "Bytes that a cell gave out.", 1 << 8, 12),
+}
+
+
 class _CellError(Protocol):
     @property
     def kind(self) -> str: ...
@@ -37,6 +47,7 @@ class _CellError(Protocol):
 class _Instruments(NamedTuple):
     tracer: "Tracer"
     duration: "Histogram"
+    usage: "dict[str, Histogram]"
 
 
 class Tracing:
@@ -99,7 +110,7 @@ class Span:
         from opentelemetry import context, trace
 
         self._name = _clip(name, _MAX_NAME_LENGTH)
-        self._duration = instruments.duration
+        self._duration, self._usage = instruments.duration, instruments.usage
         self._span = instruments.tracer.start_span(
             f"{_OPERATION} {self._name}", attributes=_identity(self._name) | ids
         )
@@ -108,6 +119,15 @@ class Span:
             self._span.set_attribute("gen_ai.tool.call.arguments", _as_json(input))
         self._began = time.perf_counter()
         self._token = context.attach(trace.set_span_in_context(self._span))
+
+    def add_usage(self, usage: object, status: str) -> None:
+        """`usage` is what this run of the cell added, so that the metrics' sums are right."""
+        try:
+            for field, histogram in self._usage.items():
+                self._span.set_attribute(f"codemode.usage.{field}", getattr(usage, field))
+                histogram.record(getattr(usage, field), {"codemode.status": status})
+        except Exception:
+            log.exception("A cell's usage could not be recorded")
 
     def end_cell(self, status: str, value: Any, error: _CellError | None) -> None:
         if error:
@@ -176,13 +196,23 @@ def _instruments_of(traces: "TracerProvider", meters: "MeterProvider") -> _Instr
     placeholders = ("opentelemetry.trace", "opentelemetry.metrics")
     if all(type(provider).__module__.startswith(placeholders) for provider in (traces, meters)):
         return None
-    duration = meters.get_meter("codemode").create_histogram(
+    meter = meters.get_meter("codemode")
+    duration = meter.create_histogram(
         "gen_ai.execute_tool.duration",
         unit="s",
         description="How long a cell or a tool call took.",
         explicit_bucket_boundaries_advisory=_BUCKET_SECONDS,
     )
-    return _Instruments(traces.get_tracer("codemode"), duration)
+    usage = {
+        field: meter.create_histogram(
+            name,
+            unit,
+            about,
+            explicit_bucket_boundaries_advisory=[first * 4**n for n in range(count)],
+        )
+        for field, (name, unit, about, first, count) in _USAGE_METRICS.items()
+    }
+    return _Instruments(traces.get_tracer("codemode"), duration, usage)
 
 
 def _identity(name: str) -> dict[str, str]:

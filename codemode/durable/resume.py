@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast, get_args
 
 import anyio
@@ -87,7 +87,8 @@ class SavedCells:
             elif found.past.unread:
                 return await self._hand_out(found)
             else:
-                return render.bare("paused", cell_id, saved_result(found.past).approvals)
+                last = saved_result(found.past)
+                return replace(render.bare("paused", cell_id, last.approvals), usage=last.usage)
         return None
 
     async def claim(

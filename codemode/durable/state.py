@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from codemode.cells.result import (
     ImageBlock,
     Report,
     TextBlock,
+    Usage,
 )
 from codemode.dispatch.dispatcher import STATUS_MESSAGES
 from codemode.durable.entries import (
@@ -40,6 +41,7 @@ from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, ToolCall
 
 _BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
+_UNUSED = Usage()
 
 
 @dataclass(slots=True)
@@ -157,6 +159,7 @@ def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
         "approvals": [approval.id for approval in result.approvals],
         "seconds": result._report.seconds,
         "trailer": result._report.trailer,
+        "usage": asdict(result.usage),
     }
     if record:  # What `recall()` needs beyond the rest of the journal.
         fields["is_undefined"] = record.value == b""
@@ -200,8 +203,9 @@ def saved_record(past: JournalState) -> CellRecord:
 def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]) -> CellResult:
     fields = json.loads(saved.value)
     content = [_BLOCKS[block.pop("type")](**block) for block in fields["content"]]
-    # Release 0.1.0 saved neither of these.
+    # Release 0.1.0 saved none of these.
     seconds, trailer = fields.get("seconds", 0.0), fields.get("trailer", [])
+    usage = Usage(**fields.get("usage", {}))
     media = [block for block in content if not isinstance(block, TextBlock)]
     body = [TextBlock(fields["output"]), *media] if fields["output"] else media
     return CellResult(
@@ -214,8 +218,14 @@ def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]
         calls=[_call(*call) for call in fields["calls"]],
         notifications=fields["notifications"],
         approvals=list(map(approval, fields["approvals"])),
+        usage=usage,
         _report=Report(seconds, body, trailer),
     )
+
+
+def saved_usage(past: JournalState) -> Usage:
+    """What the cell had used when it last paused."""
+    return saved_result(past).usage if past.results else _UNUSED
 
 
 def terminated(past: JournalState) -> CellResult:
@@ -229,6 +239,7 @@ def terminated(past: JournalState) -> CellResult:
         past.cell_id,
         Report(0, body, trailer),
         calls=[call for number, call in calls.items() if number not in past.seen.calls],
+        usage=replace(saved_usage(past), calls=len(calls)),
     )
 
 

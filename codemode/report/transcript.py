@@ -15,6 +15,7 @@ from codemode.cells.result import (
     ImageBlock,
     Refusal,
     Report,
+    Usage,
 )
 from codemode.report import habits, render
 from codemode.report.hints import advise
@@ -190,7 +191,7 @@ class Transcript:
         self._ended = delta.calls + later.calls
 
     def result(
-        self, delta: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int
+        self, delta: OutputDelta, outcome: Outcome, seconds: float, max_tokens: int, usage: Usage
     ) -> CellResult:
         trailer = self._trailer(delta, outcome) + self._offer_recall(delta, outcome, max_tokens)
         return render.result(
@@ -200,6 +201,7 @@ class Transcript:
             value=outcome.value,
             error=outcome.error,
             refusal=outcome.refusal,
+            usage=usage,
             calls=[call for _, call in sorted(delta.calls)],
             notifications=delta.notifications,
             approvals=list(outcome.approvals),

@@ -189,6 +189,8 @@ class Finished(NamedTuple):
     """After `Returned`: no more JavaScript will run."""
 
     unfired_timers: int
+    cpu_microseconds: int
+    peak_memory_bytes: int
 
 
 class Failed(NamedTuple):

@@ -39,6 +39,9 @@ class ToolContext(Generic[Deps]):
     call_id: str
     """The `id` of this call's record, usable as an idempotency key."""
     deps: Deps = field(repr=False)
+    resumed: bool = False
+    """Whether the call has been through the middleware before: it paused there for approval, or a
+    crash cut it off. Middleware that charges for calls skips these, and so charges once."""
     _resources: ResourceScope | None = field(default=None, repr=False, compare=False)
 
 
@@ -67,6 +70,16 @@ class ToolError(CodemodeError):
 
 class InvalidArguments(ToolError):
     """Says what is wrong with the arguments. The dispatcher adds the tool's signature."""
+
+
+ErrorTypes: TypeAlias = type[Exception] | Iterable[type[Exception]]
+
+
+def error_types(given: ErrorTypes, owner: str) -> tuple[type[Exception], ...]:
+    kinds = (given,) if isinstance(given, type) else tuple(given)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise TypeError(f"The expose_errors of {owner} must list exception classes.")
+    return kinds
 
 
 class Schemas(Protocol):
@@ -150,9 +163,7 @@ class Tool:
             raise ValueError(f"The concurrency of {name!r} is one of {modes}, not {concurrency!r}.")
         if not (isinstance(approval, bool) or callable(approval)):
             raise TypeError(f"The approval of {name!r} is a bool, or a function of (args, ctx).")
-        exposed = (expose_errors,) if isinstance(expose_errors, type) else tuple(expose_errors)
-        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in exposed):
-            raise TypeError(f"The expose_errors of {name!r} must list exception classes.")
+        exposed = error_types(expose_errors, repr(name))
 
         self.name = name
         self.description = description

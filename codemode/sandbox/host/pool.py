@@ -24,7 +24,15 @@ from codemode.sandbox.host.connection import (
     for_child,
     socket_pair,
 )
-from codemode.sandbox.protocol import CREATE, KILL, NOT_STARTED, ORDER, READY
+from codemode.sandbox.protocol import (
+    CREATE,
+    KILL,
+    NOT_STARTED,
+    ORDER,
+    READY,
+    Finished,
+    ProtocolError,
+)
 
 FULL_ISOLATION = frozenset({"process", "rlimits", "cpu_timer", "parent_death", "fork", "seccomp"})
 SPARES = 3
@@ -52,15 +60,20 @@ class Worker(Connection):
         self._id = worker_id
         self._is_ending = self._is_retired = False
         self._exit_report: socket.socket | None = None
+        self.cost: tuple[int, int] | None = None
+        """Microseconds of CPU and peak bytes, once it has ended. `None` if its launcher died."""
         launcher.order(CREATE, worker_id, theirs)
 
     def has_lost_launcher(self) -> bool:
         return not self._launcher.is_alive()
 
-    def retire(self) -> None:
+    def retire(self, finished: Finished) -> None:
         """The cell has finished, so the kill can wait for `dispose`, once the result is out."""
         if not self._is_ending:
+            if not all(0 <= figure < 1 << 62 for figure in finished):
+                raise ProtocolError("a malformed end")
             self._is_ending = self._is_retired = True
+            self.cost = finished.cpu_microseconds, finished.peak_memory_bytes
             self._writer.cancel()
 
     def kill(self) -> None:
@@ -91,8 +104,11 @@ class Worker(Connection):
             return None
         with report, anyio.move_on_after(_ORDER_SECONDS, shield=True):
             await anyio.wait_readable(report)
-            code = report.recv(16)
-            return int(code) if code else None
+            if not (said := report.recv(64)):
+                return None
+            exit_code, microseconds, peak = map(int, said.split())
+            self.cost = microseconds, peak
+            return exit_code
         self._launcher.kill()  # It is stuck. Its workers die with it, and it will be replaced.
         return None
 

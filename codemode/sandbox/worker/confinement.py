@@ -24,6 +24,7 @@ _PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 22, 38
 _SECCOMP_MODE_FILTER = 2
 _SIGKILL = int(signal.SIGKILL)
 _ON_LINUX = sys.platform == "linux"
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 if _ON_LINUX:
     _libc = ctypes.PyDLL(None)
@@ -147,8 +148,13 @@ def limit(cpu_seconds: float, memory_bytes: int) -> None:
 
 
 def peak_memory() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+
+
+def cost(usage: resource.struct_rusage | None = None) -> tuple[int, int]:
+    """Microseconds of CPU and peak bytes: of a process that was reaped, or else of this one."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return int((usage.ru_utime + usage.ru_stime) * 1e6), usage.ru_maxrss * _RSS_UNIT
 
 
 # Each of these says whether it worked.

@@ -61,7 +61,7 @@ def serve(engine: Engine) -> NoReturn:
 def warm_up(engine: Engine) -> None:
     """Run a dummy cell, so that the real one finds its pages copied and its code paths warm."""
     _Execution(engine, ScriptedChannel(_WARM_UP_FRAMES)).run()
-    encode(Finished(0))
+    encode(Finished(0, *confinement.cost()))
     b"".ljust(_HEAP_TO_TOUCH)  # Freed at once, for the real cell to allocate from.
 
 
@@ -192,7 +192,7 @@ class _Execution:
         self._fail(Failed("script", message, *self._program.locate(line, column)))
 
     def finish(self) -> NoReturn:
-        self._exit(Finished(self._clock.pending_timers))
+        self._exit(Finished(self._clock.pending_timers, *confinement.cost()))
 
     def now(self) -> float:
         return self._trace.read(self._clock.now)

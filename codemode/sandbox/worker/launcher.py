@@ -149,13 +149,14 @@ class _Launcher:
 
     def _reap(self) -> None:
         for pid in list(self._dying):
-            reaped, status = os.waitpid(pid, os.WNOHANG)
+            reaped, status, usage = os.wait4(pid, os.WNOHANG)
             if reaped:
-                _report(self._dying.pop(pid), os.waitstatus_to_exitcode(status))
+                exit_code = os.waitstatus_to_exitcode(status)
+                _report(self._dying.pop(pid), exit_code, confinement.cost(usage))
 
 
-def _report(socket: int | None, exit_code: int) -> None:
+def _report(socket: int | None, exit_code: int, cost: tuple[int, int] = (0, 0)) -> None:
     if socket is not None:
         with suppress(OSError):
-            os.write(socket, b"%d" % exit_code)
+            os.write(socket, b"%d %d %d" % (exit_code, *cost))
         os.close(socket)
