@@ -1,0 +1,9 @@
+"""The operations of a REST API as tools. It needs the `openapi` extra."""
+
+from codemode._util.extras import needs_extra
+
+with needs_extra("openapi"):
+    from codemode.openapi.document import OpenAPIError
+    from codemode.openapi.provider import OpenAPIProvider
+
+__all__ = ["OpenAPIError", "OpenAPIProvider"]

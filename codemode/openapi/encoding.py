@@ -1,0 +1,211 @@
+"""Writes a call's arguments as an HTTP request, in which they stay data."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+from urllib.parse import quote, unquote
+
+from codemode.openapi.operations import (
+    BODY,
+    CONTENT_TYPE,
+    TEMPLATE,
+    Body,
+    Operation,
+    Parameter,
+    kind_of,
+)
+from codemode.tools.tool import InvalidArguments
+from codemode.tools.values import to_json_data
+
+Pair: TypeAlias = tuple[str, str]
+Part: TypeAlias = tuple[str, tuple[str | None, bytes, str | None]]
+
+escape = partial(quote, safe="")
+
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+@dataclass(slots=True)
+class Message:
+    """A request, less its server and credentials. Paths, queries and cookies are escaped."""
+
+    path: str = ""
+    query: list[Pair] = field(default_factory=list)
+    cookies: list[Pair] = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)
+    content: bytes | None = None
+    parts: list[Part] | None = None
+
+
+def encode(operation: Operation, arguments: Mapping[str, Any], paths: Iterable[str]) -> Message:
+    """`paths` are the templates of the API's operations that have this one's method."""
+    message, slots = Message(headers={"accept": operation.accept}), {}
+    for argument, parameter in operation.parameters.items():
+        value = arguments.get(argument)
+        if parameter.location == "path":
+            slots[parameter.name] = _in_path(argument, parameter, value)
+        elif value is None:
+            continue
+        elif parameter.location == "header":
+            text = _joined(parameter, value, str)
+            message.headers[parameter.name.lower()] = _in_header(argument, text)
+        else:
+            pairs = message.query if parameter.location == "query" else message.cookies
+            pairs += _pairs(parameter, value, escape)
+    fill = partial(TEMPLATE.sub, lambda match: slots[match[1]])
+    message.path = fill(operation.path)
+    _check_path(message.path, operation.path, paths)
+    if operation.query:
+        fixed = [each.partition("=")[::2] for each in fill(operation.query).split("&")]
+        message.query = overlaid(message.query, fixed)
+    if operation.body and BODY in arguments:
+        _add_body(message, operation.body, arguments)
+    return message
+
+
+def overlaid(pairs: list[Pair], winners: list[Pair]) -> list[Pair]:
+    """`winners`, and the pairs that no server would take for one of them."""
+    taken = {name.lower() for name, _ in winners}
+    return [p for p in pairs if p[0].lower().partition("%5b")[0] not in taken] + winners
+
+
+def joined(pairs: Iterable[Pair], separator: str = "&") -> str:
+    return separator.join(f"{name}={value}" for name, value in pairs)
+
+
+def _text(value: Any) -> str:
+    value = to_json_data(value)
+    return value if isinstance(value, str) else "" if value is None else _json(value)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=to_json_data)
+
+
+def _joined(parameter: Parameter, value: Any, escape: Callable[[str], str], by: str = ",") -> str:
+    """A whole value as one text."""
+    if parameter.media_type:
+        return escape(_json(value) if kind_of(parameter.media_type) == "json" else _text(value))
+    if parameter.style in _DELIMITERS:
+        by = escape(_DELIMITERS[parameter.style])
+    if isinstance(value, dict):
+        between = "=" if parameter.explode else by
+        return by.join(escape(key) + between + escape(_text(item)) for key, item in value.items())
+    return by.join(escape(_text(item)) for item in (value if isinstance(value, list) else [value]))
+
+
+def _pairs(parameter: Parameter, value: Any, escape: Callable[[str], str]) -> list[Pair]:
+    name = parameter.name
+    if parameter.media_type:
+        return [(escape(name), _joined(parameter, value, escape))]
+    if parameter.style == "deepObject":
+        pairs = list(_bracketed(name, value))
+    elif not parameter.explode:
+        return [] if value in ([], {}) else [(escape(name), _joined(parameter, value, escape))]
+    elif isinstance(value, dict):
+        pairs = [(key, _text(each)) for key, item in value.items() for each in _items(item)]
+    else:
+        pairs = [(name, _text(item)) for item in _items(value)]
+    return [(escape(key), escape(text)) for key, text in pairs]
+
+
+def _items(value: Any) -> list[Any]:
+    return [item for item in (value if isinstance(value, list) else [value]) if item is not None]
+
+
+def _bracketed(name: str, value: Any) -> Iterator[Pair]:
+    if not isinstance(value, dict | list):
+        yield name, _text(value)
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if "]" in str(key):  # Nothing escapes it, so the server would read another field.
+            raise InvalidArguments(f"{name}: a key here cannot hold `]`, as {key!r:.60} does")
+        yield from _bracketed(f"{name}[{key}]", item)
+
+
+def _in_path(argument: str, parameter: Parameter, value: Any) -> str:
+    if parameter.style == "matrix":
+        text = "".join(f";{k}={v}" if v else f";{k}" for k, v in _pairs(parameter, value, escape))
+    elif parameter.style == "label":
+        text = "." + _joined(parameter, value, escape, "." if parameter.explode else ",")
+    else:
+        text = _joined(parameter, value, escape)
+    if not text:
+        raise InvalidArguments(f"{argument} is part of the path, and cannot be empty")
+    return text
+
+
+def _check_path(path: str, template: str, paths: Iterable[str]) -> None:
+    """Many servers undo the escapes before they route, so the path has to be safe that way too."""
+    plain = unquote(path)
+    if {".", ".."} & set(re.split(r"[/\\;]", plain)):
+        raise InvalidArguments(f"the path {plain!r:.200} would have a `.` or `..` segment")
+    if plain.count("/") > template.count("/"):
+        segments = plain.rstrip("/").split("/")
+        for other in paths:
+            slots = other.rstrip("/").split("/")
+            fits = len(slots) == len(segments) and all(
+                "{" in slot or slot == segment
+                for slot, segment in zip(slots, segments, strict=True)
+            )
+            if fits:
+                raise InvalidArguments(f"a value holds `/`, which would lead to {other}")
+
+
+def _in_header(argument: str, text: str) -> str:
+    if _CONTROL.search(text):
+        raise InvalidArguments(f"{argument} is a header, and cannot hold a control character")
+    return text.strip(" \t")
+
+
+def _add_body(message: Message, body: Body, arguments: Mapping[str, Any]) -> None:
+    value = arguments[BODY]
+    if body.kind in ("form", "multipart") and not isinstance(value, dict):
+        if value is None:
+            return
+        if body.kind == "multipart" or not isinstance(value, str):
+            raise InvalidArguments(f"{BODY} is a form, and must be an object")
+    if body.kind == "multipart":
+        parts = [part for name, item in value.items() for part in _parts(body, name, item)]
+        # Servers that stream an upload need its fields first.
+        message.parts = sorted(parts, key=lambda part: part[1][0] is not None)
+        return
+    if body.kind == "json":
+        value = _json(value)
+    elif isinstance(value, dict):
+        value = joined(p for name, item in value.items() for p in _field(body, name, item, escape))
+    message.content = _bytes(value)
+    chosen = arguments.get(CONTENT_TYPE) if body.has_choice else None
+    message.headers["content-type"] = _in_header(CONTENT_TYPE, chosen or body.media_type)
+
+
+def _bytes(value: Any) -> bytes:
+    return value if isinstance(value, bytes) else _text(value).encode()
+
+
+def _field(body: Body, name: str, value: Any, escape: Callable[[str], str]) -> list[Pair]:
+    """With no style, a list repeats its field, and an object is JSON."""
+    if value is not None and (known := body.fields.get(name)) and known.media_type != "":
+        return _pairs(known, value, escape)
+    return [(escape(name), escape(_text(item))) for item in _items(value)]
+
+
+def _parts(body: Body, name: str, value: Any) -> Iterator[Part]:
+    known = body.fields.get(name) or Parameter(name=name, media_type="")
+    media_type = (known.media_type or "").partition(",")[0].strip()
+    media_type = "" if "*" in media_type else _in_header(name, media_type)
+    if known.is_file or any(isinstance(item, bytes) for item in _items(value)):
+        for item in _items(value):
+            file = item if isinstance(item, dict) and "content" in item else {"content": item}
+            chosen = _in_header(f"{name}.content_type", _text(file.get("content_type")))
+            filename = _text(file.get("filename")) or name
+            yield name, (filename, _bytes(file["content"]), chosen or media_type or None)
+        return
+    if known.media_type == "" and any(isinstance(item, dict) for item in _items(value)):
+        media_type = "application/json"
+    for key, text in _field(body, name, value, str):
+        yield key, (None, text.encode(), media_type or None)

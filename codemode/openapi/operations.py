@@ -1,0 +1,347 @@
+"""One operation of a document, in the same terms for Swagger 2.0 and OpenAPI 3."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from codemode.declarations.printer import shorten
+from codemode.openapi.document import Document, OpenAPIError
+from codemode.openapi.schemas import BINARY, Converted, Schemas, Use
+
+Kind: TypeAlias = Literal["json", "form", "multipart", "text", "bytes"]
+Place: TypeAlias = tuple[str, str]
+"""A parameter's location and name. A header's name is in lower case."""
+
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
+BODY, CONTENT_TYPE, WITH_HEADERS = "body", "content_type", "with_headers"
+TEMPLATE = re.compile(r"\{([^{}]+)\}")
+TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+MAX_DESCRIPTION_LENGTH = 2000
+
+_STYLES = {
+    "path": ("simple", "label", "matrix"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"),
+    "header": ("simple",),
+    "cookie": ("form",),
+}
+_COLLECTIONS = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
+_NOT_FOR_THE_MODEL = re.compile(
+    "accept(-encoding)?|(proxy-)?authorization|connection|content-(length|type)|cookie|host"
+    "|transfer-encoding|upgrade|x-(http-)?method(-override)?"
+)
+_TEXT_TYPE = re.compile(r"^text/|[/+](x-)?(xml|yaml|ndjson|jsonl|json-seq|javascript|graphql|csv)$")
+_KINDS: tuple[Kind, ...] = ("json", "form", "multipart", "text", "bytes")
+_WITH_HEADERS = {"type": "boolean", "description": "Gives `{status, headers, body}` instead."}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parameter:
+    """A parameter, or a field of a form."""
+
+    name: str
+    location: str = "query"
+    style: str = "form"
+    explode: bool = True
+    media_type: str | None = None
+    """With one, the value is written as that type, and not by its style. Empty: as it suits."""
+    is_file: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Body:
+    kind: Kind
+    media_type: str
+    has_choice: bool
+    """Whether an argument may name another media type."""
+    fields: Mapping[str, Parameter]
+
+
+def place_of(location: str, name: str) -> Place:
+    return location, name.lower() if location == "header" else name
+
+
+def kind_of(media_type: str) -> Kind:
+    essence = media_type.partition(";")[0].strip().lower()
+    if re.search(r"[/+](x-amz-)?json(-1\.\d)?$", essence):
+        return "json"
+    if essence in ("application/x-www-form-urlencoded", "multipart/form-data"):
+        return "multipart" if essence.startswith("multipart") else "form"
+    return "text" if _TEXT_TYPE.search(essence) else "bytes"
+
+
+def member(holder: Mapping[str, Any], key: str, kind: type[Any] = Mapping) -> Any:
+    """A list or object that may be missing or left empty."""
+    if (value := holder.get(key)) is None:
+        return [] if kind is list else {}
+    if not isinstance(value, kind):
+        expected = "a list" if kind is list else "an object"
+        raise OpenAPIError(f"`{key}` must be {expected}, not {value!r:.60}")
+    return value
+
+
+class Operation:
+    """What the model is shown of an operation, and how its arguments become a request.
+
+    Args:
+        spec: The operation, with the `servers` of its path, and its path's `path_parameters`.
+        hosts_own: The parameters that the host fills in, which the model never sees.
+        headers_are_optional: Whether the host may fill in any header.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        path: str,
+        spec: Mapping[str, Any],
+        document: Document,
+        schemas: Schemas,
+        *,
+        hosts_own: Collection[Place],
+        headers_are_optional: bool,
+    ) -> None:
+        self._document, self._schemas, self._spec = document, schemas, spec
+        self.method, self.is_safe = method, method in SAFE_METHODS
+        # Authors add a fragment to tell apart operations that share a path.
+        self.path, _, self.query = ("/" + path.removeprefix("/")).partition("#")[0].partition("?")
+        self.server = self._server()
+        self.description = self._description()
+        self.parameters: dict[str, Parameter] = {}
+        """By the name of the argument."""
+        self.body: Body | None = None
+        self._arguments: dict[str, Any] = {}
+        self._required: list[str] = []
+        self._parts: list[Converted] = []
+
+        listed = self._listed_parameters()
+        self.places = frozenset(listed)
+        own_names = self._read_body(listed) | {WITH_HEADERS: _WITH_HEADERS}
+        offered = {
+            place: parameter
+            for place, parameter in listed.items()
+            if place[0] not in ("body", "formData")
+            and (place not in hosts_own or place[0] == "path")
+            and not (place[0] == "header" and _NOT_FOR_THE_MODEL.fullmatch(place[1]))
+        }
+        uses = Counter([*own_names, *(str(each["name"]) for each in offered.values())])
+        for (location, _), parameter in offered.items():
+            name = str(parameter["name"])
+            argument = name if uses[name] == 1 else f"{location}_{name}"
+            while argument != name and argument in uses:
+                argument += "_"
+            is_optional = location == "header" and headers_are_optional
+            self._add_parameter(argument, location, parameter, is_optional=is_optional)
+        arguments = {"type": "object", "properties": self._arguments | own_names}
+        closed = {"required": self._required, "additionalProperties": False}
+        self.input_schema = schemas.complete(arguments | closed, self._parts)
+        self.accept, self.result_kind, self.output_schema = self._read_results()
+
+    def _server(self) -> str:
+        root = self._document.root
+        if self._document.is_swagger:
+            path = "/" + str(root.get("basePath") or "").removeprefix("/")
+            schemes = member(self._spec, "schemes", list) or member(root, "schemes", list)
+            scheme = "http" if "http" in schemes and "https" not in schemes else "https"
+            return f"{scheme}://{root['host']}{path}" if root.get("host") else path
+        servers = member(self._spec, "servers", list) or member(root, "servers", list)
+        server = self._document.resolved(servers[0], "a server") if servers else {}
+        variables = member(server, "variables")
+        return TEMPLATE.sub(
+            lambda match: str(member(variables, match[1]).get("default", match[0])),
+            str(server.get("url", "/")),
+        )
+
+    def _description(self) -> str:
+        summary, more = (str(self._spec.get(k) or "").strip() for k in ("summary", "description"))
+        lines = ["Deprecated." if self._spec.get("deprecated") is True else ""]
+        lines += [more] if more.startswith(summary) else [summary, more]
+        prose = shorten("\n".join(filter(None, lines)), MAX_DESCRIPTION_LENGTH)
+        return f"{prose}\n{self.method} {self.path}".lstrip()
+
+    def _listed_parameters(self) -> dict[Place, Mapping[str, Any]]:
+        listed: dict[Place, Mapping[str, Any]] = {}
+        shared = member(self._spec, "path_parameters", list)
+        for each in [*shared, *member(self._spec, "parameters", list)]:
+            parameter = self._document.resolved(each, "a parameter")
+            location, name = str(parameter.get("in")), parameter.get("name")
+            location = "formData" if location.lower() == "formdata" else location.lower()
+            if location not in (*_STYLES, "body", "formData") or (
+                name in (None, "") and location != "body"
+            ):
+                raise OpenAPIError(f"the parameter {name!r:.60} needs a `name` and a known `in`")
+            if location == "header" and not TOKEN.fullmatch(str(name)):
+                raise OpenAPIError(f"{name!r:.60} is no name for a header")
+            listed[place_of(location, str(name))] = parameter
+        # The template has the last word, since documents often disagree with their own.
+        slots = TEMPLATE.findall(self.path + self.query)
+        in_path = {("path", n): listed.get(("path", n), {"name": n}) for n in slots}
+        return in_path | {place: each for place, each in listed.items() if place[0] != "path"}
+
+    def _add_parameter(
+        self, argument: str, location: str, spec: Mapping[str, Any], *, is_optional: bool
+    ) -> None:
+        media_type, content = next(iter(member(spec, "content").items()), (None, None))
+        holder = spec if media_type is None else self._document.resolved(content or {}, "content")
+        # In Swagger 2.0, a parameter is its own schema.
+        self._arguments[argument] = self._described(holder.get("schema", spec), "request", spec)
+        if location == "path" or (spec.get("required") is True and not is_optional):
+            self._required.append(argument)
+        self.parameters[argument] = self._parameter(str(spec["name"]), location, spec, media_type)
+
+    def _parameter(
+        self, name: str, location: str, spec: Mapping[str, Any], media_type: Any, **more: Any
+    ) -> Parameter:
+        if self._document.is_swagger:
+            collection = str(spec.get("collectionFormat"))
+            style = _COLLECTIONS.get(collection, _STYLES[location][0])
+            explode = collection == "multi"
+        else:
+            style = (
+                spec["style"] if spec.get("style") in _STYLES[location] else _STYLES[location][0]
+            )
+            explode = spec.get("explode", style == "form") is True
+        written_as = None if media_type is None else str(media_type)
+        return Parameter(
+            name=name,
+            location=location,
+            style=style,
+            explode=explode,
+            media_type=written_as,
+            **more,
+        )
+
+    def _described(self, node: Any, use: Use, holder: Mapping[str, Any]) -> dict[str, Any]:
+        self._parts.append(made := self._schemas.convert(node, use))
+        schema = made.schema if isinstance(made.schema, dict) else {}
+        prose = holder.get("description")
+        return schema | {"description": prose} if prose and isinstance(prose, str) else schema
+
+    def _request_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> Mapping[str, Any]:
+        """As OpenAPI 3 would have it."""
+        consumes = self._media_types("consumes")
+        if form := {name: each for (where, name), each in listed.items() if where == "formData"}:
+            required = [name for name, each in form.items() if each.get("required") is True]
+            schema = {"type": "object", "properties": form, "required": required}
+            forms = [each for each in consumes if kind_of(each) in ("form", "multipart")]
+            forms = forms or ["application/x-www-form-urlencoded", "multipart/form-data"]
+            content: dict[str, Any] = {each: {"schema": schema, "encoding": form} for each in forms}
+            return {"required": bool(required), "content": content}
+        if body := next((each for (where, _), each in listed.items() if where == "body"), None):
+            content = {each: {"schema": body.get("schema")} for each in consumes or ["*/*"]}
+            return {**body, "content": content}
+        return self._document.resolved(self._spec.get("requestBody") or {}, "the requestBody")
+
+    def _media_types(self, key: str) -> list[str]:
+        listed = self._spec.get(key) or self._document.root.get(key) or []
+        return list(map(str, listed if isinstance(listed, list) else [listed]))
+
+    def _choices(self, content: Mapping[Any, Any]) -> list[tuple[Kind, str, Mapping[str, Any]]]:
+        """The media types of a body, from the easiest for a cell to the hardest."""
+        choices: list[tuple[Kind, str, Mapping[str, Any]]] = []
+        for media_type, each in content.items():
+            if not re.fullmatch("[ -~]+", media_type := str(media_type)):
+                raise OpenAPIError(f"{media_type!r:.60} is no media type")
+            media = self._document.resolved(each or {}, "a media type")
+            kind, schema = kind_of(media_type), media.get("schema")
+            if kind in ("json", "bytes") and self._schemas.is_binary(schema):
+                kind = "bytes"
+            elif "*" in media_type and kind in ("json", "bytes") and schema:
+                kind = "json"
+            choices.append((kind, media_type, media))
+
+        def rank(choice: tuple[Kind, str, Mapping[str, Any]]) -> tuple[bool, int, bool, bool]:
+            kind, media_type, media = choice
+            has_files = kind == "multipart" and bool(self._files(media))
+            is_plain = media_type.startswith("application/json") and "patch" not in media_type
+            return not has_files, _KINDS.index(kind), not is_plain, "json-patch" in media_type
+
+        return sorted(choices, key=rank)
+
+    def _files(self, media: Mapping[str, Any]) -> list[str]:
+        fields = self._schemas.properties(media.get("schema")).items()
+        return [name for name, each in fields if self._schemas.is_binary(each, or_items=True)]
+
+    def _read_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> dict[str, Any]:
+        """Give the arguments that the body takes."""
+        spec = self._request_body(listed)
+        if not (choices := self._choices(member(spec, "content"))):
+            return {}
+        kind, media_type, media = choices[0]
+        node = media.get("schema")
+        if kind in ("text", "bytes"):
+            is_text = any(part.get("type") == "string" for part in self._schemas.parts(node))
+            if kind == "bytes" or not is_text:
+                node = BINARY if kind == "bytes" else {"type": "string"}
+            spec = {"description": media_type, **spec}
+        schema = self._described(node, "multipart" if kind == "multipart" else "request", spec)
+        if spec.get("required") is True:
+            self._required.append(BODY)
+        elif schema.get("properties") == {} and schema.get("additionalProperties") is False:
+            return {}
+        arguments = {BODY: schema}
+        alike = [
+            name for k, name, m in choices if (k, m.get("schema")) == (kind, media.get("schema"))
+        ]
+        if kind in ("text", "bytes") and any("*" in name for name in alike):
+            arguments[CONTENT_TYPE] = {"type": "string", "description": ", ".join(alike)}
+        elif len(alike) > 1 and kind_of(media_type) == kind and media_type != "application/json":
+            arguments[CONTENT_TYPE] = {"enum": alike, "default": media_type}
+        if "*" in media_type:
+            usual = {"json": "application/json", "text": "text/plain"}
+            media_type = usual.get(kind, "application/octet-stream")
+        fields = self._form_fields(media) if kind in ("form", "multipart") else {}
+        has_choice = CONTENT_TYPE in arguments
+        self.body = Body(kind=kind, media_type=media_type, has_choice=has_choice, fields=fields)
+        return arguments
+
+    def _form_fields(self, media: Mapping[str, Any]) -> dict[str, Parameter]:
+        encodings, files, fields = member(media, "encoding"), self._files(media), {}
+        for name in dict.fromkeys([*files, *encodings]):
+            encoding = member(encodings, name)
+            has_style = self._document.is_swagger or "style" in encoding or "explode" in encoding
+            media_type = None if has_style else encoding.get("contentType", "")
+            fields[name] = self._parameter(
+                name, "query", encoding, media_type, is_file=name in files
+            )
+        return fields
+
+    def _read_results(self) -> tuple[str, Kind | None, dict[str, Any]]:
+        """What to ask for, how the answer is declared, and its type."""
+        responses = {str(code): each for code, each in member(self._spec, "responses").items()}
+        codes = sorted(code for code in responses if code.startswith("2"))
+        accepted: dict[str, Kind] = {}
+        parts: list[Converted] = []
+        for code in codes or responses.keys() & {"default"}:
+            response = self._document.resolved(responses[code] or {}, f"the response {code}")
+            content = member(response, "content")
+            if response.get("schema"):
+                content = dict.fromkeys(self._media_types("produces") or ["*/*"], response)
+            if code in ("204", "205") or self.method == "HEAD":
+                parts.append(Converted({"type": "null"}))
+            elif choices := self._choices(content):
+                kind, media_type, media = choices[0]
+                if kind == "json" or (media_type == "*/*" and not media.get("schema")):
+                    kind, part = "json", self._schemas.convert(media.get("schema"), "result")
+                else:
+                    is_text = kind != "bytes" and not self._schemas.is_binary(media.get("schema"))
+                    kind = "text" if is_text else "bytes"
+                    part = Converted({"type": "string"} if is_text else BINARY)
+                accepted[media_type] = kind
+                parts.append(part)
+            else:
+                parts.append(Converted())
+        kinds = set(accepted.values())
+        schema = self._schemas.complete(_any_of(part.schema for part in parts), parts)
+        return ", ".join(accepted) or "*/*", kinds.pop() if len(kinds) == 1 else None, schema
+
+
+def _any_of(schemas: Iterable[Any]) -> dict[str, Any]:
+    """A response with no schema beside one that has is taken to be empty."""
+    listed = list(schemas)
+    typed = [each for each in listed if isinstance(each, dict)]
+    if typed and len(typed) < len(listed):
+        typed.append({"type": "null"})
+    distinct = [each for at, each in enumerate(typed) if each not in typed[:at]]
+    return {"anyOf": distinct} if len(distinct) > 1 else next(iter(distinct), {})

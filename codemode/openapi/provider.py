@@ -1,0 +1,316 @@
+"""Offers the operations of a REST API to cells."""
+
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anyio
+import anyio.to_thread
+import httpx2
+
+from codemode._util.files import UnreadableFile, read_stream
+from codemode._util.tasks import log
+from codemode.catalog.names import alias_of
+from codemode.openapi.credentials import (
+    Auth,
+    Credentials,
+    ForEachCall,
+    Security,
+    check_auth,
+    checked_headers,
+    for_call,
+)
+from codemode.openapi.document import MAX_BYTES, Document, OpenAPIError, parse
+from codemode.openapi.encoding import Message, encode
+from codemode.openapi.exchange import Exchange, new_client
+from codemode.openapi.operations import METHODS, WITH_HEADERS, Operation, member
+from codemode.openapi.schemas import Schemas
+from codemode.tools.provider import Provider
+from codemode.tools.tool import Tool, ToolContext, ToolError
+
+MAX_OPERATIONS = 20_000
+SECONDS = 120
+
+_MAX_NAME, _MAX_ID = 40, 200
+_NO_SERVER = "names no usable server. The host has to give base_url, or --openapi-url"
+
+
+class _Entry(NamedTuple):
+    method: str
+    path: str
+    spec: Mapping[str, Any]
+
+    @property
+    def route(self) -> str:
+        return f"{self.method} {self.path}"
+
+
+class OpenAPIProvider(Provider):
+    """The operations of an OpenAPI 3 or Swagger 2.0 document, each `<name>__<operationId>`.
+
+    Args:
+        spec: A path, a URL or a mapping. It is read when the provider starts.
+        base_url: Where every request goes, in place of the document's servers.
+        headers: Sent with every request. It may be a function of `ToolContext`, sync or async.
+        auth: A key, a `(user, password)` pair, a dict of those by the name of a security scheme,
+            or an `httpx2.Auth`. It may be a function too.
+        client: Your own, for certificates, proxies or an app in this process. You close it.
+        include: Patterns of the full names or routes to offer, like `shop__get*` or `GET /pets*`.
+        exclude: Patterns of those to leave out.
+        overrides: For each such pattern, keyword options of `Tool`. Later ones win.
+        approve_writes: Every operation that is not a read needs approval.
+    """
+
+    def __init__(
+        self,
+        spec: str | os.PathLike[str] | Mapping[str, Any],
+        *,
+        name: str | None = None,
+        base_url: str | None = None,
+        headers: ForEachCall[Mapping[str, str] | None] = None,
+        auth: ForEachCall[Auth] = None,
+        client: httpx2.AsyncClient | None = None,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        approve_writes: bool = False,
+        max_response_bytes: int = 16 << 20,
+    ) -> None:
+        if not isinstance(spec, str | os.PathLike | Mapping) or (
+            isinstance(spec, str) and "\n" in spec
+        ):
+            raise TypeError("spec is a path, a URL or a dict. Parse a document's text first.")
+        if name is not None and not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME):
+            raise ValueError(f"An API's name has 1 to {_MAX_NAME} characters, not {name!r}.")
+        if not isinstance(client, httpx2.AsyncClient | None):
+            raise TypeError(f"client is an httpx2.AsyncClient, not {type(client)}.")
+        if isinstance(include, str) or isinstance(exclude, str):
+            raise TypeError("include and exclude take lists of patterns, not one string.")
+        if not (isinstance(max_response_bytes, int) and max_response_bytes > 0):
+            raise ValueError("max_response_bytes is a whole number above 0.")
+        if base_url is None and client:
+            base_url = str(client.base_url) or None
+        self._base_url = None if base_url is None else _base(str(base_url))
+        if base_url is not None and not self._base_url:
+            raise ValueError(
+                "The base URL is like https://example.com/v1: http or https and a host, with no "
+                "user, password or query. Credentials go in auth or headers."
+            )
+        self._headers = headers if callable(headers) else checked_headers(headers)
+        self._auth = auth
+        check_auth(None if callable(auth) else auth)
+        self._include = None if include is None else tuple(include)
+        self._exclude = tuple(exclude or ())
+        self._overrides = {pattern: dict(options) for pattern, options in (overrides or {}).items()}
+        for pattern, options in self._overrides.items():
+            Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
+        self._spec, self._approve_writes, self._limit = spec, approve_writes, max_response_bytes
+        self._given_client = self._client = client
+        self._tools: tuple[Tool, ...] | None = None
+        self._paths: dict[str, list[str]] = defaultdict(list)
+        self.name = name
+        self.skipped: dict[str, str] = {}
+        """Why an operation is no tool, by its id, or else by its route. Filled in at the start."""
+
+    async def start(self) -> None:
+        """Read the document, the first time. Raises `OpenAPIError` if it cannot be used."""
+        self._client = self._given_client or await anyio.to_thread.run_sync(new_client)
+        try:
+            if self._tools is None:
+                is_url = isinstance(self._spec, str) and re.match("(?i)https?://", self._spec)
+                fetched = await self._fetch(self._client, str(self._spec)) if is_url else None
+                self._tools = await anyio.to_thread.run_sync(self._load, fetched)
+        except BaseException:
+            await self.aclose()
+            raise
+
+    def described_tools(self) -> Sequence[Tool]:
+        return self._tools or ()
+
+    async def aclose(self) -> None:
+        client, self._client = self._client, None
+        if client and client is not self._given_client:
+            with anyio.CancelScope(shield=True):
+                await client.aclose()
+
+    async def _fetch(self, client: httpx2.AsyncClient, address: str) -> tuple[httpx2.URL, bytes]:
+        """Fixed credentials go along only if the document is on the API's own origin."""
+        try:
+            url = httpx2.URL(address)
+        except httpx2.InvalidURL as error:
+            raise OpenAPIError(f"The URL of the document is not valid: {error}.") from None
+        source, credentials = _shown(url), None
+        if self._base_url and self._base_url.origin == url.origin:
+            credentials = Credentials({} if callable(self._headers) else dict(self._headers))
+        exchange = Exchange(client, source, credentials, MAX_BYTES)
+        message = Message(headers={"accept": "application/json, application/yaml, */*"})
+        try:
+            with anyio.fail_after(SECONDS):
+                response, data = await exchange.send("GET", url, message)
+            return response.url, exchange.result(response, data, "bytes", with_headers=False) or b""
+        except TimeoutError:
+            raise OpenAPIError(f"{source} did not answer within {SECONDS} s.") from None
+        except ToolError as error:
+            raise OpenAPIError(f"Cannot fetch the document: {error}") from None
+
+    def _load(self, fetched: tuple[httpx2.URL, bytes] | None) -> tuple[Tool, ...]:
+        if fetched:
+            source = _shown(fetched[0])
+            try:
+                document = Document(
+                    parse(read_stream(io.BytesIO(fetched[1]), source), source), source
+                )
+            except UnreadableFile as error:
+                raise OpenAPIError(str(error)) from None
+        elif isinstance(self._spec, Mapping):
+            document = Document(self._spec, "The document")
+        else:
+            document = Document.read(Path(self._spec).expanduser())
+        try:
+            tools = tuple(self._make_tools(document, document.source if fetched else ""))
+        except OpenAPIError as error:
+            raise OpenAPIError(f"{document.source}: {error}.") from None
+        if self.skipped:
+            count, first = len(self.skipped), next(iter(self.skipped.values()))
+            log.warning("%s: %d operations are skipped, such as %r.", document.source, count, first)
+        return tools
+
+    def _make_tools(self, document: Document, address: str) -> Iterator[Tool]:
+        schemas, security = Schemas(document), Security(document)
+        security.check(self._auth)
+        entries = list(self._entries(document))
+        if not entries and not self.skipped:
+            raise OpenAPIError("it has no operations under `paths`")
+        fixed = {} if callable(self._headers) else self._headers
+        hosts_own = security.places | {("header", name) for name in fixed}
+        is_secured = bool(document.root.get("security")) or any(
+            e.spec.get("security") for e in entries
+        )
+        unused = {*(self._include or ()), *self._exclude, *self._overrides}
+        patterns, servers = tuple(unused), dict[str, httpx2.URL | None]()
+        for entry, own_name in zip(entries, _names(entries), strict=True):
+            name = f"{self.name}__{own_name}" if self.name else own_name
+            spellings = (name, alias_of(name), entry.route)
+            matched = {p for p in patterns if any(fnmatchcase(each, p) for each in spellings)}
+            unused -= matched
+            is_included = self._include is None or matched.intersection(self._include)
+            if not is_included or matched.intersection(self._exclude):
+                continue
+            try:
+                operation = Operation(
+                    *entry,
+                    document,
+                    schemas,
+                    hosts_own=hosts_own,
+                    headers_are_optional=callable(self._headers),
+                )
+                choices = security.choices(entry.spec, operation.places, is_used=is_secured)
+            except OpenAPIError as error:
+                key = own_name if entry.spec.get("operationId") else entry.route
+                self.skipped[key] = f"{entry.route}: {error}"
+                continue
+            if operation.server not in servers:
+                servers[operation.server] = self._base_url or _base(operation.server, address)
+            call = partial(self._call, operation, servers[operation.server], security, choices)
+            options = self._options(operation)
+            for pattern, overrides in self._overrides.items():
+                options |= overrides if pattern in matched else {}
+            yield Tool(name, operation.description, operation.input_schema, call, **options)
+        if unused:
+            log.warning("%s: no operation matches %s.", document.source, sorted(unused))
+        if None in servers.values():
+            log.warning("%s %s.", document.source, _NO_SERVER)
+
+    def _options(self, operation: Operation) -> dict[str, Any]:
+        return {
+            "output_schema": operation.output_schema,
+            "timeout": SECONDS,
+            "concurrency": "parallel" if operation.is_safe else "cell",
+            "idempotent": operation.is_safe,
+            "destructive": not operation.is_safe,
+            "approval": bool(self._approve_writes) and not operation.is_safe,
+        }
+
+    def _entries(self, document: Document) -> Iterator[_Entry]:
+        paths = {**member(document.root, "paths"), **member(document.root, "x-ms-paths")}
+        count = 0
+        self._paths.clear()
+        for path, listed in paths.items():
+            if (path := str(path)).startswith("x-"):
+                continue
+            try:
+                item = document.resolved(listed or {}, "the path")
+            except OpenAPIError as error:
+                self.skipped[path] = f"{path}: {error}"
+                continue
+            for method in (str(key) for key in item if str(key).lower() in METHODS):
+                if (count := count + 1) > MAX_OPERATIONS:
+                    raise OpenAPIError(f"it has over {MAX_OPERATIONS:,} operations")
+                route = f"{method.upper()} {path}"
+                self._paths[method.upper()].append(re.split("[?#]", path)[0])
+                try:
+                    spec = document.resolved(item[method], "the operation")
+                except OpenAPIError as error:
+                    self.skipped[route] = f"{route}: {error}"
+                    continue
+                shared = {"servers": item.get("servers"), "path_parameters": item.get("parameters")}
+                yield _Entry(method.upper(), path, {**shared, **spec})
+
+    async def _call(
+        self,
+        operation: Operation,
+        base: httpx2.URL | None,
+        security: Security,
+        choices: list[list[str]] | None,
+        arguments: dict[str, Any],
+        ctx: ToolContext,
+    ) -> Any:
+        label = f"{operation.method} {operation.path}"
+        if base is None or self._client is None:
+            why = f"its document {_NO_SERVER}" if self._client else "its provider is closed"
+            raise ToolError(f"{label} was not sent: {why}.")
+        client, message = self._client, encode(operation, arguments, self._paths[operation.method])
+        auth, headers = await for_call(self._auth, ctx), await for_call(self._headers, ctx)
+        exchange = Exchange(
+            client, label, security.credentials(choices, auth, headers), self._limit
+        )
+        try:
+            url = httpx2.URL(str(base).rstrip("/") + message.path)
+            response, data = await exchange.send(operation.method, url, message)
+        except httpx2.InvalidURL:
+            raise ToolError(f"{label} was not sent: its URL is too long or not valid.") from None
+        with_headers = arguments.get(WITH_HEADERS) is True
+        return exchange.result(response, data, operation.result_kind, with_headers=with_headers)
+
+
+def _names(entries: Sequence[_Entry]) -> Iterator[str]:
+    """An id that is the first of its spelling is kept. Other names make way for all of those."""
+    ids = [str(entry.spec.get("operationId") or "").strip()[:_MAX_ID] for entry in entries]
+    reserved, taken, counts = set(ids), set(), defaultdict[str, int](lambda: 1)
+    for entry, own in zip(entries, ids, strict=True):
+        words = re.findall(r"[^\W_]+", entry.path.replace("{", "by ").replace("}", " "))
+        name = stem = own or "_".join([entry.method.lower(), *words])[:_MAX_ID]
+        while name in taken or (name != own and name in reserved):
+            counts[stem] += 1
+            name = f"{stem}_{counts[stem]}"
+        taken.add(name)
+        yield name
+
+
+def _base(address: str, relative_to: str = "") -> httpx2.URL | None:
+    try:
+        url = httpx2.URL(relative_to).join(address)
+    except (httpx2.InvalidURL, ValueError):
+        return None
+    is_plain = not (url.userinfo or re.search(r"[?#{}\s]", address))
+    return url if url.scheme in ("http", "https") and url.host and is_plain else None
+
+
+def _shown(url: httpx2.URL) -> str:
+    return str(url.copy_with(userinfo=b"", query=None, fragment=None))

@@ -1,0 +1,218 @@
+"""Turns a document's schemas into JSON Schemas that stand alone, one for each tool."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from codemode._util.tasks import log
+from codemode.declarations.printer import shorten
+from codemode.openapi.document import Document, OpenAPIError
+from codemode.tools.values import Unserialisable, to_plain
+
+Use: TypeAlias = Literal["request", "multipart", "result"]
+
+MAX_DEPTH = 64
+MAX_SCHEMAS = 2_000_000
+MAX_RESULT_FIELDS = 400
+"""In some APIs every type leads to all the others, so the farthest of a result are left out."""
+
+BINARY = {"type": "string", "format": "binary"}
+_TEXT = {"type": "string"}
+FILE = {
+    "type": "object",
+    "properties": {"content": BINARY, "filename": _TEXT, "content_type": _TEXT},
+    "required": ["content"],
+    "additionalProperties": False,
+}
+
+_MAX_RESULT_DESCRIPTION = 200
+_MAX_PARTS = 200
+_TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean")}
+_TYPES |= {"null": "null", "none": "null", "file": "string", "int": "integer", "bool": "boolean"}
+_NUMBERS = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"}
+    | {"maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
+)
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+
+
+@dataclass(slots=True)
+class Converted:
+    schema: Any = True
+    uses: list[tuple[str, Use]] = field(default_factory=list)
+    """The named types that it refers to."""
+    fields: int = 0
+
+
+class Schemas:
+    """Each part of the document is converted once for each use, and shared between tools."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._names: dict[tuple[int, Use], str] = {}
+        self._targets: dict[tuple[str, Use], Any] = {}
+        self._converted: dict[tuple[int, Use], tuple[Any, Converted]] = {}
+        self._count = 0
+
+    def convert(self, node: Any, use: Use) -> Converted:
+        if (key := (id(node), use)) not in self._converted:
+            made = Converted()
+            made.schema = self._convert(node, use, made, 0)
+            self._converted[key] = node, made  # The node is kept, so that its id stays its own.
+        return self._converted[key][1]
+
+    def complete(self, schema: dict[str, Any], parts: list[Converted]) -> dict[str, Any]:
+        """Add to `schema`, which is made of `parts`, the named types that they need."""
+        definitions: dict[str, Any] = {}
+        pending = deque(named for part in parts for named in part.uses)
+        fields = sum(part.fields for part in parts)
+        while pending:
+            name, use = pending.popleft()
+            if name not in definitions:
+                made = self._named(name, use)
+                if use == "result" and made.fields and fields > MAX_RESULT_FIELDS:
+                    definitions[name] = {"type": "object", "nullable": "nullable" in made.schema}
+                else:
+                    definitions[name], fields = made.schema, fields + made.fields
+                    pending += made.uses
+        return schema | {"$defs": definitions} if definitions else schema
+
+    def properties(self, node: Any) -> dict[str, Any]:
+        """The fields of an object, with those of all that it refers to or combines."""
+        found = (part.get("properties") for part in self.parts(node))
+        return {str(k): v for each in found if isinstance(each, Mapping) for k, v in each.items()}
+
+    def is_binary(self, node: Any, *, or_items: bool = False) -> bool:
+        through = (*_COMBINATORS, "items") if or_items else _COMBINATORS
+        return any(map(_is_binary, self.parts(node, through)))
+
+    def parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> Iterator[Any]:
+        nodes, seen = [node], set()
+        while nodes and len(seen) < _MAX_PARTS:
+            if isinstance(node := nodes.pop(), Mapping) and id(node) not in seen:
+                seen.add(id(node))
+                yield node
+                for inner in filter(None, map(node.get, through)):
+                    nodes += inner if isinstance(inner, list) else [inner]
+                if "$ref" in node:
+                    with suppress(OpenAPIError):  # The conversion reports it.
+                        nodes.append(self._document.target(node["$ref"]))
+
+    def _named(self, name: str, use: Use) -> Converted:
+        """A fault in a type that many operations share costs none of them."""
+        target = self._targets[name, use]
+        try:
+            return self.convert(target, use)
+        except OpenAPIError as error:
+            log.warning("%s: the type %s is unknown, as %s.", self._document.source, name, error)
+            self._converted[id(target), use] = target, Converted()
+            return Converted()
+
+    def _name_of(self, ref: Any, use: Use) -> str:
+        target = self._document.target(ref)
+        if (id(target), use) not in self._names:
+            last = re.sub(r"\.(json|ya?ml)$", "", re.split("[/#]", str(ref).rstrip("/#"))[-1])
+            name = re.sub(r"[^\w.-]", "_", last, flags=re.ASCII)[:100] or "Root"
+            name += "Form" if use == "multipart" else ""
+            if (name, use) in self._targets:
+                name += f"_{len(self._targets)}"
+            self._names[id(target), use], self._targets[name, use] = name, target
+        return self._names[id(target), use]
+
+    def _convert(
+        self, node: Any, use: Use, made: Converted, depth: int, hidden: frozenset[str] = frozenset()
+    ) -> Any:
+        """`hidden` has the fields that a schema around this one marks as not for this use."""
+        self._count += 1
+        if depth > MAX_DEPTH or self._count > MAX_SCHEMAS:
+            raise OpenAPIError(f"it has schemas over {MAX_DEPTH} deep, or over {MAX_SCHEMAS:,}")
+        if not isinstance(node, Mapping):
+            return node is not False
+
+        def inner(part: Any, hidden: frozenset[str] = frozenset()) -> Any:
+            return self._convert(part, use, made, depth + 1, hidden)
+
+        schema = _plain_keywords(node, use)
+        if isinstance(node.get("$ref"), str):
+            made.uses.append((name := self._name_of(node["$ref"], use), use))
+            schema["$ref"] = f"#/$defs/{name}"
+        if "properties" in node or "required" in node or "allOf" in node:
+            hidden |= self._hidden_fields(node, use)
+        if isinstance(properties := node.get("properties"), Mapping):
+            shown = {str(k): inner(v) for k, v in properties.items() if k not in hidden}
+            schema["properties"], made.fields = shown, made.fields + len(shown)
+        if isinstance(required := node.get("required"), list):
+            schema["required"] = [k for k in dict.fromkeys(map(str, required)) if k not in hidden]
+        if isinstance(patterns := node.get("patternProperties"), Mapping):
+            schema["patternProperties"] = {str(k): inner(v) for k, v in patterns.items()}
+        for keyword in ("items", "additionalProperties"):
+            if isinstance(node.get(keyword), Mapping | bool):
+                schema[keyword] = inner(node[keyword])
+        for keyword in (*_COMBINATORS, "prefixItems"):
+            if isinstance(branches := node.get(keyword), list) and branches:
+                # The members of a real `oneOf` often overlap, and would refuse every value.
+                kept = "anyOf" if keyword == "oneOf" else keyword
+                schema[kept] = [inner(branch, hidden) for branch in branches]
+        if use == "multipart" and _is_binary(node):
+            return {k: v for k, v in schema.items() if k not in BINARY} | {"anyOf": [BINARY, FILE]}
+        return schema
+
+    def _hidden_fields(self, node: Any, use: Use) -> set[str]:
+        flag = "writeOnly" if use == "result" else "readOnly"
+        return {
+            name
+            for part in self.parts(node, ("allOf",))
+            if isinstance(part.get("properties"), Mapping)
+            for name, schema in part["properties"].items()
+            if any(each.get(flag) is True for each in self.parts(schema, ("allOf",)))
+        }
+
+
+def _is_binary(node: Mapping[str, Any]) -> bool:
+    is_raw = node.get("contentMediaType") and "contentEncoding" not in node
+    is_raw = is_raw and not re.search("json|xml|^text/", str(node["contentMediaType"]))
+    return bool(is_raw or node.get("type") == "file" or node.get("format") in ("binary", "file"))
+
+
+def _plain_keywords(node: Mapping[str, Any], use: Use) -> dict[str, Any]:
+    """The keywords that hold no schema. Whatever is ill-formed is left to the server to judge."""
+    schema: dict[str, Any] = {}
+    if kind := node.get("type"):
+        names = [_TYPES.get(str(k).lower()) for k in (kind if isinstance(kind, list) else [kind])]
+        if all(names):
+            schema["type"] = names[0] if len(set(names)) == 1 else list(dict.fromkeys(names))
+    for keyword, value in node.items():
+        if keyword in ("description", "format") and isinstance(value, str):
+            schema[keyword] = shorten(value, _MAX_RESULT_DESCRIPTION) if use == "result" else value
+        elif keyword in ("nullable", "x-nullable", "deprecated") and value is True:
+            schema[keyword.removeprefix("x-")] = True
+        elif keyword == "const" or (keyword == "enum" and isinstance(value, list) and value):
+            schema[keyword] = _data(value)
+        elif use == "result":
+            continue
+        elif keyword == "default" or (keyword in _NUMBERS and type(value) in (int, float)):
+            schema[keyword] = _data(value)
+        elif (keyword, type(value)) in (("pattern", str), ("uniqueItems", bool)):
+            schema[keyword] = value
+    for bound in ("minimum", "maximum"):
+        if bound in schema and node.get(f"exclusive{bound.title()}") is True:
+            schema[f"exclusive{bound.title()}"] = schema.pop(bound)
+    if "enum" in schema and schema.get("type") == "string":  # YAML leaves the quotes off `1`.
+        values = schema["enum"]
+        schema["enum"] = [json.dumps(v) if isinstance(v, int | float) else v for v in values]
+    elif "enum" in schema and schema.get("type") in ("array", "integer", "number", "boolean"):
+        if any(isinstance(value, str) for value in schema["enum"]):  # It would refuse every value.
+            listed = ", ".join(map(str, schema.pop("enum")))
+            schema["description"] = f"{schema.get('description', '')} Values: {listed}".strip()
+    return schema | BINARY if _is_binary(node) else schema
+
+
+def _data(value: Any) -> Any:
+    try:
+        return to_plain(value)
+    except Unserialisable as error:
+        raise OpenAPIError(f"a schema has a value that is no JSON: {error}") from None
