@@ -9,7 +9,16 @@ import os
 import platform
 import sys
 
-BENCHMARKS = ["speed", "scale", "memory", "catalog", "mcp_calls", "durable", "agent_modes"]
+BENCHMARKS = [
+    "speed",
+    "scale",
+    "memory",
+    "catalog",
+    "mcp_calls",
+    "openapi",
+    "durable",
+    "agent_modes",
+]
 
 if __name__ == "__main__":
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")

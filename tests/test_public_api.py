@@ -38,6 +38,7 @@ MODULES = [
     "codemode.integrations.pydantic_ai",
     "codemode.mcp",
     "codemode.mcp.config",
+    "codemode.openapi",
     "codemode.sync",
     "codemode.testing",
     "codemode.testing.fuzzer",

@@ -4,12 +4,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from codemode._util.steps import in_steps
 from codemode.declarations import SEARCH_TOOL, declare_tool
+from codemode.declarations.declare import fitted, json_size
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext
 
 DEFAULT_LIMIT = 8
 MAX_LIMIT = 100
 MAX_QUERY_LENGTH = 2000
+MAX_BYTES = 39_000
+"""Of a result with up to `DEFAULT_LIMIT` tools, so that it fits a cell's default output."""
 
 _TEXT = {"type": "string"}
 _INPUT = {
@@ -33,6 +37,18 @@ _OUTPUT = {
 }
 
 
+async def _within_budget(
+    matches: list[dict[str, str]], tools: dict[str, Tool]
+) -> list[dict[str, str]]:
+    budget = MAX_BYTES * max(DEFAULT_LIMIT, len(matches)) // DEFAULT_LIMIT
+    if json_size(matches) <= budget:
+        return matches
+    room = budget - json_size([match | {"declaration": ""} for match in matches])
+    whole = [match["declaration"] for match in matches]
+    texts = await in_steps(lambda: fitted(tools, whole, room))
+    return [match | {"declaration": text} for match, text in zip(matches, texts, strict=True)]
+
+
 def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Tool:
     """`search(query, limit)` gives the best tools, under the names that a cell would write."""
 
@@ -45,7 +61,7 @@ def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Too
             {"name": name, "description": tool.description, "declaration": _declared(name, tool)}
             for name, tool in found.items()
         ]
-        return {"tools": matches}
+        return {"tools": await _within_budget(matches, found)}
 
     return Tool(
         SEARCH_TOOL,

@@ -15,6 +15,7 @@ from codemode import Tool, ToolError
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.catalog.toolsets import ProviderToolSets
+from codemode.cli.apis import load_apis
 from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
 from codemode.cli.terminal import Terminal, as_usage_error
 from codemode.declarations import declare
@@ -101,8 +102,9 @@ async def _check(options: argparse.Namespace) -> Checkup:
     servers, left_out = _read_configs(options.mcp)
     tools, providers = load_local(options)
     mcp = [MCPProvider(servers)] if servers else []
+    apis = load_apis(options)
     with _schema_warnings() as warnings:
-        async with start_runtime(tools, providers + mcp, read_limits(options)) as runtime:
+        async with start_runtime(tools, [*providers, *apis, *mcp], read_limits(options)) as runtime:
             sources = [
                 _examine(name, status.tools, warnings)
                 if status.is_up
@@ -110,6 +112,12 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 for client in mcp
                 for name, status in client.status().items()
             ]
+            for api in apis:
+                sources.append(_examine(api.name or "--openapi", api.described_tools(), warnings))
+                left_out += [
+                    Source(name=name, state="omitted", reason=reason)
+                    for name, reason in api.skipped.items()
+                ]
             if tools or providers:
                 own = list(map(as_tool, tools))
                 for provider in providers:

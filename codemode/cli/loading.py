@@ -1,4 +1,4 @@
-"""Builds a runtime from `--tools`, `--mcp`, `--workspace` and `--limit`."""
+"""Builds a runtime from `--tools`, `--mcp`, `--openapi`, `--workspace` and `--limit`."""
 
 import argparse
 import importlib
@@ -17,6 +17,8 @@ from pydantic import ValidationError
 
 from codemode import Limits, Provider, Runtime, SandboxError, StorageError, Tool
 from codemode._util.extras import MissingExtra
+from codemode._util.files import UnreadableFile
+from codemode.cli.apis import add_openapi_arguments, load_apis
 from codemode.cli.terminal import UsageError, as_usage_error, describe_exception
 
 
@@ -35,6 +37,7 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="an MCP client's config, such as .mcp.json; may be repeated",
     )
+    add_openapi_arguments(parser)
     parser.add_argument(
         "--workspace",
         metavar="DIR",
@@ -71,7 +74,7 @@ async def start_runtime(
 
 def failed_start(error: Exception) -> UsageError:
     """Any error at start-up that is not one of ours came from a provider."""
-    if isinstance(error, SandboxError | StorageError | MissingExtra):
+    if isinstance(error, SandboxError | StorageError | MissingExtra | UnreadableFile):
         return UsageError(str(error))
     return UsageError(f"A provider did not start: {describe_exception(error)}")
 
@@ -79,6 +82,7 @@ def failed_start(error: Exception) -> UsageError:
 def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]]:
     """Give the tools and the providers that the options name."""
     tools, providers = load_local(options)
+    providers += load_apis(options)
     if options.mcp:
         providers.append(_load_mcp(options.mcp))
     return tools, providers

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from codemode import Provider, Runtime
+from codemode.cli.apis import load_apis
 from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
 from codemode.cli.terminal import Terminal, UsageError, as_usage_error
 
@@ -56,8 +57,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     if options.max_conversations < 1 or not 0 < options.idle_seconds < math.inf:
         raise UsageError("--max-conversations and --idle-seconds take a number above 0.")
-    if not (options.tools or options.mcp or options.workspace):
-        raise UsageError("There is nothing to serve. Give --mcp, --tools or --workspace.")
+    if not (options.tools or options.mcp or options.openapi or options.workspace):
+        raise UsageError(
+            "There is nothing to serve. Give --mcp, --openapi, --tools or --workspace."
+        )
     if options.http is None:
         return await _over_stdio(options, terminal)
     return await _over_http(options, terminal)
@@ -106,7 +109,8 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
         )
     return Gateway(
         runtime,
-        servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.status()],
+        servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.status()]
+        + [api.name for api in load_apis(options) if api.name],
         tools=[tool.name for tool in registered],
         rules=rules,
         max_conversations=options.max_conversations,

@@ -1,27 +1,28 @@
 """A tool as TypeScript: in full for the model, or on one short line for an error message."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from weakref import WeakKeyDictionary
 
+from codemode._util.steps import step
 from codemode._util.tasks import log
+from codemode.declarations.abridged import abridged
 from codemode.declarations.names import Namespace, depth_first, type_name
 from codemode.declarations.nodes import (
     ANY_OBJECT,
     NEVER,
-    OBJECT,
     UNKNOWN,
-    Array,
     Intersection,
     Named,
     Note,
     Noted,
     Object,
-    Tuple,
     Type,
     Union,
     aliases,
-    intersection,
     split_note,
     union,
 )
@@ -38,6 +39,12 @@ _MAX_NAMES_INLINED = 8
 _PRINTER = Printer(lambda named: type_name(named.name))
 
 _MAX_FAULTS_SHOWN = 3
+# The levels that are kept of the arguments, of the result, and of notes. Arguments matter most.
+_CUTS = ((9, 9, 9), (9, 4, 2), (6, 3, 2), (4, 2, 2), (6, 2, -1), (4, 2, -1), (3, 1, -1), (2, 0, -1))
+_MAX_ABRIDGED_DOC = 300
+_ABRIDGED = "Abridged. A search for its name with `limit: 1` has room for more."
+
+_abridge = partial(abridged, keep_names=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +83,41 @@ def declare_tool(name: str, tool: Tool) -> str:
 
 def declare_in(namespace: Namespace, name: str, tool: Tool) -> tuple[str, list[Named]]:
     """Like `declare_tool`, less the types that `namespace` has. Also gives those that it added."""
-    method, printer = _method_of(tool), Printer(namespace.name_of)
+    return _declared(namespace, name, _method_of(tool))
+
+
+def fitted(tools: Mapping[str, Tool], declarations: Sequence[str], room: int) -> list[str]:
+    """The tools' declarations, cut down to `room` bytes of JSON. The first are cut least."""
+    share = room // (2 * len(tools))
+    reserved = [min(share, json_size(text)) for text in declarations]
+    kept = []
+    for (name, tool), whole in zip(tools.items(), declarations, strict=True):
+        del reserved[0]
+        for text in chain([whole], _shorter_declarations(name, tool, is_alone=len(tools) == 1)):
+            step()
+            if json_size(text) <= room - sum(reserved):
+                break
+        kept.append(text)
+        room -= json_size(text)
+    return kept
+
+
+def json_size(value: object) -> int:
+    return len(json.dumps(value))
+
+
+def _shorter_declarations(name: str, tool: Tool, *, is_alone: bool) -> Iterator[str]:
+    """Ever shorter forms of `declare_tool`'s text. The last is only the signature."""
+    method = _method_of(tool)
+    doc = f"{shorten(method.doc, _MAX_ABRIDGED_DOC)}\n{'Abridged.' if is_alone else _ABRIDGED}"
+    for takes, gives, notes in _CUTS:
+        cut = abridged(method.input, takes, notes), abridged(method.output, gives, notes - 1)
+        yield _declared(Namespace(), name, _Method(doc, method.parameter, *cut))[0]
+    yield comment(f"{doc}\n{signature(name, tool)}")
+
+
+def _declared(namespace: Namespace, name: str, method: _Method) -> tuple[str, list[Named]]:
+    printer = Printer(namespace.name_of)
     added = namespace.add([method.input, method.output])
     declaration = f"{_doc_line(method)}declare const tools: {{ {method.text(name, printer)}; }};"
     return "\n".join([*map(printer.definition, added), declaration]), added
@@ -129,29 +170,6 @@ def _inlined(root: Type) -> Type:
         return node
 
     return visit(root)
-
-
-def _abridge(node: Type, levels: int) -> Type:
-    """`node` without notes, and with `object` for the objects below `levels`."""
-    match node:
-        case Noted(inner):
-            return _abridge(inner, levels)
-        case Array(item):
-            return Array(_abridge(item, levels))
-        case Tuple(items, required, rest):
-            return Tuple(
-                tuple(_abridge(i, levels) for i in items), required, _abridge(rest, levels)
-            )
-        case Object(fields, _) if fields and levels <= 0:
-            return OBJECT
-        case Object(fields, rest):
-            abridged = (replace(field, type=_abridge(field.type, levels - 1)) for field in fields)
-            return Object(tuple(abridged), rest and _abridge(rest, levels - 1))
-        case Union(members):
-            return union(_abridge(member, levels) for member in members)
-        case Intersection(members):
-            return intersection(_abridge(member, levels) for member in members)
-    return node
 
 
 _methods: WeakKeyDictionary[Tool, _Method] = WeakKeyDictionary()

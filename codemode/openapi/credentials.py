@@ -21,7 +21,9 @@ ForEachCall: TypeAlias = T | Callable[[ToolContext], T | Awaitable[T]]
 Credential: TypeAlias = str | tuple[str, str]
 Auth: TypeAlias = Credential | Mapping[str, Credential | None] | httpx2.Auth | None
 
-_SECRET_NAME = re.compile(r"auth|cookie|credential|key|pass|secret|session|sig|token", re.I)
+_SECRET_NAME = re.compile(
+    r"auth|cookie|credential|(?<!idempotency-)key|pass|secret|session|sig|token", re.I
+)
 _AUTHORIZATION = ("header", "Authorization")
 
 
@@ -76,7 +78,7 @@ class Security:
     def check(self, auth: object) -> None:
         if isinstance(auth, Mapping) and (strays := auth.keys() - self._schemes.keys()):
             raise OpenAPIError(
-                f"auth names the scheme {min(strays)!r:.12}, but the document has "
+                f"auth names the scheme {min(strays)!r:.40}, but the document has "
                 f"{', '.join(map(repr, self._schemes)) or 'none'}. Or give the key in headers"
             )
 
@@ -98,9 +100,9 @@ class Security:
             elif scheme.location == "query":
                 made.query.append((escape(scheme.name), escape(credential)))
             else:
-                made.cookies += checked_headers({"cookie": credential}) and [
-                    (scheme.name, credential)
-                ]
+                made.cookies.append(
+                    (scheme.name, checked_headers({"cookie": credential})["cookie"])
+                )
         made.headers |= checked_headers(headers)
         made.secrets += [v for k, v in made.headers.items() if ("header", k) in self.places]
         return made

@@ -1,5 +1,6 @@
 """Reads an OpenAPI document from JSON or YAML, and follows its references."""
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -11,9 +12,9 @@ from urllib.parse import quote, unquote
 
 import yaml
 
-from codemode._util.files import UnreadableFile, read_text
+from codemode._util.files import UnreadableFile, read_stream, read_text
+from codemode._util.steps import step
 from codemode._util.tasks import log
-from codemode.errors import CodemodeError
 
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 200
@@ -30,7 +31,7 @@ _WORDS = {"": None, "~": None} | {
 }
 
 
-class OpenAPIError(CodemodeError, ValueError):
+class OpenAPIError(UnreadableFile):
     """A document that cannot be used. The message names the place."""
 
 
@@ -53,7 +54,7 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        document = cls(_read(path), str(path), path.parent.resolve())
+        document = cls(parse(str(path)), str(path), path.parent.resolve())
         document._files[quote(path.name)] = document.root
         return document
 
@@ -79,8 +80,8 @@ class Document:
         if isinstance(node := self._files[file], OpenAPIError):
             raise OpenAPIError(f"the $ref {ref!r:.200} is not followed: {node}")
         with suppress(LookupError, TypeError, ValueError):
-            for step in unquote(pointer).removeprefix("/").split("/") if pointer else ():
-                key = step.replace("~1", "/").replace("~0", "~")
+            for token in unquote(pointer).removeprefix("/").split("/") if pointer else ():
+                key = token.replace("~1", "/").replace("~0", "~")
                 node = node[key] if isinstance(node, Mapping) and key in node else node[int(key)]
             return node
         raise OpenAPIError(f"the $ref {ref!r:.200} points at nothing")
@@ -102,7 +103,7 @@ class Document:
             self._bytes_left -= path.stat().st_size
             if self._bytes_left < 0:
                 raise OpenAPIError(f"the files come to over {MAX_BYTES >> 20} MiB")
-            self._files[name] = _read(path)
+            self._files[name] = parse(str(path))
             # From here on, a reference means the same wherever it stands.
             for node in _references(self._files[name]):
                 other, _, pointer = node["$ref"].partition("#")
@@ -125,14 +126,12 @@ def _references(root: Any) -> Iterator[dict[str, Any]]:
                 yield node
 
 
-def _read(path: Path) -> Any:
+def parse(source: str, data: bytes | None = None) -> Any:
+    """With no `data`, `source` is the path of a file."""
     try:
-        return parse(read_text(path), str(path))
+        text = read_text(source) if data is None else read_stream(io.BytesIO(data), source)
     except UnreadableFile as error:
         raise OpenAPIError(str(error)) from None
-
-
-def parse(text: str, source: str) -> Any:
     try:
         if text.lstrip().startswith("{"):
             try:
@@ -195,7 +194,9 @@ def _from_yaml(text: str) -> Any:
     anchors: dict[str, tuple[Any, int]] = {}
     count = aliased = 0
     value: Any
+    event: Any
     for event in yaml.parse(text, _LOADER):
+        step()
         kind, parent, problem = type(event), stack[-1], ""
         is_key = parent.key is None and type(parent.value) is dict
         if kind is yaml.ScalarEvent:

@@ -188,9 +188,11 @@ def _bytes(value: Any) -> bytes:
 
 
 def _field(body: Body, name: str, value: Any, escape: Callable[[str], str]) -> list[Pair]:
-    """With no style, a list repeats its field, and an object is JSON."""
+    """With no style, a list repeats its field. Objects take brackets, or as parts are JSON."""
     if value is not None and (known := body.fields.get(name)) and known.media_type != "":
         return _pairs(known, value, escape)
+    if body.kind == "form" and any(isinstance(item, dict | list) for item in _items(value)):
+        return _pairs(Parameter(name=name, style="deepObject"), value, escape)
     return [(escape(name), escape(_text(item))) for item in _items(value)]
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import anyio
 import httpx2
-import pydantic_core
 
 from codemode._util.http import LOOPBACK, error_text, receive, redacted_logs
+from codemode._util.parsing import TooManyValues, parse_json
 from codemode._util.redaction import Redactor
+from codemode._util.steps import in_steps
 from codemode._util.text import inert
 from codemode.openapi.credentials import Credentials, secrets_in
 from codemode.openapi.encoding import Message, escape, joined, overlaid
@@ -85,53 +86,60 @@ class Exchange:
                 hop = onward
         raise self._error(f"was redirected over {MAX_REDIRECTS} times")
 
-    def result(
+    async def result(
         self, response: httpx2.Response, data: bytes, kind: Kind | None, *, with_headers: bool
     ) -> Any:
         """What the cell gets. `kind` is what the tool's declaration promises."""
-        status, redact = response.status_code, self._redactor
+        status = response.status_code
+        what = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         reply: dict[str, Any] = {"status": status}
         if with_headers:
-            headers = response.headers.items()
-            reply["headers"] = redact.data({k: v for k, v in headers if "cookie" not in k})
-        if not response.is_success:
-            kind = "text" if data else None
-        is_sound = self._read_body(response, data, kind, reply)
-        if response.is_success and is_sound:
-            return reply if with_headers else reply["body"]
-        what = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
-        if response.is_success:
+            shown = {
+                name: value for name, value in response.headers.items() if "cookie" not in name
+            }
+            reply["headers"] = self._redactor.data(shown)
+        try:
+            reply["body"] = await self._body(response, data, kind if response.is_success else None)
+        except TooManyValues as excess:
+            raise self._error(f"{what}, with {excess}. Ask it for less") from None
+        except ValueError:
+            reply["body"] = self._redactor.text(data.decode(errors="replace"), 0, _MAX_ERROR_BYTES)
             what += ", but its JSON is not valid"
+        else:
+            if response.is_success:
+                return reply if with_headers else reply["body"]
         for name in ("retry-after", "location"):
             if name in response.headers:
-                what += f" ({name}: {redact.text(response.headers[name])[:200]})"
-        said = "" if reply["body"] is None else error_text(reply["body"])
+                what += f" ({name}: {self._redactor.text(response.headers[name], 0, 200)})"
+        said = "" if isinstance(reply["body"], bytes | None) else error_text(reply["body"])
         raise self._error(f"{what}: {said}".rstrip(": "), reply)
 
-    def _read_body(
-        self, response: httpx2.Response, data: bytes, kind: Kind | None, reply: dict[str, Any]
-    ) -> bool:
-        """Set the reply's body, and say whether it is what it claims to be."""
-        media_type = response.headers.get("content-type", "")
-        sent = kind_of(media_type) if media_type else kind or "text"
+    async def _body(self, response: httpx2.Response, data: bytes, kind: Kind | None) -> Any:
+        """Raises `ValueError` if it claims to be JSON, and is not."""
         if response.status_code in (204, 205) or response.request.method == "HEAD":
-            reply["body"] = None
-        elif not data:
-            reply["body"] = {"text": "", "bytes": b""}.get(kind or "")
-        elif kind == "bytes" or (sent == "bytes" and not kind and not response.charset_encoding):
-            reply["body"] = data
-        else:
-            reply["body"] = text = data.decode(
-                response.encoding or "utf-8", "replace"
-            ).removeprefix("\ufeff")
-            is_sound = sent != "json"
-            if "json" in (kind, sent):
-                with suppress(ValueError):
-                    reply["body"], is_sound = pydantic_core.from_json(text), True
-            if self._redactor.text(text) != text:  # Far quicker than a walk of the values.
-                reply["body"] = self._redactor.data(reply["body"])
-            return is_sound
-        return True
+            return None
+        if kind == "bytes":
+            return self._without_secrets(data)
+        if not data:
+            return "" if kind == "text" else None
+        sent = kind_of(response.headers.get("content-type") or "text/plain")
+        text = data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+        is_text = kind == "text" or sent != "bytes" or response.charset_encoding
+        body: Any = text if is_text else data
+        if "json" in (kind, sent):
+            try:
+                body = await parse_json(text.encode())
+            except ValueError:
+                if sent == "json" and kind != "text":
+                    raise
+        if body is data:
+            return self._without_secrets(data)
+        if self._redactor.text(text) == text:  # Far quicker than a walk of the values.
+            return body
+        return await in_steps(lambda: self._redactor.data(body))
+
+    def _without_secrets(self, data: bytes) -> bytes:
+        return self._redactor.text(data.decode("latin-1")).encode("latin-1")
 
     def _error(self, what: str, data: Any = None) -> ToolError:
         quoted = inert(self._redactor.text(what)[:_MAX_QUOTED]).rstrip(".")
@@ -202,7 +210,7 @@ class Exchange:
         return httpx2.Request(
             hop.method,
             hop.url.copy_with(query=joined(query).encode()) if query else hop.url,
-            headers={name: value.encode() for name, value in headers.items()},
+            headers={name.encode(): value.encode() for name, value in headers.items()},
             content=message.content,
             files=message.parts,
         )

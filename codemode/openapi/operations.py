@@ -271,8 +271,7 @@ class Operation:
         kind, media_type, media = choices[0]
         node = media.get("schema")
         if kind in ("text", "bytes"):
-            is_text = any(part.get("type") == "string" for part in self._schemas.parts(node))
-            if kind == "bytes" or not is_text:
+            if kind == "bytes" or not self._schemas.is_text(node):
                 node = BINARY if kind == "bytes" else {"type": "string"}
             spec = {"description": media_type, **spec}
         schema = self._described(node, "multipart" if kind == "multipart" else "request", spec)
@@ -311,7 +310,7 @@ class Operation:
         """What to ask for, how the answer is declared, and its type."""
         responses = {str(code): each for code, each in member(self._spec, "responses").items()}
         codes = sorted(code for code in responses if code.startswith("2"))
-        accepted: dict[str, Kind] = {}
+        accepted: dict[str, Kind | None] = {}
         parts: list[Converted] = []
         for code in codes or responses.keys() & {"default"}:
             response = self._document.resolved(responses[code] or {}, f"the response {code}")
@@ -322,19 +321,23 @@ class Operation:
                 parts.append(Converted({"type": "null"}))
             elif choices := self._choices(content):
                 kind, media_type, media = choices[0]
-                if kind == "json" or (media_type == "*/*" and not media.get("schema")):
-                    kind, part = "json", self._schemas.convert(media.get("schema"), "result")
-                else:
-                    is_text = kind != "bytes" and not self._schemas.is_binary(media.get("schema"))
-                    kind = "text" if is_text else "bytes"
-                    part = Converted({"type": "string"} if is_text else BINARY)
-                accepted[media_type] = kind
+                accepted[media_type], part = self._result(kind, media_type, media.get("schema"))
                 parts.append(part)
             else:
                 parts.append(Converted())
         kinds = set(accepted.values())
         schema = self._schemas.complete(_any_of(part.schema for part in parts), parts)
         return ", ".join(accepted) or "*/*", kinds.pop() if len(kinds) == 1 else None, schema
+
+    def _result(self, kind: Kind, media_type: str, node: Any) -> tuple[Kind | None, Converted]:
+        if kind == "json":
+            is_text = self._schemas.is_text(node)  # Or the text `12` would become a number.
+            return "text" if is_text else kind, self._schemas.convert(node, "result")
+        if media_type == "*/*" and not node:
+            return None, Converted()
+        if kind == "bytes" or self._schemas.is_binary(node):
+            return "bytes", Converted(BINARY)
+        return "text", Converted({"type": "string"})
 
 
 def _any_of(schemas: Iterable[Any]) -> dict[str, Any]:

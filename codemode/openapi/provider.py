@@ -1,6 +1,5 @@
 """Offers the operations of a REST API to cells."""
 
-import io
 import os
 import re
 from collections import defaultdict
@@ -14,7 +13,7 @@ import anyio
 import anyio.to_thread
 import httpx2
 
-from codemode._util.files import UnreadableFile, read_stream
+from codemode._util.steps import in_steps, step
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.openapi.credentials import (
@@ -49,6 +48,11 @@ class _Entry(NamedTuple):
     @property
     def route(self) -> str:
         return f"{self.method} {self.path}"
+
+
+class _OperationTool(Tool):
+    def _gives_declared(self, arguments: Any) -> bool:
+        return not arguments.get(WITH_HEADERS)
 
 
 class OpenAPIProvider(Provider):
@@ -102,7 +106,9 @@ class OpenAPIProvider(Provider):
                 "The base URL is like https://example.com/v1: http or https and a host, with no "
                 "user, password or query. Credentials go in auth or headers."
             )
-        self._headers = headers if callable(headers) else checked_headers(headers)
+        self._headers: ForEachCall[Mapping[str, str] | None]
+        self._fixed_headers = {} if callable(headers) else checked_headers(headers)
+        self._headers = headers if callable(headers) else self._fixed_headers
         self._auth = auth
         check_auth(None if callable(auth) else auth)
         self._include = None if include is None else tuple(include)
@@ -125,7 +131,7 @@ class OpenAPIProvider(Provider):
             if self._tools is None:
                 is_url = isinstance(self._spec, str) and re.match("(?i)https?://", self._spec)
                 fetched = await self._fetch(self._client, str(self._spec)) if is_url else None
-                self._tools = await anyio.to_thread.run_sync(self._load, fetched)
+                self._tools = await in_steps(partial(self._load, fetched))
         except BaseException:
             await self.aclose()
             raise
@@ -147,13 +153,15 @@ class OpenAPIProvider(Provider):
             raise OpenAPIError(f"The URL of the document is not valid: {error}.") from None
         source, credentials = _shown(url), None
         if self._base_url and self._base_url.origin == url.origin:
-            credentials = Credentials({} if callable(self._headers) else dict(self._headers))
+            credentials = Credentials(self._fixed_headers)
         exchange = Exchange(client, source, credentials, MAX_BYTES)
         message = Message(headers={"accept": "application/json, application/yaml, */*"})
         try:
             with anyio.fail_after(SECONDS):
                 response, data = await exchange.send("GET", url, message)
-            return response.url, exchange.result(response, data, "bytes", with_headers=False) or b""
+            if not response.is_success:
+                await exchange.result(response, data, None, with_headers=False)  # It raises.
+            return response.url, data
         except TimeoutError:
             raise OpenAPIError(f"{source} did not answer within {SECONDS} s.") from None
         except ToolError as error:
@@ -162,12 +170,7 @@ class OpenAPIProvider(Provider):
     def _load(self, fetched: tuple[httpx2.URL, bytes] | None) -> tuple[Tool, ...]:
         if fetched:
             source = _shown(fetched[0])
-            try:
-                document = Document(
-                    parse(read_stream(io.BytesIO(fetched[1]), source), source), source
-                )
-            except UnreadableFile as error:
-                raise OpenAPIError(str(error)) from None
+            document = Document(parse(source, fetched[1]), source)
         elif isinstance(self._spec, Mapping):
             document = Document(self._spec, "The document")
         else:
@@ -187,14 +190,14 @@ class OpenAPIProvider(Provider):
         entries = list(self._entries(document))
         if not entries and not self.skipped:
             raise OpenAPIError("it has no operations under `paths`")
-        fixed = {} if callable(self._headers) else self._headers
-        hosts_own = security.places | {("header", name) for name in fixed}
+        hosts_own = security.places | {("header", name) for name in self._fixed_headers}
         is_secured = bool(document.root.get("security")) or any(
             e.spec.get("security") for e in entries
         )
         unused = {*(self._include or ()), *self._exclude, *self._overrides}
         patterns, servers = tuple(unused), dict[str, httpx2.URL | None]()
         for entry, own_name in zip(entries, _names(entries), strict=True):
+            step()
             name = f"{self.name}__{own_name}" if self.name else own_name
             spellings = (name, alias_of(name), entry.route)
             matched = {p for p in patterns if any(fnmatchcase(each, p) for each in spellings)}
@@ -221,7 +224,9 @@ class OpenAPIProvider(Provider):
             options = self._options(operation)
             for pattern, overrides in self._overrides.items():
                 options |= overrides if pattern in matched else {}
-            yield Tool(name, operation.description, operation.input_schema, call, **options)
+            yield _OperationTool(
+                name, operation.description, operation.input_schema, call, **options
+            )
         if unused:
             log.warning("%s: no operation matches %s.", document.source, sorted(unused))
         if None in servers.values():
@@ -286,7 +291,9 @@ class OpenAPIProvider(Provider):
         except httpx2.InvalidURL:
             raise ToolError(f"{label} was not sent: its URL is too long or not valid.") from None
         with_headers = arguments.get(WITH_HEADERS) is True
-        return exchange.result(response, data, operation.result_kind, with_headers=with_headers)
+        return await exchange.result(
+            response, data, operation.result_kind, with_headers=with_headers
+        )
 
 
 def _names(entries: Sequence[_Entry]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from codemode._util.steps import step
 from codemode._util.tasks import log
 from codemode.declarations.printer import shorten
 from codemode.openapi.document import Document, OpenAPIError
@@ -83,15 +84,18 @@ class Schemas:
 
     def properties(self, node: Any) -> dict[str, Any]:
         """The fields of an object, with those of all that it refers to or combines."""
-        found = (part.get("properties") for part in self.parts(node))
+        found = (part.get("properties") for part in self._parts(node))
         return {str(k): v for each in found if isinstance(each, Mapping) for k, v in each.items()}
+
+    def is_text(self, node: Any) -> bool:
+        return any(part.get("type") == "string" for part in self._parts(node, ("allOf",)))
 
     def is_binary(self, node: Any, *, or_items: bool = False) -> bool:
         through = (*_COMBINATORS, "items") if or_items else _COMBINATORS
-        return any(map(_is_binary, self.parts(node, through)))
+        return any(map(_is_binary, self._parts(node, through)))
 
-    def parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> Iterator[Any]:
-        nodes, seen = [node], set()
+    def _parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> Iterator[Any]:
+        nodes, seen = [node], set[int]()
         while nodes and len(seen) < _MAX_PARTS:
             if isinstance(node := nodes.pop(), Mapping) and id(node) not in seen:
                 seen.add(id(node))
@@ -127,6 +131,7 @@ class Schemas:
         self, node: Any, use: Use, made: Converted, depth: int, hidden: frozenset[str] = frozenset()
     ) -> Any:
         """`hidden` has the fields that a schema around this one marks as not for this use."""
+        step()
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_SCHEMAS:
             raise OpenAPIError(f"it has schemas over {MAX_DEPTH} deep, or over {MAX_SCHEMAS:,}")
@@ -165,10 +170,10 @@ class Schemas:
         flag = "writeOnly" if use == "result" else "readOnly"
         return {
             name
-            for part in self.parts(node, ("allOf",))
+            for part in self._parts(node, ("allOf",))
             if isinstance(part.get("properties"), Mapping)
             for name, schema in part["properties"].items()
-            if any(each.get(flag) is True for each in self.parts(schema, ("allOf",)))
+            if any(each.get(flag) is True for each in self._parts(schema, ("allOf",)))
         }
 
 
@@ -201,13 +206,12 @@ def _plain_keywords(node: Mapping[str, Any], use: Use) -> dict[str, Any]:
     for bound in ("minimum", "maximum"):
         if bound in schema and node.get(f"exclusive{bound.title()}") is True:
             schema[f"exclusive{bound.title()}"] = schema.pop(bound)
-    if "enum" in schema and schema.get("type") == "string":  # YAML leaves the quotes off `1`.
-        values = schema["enum"]
+    values, kind = schema.get("enum", ()), schema.get("type")
+    if values and kind == "string":  # YAML leaves the quotes off `1`.
         schema["enum"] = [json.dumps(v) if isinstance(v, int | float) else v for v in values]
-    elif "enum" in schema and schema.get("type") in ("array", "integer", "number", "boolean"):
-        if any(isinstance(value, str) for value in schema["enum"]):  # It would refuse every value.
-            listed = ", ".join(map(str, schema.pop("enum")))
-            schema["description"] = f"{schema.get('description', '')} Values: {listed}".strip()
+    elif kind in ("array", "integer", "number", "boolean") and str in map(type, values):
+        listed = ", ".join(map(str, schema.pop("enum")))  # It would refuse every value.
+        schema["description"] = f"{schema.get('description', '')} Values: {listed}".strip()
     return schema | BINARY if _is_binary(node) else schema
 
 

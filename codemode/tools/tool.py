@@ -206,6 +206,10 @@ class Tool:
     def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
         """Raise `InvalidArguments` for what the schema accepts and the handler would not."""
 
+    def _gives_declared(self, arguments: Any) -> bool:
+        """Whether `output_schema` describes the result of a call with these arguments."""
+        return True
+
     def _as_declared(self, result: Any) -> Any:
         """Give the handler's result the fields that `output_schema` tells the model of."""
         return result

@@ -46,6 +46,8 @@ USES = {
     "codemode doctor --mcp m.json": "mcp",
     "codemode serve --tools mine.py": "mcp",
     "codemode serve --tools mine.py --http 0": "mcp",
+    "import codemode.openapi": "openapi",
+    "codemode types --openapi api.yaml": "openapi",
     "codemode fuzz --tools mine.py": "testing",
     "codemode trace chat --storage postgresql:///unused": "postgres",
     f"{AGENT} anthropic:m": "anthropic",

@@ -124,7 +124,7 @@ class Probe:
         is_late = call.status == "failed" and call.duration >= (self.tool.timeout or float("inf"))
         if isinstance(error, _TimedOut) or is_late or call.status == "cancelled":
             return found("timeout", call.output)
-        is_checkable = call.success and not call.cut
+        is_checkable = call.success and not call.cut and self.tool._gives_declared(call.input)
         if is_checkable and self._output and (fault := self._output.fault(call.output)):
             rule = tuple(fault.absolute_schema_path)
             return found("bad_output", f"{fault.json_path}: {fault.message}", rule)

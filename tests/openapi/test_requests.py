@@ -1,0 +1,212 @@
+"""What goes on the wire, and that an argument stays data."""
+
+import email
+import json
+
+import pytest
+from rest_apis import (
+    BINARY,
+    INTEGER,
+    TEXT,
+    array,
+    content,
+    one,
+    parameter,
+    record,
+    ref,
+    session_for,
+)
+
+pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
+
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+
+
+async def sent(server, spec, arguments, **options):
+    async with session_for(spec, server, **options) as session:
+        call = await session.call("op", arguments)
+    assert call.success, call.output
+    return server.requests[-1]
+
+
+async def refusal(server, spec, arguments):
+    async with session_for(spec, server) as session:
+        call = await session.call("op", arguments)
+    assert (call.status, server.requests) == ("failed", [])
+    return call.output
+
+
+def swagger(route, *parameters, **operation):
+    return {"swagger": "2.0", "paths": one(route, *parameters, **operation)["paths"]}
+
+
+def parts_of(request):
+    head = f"Content-Type: {request.headers['content-type']}\r\n\r\n".encode()
+    return [
+        (
+            p.get_param("name", header="content-disposition"),
+            p.get_filename(),
+            p["content-type"],
+            p.get_payload(decode=True),
+        )
+        for p in email.message_from_bytes(head + request.body).get_payload()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "value", "query"),
+    [
+        ({}, {"r": 1, "g": "a&b"}, "r=1&g=a%26b"),
+        ({}, [True, None, 1.5, 2**70], f"p=true&p=1.5&p={2**70}"),
+        ({}, "", "p="),
+        ({}, None, ""),
+        ({"explode": False}, ["a,b", "c"], "p=a%2Cb,c"),
+        ({"explode": False}, [], ""),
+        (
+            {"style": "deepObject"},
+            {"a": [{"b": False}], "c": None},
+            "p%5Ba%5D%5B0%5D%5Bb%5D=false&p%5Bc%5D=",
+        ),
+        ({"style": "deepObject"}, 5, "p=5"),
+        ({"allowReserved": True}, "a&admin=1#", "p=a%26admin%3D1%23"),
+    ],
+)
+async def test_a_query(server, settings, value, query):
+    request = await sent(server, one("get /x", parameter("p", schema={}, **settings)), {"p": value})
+    assert request.path == f"/x?{query}".rstrip("?")
+
+
+async def test_swaggers_collections_and_forms(server):
+    listed = [
+        {"name": name, "in": "query", "collectionFormat": name, **array(TEXT)}
+        for name in ("csv", "ssv", "tsv", "pipes", "multi")
+    ]
+    spec = swagger("post /x", *listed, {"name": "tags", "in": "formData", **array(TEXT)})
+    arguments = {each["name"]: ["a", "b"] for each in listed} | {"body": {"tags": ["c", "d"]}}
+    request = await sent(server, spec, arguments)
+    assert request.path == "/x?csv=a,b&ssv=a%20b&tsv=a%09b&pipes=a%7Cb&multi=a&multi=b"
+    assert (request.headers["content-type"], request.body) == (FORM, b"tags=c,d")
+
+    spec = swagger(
+        "post /x", {"name": "zip", "in": "formData", "type": "file"}, consumes=[FORM, MULTIPART]
+    )
+    request = await sent(server, spec, {"body": {"zip": b"\xff"}})
+    assert parts_of(request) == [("zip", "zip", "application/octet-stream", b"\xff")]
+
+
+async def test_one_name_in_two_locations(server):
+    listed = [parameter("id", where) for where in ("path", "query", "header", "cookie")]
+    spec = one("put /x/{id}", *listed, parameter("body"), requestBody=content(INTEGER))
+    arguments = {"path_id": "p", "query_id": "q", "header_id": "h", "cookie_id": "c; admin=1"}
+    request = await sent(server, spec, arguments | {"query_body": "b", "body": 0})
+    assert (request.path, request.body) == ("/x/p?id=q&body=b", b"0")
+    assert (request.headers["id"], request.headers["cookie"]) == ("h", "id=c%3B%20admin%3D1")
+
+
+async def test_paths_as_authors_write_them(server):
+    spec = one(
+        "get /{undeclared}.json?Action=List#variant",
+        parameter("gone", "path"),
+        parameter("o", schema={}),
+    )
+    request = await sent(server, spec, {"undeclared": "a", "o": {"Action": "Delete", "n": 1}})
+    assert request.path == "/a.json?n=1&Action=List"
+
+
+async def test_a_nested_form(server):
+    media = content(record(), FORM, encoding={"doc": {"contentType": "application/json"}})
+    body = {"a": {"b": [{"c": "x y"}]}, "tags": [1, 2], "doc": {"k": 1}, "none": None}
+    request = await sent(server, one("post /x", requestBody=media), {"body": body})
+    assert request.body == b"a%5Bb%5D%5B0%5D%5Bc%5D=x%20y&tags=1&tags=2&doc=%7B%22k%22%3A1%7D"
+    server.requests.clear()
+    told = await refusal(
+        server, one("post /x", requestBody=media), {"body": {"a": {"b][admin": 1}}}
+    )
+    assert "cannot hold `]`" in told
+
+
+async def test_an_upload(server):
+    schema = record(files=array(BINARY), meta=record(), n=INTEGER)
+    spec = one("post /x", requestBody=content(schema, MULTIPART))
+    named = {"content": b"\0", "filename": 'a"\r\nX: 1.png'}
+    body = {
+        "files": [named, "é", {"content": b"", "content_type": "a/b"}],
+        "meta": {"k": 1},
+        "n": 2,
+    }
+    assert parts_of(await sent(server, spec, {"body": body})) == [
+        ("meta", None, "application/json", b'{"k":1}'),
+        ("n", None, None, b"2"),
+        ("files", "a%22%0D%0AX: 1.png", "image/png", b"\0"),
+        ("files", "files", "application/octet-stream", "é".encode()),
+        ("files", "files", "a/b", b""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("types", "schema", "arguments", "media_type", "data"),
+    [
+        (
+            ["application/xml", "application/json"],
+            {},
+            {"body": {"a": None}},
+            "application/json",
+            b'{"a":null}',
+        ),
+        (["*/*"], record(), {"body": {"a": b"\xff"}}, "application/json", b'{"a":"/w=="}'),
+        (["application/xml"], record(), {"body": "<a/>"}, "application/xml", b"<a/>"),
+        (["image/*"], BINARY, {"body": b"\xff", "content_type": "image/png"}, "image/png", b"\xff"),
+        (
+            ["a/json-patch+json", "a/merge-patch+json"],
+            {},
+            {"body": {}},
+            "a/merge-patch+json",
+            b"{}",
+        ),
+        (["a/b+json", "a/c+json"], {}, {"body": {}, "content_type": "a/c+json"}, "a/c+json", b"{}"),
+    ],
+)
+async def test_the_media_type_of_a_body(server, types, schema, arguments, media_type, data):
+    spec = one("patch /x", requestBody={"content": {each: {"schema": schema} for each in types}})
+    request = await sent(server, spec, arguments)
+    assert (request.headers["content-type"], request.body) == (media_type, data)
+
+
+async def test_schemas_that_would_refuse_every_value(server):
+    types = {
+        "Id": TEXT | {"readOnly": True},
+        "Base": record(id=ref("Id"), level=TEXT | {"enum": [1, 2]}),
+        "Pet": {"oneOf": [ref("Cat"), ref("Dog")], "discriminator": {"propertyName": "kind"}},
+        "Cat": {"allOf": [ref("Base"), {"required": ["id", "level"]}]},
+        "Dog": {"allOf": [ref("Base"), ref("Pet")]},
+    }
+    spec = one("post /x", requestBody=content(ref("Pet")), root={"components": {"schemas": types}})
+    assert json.loads((await sent(server, spec, {"body": {"level": "1"}})).body) == {"level": "1"}
+
+
+@pytest.mark.parametrize(
+    ("value", "segment"),
+    [
+        ("a/b", "a%2Fb"),
+        ("a?b#c", "a%3Fb%23c"),
+        ("%2e%2e", "%252e%252e"),
+        ("{id}", "%7Bid%7D"),
+        ("a..b", "a..b"),
+    ],
+)
+async def test_a_value_stays_in_its_segment(server, value, segment):
+    assert (await sent(server, one("get /{id}/y"), {"id": value})).path == f"/{segment}/y"
+
+
+@pytest.mark.parametrize("value", ["", ".", "..", "../admin", "a\\..", "..;", "1/keys"])
+async def test_a_value_that_a_server_would_take_for_another_path(server, value):
+    spec = one("get /users/{id}")
+    spec["paths"]["/users/{id}/keys"] = {"get": {}}
+    assert (await refusal(server, spec, {"id": value})).startswith("Invalid arguments for op: ")
+
+
+async def test_a_value_adds_no_header(server):
+    spec = one("get /x", parameter("X-Note", "header"), parameter("Host", "header"))
+    assert "control character" in await refusal(server, spec, {"X-Note": "a\r\nX-Admin: 1"})
+    assert "Host is not a known field" in await refusal(server, spec, {"Host": "other"})
+    assert "URL is too long" in await refusal(server, one("get /{p}"), {"p": "x" * 70_000})
