@@ -13,6 +13,7 @@ from codemode.cells.result import (
 )
 from codemode.dispatch.approval import Approver
 from codemode.errors import CodemodeError
+from codemode.library.provider import CellLibrary
 from codemode.limits import Limits
 from codemode.log import Log, LogInUse
 from codemode.runtime import Runtime
@@ -31,6 +32,7 @@ __all__ = [
     "AudioBlock",
     "Block",
     "CellError",
+    "CellLibrary",
     "CellResult",
     "CodemodeError",
     "Event",

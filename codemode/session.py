@@ -5,6 +5,7 @@ import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Final, Self
 
 import anyio
@@ -19,6 +20,7 @@ from codemode.cells.cell import Cell
 from codemode.cells.conversation import Conversation, new_id, read_amount, read_request
 from codemode.cells.events import EventChoice, Listener, kinds_in
 from codemode.cells.result import CellError, CellResult
+from codemode.cells.saved import CallInCell
 from codemode.cells.supervisor import Supervisor
 from codemode.declarations import SEARCH_TOOL
 from codemode.dispatch.approval import Approver
@@ -252,7 +254,10 @@ class Session:
         )
         ctx = conversation.context(None, call.id)
         order = supervisor.lock(self.id, "direct calls", self.limits.max_concurrent_calls)
-        dispatch = Dispatch(conversation.dispatcher, call, ctx, given_id=call_id, order=order)
+        make: Callable[..., Dispatch] = Dispatch
+        if self._catalog.is_saved_cell(call.name):
+            make = partial(CallInCell, partial(self._exec, call_id=call.id, may_yield=False))
+        dispatch = make(conversation.dispatcher, call, ctx, given_id=call_id, order=order)
         dispatch.set_input({} if input is None else input)
         self._direct_calls.add(direct := DirectCall(conversation, call.id))
         self._shared.open_sessions.add(self)

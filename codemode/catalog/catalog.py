@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -13,6 +14,7 @@ from codemode.catalog.toolsets import ProviderToolSets, ToolSet
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
 from codemode.limits import Limits
 from codemode.tools.function import ToolLike
+from codemode.tools.saved import SavedTool
 from codemode.tools.tool import Tool
 
 Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
@@ -66,7 +68,7 @@ class Catalog:
         allows: Callable[[str], bool] | frozenset[str] | None = None,
     ) -> None:
         self._registered = registered
-        self.providers = providers
+        self.providers = sorted(providers, key=lambda each: each.provider._goes_last)
         self.layout = layout
         self._allows = allows
         self._description: Description | None = None
@@ -120,6 +122,28 @@ class Catalog:
         """A provider may yet supply a name, and a predicate may come to allow one."""
         may_come = any(each.provider._may_supply(name) for each in self.providers)
         return not (may_come or callable(self._allows) or self.find(name))
+
+    def is_saved_cell(self, name: str) -> bool:
+        """A fault in `allow` is left for the call itself to meet."""
+        with suppress(Exception):
+            has_library = any(each.provider._goes_last for each in self.providers)
+            return has_library and isinstance(self.find(name), SavedTool)
+        return False
+
+    def why_missing(self, name: str) -> str | None:
+        reasons = (each.provider._why_missing(name) for each in self.providers)
+        return next(filter(None, reasons), None) if self._allows_name(name) else None
+
+    def may_define(self, name: str, is_own: Callable[[Tool], bool]) -> bool:
+        """Whether a new tool would hide none but its author's own, counting those not allowed."""
+        namesakes = [
+            tool
+            for tool_set in self._tool_sets(ProviderToolSets.available)
+            for tool in (tool_set.by_name.get(name), *tool_set.by_alias.get(name, ()))
+            if tool
+        ]
+        is_reserved = name in (SEARCH_TOOL, *self.layout.reserved_names)
+        return not is_reserved and all(is_own(t) and self._is_allowed(t) for t in namesakes)
 
     def available(self) -> dict[str, Tool]:
         """Every tool that can be called now, under the name that a cell would write."""

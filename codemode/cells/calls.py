@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import anyio.lowlevel
 
@@ -14,19 +15,20 @@ from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
 from codemode.cells.result import CellError
 from codemode.cells.worker import WorkerLease
-from codemode.dispatch.dispatcher import NO_PRIOR, Dispatch, Prior
+from codemode.dispatch.dispatcher import NO_PRIOR, STATUS_MESSAGES, Dispatch, Prior
 from codemode.dispatch.runner import Runner
 from codemode.durable import entries
 from codemode.durable.recorder import Recorder
 from codemode.report import render
 from codemode.report.transcript import Transcript
-from codemode.sandbox.protocol import Call, Hold, Reject, Resolve
+from codemode.sandbox.protocol import Call, CallResult, Hold, ProtocolError, SavedEnded
 from codemode.storage.base import StorageError, StorageFull
 from codemode.tools import values
 from codemode.tools.call import Approval, ToolCall
 from codemode.tools.tool import ToolError
 
 _CUT = "[cut: over max_recorded_bytes]"
+_MAX_MESSAGE = 21_000
 _MAX_SHORT_MESSAGE = 200
 _POSTPONED = "it may yet run, if the host carries this cell on. Do not repeat it"
 
@@ -59,8 +61,8 @@ class _NestedCall(Dispatch):
             raise ToolError(failure.message) from error
         await anyio.lowlevel.checkpoint_if_cancelled()
 
-    def record_result(self) -> Resolve | Reject:
-        result = self._recorder.end(self.number, self.call, self.reply)
+    def record_result(self) -> CallResult:
+        result = self._recorder.end(self.number, self.call, self.reply, self.source)
         self.place = self._recorder.journal.length
         return result
 
@@ -79,8 +81,10 @@ class Calls(Runner[_NestedCall]):
         self._conversation, self._limits = conversation, conversation.limits
         self._recorder, self._lease, self._transcript = recorder, lease, transcript
         self._fail_cell = fail_cell
-        self._undelivered: deque[tuple[_NestedCall, Resolve | Reject]] = deque()
+        self._undelivered: deque[tuple[_NestedCall, CallResult]] = deque()
         self._paused: deque[_NestedCall] = deque()
+        # Saved cells that are under way, each with the bytes and the footprint of its input.
+        self._entered: dict[int, tuple[int, int]] = {}
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
         self._recorded_bytes = 0
         self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
@@ -112,9 +116,30 @@ class Calls(Runner[_NestedCall]):
             self._pending_footprint += size
             self.submit(_NestedCall(self._conversation, self._recorder, message, call, known, size))
             return
+        if call.status == "running":
+            self._pending_footprint += size
+            self._entered[number] = len(message.value), size
+            return
         self._record(number, call, len(message.value), size, known.value)
         if number not in past.seen.calls:
             self._transcript.end_call(number, call)
+
+    async def end_saved(self, message: SavedEnded) -> None:
+        if message.call not in self._entered:
+            raise ProtocolError("the end of a saved cell that was not begun")
+        call = self._transcript.calls[message.call - 1]
+        reply = message.value
+        if message.error:
+            call.status, call.output = "failed", values.well_formed(message.error[:_MAX_MESSAGE])
+        else:
+            reply = reply or b"null"
+            try:
+                call.output = (await values.decode_within(reply, self._limits.memory_bytes))[0]
+            except values.TooLarge:  # The cell has it all the same.
+                call.cut, call.output = True, _CUT
+            call.status = "ok"
+        call.duration = (datetime.now(UTC) - call.started_at).total_seconds()
+        await self._leave(message.call, reply, self._recorder.end_saved(message.call, call, reply))
 
     def catch_up(self) -> None:
         """The replay has matched the journal so far, so the calls that never ended may go on."""
@@ -133,12 +158,33 @@ class Calls(Runner[_NestedCall]):
 
     async def aclose(self) -> None:
         await super().aclose()
+        if not self._paused:
+            await self._cancel_saved()
         # It refers to the cell, and that cycle would keep every record until a full collection.
         self._fail_cell = lambda error: None
 
     async def abandon_paused(self) -> None:
         while self._paused:
             await self._abandon(self._paused.popleft())
+        await self._cancel_saved()
+
+    async def _cancel_saved(self) -> None:
+        for number in list(self._entered):
+            call = self._transcript.calls[number - 1]
+            call.status, call.output = "cancelled", STATUS_MESSAGES["cancelled"]
+            await self._leave(number, b"", is_news=not self._recorder.is_replaying)
+
+    async def _leave(self, number: int, reply: bytes, is_news: bool) -> None:
+        """Close the record of a saved cell."""
+        call, (input_bytes, held) = self._transcript.calls[number - 1], self._entered.pop(number)
+        self._pending_footprint -= held
+        try:
+            if self._events and is_news:
+                await self._events.emit("call_ended", call=call)
+        finally:
+            self._record(number, call, input_bytes, held, reply)
+            if number not in self._recorder.past.seen.calls:
+                self._transcript.end_call(number, call)
 
     def postpone(self, *, after: int) -> bool:
         """Take back "not run" from the calls that a resume of so many entries would run.
@@ -163,6 +209,8 @@ class Calls(Runner[_NestedCall]):
         elif call.status == "paused":
             self._lease.send(Hold())
         elif call.status != "not_started":
+            if call.status == "running":
+                self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
             self._undelivered.append((dispatch, dispatch.record_result()))
             failure = None
             try:
@@ -199,6 +247,8 @@ class Calls(Runner[_NestedCall]):
             self._paused.append(dispatch)
             if self._events:
                 await self._events.emit("call_paused", call=call)
+            return
+        if dispatch.source:  # It ends in the worker.
             return
         self._pending_footprint -= dispatch.footprint
         if not (dispatch.has_started or call.success or call.status == "unknown"):
@@ -256,7 +306,7 @@ class DirectCall(Runner[Dispatch]):
     async def deliver(self, dispatch: Dispatch) -> None:
         """Save a call that needs approval as a paused cell, so that `resume` serves both."""
         call, conversation = dispatch.call, self._conversation
-        if call.status != "paused" or not call.approval:
+        if call.status != "paused" or not call.approval or call.approval.cell_id:
             return
         cell_id, limits = new_cell_id(), conversation.limits
         approval = call.approval = replace(call.approval, cell_id=cell_id)

@@ -288,6 +288,8 @@ class Cell:
         match message:
             case protocol.Call():
                 await self._calls.issue(message)
+            case protocol.SavedEnded():
+                await self._calls.end_saved(message)
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
             case protocol.Returned(value):

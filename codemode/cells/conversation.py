@@ -59,6 +59,7 @@ class Conversation:
             deps=self.deps,
             resumed=resumed,
             _resources=self.resources,
+            _may_define=self.dispatcher.catalog.may_define,
         )
 
     def saved_cells(self) -> SavedCells:

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from codemode import Tool, ToolError
+from codemode import CellLibrary, Tool, ToolError
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.catalog.toolsets import ProviderToolSets
@@ -118,11 +118,21 @@ async def _check(options: argparse.Namespace) -> Checkup:
                     Source(name=name, state="omitted", reason=reason)
                     for name, reason in api.skipped.items()
                 ]
-            if tools or providers:
+            others = providers[: len(providers) - len(options.cells)]
+            if tools or others:
                 own = list(map(as_tool, tools))
-                for provider in providers:
+                for provider in others:
                     own += ProviderToolSets(provider).available().by_name.values()
                 sources.append(_examine("--tools", own, warnings))
+            for library in providers[len(others) :]:
+                saved = list(map(as_tool, library.available_tools()))
+                sources.append(_examine("--cells", saved, warnings))
+            sources += (
+                Source(name=name, state="unusable", reason=reason)
+                for library in providers
+                if isinstance(library, CellLibrary)
+                for name, reason in library.skipped.items()
+            )
             specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
             return Checkup(
                 isolation=sorted(runtime.isolation),

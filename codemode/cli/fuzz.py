@@ -35,7 +35,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 
     tools, providers = load_sources(options)
     if not tools and not providers:
-        raise UsageError("There are no tools to fuzz. Name some with --tools or --mcp.")
+        raise UsageError("There are no tools to fuzz. Name some with --tools, --cells or --mcp.")
     settings = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
     bar = _ProgressBar(terminal)
     run = partial(fuzz, [*tools, *providers], limits=read_limits(options), on_progress=bar)

@@ -1,4 +1,4 @@
-"""Builds a runtime from `--tools`, `--mcp`, `--openapi`, `--workspace` and `--limit`."""
+"""Builds a runtime from `--tools`, `--cells`, `--mcp`, `--openapi`, `--workspace` and `--limit`."""
 
 import argparse
 import importlib
@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from codemode import Limits, Provider, Runtime, SandboxError, StorageError, Tool
+from codemode import CellLibrary, Limits, Provider, Runtime, SandboxError, StorageError, Tool
 from codemode._util.extras import MissingExtra
 from codemode._util.files import UnreadableFile
 from codemode.cli.apis import add_openapi_arguments, load_apis
@@ -29,6 +29,18 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="SOURCE",
         help="module:attribute or file.py[:attribute]; may be repeated",
+    )
+    parser.add_argument(
+        "--cells",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder of saved cells, in which each NAME.js is a tool; may be repeated",
+    )
+    parser.add_argument(
+        "--can-save",
+        action="store_true",
+        help="let the model add a tool to the first --cells folder, after approval",
     )
     parser.add_argument(
         "--mcp",
@@ -89,9 +101,19 @@ def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]
 
 
 def load_local(options: argparse.Namespace) -> tuple[list[Any], list[Provider]]:
-    """Give the tools and the providers of `--tools` and `--workspace`."""
+    """Give the tools and the providers of `--tools`, `--cells` and `--workspace`."""
     tools, providers = _load_python(options.tools)
-    return tools + _load_workspace(options.workspace, tools), providers
+    return tools + _load_workspace(options.workspace, tools), providers + _load_cells(options)
+
+
+def _load_cells(options: argparse.Namespace) -> list[Provider]:
+    if options.can_save and not options.cells:
+        raise UsageError("--can-save needs a folder to save in. Name one with --cells.")
+    with as_usage_error("--cells: "):
+        return [
+            CellLibrary(folder, can_save=options.can_save and at == 0)
+            for at, folder in enumerate(options.cells)
+        ]
 
 
 def _load_workspace(folder: str | None, others: Sequence[Any]) -> list[Tool]:

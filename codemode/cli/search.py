@@ -23,7 +23,9 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     limits = Limits(max_description_tokens=1)
     async with open_runtime(options) as runtime, runtime.session(limits=limits) as session:
         if "tool_search" not in session.tools():
-            raise UsageError("There are no tools to search. Name some with --tools or --mcp.")
+            raise UsageError(
+                "There are no tools to search. Name some with --tools, --cells or --mcp."
+            )
         call = await session.call("tool_search", arguments)
     if not call.success:
         raise UsageError(call.output)

@@ -57,9 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     if options.max_conversations < 1 or not 0 < options.idle_seconds < math.inf:
         raise UsageError("--max-conversations and --idle-seconds take a number above 0.")
-    if not (options.tools or options.mcp or options.openapi or options.workspace):
+    if not (options.tools or options.cells or options.mcp or options.openapi or options.workspace):
         raise UsageError(
-            "There is nothing to serve. Give --mcp, --openapi, --tools or --workspace."
+            "There is nothing to serve. Give --mcp, --openapi, --tools, --cells or --workspace."
         )
     if options.http is None:
         return await _over_stdio(options, terminal)

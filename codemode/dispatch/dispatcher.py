@@ -26,6 +26,7 @@ from codemode.dispatch.validation import Validation
 from codemode.limits import Limits
 from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, Middleware, ToolCall
+from codemode.tools.saved import SavedTool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
 _MAX_MESSAGE_LENGTH = 100_000
@@ -99,6 +100,8 @@ class Dispatch:
         self.call = call
         self.reply = b""
         """The wire form of the result, or of a failure's `data`."""
+        self.source = ""
+        """Of a saved cell, for the calling cell to run. `reply` is then its arguments."""
         self.has_started = False
         self.fatal: Fatal | None = None
         self._dispatcher, self._ctx = dispatcher, ctx
@@ -157,12 +160,16 @@ class Dispatch:
                 self._end("not_started")
             elif is_only(_Paused, error):
                 self._end("paused")
+            elif is_only(_Entered, error):
+                call.status, self.has_started = "running", True
             elif _interrupts_the_host(error):
                 self._end("cancelled" if self.has_started else "not_started")
                 raise
             else:
                 self._fail(error)
         finally:
+            if call.status != "running":  # Middleware may have made something else of it.
+                self.source = ""
             call.duration = time.perf_counter() - began
             if span:
                 span.end_call(call, self._tool)
@@ -210,6 +217,10 @@ class Dispatch:
             arguments = await self._dispatcher.validation.validated(tool, call.input)
             if tool.approval and not is_approved:
                 await self._seek_approval(tool, arguments, ctx)
+            if isinstance(tool, SavedTool) and ctx.cell_id:
+                self.call.name, self.source = tool.name, tool.source
+                self.reply = values.encode(tool.with_defaults(arguments))[1]
+                raise _Entered
             return tool._as_declared(await self._handle(tool, arguments, ctx))
         except InvalidArguments as error:
             name = catalog.cell_name(tool)
@@ -339,7 +350,13 @@ class _Paused(BaseException):
     """The call awaits approval. It will pass through the middleware again when it is resumed."""
 
 
+class _Entered(BaseException):
+    """The call is to a saved cell. It goes on in the worker, and holds no turn or lock here."""
+
+
 def unknown_tool(name: str, catalog: Catalog) -> str:
+    if reason := catalog.why_missing(name):
+        return f"The tool {name[:100]!r} cannot be used. {reason}"
     names = catalog.resembling(name)
     if guess := nearest(name, names):
         advice = f"Did you mean {guess}? Signature: {signature(guess, names[guess])}"

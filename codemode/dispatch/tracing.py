@@ -142,7 +142,7 @@ class Span:
             self._span.update_name(f"{_OPERATION} {tool.name}")
             self._span.set_attribute("gen_ai.tool.name", tool.name)
         error_type: str | None = None
-        if call.status not in ("ok", "paused"):
+        if call.status not in ("ok", "paused", "running"):  # The last is a saved cell.
             error_type = call.status if call.exception is None else type(call.exception).__name__
         panic = call.exception if call.status == "aborted" else None
         self._end(tool.name if tool else _NO_SUCH_TOOL, call.status, call.output, error_type, panic)

@@ -44,7 +44,11 @@ class Withdrawn(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """The cell gets results in the order of these entries."""
+    """The cell gets results in the order of these entries.
+
+    For a saved cell, the status is "running", and the message and the value are what
+    `protocol.Enter` has as its source and its arguments.
+    """
 
     call: int
     name: str
@@ -52,6 +56,16 @@ class Ended(NamedTuple):
     message: str
     value: bytes
     started_at: float
+    duration: float
+
+
+class SavedEnded(NamedTuple):
+    """How a saved cell ended. A replay runs it again, and takes nothing from here."""
+
+    call: int
+    status: str
+    message: str
+    value: bytes
     duration: float
 
 
@@ -123,6 +137,7 @@ Entry: TypeAlias = (
     | Started
     | Withdrawn
     | Ended
+    | SavedEnded
     | Answered
     | Stored
     | ClockRead

@@ -22,7 +22,7 @@ from codemode.limits import Limits
 from codemode.report.record import CellRecord
 from codemode.report.render import preview
 from codemode.sandbox import protocol
-from codemode.sandbox.protocol import Call, Reject, Resolve
+from codemode.sandbox.protocol import Call, CallResult, Enter, Reject, Resolve
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, ToolCall
@@ -45,6 +45,7 @@ class Recorder:
         self._writes_to_skip = past.stores
         self._asked = {asked.call: asked for asked in past.asked.values()}
         self._marked_started: set[int] = set()
+        self._sources: dict[str, str] = {}  # The last that was added for each saved cell.
 
     @classmethod
     def begin(cls, journal: Journal, begun: entries.Begun, limits: Limits) -> "Recorder":
@@ -63,7 +64,7 @@ class Recorder:
         trace = [len(past.ended), past.clock_reads, past.timers]
         return json.dumps(trace) if self.is_resumed else ""
 
-    def past_results(self) -> Iterator[Resolve | Reject]:
+    def past_results(self) -> Iterator[CallResult]:
         return map(_as_message, self.past.ended.values())
 
     def catch_up(self, calls_made: int) -> None:
@@ -107,13 +108,24 @@ class Recorder:
         self._marked_started.add(number)
         await self.journal.save()
 
-    def end(self, number: int, call: ToolCall, reply: bytes) -> Resolve | Reject:
-        """Add a call's result, and give it as the worker takes it."""
+    def end(self, number: int, call: ToolCall, reply: bytes, source: str) -> CallResult:
+        """Add a call's result, or a saved cell's source, and give it as the worker takes it."""
         message, began = "" if call.success else call.output, call.started_at.timestamp()
+        if call.status == "running":
+            message = "" if self._sources.get(call.name) == source else source
+            self._sources[call.name] = source
         ended = entries.Ended(number, call.name, call.status, message, reply, began, call.duration)
         self.journal.add(ended, len(reply) + len(message))
         self._marked_started.discard(number)
         return _as_message(ended)
+
+    def end_saved(self, number: int, call: ToolCall, reply: bytes) -> bool:
+        """Add how a saved cell ended. False if it had ended before the replay."""
+        if is_new := number not in self.past.outcomes:
+            message = "" if call.success else call.output
+            ended = entries.SavedEnded(number, call.status, message, reply, call.duration)
+            self.journal.add(ended, len(reply) + len(message))
+        return is_new
 
     def leave_open(self, number: int, *, has_started: bool) -> None:
         """A resume runs a call that has no result if, and only if, it never began."""
@@ -199,7 +211,9 @@ def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Aske
     return entries.Asked(number, approval.id, approval.tool, wire, meaning, expiry)
 
 
-def _as_message(ended: entries.Ended) -> Resolve | Reject:
+def _as_message(ended: entries.Ended) -> CallResult:
+    if ended.status == "running":
+        return Enter(ended.call, ended.name, ended.message, ended.value)
     if ended.status == "ok":
         return Resolve(ended.call, ended.value)
     return Reject(ended.call, ended.message, ended.value)

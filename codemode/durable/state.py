@@ -26,6 +26,7 @@ from codemode.durable.entries import (
     Issued,
     Result,
     Resumed,
+    SavedEnded,
     Shown,
     Started,
     Stored,
@@ -61,6 +62,8 @@ class JournalState:
         self.issued: list[Issued] = []
         self.started: set[int] = set()
         self.ended: dict[int, Ended] = {}
+        self.outcomes: dict[int, Ended] = {}
+        """Like `ended`, but for a saved cell it has the end, or nothing, in place of the start."""
         self.answers: list[bytes] = []
         self.stores = 0
         self.clock_reads: list[ClockRead] = []
@@ -85,6 +88,10 @@ class JournalState:
                 self.started.discard(call)
             case Ended():
                 self.ended[entry.call] = entry
+                if entry.status != "running":
+                    self.outcomes[entry.call] = entry
+            case SavedEnded(call) if call in self.ended:
+                self.outcomes[call] = self.ended[call]._replace(**entry._asdict())
             case Answered(value):
                 self.answers.append(value)
             case Stored():
@@ -180,7 +187,7 @@ def saved_record(past: JournalState) -> CellRecord:
     """Of a cell that has ended."""
     calls = []
     for number, (name, input) in enumerate(past.issued, start=1):
-        if ended := past.ended.get(number):
+        if ended := past.outcomes.get(number):
             name, status, message = ended.name, ended.status, ended.message
         else:
             status = _open_status(past, number)
@@ -247,7 +254,7 @@ def _call_in(past: JournalState, number: int) -> ToolCall:
     name, wire = past.issued[number - 1]
     given = values.decode(wire) if wire else {}
     call = ToolCall(id=past.call_id(number), name=values.well_formed(name), input=given)
-    if ended := past.ended.get(number):
+    if ended := past.outcomes.get(number):
         fill_in(call, ended)
     else:
         call.status = _open_status(past, number)
@@ -257,12 +264,15 @@ def _call_in(past: JournalState, number: int) -> ToolCall:
 
 def _open_status(past: JournalState, number: int) -> CallStatus:
     """Of a call that has no result."""
+    if number in past.ended:
+        return "cancelled"  # A saved cell that was under way.
     return "unknown" if number in past.started else "not_started"
 
 
 def fill_in(call: ToolCall, ended: Ended) -> None:
     call.name, call.status = ended.name, cast("CallStatus", ended.status)
-    call.output = values.decode(ended.value) if call.success else ended.message
+    if call.status != "running":
+        call.output = values.decode(ended.value) if call.success else ended.message
     call.started_at = datetime.fromtimestamp(ended.started_at, UTC)
     call.duration = ended.duration
 

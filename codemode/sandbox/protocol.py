@@ -60,6 +60,17 @@ class Reject(NamedTuple):
     value: bytes
 
 
+class Enter(NamedTuple):
+    """In place of a result: the call is to a saved cell, which the worker is to run."""
+
+    call: int
+    name: str
+    source: str
+    """Empty if it is the one that was last sent for this name."""
+    value: bytes
+    """The arguments."""
+
+
 class Hold(NamedTuple):
     """One call awaits approval and will get no result. Timers stop."""
 
@@ -76,6 +87,14 @@ class Answer(NamedTuple):
 class Call(NamedTuple):
     call: int
     name: str
+    value: bytes
+
+
+class SavedEnded(NamedTuple):
+    """How a call ended that was answered with `Enter`. With an error, the value is its `data`."""
+
+    call: int
+    error: str
     value: bytes
 
 
@@ -206,9 +225,11 @@ class Failed(NamedTuple):
 
 
 Question: TypeAlias = Load | HasTool | ListTools | Declaration | TimeZone | ListEnded | Recall
-HostMessage: TypeAlias = Start | Resolve | Reject | Hold | Answer
+CallResult: TypeAlias = Resolve | Reject | Enter
+HostMessage: TypeAlias = Start | Resolve | Reject | Enter | Hold | Answer
 WorkerMessage: TypeAlias = (
     Call
+    | SavedEnded
     | Print
     | Media
     | Notify

@@ -19,6 +19,8 @@ class Provider:
     __users = 0
     _lists_every_tool = False
     """If true, a described tool that `available_tools` leaves out has been withdrawn."""
+    _goes_last = False
+    """If true, any other provider's tool of the same name wins."""
 
     async def start(self) -> None:
         """Connect, and learn the tools."""
@@ -45,6 +47,10 @@ class Provider:
     def _may_supply(self, name: str) -> bool:
         """Whether it could ever list a tool that a cell would call by this name."""
         return True
+
+    def _why_missing(self, name: str) -> str | None:
+        """For the model, if this provider would have the tool but for a fault."""
+        return None
 
     async def _acquire(self) -> None:
         await self.prewarm()

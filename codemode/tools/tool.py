@@ -43,6 +43,10 @@ class ToolContext(Generic[Deps]):
     """Whether the call has been through the middleware before: it paused there for approval, or a
     crash cut it off. Middleware that charges for calls skips these, and so charges once."""
     _resources: ResourceScope | None = field(default=None, repr=False, compare=False)
+    _may_define: "Callable[[str, Callable[[Tool], bool]], bool] | None" = field(
+        default=None, repr=False, compare=False
+    )
+    """The session's `Catalog.may_define`."""
 
 
 Handler: TypeAlias = Callable[[Any, ToolContext], Any]

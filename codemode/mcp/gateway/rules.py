@@ -76,6 +76,7 @@ class GatedProvider(Provider):
     def __init__(self, provider: Provider, rules: Rules) -> None:
         self._provider, self._rules = provider, rules
         self._lists_every_tool = provider._lists_every_tool
+        self._goes_last = provider._goes_last
         self._listed: tuple[ToolLike, ...] = ()
         self._available: tuple[Tool, ...] = ()
 
@@ -90,6 +91,9 @@ class GatedProvider(Provider):
         if listed is not self._listed and listed != self._listed:  # New objects are indexed anew.
             self._available, self._listed = gated(listed, self._rules), listed
         return self._available
+
+    def _why_missing(self, name: str) -> str | None:
+        return self._provider._why_missing(name)
 
     async def aclose(self) -> None:
         await self._provider._release()

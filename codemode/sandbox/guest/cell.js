@@ -2,7 +2,7 @@
 
 const { printReturned } = require("./media.js");
 const rejections = require("./rejections.js");
-const { origin, padding } = require("./stack.js");
+const { origin, padding, savedOrigin } = require("./stack.js");
 const { describe, encode, RESULT } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
@@ -14,10 +14,14 @@ const MAX_MESSAGE_LENGTH = 20000;
 
 let compiled;
 
-/** Gives the JSON of `[message, line, column]` for a syntax error, and nothing otherwise. */
-function compile(bodyJson) {
+/**
+ * Gives the JSON of `[message, line, column]` for a syntax error, and nothing otherwise.
+ * With lines to skip, it is a saved cell.
+ */
+function compile(bodyJson, skipped) {
   const body = parse(bodyJson);
-  const declaration = `async function __cell__() {${padding}${body}\n}`;
+  const above = padding + "\n".repeat(skipped);
+  const declaration = `async function __cell__(${skipped ? "args" : ""}) {${above}${body}\n}`;
   try {
     // The hoisted function is thrown out before anything runs, whatever brackets the body closes.
     globalEval(`{ throw __cell__; ${declaration} }`);
@@ -28,12 +32,13 @@ function compile(bodyJson) {
   const length = compiled.toString().length;
   if (length < declaration.length) {
     const lines = declaration.slice(0, length).split("\n");
-    return header("SyntaxError: unmatched '}'", lines.length - padding.length, lines.at(-1).length);
+    return header("SyntaxError: unmatched '}'", lines.length - above.length, lines.at(-1).length);
   }
 }
 
 function syntaxFault(error, body) {
-  const [line, column] = origin(error);
+  const frame = savedOrigin(error);
+  const [line, column] = frame ? [frame.line, frame.column] : origin(error);
   if (line <= body.split("\n").length) return header(describe(error), line, column);
   const message = "SyntaxError: unexpected end of input. A bracket is unmatched or a part missing.";
   return header(message, body.trimEnd().split("\n").length, 0);
@@ -49,10 +54,11 @@ async function lingerFor(work) {
   }
 }
 
+const takeCompiled = () => defineProperty(compiled, "background", { set: lingerFor });
+
 async function run() {
   try {
-    defineProperty(compiled, "background", { set: lingerFor });
-    const value = await compiled();
+    const value = await takeCompiled()();
     const encoded = encode(value, RESULT);
     if (value !== undefined) printReturned(value);
     host.returned(header("Returned"), encoded);
@@ -65,7 +71,9 @@ async function run() {
 function fail(thrown) {
   let report = '["Uncaught null", 0, 0]'; // If there is no memory left to say more.
   try {
-    report = header(clip(describe(thrown), MAX_MESSAGE_LENGTH), ...origin(thrown));
+    const frame = savedOrigin(thrown); // In a timer, say, that a saved cell had set.
+    const place = frame ? `\n  ${frame.file.name}.js, line ${frame.line}` : "";
+    report = header(clip(describe(thrown), MAX_MESSAGE_LENGTH) + place, ...origin(thrown));
     rejections.report();
   } finally {
     host.fail(report);
@@ -84,6 +92,8 @@ const globals = {
     });
   },
   exit() {
+    const error = new TypeError("In a saved cell, write return: exit() would end its caller too");
+    if (savedOrigin(error)) throw error;
     rejections.report();
     host.returned(header("Returned"), "");
     host.finish();
@@ -93,4 +103,4 @@ const globals = {
   },
 };
 
-module.exports = { compile, run, fail, globals };
+module.exports = { compile, takeCompiled, run, fail, globals };

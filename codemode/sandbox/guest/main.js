@@ -5,6 +5,7 @@ const cell = require("./cell.js");
 const documents = require("./documents.js");
 const recall = require("./recall.js");
 const rejections = require("./rejections.js");
+const saved = require("./saved.js");
 const settled = require("./settled.js");
 const timers = require("./timers.js");
 const tools = require("./tools.js");
@@ -37,6 +38,9 @@ module.exports = {
   },
   resolve: tools.resolve,
   reject: tools.reject,
+  declareSaved: saved.declare,
+  defineSaved: saved.define,
+  enter: saved.enter,
   fire: timers.fire,
   onRejection: rejections.onRejection,
   reportRejections: rejections.report,

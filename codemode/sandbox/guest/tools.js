@@ -29,6 +29,8 @@ function reset(cellDialect, cellTestsForTools) {
   listing = known = undefined;
 }
 
+const expectTests = () => (testsForTools = true);
+
 function call(tool, input = {}, extra) {
   const error = new ToolError(); // Made now, so that it points at the line of the call.
   return new NativePromise((resolve, reject) => {
@@ -150,4 +152,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, resolve, reject, callOf, globals };
+module.exports = { reset, expectTests, resolve, reject, callOf, globals };

@@ -26,8 +26,9 @@ _HASHBANG = re.compile(r"\s*(#!)")
 
 
 class Program:
-    def __init__(self, source: str, dialect: int = 2) -> None:
-        self._source, self._dialect = source, dialect
+    def __init__(self, source: str, dialect: int = 2, *, argument: str | None = None) -> None:
+        """`argument` is the variable to give an entry point that requires one."""
+        self._source, self._dialect, self._argument = source, dialect, argument
         self._draft = Draft(source)  # What the engine was last given.
         self.tests_for_tools = _TOOL_TEST.search(source) is not None
         """Whether the cell could notice that `tools.missing` is not `undefined`."""
@@ -77,9 +78,9 @@ class Program:
         return f"{lost} Nothing was run. {HOW_TO_ESCAPE}", line, column
 
     def _compile(self, draft: Draft, compiler: Compiler) -> Fault | None:
-        draft = without_exports(draft, compiler)
+        draft = without_exports(draft, compiler, self._argument)
         statements = split(draft.text, compiler)
-        if (called := with_entry_called(draft, statements)) is not draft:
+        if (called := with_entry_called(draft, statements, self._argument)) is not draft:
             draft, statements = called, split(called.text, compiler)
         marks = position_marks(draft.text, statements, compiler)
         values = branch_values(draft.text, statements, compiler) if self._dialect > 1 else []

@@ -29,7 +29,7 @@ _NAMED_FUNCTION = re.compile(
 _DECLARATION = re.compile(r"(?:const|let|var|class|(?:async\s+)?function)\b|\"_*\"\Z")
 
 
-def without_exports(draft: Draft, compiler: Compiler) -> Draft:
+def without_exports(draft: Draft, compiler: Compiler, given: str | None) -> Draft:
     """The default export becomes the last statement: called if it is a function, else as it is."""
     if "export" not in draft.text:
         return draft
@@ -53,11 +53,11 @@ def without_exports(draft: Draft, compiler: Compiler) -> Draft:
             default, functions = name, _named_functions(split(draft.text, compiler))
             break
     if default in functions:
-        return _call_if_unused(draft, default, functions[default])
+        return _call_if_unused(draft, default, functions[default], given)
     return _append(draft, default) if default == _DEFAULT else draft
 
 
-def with_entry_called(draft: Draft, statements: list[Statement]) -> Draft:
+def with_entry_called(draft: Draft, statements: list[Statement], given: str | None) -> Draft:
     """Call a function that is the whole cell, or an unused `main` among declarations."""
     if not statements:
         return draft
@@ -69,7 +69,7 @@ def with_entry_called(draft: Draft, statements: list[Statement]) -> Draft:
         inner = outline(draft.text[start + 1 : last.end - 1])
         start, shape = last.end - 1 - len(inner.lstrip()), inner.strip()
     if function := _ANONYMOUS.fullmatch(shape):
-        arguments = _arguments(draft.text, start, function)
+        arguments = _arguments(draft.text, start, function, given)
         if arguments is None:
             return draft
         return draft.edited(
@@ -78,7 +78,7 @@ def with_entry_called(draft: Draft, statements: list[Statement]) -> Draft:
     if _DECLARATION.match(last.shape):
         for name, statement in _named_functions(statements).items():
             if name == "main" or not others:
-                return _call_if_unused(draft, name, statement)
+                return _call_if_unused(draft, name, statement, given)
     return draft
 
 
@@ -91,7 +91,7 @@ def _named_functions(statements: list[Statement]) -> dict[str, Statement]:
     }
 
 
-def _call_if_unused(draft: Draft, name: str, statement: Statement) -> Draft:
+def _call_if_unused(draft: Draft, name: str, statement: Statement, given: str | None) -> Draft:
     before, after = draft.text[: statement.start], draft.text[statement.end :]
     for text in (before, after):
         # A comment is no mention, but one inside brackets is not told from code.
@@ -101,22 +101,24 @@ def _call_if_unused(draft: Draft, name: str, statement: Statement) -> Draft:
                 return draft
     function = _NAMED_FUNCTION.fullmatch(statement.shape)
     assert function
-    arguments = _arguments(draft.text, statement.start, function)
+    arguments = _arguments(draft.text, statement.start, function, given)
     return draft if arguments is None else _append(draft, f"{name}({arguments})")
 
 
-def _arguments(source: str, start: int, function: re.Match[str]) -> str | None:
+def _arguments(source: str, start: int, function: re.Match[str], given: str | None) -> str | None:
     """What to call a function with. None if it needs something that only the model knows."""
     text = source[start + function.start("parameters") : start + function.end("parameters")]
     text = text[1:-1] if text.startswith("(") else text
     first, *rest = (part.strip() for part in outline(text).split(","))
+    if given and rest[:1] == ["tools"]:
+        return f"{given}, tools"
     if not all(map(_is_optional, rest)):
         return None
     if first == "tools":
         return "tools"
     if first.startswith("{") and re.search(r"[{,]\s*tools\s*[,}]", text):
         return "globalThis"
-    return "" if _is_optional(first) else None
+    return given or ("" if _is_optional(first) else None)
 
 
 def _is_optional(parameter: str) -> bool:

@@ -16,6 +16,7 @@ import _quickjs  # `quickjs` itself starts a thread, which a process that forks 
 
 from codemode.sandbox.protocol import MAX_TEXT_LENGTH, TAG
 from codemode.sandbox.shorten import shorten_json
+from codemode.sandbox.source import Program
 from codemode.sandbox.worker import documents, web
 
 _GUEST = __file__.removesuffix("worker/engine.py") + "guest/"  # `pathlib` is slow to import.
@@ -70,6 +71,9 @@ class Engine:
         self._run = export("run")
         self._resolve = export("resolve")
         self._reject = export("reject")
+        self._declare_saved = export("declareSaved")
+        self._define_saved = export("defineSaved")
+        self._enter = export("enter")
         self._fire = export("fire")
         self._report_rejections = export("reportRejections")
         self._rejections_changed = False
@@ -81,9 +85,9 @@ class Engine:
         # Half as much again, so that the worker sees the breach before allocations start to fail.
         self._context.set_memory_limit(memory_bytes * 3 // 2 + _GUEST_HEAP_BYTES)
 
-    def compile(self, body: str) -> tuple[str, int, int] | None:
+    def compile(self, body: str, skipped_lines: int = 0) -> tuple[str, int, int] | None:
         """Keep `body` for `run`, or give the message, line and column of its syntax error."""
-        fault = self._compile(quote(body))
+        fault = self._compile(quote(body), skipped_lines)
         return tuple(json.loads(fault)) if fault else None
 
     def run(self, dialect: int, *, tests_for_tools: bool) -> None:
@@ -94,6 +98,16 @@ class Engine:
 
     def reject(self, call: int, message: str, data: bytes) -> None:
         self._reject(call, quote(message), data.decode())
+
+    def load_saved(self, name: str, source: str, skipped_lines: int) -> None:
+        """Compile a saved cell for `enter`, below so many lines of other code."""
+        self._declare_saved(json.dumps([name, source, skipped_lines]))
+        program = Program(source, argument="args")
+        fault = program.compile(lambda body: self.compile(body, skipped_lines))
+        self._define_saved(json.dumps([name, program.tests_for_tools, fault]))
+
+    def enter(self, call: int, name: str, arguments: bytes) -> None:
+        self._enter(call, quote(name), arguments.decode())
 
     def fire(self, timer: int) -> None:
         self._fire(timer)

@@ -5,7 +5,9 @@ import os
 from typing import NoReturn
 
 from codemode.sandbox.protocol import (
+    CallResult,
     CaughtUp,
+    Enter,
     Failed,
     Finished,
     Habit,
@@ -28,6 +30,7 @@ from codemode.sandbox.worker.engine import Engine, EngineError
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
 _EXIT_DELAY_SECONDS = 0.05
+_LINES_ADDED = 16  # More than the rewrites of a source ever add to its end.
 _HEAP_TO_TOUCH = 1 << 15
 # What a failed allocation looks like when the engine has no memory left for an error object.
 _UNCAUGHT_NULL = "Uncaught null"
@@ -80,6 +83,7 @@ class _Execution:
         self._is_catching_up = bool(start.replay)
         self._calls_made = self._calls_held = self._background_work = 0
         self._has_returned = False
+        self._last_source, self._lines = start.source, 0  # And the lines above it.
         self._memory_at_start = confinement.peak_memory()
         engine.host = self
         engine.limit_memory(start.memory_bytes)
@@ -129,7 +133,7 @@ class _Execution:
         if not (self._is_catching_up or self._calls_held):
             delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
-        if isinstance(message, (Resolve, Reject)):
+        if isinstance(message, (Resolve, Reject, Enter)):
             self._deliver(message)
         elif isinstance(message, Hold):
             self._calls_held += 1
@@ -137,15 +141,21 @@ class _Execution:
             self._post(encode(TimerFired(self._clock.next_timer, self._trace.results)))
             self._fire(self._clock.next_timer)
 
-    def _deliver(self, result: Resolve | Reject) -> None:
+    def _deliver(self, result: CallResult) -> None:
         if result.call > self._calls_made:
             self._fail(Failed("script", f"call {result.call} has not been made"))
         self._trace.results += 1
         self._clock.begin_turn()
         if isinstance(result, Resolve):
             self._engine.resolve(*result)
-        else:
+        elif isinstance(result, Reject):
             self._engine.reject(*result)
+        else:
+            if result.source:
+                self._lines += self._last_source.count("\n") + _LINES_ADDED
+                self._last_source = result.source
+                self._engine.load_saved(result.name, result.source, self._lines)
+            self._engine.enter(result.call, result.name, result.value)
 
     def _fire(self, timer: int) -> None:
         if not self._clock.fire(timer):

@@ -114,6 +114,9 @@ def fuzz(
             for tool in ProviderToolSets(source).available().by_name.values()
         ]
         chosen = _choose([*own, *offered], only)
+        named = [] if only is None else chosen
+        unnamed = (tool for tool in _choose([*own, *offered], None) if tool not in named)
+        watchdog.off_limits = {tool.name for tool in unnamed if _reason_to_skip(tool)}
         for tool in chosen:
             if only is None and (reason := _reason_to_skip(tool)):
                 reports.append(ToolReport(name=tool.name, reason=reason))

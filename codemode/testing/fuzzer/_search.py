@@ -1,5 +1,6 @@
 """Looks for one tool's bugs by calling it through real cells, and shrinks each, within a budget."""
 
+import re
 import time
 import traceback
 from collections.abc import Callable, Hashable
@@ -22,6 +23,7 @@ from codemode.testing.fuzzer._report import Finding, FindingKind, ToolReport
 from codemode.testing.strategies import arguments, call_source, invalid_arguments
 from codemode.testing.strategies._oracle import Oracle
 from codemode.tools.call import Next, ToolCall
+from codemode.tools.saved import SavedTool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 from codemode.tools.values import Unserialisable
 
@@ -29,6 +31,8 @@ _MAX_FINDINGS = 5
 _VALID_PER_INVALID = 2
 
 _MAX_MESSAGE = 300
+# What the engine throws. A saved cell that fails on purpose throws a plain `Error`.
+_SCRIPT_BUG = re.compile(r"(?:Type|Reference|Range|Syntax|Internal|URI)Error: ")
 _PACKAGE = Path(codemode.__file__).parent
 
 
@@ -44,14 +48,24 @@ class _TimedOut(ToolError):
     pass
 
 
+class _OffLimits(ToolError):
+    def __init__(self, name: str) -> None:
+        reason = f"It calls {name}, which is destructive or needs approval"
+        super().__init__(f"{reason}. To allow that, name both in `only` (--only).", fatal=True)
+
+
 class Watchdog:
     """A middleware that limits the calls of a tool with no `timeout` of its own."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self.tool: Tool | None = None
+        self.off_limits: set[str] = set()
+        """Tools that are not to be called, not even by a saved cell."""
 
     async def __call__(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
+        if call.name in self.off_limits:
+            raise _OffLimits(call.name)
         own = self.tool.timeout if self.tool else None
         seconds = own or self._seconds
         with anyio.move_on_after(seconds) as scope:
@@ -87,7 +101,10 @@ class Probe:
         cell = call_source(self.tool.name, arguments)
         if cell not in self.verdicts:
             result = self._runtime.run(cell, deps=self._deps)
-            if result.calls:
+            errors = (call.exception for call in result.calls)
+            if off_limits := next((e for e in errors if isinstance(e, _OffLimits)), None):
+                self.verdicts[cell] = Verdict(refusal=off_limits.message)
+            elif result.calls:
                 self.verdicts[cell] = self._judge(result.calls[0], arguments, cell)
             else:
                 self.verdicts[cell] = Verdict(refusal=result.text)
@@ -121,6 +138,10 @@ class Probe:
             place = _place(error)
             summary = "".join(traceback.format_exception_only(error))[: _MAX_MESSAGE // 2].strip()
             return found("panic", summary + place, type(error).__name__, place)
+        if isinstance(self.tool, SavedTool) and call.status == "failed":
+            place = call.output.rpartition("\n")[2]
+            if _SCRIPT_BUG.match(call.output):
+                return found("panic", call.output, place)
         is_late = call.status == "failed" and call.duration >= (self.tool.timeout or float("inf"))
         if isinstance(error, _TimedOut) or is_late or call.status == "cancelled":
             return found("timeout", call.output)
