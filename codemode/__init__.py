@@ -12,6 +12,7 @@ from codemode.cells.result import (
     Usage,
 )
 from codemode.dispatch.approval import Approver
+from codemode.durable.inbox import InterruptedCell
 from codemode.errors import CodemodeError
 from codemode.library.provider import CellLibrary
 from codemode.limits import Limits
@@ -20,6 +21,7 @@ from codemode.runtime import Runtime
 from codemode.sandbox.host.pool import SandboxError
 from codemode.session import Session
 from codemode.storage.base import StorageError
+from codemode.storage.pages import Page
 from codemode.sync import run
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.function import ToolLike, tool
@@ -37,10 +39,12 @@ __all__ = [
     "CodemodeError",
     "Event",
     "ImageBlock",
+    "InterruptedCell",
     "Limits",
     "Log",
     "LogInUse",
     "Middleware",
+    "Page",
     "Provider",
     "Runtime",
     "SandboxError",

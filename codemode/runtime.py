@@ -16,6 +16,7 @@ from codemode.cells.result import CellResult
 from codemode.cells.supervisor import Holdings, Supervisor
 from codemode.declarations import declare
 from codemode.dispatch.approval import Approver
+from codemode.durable.inbox import Inbox, InterruptedCell
 from codemode.durable.writer import GRACE_SECONDS
 from codemode.limits import Limits, overlay
 from codemode.log import Claims
@@ -23,7 +24,8 @@ from codemode.sandbox.host.pool import FULL_ISOLATION, WorkerPool
 from codemode.session import Session, Shared
 from codemode.storage import storage_at
 from codemode.storage.base import StorageError
-from codemode.tools.call import Middleware
+from codemode.storage.pages import PAGE_SIZE, Page
+from codemode.tools.call import Approval, Middleware
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
 from codemode.tools.tool import ErrorTypes, error_types
@@ -171,6 +173,18 @@ class Runtime:
             await session.aclose()
             with suppress(StorageError), anyio.move_on_after(GRACE_SECONDS):  # Or it expires.
                 await self._shared.storage.delete(session.id)
+
+    async def pending(self, *, after: str | None = None, limit: int = PAGE_SIZE) -> Page[Approval]:
+        """The approvals that every session awaits, on any replica, the oldest cell's first."""
+        supervisor = await self._start()
+        return await Inbox(self._shared.storage, supervisor.journals).pending(after, limit)
+
+    async def interrupted(
+        self, *, after: str | None = None, limit: int = PAGE_SIZE
+    ) -> Page[InterruptedCell]:
+        """Every session's cells whose host died, or let go of them, oldest first."""
+        supervisor = await self._start()
+        return await Inbox(self._shared.storage, supervisor.journals).interrupted(after, limit)
 
     async def aclose(self) -> None:
         """End every cell and call, close the providers, and stop the workers."""

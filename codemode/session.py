@@ -190,7 +190,13 @@ class Session:
         return result
 
     async def resume(
-        self, cell_id: str, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
+        self,
+        cell_id: str,
+        *,
+        approve: Iterable[str] = (),
+        deny: Mapping[str, str] | None = None,
+        edit: Mapping[str, Any] | None = None,
+        by: str | None = None,
     ) -> CellResult:
         """Carry on a cell that paused, or whose host died. No finished call is run again.
 
@@ -201,13 +207,15 @@ class Session:
         Args:
             approve: Ids of approvals.
             deny: For each id, the reason that the cell is given.
+            edit: For each id, the arguments to approve in place of the cell's. The model is told.
+            by: Who decided, for the journal and the history. The model is not told.
         """
         if isinstance(approve, str | bool) or not isinstance(deny, Mapping | None):
             raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
         try:
-            claimed = await conversation.saved_cells().claim(cell_id, approve, deny or {})
+            claimed = await conversation.saved_cells().claim(cell_id, approve, deny or {}, by, edit)
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
         if isinstance(claimed, CellResult):

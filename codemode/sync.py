@@ -22,8 +22,10 @@ from codemode.catalog.catalog import Allow
 from codemode.cells.events import EventChoice, Listener
 from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Approver
+from codemode.durable.inbox import InterruptedCell
 from codemode.formats import Format, Reply
 from codemode.limits import Limits
+from codemode.storage.pages import PAGE_SIZE, Page
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.function import ToolLike
 from codemode.tools.provider import Provider
@@ -197,6 +199,14 @@ class Runtime:
     def run(self, source: str, *, deps: Any = None) -> CellResult:
         return self._call(self._async.run, source, deps=deps)
 
+    def pending(self, *, after: str | None = None, limit: int = PAGE_SIZE) -> Page[Approval]:
+        return self._call(self._async.pending, after=after, limit=limit)
+
+    def interrupted(
+        self, *, after: str | None = None, limit: int = PAGE_SIZE
+    ) -> Page[InterruptedCell]:
+        return self._call(self._async.interrupted, after=after, limit=limit)
+
     def close(self) -> None:
         with self._lock():
             self._is_closed, self._loop = True, None
@@ -281,9 +291,17 @@ class Session:
         )
 
     def resume(
-        self, cell_id: str, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
+        self,
+        cell_id: str,
+        *,
+        approve: Iterable[str] = (),
+        deny: Mapping[str, str] | None = None,
+        edit: Mapping[str, Any] | None = None,
+        by: str | None = None,
     ) -> CellResult:
-        return self._runtime._call(self._async.resume, cell_id, approve=approve, deny=deny)
+        return self._runtime._call(
+            self._async.resume, cell_id, approve=approve, deny=deny, edit=edit, by=by
+        )
 
     def pending(self) -> list[Approval]:
         return self._runtime._call(self._async.pending)

@@ -79,6 +79,8 @@ class Cell:
             past.seen.outputs,
             None if conversation.is_for_one_cell else Recording(self._limits),
         )
+        for number, edit in past.edits().items():
+            transcript.note_edit(number, *edit)
         self._used_before = saved_usage(past)
         events = conversation.events(self.id, past.begun.exec_id, resumed=recorder.is_resumed)
         self._events = events

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import anyio.to_thread
 
+from codemode._util.steps import in_steps
 from codemode.dispatch.validation import Validation
 from codemode.tools import values
 from codemode.tools.call import Approval
@@ -32,6 +33,8 @@ class Decision(NamedTuple):
     """The reason, or `None` if the call was approved."""
     meaning: str
     """What `meaning_of` said when the question was put."""
+    is_edited: bool = False
+    """Whether it was approved with other arguments than the cell gave."""
 
 
 class Denied(ToolError):
@@ -56,6 +59,7 @@ async def approval_for(
         expires_at=datetime.now(UTC) + timedelta(seconds=seconds),
         cell_id=ctx.cell_id,
         call_id=ctx.call_id,
+        session_id=ctx.session_id,
     )
 
 
@@ -72,6 +76,15 @@ async def ask(
         answer = await answer
     if answer is not True:
         raise Denied(approval.tool, answer if isinstance(answer, str) else "")
+
+
+async def checked_edit(tool: Tool, given: Any, ctx: ToolContext, max_bytes: int) -> bytes:
+    """The wire form of a person's arguments, if the tool would take them from a cell."""
+    arguments = await Validation().validated(tool, given)
+    if len(wire := values.encode(arguments)[1]) > max_bytes:
+        raise InvalidArguments(f"they are over max_value_bytes ({max_bytes:,})")
+    await in_steps(partial(tool._check_arguments, arguments, ctx))
+    return wire
 
 
 def meaning_of(tool: Tool, arguments: Any) -> str:

@@ -148,6 +148,9 @@ class Dispatch:
             self._tool = self._dispatcher.catalog.resolve(call.name)
             if self._tool:
                 call.name = self._tool.name
+            _, approval, decision = self._prior
+            if approval and decision and decision.is_edited and approval.tool == call.name:
+                call.input = await values.copied(approval.input)  # Middleware must judge these.
             if remote:
                 await self.before_start()
                 self.has_started = True

@@ -121,6 +121,23 @@ class Resumed(NamedTuple):
     denied: dict[str, str]
 
 
+class Signed(NamedTuple):
+    """Who made the decisions of the `Resumed` before it."""
+
+    by: str
+
+
+class Edited(NamedTuple):
+    """The `Resumed` before it approved these arguments, in place of those that were asked about.
+
+    Release 0.1.0 refuses a journal that has this entry, so it cannot run the old arguments.
+    """
+
+    approval_id: str
+    input: bytes
+    schema_digest: str
+
+
 class Voided(NamedTuple):
     """The replay after the last `Resumed` failed. All from that entry on counts for nothing."""
 
@@ -146,6 +163,8 @@ Entry: TypeAlias = (
     | Unread
     | Asked
     | Resumed
+    | Signed
+    | Edited
     | Voided
     | Result
 )

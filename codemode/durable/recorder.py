@@ -50,7 +50,7 @@ class Recorder:
     @classmethod
     def begin(cls, journal: Journal, begun: entries.Begun, limits: Limits) -> "Recorder":
         journal.add(begun, len(begun.source))
-        return cls(journal, JournalState(journal.key[1], [begun]), limits, None)
+        return cls(journal, JournalState(journal.key[1], [begun], journal.key[0]), limits, None)
 
     # The replay.
 
@@ -89,17 +89,21 @@ class Recorder:
         elif not _is_same(before := past.issued[number - 1], message):
             was, now = _shown(*before), _shown(message.name, message.value)
             raise Diverged(f"call {number} was {was}, and is now {now}")
+        asked = self._asked.get(number)
+        is_edited = asked is not None and asked.approval_id in past.unedited
         if ended := past.ended.get(number):
             fill_in(call, ended)
+            if asked and is_edited and asked.tool == ended.name:
+                call.input = values.decode(asked.input)
             return ended
         may_have_run = number in past.started
-        if (asked := self._asked.get(number)) is None:
+        if asked is None:
             return Prior(may_have_run) if may_have_run else NO_PRIOR
         approval, decision = past.approval(asked), None
         if past.begun.is_direct:
             call.input = approval.input
         if approval.id in past.decided:
-            decision = Decision(past.denials.get(approval.id), asked.schema_digest)
+            decision = Decision(past.denials.get(approval.id), asked.schema_digest, is_edited)
         return Prior(may_have_run, approval, decision)
 
     async def start(self, number: int) -> None:

@@ -2,16 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import anyio
 
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellError, CellResult, Refusal
-from codemode.dispatch.approval import what_changed
+from codemode.dispatch.approval import checked_edit, meaning_of, what_changed
 from codemode.durable import entries
 from codemode.durable.recorder import Recorder
 from codemode.durable.state import JournalState, save_result, saved_result, terminated
@@ -21,10 +21,12 @@ from codemode.report import render
 from codemode.storage.base import Storage
 from codemode.tools import values
 from codemode.tools.call import Approval
+from codemode.tools.tool import InvalidArguments, Tool, ToolContext
 
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.5
 _MAX_REASON_LENGTH = 100_000
-_EXPIRED = "nobody decided before the approval expired"
+_MAX_NAME_LENGTH = 1000
+EXPIRED = "nobody decided before the approval expired"
 
 
 @dataclass(slots=True)
@@ -92,10 +94,21 @@ class SavedCells:
         return None
 
     async def claim(
-        self, cell_id: str, approve: Iterable[str], deny: Mapping[str, str]
+        self,
+        cell_id: str,
+        approve: Iterable[str],
+        deny: Mapping[str, str],
+        by: str | None = None,
+        edit: Mapping[str, Any] | None = None,
     ) -> Recorder | CellResult:
         """Take the cell, for the caller to run. If another resume took it, give its result."""
-        claim = entries.Resumed(os.urandom(8).hex(), list(approve), dict(deny))
+        if not isinstance(edit := {} if edit is None else edit, Mapping):
+            raise TypeError("edit maps the id of an approval to all its new arguments.")
+        if by is not None and not (isinstance(by, str) and len(by) <= _MAX_NAME_LENGTH):
+            raise TypeError(f"by is a string of up to {_MAX_NAME_LENGTH:,} characters.")
+        approve = list(approve)
+        approve += [id for id in edit if id not in approve]
+        claim = entries.Resumed(os.urandom(8).hex(), approve, dict(deny))
         named = [*claim.approved, *claim.denied]
         if not all(isinstance(id, str) for id in named):
             raise TypeError("approve and deny take the ids of approvals, as in [approval.id].")
@@ -109,6 +122,7 @@ class SavedCells:
             if strange := [id for id in named if id not in past.asked]:
                 message = f"Cell {cell_id} has no approval {strange[0]!r:.100}."
                 raise _refused("unknown_approval", message)
+            edits = [await self._edited(past, id, given) for id, given in edit.items()]
             open_ids = [id for id in named if id not in past.decided]
             if named and not open_ids:
                 place = max(past.decided[id] for id in named)
@@ -125,11 +139,12 @@ class SavedCells:
                 continue
             if found.state == "ended":
                 return saved_result(past)
-            decisions = await self._checked(claim, found)
+            decisions = await self._checked(claim, found, {e.approval_id for e in edits if e})
             if found.state == "paused" and not (decisions.approved or decisions.denied):
                 return await self._hand_out(found)
             with suppress(WriteConflict):
-                return await self._take(found, decisions)
+                signature = [] if by is None else [entries.Signed(values.well_formed(by))]
+                return await self._take(found, [decisions, *signature, *filter(None, edits)])
         message = f"There is no cell {cell_id!r:.100} to resume in this session."
         raise _refused("unknown_cell", message)
 
@@ -140,7 +155,33 @@ class SavedCells:
                 await self._append(found, "paused", [entries.Shown(*unread)])
         return saved_result(found.past)
 
-    async def _checked(self, claim: entries.Resumed, found: _Found) -> entries.Resumed:
+    async def _edited(self, past: JournalState, id: str, given: Any) -> entries.Edited | None:
+        """`None` if the arguments are those that the approval already has."""
+        tool = self._tool_of(asked := past.asked[id])
+        call_id = past.call_id(asked.call)
+        ctx = ToolContext(
+            session_id=past.session_id, cell_id=past.cell_id, call_id=call_id, deps=None
+        )
+        try:
+            wire = await checked_edit(tool, given, ctx, self._limits.max_value_bytes)
+        except InvalidArguments as error:
+            message = f"The edit of {id} has invalid arguments for {tool.name}: {error}."
+            raise _refused("bad_request", message) from error
+        is_same = values.decode(wire) == values.decode(asked.input)
+        if id in past.decided and not is_same:  # Or its author would believe that it had been run.
+            raise _refused("bad_request", f"Approval {id} is already decided, without this edit.")
+        return None if is_same else entries.Edited(id, wire, meaning_of(tool, values.decode(wire)))
+
+    def _tool_of(self, asked: entries.Asked) -> Tool:
+        tool = self._catalog.find(asked.tool)
+        if tool is None or tool.name != asked.tool:
+            message = f"The tool {asked.tool!r} is gone, or this session does not allow it."
+            raise _refused("tool_changed", message)
+        return tool
+
+    async def _checked(
+        self, claim: entries.Resumed, found: _Found, edited: Container[str]
+    ) -> entries.Resumed:
         """The decisions that are new, if they can all be carried out. A denial always can."""
         past = found.past
         approved = [id for id in claim.approved if id not in past.decided]
@@ -152,26 +193,24 @@ class SavedCells:
         expired = {a.approval_id for a in past.undecided if a.expires_at <= time.time()}
         if late := expired.intersection(approved):
             raise _refused("expired", f"Approval {min(late)} has expired.")
-        due = [past.asked[id] for id in approved]
+        due = [past.asked[id] for id in approved if id not in edited]
         if found.state == "interrupted" and not denied:
             # Its last resume may not have got as far as the calls that it approved.
             earlier = (past.asked[id] for id in past.decided if id not in past.denials)
             due += [a for a in earlier if a.call not in past.started and a.call not in past.ended]
         for asked in due:
-            tool = self._catalog.find(asked.tool)
-            if tool is None or tool.name != asked.tool:
-                message = f"The tool {asked.tool!r} is gone, or this session does not allow it."
-                raise _refused("tool_changed", message)
+            tool = self._tool_of(asked)
             if change := await what_changed(tool, values.decode(asked.input), asked.schema_digest):
                 raise _refused("tool_changed", change)
-        return claim._replace(approved=approved, denied=dict.fromkeys(expired, _EXPIRED) | denied)
+        return claim._replace(approved=approved, denied=dict.fromkeys(expired, EXPIRED) | denied)
 
-    async def _take(self, found: _Found, decisions: entries.Resumed) -> Recorder:
+    async def _take(self, found: _Found, decisions: Sequence[entries.Entry]) -> Recorder:
         past = found.past
         journal = self._journals.open(self._session_id, past.cell_id, self._limits, found.length)
         try:
-            journal.add(decisions)
-            past.apply(decisions)
+            for entry in decisions:
+                journal.add(entry, len(entry.input) if isinstance(entry, entries.Edited) else 0)
+                past.apply(entry)
             recorder = Recorder(journal, past, self._limits, found.state)
             await recorder.claim()
         except BaseException:
@@ -204,7 +243,9 @@ class SavedCells:
             state = "running"
         elif state == "running" and log.writer != "alive":
             state = "interrupted"
-        past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"))
+        past = JournalState(
+            cell_id, entries.parse(log.entries, f"cell {cell_id}"), self._session_id
+        )
         return _Found(past, len(log.entries), state)
 
 

@@ -21,6 +21,7 @@ from codemode.durable.entries import (
     Asked,
     Begun,
     ClockRead,
+    Edited,
     Ended,
     Entry,
     Issued,
@@ -28,6 +29,7 @@ from codemode.durable.entries import (
     Resumed,
     SavedEnded,
     Shown,
+    Signed,
     Started,
     Stored,
     TimerFired,
@@ -54,10 +56,10 @@ class Seen:
 
 
 class JournalState:
-    def __init__(self, cell_id: str, entries: Sequence[Entry]) -> None:
+    def __init__(self, cell_id: str, entries: Sequence[Entry], session_id: str = "") -> None:
         if not entries or not isinstance(entries[0], Begun):
             raise StorageError(f"The journal of cell {cell_id} is corrupt: it has no beginning.")
-        self.cell_id = cell_id
+        self.cell_id, self.session_id = cell_id, session_id
         self.begun = entries[0]
         self.issued: list[Issued] = []
         self.started: set[int] = set()
@@ -71,6 +73,11 @@ class JournalState:
         self.seen = Seen()
         self.unread: Unread | None = None
         self.asked: dict[str, Asked] = {}
+        """With the arguments that were approved, where a person edited them."""
+        self.unedited: dict[str, bytes] = {}
+        """For each of those, the arguments that were asked about."""
+        self.claim: Resumed | None = None
+        self.claimed_by: str | None = None
         self.denials: dict[str, str] = {}
         self.decided: dict[str, int] = {}
         """For each approval, the place in `results` of what its resume led to, or will."""
@@ -112,7 +119,12 @@ class JournalState:
             case Resumed(_, approved, denied):
                 self.decided |= dict.fromkeys([*approved, *denied], len(self.results))
                 self.denials |= denied
-                self.unread = None
+                self.unread, self.claim, self.claimed_by = None, entry, None
+            case Signed(by):
+                self.claimed_by = by
+            case Edited(id, input, digest):
+                self.unedited[id] = self.asked[id].input
+                self.asked[id] = self.asked[id]._replace(input=input, schema_digest=digest)
             case Result():
                 self.results.append(entry)
 
@@ -131,7 +143,15 @@ class JournalState:
             expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
             cell_id=self.cell_id,
             call_id=self.call_id(asked.call),
+            session_id=self.session_id,
         )
+
+    def edits(self) -> dict[int, tuple[Approval, Any]]:
+        """By call, each approval that was edited, and the arguments that it had before."""
+        return {
+            self.asked[id].call: (self.approval(self.asked[id]), values.decode(before))
+            for id, before in self.unedited.items()
+        }
 
 
 def _without_voided(entries: Sequence[Entry]) -> list[Entry]:
@@ -259,6 +279,9 @@ def _call_in(past: JournalState, number: int) -> ToolCall:
     else:
         call.status = _open_status(past, number)
         call.output = STATUS_MESSAGES[call.status]
+    for asked in map(past.asked.get, past.unedited):
+        if asked and (asked.call, asked.tool) == (number, call.name):
+            call.input = values.decode(asked.input)
     return call
 
 

@@ -85,6 +85,26 @@ def list_approvals(approvals: Sequence[Approval]) -> list[str]:
     return ["These calls await a person's approval, and have not run:", *lines, advice]
 
 
+def explain_edit(number: int, approval: Approval, before: Any) -> str:
+    """A model that is not told would report what it asked for as done."""
+    after, change = approval.input, f"{preview(approval.input)}, not {preview(before)}"
+    if isinstance(before, dict) and isinstance(after, dict):
+
+        def shown(arguments: dict[str, Any], key: str) -> str:
+            return preview(arguments[key]) if key in arguments else "left out"
+
+        keys = [
+            k for k in before | after if (k in before, before.get(k)) != (k in after, after.get(k))
+        ]
+        changes = [
+            f"{_leaf(k)} is {shown(after, k)}, not {shown(before, k)}" for k in keys[:_CALLS_LISTED]
+        ]
+        more = len(keys) - len(changes)
+        change = "; ".join([*changes, f"and {more} more"] if more else changes)
+    call = f"call {number} ({clip(approval.tool, 60)})"
+    return f"Note: a person changed the arguments of {call} before approving it: {change}."
+
+
 def explain_error(error: CellError, source: str) -> list[str]:
     return ["Script error:", clip(error.message, _MAX_MESSAGE), *_excerpt(error, source)]
 

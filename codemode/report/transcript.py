@@ -45,6 +45,7 @@ UNSAVED = (
 _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSING_TOOLS = 16
+_MAX_EDITS = 20
 _MAX_DETAIL = 100
 _RECALL = re.compile(r"(?<![\w$.])recall\((\d{0,3})\)")
 
@@ -105,6 +106,7 @@ class Transcript:
         # For the notes at the end.
         self._has_output = self._saw_promise = self._has_returned = self._was_cut_short = False
         self._loose_ends: list[tuple[int, ToolCall]] = []  # They failed after the body returned.
+        self._edits: dict[int, str] = {}
         self._unhandled: list[UnhandledError] = []
         self._unhandled_total = self._unfired_timers = 0
         self._habits: list[Habit] = []
@@ -166,6 +168,9 @@ class Transcript:
         if len(self._habits) < habits.MAX_HABITS:
             self._habits.append(habit._replace(detail=well_formed(habit.detail[:_MAX_DETAIL])))
 
+    def note_edit(self, number: int, approval: Approval, before: Any) -> None:
+        self._edits[number] = render.explain_edit(number, approval, before)
+
     def note_cut_short(self) -> None:
         self._was_cut_short = True
 
@@ -208,7 +213,7 @@ class Transcript:
         )
 
     def _trailer(self, delta: OutputDelta, outcome: Outcome) -> list[str]:
-        lines = []
+        lines = self._edit_notes(delta) if self._edits else []
         if dropped := delta.output.dropped_media:
             lines.append(
                 f"Note: {dropped} images or sounds were left out. "
@@ -242,6 +247,13 @@ class Transcript:
         if (lines or outcome.status == "failed") and (used := _RECALL.search(self._source)):
             lines.append(f"Note: this cell's {used[0]} will be recall({int(used[1] or 1) + 1}).")
         return lines
+
+    def _edit_notes(self, delta: OutputDelta) -> list[str]:
+        """Each comes with the result that has its call, and so comes once."""
+        notes = [self._edits[number] for number, _ in sorted(delta.calls) if number in self._edits]
+        if (more := len(notes) - _MAX_EDITS) > 0:
+            notes[_MAX_EDITS:] = [f"Note: the arguments of {more} more calls were changed too."]
+        return notes
 
     def _on_completion(self) -> list[str]:
         lines = self._unhandled_errors()

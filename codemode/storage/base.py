@@ -35,6 +35,14 @@ class Log(NamedTuple):
     """Whether the runtime that last appended is this one, another that is open, or no more."""
 
 
+class Listed(NamedTuple):
+    session_id: str
+    """Empty if the id is over 200 bytes and release 0.1.0 began the log, as it kept only a hash."""
+    name: str
+    created: float
+    log: Log
+
+
 class Storage(Protocol):
     """Any method may raise `StorageError`, and does so after `DEADLINE_SECONDS` at the latest.
 
@@ -91,6 +99,14 @@ class Storage(Protocol):
 
     async def sessions(self, state: str) -> list[str]:
         """The sessions that have a log in this state. One with a very long id may be left out."""
+
+    async def scan(
+        self, states: Sequence[str], start: tuple[float, str], count: int, prefixes: Sequence[str]
+    ) -> list[Listed]:
+        """Every session's logs in these states, other than "ended", by creation and then by name.
+
+        They are the first `count` from `start` on. Each has only its entries with these prefixes.
+        """
 
     async def delete(self, session_id: str) -> None:
         """Erase a session's values and logs."""

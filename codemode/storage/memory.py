@@ -5,6 +5,7 @@ first. To make room, ended journals are dropped and, if they are not enough, idl
 nothing unfinished.
 """
 
+import heapq
 import sys
 import time
 from collections import OrderedDict
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from codemode.storage.base import Log, StorageFull, StoreFull, cost_of
+from codemode.storage.base import Listed, Log, StorageFull, StoreFull, cost_of
 
 MAX_TOTAL_BYTES = 1 << 30
 """For all sessions together, as Python allocates them."""
@@ -42,6 +43,7 @@ class _Log:
     state: str
     expires: float
     size: int
+    created: float
 
 
 @dataclass(slots=True)
@@ -117,7 +119,7 @@ class MemoryStorage:
             return False
         growth = sum(map(sys.getsizeof, entries)) + _ENTRY_BYTES * len(entries)
         if log is None:
-            log = _Log([], state, 0, 0)
+            log = _Log([], state, 0, 0, time.time())
             growth += _LOG_BYTES + 2 * sys.getsizeof(name)
             self._make_room(session, growth)
         else:
@@ -155,6 +157,24 @@ class MemoryStorage:
 
     async def sessions(self, state: str) -> list[str]:
         return [id for id in list(self._sessions) if await self.names(id, state)]
+
+    async def scan(
+        self, states: Sequence[str], start: tuple[float, str], count: int, prefixes: Sequence[str]
+    ) -> list[Listed]:
+        now, wanted = time.time(), tuple(prefixes)
+        places = (
+            (log.created, name, session.id)
+            for session in self._sessions.values()
+            if session.unfinished
+            for name, log in session.logs.items()
+            if log.state in states and log.expires > now and (log.created, name) >= start
+        )
+        found = []
+        for created, name, session_id in heapq.nsmallest(count, places):
+            log = self._sessions[session_id].logs[name]
+            entries = [entry for entry in log.entries if entry.startswith(wanted)]
+            found.append(Listed(session_id, name, created, Log(entries, log.state, "us")))
+        return found
 
     async def delete(self, session_id: str) -> None:
         if session := self._sessions.get(session_id):

@@ -59,10 +59,27 @@ _LEASES = [
         EXECUTE FUNCTION codemode_respect_lease()""",
 ]
 
+# These only add, so a replica of format 1 that is still running carries on.
+_INBOX = [
+    "CREATE INDEX codemode_logs_unended ON codemode_logs (state, created, name)"
+    " WHERE state <> 'ended'",
+    # The id of a session whose key is a hash.
+    """CREATE TABLE codemode_long_ids (
+        session BYTEA NOT NULL,
+        name BYTEA NOT NULL,
+        id BYTEA NOT NULL,
+        PRIMARY KEY (session, name),
+        FOREIGN KEY (session, name) REFERENCES codemode_logs ON DELETE CASCADE
+    )""",
+]
+
 Dialect: TypeAlias = Literal["sqlite", "postgres"]
 
 # Step n takes a database from version n to n + 1. Released steps are never edited.
-MIGRATIONS: dict[Dialect, list[list[str]]] = {"sqlite": [_TABLES], "postgres": [_TABLES, _LEASES]}
+MIGRATIONS: dict[Dialect, list[list[str]]] = {
+    "sqlite": [_TABLES, _INBOX],
+    "postgres": [_TABLES, _LEASES + _INBOX],
+}
 
 
 class Sql(Protocol):

@@ -7,13 +7,16 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import Protocol, TypeVar
+from functools import cache, partial
+from itertools import groupby
+from typing import Literal, Protocol, TypeVar
 
 import anyio
 import anyio.lowlevel
 
 from codemode.storage.base import (
     DEADLINE_SECONDS,
+    Listed,
     Log,
     NotWritten,
     StorageError,
@@ -31,6 +34,7 @@ _CLOSE_SECONDS = 2
 _SWEEP_SECONDS = 600
 _SWEEP_ROWS = 500
 _MAX_KEY_BYTES = 200
+_HASHED = b"\xff"  # No text begins so.
 _LOG = "session = ? AND name = ?"
 _CLOSED = "Storage is closed, with its runtime."
 
@@ -156,6 +160,9 @@ class SqlStorage:
                     " ON CONFLICT DO NOTHING RETURNING 1",
                     *(*log, length, state, writer, now, now + keep_seconds),
                 )
+                if won and log[0].startswith(_HASHED):
+                    whole = session_id.encode(errors="surrogatepass")
+                    sql.rows("INSERT INTO codemode_long_ids VALUES (?, ?, ?)", *log, whole)
             else:
                 won = sql.rows(
                     "UPDATE codemode_logs SET length = ?, state = ?, writer = ?, expires = ?"
@@ -187,10 +194,7 @@ class SqlStorage:
             )
             if len(rows) != max(0, length - start):  # A replay with a gap could repeat a call.
                 raise StorageError(f"The log {name!r} is corrupt, or is being deleted.")
-            entries = [entry for (entry,) in rows]
-            if writer == self._database.writer:
-                return Log(entries, state, "us")
-            return Log(entries, state, "alive" if self._database.is_alive(sql, writer) else "gone")
+            return Log([entry for (entry,) in rows], state, self._standing(sql, writer))
 
         return await self._read(fetch, session_id)
 
@@ -225,7 +229,38 @@ class SqlStorage:
             )
         )
         keys = (bytes(key) for (key,) in rows)
-        return [key.decode(errors="surrogatepass") for key in keys if not key.startswith(b"\xff")]
+        return [key.decode(errors="surrogatepass") for key in keys if not key.startswith(_HASHED)]
+
+    async def scan(
+        self, states: Sequence[str], start: tuple[float, str], count: int, prefixes: Sequence[str]
+    ) -> list[Listed]:
+        wanted = " OR ".join(f"substr(entry, 1, {len(prefix)}) = ?" for prefix in prefixes)
+        query = f"""
+            SELECT created, logs.name, coalesce(id, logs.session), state, writer, entry
+            FROM (
+                SELECT * FROM codemode_logs
+                WHERE state <> 'ended' AND state IN ({", ".join("?" * len(states))})
+                    AND (created, name) >= (?, ?) AND expires > ?
+                ORDER BY created, name LIMIT ?
+            ) logs
+            LEFT JOIN codemode_long_ids ids ON ids.session = logs.session AND ids.name = logs.name
+            LEFT JOIN codemode_entries entries
+                ON entries.session = logs.session AND entries.name = logs.name
+                AND position < {"length" if wanted else 0} AND ({wanted or "FALSE"})
+            ORDER BY created, logs.name, logs.session, position
+        """
+
+        def fetch(sql: Sql) -> list[Listed]:
+            standing = cache(partial(self._standing, sql))
+            rows = sql.rows(query, *states, start[0], _key(start[1]), time.time(), count, *prefixes)
+            found = []
+            for (created, name, id, state, writer), group in groupby(rows, lambda row: row[:5]):
+                log = Log([row[5] for row in group if row[5]], state, standing(writer))
+                session_id = "" if id.startswith(_HASHED) else id.decode(errors="surrogatepass")
+                found.append(Listed(session_id, name.decode(errors="replace"), created, log))
+            return found
+
+        return await self._read(fetch)
 
     async def delete(self, session_id: str) -> None:
         def erase(sql: Sql) -> None:
@@ -233,6 +268,11 @@ class SqlStorage:
                 sql.rows(f"DELETE FROM {table} WHERE session = ?", _key(session_id))
 
         await self._write(erase, session_id)
+
+    def _standing(self, sql: Sql, writer: int) -> Literal["us", "alive", "gone"]:
+        if writer == self._database.writer:
+            return "us"
+        return "alive" if self._database.is_alive(sql, writer) else "gone"
 
     async def _read(self, work: Callable[[Sql], T], session_id: str = "") -> T:
         return await self._run(
@@ -310,7 +350,7 @@ def _deadline(share: float = 1) -> float:
 def _key(text: str) -> bytes:
     """Any text, NUL included, in a size that an index takes."""
     data = text.encode(errors="surrogatepass")
-    return data if len(data) <= _MAX_KEY_BYTES else b"\xff" + hashlib.sha256(data).digest()
+    return data if len(data) <= _MAX_KEY_BYTES else _HASHED + hashlib.sha256(data).digest()
 
 
 def _use_session(sql: Sql, session: bytes) -> int:

@@ -26,6 +26,7 @@ class Approval:
     cell_id: str | None
     """What to pass to `resume`. `None` only when an approver is asked about a direct call."""
     call_id: str
+    session_id: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form. Bytes are written as base64."""
@@ -36,6 +37,7 @@ class Approval:
             "expires_at": self.expires_at.isoformat(),
             "cell_id": self.cell_id,
             "call_id": self.call_id,
+            "session_id": self.session_id,
         }
 
 

@@ -122,6 +122,20 @@ async def test_a_released_cell_whose_host_was_killed_repeats_no_call(runtime, do
 
 
 @pytest.mark.anyio
+async def test_released_cells_are_in_the_inbox_and_take_an_edit(runtime, done):
+    inbox = await runtime.pending()
+    sessions = ["paused"] * 3 + ["paused twice", "direct", "agent"]
+    assert [approval.session_id for approval in inbox] == sessions
+    assert inbox[:3] == await runtime.session("paused").pending()
+    assert [cell.session_id for cell in await runtime.interrupted()] == ["interrupted"]
+
+    session, approval = runtime.session("paused twice"), inbox[3]
+    result = await session.resume(approval.cell_id, edit={approval.id: {"amount": 9}}, by="Ada")
+    assert result.value[1] == "refunded 9" and done == ["refund x/code-2"]
+    assert await runtime.pending() == inbox[:3] + inbox[4:]
+
+
+@pytest.mark.anyio
 async def test_a_released_direct_call_resumes(runtime, done):
     session = runtime.session("direct")
     (approval,) = await session.pending()

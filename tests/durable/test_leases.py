@@ -12,7 +12,7 @@ import pytest
 from databases import append, opened, until
 from support import Held
 
-from codemode import LogInUse, Runtime
+from codemode import Limits, LogInUse, Runtime
 from codemode.storage import lease, storage_at
 
 pytestmark = pytest.mark.anyio
@@ -267,8 +267,7 @@ async def test_a_released_replica_and_a_new_one_never_own_the_same(database_url,
             async with theirs.log("log") as log:
                 assert await log.read() == ["old"]
             assert await ask("") == "claimed"
-            # One that starts later is refused only where the format has changed.
-            assert await ask("") == ("claimed" if database_url.startswith("sqlite") else "refused")
+            assert await ask("") == "refused"  # One that starts after the migration.
 
 
 async def test_the_released_statement_cannot_take_a_leased_log(cluster, url):
@@ -283,3 +282,52 @@ async def test_the_released_statement_cannot_take_a_leased_log(cluster, url):
         with pytest.raises(psycopg.Error, match="upgrade"):
             cluster.rows(url, take)
     assert cluster.rows(url, take) == [(1,)]
+
+
+RELEASED_PAUSER = """
+import sys
+from codemode import StorageError, sync, tool
+
+@tool(approval=True)
+def held(amount: int) -> None:
+    print("ran", amount, flush=True)
+
+with sync.Runtime([held], storage=sys.argv[1]) as runtime:
+    print("started", flush=True)
+    input()
+    session = runtime.session("old")
+    paused = session.exec("tools.held({amount: 300})")
+    print(paused.status, flush=True)
+    input()
+    try:
+        session.resume(paused.cell_id, approve=[paused.approvals[0].id])
+    except StorageError:
+        print("refused", flush=True)
+"""
+
+
+async def test_a_released_replica_fills_the_inbox_and_cannot_undo_an_edit(database_url, release):
+    async def ask():
+        print(file=old.stdin, flush=True)
+        return (await anyio.to_thread.run_sync(old.stdout.readline)).strip()
+
+    reached = anyio.Event()
+
+    async def stall(call, ctx, next):
+        reached.set()
+        await anyio.sleep_forever()
+
+    held, limits = Held(approval=True), Limits(linger_seconds=0)
+    command = [sys.executable, "-c", RELEASED_PAUSER, database_url]
+    with subprocess.Popen(command, cwd=release, **PIPES) as old:
+        assert await anyio.to_thread.run_sync(old.stdout.readline) == "started\n"
+        async with Runtime([held.tool], storage=database_url, middleware=[stall]) as runtime:
+            assert await ask() == "paused"
+            (approval,) = await runtime.pending()
+            session, edit = runtime.session("old", limits=limits), {approval.id: {"amount": 5}}
+            async with anyio.create_task_group() as group:
+                group.start_soon(lambda: session.resume(approval.cell_id, edit=edit))
+                await reached.wait()
+                group.cancel_scope.cancel()
+            assert [cell.cell_id for cell in await runtime.interrupted()] == [approval.cell_id]
+            assert await ask() == "refused"
