@@ -20,6 +20,7 @@ from codemode._util.extras import MissingExtra
 from codemode._util.files import UnreadableFile
 from codemode.cli.apis import add_openapi_arguments, load_apis
 from codemode.cli.terminal import UsageError, as_usage_error, describe_exception
+from codemode.integrations._standalone import converted, framework_of
 
 
 def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
@@ -217,6 +218,7 @@ def _tools_of(module: ModuleType, place: str) -> list[Any]:
         for name, value in public.items()
         if inspect.isfunction(value) and value.__module__ == module.__name__ and name != "main"
     ]
+    found = found or list(filter(framework_of, public.values()))
     if not found:
         raise UsageError(f"{place} defines no tools. Mark functions with @tool, or list TOOLS.")
     return list({id(value): value for value in found}.values())
@@ -226,6 +228,8 @@ def _flatten(value: Any, source: str) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for item in value:
             yield from _flatten(item, source)
+    elif framework_of(value):
+        yield from converted(value)
     elif isinstance(value, Provider) or (
         not inspect.isclass(value) and (isinstance(value, Tool) or callable(value))
     ):

@@ -1,10 +1,10 @@
 """Turns a framework's tool into one of ours, to be tested with no agent around it."""
 
 import inspect
-import re
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, get_origin
 
 from codemode.tools import function
 from codemode.tools.tool import Tool
@@ -15,20 +15,23 @@ _BY_CLASS = {
     ("pydantic_ai", "Tool"): "pydantic_ai",
     ("pydantic_ai", "FunctionToolset"): "pydantic_ai",
 }
-_BY_PARAMETER = {"RunContext": "pydantic_ai", "ToolRuntime": "langchain"}
+_BY_PARAMETER = {
+    ("pydantic_ai", "RunContext"): "pydantic_ai",
+    ("langgraph", "ToolRuntime"): "langchain",
+}
 
 
 def framework_of(candidate: object) -> str | None:
     """The adapter that it belongs to. It goes by names, so that no framework is imported."""
-    for kind in type(candidate).__mro__:
-        if adapter := _BY_CLASS.get((kind.__module__.partition(".")[0], kind.__name__)):
-            return adapter
+    kinds: Iterable[Any] = type(candidate).__mro__
+    adapters = _BY_CLASS
     if inspect.isfunction(candidate) or inspect.ismethod(candidate):
-        for name, annotation in candidate.__annotations__.items():
-            for word in re.findall(r"\w+", str(annotation)) if name != "return" else ():
-                if word in _BY_PARAMETER:
-                    return _BY_PARAMETER[word]
-    return None
+        adapters, kinds = _BY_PARAMETER, ()
+        with suppress(Exception):  # `as_tool` explains an annotation that cannot be resolved.
+            parameters = inspect.signature(candidate, eval_str=True).parameters.values()
+            kinds = [get_origin(each.annotation) or each.annotation for each in parameters]
+    names = ((k.__module__.partition(".")[0], k.__name__) for k in kinds if isinstance(k, type))
+    return next((adapters[name] for name in names if name in adapters), None)
 
 
 def converted(candidates: Any) -> Any:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import Any
 
+from codemode.integrations._standalone import as_tool
 from codemode.testing.gate import Gate
-from codemode.tools.function import FunctionTool, ToolLike, as_tool
+from codemode.tools.function import FunctionTool, ToolLike
 from codemode.tools.tool import Tool, ToolContext
 
 _UNSET: Any = object()

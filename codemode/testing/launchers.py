@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from codemode.integrations._standalone import converted
 from codemode.runtime import Runtime
 from codemode.sandbox.host.pool import Launcher, WorkerPool
 from codemode.tools.function import ToolLike
@@ -30,7 +31,7 @@ class Launchers:
 
 class BorrowingRuntime(Runtime):
     def __init__(self, launchers: Launchers, tools: Iterable[ToolLike], **options: Any) -> None:
-        super().__init__(tools, **options)
+        super().__init__(converted(tools), **options)
         self._launchers = launchers
 
     def _new_pool(self) -> WorkerPool:

@@ -18,6 +18,7 @@ from codemode._util.tasks import log
 from codemode.catalog.names import alias_of, nearest
 from codemode.catalog.toolsets import ProviderToolSets
 from codemode.errors import CodemodeError
+from codemode.integrations._standalone import converted
 from codemode.limits import Limits
 from codemode.testing.fuzzer._report import FuzzReport, ToolReport
 from codemode.testing.fuzzer._search import Probe, Search, Watchdog
@@ -96,7 +97,7 @@ def fuzz(
     if not isinstance(examples, int):
         raise FuzzUsageError(f"examples must be a whole number, not {examples!r}.")
     seed = random.SystemRandom().randrange(2**32) if seed is None else seed
-    given, watchdog = [*tools, *providers], Watchdog(timeout)
+    given, watchdog = [*converted(tools), *providers], Watchdog(timeout)
     sources = [item for item in given if isinstance(item, Provider)]
     try:
         own = [as_tool(item) for item in given if not isinstance(item, Provider)]

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from codemode.dispatch.validation import subschemas
 from codemode.errors import CodemodeError
+from codemode.integrations._standalone import as_tool
 from codemode.testing.strategies._builder import Builder
 from codemode.testing.strategies._oracle import Oracle
-from codemode.tools.function import FunctionTool, ToolLike, as_tool
+from codemode.tools.function import FunctionTool, ToolLike
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
 _WRONG_VALUES: tuple[Any, ...] = (None, "", "x", 0, -1, 0.5, True, [], {}, [None])
