@@ -46,22 +46,27 @@ In a template literal, escape each backslash, backtick and `${`."""
 _RESULT = {"type": "string", "description": "Lists the files: A added, M modified, D deleted."}
 
 
+def apply(root: Path, alias: str, patch: str, start: Path) -> str:
+    """`start` is the folder that relative paths start at."""
+    notes = []
+    try:
+        sections = parse(patch)
+        with failing_as("open", "the workspace"), locked(root):
+            notes = [f"Note: {note}" for note in recover(root)]
+            drafts = _Drafts(root, alias, start)
+            for section in sections:
+                drafts.apply(section)
+            write_all(root, drafts.changes())
+    except PartlyWritten:
+        raise
+    except ToolError as error:
+        raise ToolError("\n".join([str(error), "No file was changed.", *notes])) from error
+    return "\n".join([drafts.summary(), *notes])
+
+
 def patch_tool(root: Path, alias: str) -> Tool:
     def apply_patch(patch: str, ctx: ToolContext) -> str:
-        notes = []
-        try:
-            sections = parse(patch)
-            with failing_as("open", "the workspace"), locked(root):
-                notes = [f"Note: {note}" for note in recover(root)]
-                drafts = _Drafts(root, alias)
-                for section in sections:
-                    drafts.apply(section)
-                write_all(root, drafts.changes())
-        except PartlyWritten:
-            raise
-        except ToolError as error:
-            raise ToolError("\n".join([str(error), "No file was changed.", *notes])) from error
-        return "\n".join([drafts.summary(), *notes])
+        return apply(root, alias, patch, root)
 
     return Tool.freeform(
         "apply_patch",
@@ -95,8 +100,8 @@ class _Draft:
 class _Drafts:
     """The files as a patch will leave them. Each section sees the work of those before it."""
 
-    def __init__(self, root: Path, alias: str) -> None:
-        self._root, self._alias = root, alias
+    def __init__(self, root: Path, alias: str, start: Path) -> None:
+        self._root, self._alias, self._start = root, alias, start
         self._drafts: dict[PurePath, _Draft] = {}
         self._deleted: set[PurePath] = set()
         self._budget = Budget()
@@ -181,11 +186,14 @@ class _Drafts:
     def _existing(self, path: str, *, follow: bool = True) -> _Draft:
         if not (draft := self._draft(path, follow=follow)).exists:
             was_here = draft.place in self._deleted
-            advice = "This patch has removed it" if was_here else "Paths start at the root"
+            start = "the root" if self._start == self._root else "the current folder"
+            advice = "This patch has removed it" if was_here else f"Paths start at {start}"
             raise FileNotFoundError(f"There is no such file. {advice}")
         return draft
 
     def _draft(self, path: str, *, follow: bool = True) -> _Draft:
+        if self._start != self._root:
+            path = os.path.join(self._start, path)  # noqa: PTH118 - Path drops a final slash.
         path = unaliased(path, self._root, self._alias)
         place = locate(self._root, path, follow=follow, gone=self._deleted)
         if place not in self._drafts:

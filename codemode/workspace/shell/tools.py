@@ -17,6 +17,7 @@ from codemode.tools.values import well_formed
 from codemode.workspace.paths import unaliased
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.jobs import MAX_JOBS, Job, JobTables
+from codemode.workspace.shell.patching import with_apply_patch
 from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings, environment_for, redactor_for
 from codemode.workspace.shell.supervisor import Order
 
@@ -80,6 +81,9 @@ class ShellTools:
         tty: bool = False,
         yield_time_ms: float | None = None,
         max_output_tokens: _Tokens = None,
+        sandbox_permissions: str | None = None,
+        justification: str | None = None,
+        prefix_rule: list[str] | None = None,
     ) -> CommandResult:
         """Run a shell command.
 
@@ -90,6 +94,7 @@ class ShellTools:
             tty: Give it a terminal, for a program that prompts.
             yield_time_ms: How long to wait for its end: 250 to 30000, by default 10000.
             max_output_tokens: By default 10000.
+            sandbox_permissions: Ignored, like the next two: no command gets more rights.
         """
         began, settings, tables = time.monotonic(), self._settings, self._tables
         _check(cmd := well_formed(cmd))
@@ -99,7 +104,8 @@ class ShellTools:
             environment = environment_for(settings, ctx.session_id, table.temporary)
             environment["PWD"] = directory
             program = self._program(shell, directory, environment)
-            order = _order(program, cmd, directory, environment, login=login, tty=tty)
+            script = with_apply_patch(cmd, environment, settings)
+            order = _order(program, script, directory, environment, login=login, tty=tty)
             capture = Capture(redactor_for(settings))
             job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
