@@ -18,7 +18,8 @@ from codemode.tools.call import ToolCall
 
 D = TypeVar("D", bound=Dispatch)
 
-_TIME_SLICE = 0.008  # For all tasks together: calls that never block would hold the event loop.
+_TIME_SLICE = 0.005  # For all tasks together: calls that never block would hold the event loop.
+_MAX_POLLING = 2  # One task to use the next slice, and one to notice if it leaves time over.
 
 
 class CallEvents(Protocol):
@@ -55,6 +56,8 @@ class Runner(Generic[D]):
         self._taken: set[D] = set()
         self._slice_end = time.perf_counter() + _TIME_SLICE
         self._awaiting_slice: deque[D] = deque()
+        self._polling = 0
+        self._no_one_polls: anyio.Event | None = None
 
     def open(self) -> None:
         """Begin to run calls."""
@@ -141,14 +144,29 @@ class Runner(Generic[D]):
         """Let the loop turn if the slice is over. Then give the call that has waited longest."""
         self._awaiting_slice.append(dispatch)
         try:
-            while time.perf_counter() > (ended := self._slice_end):
-                await anyio.lowlevel.checkpoint()
-                if self._slice_end == ended:  # No other task has begun the next one.
-                    self._slice_end = time.perf_counter() + _TIME_SLICE
+            while time.perf_counter() > self._slice_end:
+                if self._polling < _MAX_POLLING:
+                    await self._poll_for_slice()
+                else:
+                    self._no_one_polls = self._no_one_polls or anyio.Event()
+                    await self._no_one_polls.wait()
         except BaseException:
             self._queue.appendleft(self._awaiting_slice.pop())
             raise
         return self._awaiting_slice.popleft()
+
+    async def _poll_for_slice(self) -> None:
+        self._polling += 1
+        try:
+            while time.perf_counter() > (ended := self._slice_end):
+                await anyio.lowlevel.checkpoint()
+                if self._slice_end == ended:  # No other task has begun the next one.
+                    self._slice_end = time.perf_counter() + _TIME_SLICE
+        finally:
+            self._polling -= 1
+            if self._no_one_polls and not self._polling:
+                self._no_one_polls.set()
+                self._no_one_polls = None
 
     async def _run(self, dispatch: D) -> None:
         try:
