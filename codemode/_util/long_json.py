@@ -28,10 +28,12 @@ def footprint(text: bytes) -> int:
     """About how many bytes of Python objects the text becomes."""
     if len(text) <= _TINY_BYTES:
         return USUAL_GROWTH * len(text)
+    # One wide character makes all the others of its string as wide.
+    width = 1 if text.isascii() else 4 if any(lead in text for lead in range(0xF0, 0xF5)) else 2
     # Counting the marks in strings too is much quicker, and does for text that has few.
     if len(text) <= 16 * PIECE_BYTES and (rough := _weight(text)) <= 2 * len(text):
-        return len(text) + rough
-    return len(text) + sum(_weight(outline) for _, outline in _pieces(text))
+        return width * len(text) + rough
+    return width * len(text) + sum(_weight(outline) for _, outline in _pieces(text))
 
 
 def _weight(text: bytes) -> int:
