@@ -27,7 +27,9 @@ class Limits(BaseModel, frozen=True, extra="forbid", defer_build=True):
     wall_seconds: _Seconds = 600
     """Time from `exec` to the cell's end, across yields. Calls in flight are cancelled."""
     memory_bytes: _Count = 256 * _MIB
-    """How much the worker may grow. The engine refuses to allocate at 1.5 times this."""
+    """How much the worker may grow. The engine refuses to allocate at 1.5 times this.
+
+    It also caps the cell's pending arguments, its records and its value, as objects in the host."""
     max_calls: Annotated[int, Field(ge=0, strict=True)] = 10_000
     """Tool calls that one cell may make."""
     max_source_bytes: _Count = 1 * _MIB

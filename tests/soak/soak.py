@@ -20,7 +20,18 @@ import anyio
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from soak_cells import BAD, GOOD, LIMITS, TOOLS, Crashed, Visitor, effects, workers
+from soak_cells import (
+    BAD,
+    FILLS_THE_HOST,
+    GOOD,
+    HOSTILE,
+    LIMITS,
+    TOOLS,
+    Crashed,
+    Visitor,
+    effects,
+    workers,
+)
 from support import children, eventually, process_status
 
 from codemode import Limits, Runtime
@@ -33,6 +44,10 @@ IDLE_THREADS = 8
 """Those that ran sync tools stay for ten seconds, so their number wavers."""
 SPINNERS = 16
 TICK_SECONDS = 0.005
+HOSTILE_SESSIONS = 2
+MAX_HOSTILE_SIZE = 200_000
+HOST_MEMORY_FACTOR = 6
+"""How many times `memory_bytes` one cell may make the host grow."""
 
 
 class Holdings(NamedTuple):
@@ -63,7 +78,7 @@ class Soak:
         # Early enough for the launcher to be replaced before the round ends.
         self._kill_at = self.counts["cells"] + self._random.randrange(cells // 2)
         async with anyio.create_task_group() as watching:
-            watching.start_soon(self._watch_the_loop)
+            watching.start_soon(watch_the_loop, self.stalls)
             async with anyio.create_task_group() as visiting:
                 for visitor in self._visitors:
                     visiting.start_soon(self._visit, visitor, cells // len(self._visitors))
@@ -97,11 +112,51 @@ class Soak:
         self._kills += 1
         self.counts["launchers killed"] += 1
 
-    async def _watch_the_loop(self):
+
+async def watch_the_loop(stalls):
+    while True:
+        began = time.perf_counter()
+        await anyio.sleep(TICK_SECONDS)
+        stalls[round((time.perf_counter() - began - TICK_SECONDS) * 1000)] += 1
+
+
+async def beside_hostile_cells(runtime, size, rounds):
+    """How late the loop is, and how long a good cell takes, in milliseconds."""
+    stalls, times = Counter(), []
+
+    async def run_hostile(seed):
+        cells = list(HOSTILE.items()) * rounds
+        random.Random(seed).shuffle(cells)
+        limits = Limits(memory_bytes=max(4 << 20, 320 * size), linger_seconds=0)
+        for source, due in cells:
+            async with runtime.session(limits=limits) as session:
+                result = await session.exec(f"const size = {size}; {source}")
+            assert due in result.text, (source, result.text[:1000])
+
+    async def run_good():
         while True:
-            began = time.perf_counter()
-            await anyio.sleep(TICK_SECONDS)
-            self.stalls[round((time.perf_counter() - began - TICK_SECONDS) * 1000)] += 1
+            times.extend(await latencies(runtime, 0, 1))
+
+    async with anyio.create_task_group() as watching:
+        watching.start_soon(watch_the_loop, stalls)
+        watching.start_soon(run_good)
+        async with anyio.create_task_group() as hostile:
+            for seed in range(HOSTILE_SESSIONS):
+                hostile.start_soon(run_hostile, seed)
+        watching.cancel_scope.cancel()
+    return stalls.elements(), times
+
+
+async def growth_in_one_cell(runtime, size):
+    """The host's peak growth, as a multiple of the cell's `memory_bytes`."""
+    limits = Limits(memory_bytes=350 * size, cpu_seconds=60, linger_seconds=0)
+    Path("/proc/self/clear_refs").write_text("5")  # It resets the peak.
+    before = process_status(os.getpid())["VmRSS"]
+    async with runtime.session(limits=limits) as session:
+        result = await session.exec(f"const size = {size}; {FILLS_THE_HOST}")
+    assert result.success and result.calls[5].cut, result.error
+    peak = process_status(os.getpid())["VmHWM"]
+    return 1024 * (int(peak.split()[0]) - int(before.split()[0])) / limits.memory_bytes
 
 
 async def latencies(runtime, spinners, samples):
@@ -120,8 +175,11 @@ async def latencies(runtime, spinners, samples):
 
 def spread(values):
     ordered = sorted(values)
-    median, high, most = (ordered[int(share * (len(ordered) - 1))] for share in (0.5, 0.99, 1))
-    return f"median {median:.1f} ms, 99th percentile {high:.1f} ms, longest {most:.1f} ms"
+    shares = {"median": 0.5, "99th percentile": 0.99, "99.9th": 0.999, "longest": 1}
+    return ", ".join(
+        f"{name} {ordered[int(share * (len(ordered) - 1))]:.1f} ms"
+        for name, share in shares.items()
+    )
 
 
 async def main(options):
@@ -138,7 +196,14 @@ async def main(options):
         for spinners in 0, SPINNERS:
             times = await latencies(runtime, spinners, min(500, options.cells // 100))
             print(f"A good cell beside {spinners} spinning:", spread(times))
+        size = min(MAX_HOSTILE_SIZE, options.cells * 10)
+        growth = await growth_in_one_cell(runtime, 30_000)
+        print(f"One cell grew the host by at most {growth:.1f} times its memory_bytes.")
+        stalls, times = await beside_hostile_cells(runtime, size, 1 + options.cells // 10_000)
+        print("Beside hostile cells, the loop is late by:", spread(stalls))
+        print("A good cell beside them:", spread(times))
 
+    assert growth <= HOST_MEMORY_FACTOR, growth
     warm, last = Holdings(*map(max, *held[:WARM_ROUNDS])), held[-1]
     assert last.megabytes <= warm.megabytes + MAX_GROWTH_MB, (warm, last)
     assert last.descriptors <= warm.descriptors and last.processes <= warm.processes, (warm, last)

@@ -6,11 +6,13 @@ import signal
 from collections import Counter
 from contextlib import suppress
 from itertools import count
+from typing import Literal
 
 import anyio
+from pydantic import BaseModel
 from support import children
 
-from codemode import Limits, ToolContext, tool
+from codemode import Limits, Tool, ToolContext, tool
 
 LIMITS = Limits(cpu_seconds=5, wall_seconds=120, memory_bytes=64 << 20, yield_seconds=None)
 
@@ -42,7 +44,59 @@ async def panic() -> None:
     raise KeyError("a planted bug")
 
 
-TOOLS = [record, in_thread, guarded, hold, panic]
+class Row(BaseModel):
+    id: int
+
+
+class And(BaseModel):
+    op: Literal["and"]
+    args: list["And | Or | Row"]
+
+
+class Or(And):
+    op: Literal["or"]
+
+
+async def query(where: And | Or | Row) -> None:
+    pass
+
+
+async def insert(rows: list[Row], keys: frozenset[int] = frozenset()) -> int:
+    return len(rows)
+
+
+async def keep(data: list) -> None:
+    await anyio.sleep_forever()
+
+
+match = Tool("match", "", {"items": {"pattern": r"^(a+)+\1$"}}, lambda args, ctx: None)
+TOOLS = [record, in_thread, guarded, hold, panic, query, insert, keep, match]
+
+_DEEP = "tools.query({where: Array(90).fill().reduce((w) => ({op: 'or', args: [w]}), %s)})"
+HOSTILE = {
+    _DEEP % "{id: 1}": "Script completed",
+    _DEEP % "{id: '1'}": "args[0].id: expected an integer",
+    "tools.insert({rows: Array(size).fill({id: 1})})": "Script completed",
+    "tools.insert({rows: Array(size).fill({})})": "rows[0].id is missing",
+    "tools.insert({rows: [], keys: Array.from({length: size / 10}, "
+    "(_, n) => BigInt(n) * (2n ** 61n - 1n))})": "have the same hash",
+    "tools.match(Array(size / 10).fill('a'.repeat(40) + 'b'))": "cannot be checked",
+    "Promise.all(Array.from({length: size / 100}, (_, n) => tools['insrt' + n]()))": "mean insert",
+    "for (let n = 0; n < 3; n++) text('[' + '0,'.repeat(9 * size) + '0]')": "more items truncated",
+    "const data = Array(size).fill({}); for (;;) tools.keep({data})": "Arguments of unfinished",
+}
+"""Cells that aim at the host and not at their worker, each with a part of its due result."""
+
+FILLS_THE_HOST = """
+const data = Array.from({length: size / 2.2}, (_, n) => ({['k' + n]: 0}));
+for (let n = 0; n < 6; n++) await tools.insert({rows: [], data}).catch(() => {});
+for (let n = 0; n < 4; n++) tools.keep({data});
+await new Promise((resolve) => setTimeout(resolve, size / 100));
+return [data, data, data, data]
+"""
+"""With `size` a 350th of `memory_bytes`, it has the most records, arguments and value at once.
+
+Objects with one key each, all different, take the most beyond what the host weighs them at."""
 
 
 class Crashed(Exception):
