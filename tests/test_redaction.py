@@ -30,3 +30,28 @@ def test_a_secret_is_masked_however_it_is_escaped(spell):
 
 def test_secrets_that_overlap_leave_no_part_showing():
     assert Redactor(["abcdef", "defghi", "acte"]).text("-abcdefghi-") == "-[redacted]-"
+
+
+@pytest.mark.parametrize(
+    ("secret", "given", "shown"),
+    [
+        ("password", {"password": 1, "columns": ["password", "password_hash"]}, None),
+        ("postgres", {"owner": "postgres", "url": "postgres://postgres@db/postgres"}, None),
+        ("1234", {"id": "1234", "note": "order 1234"}, None),
+        ("password", {"DB_PASSWORD": "password"}, {"DB_PASSWORD": "[redacted]"}),
+        (
+            "password",
+            "PASSWORD=password x://me:password@db",
+            "PASSWORD=[redacted] x://me:[redacted]@db",
+        ),
+        ("orchid", {"orchid": "orchids", "text": '{"orchid": 1}'}, None),
+        (
+            "orchid",
+            "It is orchid.\\norchid%3Dorchid",
+            "It is [redacted].\\n[redacted]%3D[redacted]",
+        ),
+        ("a1B2", "base64a1B2data a1B2", "base64a1B2data [redacted]"),
+    ],
+)
+def test_a_secret_that_is_a_word_leaves_names_and_data_whole(secret, given, shown):
+    assert Redactor([secret], spare_words=True).data(given) == (shown or given)

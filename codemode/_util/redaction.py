@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -14,13 +14,37 @@ MIN_GUESSED_LENGTH = 8
 """For a value that only its name marks as a secret."""
 
 _PLAIN_RUN = re.compile(r"[A-Za-z\d]+", re.ASCII)  # No escaping changes these.
+_WORD = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,16}|\d{1,10}")
+_STOCK = re.compile(
+    r"""(?ix) (?: (?: pass(?:word|wd)? | secret | token | key | api | access | admin(?:istrator)?
+        | root | user(?:name)? | guest | default | example | test(?:ing)? | demo | dev(?:elopment)?
+        | local(?:host)? | change(?:me|it) | dummy | none | null | my | db | database | app | public
+        | postgres(?:ql)? | mysql | mariadb | mongo(?:db)? | redis | neo4j | elastic | oracle
+        | minio | grafana | rabbitmq | clickhouse | docker | text | image ) [_-]? ){1,3}
+    | 1234(?:5(?:6(?:7(?:89?)?)?)?)? | 0+ | 1+"""
+)
+"""Passwords of development set-ups, which are also everyday words in data."""
+_WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
+_WORD_END = r'(?!\w|\\?":)'  # Before `":` it is a key in JSON.
+_LABEL = r"(?i:pass(?:word|wd)?|pwd|secret|token|key)"
+_ASSIGNED = rf"""(?:{_LABEL}\\?["']?[ ]?[=:][ ]?\\?["']?|://[^/\s:]{{0,64}}:|Bearer[ ])"""
+_ENDS_IN_LABEL = re.compile(r"(?i:pass(?:word|wd)?|pwd|secret|token|api_?key)$")
 
 
 class Redactor:
-    """Text may also be bytes that were decoded as Latin-1, which keeps their offsets."""
+    """Text may also be bytes that were decoded as Latin-1, which keeps their offsets.
 
-    def __init__(self, secrets: Iterable[str], mask: str = "[redacted]") -> None:
-        self._secrets = [_Secret(each) for each in set(secrets) if len(each) >= MIN_SECRET_LENGTH]
+    With `spare_words`, a secret that is short or reads as a word is masked only as a whole word,
+    and never in a key. A stock password is masked only where it is given as a password.
+    """
+
+    def __init__(
+        self, secrets: Iterable[str], mask: str = "[redacted]", *, spare_words: bool = False
+    ) -> None:
+        self._secrets = [
+            _Secret(each, spare_words) for each in set(secrets) if len(each) >= MIN_SECRET_LENGTH
+        ]
+        self._stock = {secret.text for secret in self._secrets if secret.is_stock}
         self._mask = mask
         self.reach = max((secret.max_length for secret in self._secrets), default=1) - 1
         """How many characters beyond a cut may belong to a secret that it splits."""
@@ -30,8 +54,11 @@ class Redactor:
 
     def text(self, text: str, start: int = 0, stop: int | None = None) -> str:
         """Give `text[start:stop]`. The rest is read only to recognise secrets across the edges."""
+        return self._masked(text, start, stop, is_name=False)
+
+    def _masked(self, text: str, start: int = 0, stop: int | None = None, *, is_name: bool) -> str:
         # Looking for a part that no escaping changes is far quicker than the pattern.
-        likely = [secret for secret in self._secrets if secret.plain_run in text]
+        likely = [s for s in self._secrets if s.plain_run in text and not (is_name and s.is_word)]
         if not likely:
             return text[start:stop]
         spans = [span for secret in likely for span in secret.spans(text)]
@@ -44,15 +71,22 @@ class Redactor:
                 at = end
         return "".join([*pieces, text[at:stop]])
 
-    def data(self, value: Any) -> Any:
-        """Redact the strings and keys of JSON data."""
+    def data(self, value: Any, *, names: Container[str] = (), under: str = "") -> Any:
+        """Redact the strings and keys of JSON data. Strings under the keys `names` are as keys."""
         if not self._secrets:
             return value
         if isinstance(value, dict):
-            return {self.text(key): self.data(item) for key, item in stepwise(value.items())}
+            return {
+                self._masked(key, is_name=True): self.data(item, names=names, under=key)
+                for key, item in stepwise(value.items())
+            }
         if isinstance(value, list):
-            return [self.data(item) for item in stepwise(value)]
-        return self.text(value) if isinstance(value, str) else value
+            return [self.data(item, names=names, under=under) for item in stepwise(value)]
+        if not isinstance(value, str):
+            return value
+        if value in self._stock and _ENDS_IN_LABEL.search(under):
+            return self._mask
+        return self._masked(value, is_name=under in names)
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of a stream may be the start of a secret."""
@@ -60,10 +94,16 @@ class Redactor:
 
 
 class _Secret:
-    def __init__(self, secret: str) -> None:
+    def __init__(self, secret: str, spare_words: bool) -> None:
+        self.text = secret
+        self.is_stock = spare_words and bool(_STOCK.fullmatch(secret))
+        is_weak = len(secret) < MIN_GUESSED_LENGTH or bool(_WORD.fullmatch(secret))
+        self.is_word = self.is_stock or (spare_words and is_weak)
         spellings = list(map(_spellings, secret))
         self.max_length = sum(len(each[0]) for each in spellings)
-        self._pattern = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in spellings)
+        spelt = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in spellings)
+        before = _ASSIGNED if self.is_stock else _WORD_START
+        self._pattern = f"{before}({spelt}){_WORD_END}" if self.is_word else f"({spelt})"
         self.plain_run = max(_PLAIN_RUN.findall(secret), key=len, default="")
         as_bytes = _utf8(secret).decode("latin-1")
         self._streamed = {as_bytes, as_bytes.replace("\n", "\r\n")}
@@ -71,7 +111,7 @@ class _Secret:
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         for match in re.finditer(self._pattern, text):
             step()
-            yield match.span()
+            yield match.span(1)
 
     def unfinished(self, text: str) -> int:
         longest = 0

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import anyio
 from anyio.abc import TaskStatus
-from pydantic import BaseModel, TypeAdapter
 
 from codemode._util.extras import needs_extra
 from codemode._util.redaction import Redactor
-from codemode._util.steps import in_steps, stepwise
+from codemode._util.steps import in_steps
 from codemode._util.tasks import log, unwrapped
+from codemode.mcp import requests
 from codemode.mcp.link import Link
-from codemode.mcp.remote import open_http
-from codemode.mcp.servers import HttpServer, Server
+from codemode.mcp.remote import open_http, open_sse
+from codemode.mcp.servers import Server, SseServer, StdioServer
 from codemode.mcp.stdio import open_stdio
 from codemode.tools.tool import ToolError
 from codemode.tools.values import is_small
@@ -27,21 +26,20 @@ with needs_extra("mcp"):
     import mcp_types as types
     from mcp import Client
     from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
-    from mcp.shared.dispatcher import ProgressFnT
     from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 Definitions: TypeAlias = tuple[dict[str, Any], ...]
 
-_MAX_TOOLS = 10_000
-_MAX_PAGES = 1_000
+T = TypeVar("T")
+Way: TypeAlias = Literal["probe", "handshake", "sse"]
+"""How to begin: by asking for the stateless protocol, by the handshake, or on the old transport."""
+
+_STDIO_PROBE_SECONDS, _HTTP_PROBE_SECONDS = 1, 4
+_MAY_BE_SSE = ("HTTP 400", "HTTP 404", "HTTP 405")
 _BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _MAX_WAIT_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
 _RELIST_PAUSE_SECONDS = 0.05
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout)
-_BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
-
-_bulk = ContextVar[dict[str, Any]]("codemode_mcp_bulk")
-"""Where a call gets its raw result, if that is large."""
 
 
 class Connection:
@@ -61,6 +59,7 @@ class Connection:
         self._link = Link(redactor.text)
         self._reported_link: Link | None = None
         self._client: Client | None = None
+        self._way: Way = "sse" if isinstance(server, SseServer) else "probe"
         self._attempt = self.tried
         self._failures = 0
         self._retry_at = -math.inf
@@ -74,42 +73,77 @@ class Connection:
     async def run(self) -> None:
         try:
             while True:
-                self._link = link = Link(self._redactor.text)
-                try:
-                    with anyio.CancelScope() as scope:
-                        async with _open(self.server, link) as streams:
-                            await self._serve(streams, link)
-                            scope.cancel()  # Only then does the SDK put a deadline on its shutdown.
-                except Exception as error:
-                    self._go_down(link, _describe(error, link))
+                await self._connect()
                 await anyio.sleep_until(self._retry_at)
         finally:
             self._client, self._retry_at, self.error = None, math.inf, "it was closed."
             self._attempt.set()
 
-    async def _serve(self, streams: Any, link: Link) -> None:
-        seconds = self.server.startup_seconds
-        client = Client(
+    async def _connect(self) -> None:
+        """Serve until the link is lost. An old server gets a second try, in the way it knows."""
+        if (link := await self._try(self._way)) is None:
+            return
+        if self._way == "probe" and isinstance(self.server, StdioServer):
+            link = await self._try("handshake")
+        elif self._way == "probe" and (link.http_error or "").startswith(_MAY_BE_SSE):
+            link = await self._try("sse") and link  # If both fail, the first has said more.
+        elif not isinstance(self.server, SseServer):
+            self._way = "probe"  # It may have been upgraded.
+        if link:
+            self._go_down(link, "it was lost")
+
+    async def _try(self, way: Way) -> Link | None:
+        """Give the link if it failed before the server had greeted us, which is not reported."""
+        self._link = link = Link(self._redactor.text)
+        seconds, has_greeted = self.server.startup_seconds, False
+        try:
+            with anyio.move_on_after(seconds) as startup:
+                async with self._open(way, link) as streams:
+                    try:
+                        async with self._new_client(way, streams) as client:
+                            has_greeted, self._way = True, way
+                            await self._serve(client, link, startup)
+                    except Exception as error:
+                        link.lose(_describe(error, link))
+                    if has_greeted:
+                        self._go_down(link, "it was lost")
+                    startup.cancel()  # Only then does the SDK put a deadline on its shutdown.
+        except Exception as error:
+            link.lose(_describe(error, link))
+        if not has_greeted and link.lost.is_set():
+            return link
+        if not has_greeted and isinstance(self.server, StdioServer):  # The probe may have hung it.
+            self._way = "handshake" if way == "probe" else "probe"
+        self._go_down(link, f"it did not start within startup_seconds ({seconds:g})")
+        return None
+
+    def _open(self, way: Way, link: Link) -> Any:
+        if isinstance(self.server, StdioServer):
+            return open_stdio(self.server, link)
+        return (open_sse if way == "sse" else open_http)(self.server, link)
+
+    def _new_client(self, way: Way, streams: Any) -> Client:
+        is_local = isinstance(self.server, StdioServer)
+        patience = _STDIO_PROBE_SECONDS if is_local else _HTTP_PROBE_SECONDS
+        return Client(
             nullcontext(streams),
+            mode="auto" if way == "probe" else "legacy",
             message_handler=self._on_message,
-            middleware=[_set_bulk_aside],
+            middleware=[requests.Middleware(patience)],
             cache=None,
             validate_tool_results=False,  # By then the call has run: its result must not be lost.
         )
-        try:
-            with anyio.move_on_after(seconds) as startup:
-                async with client, anyio.create_task_group() as tasks:
-                    await tasks.start(self._subscribe, client, link)
-                    self.definitions = await self._list(client)
-                    startup.deadline = math.inf
-                    self._go_up(client)
-                    tasks.start_soon(self._follow, client)
-                    await link.lost.wait()
-                    self._go_down(link, "it was lost")
-                    tasks.cancel_scope.cancel()
-        except Exception as error:
-            self._go_down(link, _describe(error, link))
-        self._go_down(link, f"it did not start within startup_seconds ({seconds:g})")
+
+    async def _serve(self, client: Client, link: Link, startup: anyio.CancelScope) -> None:
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(self._subscribe, client, link)
+            self.definitions = await requests.list_tools(client, self.name)
+            startup.deadline = math.inf
+            self._go_up(client)
+            tasks.start_soon(self._follow, client)
+            await link.lost.wait()
+            self._go_down(link, "it was lost")
+            tasks.cancel_scope.cancel()
 
     def _go_up(self, client: Client) -> None:
         if not self.tried.is_set():
@@ -136,23 +170,6 @@ class Connection:
         self._on_change()
         self._attempt.set()
         self._attempt = anyio.Event()
-
-    async def _list(self, client: Client) -> Definitions:
-        tools: list[types.Tool] = []
-        cursor = None
-        for _ in range(_MAX_PAGES):
-            try:
-                page = await client.list_tools(cursor=cursor)
-            except MCPError as error:
-                if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
-                    return ()
-                raise
-            tools += page.tools
-            if len(tools) > _MAX_TOOLS:
-                break
-            if not (cursor := page.next_cursor):
-                return tuple(_as_data(tool) for tool in sorted(tools, key=lambda tool: tool.name))
-        raise ValueError(f"its list goes on past {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages")
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -192,7 +209,7 @@ class Connection:
             self._stale = anyio.Event()
             try:
                 with anyio.fail_after(self.server.startup_seconds):
-                    self.definitions = await self._list(client)
+                    self.definitions = await requests.list_tools(client, self.name)
             except (MCPError, TimeoutError, ValueError) as error:
                 reason = self._redactor.text(_describe(error, self._link))
                 log.warning("MCP server %r keeps its old list of tools: %s", self.name, reason)
@@ -217,33 +234,29 @@ class Connection:
             )
         return self._client
 
-    async def call(
-        self, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
-    ) -> dict[str, Any]:
-        """Give the result's envelope, or raise `ToolError`."""
+    async def call(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Give what `send` gives, or raise `ToolError`."""
         try:
-            envelope = await self._call_once(tool, arguments, on_progress)
+            result = await self._call_once(send)
         except _SessionExpired:
-            envelope = await self._call_once(tool, arguments, on_progress)
+            result = await self._call_once(send)
         self._failures = 0
         if self._relisted:  # The cell's next line may use a tool that this call added.
             with anyio.move_on_after(_MAX_WAIT_SECONDS):
                 await self._relisted.wait()
-        return envelope
+        return result
 
     async def redacted(self, value: Any) -> Any:
         if self._redactor and not is_small(value):
             return await in_steps(partial(self._redactor.data, value))
         return self._redactor.data(value)
 
-    async def _call_once(
-        self, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
-    ) -> dict[str, Any]:
+    async def _call_once(self, send: Callable[[Client], Awaitable[T]]) -> T:
         client = await self.ready()
         link, seconds = self._link, self.server.call_seconds
         try:
             with anyio.move_on_after(seconds):
-                return await _call_tool(client, tool, arguments, on_progress)
+                return await send(client)
         except Exception as error:
             raise await self._failure(error, link) from None  # The cause may hold secrets.
         raise ToolError(
@@ -277,50 +290,13 @@ class _SessionExpired(ToolError):
     """The server has forgotten the session, so it ran nothing: the call is safe to send again."""
 
 
-def _open(server: Server, link: Link) -> Any:
-    return open_http(server, link) if isinstance(server, HttpServer) else open_stdio(server, link)
-
-
-def _as_data(model: BaseModel) -> dict[str, Any]:
-    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
-
-
-async def _call_tool(
-    client: Client, tool: str, arguments: dict[str, Any], on_progress: ProgressFnT | None
-) -> dict[str, Any]:
-    bulk: dict[str, Any] = {}
-    token = _bulk.set(bulk)
-    try:
-        envelope = _as_data(await client.call_tool(tool, arguments, None, on_progress))
-    finally:
-        _bulk.reset(token)
-
-    def checked_blocks() -> list[dict[str, Any]]:
-        blocks = stepwise(bulk["content"])
-        return [_as_data(_BLOCK.validate_python(block, by_name=False)) for block in blocks]
-
-    if bulk:
-        envelope["content"] = await in_steps(checked_blocks)
-        if bulk.get("structuredContent") is not None:
-            envelope["structuredContent"] = bulk["structuredContent"]
-    return envelope
-
-
-async def _set_bulk_aside(message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
-    """Middleware. The SDK would validate a large result twice over, without a pause."""
-    result = await call_next(message)
-    bulk = _bulk.get(None)
-    if bulk is None or is_small(result) or not isinstance(result.get("content"), list):
-        return result
-    bulk.update(result)
-    return {key: result[key] for key in result if key != "structuredContent"} | {"content": []}
-
-
 def _describe(error: BaseException, link: Link) -> str:
     error = unwrapped(error)
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         return f"{error} ({error.__cause__})" if str(error.__cause__) else str(error)
     if isinstance(error, OSError) and error.filename:
         return f"it could not be started ({error.strerror}: {str(error.filename)!r})"
+    if isinstance(error, httpx2.HTTPStatusError) and link.http_error:
+        return link.http_error
     reason = str(error) or type(error).__name__
     return f"{reason} ({link.http_error})" if link.http_error else reason

@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any, Self
 from codemode._util.tasks import Tasks, log
 from codemode.mcp.results import error_message, result_schema, unwrapped
 from codemode.mcp.secrets import LogRedaction, redactor_for
-from codemode.mcp.servers import MAX_SERVER_NAME, HttpServer, Server, StdioServer
+from codemode.mcp.servers import MAX_SERVER_NAME, Server, passes
 from codemode.tools.provider import Provider
 from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
 from codemode.tools.values import to_json_data
 
 if TYPE_CHECKING:
     from codemode.mcp.connection import Connection, Definitions
+
+_NAMES_IN_SCHEMAS = ("name", "type", "required", "enum", "const", "$ref")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,7 +59,7 @@ class MCPProvider(Provider):
 
     def __init__(
         self,
-        servers: Mapping[str, StdioServer | HttpServer],
+        servers: Mapping[str, Server],
         *,
         unwrap: bool = True,
         include: Iterable[str] | None = None,
@@ -170,22 +172,29 @@ class MCPProvider(Provider):
             name = f"{connection.name}__{own_name}"
             if len(name) > MAX_NAME_LENGTH:
                 log.warning("The MCP tool %.80r is left out, as its name is too long.", name)
-            elif self._offers(name) and _passes(own_name, server.include, server.exclude):
-                shown = self._redactor.data(definition)
-                tools[self._tool(name, shown, partial(self._call, connection, own_name))] = shown
+            elif self._offers(name) and server.permission(own_name) != "deny":
+                shown = self._redactor.data(definition, names=_NAMES_IN_SCHEMAS)
+                tools[
+                    self._tool(server, name, shown, partial(self._call, connection, own_name))
+                ] = shown
         self._cache[connection.name] = listed, tools
         return tools
 
     def _offers(self, name: str) -> bool:
-        return _passes(name, self._include, self._exclude)
+        return passes(name, self._include, self._exclude)
 
-    def _tool(self, name: str, definition: dict[str, Any], handler: Callable[..., Any]) -> Tool:
-        is_read_only = definition.get("annotations", {}).get("readOnlyHint", False)
+    def _tool(
+        self, server: Server, name: str, definition: dict[str, Any], handler: Callable[..., Any]
+    ) -> Tool:
+        is_read_only = definition.get("annotations", {}).get("readOnlyHint") is True
         options: dict[str, Any] = {
             "output_schema": result_schema(definition.get("outputSchema"), unwrap=self._unwrap),
             "concurrency": "parallel" if is_read_only else "cell",
             "destructive": not is_read_only,
         }
+        permission = server.permission(definition["name"])
+        if permission == "ask" or (permission == "ask_writes" and not is_read_only):
+            options["approval"] = True
         for pattern, overrides in self._overrides.items():
             if fnmatchcase(name, pattern):
                 options |= overrides
@@ -206,10 +215,12 @@ class MCPProvider(Provider):
         return [Tool(name, description, schema, check, destructive=True)] if is_offered else []
 
     async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
+        from codemode.mcp.requests import call_tool
+
         report = partial(self._report, connection, f"{connection.name}__{tool}", ctx)
-        envelope = await connection.call(tool, to_json_data(args), self._on_progress and report)
+        send = partial(call_tool, tool, to_json_data(args), self._on_progress and report)
+        envelope = await connection.call(send)
         if not self._unwrap:
-            envelope.pop("resultType", None)  # The SDK's bookkeeping: it is always "complete".
             return await connection.redacted(envelope)
         if envelope.get("isError"):
             failure = [error_message(envelope), envelope.get("structuredContent")]
@@ -243,11 +254,6 @@ def _check_servers(servers: object) -> None:
             raise ValueError(
                 f"A server's name has 1 to {MAX_SERVER_NAME} characters, not {name!r}."
             )
-        if not isinstance(server, StdioServer | HttpServer):
+        if not isinstance(server, Server):
             kind = type(server).__name__
             raise TypeError(f"Server {name!r} must be a StdioServer or HttpServer, not a {kind}.")
-
-
-def _passes(name: str, include: Iterable[str] | None, exclude: Iterable[str]) -> bool:
-    matches = partial(fnmatchcase, name)
-    return (include is None or any(map(matches, include))) and not any(map(matches, exclude))

@@ -1,4 +1,4 @@
-"""The streamable HTTP transport: a server at a URL."""
+"""The transports of a server at a URL: streamable HTTP, and the old HTTP+SSE."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
+from anyio.abc import ObjectReceiveStream
 
 from codemode._util.extras import needs_extra
 from codemode._util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
@@ -14,21 +15,13 @@ from codemode.mcp.servers import HttpServer
 
 with needs_extra("mcp"):
     import httpx2
+    from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
 
 
 @asynccontextmanager
 async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
-    async def note_status(response: httpx2.Response) -> None:
-        if response.request.method == "POST":  # The SDK's errors leave the status out.
-            status = f"HTTP {response.status_code} {response.reason_phrase}"
-            link.http_error = status if response.is_error else None
-
-    http = httpx2.AsyncClient(
-        headers=dict(server.headers),
-        timeout=httpx2.Timeout(None, connect=server.startup_seconds),
-        event_hooks={"response": [note_status, _limit_body]},
-    )
+    http = _new_client(server, link, is_sse=False)
     try:
         async with streamable_http_client(
             server.url,
@@ -40,6 +33,49 @@ async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
     finally:
         with anyio.CancelScope(shield=True), suppress(httpx2.HTTPError):
             await http.aclose()
+
+
+@asynccontextmanager
+async def open_sse(server: HttpServer, link: Link) -> AsyncIterator[Any]:
+    def new_client(*_: Any, **__: Any) -> httpx2.AsyncClient:
+        return _new_client(server, link, is_sse=True)
+
+    async with sse_client(
+        server.url, httpx_client_factory=new_client, max_sse_event_size=MAX_MESSAGE_BYTES
+    ) as (incoming, outgoing):
+        yield _Events(incoming, link), outgoing
+
+
+class _Events(ObjectReceiveStream[Any]):
+    """The session lasts as long as its event stream, and the SDK tells nobody when that ends."""
+
+    def __init__(self, messages: Any, link: Link) -> None:
+        self._messages, self._link = messages, link
+
+    async def receive(self) -> Any:
+        try:
+            return await self._messages.receive()
+        except (anyio.EndOfStream, anyio.ClosedResourceError):
+            self._link.lose("it closed its event stream")
+            raise anyio.EndOfStream from None
+
+    async def aclose(self) -> None:
+        await self._messages.aclose()
+
+
+def _new_client(server: HttpServer, link: Link, *, is_sse: bool) -> httpx2.AsyncClient:
+    async def note_status(response: httpx2.Response) -> None:
+        if is_sse or response.request.method == "POST":  # The SDK's errors leave the status out.
+            status = f"HTTP {response.status_code} {response.reason_phrase}"
+            link.http_error = status if response.is_error else None
+            if is_sse and response.is_error and response.status_code != 401:
+                link.lose(status)  # The SDK then sends nothing more, and says nothing.
+
+    return httpx2.AsyncClient(
+        headers=dict(server.headers),
+        timeout=httpx2.Timeout(None, connect=server.startup_seconds),
+        event_hooks={"response": [note_status, _limit_body]},
+    )
 
 
 async def _limit_body(response: httpx2.Response) -> None:

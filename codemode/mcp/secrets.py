@@ -13,7 +13,7 @@ from itertools import pairwise
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from codemode._util.redaction import MIN_GUESSED_LENGTH, MIN_SECRET_LENGTH, Redactor
-from codemode.mcp.servers import Server, StdioServer
+from codemode.mcp.servers import Server, StdioServer, network_variables
 
 _SDK_LOGGERS = {"mcp", "client", "httpx2", "httpcore2"}
 _CREDENTIAL = re.compile(r"(?i)(token|secret|password|passwd|key|authorization|cookie)$")
@@ -117,13 +117,17 @@ class LogRedaction(logging.Filter):
 
 def redactor_for(servers: Iterable[Server]) -> Redactor:
     """One for all of a provider's servers, since one server may read another's config."""
-    return Redactor(each for server in servers for each in (*server.secrets, *_credentials(server)))
+    secrets = (each for server in servers for each in (*server.secrets, *_credentials(server)))
+    return Redactor(secrets, spare_words=True)
 
 
 def _credentials(server: Server) -> Iterator[str]:
     """Values that their names give away as secrets."""
     if isinstance(server, StdioServer):
         named = [*server.env.items()]
+        for name, value in network_variables(server).items():
+            if name.upper().endswith("PROXY") and "@" in value:
+                yield from _inside(value if "://" in value else f"http://{value}")
     else:
         named = [*server.headers.items()]
         try:

@@ -2,14 +2,26 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Literal, TypeAlias, get_args
 
 from codemode.tools.tool import MAX_NAME_LENGTH
 
 MAX_SERVER_NAME = MAX_NAME_LENGTH // 2
 """The rest is for the names of its tools."""
+
+_NETWORK_VARIABLES = {
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
+    *("NPM_CONFIG_PROXY", "NPM_CONFIG_HTTPS_PROXY", "NPM_CONFIG_NOPROXY", "NPM_CONFIG_CAFILE"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "DENO_CERT", "GIT_SSL_CAINFO", "PIP_CERT"),
+    *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+}
+
+Permission: TypeAlias = Literal["allow", "ask", "ask_writes", "deny"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +34,8 @@ class _Server:
     """Patterns of the server's own tool names, like `read_*`. `None` takes every tool."""
     exclude: Sequence[str] = ()
     """Patterns of tools to leave out, even if they are included."""
+    permissions: Mapping[str, Permission] = field(default_factory=dict)
+    """By pattern of tool names; the last match wins. "ask_writes" spares read-only tools."""
     secrets: Sequence[str] = field(default=(), repr=False)
     """Strings to redact from whatever the server says."""
 
@@ -32,6 +46,17 @@ class _Server:
         for name in ("args", "include", "exclude", "secrets"):
             if isinstance(getattr(self, name, None), str):
                 raise TypeError(f"{name} takes a list of strings, not one string.")
+        if strays := [
+            each for each in self.permissions.values() if each not in get_args(Permission)
+        ]:
+            raise ValueError(f"A permission is one of {get_args(Permission)}, not {strays[0]!r}.")
+
+    def permission(self, tool: str) -> Permission:
+        """What `include`, `exclude` and `permissions` come to for one of the server's tools."""
+        if not passes(tool, self.include, self.exclude):
+            return "deny"
+        rules = reversed(list(self.permissions.items()))
+        return next((each for pattern, each in rules if fnmatchcase(tool, pattern)), "allow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +66,7 @@ class StdioServer(_Server):
     command: str
     args: Sequence[str] = field(default=(), repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Added to HOME, LOGNAME, PATH, SHELL, TERM and USER. Nothing else is inherited."""
+    """Added to HOME, LOGNAME, PATH, SHELL, TERM, USER, and the proxy and CA variables."""
     cwd: str | os.PathLike[str] | None = None
 
 
@@ -53,4 +78,20 @@ class HttpServer(_Server):
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class SseServer(HttpServer):
+    """A server that speaks MCP over the old HTTP+SSE transport. `url` is its event stream."""
+
+
 Server: TypeAlias = StdioServer | HttpServer
+
+
+def passes(name: str, include: Iterable[str] | None, exclude: Iterable[str]) -> bool:
+    matches = partial(fnmatchcase, name)
+    return (include is None or any(map(matches, include))) and not any(map(matches, exclude))
+
+
+def network_variables(server: StdioServer) -> dict[str, str]:
+    """Those of ours that it inherits. Its own `https_proxy` also replaces our `HTTPS_PROXY`."""
+    wanted = _NETWORK_VARIABLES - {name.upper() for name in server.env}
+    return {name: value for name, value in os.environ.items() if name.upper() in wanted}

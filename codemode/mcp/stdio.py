@@ -22,7 +22,8 @@ from codemode._util.extras import needs_extra
 from codemode._util.parsing import SMALL_BYTES, TooManyValues, parse_json
 from codemode._util.steps import in_steps
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
-from codemode.mcp.servers import StdioServer
+from codemode.mcp.replies import read_response
+from codemode.mcp.servers import StdioServer, network_variables
 from codemode.tools.values import to_plain
 
 with needs_extra("mcp"):
@@ -147,7 +148,7 @@ async def _parse(line: bytes | bytearray) -> JSONRPCMessage | None:
         if _SURROGATE_ESCAPE.search(line):  # The SDK cannot take a lone one.
             is_large = len(line) > SMALL_BYTES
             data = await in_steps(lambda: to_plain(data)) if is_large else to_plain(data)
-        return jsonrpc_message_adapter.validate_python(data, by_name=False)
+        return jsonrpc_message_adapter.validate_python(read_response(data), by_name=False)
     return None
 
 
@@ -205,7 +206,7 @@ async def _running(server: StdioServer, theirs: FileIO, ours: FileIO) -> AsyncIt
         process = await anyio.open_process(
             [server.command, *server.args],
             stdin=theirs,
-            env={**get_default_environment(), **server.env},
+            env={**get_default_environment(), **network_variables(server), **server.env},
             cwd=server.cwd,
             start_new_session=True,
         )

@@ -1,5 +1,6 @@
 """The servers that the tests of the provider connect to."""
 
+import json
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,14 @@ SDK_SERVER = str(HERE / "sdk_server.py")
 def rough(cwd, *modes, **options):
     args = ["-S", str(HERE / "rough_server.py"), *modes]
     return StdioServer(command=sys.executable, args=args, cwd=cwd, **options)
+
+
+def scripted(cwd, tools, responses=(), **options):
+    """A rough server that lists `tools`, and gives `responses` by a method's or a tool's name."""
+    tools = [{"name": tool} if isinstance(tool, str) else tool for tool in tools]
+    script = {"tools/list": {"result": {"tools": tools}}, **dict(responses)}
+    (cwd / "script.json").write_text(json.dumps(script))
+    return rough(cwd, **options)
 
 
 def installed(name, *args, **options):

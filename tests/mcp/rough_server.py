@@ -19,6 +19,8 @@ TOOLS = [
     {"name": "count", "inputSchema": ANY, "outputSchema": COUNT},
     *({"name": name, "inputSchema": ANY} for name in ("die", "hang", "leak", "pids", "refuse")),
 ]
+# A test may replace what it says: a method's name, or a tool's, maps to the whole response.
+SCRIPT = json.loads(Path("script.json").read_text()) if Path("script.json").exists() else {}
 
 
 def call(name, args):
@@ -41,13 +43,23 @@ def call(name, args):
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The child inherits this.
             pids = [os.getpid(), subprocess.Popen(["sleep", "60"]).pid]
             return {"result": {"content": [], "structuredContent": {"pids": pids}}}
+        case "env":
+            return {"result": {"content": [], "structuredContent": dict(os.environ)}}
         case "refuse":
             return {"error": {"code": -32602, "message": "no such row", "data": {"row": 7}}}
     return None
 
 
 def answer(method, params):
+    if scripted := SCRIPT.get(params["name"] if method == "tools/call" else method):
+        return scripted
     match method:
+        case "server/discover" if "exits" in sys.argv:
+            sys.exit("the first message must be initialize")
+        case "server/discover" if "ignores" in sys.argv:
+            return None
+        case "server/discover" if "hangs" in sys.argv:
+            sys.stdin.read()
         case "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "rough", "version": "1"}}
             return {"result": {"protocolVersion": "2025-06-18", **about}}

@@ -66,10 +66,17 @@ async def serve_stdio():
 
 def serve_http(descriptor):
     import uvicorn
+    from mcp.server.sse import SseServerTransport
     from starlette.responses import Response
 
     app = server.streamable_http_app()
     sessions, forgotten = set(), set()
+
+    sse = SseServerTransport("/messages")
+
+    async def events(scope, receive, send):
+        async with sse.connect_sse(scope, receive, send) as streams:
+            await server.run(*streams, server.create_initialization_options())
 
     async def front(scope, receive, send):
         headers = dict(scope.get("headers", ()))
@@ -79,6 +86,10 @@ def serve_http(descriptor):
         if scope.get("path") == "/forget":
             forgotten.update(sessions)
             answer = Response()
+        elif scope.get("path") == "/sse":
+            answer = events if scope["method"] == "GET" else Response(status_code=405)
+        elif scope.get("path") == "/messages":
+            answer = sse.handle_post_message
         elif scope.get("path") == "/private":
             answer = Response(status_code=401)
         elif session in forgotten:

@@ -16,7 +16,7 @@ from mcp_servers import rough
 from codemode import Runtime
 from codemode._util import parsing
 from codemode._util.redaction import Redactor
-from codemode.mcp import HttpServer, MCPProvider, connection, remote, stdio
+from codemode.mcp import HttpServer, MCPProvider, remote, replies, stdio
 
 pytestmark = pytest.mark.anyio
 
@@ -82,7 +82,7 @@ async def test_stderr_is_read_at_a_limited_rate(reply, monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(parsing, "_after_a_step"), (connection, "_as_data"), (Redactor, "text")],
+    [(parsing, "_after_a_step"), (replies, "as_data"), (Redactor, "_masked")],
     ids=["parsed", "checked", "redacted"],
 )
 async def test_a_large_result_is_handled_in_steps(reply, monkeypatch, owner, name):
@@ -97,7 +97,7 @@ async def test_a_large_result_keeps_its_structured_content_and_its_error(reply):
     large = {"content": [TEXT], "repeat": 6000, "structuredContent": {"a": None, "b": "\ud83d"}}
     assert (await reply(**large)).value == {"a": None, "b": "\ufffd"}
     assert "the key is [redacted]" in (await reply(**large, isError=True)).error.message
-    assert "may have taken effect" in (await reply(content=[{}], repeat=20_000)).error.message
+    assert (await reply(".length", content=[{}], repeat=20_000)).value == 20_000
 
 
 async def test_a_message_of_too_many_values_is_refused_unparsed(reply, monkeypatch):

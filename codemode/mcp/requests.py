@@ -1,0 +1,120 @@
+"""Sends requests through the SDK's client, and takes each result before the SDK checks it.
+
+The SDK refuses a whole list or result for one irregular part, and checks a large one twice over
+without a pause. So its middleware hands it an empty result, and we read the real one.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeAlias
+
+import anyio
+
+from codemode._util.extras import needs_extra
+from codemode._util.steps import in_steps
+from codemode._util.tasks import log
+from codemode.mcp import replies
+from codemode.tools.values import is_small
+
+with needs_extra("mcp"):
+    import mcp_types as types
+    from mcp import Client
+    from mcp.shared.dispatcher import ProgressFnT
+    from mcp.shared.exceptions import MCPError
+
+Data: TypeAlias = dict[str, Any]
+
+_MAX_ITEMS = 10_000
+_MAX_PAGES = 1_000
+_ITEMS_OF = {
+    "tools/list": "tools",
+    "tools/call": "content",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "resources/read": "contents",
+    "prompts/list": "prompts",
+    "prompts/get": "messages",
+}
+
+_taken = ContextVar[list[Data]]("codemode_mcp_results")
+
+
+class Middleware:
+    """For one attempt to connect."""
+
+    def __init__(self, probe_seconds: float) -> None:
+        self._probe_seconds: float | None = probe_seconds
+
+    async def __call__(self, message: Any, call_next: Callable[[Any], Awaitable[Data]]) -> Data:
+        if message.method == "server/discover":
+            # At an error the SDK sends the handshake. A new server that was only slow to start
+            # refuses that, and is probed again with no hurry.
+            seconds, self._probe_seconds = self._probe_seconds, None
+            with anyio.move_on_after(seconds):
+                return await call_next(message)
+            raise MCPError(types.METHOD_NOT_FOUND, "it did not answer server/discover")
+        result = await call_next(message)
+        if message.method == "initialize":
+            return replies.read_handshake(result)
+        key = _ITEMS_OF.get(message.method)
+        if key is None or result.get("resultType") == "input_required":
+            return result
+        _taken.get([]).append(result)
+        items = _for_headers(result.get("tools")) if key == "tools" else []
+        return {key: items, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+
+
+def _for_headers(tools: Any) -> list[Data]:
+    """On the stateless protocol, the SDK copies the arguments that a schema marks into headers."""
+    listed = []
+    for tool in filter(None, map(replies.read_tool, tools if isinstance(tools, list) else ())):
+        fields = tool["inputSchema"].get("properties", {})
+        properties = {name: field for name, field in fields.items() if isinstance(field, dict)}
+        schema = {"type": "object", "properties": properties}
+        listed.append({"name": tool["name"], "inputSchema": schema})
+    return listed
+
+
+async def result_of(request: Awaitable[object]) -> Data:
+    token = _taken.set(results := [])
+    try:
+        await request
+    finally:
+        _taken.reset(token)
+    return results[-1]
+
+
+async def all_pages(list_page: Callable[..., Awaitable[object]], key: str) -> list[Any]:
+    items: list[Any] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await result_of(list_page(cursor=cursor))
+        items += page[key] if isinstance(page.get(key), list) else ()
+        if len(items) > _MAX_ITEMS:
+            break
+        if not (cursor := page.get("nextCursor")):
+            return items
+        cursor = str(cursor)
+    raise ValueError(f"its list goes on past {_MAX_ITEMS:,} {key} or {_MAX_PAGES:,} pages")
+
+
+async def list_tools(client: Client, server: str) -> tuple[Data, ...]:
+    try:
+        listed = await all_pages(client.list_tools, "tools")
+    except MCPError as error:
+        if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
+            return ()
+        raise
+    tools = list(filter(None, map(replies.read_tool, listed)))
+    if nameless := len(listed) - len(tools):
+        log.warning("MCP server %r lists %d tool(s) with no name.", server, nameless)
+    return tuple(sorted(tools, key=lambda tool: tool["name"]))
+
+
+async def call_tool(
+    tool: str, arguments: Data, on_progress: ProgressFnT | None, client: Client
+) -> Data:
+    result = await result_of(client.call_tool(tool, arguments, None, on_progress))
+    read = partial(replies.read_envelope, result)
+    return read() if is_small(result) else await in_steps(read)
