@@ -148,6 +148,28 @@ async def test_a_client_that_cannot_be_asked_is_denied_whatever_the_model_sends(
         assert await user.ledger(client) == [1]
 
 
+@either_protocol
+@pytest.mark.parametrize(
+    ("name", "content", "paid"),
+    [
+        ("codex-mcp-client", {}, []),
+        ("codex-mcp-client", {"approve": True}, [1]),
+        ("other", {"approve": False}, []),
+        ("other", {"approve": "no"}, []),
+    ],
+)
+async def test_the_form_needs_an_explicit_answer(url, mode, name, content, paid):
+    async def fill(context, params):
+        assert params.requested_schema["required"] == ["approve"]
+        assert "default" not in params.requested_schema["properties"]["approve"]
+        return types.ElicitResult(action="accept", content=content)
+
+    user, about = User(), types.Implementation(name=name, version="1")
+    async with Client(url, mode=mode, elicitation_callback=fill, client_info=about) as client:
+        await ask(client, code=user.cell("tools.pay({who, what: 1})"))
+        assert await user.ledger(client) == paid
+
+
 async def test_a_client_that_fails_to_ask_is_denied(url):
     async def fail(context, params):
         return types.ErrorData(code=-32603, message="no window")

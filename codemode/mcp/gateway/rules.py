@@ -27,7 +27,7 @@ TOO_LONG = (
 Verdict: TypeAlias = Literal[True] | str
 """Consent, or the reason for a denial."""
 
-_ASK = "Run this tool call? Accept to run it, or decline."
+_ASK = "Run this tool call? Approve and accept to run it, or decline."
 _WARNING = " WARNING: it is too long to show whole. What is marked as not shown will be sent too."
 _STRING_LENGTHS = (4000, 1000, 200)
 

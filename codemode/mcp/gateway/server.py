@@ -33,9 +33,14 @@ Context: TypeAlias = ServerRequestContext[Any, Any]
 
 _WITH_AUDIO = replace(COMMON_MEDIA, types=(*IMAGE_TYPES, *AUDIO_TYPES))
 
-_NO_FIELDS = {"type": "object", "properties": {}}  # To accept the form is to approve.
-_VERDICTS: dict[str, Verdict] = {
-    "accept": True,
+# Some clients accept a form by themselves if it has no fields, or none that is required.
+_APPROVE = "approve"
+_FORM = {
+    "type": "object",
+    "properties": {_APPROVE: {"type": "boolean", "title": "Run this call"}},
+    "required": [_APPROVE],
+}
+_DENIALS = {
     "decline": "the user declined",
     "cancel": "the user dismissed the question",
 }
@@ -58,7 +63,7 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
             session=client_of(ctx),
             report=ctx.session.report_progress,
             ask=_way_to_ask(ctx),
-            response=_response(params),
+            response=_response(ctx, params),
         )
         answer = await gateway.answer(params.name, params.arguments or {}, caller)
         if isinstance(answer, Question):
@@ -87,14 +92,26 @@ async def _cannot_ask(text: str) -> Verdict:
 
 async def _elicit(ctx: Context, text: str) -> Verdict:
     try:
-        result = await ctx.session.elicit_form(text, _NO_FIELDS, related_request_id=ctx.request_id)
+        result = await ctx.session.elicit_form(text, _FORM, related_request_id=ctx.request_id)
     except (MCPError, ValidationError) as error:
         return f"the MCP client failed to ask the user for approval ({str(error)[:200]})"
-    return _VERDICTS[result.action]
+    return _verdict(ctx, result)
+
+
+def _verdict(ctx: Context, result: types.ElicitResult) -> Verdict:
+    if result.action != "accept":
+        return _DENIALS[result.action]
+    if (answer := (result.content or {}).get(_APPROVE)) is not None:
+        return answer is True or f"the user did not set `{_APPROVE}` to true"
+    # A client that shows only Accept and Decline sends no fields. Codex shows the field.
+    client = ctx.session.client_params
+    if client and "codex" in client.client_info.name.lower():
+        return "the MCP client accepted the question without an answer from the user"
+    return True
 
 
 def _input_required(question: Question) -> types.InputRequiredResult:
-    form = partial(types.ElicitRequestFormParams, requested_schema=_NO_FIELDS)
+    form = partial(types.ElicitRequestFormParams, requested_schema=_FORM)
     return types.InputRequiredResult(
         input_requests={
             id: types.ElicitRequest(params=form(message=text))
@@ -104,12 +121,12 @@ def _input_required(question: Question) -> types.InputRequiredResult:
     )
 
 
-def _response(params: types.CallToolRequestParams) -> Response | None:
+def _response(ctx: Context, params: types.CallToolRequestParams) -> Response | None:
     """These fields are beside the arguments, where the client writes and the model cannot."""
     if params.request_state is None:
         return None
     verdicts = {
-        id: _VERDICTS[result.action]
+        id: _verdict(ctx, result)
         for id, result in (params.input_responses or {}).items()
         if isinstance(result, types.ElicitResult)
     }
