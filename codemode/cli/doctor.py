@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -71,6 +71,8 @@ def _lines(found: Checkup, width: int) -> Iterator[str]:
     for source in found.sources:
         yield ""
         yield from _source_lines(source, width)
+        for warning in source.warnings:
+            yield textwrap.indent(f"Warning: {warning}", _INDENT)
     if plain := sum(source.plain_tokens for source in found.sources):
         yield (
             f"\nIn every request: about {plain:,} tokens as plain tools, "
@@ -94,12 +96,10 @@ def _source_lines(source: Source, width: int) -> Iterator[str]:
         f"{_INDENT}About {source.plain_tokens:,} tokens as plain tools, "
         f"{source.declared_tokens:,} as TypeScript."
     )
-    for warning in source.warnings:
-        yield textwrap.indent(f"Warning: {warning}", _INDENT)
 
 
 async def _check(options: argparse.Namespace) -> Checkup:
-    servers, left_out = _read_configs(options.mcp)
+    servers, cautions, left_out = _read_configs(options.mcp)
     tools, providers = load_local(options)
     mcp = [MCPProvider(servers)] if servers else []
     apis = load_apis(options)
@@ -112,6 +112,7 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 for client in mcp
                 for name, status in client.status().items()
             ]
+            sources = [replace(s, warnings=[*cautions[s.name], *s.warnings]) for s in sources]
             for api in apis:
                 sources.append(_examine(api.name or "--openapi", api.described_tools(), warnings))
                 left_out += [
@@ -142,11 +143,14 @@ async def _check(options: argparse.Namespace) -> Checkup:
             )
 
 
-def _read_configs(paths: Sequence[str]) -> tuple[dict[str, Server], list[Source]]:
+def _read_configs(
+    paths: Sequence[str],
+) -> tuple[dict[str, Server], dict[str, list[str]], list[Source]]:
     with as_usage_error():
         surveys = [survey(Path(path).expanduser()) for path in paths]
     servers = {name: server for found in surveys for name, server in found.servers.items()}
-    return servers, [source for found in surveys for source in _left_out(found)]
+    warnings = {name: texts for found in surveys for name, texts in found.warnings.items()}
+    return servers, warnings, [source for found in surveys for source in _left_out(found)]
 
 
 def _left_out(found: Survey) -> Iterator[Source]:

@@ -44,7 +44,7 @@ def test_doctor_reports_on_every_entry(command, configure):
     configure(
         shop=SHOP,
         dead={**SHOP, "command": "sh", "args": ["-c", "echo refused $API_KEY >&2"]},
-        old={"type": "sse", "url": "http://127.0.0.1:1/sse"},
+        old={"type": "ws", "url": "ws://127.0.0.1:1"},
         off={**SHOP, "disabled": True},
     )
     ran = command("doctor", "--mcp", "m.json")

@@ -110,7 +110,11 @@ def test_variables(read, monkeypatch, written, meant):
         ({"command": "x", "env": {"A": "${input:my-key}"}}, "Set CODEMODE_INPUT_MY_KEY"),
         ({"command": "${command:pick}"}, "only an editor"),
         ({"command": "x", "envFile": "none.env"}, "No such file"),
-        ({"type": "sse", "url": URL}, "streamable HTTP"),
+        ({"type": "ws", "url": URL}, '"type" is not supported'),
+        ({"command": "x", "args": "-v"}, "list of strings"),
+        ({"command": "cd a && x"}, "needs a shell"),
+        ({"command": "x 'a"}, "not closed"),
+        ({"source": "extension", "settings": {}}, "only Zed"),
     ],
 )
 def test_an_entry_that_cannot_work_here_leaves_the_others(read, caplog, entry, fault):
@@ -136,7 +140,7 @@ def test_an_entry_that_cannot_work_here_leaves_the_others(read, caplog, entry, f
         ({"s": "hunter2"}, "server 's': it must be an object"),
         ({"s": {}}, 'needs a "command" or a "url"'),
         ({"s": {"command": "x", "url": URL}}, "both"),
-        ({"s": {"command": ["hunter2"]}}, '"command" must be a string'),
+        ({"s": {"command": [["hunter2"]]}}, '"command" must be a string'),
         ({"s": {"command": "x", "env": {"A": ["hunter2"]}}}, "'A' in \"env\""),
         ({"s": {"command": "x", "env": {"A=hunter2": ""}}}, 'a name in "env"'),
         ({"s": {"command": "x", "disabled": "no"}}, "true or false"),

@@ -1,4 +1,4 @@
-"""Reads the MCP configs of Claude Desktop, Claude Code, Cursor, VS Code and Codex."""
+"""Reads the config files of MCP clients."""
 
 import os
 from dataclasses import dataclass, field
@@ -18,16 +18,20 @@ __all__ = ["ConfigError", "read_config"]
 def read_config(path: str | os.PathLike[str]) -> dict[str, Server]:
     """Give a file's servers by name, without disabled ones and without this gateway itself.
 
-    An entry that cannot work here, say for want of a variable, is left out with a warning.
+    An entry that has a mistake, or cannot work here, is left out with a warning. A safety setting
+    that cannot be honoured gets a warning too.
 
     Raises:
-        ConfigError: The file has a mistake, or such entries are all that it has.
+        ConfigError: The file cannot be read, or such entries are all that it has.
     """
     found = survey(Path(path).expanduser())
     if found.unusable and not found.servers:
         raise ConfigError("\n".join(found.unusable.values()))
     for message in found.unusable.values():
         log.warning("Skipping %s", message)
+    for name, warnings in found.warnings.items():
+        for warning in warnings:
+            log.warning("%s, server %r: %s", path, name, warning)
     return found.servers
 
 
@@ -41,6 +45,8 @@ class Survey:
     """For each name, a message with the file, the entry and the fault."""
     omitted: dict[str, str] = field(default_factory=dict)
     """For each name, the reason."""
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    """For each of `servers`, the settings that are not honoured."""
 
 
 def survey(path: Path) -> Survey:
@@ -59,17 +65,20 @@ def survey(path: Path) -> Survey:
             "end. Remove that entry, or list the other servers in a file of their own."
         )
 
-    found = Survey()
+    found, has_mistakes = Survey(), False
     for name in document.entries:
         place = f"{path}, server {name!r}"
         try:
             if not 0 < len(name) <= MAX_SERVER_NAME:
                 raise Malformed(f"its name must have 1 to {MAX_SERVER_NAME} characters")
-            found.servers[name] = Entry(name, document, path).server()
+            entry = Entry(name, document, path)
+            found.servers[name] = entry.server()
+            found.warnings[name] = entry.warnings()
         except Omitted as reason:
             found.omitted[name] = str(reason)
-        except Unusable as fault:
+        except (Unusable, Malformed) as fault:
             found.unusable[name] = f"{place}: {fault}."
-        except Malformed as fault:
-            raise ConfigError(f"{place}: {fault}.") from None
+            has_mistakes |= isinstance(fault, Malformed)
+    if has_mistakes and not found.servers:
+        raise ConfigError("\n".join(found.unusable.values()))
     return found

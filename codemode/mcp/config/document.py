@@ -1,19 +1,21 @@
-"""Parses a config file, finds its entries wherever its client keeps them, and expands `${...}`."""
+"""Parses a config file, and finds its entries wherever its client keeps them."""
 
 import json
-import os
 import re
 import tomllib
-from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from codemode._util.files import read_text
-from codemode.mcp.config.errors import Malformed, Unusable
+from codemode.mcp.config.errors import Malformed
 
-_SECTIONS = ("mcpServers", "servers", "mcp_servers", "mcp.servers")
-_EDITOR_FOLDERS = (".vscode", ".cursor", ".codex")
+Syntax: TypeAlias = Literal["none", "braces", "shell", "opencode"]
+"""How variables are written: not at all, `${NAME}`, that and `$NAME`, or `{env:NAME}`."""
+
+_SECTIONS = ("mcpServers", "servers", "mcp_servers", "mcp.servers", "context_servers")
+_EDITOR_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".zed", ".opencode", ".copilot")
+_PROJECT_FILES = (".mcp.json", "opencode.json", "opencode.jsonc")
 # Strings match too, so that what is inside them is left alone.
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
@@ -23,10 +25,12 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Document:
     entries: dict[str, Any]
-    disabled: list[Any]
-    """Names that are turned off outside their entries."""
+    root: dict[str, Any]
+    claude_settings: list[dict[str, Any]]
+    """Where Claude Code may keep rules for these entries."""
     input_defaults: dict[str, str]
-    has_variables: bool
+    syntax: Syntax
+    folder: Path
     workspace: Path
     """What `${workspaceFolder}` means, and where `cwd` and `envFile` start from."""
     is_of_project: bool
@@ -37,25 +41,55 @@ def read_document(path: Path) -> Document:
     root = _parse(read_text(path), path.suffix.lower())
     if not isinstance(root, dict):
         raise Malformed('it must hold an object, as in {"mcpServers": {...}}')
-    project = _table(_table(root.get("projects")).get(str(Path.cwd())))  # Of ~/.claude.json.
-    settings = _table(root.get("mcp"))  # Of VS Code's settings.json.
+    project = as_table(as_table(root.get("projects")).get(str(Path.cwd())))  # Of ~/.claude.json.
+    settings = as_table(root.get("mcp"))  # Of VS Code, Gemini CLI and opencode.
     folder = path.absolute().parent
     is_in_editor_folder = folder.name in _EDITOR_FOLDERS
     workspace = folder.parent if is_in_editor_folder else folder
-    is_global = workspace == Path.home()
+    is_global = workspace == Path.home() or folder.parent == Path.home() / ".config"
+    entries = _entries(root, settings, project)
     return Document(
-        entries=_entries(root, settings, project),
-        disabled=_list(project.get("disabledMcpServers")),
+        entries=entries,
+        root=root,
+        claude_settings=[root, project, *_claude_settings(path)],
         input_defaults={
             str(item.get("id")): item["default"]
-            for item in map(_table, _list(root.get("inputs") or settings.get("inputs")))
+            for item in map(as_table, as_list(root.get("inputs") or settings.get("inputs")))
             if isinstance(item.get("default"), str)
         },
-        # Codex and Claude Desktop pass `${...}` on, and servers such as mcp-remote count on it.
-        has_variables="mcp_servers" not in root and path.name != "claude_desktop_config.json",
+        syntax=_syntax(path, root, entries),
+        folder=folder,
         workspace=Path.cwd() if is_global else workspace,
-        is_of_project=not is_global and (is_in_editor_folder or path.name == ".mcp.json"),
+        is_of_project=not is_global and (is_in_editor_folder or path.name in _PROJECT_FILES),
     )
+
+
+def _syntax(path: Path, root: dict[str, Any], entries: dict[str, Any]) -> Syntax:
+    # These pass `${...}` on, and servers such as mcp-remote count on it.
+    if (
+        root.keys() & {"mcp_servers", "context_servers"}
+        or path.name == "claude_desktop_config.json"
+    ):
+        return "none"
+    settings = as_table(root.get("mcp"))
+    if settings and not root.keys() & set(_SECTIONS):
+        kinds = [as_table(entry).get("type") for entry in entries.values()]
+        is_opencode = "servers" not in settings or "local" in kinds or "remote" in kinds
+        return "opencode" if is_opencode else "braces"
+    is_gemini = "mcpServers" in root and (settings or path.stem in ("settings", "gemini-extension"))
+    return "shell" if is_gemini or path.name == "mcp-config.json" else "braces"
+
+
+def _claude_settings(config: Path) -> list[dict[str, Any]]:
+    """A project's `.mcp.json` has its rules in files beside it."""
+    found = []
+    for name in ("settings.json", "settings.local.json") if config.name == ".mcp.json" else ():
+        if (path := config.parent / ".claude" / name).is_file():
+            try:
+                found.append(as_table(_parse(read_text(path).strip() or "{}", ".json")))
+            except Malformed as fault:
+                raise Malformed(f"its permissions are in {path}, and {fault}") from None
+    return found
 
 
 def _parse(text: str, suffix: str) -> Any:
@@ -105,82 +139,21 @@ def _entries(*holders: dict[str, Any]) -> dict[str, Any]:
             raise Malformed(f'"{key}" must be an object that maps names to servers')
     if sections:
         return {name: entry for _, section in sections for name, entry in section.items()}
-    root = holders[0]
-    if root and all(_table(entry).keys() & {"command", "url"} for entry in root.values()):
-        return root  # A Claude Code plugin's file has the entries at the top.
-    raise Malformed('it lists no servers. Put them under "mcpServers", "servers" or "mcp_servers"')
+    root, settings, _ = holders
+    if any(isinstance(entry, dict) for entry in settings.values()):
+        return settings  # opencode has them straight under "mcp".
+    if any(as_table(entry).keys() & {"command", "url"} for entry in root.values()):
+        # A Claude Code plugin's file has them at the top.
+        return {name: entry for name, entry in root.items() if isinstance(entry, dict)}
+    raise Malformed(
+        'it lists no servers. Put them under "mcpServers", "servers", "mcp_servers", '
+        '"context_servers" or "mcp"'
+    )
 
 
-def _table(value: object) -> dict[str, Any]:
+def as_table(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _list(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
-
-
-_REFERENCE = re.compile(
-    r"""\$\{
-        (?: (?P<kind>env|input|command|config) : (?!-) )?
-        (?P<name> (?(kind) [\w.-]++ | (?: [A-Za-z_]\w*+ | / ) ) )
-        (?: :- (?P<default> (?: \$\{[^{}]*+\} | [^{}] )*+ ) )?
-    \}""",
-    re.VERBOSE,
-)
-
-
-class Variables:
-    """Expands `${...}` in one entry, as Claude Code, Cursor and VS Code do.
-
-    It remembers what it took from the environment, as that may be secret.
-    """
-
-    def __init__(self, document: Document) -> None:
-        self._document = document
-        self.taken: dict[str, str] = {}
-        self._built_in = {
-            "userHome": str(Path.home()),
-            "workspaceFolder": str(document.workspace),
-            "workspaceRoot": str(document.workspace),
-            "workspaceFolderBasename": document.workspace.name,
-            "pathSeparator": os.sep,
-            "/": os.sep,
-        }
-
-    def get(self, name: str) -> str | None:
-        if name in os.environ:
-            self.taken[name] = os.environ[name]
-        return os.environ.get(name)
-
-    def require(self, name: str) -> str:
-        if (value := self.get(name)) is None:
-            raise Unusable(f"the variable {name} is not set. Set it where codemode starts")
-        return value
-
-    def expand(self, text: str, *, passed_on: Container[str] = ()) -> str:
-        """An unset variable in `passed_on` stays as it is written, for the server to expand."""
-        if not self._document.has_variables:
-            return text
-        return _REFERENCE.sub(lambda reference: self._value(reference, passed_on), text)
-
-    def _value(self, reference: re.Match[str], passed_on: Container[str]) -> str:
-        kind, name, default = reference.group("kind", "name", "default")
-        if kind == "input":
-            return self._input(name)
-        if kind in ("command", "config"):
-            raise Unusable(f"only an editor knows ${{{kind}:{name}}}. Write ${{env:NAME}} instead")
-        if kind is None and name in self._built_in:
-            return self._built_in[name]
-        if default is not None:
-            return self.get(name) or self.expand(default)
-        if kind is None and name in passed_on and name not in os.environ:
-            return reference[0]
-        return self.require(name)
-
-    def _input(self, name: str) -> str:
-        variable = "CODEMODE_INPUT_" + re.sub(r"\W", "_", name).upper()
-        if (value := self.get(variable)) is not None:
-            return value
-        if name in self._document.input_defaults:
-            return self._document.input_defaults[name]
-        raise Unusable(f"codemode cannot prompt for ${{input:{name}}}. Set {variable} instead")

@@ -1,71 +1,86 @@
 """Turns one entry of a config into a server."""
 
-import glob
 import io
-import json
-import math
 import os
 import re
+import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from codemode._util.extras import needs_extra
 from codemode._util.files import UnreadableFile, read_text
-from codemode.mcp.config.document import Document, Variables
+from codemode.mcp.config.document import Document, as_list, as_table
 from codemode.mcp.config.errors import Malformed, Omitted, Unusable
+from codemode.mcp.config.fields import Fields
 from codemode.mcp.config.loops import TRAIL_VARIABLE, starts_gateway, trail_through
+from codemode.mcp.config.safety import Safety
+from codemode.mcp.config.variables import Variables
 from codemode.mcp.secrets import find_secrets
-from codemode.mcp.servers import HttpServer, Server, StdioServer
+from codemode.mcp.servers import HttpServer, Server, SseServer, StdioServer
 
-_HTTP_TYPES = ("http", "streamablehttp")
-_OLD_TYPES = ("sse", "ws", "websocket")
+_STDIO_TYPES = ("stdio", "local")
+_HTTP_TYPES = ("http", "streamablehttp", "remote", "sse")
+_SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|\d?[<>].*")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
 class Entry:
     def __init__(self, name: str, document: Document, config: Path) -> None:
-        self._name, self._document, self._config = name, document, config
-        self._fields = _Fields(document.entries[name])
-        self._variables = Variables(document)
+        self._document, self._config = document, config
+        self._fields = Fields(document.entries[name])
+        self._safety = Safety(name, self._fields, document)
+        self._warnings: list[str] = []
+        # The last two are the marks of Copilot and Gemini CLI, in a file of any name.
+        self._has_bare_variables = (
+            document.syntax == "shell"
+            or self._fields.raw("type") == "local"
+            or "httpUrl" in self._fields.unread
+        )
+        self._variables = Variables(document, has_bare=self._has_bare_variables)
 
     def server(self) -> Server:
         fields = self._fields
-        is_off = fields.flag("disabled") or fields.flag("enabled") is False
-        if is_off or self._name in self._document.disabled:
+        if fields.flag("disabled") or fields.flag("enabled") is False or self._safety.is_off():
             raise Omitted("it is disabled")
 
-        command, url = fields.text("command"), fields.text("url", "serverUrl", "httpUrl")
+        command, url = fields.raw("command"), fields.text("httpUrl", "url", "serverUrl")
         kind = re.sub("[-_]", "", fields.text("type", "transportType") or "").lower()
-        if kind in _OLD_TYPES:
-            raise Unusable(
-                f'the "{kind}" transport is not supported. Most such servers also speak streamable '
-                'HTTP: set "type" to "http", and "url" to that address, which often ends in /mcp'
-            )
-        if kind not in ("", "stdio", *_HTTP_TYPES):
-            raise Unusable('its "type" is not supported. Use "stdio" or "http"')
+        if kind not in ("", *_STDIO_TYPES, *_HTTP_TYPES):
+            raise Unusable('its "type" is not supported. Use "stdio", "http" or "sse"')
         if command and url and not kind:
             raise Malformed('it has both a "command" and a "url". Keep one')
         if command and kind not in _HTTP_TYPES:
-            return self._stdio(command)
-        if url and kind != "stdio":
-            return self._http(url)
-        wanted = {"": 'a "command" or a "url"', "stdio": 'a "command"'}.get(kind, 'a "url"')
-        raise Malformed(f"it needs {wanted}")
+            return self._stdio()
+        if url and kind not in _STDIO_TYPES:
+            return self._http(url, SseServer if kind == "sse" else HttpServer)
+        if "settings" in fields.unread or fields.raw("source") == "extension":
+            raise Unusable('only Zed can start its extensions. Give it a "command" or a "url"')
+        wanted = 'a "url"' if kind in _HTTP_TYPES else 'a "command"'
+        raise Malformed(f"it needs {wanted}" + ("" if kind else ' or a "url"'))
 
-    def _stdio(self, command: str) -> StdioServer:
+    def warnings(self) -> list[str]:
+        """Once `server` has read all that it knows."""
+        return [*self._warnings, *self._safety.warnings()]
+
+    def _stdio(self) -> StdioServer:
         fields, expand = self._fields, self._variables.expand
-        options, env = self._options(), fields.table("env")
-        command = os.path.expanduser(expand(command).strip())  # noqa: PTH111 (Path's drops a "./")
-        args = [expand(arg, passed_on=env) for arg in fields.texts("args") or ()]
+        options, env = self._options(), fields.table("env", "environment")
         cwd = self._path("cwd") or (
             self._document.workspace if self._document.is_of_project else None
         )
+        words = self._command_line(cwd or Path.cwd())
+        while len(words) > 1 and (assignment := _ASSIGNMENT.fullmatch(words[0])):
+            env[assignment[1]], words = assignment[2], words[1:]
+        command = os.path.expanduser(expand(words[0]).strip())  # noqa: PTH111 (Path's drops a "./")
+        args = [expand(arg, passed_on=env) for arg in (*words[1:], *(fields.texts("args") or ()))]
         if starts_gateway([command, *args], cwd or Path.cwd(), self._config):
             raise Omitted("it would start this gateway itself")
 
-        forwarded = [name for name in fields.texts("env_vars") or () if name in os.environ]
+        self._check_for_bare_variables(env)
         env = {
-            **{name: self._variables.require(name) for name in forwarded},
+            **self._forwarded(),
             **self._env_file(),
             **{name: expand(value) for name, value in env.items()},
         }
@@ -80,12 +95,50 @@ class Entry:
             **options,
         )
 
-    def _http(self, url: str) -> HttpServer:
+    def _command_line(self, cwd: Path) -> list[str]:
+        """Split before variables are expanded, so that a value stays one word."""
+        if isinstance(self._fields.raw("command"), list):
+            return self._fields.texts("command") or []
+        line = self._fields.text("command") or ""
+        if len(line.split()) < 2 and not line.startswith(("'", '"')):
+            return [line]
+        whole = os.path.expanduser(self._variables.expand(line).strip())  # noqa: PTH111
+        if os.path.exists(cwd / whole) or shutil.which(whole):  # noqa: PTH110 (Path's may raise)
+            return [line]
+        try:
+            words = shlex.split(line)
+        except ValueError:
+            raise Malformed('"command" has a quote that is not closed') from None
+        if any(map(_SHELL_OPERATOR.fullmatch, re.sub(r"""'[^']*'|"[^"]*\"""", "x", line).split())):
+            raise Unusable('"command" needs a shell. Write "command": "sh", "args": ["-c", "..."]')
+        return [os.path.expanduser(word) for word in words]  # noqa: PTH111
+
+    def _forwarded(self) -> dict[str, str]:
+        """Codex's `env_vars`: names, or tables that also say whose variable is meant."""
+        items = self._fields.raw("env_vars") or []
+        tables = [item if isinstance(item, dict) else {"name": item} for item in as_list(items)]
+        if not isinstance(items, list) or not all(type(t.get("name")) is str for t in tables):
+            raise Malformed('"env_vars" must be a list of names, or of tables with a "name"')
+        if any(table.get("source", "local") != "local" for table in tables):
+            self._warnings.append('Those of "env_vars" whose source is not "local" are not set.')
+        names = [table["name"] for table in tables if table.get("source", "local") == "local"]
+        return {name: self._variables.require(name) for name in names if name in os.environ}
+
+    def _check_for_bare_variables(self, values: dict[str, str]) -> None:
+        if self._document.syntax == "braces" and not self._has_bare_variables:
+            self._warnings += [
+                f"{name!r} is passed on as it is written. For a variable, write ${{NAME}}."
+                for name, value in values.items()
+                if (found := re.fullmatch(r"(?:Bearer )?\$(\w+)", value)) and found[1] in os.environ
+            ]
+
+    def _http(self, url: str, kind: type[HttpServer]) -> HttpServer:
         fields, variables = self._fields, self._variables
         options, url = self._options(), variables.expand(url).strip()
         if not _is_http(url):
             raise Malformed('"url" must be an address that starts with http:// or https://')
         written = fields.table("headers", "http_headers")
+        self._check_for_bare_variables(written)
         headers = {name: variables.expand(value).strip() for name, value in written.items()}
         for name, variable in fields.table("env_http_headers").items():
             if value := variables.get(variable):
@@ -98,21 +151,24 @@ class Entry:
         for name, value in headers.items():
             if not re.fullmatch(r"[\t -~]*", name + value):
                 raise Malformed(f"the header {name!r} must be one line of ASCII")
+        if fields.raw("headersHelper", "http_headers_helper"):
+            self._warnings.append('Its helper for headers is not run. Put them in "headers".')
         secrets = find_secrets(named=headers, words=[url], variables=variables.taken)
-        return HttpServer(url=url, headers=headers, secrets=secrets, **options)
+        return kind(url=url, headers=headers, secrets=secrets, **options)
 
     def _options(self) -> dict[str, Any]:
         fields = self._fields
         options = {
             "startup_seconds": fields.seconds(startup_timeout_sec=1, startup_timeout_ms=1000),
             "call_seconds": fields.seconds(tool_timeout_sec=1) or self._timeout(),
-            "include": _patterns(fields.texts("enabled_tools", "includeTools")),
-            "exclude": _patterns(fields.texts("disabled_tools", "disabledTools", "excludeTools")),
         }
-        return {name: value for name, value in options.items() if value is not None}
+        given = {name: value for name, value in options.items() if value is not None}
+        return given | self._safety.options()
 
     def _timeout(self) -> float | None:
         """Claude Code counts milliseconds and Cline seconds. Nobody means under a second."""
+        if parts := as_table(self._fields.raw("timeout")):  # opencode's second format.
+            return Fields(parts).seconds(execution=1000)
         seconds = self._fields.seconds(timeout=1000)
         return seconds * 1000 if seconds and seconds < 1 else seconds
 
@@ -133,78 +189,9 @@ class Entry:
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _patterns(names: list[str] | None) -> list[str] | None:
-    return None if names is None else [glob.escape(name) for name in names]
-
-
 def _is_http(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-
-
-class _Fields:
-    """Reads each field of an entry under any of the names that clients give it."""
-
-    def __init__(self, entry: object) -> None:
-        if not isinstance(entry, dict):
-            raise Malformed('it must be an object with a "command" or a "url"')
-        self._entry = {key: value for key, value in entry.items() if value is not None}
-
-    def text(self, *keys: str) -> str | None:
-        key, value = self._find(keys)
-        if value is not None and not isinstance(value, str):
-            raise Malformed(f'"{key}" must be a string')
-        return value or None
-
-    def flag(self, key: str) -> bool | None:
-        value = self._entry.get(key)
-        if value is not None and not isinstance(value, bool):
-            raise Malformed(f'"{key}" must be true or false, without quotes')
-        return value
-
-    def seconds(self, **units_per_second: int) -> float | None:
-        key, value = self._find(tuple(units_per_second))
-        if value is None:
-            return None
-        if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?", value):
-            value = float(value)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
-            raise Malformed(f'"{key}" must be a positive number')
-        return float(min(value, 10**12) / units_per_second[key])
-
-    def texts(self, *keys: str) -> list[str] | None:
-        key, value = self._find(keys)
-        if value is None:
-            return None
-        if not isinstance(value, list):
-            raise Malformed(f'"{key}" must be a list of strings, as in ["a", "b"]')
-        return [_as_text(item, f'item {at} of "{key}"') for at, item in enumerate(value, start=1)]
-
-    def table(self, *keys: str) -> dict[str, str]:
-        key, value = self._find(keys)
-        if value is None:
-            return {}
-        if not isinstance(value, dict):
-            raise Malformed(f'"{key}" must map names to strings')
-        if any(not name or set(name) & set("=: \0\n") for name in value):
-            raise Malformed(f'a name in "{key}" is empty, or holds "=", ":" or a space')
-        return {
-            name: _as_text(item, f'{name!r} in "{key}"')
-            for name, item in value.items()
-            if item is not None
-        }
-
-    def _find(self, keys: tuple[str, ...]) -> tuple[str, Any]:
-        key = next((key for key in keys if key in self._entry), keys[0])
-        return key, self._entry.get(key)
-
-
-def _as_text(value: object, place: str) -> str:
-    if isinstance(value, int | float):  # People leave the quotes off a port, and off `true`.
-        return json.dumps(value)
-    if not isinstance(value, str):
-        raise Malformed(f"{place} must be a string")
-    return value

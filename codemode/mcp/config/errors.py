@@ -8,7 +8,7 @@ class ConfigError(CodemodeError, ValueError):
 
 
 class Malformed(Exception):
-    """A mistake in the file, which no client would accept. It stops the whole file."""
+    """A mistake that no client would accept. In an entry it stops only that entry."""
 
 
 class Unusable(Exception):
