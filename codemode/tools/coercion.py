@@ -37,7 +37,7 @@ Node = dict[str, Any]
 class Coercer:
     def __init__(self, schema: Any) -> None:
         self._schema = schema
-        self._definitions = {node["ref"]: node for node in schema.get("definitions", ())}
+        self._refs_in = {node["ref"]: _refs(node) for node in schema.get("definitions", ())}
         self._has_state = any(map(self._needs_state, _nodes(schema)))
         self._recursive_unions = sum(map(self._is_recursive_union, _nodes(schema)))
 
@@ -80,21 +80,15 @@ class Coercer:
         return bool(_hashed_part(node)) or self._is_recursive_union(node)
 
     def _is_recursive_union(self, node: Node) -> bool:
-        return node.get("type") == "union" and not self._cyclic.isdisjoint(self._reached(node))
+        return node.get("type") == "union" and not self._bottomless.isdisjoint(_refs(node))
 
     @cached_property
-    def _cyclic(self) -> set[str]:
-        return {ref for ref, node in self._definitions.items() if ref in self._reached(node)}
-
-    def _reached(self, start: Node) -> set[str]:
-        """The definitions that `start` refers to, however indirectly."""
-        reached, pending = set(), [start]
-        while pending:
-            for node in _nodes(pending.pop()):
-                if (ref := node.get("schema_ref")) and ref not in reached:
-                    reached.add(ref)
-                    pending.append(self._definitions[ref])
-        return reached
+    def _bottomless(self) -> set[str]:
+        """The definitions whose references lead to a cycle."""
+        left = set(self._refs_in)
+        while finite := {ref for ref in left if left.isdisjoint(self._refs_in[ref])}:
+            left -= finite
+        return left
 
 
 class _Run:
@@ -241,6 +235,10 @@ def _map_children(node: Node, change: Callable[[Node], Any]) -> Node:
         elif key in ("fields", "choices", "steps", "definitions") or key.endswith("schema"):
             copy[key] = mapped(child)
     return copy
+
+
+def _refs(schema: Node) -> set[str]:
+    return {node["schema_ref"] for node in _nodes(schema) if "schema_ref" in node}
 
 
 def _nodes(node: Node) -> Iterator[Node]:
