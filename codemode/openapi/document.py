@@ -50,6 +50,7 @@ class Document:
         self.root, self.source, self.is_swagger = root, source, version.startswith("2")
         self._folder = folder
         self._files: dict[str, Any] = {"": root}
+        self._targets: dict[str, Any] = {}
         self._bytes_left = MAX_BYTES
 
     @classmethod
@@ -71,7 +72,12 @@ class Document:
         raise OpenAPIError(f"the $ref of {what} leads back to itself")
 
     def target(self, ref: Any) -> Any:
-        file, _, pointer = str(ref).partition("#")
+        if (text := str(ref)) not in self._targets:
+            self._targets[text] = self._follow(text)
+        return self._targets[text]
+
+    def _follow(self, ref: str) -> Any:
+        file, _, pointer = ref.partition("#")
         if file not in self._files:
             try:
                 self._files[file] = self._read_neighbour(file)

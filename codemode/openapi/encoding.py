@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias
 from urllib.parse import quote, unquote
 
+from codemode._util.steps import step
 from codemode.openapi.operations import (
     BODY,
     CONTENT_TYPE,
@@ -18,12 +20,14 @@ from codemode.openapi.operations import (
     kind_of,
 )
 from codemode.tools.tool import InvalidArguments
-from codemode.tools.values import to_json_data
+from codemode.tools.values import to_json_data, walk
 
 Pair: TypeAlias = tuple[str, str]
 Part: TypeAlias = tuple[str, tuple[str | None, bytes, str | None]]
 
-escape = partial(quote, safe="")
+# Each value repeats the keys above it, so a form could be far larger than its arguments.
+MAX_FIELDS = 20_000
+MAX_KEY_LENGTH = 500
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -41,8 +45,19 @@ class Message:
     parts: list[Part] | None = None
 
 
-def encode(operation: Operation, arguments: Mapping[str, Any], paths: Iterable[str]) -> Message:
-    """`paths` are the templates of the API's operations that have this one's method."""
+def escape(text: str) -> str:
+    step()
+    return quote(text, safe="")
+
+
+def encode(
+    operation: Operation, arguments: Mapping[str, Any], paths: Mapping[str, list[str]]
+) -> Message:
+    """`paths` are the templates of all the API's operations, by method."""
+    is_whole = operation.body and operation.body.kind not in ("form", "multipart")
+    spelt_out = [value for name, value in arguments.items() if not (is_whole and name == BODY)]
+    if any(islice(enumerate(walk(spelt_out)), MAX_FIELDS, None)):
+        raise InvalidArguments(f"a URL and a form hold at most {MAX_FIELDS:,} values")
     message, slots = Message(headers={"accept": operation.accept}), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
@@ -58,7 +73,7 @@ def encode(operation: Operation, arguments: Mapping[str, Any], paths: Iterable[s
             pairs += _pairs(parameter, value, escape)
     fill = partial(TEMPLATE.sub, lambda match: slots[match[1]])
     message.path = fill(operation.path)
-    _check_path(message.path, operation.path, paths)
+    _check_path(message.path, operation.path, paths[operation.method])
     if operation.query:
         fixed = [each.partition("=")[::2] for each in fill(operation.query).split("&")]
         message.query = overlaid(message.query, fixed)
@@ -107,10 +122,16 @@ def _pairs(parameter: Parameter, value: Any, escape: Callable[[str], str]) -> li
     elif not parameter.explode:
         return [] if value in ([], {}) else [(escape(name), _joined(parameter, value, escape))]
     elif isinstance(value, dict):
-        pairs = [(key, _text(each)) for key, item in value.items() for each in _items(item)]
+        pairs = [(_key(key), _text(each)) for key in value for each in _items(value[key])]
     else:
         pairs = [(name, _text(item)) for item in _items(value)]
     return [(escape(key), escape(text)) for key, text in pairs]
+
+
+def _key(name: str) -> str:
+    if len(name) > MAX_KEY_LENGTH:
+        raise InvalidArguments(f"the field {name!r:.60}… has over {MAX_KEY_LENGTH} characters")
+    return name
 
 
 def _items(value: Any) -> list[Any]:
@@ -124,7 +145,7 @@ def _bracketed(name: str, value: Any) -> Iterator[Pair]:
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if "]" in str(key):  # Nothing escapes it, so the server would read another field.
             raise InvalidArguments(f"{name}: a key here cannot hold `]`, as {key!r:.60} does")
-        yield from _bracketed(f"{name}[{key}]", item)
+        yield from _bracketed(_key(f"{name}[{key}]"), item)
 
 
 def _in_path(argument: str, parameter: Parameter, value: Any) -> str:
@@ -170,14 +191,16 @@ def _add_body(message: Message, body: Body, arguments: Mapping[str, Any]) -> Non
         if body.kind == "multipart" or not isinstance(value, str):
             raise InvalidArguments(f"{BODY} is a form, and must be an object")
     if body.kind == "multipart":
-        parts = [part for name, item in value.items() for part in _parts(body, name, item)]
+        parts = [part for name, item in value.items() for part in _parts(body, _key(name), item)]
         # Servers that stream an upload need its fields first.
         message.parts = sorted(parts, key=lambda part: part[1][0] is not None)
         return
     if body.kind == "json":
         value = _json(value)
     elif isinstance(value, dict):
-        value = joined(p for name, item in value.items() for p in _field(body, name, item, escape))
+        value = joined(
+            p for name, item in value.items() for p in _field(body, _key(name), item, escape)
+        )
     message.content = _bytes(value)
     chosen = arguments.get(CONTENT_TYPE) if body.has_choice else None
     message.headers["content-type"] = _in_header(CONTENT_TYPE, chosen or body.media_type)

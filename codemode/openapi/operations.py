@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from codemode.declarations.printer import shorten
 from codemode.openapi.document import Document, OpenAPIError
@@ -37,8 +38,7 @@ _KINDS: tuple[Kind, ...] = ("json", "form", "multipart", "text", "bytes")
 _WITH_HEADERS = {"type": "boolean", "description": "Gives `{status, headers, body}` instead."}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Parameter:
+class Parameter(NamedTuple):
     """A parameter, or a field of a form."""
 
     name: str
@@ -63,6 +63,7 @@ def place_of(location: str, name: str) -> Place:
     return location, name.lower() if location == "header" else name
 
 
+@lru_cache(256)
 def kind_of(media_type: str) -> Kind:
     essence = media_type.partition(";")[0].strip().lower()
     if re.search(r"[/+](x-amz-)?json(-1\.\d)?$", essence):
@@ -143,8 +144,8 @@ class Operation:
         if self._document.is_swagger:
             path = "/" + str(root.get("basePath") or "").removeprefix("/")
             schemes = member(self._spec, "schemes", list) or member(root, "schemes", list)
-            scheme = "http" if "http" in schemes and "https" not in schemes else "https"
-            return f"{scheme}://{root['host']}{path}" if root.get("host") else path
+            scheme = next((f"{each}:" for each in ("https", "http") if each in schemes), "")
+            return f"{scheme}//{root['host']}{path}" if root.get("host") else path
         servers = member(self._spec, "servers", list) or member(root, "servers", list)
         server = self._document.resolved(servers[0], "a server") if servers else {}
         variables = member(server, "variables")

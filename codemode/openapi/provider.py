@@ -32,8 +32,11 @@ from codemode.openapi.operations import METHODS, WITH_HEADERS, Operation, member
 from codemode.openapi.schemas import Schemas
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool, ToolContext, ToolError
+from codemode.tools.values import is_small
 
 MAX_OPERATIONS = 20_000
+MAX_DESCRIBED = 100
+"""Of a larger API, the description could only hold the first few names in the alphabet."""
 SECONDS = 120
 
 _MAX_NAME, _MAX_ID = 40, 200
@@ -176,12 +179,14 @@ class OpenAPIProvider(Provider):
         else:
             document = Document.read(Path(self._spec).expanduser())
         try:
-            tools = tuple(self._make_tools(document, document.source if fetched else ""))
+            tools = tuple(self._make_tools(document, document.source if fetched else "https:"))
         except OpenAPIError as error:
             raise OpenAPIError(f"{document.source}: {error}.") from None
         if self.skipped:
             count, first = len(self.skipped), next(iter(self.skipped.values()))
-            log.warning("%s: %d operations are skipped, such as %r.", document.source, count, first)
+            log.warning(
+                "%s: skipped %d of its operations, such as %r.", document.source, count, first
+            )
         return tools
 
     def _make_tools(self, document: Document, address: str) -> Iterator[Tool]:
@@ -194,17 +199,10 @@ class OpenAPIProvider(Provider):
         is_secured = bool(document.root.get("security")) or any(
             e.spec.get("security") for e in entries
         )
-        unused = {*(self._include or ()), *self._exclude, *self._overrides}
-        patterns, servers = tuple(unused), dict[str, httpx2.URL | None]()
-        for entry, own_name in zip(entries, _names(entries), strict=True):
+        offered = list(self._offered(entries))
+        servers: dict[str, httpx2.URL | None] = {}
+        for entry, name, overrides in offered:
             step()
-            name = f"{self.name}__{own_name}" if self.name else own_name
-            spellings = (name, alias_of(name), entry.route)
-            matched = {p for p in patterns if any(fnmatchcase(each, p) for each in spellings)}
-            unused -= matched
-            is_included = self._include is None or matched.intersection(self._include)
-            if not is_included or matched.intersection(self._exclude):
-                continue
             try:
                 operation = Operation(
                     *entry,
@@ -215,44 +213,57 @@ class OpenAPIProvider(Provider):
                 )
                 choices = security.choices(entry.spec, operation.places, is_used=is_secured)
             except OpenAPIError as error:
-                key = own_name if entry.spec.get("operationId") else entry.route
-                self.skipped[key] = f"{entry.route}: {error}"
+                self._skip(entry.route, error, entry.spec.get("operationId"))
                 continue
             if operation.server not in servers:
                 servers[operation.server] = self._base_url or _base(operation.server, address)
             call = partial(self._call, operation, servers[operation.server], security, choices)
-            options = self._options(operation)
-            for pattern, overrides in self._overrides.items():
-                options |= overrides if pattern in matched else {}
-            yield _OperationTool(
-                name, operation.description, operation.input_schema, call, **options
-            )
-        if unused:
-            log.warning("%s: no operation matches %s.", document.source, sorted(unused))
+            options: dict[str, Any] = {
+                "output_schema": operation.output_schema,
+                "deferred": len(offered) > MAX_DESCRIBED,
+                "timeout": SECONDS,
+                "concurrency": "parallel" if operation.is_safe else "cell",
+                "idempotent": operation.is_safe,
+                "destructive": not operation.is_safe,
+                "approval": bool(self._approve_writes) and not operation.is_safe,
+            }
+            description, schema = operation.description, operation.input_schema
+            yield _OperationTool(name, description, schema, call, **options | overrides)
         if None in servers.values():
             log.warning("%s %s.", document.source, _NO_SERVER)
 
-    def _options(self, operation: Operation) -> dict[str, Any]:
-        return {
-            "output_schema": operation.output_schema,
-            "timeout": SECONDS,
-            "concurrency": "parallel" if operation.is_safe else "cell",
-            "idempotent": operation.is_safe,
-            "destructive": not operation.is_safe,
-            "approval": bool(self._approve_writes) and not operation.is_safe,
-        }
+    def _offered(self, entries: list[_Entry]) -> Iterator[tuple[_Entry, str, dict[str, Any]]]:
+        """The entries that pass the patterns, each with its full name and its overrides."""
+        patterns = {*(self._include or ()), *self._exclude, *self._overrides}
+        unused = set(patterns)
+        for entry, own_name in zip(entries, _names(entries), strict=True):
+            name = f"{self.name}__{own_name}" if self.name else own_name
+            spellings = (name, alias_of(name), entry.route)
+            matched = {p for p in patterns if any(fnmatchcase(each, p) for each in spellings)}
+            unused -= matched
+            is_included = self._include is None or matched.intersection(self._include)
+            if is_included and not matched.intersection(self._exclude):
+                applying = (each for pattern, each in self._overrides.items() if pattern in matched)
+                yield entry, name, {key: value for each in applying for key, value in each.items()}
+        if unused:
+            log.warning("In OpenAPIProvider's options, no operation matches %s.", sorted(unused))
+
+    def _skip(self, route: str, error: OpenAPIError, operation_id: object = None) -> None:
+        key = str(operation_id or route)
+        self.skipped[route if key in self.skipped else key] = f"{route}: {error}"
 
     def _entries(self, document: Document) -> Iterator[_Entry]:
         paths = {**member(document.root, "paths"), **member(document.root, "x-ms-paths")}
         count = 0
         self._paths.clear()
+        self.skipped.clear()
         for path, listed in paths.items():
             if (path := str(path)).startswith("x-"):
                 continue
             try:
                 item = document.resolved(listed or {}, "the path")
             except OpenAPIError as error:
-                self.skipped[path] = f"{path}: {error}"
+                self._skip(path, error)
                 continue
             for method in (str(key) for key in item if str(key).lower() in METHODS):
                 if (count := count + 1) > MAX_OPERATIONS:
@@ -262,7 +273,7 @@ class OpenAPIProvider(Provider):
                 try:
                     spec = document.resolved(item[method], "the operation")
                 except OpenAPIError as error:
-                    self.skipped[route] = f"{route}: {error}"
+                    self._skip(route, error)
                     continue
                 shared = {"servers": item.get("servers"), "path_parameters": item.get("parameters")}
                 yield _Entry(method.upper(), path, {**shared, **spec})
@@ -280,7 +291,8 @@ class OpenAPIProvider(Provider):
         if base is None or self._client is None:
             why = f"its document {_NO_SERVER}" if self._client else "its provider is closed"
             raise ToolError(f"{label} was not sent: {why}.")
-        client, message = self._client, encode(operation, arguments, self._paths[operation.method])
+        client, write = self._client, partial(encode, operation, arguments, self._paths)
+        message = write() if is_small(arguments) else await in_steps(write)
         auth, headers = await for_call(self._auth, ctx), await for_call(self._headers, ctx)
         exchange = Exchange(
             client, label, security.credentials(choices, auth, headers), self._limit

@@ -17,7 +17,7 @@ from codemode.tools.values import Unserialisable, to_plain
 Use: TypeAlias = Literal["request", "multipart", "result"]
 
 MAX_DEPTH = 64
-MAX_SCHEMAS = 2_000_000
+MAX_SCHEMAS = 1_000_000
 MAX_RESULT_FIELDS = 400
 """In some APIs every type leads to all the others, so the farthest of a result are left out."""
 
@@ -32,6 +32,7 @@ FILE = {
 
 _MAX_RESULT_DESCRIPTION = 200
 _MAX_PARTS = 200
+_OBJECT = (dict, Mapping)  # The first is far quicker to test for.
 _TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean")}
 _TYPES |= {"null": "null", "none": "null", "file": "string", "int": "integer", "bool": "boolean"}
 _NUMBERS = frozenset(
@@ -57,6 +58,8 @@ class Schemas:
         self._names: dict[tuple[int, Use], str] = {}
         self._targets: dict[tuple[str, Use], Any] = {}
         self._converted: dict[tuple[int, Use], tuple[Any, Converted]] = {}
+        self._named: dict[tuple[str, Use], Converted] = {}
+        self._definitions: dict[object, dict[str, Any]] = {}
         self._count = 0
 
     def convert(self, node: Any, use: Use) -> Converted:
@@ -68,19 +71,24 @@ class Schemas:
 
     def complete(self, schema: dict[str, Any], parts: list[Converted]) -> dict[str, Any]:
         """Add to `schema`, which is made of `parts`, the named types that they need."""
+        key = tuple(named for part in parts for named in part.uses), sum(p.fields for p in parts)
+        if key not in self._definitions:
+            self._definitions[key] = self._reached(*key)
+        return schema | {"$defs": self._definitions[key]} if self._definitions[key] else schema
+
+    def _reached(self, uses: tuple[tuple[str, Use], ...], fields: int) -> dict[str, Any]:
         definitions: dict[str, Any] = {}
-        pending = deque(named for part in parts for named in part.uses)
-        fields = sum(part.fields for part in parts)
+        pending = deque(uses)
         while pending:
             name, use = pending.popleft()
             if name not in definitions:
-                made = self._named(name, use)
+                made = self._named.get((name, use)) or self._convert_named(name, use)
                 if use == "result" and made.fields and fields > MAX_RESULT_FIELDS:
                     definitions[name] = {"type": "object", "nullable": "nullable" in made.schema}
                 else:
                     definitions[name], fields = made.schema, fields + made.fields
                     pending += made.uses
-        return schema | {"$defs": definitions} if definitions else schema
+        return definitions
 
     def properties(self, node: Any) -> dict[str, Any]:
         """The fields of an object, with those of all that it refers to or combines."""
@@ -97,7 +105,7 @@ class Schemas:
     def _parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> Iterator[Any]:
         nodes, seen = [node], set[int]()
         while nodes and len(seen) < _MAX_PARTS:
-            if isinstance(node := nodes.pop(), Mapping) and id(node) not in seen:
+            if isinstance(node := nodes.pop(), _OBJECT) and id(node) not in seen:
                 seen.add(id(node))
                 yield node
                 for inner in filter(None, map(node.get, through)):
@@ -106,15 +114,14 @@ class Schemas:
                     with suppress(OpenAPIError):  # The conversion reports it.
                         nodes.append(self._document.target(node["$ref"]))
 
-    def _named(self, name: str, use: Use) -> Converted:
+    def _convert_named(self, name: str, use: Use) -> Converted:
         """A fault in a type that many operations share costs none of them."""
-        target = self._targets[name, use]
         try:
-            return self.convert(target, use)
+            made = self.convert(self._targets[name, use], use)
         except OpenAPIError as error:
             log.warning("%s: the type %s is unknown, as %s.", self._document.source, name, error)
-            self._converted[id(target), use] = target, Converted()
-            return Converted()
+            made = Converted()
+        return self._named.setdefault((name, use), made)
 
     def _name_of(self, ref: Any, use: Use) -> str:
         target = self._document.target(ref)
@@ -135,7 +142,7 @@ class Schemas:
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_SCHEMAS:
             raise OpenAPIError(f"it has schemas over {MAX_DEPTH} deep, or over {MAX_SCHEMAS:,}")
-        if not isinstance(node, Mapping):
+        if not isinstance(node, _OBJECT):
             return node is not False
 
         def inner(part: Any, hidden: frozenset[str] = frozenset()) -> Any:

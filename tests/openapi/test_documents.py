@@ -132,7 +132,9 @@ async def test_a_bad_operation_costs_no_other(caplog):
         provider.skipped["dangling"]
         == "POST /dangling: the $ref '#/components/schemas/Gone' points at nothing"
     )
-    assert "6 operations are skipped" in caplog.text and "the type Broken is unknown" in caplog.text
+    assert (
+        "skipped 6 of its operations" in caplog.text and "the type Broken is unknown" in caplog.text
+    )
 
 
 def mutations(node):
@@ -289,3 +291,19 @@ async def test_a_document_gets_the_headers_only_on_the_apis_origin(server):
     server.replies.append(reply(status=404))
     with pytest.raises(OpenAPIError, match="/api answered HTTP 404"):
         await started(f"{server.url}/api?key=hidden")
+
+
+async def test_a_large_api_is_left_to_search():
+    spec = document({f"/{n}": {"get": {}} for n in range(101)})
+    tools = (await started(spec, overrides={"get_7": {"deferred": False}})).tools
+    assert [name for name, tool in tools.items() if not tool.deferred] == ["get_7"]
+    assert not (await started(spec, exclude=["get_7"])).tools["get_8"].deferred
+
+
+async def test_swagger_with_a_host_and_no_scheme_takes_that_of_its_url(server):
+    server.replies.append(
+        reply({"swagger": "2.0", "host": server.url[7:], "paths": one()["paths"]})
+    )
+    provider = OpenAPIProvider(f"{server.url}/api")
+    async with Runtime(providers=[provider]) as runtime:
+        assert (await runtime.run("await tools.op()")).value == {}

@@ -210,3 +210,11 @@ async def test_a_value_adds_no_header(server):
     assert "control character" in await refusal(server, spec, {"X-Note": "a\r\nX-Admin: 1"})
     assert "Host is not a known field" in await refusal(server, spec, {"Host": "other"})
     assert "URL is too long" in await refusal(server, one("get /{p}"), {"p": "x" * 70_000})
+
+
+async def test_a_form_cannot_be_far_larger_than_its_arguments(server):
+    spec = one("post /x", requestBody=content(record(), FORM))
+    assert "over 500 characters" in await refusal(server, spec, {"body": {"k" * 9999: [0] * 9999}})
+    assert "at most 20,000 values" in await refusal(server, spec, {"body": {"k": [0] * 20_000}})
+    request = await sent(server, one("post /x", requestBody=content({})), {"body": [0] * 20_000})
+    assert len(json.loads(request.body)) == 20_000
