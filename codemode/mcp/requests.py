@@ -77,7 +77,8 @@ def _for_headers(tools: Any) -> list[Data]:
 
 
 async def result_of(request: Awaitable[object]) -> Data:
-    token = _taken.set(results := [])
+    results: list[Data] = []
+    token = _taken.set(results)
     try:
         await request
     finally:
