@@ -138,6 +138,7 @@ class Runtime:
         events: EventChoice = "basic",
         seed: int | None = None,
         virtual_clock: datetime | None = None,
+        keep_variables: bool = False,
     ) -> Session:
         """Open a conversation. The same id is the same conversation; others share nothing.
 
@@ -150,6 +151,7 @@ class Runtime:
             events: With "all", it also hears of a cell's start and end, and of a call's pause.
             seed: For tests: makes the randomness of this session's cells repeatable.
             virtual_clock: For tests: each cell starts at this time, and its timers take none.
+            keep_variables: Whether top-level variables and functions last from cell to cell.
         """
         return Session(
             self._shared,
@@ -162,6 +164,7 @@ class Runtime:
             events=events,
             seed=seed,
             virtual_clock=virtual_clock,
+            keep_variables=keep_variables,
         )
 
     async def run(self, source: str, *, deps: Any = None) -> CellResult:

@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Final, Self
@@ -76,6 +76,7 @@ class Session:
         events: EventChoice = "basic",
         seed: int | None = None,
         virtual_clock: datetime | None = None,
+        keep_variables: bool = False,
         for_one_cell: bool = False,
     ) -> None:
         if not isinstance(virtual_clock, datetime | None):
@@ -84,6 +85,8 @@ class Session:
             raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
         if on_event is not None and not callable(on_event):
             raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
+        if not isinstance(keep_variables, bool):
+            raise TypeError(f"keep_variables is True or False, not {keep_variables!r}.")
         self.id: Final = id or new_id("session")
         self.limits: Final = overlay(shared.limits, limits)
         self._shared = shared
@@ -94,6 +97,8 @@ class Session:
         self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
         layout = shared.catalog.layout.within(self.limits) if limits else shared.catalog.layout
+        if keep_variables:
+            layout = replace(layout, keeps_variables=True)
         if isinstance(allow, Iterable) and not isinstance(allow, str):
             allow = list(allow)
         self._allowed_names = allow if isinstance(allow, list) else []

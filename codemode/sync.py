@@ -182,6 +182,7 @@ class Runtime:
         events: EventChoice = "basic",
         seed: int | None = None,
         virtual_clock: datetime | None = None,
+        keep_variables: bool = False,
     ) -> "Session":
         session = self._async.session(
             id,
@@ -193,6 +194,7 @@ class Runtime:
             events=events,
             seed=seed,
             virtual_clock=virtual_clock,
+            keep_variables=keep_variables,
         )
         return Session(self, session)
 

@@ -28,6 +28,7 @@ class Layout:
     wait_name: str
     max_tokens: int = 0
     can_yield: bool = True
+    keeps_variables: bool = False
 
     def __post_init__(self) -> None:
         for name in self.reserved_names:
@@ -97,6 +98,7 @@ class Catalog:
             max_tokens=self.layout.max_tokens,
             has_providers=bool(self.providers),
             wait_name=self.layout.wait_name if self.layout.can_yield else None,
+            keeps_variables=self.layout.keeps_variables,
         )
         if all(tool_sets.provider._is_started for tool_sets in self.providers):
             self._description = description

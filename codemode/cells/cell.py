@@ -68,7 +68,7 @@ class Cell:
         self._scope = anyio.CancelScope(deadline=recorder.deadline)
         self._began = time.perf_counter()
         self._saved_seconds: float | None = None
-        self._has_yielded = False
+        self._has_yielded = self._has_failed_soundly = False
         self._polls: list[_Poll] = []
         self._transcript = transcript = Transcript(
             self.id,
@@ -312,6 +312,7 @@ class Cell:
                     raise protocol.ProtocolError("a malformed failure")
                 text = values.well_formed(text[:_MAX_MESSAGE_LENGTH])
                 self._recorder.check_failure(len(self._transcript.calls), text)
+                self._has_failed_soundly = message.keeps_variables
                 error = CellError(_WORKER_KINDS[kind], text, line or None, column or None)
                 self._fail(sharpened(error, self.request.source))
             case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
@@ -332,6 +333,13 @@ class Cell:
             case protocol.Store():
                 if breach := await self._bridge.store(message):
                     self._fail(breach)
+            case (
+                protocol.KeepBundle()
+                | protocol.KeepVariable()
+                | protocol.DropVariable()
+                | protocol.KeptAll()
+            ):
+                self._bridge.hear(message)
             case _:
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
@@ -378,6 +386,7 @@ class Cell:
             await self._lease.release_worker()
             await self._calls.aclose()
             if not (self._calls.has_paused or self._recorder.journal.may_be_saved):
+                await self._write_variables()
                 self._leave_for_recall(self._record())
                 return self._life.outcome
             seconds = time.perf_counter() - self._began
@@ -426,6 +435,7 @@ class Cell:
 
     async def _save_end(self, seconds: float) -> Outcome:
         await self._calls.abandon_paused()
+        await self._write_variables()
         outcome, journal = self._life.outcome, self._recorder.journal
         self.is_unattended = False
         record = self._record()
@@ -442,6 +452,12 @@ class Cell:
         has_postponed = self._calls.postpone(after=journal.saved)
         is_settled = outcome.status == "completed" and not has_postponed
         return outcome if is_settled else replace(outcome, note=UNSAVED.format(cell_id=self.id))
+
+    async def _write_variables(self) -> None:
+        if (error := self._life.outcome.error) and error.kind == "syntax":
+            return
+        is_sound = self._life.phase is Phase.COMPLETED or self._has_failed_soundly
+        await self._bridge.write_variables(is_sound=is_sound)
 
     def _record(self) -> CellRecord | None:
         recording, has_value = self._transcript.recording, self._life.phase is Phase.COMPLETED

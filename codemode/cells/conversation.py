@@ -68,7 +68,8 @@ class Conversation:
         )
 
     def beginning(self, source: str, exec_id: str) -> Begun:
-        return Begun(VERSION, exec_id, source, self.random_bytes(16).hex(), is_direct=False)
+        seed, keeps = self.random_bytes(16).hex(), self.dispatcher.catalog.layout.keeps_variables
+        return Begun(VERSION, exec_id, source, seed, is_direct=False, keeps_variables=keeps)
 
     def start(self, begun: Begun, replay: str) -> Start:
         """All that a worker is told of its cell."""
@@ -84,6 +85,7 @@ class Conversation:
             clock_start=clock_start * 1000,
             replay=replay,
             dialect=begun.version,
+            keeps_variables=begun.keeps_variables,
             missing_tools=() if replay else self._missing_tools(begun.source),
         )
 

@@ -6,15 +6,17 @@ import time
 from functools import cached_property, partial
 from typing import assert_never
 
+from codemode._util.tasks import log
 from codemode.cells.conversation import Conversation
 from codemode.cells.events import Events
 from codemode.cells.recall import Recaller
 from codemode.cells.result import AudioBlock, CellError, ImageBlock
+from codemode.cells.variables import Variables, names_in, stored_key
 from codemode.cells.zones import time_zone
 from codemode.declarations import declare_tool, signature
 from codemode.dispatch.admission import FairSemaphore, Ticket, current_ticket
 from codemode.durable.recorder import Recorder
-from codemode.report.transcript import Transcript
+from codemode.report.transcript import VARIABLES_UNSAVED, VARIABLES_VOID, Transcript
 from codemode.sandbox.host.connection import Connection
 from codemode.sandbox.host.pool import Worker, WorkerPool, describe_exit
 from codemode.sandbox.protocol import (
@@ -24,7 +26,9 @@ from codemode.sandbox.protocol import (
     HostMessage,
     ListEnded,
     ListTools,
+    ListVariables,
     Load,
+    LoadVariable,
     Media,
     Notify,
     Print,
@@ -34,8 +38,9 @@ from codemode.sandbox.protocol import (
     Start,
     Store,
     TimeZone,
+    VariableChange,
 )
-from codemode.storage.base import StorageFull, StoreFull
+from codemode.storage.base import StorageError, StorageFull, StoreFull
 from codemode.tools import values
 
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
@@ -134,7 +139,7 @@ class WorkerLease:
 
 
 class Bridge:
-    """Output, stored values, earlier cells, the catalog and time zones."""
+    """Output, stored values, variables, earlier cells, the catalog and time zones."""
 
     def __init__(
         self,
@@ -146,6 +151,10 @@ class Bridge:
         self._conversation, self._recorder = conversation, recorder
         self._transcript, self._events = transcript, events
         self.bytes_in = self.bytes_out = 0
+        self._variables = None
+        if recorder.past.begun.keeps_variables:
+            limit = conversation.limits.max_store_bytes
+            self._variables = Variables(conversation.storage, conversation.id, limit)
 
     async def show(self, message: Print | Media | Notify) -> None:
         transcript = self._transcript
@@ -174,7 +183,7 @@ class Bridge:
         conversation = self._conversation
         self.bytes_out += len(message.value)
         limit = conversation.limits.max_store_bytes
-        place = conversation.id, message.key
+        place = conversation.id, stored_key(message.key)
         try:
             await self._recorder.write(
                 partial(conversation.storage.store, *place, message.value, max_bytes=limit)
@@ -189,10 +198,36 @@ class Bridge:
             )
         return None
 
+    def hear(self, change: VariableChange) -> None:
+        self._kept_variables().hear(change)
+
+    async def write_variables(self, *, is_sound: bool) -> None:
+        """Once, as the cell ends. Unless it `is_sound`, it was killed and its changes are void."""
+        variables, self._variables = self._variables, None
+        if variables is None:
+            return
+        try:
+            if not (is_sound and variables.has_snapshot):
+                self._transcript.note_unkept_variables(VARIABLES_VOID)
+            elif variables.has_changes:
+                await self._recorder.write(variables.commit)
+        except (StorageError, StoreFull) as error:
+            log.error(
+                "The variables of cell %s were not kept: %s", self._recorder.past.cell_id, error
+            )
+            self._transcript.note_unkept_variables(VARIABLES_UNSAVED)
+
+    def _kept_variables(self) -> Variables:
+        if self._variables is None:
+            raise ProtocolError("a word of variables, in a cell that keeps none")
+        return self._variables
+
     async def answer(self, question: Question, worker: Connection) -> None:
         answer = await self._recorder.read(partial(self._look_up, question))
         self.bytes_in += len(answer)
         worker.send(Answer(answer))
+        if isinstance(question, ListVariables):
+            self._transcript.note_variables(names_in(answer))
         if not self._recorder.is_replaying:  # A replay's results are all queued ahead of this.
             await worker.flushed()  # Or a worker that asks without reading could fill the host.
 
@@ -201,7 +236,7 @@ class Bridge:
         catalog = conversation.dispatcher.catalog
         match question:
             case Load(key):
-                answer = await conversation.storage.load(conversation.id, key)
+                answer = await conversation.storage.load(conversation.id, stored_key(key))
             case HasTool(name):
                 answer = b"true"
                 if catalog.find(name) is None:
@@ -217,6 +252,8 @@ class Bridge:
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case TimeZone(name):
                 answer = time_zone(name)
+            case ListVariables() | LoadVariable():
+                answer = await self._kept_variables().answer(question)
             case ListEnded() | Recall():
                 answer = await self._recaller.answer(question)
             case _:

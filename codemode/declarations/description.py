@@ -35,6 +35,12 @@ uncut, even if it failed.
 `structuredClone`, `crypto.randomUUID`, `Intl`.
 - `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`, `HTML.select(html, css)`."""
 
+_AFRESH = "Each cell starts afresh, with no"
+_KEEPING = (
+    "Top-level variables, functions and classes last into later cells, and may be declared again; "
+    "promises and closures over local scopes do not. A cell has no"
+)
+
 _WITH_YIELDING = """\
 - `yield_control()`: hand over the output so far, and go on.
 
@@ -79,6 +85,11 @@ _BREAK = "\n\n"
 _PREFIX = re.compile(r"[\w$.-]{1,40}?__(?=.)|[\w$]{1,40}?[_.-](?=.)")
 
 
+def in_mode(guide: str, *, keeps_variables: bool) -> str:
+    """Have a guide that says that each cell starts afresh tell the truth."""
+    return guide.replace(_AFRESH, _KEEPING) if keeps_variables else guide
+
+
 def _guide(wait_name: str | None) -> str:
     """With no name for `wait`, cells never yield."""
     yielding = (
@@ -95,11 +106,17 @@ class Description(NamedTuple):
 
 
 def describe_exec(
-    tools: Mapping[str, Tool], *, max_tokens: int, has_providers: bool, wait_name: str | None
+    tools: Mapping[str, Tool],
+    *,
+    max_tokens: int,
+    has_providers: bool,
+    wait_name: str | None,
+    keeps_variables: bool = False,
 ) -> Description:
     """Within `max_tokens` whenever the fixed text is. Tools are taken in order of name."""
     budget = max_tokens * BYTES_PER_TOKEN
-    opening = _guide(wait_name) + (_BREAK + MCP_TYPES if has_providers else "")
+    guide = in_mode(_guide(wait_name), keeps_variables=keeps_variables)
+    opening = guide + (_BREAK + MCP_TYPES if has_providers else "")
     shown = _declare_what_fits(tools, budget - _size(opening))
     how_to_find = HOW_TO_USE_OWN_SEARCH if SEARCH_TOOL in tools else HOW_TO_SEARCH
 

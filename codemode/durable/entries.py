@@ -22,6 +22,7 @@ class Begun(NamedTuple):
     seed: str
     is_direct: bool
     """It stands for a direct call that needed approval, and its one call keeps `exec_id`."""
+    keeps_variables: bool = False
 
 
 class Issued(NamedTuple):
@@ -70,13 +71,13 @@ class SavedEnded(NamedTuple):
 
 
 class Answered(NamedTuple):
-    """What the cell got from `load`, `recall`, the catalog or the time zone data."""
+    """What the cell got from `load`, `recall`, its variables, the catalog or the time zones."""
 
     value: bytes
 
 
 class Stored(NamedTuple):
-    """A `store` took effect, so a replay must not apply it again."""
+    """A `store`, or the write of kept variables, took effect. A replay must not repeat it."""
 
 
 class ClockRead(NamedTuple):
@@ -200,6 +201,8 @@ def parse_line(line: str, name: str) -> Entry:
             f"The journal of {name} has format {fields[0]}, and this codemode reads up to "
             f"{VERSION}. Upgrade codemode."
         )
+    if kind is Begun and len(fields) < len(types):  # As in version 1.
+        fields.append(False)
     for at, field_type in enumerate(types):
         if field_type is bytes:
             fields[at] = fields[at].encode(errors="surrogateescape")

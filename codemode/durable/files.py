@@ -60,7 +60,7 @@ def _stored_form(fields: Any) -> str:
     kind, types = entries.KINDS[given]
     values: list[Any] = [given]
     for name, field_type in zip(kind._fields, types, strict=True):
-        value = fields.get(name)
+        value = fields.get(name, kind._field_defaults.get(name))
         if name == "version" and isinstance(value, int) and value > entries.VERSION:
             return json.dumps([given, value])  # Its other fields may differ.
         if field_type is bytes:

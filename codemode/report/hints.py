@@ -4,7 +4,7 @@ import difflib
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -67,10 +67,12 @@ _INSTEAD = {
     for name in names.split()
 }
 _NOT_CARRIED_OVER = "If it is from an earlier cell, pass it on with store() and load()."
+_NOT_KEPT = "Of earlier cells, only top-level variables last: Object.keys(globalThis) lists them."
 
 _ESCAPE_IT = r"If this ${...} is text for a file or a shell, escape it with a backslash: \${...}."
 
 _NOT_DEFINED = re.compile(r"ReferenceError: (\S{1,300}) is not defined\Z")
+_NOT_INITIALIZED = re.compile(r"ReferenceError: (\S{1,300}) is not initialized\Z")
 _NAME_CHAIN = re.compile(r"[\w$]+(?:\??\.[\w$]+)*")
 _CALL_TOKEN = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|function\b|=>|\)|[\w$.?]*\s*\(|[\w$.?]+""")
 _SOUND = re.compile(r"(?:if|for|while|await|return|async|text|console\.log|JSON\.stringify)\Z")
@@ -82,6 +84,9 @@ _OUR_GLOBALS = {
     *("yield_control", "JSON", "Math", "Object", "Array", "Promise", "undefined"),
     *("CSV", "YAML", "XML", "HTML"),
 }
+_CALLED_GLOBAL = re.compile(
+    r"(?<![\w$.])(text|image|audio|store|load|recall|notify|exit|URL|(?:tools|console)(?=\.))[.\w$]*\("
+)
 _PYTHON_VALUE = re.compile(r"b?'|None|True|False|[\w.]{0,64}\(")
 _MAX_SCANNED = 100_000
 _MAX_NAMES_COMPARED = 200
@@ -125,16 +130,21 @@ def advise(
     calls: Sequence[ToolCall],
     catalog: Catalog,
     missed_tools: Sequence[str],
+    variables: Collection[str] | None,
 ) -> Iterator[str]:
-    """`missed_tools` are the names that the cell looked up in `tools` and did not find."""
+    """`missed_tools` are the names that the cell looked up in `tools` and did not find.
+
+    `variables` are those that earlier cells left it, or `None` if its session keeps none.
+    """
     if error.kind != "script":
         return
+    yield from _of_kept_variables(error, source, variables or ())
     if undefined := _NOT_DEFINED.match(error.message):
         name = undefined[1]
         if meant := _tool_meant(name, _surroundings(error, source)[0], catalog):
             yield f"Tools are methods of `tools`: write await tools.{meant}(...)."
         else:
-            yield _instead_of(name, error, source)
+            yield _instead_of(name, error, source, variables)
     elif error.message.startswith("ReferenceError: could not load module"):
         yield _NO_MODULES
     elif error.message.startswith(("TypeError", "SyntaxError")):  # The second from JSON.parse.
@@ -144,7 +154,20 @@ def advise(
         yield from _real_shapes(calls)
 
 
-def _instead_of(name: str, error: CellError, source: str) -> str:
+def _of_kept_variables(error: CellError, source: str, variables: Collection[str]) -> Iterator[str]:
+    if (early := _NOT_INITIALIZED.match(error.message)) and (name := early[1]) in variables:
+        yield (
+            f"This cell declares `{name}` again, which hides the earlier one throughout. "
+            "Give the new one another name."
+        )
+    elif error.message.startswith("TypeError"):
+        for name in _CALLED_GLOBAL.findall(_surroundings(error, source)[0]):
+            if name in variables:
+                yield f"A kept variable hides the global `{name}`. To get it back: delete {name}"
+                return
+
+
+def _instead_of(name: str, error: CellError, source: str, variables: Collection[str] | None) -> str:
     """Why a name is not defined, by the likeliest cause that the source bears out."""
     line, at = _surroundings(error, source)
     in_template = line.rfind("${", 0, at) > line.rfind("}", 0, at)
@@ -155,13 +178,14 @@ def _instead_of(name: str, error: CellError, source: str) -> str:
         return f"`{name}` is declared in another block or function. Declare it outside of that."
     if name in _INSTEAD:
         return _INSTEAD[name]
-    if guess := _near_miss(name, declared | _OUR_GLOBALS):
-        return f"Did you mean `{guess}`?" + (f" {_NOT_CARRIED_OVER}" if guess in declared else "")
+    earlier = _NOT_CARRIED_OVER if variables is None else _NOT_KEPT
+    if guess := _near_miss(name, declared | _OUR_GLOBALS | set(variables or ())):
+        return f"Did you mean `{guess}`?" + (f" {earlier}" if guess in declared else "")
     if in_template and name.isupper():
-        return f"{_ESCAPE_IT} {_NOT_CARRIED_OVER}"
+        return f"{_ESCAPE_IT} {earlier}"
     if name[0].isupper() and not name.isupper():
         return f"A cell has no {name}: it has standard JavaScript, and no libraries. {_USE_TOOLS}"
-    return f"This cell does not declare `{name}`, and it is no global. {_NOT_CARRIED_OVER}"
+    return f"This cell does not declare `{name}`, and it is no global. {earlier}"
 
 
 def _near_miss(name: str, names: set[str]) -> str | None:

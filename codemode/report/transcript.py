@@ -41,6 +41,11 @@ UNSAVED = (
     "repeat or finish its work. Wait for cell {cell_id} again, until that gives a result without "
     "this note."
 )
+VARIABLES_VOID = "what this cell assigned is not kept. Variables are as they were before it."
+VARIABLES_UNSAVED = (
+    "the host's storage failed, or is full, so what this cell assigned may not be kept. "
+    "Variables may be as they were before it."
+)
 
 _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
@@ -110,6 +115,8 @@ class Transcript:
         self._unhandled: list[UnhandledError] = []
         self._unhandled_total = self._unfired_timers = 0
         self._habits: list[Habit] = []
+        self._variables: set[str] | None = None
+        self._unkept_variables = ""
         self._missing_tools: deque[str] = deque(maxlen=_MAX_MISSING_TOOLS)
 
     # What the cell does.
@@ -170,6 +177,12 @@ class Transcript:
 
     def note_edit(self, number: int, approval: Approval, before: Any) -> None:
         self._edits[number] = render.explain_edit(number, approval, before)
+
+    def note_variables(self, names: set[str]) -> None:
+        self._variables = names
+
+    def note_unkept_variables(self, note: str) -> None:
+        self._unkept_variables = note
 
     def note_cut_short(self) -> None:
         self._was_cut_short = True
@@ -285,7 +298,8 @@ class Transcript:
         lines, calls = [], self.calls
         if error:
             lines += render.explain_error(error, self._source)
-            hints = advise(error, self._source, calls, self._catalog, list(self._missing_tools))
+            missing = list(self._missing_tools)
+            hints = advise(error, self._source, calls, self._catalog, missing, self._variables)
             lines += [f"Hint: {hint}" for hint in hints]
         lines += self._habit_notes()
         lines += self._unhandled_errors()
@@ -298,7 +312,8 @@ class Transcript:
         return list(habits.notes(told, self._source))
 
     def _reminders(self) -> list[str]:
-        return [f"Note: {reminder}" for reminder in self._resources.reminders(self._cell_id)]
+        notes = [self._unkept_variables, *self._resources.reminders(self._cell_id)]
+        return [f"Note: {note}" for note in notes if note]
 
     def _unhandled_errors(self) -> list[str]:
         if not self._unhandled:

@@ -47,6 +47,7 @@ class Start(NamedTuple):
     """1 for a cell that release 0.1.0 began. What has been refused or added since is not for it."""
     missing_tools: tuple[str, ...] = ()
     """Names that the source seems to call, and that no tool has or can come to have."""
+    keeps_variables: bool = False
 
 
 class Resolve(NamedTuple):
@@ -155,6 +156,37 @@ class Recall(NamedTuple):
     call: int
 
 
+class ListVariables(NamedTuple):
+    pass
+
+
+class LoadVariable(NamedTuple):
+    name: str
+
+
+class KeepBundle(NamedTuple):
+    """The values of variables that share objects. A `KeepVariable` follows for each."""
+
+    value: bytes
+
+
+class KeepVariable(NamedTuple):
+    name: str
+    is_const: bool
+    unchanged_in: str
+    """The bundle that it was read from, if it is still as it was there."""
+
+
+class DropVariable(NamedTuple):
+    name: str
+    reason: str
+    """What it holds that cannot be kept. Empty if it was deleted."""
+
+
+class KeptAll(NamedTuple):
+    """Ends an account of all the cell's changes to variables, which replaces any earlier one."""
+
+
 class SawPromise(NamedTuple):
     """The cell turned a promise into JSON, so it probably forgot an `await`."""
 
@@ -223,8 +255,24 @@ class Failed(NamedTuple):
     line: int = 0
     column: int = 0
 
+    @property
+    def keeps_variables(self) -> bool:
+        """Whether the cell ran, and left an engine that can still be trusted."""
+        return self.kind in ("script", "limit")
 
-Question: TypeAlias = Load | HasTool | ListTools | Declaration | TimeZone | ListEnded | Recall
+
+Question: TypeAlias = (
+    Load
+    | HasTool
+    | ListTools
+    | Declaration
+    | TimeZone
+    | ListEnded
+    | Recall
+    | ListVariables
+    | LoadVariable
+)
+VariableChange: TypeAlias = KeepBundle | KeepVariable | DropVariable | KeptAll
 CallResult: TypeAlias = Resolve | Reject | Enter
 HostMessage: TypeAlias = Start | Resolve | Reject | Enter | Hold | Answer
 WorkerMessage: TypeAlias = (
@@ -236,6 +284,7 @@ WorkerMessage: TypeAlias = (
     | Yield
     | Store
     | Question
+    | VariableChange
     | SawPromise
     | Habit
     | Unhandled

@@ -1,6 +1,6 @@
 """The one interface to stored values and logs. Every implementation passes one contract suite."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from codemode.errors import CodemodeError
@@ -68,6 +68,16 @@ class Storage(Protocol):
 
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
         """An empty value deletes the key. Growth past `max_bytes` raises `StoreFull`."""
+
+    async def store_all(
+        self,
+        session_id: str,
+        values: Mapping[str, bytes],
+        *,
+        max_bytes: int,
+        only_if: tuple[str, bytes] | None = None,
+    ) -> bool:
+        """Like `store`, all or nothing. `False` if the key in `only_if` has another value now."""
 
     async def has_values(self, session_id: str) -> bool: ...
 

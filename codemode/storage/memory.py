@@ -9,7 +9,7 @@ import heapq
 import sys
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,23 +82,37 @@ class MemoryStorage:
         return session.values.get(key, b"")
 
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
+        await self.store_all(session_id, {key: value}, max_bytes=max_bytes)
+
+    async def store_all(
+        self,
+        session_id: str,
+        values: Mapping[str, bytes],
+        *,
+        max_bytes: int,
+        only_if: tuple[str, bytes] | None = None,
+    ) -> bool:
         session = self._for_writing(session_id)
-        old = session.values.get(key, b"")
-        cost = cost_of(key, value) - cost_of(key, old)
+        if only_if and session.values.get(only_if[0], b"") != only_if[1]:
+            return False
+        changes = [(key, session.values.get(key, b""), new) for key, new in values.items()]
+        cost = sum(cost_of(key, new) - cost_of(key, old) for key, old, new in changes)
         if cost > 0 and session.value_cost + cost > max_bytes:
             raise StoreFull
-        if not (value or old):
-            return
-        growth = _size_of(key, value) - _size_of(key, old)
+        if not any(old or new for _, old, new in changes):
+            return True
+        growth = sum(_size_of(key, new) - _size_of(key, old) for key, old, new in changes)
         self._make_room(session, growth)
-        if value:
-            session.values[key] = value
-        else:
-            _remove(session.values, key)
+        for key, value in values.items():
+            if value:
+                session.values[key] = value
+            else:
+                _remove(session.values, key)
         session.value_cost += cost
         session.size += growth
         self._size += growth
         self._use(session)
+        return True
 
     async def has_values(self, session_id: str) -> bool:
         return session_id in self._sessions and bool(self._sessions[session_id].values)

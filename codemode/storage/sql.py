@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache, partial
 from itertools import groupby
@@ -112,25 +112,42 @@ class SqlStorage:
         return bytes(found[0][0]) if found else b""
 
     async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        session, cost = _key(session_id), cost_of(key, value)
-        place = session, _key(key)
+        await self.store_all(session_id, {key: value}, max_bytes=max_bytes)
 
-        def replace(sql: Sql) -> None:
+    async def store_all(
+        self,
+        session_id: str,
+        values: Mapping[str, bytes],
+        *,
+        max_bytes: int,
+        only_if: tuple[str, bytes] | None = None,
+    ) -> bool:
+        session = _key(session_id)
+        rows = [(session, _key(key), value, cost_of(key, value)) for key, value in values.items()]
+        where = "FROM codemode_values WHERE session = ? AND key = ?"
+
+        def replace(sql: Sql) -> bool:
             size = _use_session(sql, session)
-            old = sql.rows(
-                "DELETE FROM codemode_values WHERE session = ? AND key = ? RETURNING cost", *place
-            )
-            growth = cost - (old[0][0] if old else 0)
+            if only_if:
+                found = sql.rows(f"SELECT value {where}", session, _key(only_if[0]))
+                if (bytes(found[0][0]) if found else b"") != only_if[1]:
+                    return False
+            growth = 0
+            for *place, _, cost in rows:
+                old = sql.rows(f"DELETE {where} RETURNING cost", *place)
+                growth += cost - (old[0][0] if old else 0)
             if growth > 0 and size + growth > max_bytes:
                 raise StoreFull
-            if value:
-                sql.rows("INSERT INTO codemode_values VALUES (?, ?, ?, ?)", *place, value, cost)
+            for row in rows:
+                if row[2]:
+                    sql.rows("INSERT INTO codemode_values VALUES (?, ?, ?, ?)", *row)
             sql.rows(
                 "UPDATE codemode_sessions SET value_bytes = ? WHERE session = ?",
                 *(size + growth, session),
             )
+            return True
 
-        await self._write(replace, session_id)
+        return await self._write(replace, session_id)
 
     async def has_values(self, session_id: str) -> bool:
         query = "SELECT value_bytes FROM codemode_sessions WHERE session = ? AND expires > ?"

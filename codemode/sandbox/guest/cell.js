@@ -13,6 +13,12 @@ const enqueue = queueMicrotask;
 const MAX_MESSAGE_LENGTH = 20000;
 
 let compiled;
+let scope = { prologue: () => "", evaluate: globalEval };
+
+/** Has the cell run among kept variables. Call it before `compile`. */
+function setScope(keptScope) {
+  scope = keptScope;
+}
 
 /**
  * Gives the JSON of `[message, line, column]` for a syntax error, and nothing otherwise.
@@ -20,11 +26,11 @@ let compiled;
  */
 function compile(bodyJson, skipped) {
   const body = parse(bodyJson);
-  const above = padding + "\n".repeat(skipped);
+  const above = (skipped ? "" : scope.prologue(body)) + padding + "\n".repeat(skipped);
   const declaration = `async function __cell__(${skipped ? "args" : ""}) {${above}${body}\n}`;
   try {
     // The hoisted function is thrown out before anything runs, whatever brackets the body closes.
-    globalEval(`{ throw __cell__; ${declaration} }`);
+    (skipped ? globalEval : scope.evaluate)(`{ throw __cell__; ${declaration} }`);
   } catch (thrown) {
     if (typeof thrown !== "function") return syntaxFault(thrown, body);
     compiled = thrown;
@@ -58,6 +64,7 @@ const takeCompiled = () => defineProperty(compiled, "background", { set: lingerF
 
 async function run() {
   try {
+    compiled.enter = scope.enter;
     const value = await takeCompiled()();
     const encoded = encode(value, RESULT);
     if (value !== undefined) printReturned(value);
@@ -103,4 +110,4 @@ const globals = {
   },
 };
 
-module.exports = { compile, takeCompiled, run, fail, globals };
+module.exports = { setScope, compile, takeCompiled, run, fail, globals };

@@ -29,7 +29,11 @@ for (const name of ["WeakRef", "FinalizationRegistry", "SharedArrayBuffer", "Ato
   delete globalThis[name];
 }
 
+const variables = require("./variables/index.js"); // Last, since it lists the globals.
+
 module.exports = {
+  keepVariables: (listing) => cell.setScope(variables.begin(listing)),
+  saveVariables: variables.save,
   compile: cell.compile,
   run(dialect, testsForTools) {
     if (dialect === 1) for (const name in { ...settled.globals, ...recall.globals, ...documents.globals }) delete globalThis[name];

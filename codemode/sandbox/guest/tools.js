@@ -127,6 +127,8 @@ function lookUp(name) {
   return (functions[name] = defineProperty(method, "name", { value: name }));
 }
 
+const isTool = (func) => Object.values(functions).includes(func);
+
 const tools = new Proxy(
   {},
   {
@@ -152,4 +154,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, expectTests, resolve, reject, callOf, globals };
+module.exports = { reset, expectTests, resolve, reject, callOf, isTool, globals };

@@ -16,7 +16,7 @@ from codemode.sandbox.source.rewrites import (
 from codemode.sandbox.source.statements import split
 from codemode.sandbox.source.typescript import erase_types
 
-__all__ = ["Program"]
+__all__ = ["Program", "tests_for_tools"]
 
 # `tools.x` read without being called, or `tools` handed on whole.
 _TOOL_TEST = re.compile(r"\btools\b(?!\s*(?:\.\s*[\w$]++|\[[^\]\n]*+\])\s*\()")
@@ -25,15 +25,32 @@ _GENERIC_CALL = re.compile(r">(?<!=>)\s*\(")
 _HASHBANG = re.compile(r"\s*(#!)")
 
 
+def tests_for_tools(source: str) -> bool:
+    """Whether the code could notice that `tools.missing` is not `undefined`."""
+    return _TOOL_TEST.search(source) is not None
+
+
 class Program:
-    def __init__(self, source: str, dialect: int = 2, *, argument: str | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        dialect: int = 2,
+        *,
+        argument: str | None = None,
+        keeps_variables: bool = False,
+    ) -> None:
         """`argument` is the variable to give an entry point that requires one."""
         self._source, self._dialect, self._argument = source, dialect, argument
+        self._keeps_variables = keeps_variables
         self._draft = Draft(source)  # What the engine was last given.
-        self.tests_for_tools = _TOOL_TEST.search(source) is not None
-        """Whether the cell could notice that `tools.missing` is not `undefined`."""
+        self.tests_for_tools = tests_for_tools(source)
         self.habit: tuple[str, str, int] | None = None
         """Once it is compiled, the fields of a `Habit` that its text shows."""
+
+    @property
+    def body(self) -> str:
+        """What the engine has compiled."""
+        return self._draft.text
 
     def compile(self, compiler: Compiler) -> Fault | None:
         """Leave the engine holding the compiled cell, or say why it cannot."""
@@ -80,7 +97,8 @@ class Program:
     def _compile(self, draft: Draft, compiler: Compiler) -> Fault | None:
         draft = without_exports(draft, compiler, self._argument)
         statements = split(draft.text, compiler)
-        if (called := with_entry_called(draft, statements, self._argument)) is not draft:
+        called = with_entry_called(draft, statements, self._argument, self._keeps_variables)
+        if called is not draft:
             draft, statements = called, split(called.text, compiler)
         marks = position_marks(draft.text, statements, compiler)
         values = branch_values(draft.text, statements, compiler) if self._dialect > 1 else []

@@ -57,8 +57,13 @@ def without_exports(draft: Draft, compiler: Compiler, given: str | None) -> Draf
     return _append(draft, default) if default == _DEFAULT else draft
 
 
-def with_entry_called(draft: Draft, statements: list[Statement], given: str | None) -> Draft:
-    """Call a function that is the whole cell, or an unused `main` among declarations."""
+def with_entry_called(
+    draft: Draft, statements: list[Statement], given: str | None, keeps_variables: bool
+) -> Draft:
+    """Call a function that is the whole cell, or an unused `main` among declarations.
+
+    One that has a name and is kept is not called, since the next cell may be meant to call it.
+    """
     if not statements:
         return draft
     *others, last = statements
@@ -75,7 +80,7 @@ def with_entry_called(draft: Draft, statements: list[Statement], given: str | No
         return draft.edited(
             [(last.start, last.start, ";("), (last.end, last.end, f")({arguments})")]
         )
-    if _DECLARATION.match(last.shape):
+    if _DECLARATION.match(last.shape) and not keeps_variables:
         for name, statement in _named_functions(statements).items():
             if name == "main" or not others:
                 return _call_if_unused(draft, name, statement, given)

@@ -17,7 +17,7 @@ import _quickjs  # `quickjs` itself starts a thread, which a process that forks 
 from codemode.sandbox.protocol import MAX_TEXT_LENGTH, TAG
 from codemode.sandbox.shorten import shorten_json
 from codemode.sandbox.source import Program
-from codemode.sandbox.worker import documents, web
+from codemode.sandbox.worker import documents, variables, web
 
 _GUEST = __file__.removesuffix("worker/engine.py") + "guest/"  # `pathlib` is slow to import.
 _TAG_BOOL = 1
@@ -28,7 +28,7 @@ _SHORTENED_BYTES = 1 << 18
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
     *("post", "send", "ask", "call", "background", "returned", "fail", "finish"),
-    *("now", "seed", "schedule", "unschedule"),
+    *("now", "seed", "schedule", "unschedule", "offer"),
 )
 
 EngineError = _quickjs.JSException
@@ -49,12 +49,15 @@ _INTL_TABLES = {
 class Engine:
     host: Any
     """The cell that is running. The context is built first, in the launcher."""
+    _reader: variables.SourceReader
 
     def __init__(self) -> None:
         self._context = context = _quickjs.Context()
         context.set_max_stack_size(_STACK_BYTES)
         for name in _HOST_METHODS:
-            context.add_callable(f"host_{name}", self._forward(name))
+            context.add_callable(f"host_{name}", self._forward("host", name))
+        for name in variables.METHODS:
+            context.add_callable(f"host_{name}", self._forward("_reader", name))
         functions = {
             "source": lambda name: _guest_file(name).decode(),
             "shorten": _shorten,
@@ -67,6 +70,8 @@ class Engine:
         export = context.eval(_guest_file("loader.js").decode())(
             json.dumps({"maxTextLength": MAX_TEXT_LENGTH})
         )
+        self._keep_variables = export("keepVariables")
+        self._save_variables = export("saveVariables")
         self._compile = export("compile")
         self._run = export("run")
         self._resolve = export("resolve")
@@ -84,6 +89,14 @@ class Engine:
     def limit_memory(self, memory_bytes: int) -> None:
         # Half as much again, so that the worker sees the breach before allocations start to fail.
         self._context.set_memory_limit(memory_bytes * 3 // 2 + _GUEST_HEAP_BYTES)
+
+    def keep_variables(self, listing: bytes, reader: variables.SourceReader) -> None:
+        """Call it before `compile`, with the answer to `ListVariables`."""
+        self._reader = reader
+        self._keep_variables(listing.decode())
+
+    def save_variables(self, max_bytes: int) -> None:
+        self._save_variables(max_bytes)
 
     def compile(self, body: str, skipped_lines: int = 0) -> tuple[str, int, int] | None:
         """Keep `body` for `run`, or give the message, line and column of its syntax error."""
@@ -123,8 +136,8 @@ class Engine:
     def _note_rejection(self) -> None:
         self._rejections_changed = True
 
-    def _forward(self, name: str) -> Callable[..., Any]:
-        return lambda *arguments: getattr(self.host, name)(*arguments)
+    def _forward(self, owner: str, name: str) -> Callable[..., Any]:
+        return lambda *arguments: getattr(getattr(self, owner), name)(*arguments)
 
 
 def _shorten(line: str) -> str:

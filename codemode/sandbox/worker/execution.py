@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import NoReturn
 
 from codemode.sandbox.protocol import (
@@ -13,6 +14,7 @@ from codemode.sandbox.protocol import (
     Habit,
     Hold,
     Idle,
+    ListVariables,
     Reject,
     Resolve,
     Start,
@@ -26,6 +28,7 @@ from codemode.sandbox.worker import confinement
 from codemode.sandbox.worker.channel import Channel, ScriptedChannel
 from codemode.sandbox.worker.clock import Clock, Trace, VirtualClock
 from codemode.sandbox.worker.engine import Engine, EngineError
+from codemode.sandbox.worker.variables import SourceReader
 
 # The stack, and the interpreter's own pages, count as growth though the cell did not allocate them.
 _MEMORY_SLACK = 12 << 20
@@ -77,12 +80,13 @@ class _Execution:
         self.start = start
         self._engine = engine
         self._channel = channel
-        self._program = Program(start.source, start.dialect)
+        self._program = Program(start.source, start.dialect, keeps_variables=start.keeps_variables)
         self._clock = VirtualClock(start.clock_start) if start.clock_is_virtual else Clock()
         self._trace = Trace(start.replay, channel.post)
         self._is_catching_up = bool(start.replay)
         self._calls_made = self._calls_held = self._background_work = 0
-        self._has_returned = False
+        self._has_returned = self._has_unsaved_variables = False
+        self._unsent_return = b""
         self._last_source, self._lines = start.source, 0  # And the lines above it.
         self._memory_at_start = confinement.peak_memory()
         engine.host = self
@@ -91,13 +95,19 @@ class _Execution:
     def run(self) -> None:
         """Return once the body is done and no call is in flight. A failure exits the process."""
         try:
+            missing = self.start.missing_tools
+            if self.start.keeps_variables:
+                self._post(encode(ListVariables()))
+                listing = self._channel.answer()
+                self._engine.keep_variables(listing, SourceReader(self._program))
+                missing = () if b'"tools"' in listing else missing  # A variable hides them.
             if fault := self._program.compile(self._engine.compile):
                 self._fail(Failed("syntax", *fault))
-            missing = self.start.missing_tools
             if missing and (call := self._program.doomed_call(missing)):
                 self._fail(Failed("missing_tool", *call))
             if self._program.habit:
                 self._post(encode(Habit(*self._program.habit)))
+            self._has_unsaved_variables = self.start.keeps_variables
             self._engine.run(self.start.dialect, tests_for_tools=self._program.tests_for_tools)
             while self._end_turn():
                 self._begin_turn()
@@ -110,6 +120,8 @@ class _Execution:
         """Run the jobs that are ready, and say whether the cell goes on."""
         self._engine.drain_jobs()
         self._check_memory(_MEMORY_SLACK)
+        if self._unsent_return:
+            self._save_variables()
         if self._is_catching_up and not self._trace.is_replaying:
             self._is_catching_up = False
             self._post(encode(CaughtUp()))
@@ -126,6 +138,7 @@ class _Execution:
 
     def _begin_turn(self) -> None:
         """Deliver one result or timer. One at a time, so that a race has one order to replay."""
+        self._has_unsaved_variables = self.start.keeps_variables
         if timer := self._trace.recorded_timer():
             self._fire(timer)
             return
@@ -167,15 +180,34 @@ class _Execution:
         self._trace.report()
         self._channel.post(message)
 
-    # The guest calls these. A header is the JSON text of a message's name and fields.
+    def _save_variables(self) -> None:
+        """The host hears of a return only after this, since it then gives the cell little time."""
+        if self._has_unsaved_variables:
+            self._has_unsaved_variables = False
+            with suppress(EngineError, MemoryError):  # The host tells the model that none is kept.
+                self._engine.save_variables(self.start.max_value_bytes)
+        if returned := self._unsent_return:
+            self._unsent_return = b""
+            self._post(returned)
 
-    def post(self, header: str, value: str = "") -> None:
+    def _frame(self, header: str, value: str) -> bytes:
         encoded = value.encode()
         if len(encoded) > self.start.max_value_bytes:
             size, limit = len(encoded), self.start.max_value_bytes
             message = f"A value of {size:,} bytes is over max_value_bytes ({limit:,}). Send less."
             self._exit(Failed("limit", message))
-        self._post(frame(header.encode(), encoded))
+        return frame(header.encode(), encoded)
+
+    # The guest calls these. A header is the JSON text of a message's name and fields.
+
+    def post(self, header: str, value: str = "") -> None:
+        self._post(self._frame(header, value))
+
+    def offer(self, header: str, value: str) -> bool:
+        """Post it only if it is within the limit."""
+        if fits := len(value.encode()) <= self.start.max_value_bytes:
+            self.post(header, value)
+        return fits
 
     def send(self, header: str, value: str = "") -> None:
         """Write through at once, so that the message survives a kill."""
@@ -195,7 +227,10 @@ class _Execution:
 
     def returned(self, header: str, value: str) -> None:
         self._has_returned = True
-        self.post(header, value)
+        if self.start.keeps_variables:
+            self._unsent_return = self._unsent_return or self._frame(header, value)
+        else:
+            self.post(header, value)
 
     def fail(self, report: str) -> NoReturn:
         message, line, column = json.loads(report)
@@ -237,6 +272,8 @@ class _Execution:
         self._exit(Failed("memory", message))
 
     def _exit(self, final: Finished | Failed | Idle) -> NoReturn:
+        if isinstance(final, Finished) or (isinstance(final, Failed) and final.keeps_variables):
+            self._save_variables()
         self._post(encode(final))
         self._channel.flush()
         # Exiting takes a millisecond of CPU, so let the host deliver the result first.
