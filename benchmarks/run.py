@@ -17,6 +17,7 @@ BENCHMARKS = [
     "mcp_calls",
     "openapi",
     "durable",
+    "variables",
     "agent_modes",
 ]
 

@@ -222,8 +222,10 @@ class Runtime:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _catalog_with(self, tools: Iterable[ToolLike]) -> Catalog:
-        return self._catalog.extended(tools)
+    def _catalog_with(self, tools: Iterable[ToolLike], *, keep_variables: bool) -> Catalog:
+        """The sessions that are given it keep variables or not, as its description says."""
+        layout = replace(self._catalog.layout, keeps_variables=keep_variables)
+        return self._catalog.extended(tools).narrowed(None, (), layout)
 
     def _session(self, id: str, *, catalog: Catalog, **options: Any) -> Session:
         """A session with other tools than the runtime's, for a framework's run."""

@@ -85,8 +85,6 @@ class Session:
             raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
         if on_event is not None and not callable(on_event):
             raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
-        if not isinstance(keep_variables, bool):
-            raise TypeError(f"keep_variables is True or False, not {keep_variables!r}.")
         self.id: Final = id or new_id("session")
         self.limits: Final = overlay(shared.limits, limits)
         self._shared = shared
@@ -98,7 +96,7 @@ class Session:
         self._providers = Providers(providers)
         layout = shared.catalog.layout.within(self.limits) if limits else shared.catalog.layout
         if keep_variables:
-            layout = replace(layout, keeps_variables=True)
+            layout = replace(layout, keeps_variables=keep_variables)
         if isinstance(allow, Iterable) and not isinstance(allow, str):
             allow = list(allow)
         self._allowed_names = allow if isinstance(allow, list) else []

@@ -25,7 +25,7 @@ class Agent:
         mode: "code" offers `exec` and `wait`; "direct" offers the tools themselves.
         discovery: How deferred tools are loaded in "direct" mode. By default, the model's choice.
         session_id: The same id is the same conversation, after a restart too if there is storage.
-        deps, allow, providers: As for `Runtime.session`.
+        deps, allow, providers, keep_variables: As for `Runtime.session`.
         max_steps: Requests in one `run` or `resume`.
         compact_tokens: The history is compacted once it is larger. `None`: never by itself.
     """
@@ -42,6 +42,7 @@ class Agent:
         deps: Any = None,
         allow: Iterable[str] | Callable[[str], bool] | None = None,
         providers: Iterable[Provider] = (),
+        keep_variables: bool = False,
         max_steps: int = 50,
         compact_tokens: int | None = 100_000,
     ) -> None:
@@ -66,6 +67,7 @@ class Agent:
             deps=deps,
             allow=allow,
             providers=providers,
+            keep_variables=keep_variables,
             on_event=lambda event: self._loop.on_event(event),
         )
         self._loop: Loop = Loop(

@@ -36,6 +36,8 @@ class Layout:
                 raise ValueError(f"{name!r} is no name for a tool: use letters, digits, _ and -.")
         if self.exec_name == self.wait_name:
             raise ValueError("exec_name and wait_name must differ.")
+        if not isinstance(self.keeps_variables, bool):
+            raise TypeError(f"keep_variables is True or False, not {self.keeps_variables!r}.")
 
     @property
     def reserved_names(self) -> tuple[str, str]:

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mode", choices=["code", "direct"], default="code", help="offer exec, or the tools")
     add("--discovery", choices=["rebuild", "native"], help="how direct mode loads deferred tools")
     add("--instructions", default="", metavar="TEXT", help="the system prompt")
+    add("--keep-variables", action="store_true", help="variables last from cell to cell")
     add("--max-steps", type=int, default=50, metavar="N", help="requests in one turn")
     add("--compact-tokens", type=int, default=100_000, metavar="N", help="compact past this size")
     add("--storage", metavar="URL", help="keep the conversation, as in sqlite:///agent.db")
@@ -56,6 +57,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
                 discovery=options.discovery,
                 instructions=options.instructions,
                 session_id=options.session or None,
+                keep_variables=options.keep_variables,
                 max_steps=options.max_steps,
                 compact_tokens=options.compact_tokens,
             )

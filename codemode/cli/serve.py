@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"{meaning} the tools that match, such as 'git__*'; may be repeated",
         )
     parser.add_argument(
+        "--keep-variables", action="store_true", help="variables last from cell to cell"
+    )
+    parser.add_argument(
         "--http",
         nargs="?",
         const="8765",
@@ -115,6 +118,7 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
         rules=rules,
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,
+        keep_variables=options.keep_variables,
     )
 
 

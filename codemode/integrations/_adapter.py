@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     exec_name: str
     wait_name: str
     max_conversations: int
+    keep_variables: bool
 
 
 class Adapter(ABC):
@@ -60,6 +61,7 @@ class Adapter(ABC):
         """Those of `tools` that are our own go to the runtime. The rest are the subclass's job."""
         settings: dict[str, Any] = dict(options)
         capacity = settings.pop("max_conversations", 1000)
+        self._keep_variables = settings.pop("keep_variables", False)
         self._on_event = settings.pop("on_event", None)
         if not isinstance(capacity, int) or capacity < 1:
             raise ValueError(f"max_conversations is 1 or more, not {capacity!r}.")
@@ -69,7 +71,7 @@ class Adapter(ABC):
             raise TypeError(f"CodeMode has no option {min(unknown)!r}.")
         ours = [tool for tool in tools if isinstance(tool, Tool)]
         self._runtime = Runtime(ours, middleware=[*middleware, gate], **settings)
-        self._catalog = self._runtime._catalog_with(())
+        self._catalog = self._catalog_with(())
         self._has_storage = settings.get("storage") is not None
         self._conversations = Conversations[Conversation[Run]](capacity, evict_busy=True)
 
@@ -229,6 +231,9 @@ class Adapter(ABC):
             for cell_id in await conversation.holdings.unfinished_cells():
                 await session.wait(cell_id, terminate=True)
         raise error
+
+    def _catalog_with(self, tools: Iterable[Tool]) -> Catalog:
+        return self._runtime._catalog_with(tools, keep_variables=self._keep_variables)
 
     def _open(self, key: Hashable, session_id: str | None) -> Conversation[Run]:
         found = self._conversations.get(key)

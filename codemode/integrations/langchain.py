@@ -93,7 +93,7 @@ class CodeMode(Adapter):
             [tool for tool in tools if not isinstance(tool, Tool)],
             [each for each in middleware if isinstance(each, AgentMiddleware)],
         )
-        self._catalog = self._runtime._catalog_with(self._nested.for_cells())
+        self._catalog = self._catalog_with(self._nested.for_cells())
         self._conversation = conversation
         self._state_of = lru_cache(_MAX_RUNS)(lambda conversation, run: _RunState())
         self._loop = RuntimeLoop(self._runtime, self._describe_again)

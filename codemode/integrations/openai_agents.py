@@ -70,7 +70,7 @@ class CodeMode(Adapter):
         theirs = [t for t in tools if not isinstance(t, Tool) and getattr(t, "is_enabled", True)]
         nested = [_NestedTool(tool) for tool in theirs]
         self._nested = {each.tool.qualified_name: each for each in nested}
-        self._catalog = self._runtime._catalog_with(each.for_cells() for each in nested)
+        self._catalog = self._catalog_with(each.for_cells() for each in nested)
         # The SDK has no id for a run, but each run has one `Usage`.
         self._conversation = conversation or (lambda ctx: Identity(ctx.usage))
         self._slots = WeakValueDictionary[Identity, asyncio.Semaphore]()

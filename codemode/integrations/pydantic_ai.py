@@ -65,7 +65,7 @@ class CodeMode(Adapter):
             tools = FunctionToolset(theirs).prepared(_with_agents_timeout)
         self._conversation = conversation
         self._build_catalog = lru_cache(32)(
-            lambda listing: self._runtime._catalog_with(nest(*each) for each in json.loads(listing))
+            lambda listing: self._catalog_with(nest(*each) for each in json.loads(listing))
         )
         self.toolset: AbstractToolset[Any] = _Toolset(tools, self)
 

@@ -47,6 +47,13 @@ async def test_code_mode_offers_exec_and_wait_and_streams_what_happens():
     assert "Call tools from a cell" in outputs(model.requests[1].input)[1]
 
 
+async def test_an_agent_can_keep_variables():
+    model = ScriptedModel([("exec", "const n = 21"), ("exec", "2 * n"), "Done."])
+    async with Runtime() as runtime, Agent(model, runtime, keep_variables=True) as agent:
+        await agent.run("Go.")
+        assert outputs(await agent.history())[1].endswith("\n42")
+
+
 async def test_the_step_limit_stops_a_turn_that_can_be_resumed():
     work, model = Work(), ScriptedModel([note("a"), note("b"), "Done."])
     async with Runtime([work.note]) as runtime:

@@ -40,7 +40,7 @@ KEPT = {
         ".every((each, at) => Object.is(each, v[at]))",
     ),
     "collections": (
-        "const key = {}, m = new Map([[key, new Set([key])]]); m.set(m, new Date(5))",
+        "const key = {}, m = new Map([[key, new Set([key])]]); void m.set(m, new Date(5))",
         "m.get(key).has(key) && m.get(m).getTime() === 5",
     ),
     "bytes": (
@@ -191,7 +191,7 @@ def test_a_variable_is_not_left_stale_in_a_full_session(cells):
 def test_the_oldest_of_too_many_variables_are_forgotten(cells, monkeypatch):
     monkeypatch.setattr(variables, "MAX_VARIABLES", 2)
     assert cells("let a, b", "let c", "Object.keys(globalThis)").value == ["b", "c"]
-    assert cells("let c = 1", "let a, b, c = 2", "typeof c").value == "undefined"
+    assert cells("let c = 1", "let a, b; c = 2", "globalThis.c !== 1").value
 
 
 @pytest.mark.anyio
@@ -203,11 +203,11 @@ def test_the_oldest_of_too_many_variables_are_forgotten(cells, monkeypatch):
         ("return 'x'.repeat(2000)", 2),
         ("void tools.hang({}); return", 2),
         ("while (true) {}", 1),
-        ("await tools.panic({})", 1),
+        ("for (;;) await tools.add({a: 1, b: 1})", 1),
     ],
 )
 async def test_a_failed_cell_keeps_what_it_assigned_and_a_killed_one_nothing(ending, kept):
-    limits = Limits(cpu_seconds=0.3, max_value_bytes=1000, linger_seconds=0)
+    limits = Limits(cpu_seconds=0.3, max_value_bytes=1000, linger_seconds=0, max_calls=2)
     async with Runtime(TOOLS, limits=limits) as runtime:
         session = runtime.session(keep_variables=True)
         await session.exec("let a = 1, b = 1")

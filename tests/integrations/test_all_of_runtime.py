@@ -60,6 +60,13 @@ async def test_cells_are_resumed_after_sigkill_with_no_call_repeated(application
     assert paid == ["ann 1", "ann 4", "ann 3", "bob 20", "bob 2", "cy 30", "di 5"]
 
 
+async def test_variables_and_earlier_cells_reach_the_next_run(application, tmp_path):
+    mode, _, run = application(payer(tmp_path), keep_variables=True)
+    async with mode:
+        await run("const paid = new Set([await tools.pay({amount: 1})])", "ann")
+        assert (await run("[...paid, recall().calls[0].result]", "ann"))[1].endswith("\n[1,1]")
+
+
 async def test_eviction_leaves_what_is_stored(application, tmp_path):
     keys, storage = iter([7, "7", ("é" * 300,), 7, 7.5]), f"sqlite:///{tmp_path}/cells.db"
     options = {"storage": storage, "conversation": lambda ctx: next(keys), "max_conversations": 1}

@@ -161,6 +161,20 @@ async def test_sessions_share_nothing(url):
         assert "terminated" in await ask(owner, "wait", cell_id=cell, terminate=True)
 
 
+async def test_variables_can_be_kept(tools):
+    async with Client(stdio(*tools, "--keep-variables")) as client:
+        assert "last into later cells" in (await client.list_tools()).tools[0].description
+        await ask(client, code="const n = await tools.double({n: 21})")
+        assert (await ask(client, code="n")).endswith("\n42")
+
+
+async def test_a_cell_that_is_worth_recalling_gets_a_handle(url):
+    async with Client(url) as client:
+        failed = await ask(client, code="await tools.double({n: 21}); oops")
+        recalled = await ask(client, code="recall().calls[0].result", conversation=handle(failed))
+        assert "\n42" in recalled
+
+
 async def test_handles_stand_in_for_sessions(url):
     async with Client(url) as client:
         assert "conversation" in (await client.list_tools()).tools[0].input_schema["properties"]
@@ -273,7 +287,7 @@ async def test_a_real_server_beside_python_tools(tools, tmp_path):
 
 async def test_the_description_fits_however_many_servers(tools, tmp_path):
     servers = config(tmp_path, {f"server_{n:03}": {"command": "/no"} for n in range(150)})
-    async with Client(stdio(*tools, *servers)) as client:
+    async with Client(stdio(*tools, *servers, "--keep-variables")) as client:
         description = (await client.list_tools()).tools[0].description
     assert len(description) <= 2048
     left_out = int(re.search(r"and (\d+) more", description)[1])

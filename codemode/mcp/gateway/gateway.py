@@ -14,7 +14,7 @@ from codemode.catalog.catalog import Layout
 from codemode.catalog.names import alias_of
 from codemode.cells.conversation import new_id
 from codemode.cells.result import TextBlock
-from codemode.declarations.description import HOW_TO_SEARCH
+from codemode.declarations.description import HOW_TO_SEARCH, in_mode
 from codemode.formats.neutral import Answer, ModelCall, Spec
 from codemode.formats.offer import cell_specs
 from codemode.hosting import Conversations, Refusal
@@ -46,6 +46,7 @@ for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.
 - `ALL_TOOLS`: `{{name, description, declaration}}` of every tool.
 - `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
 - `store(key, v)`, `load(key)`: keep a value for later cells.
+- `recall(n = 1)`: the nth last cell's `{{value, output, calls}}`, uncut, even if it failed.
 - `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`, `HTML.select(html, css)`."""
 _YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."
 _SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
@@ -53,7 +54,7 @@ _TOOLS = "\n\nTools: "
 
 _STARTING = "Servers are still starting, so nothing was run. Try again."
 _HANDLE = "conversation"
-_HANDLE_NOTE = f'To load() stored values or reach what still runs, pass exec "{_HANDLE}": "{{}}"'
+_HANDLE_NOTE = f'To reach what this cell stored, kept or started, pass exec "{_HANDLE}": "{{}}"'
 _HANDLE_SCHEMA = {
     "type": "string",
     "description": "From an earlier result, to reach what it stored or started. Else leave it out.",
@@ -87,10 +88,13 @@ class Gateway:
         rules: Rules,
         max_conversations: int,
         idle_seconds: float,
+        keep_variables: bool = False,
     ) -> None:
         self._runtime, self._rules = runtime, rules
-        self._specs = listed_specs(servers, list(filter(rules.permits, tools)), runtime.limits)
-        self._catalog, self._idle_seconds = runtime._catalog_with(()), idle_seconds
+        tools = list(filter(rules.permits, tools))
+        self._specs = listed_specs(servers, tools, runtime.limits, keep_variables=keep_variables)
+        self._catalog = runtime._catalog_with((), keep_variables=keep_variables)
+        self._idle_seconds = idle_seconds
         # A newcomer never ends another client's cell or process.
         self.conversations = Conversations[ClientConversation](max_conversations, evict_busy=False)
         self._started, self._closing = anyio.Event(), anyio.Event()
@@ -236,10 +240,13 @@ def _refused(call: ModelCall, message: str) -> Answer:
     return Answer(call, [TextBlock(message)], is_error=True)
 
 
-def listed_specs(servers: Sequence[str], tools: Sequence[str], limits: Limits) -> list[Spec]:
+def listed_specs(
+    servers: Sequence[str], tools: Sequence[str], limits: Limits, *, keep_variables: bool = False
+) -> list[Spec]:
     """From names alone, so that a slow server never holds up the list of tools."""
     layout = Layout(exec_name=EXEC, wait_name=WAIT).within(limits)
-    text = _GUIDE + (_YIELDING if layout.can_yield else "")
+    text = in_mode(_GUIDE, keeps_variables=keep_variables)
+    text += _YIELDING if layout.can_yield else ""
     kept_for_tools = min(len(_listing(_TOOLS, tools, _MAX_CHARACTERS)), 200)
     text += _listing(_SERVERS, servers, _MAX_CHARACTERS - len(text) - kept_for_tools)
     text += _listing(_TOOLS, tools, _MAX_CHARACTERS - len(text))
