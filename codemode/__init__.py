@@ -14,6 +14,7 @@ from codemode.cells.result import (
 from codemode.dispatch.approval import Approver
 from codemode.durable.inbox import InterruptedCell
 from codemode.errors import CodemodeError
+from codemode.history import History
 from codemode.library.provider import CellLibrary
 from codemode.limits import Limits
 from codemode.log import Log, LogInUse
@@ -38,6 +39,7 @@ __all__ = [
     "CellResult",
     "CodemodeError",
     "Event",
+    "History",
     "ImageBlock",
     "InterruptedCell",
     "Limits",

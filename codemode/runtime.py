@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Final, Literal, Self, TypeAlias, get_args
+from typing import Any, Final, Literal, Self, TypeAlias, Unpack, get_args
 
 import anyio
 
@@ -18,6 +18,8 @@ from codemode.declarations import declare
 from codemode.dispatch.approval import Approver
 from codemode.durable.inbox import Inbox, InterruptedCell
 from codemode.durable.writer import GRACE_SECONDS
+from codemode.history import History, Record
+from codemode.history.store import Filters
 from codemode.limits import Limits, overlay
 from codemode.log import Claims
 from codemode.sandbox.host.pool import FULL_ISOLATION, WorkerPool
@@ -54,6 +56,7 @@ class Runtime:
         exec_name, wait_name: What the model calls the two tools. Yours cannot have these names.
         trace_content: Whether OpenTelemetry spans hold code, arguments, results and error text.
         expose_errors: Exception types whose message the model may read, for tools that list none.
+        history: Whether each cell and direct call leaves a record in `storage`, and how.
     """
 
     def __init__(
@@ -70,6 +73,7 @@ class Runtime:
         wait_name: str = "wait",
         trace_content: bool = False,
         expose_errors: ErrorTypes = (),
+        history: bool | History = False,
     ) -> None:
         if isolation not in get_args(Isolation):
             raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}.")
@@ -78,6 +82,9 @@ class Runtime:
             raise TypeError("A middleware is an async function of (call, ctx, next).")
         if approver is not None and not callable(approver):
             raise TypeError("An approver is a function of (approval, ctx).")
+        if not isinstance(history, bool | History):
+            raise TypeError(f"history is True, False or a History, not {history!r}.")
+        self._history = History() if history is True else history or None
         defaults = Limits.model_construct()  # They need no check.
         self.limits: Final = overlay(defaults, limits)
         self._isolation = isolation
@@ -189,6 +196,18 @@ class Runtime:
         supervisor = await self._start()
         return await Inbox(self._shared.storage, supervisor.journals).interrupted(after, limit)
 
+    async def history(self, **filters: Unpack[Filters]) -> Page[Record]:
+        """The records of every session's cells and direct calls, oldest first.
+
+        Args:
+            status: Only those that have it now.
+            tool: Only those that called the tool of this name.
+            since, until: Only those that began at `since` or later, and before `until`.
+            newest_first: The other order.
+            after, limit: The `next` of the page before, and the most records to give.
+        """
+        return await (await self._start()).history.find(None, **filters)
+
     async def aclose(self) -> None:
         """End every cell and call, close the providers, and stop the workers."""
         self._is_started, self._is_closed = False, True
@@ -255,7 +274,7 @@ class Runtime:
             if supervisor:
                 supervisor.close()
             supervisor = self._supervisor = Supervisor(
-                self._new_pool(), self.limits, self._shared.storage
+                self._new_pool(), self.limits, self._shared.storage, self._history
             )
             self._is_started = False
         if not self._is_started:

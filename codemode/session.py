@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from typing import Any, Final, Self
+from typing import Any, Final, Self, Unpack
 
 import anyio
 import anyio.lowlevel
@@ -17,7 +17,7 @@ from codemode.catalog.names import nearest
 from codemode.catalog.toolsets import Providers
 from codemode.cells.calls import DirectCall
 from codemode.cells.cell import Cell
-from codemode.cells.conversation import Conversation, new_id, read_amount, read_request
+from codemode.cells.conversation import Conversation, new_cell_id, new_id, read_amount, read_request
 from codemode.cells.events import EventChoice, Listener, kinds_in
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.saved import CallInCell
@@ -29,10 +29,13 @@ from codemode.dispatch.tracing import Tracing
 from codemode.formats.offer import offer
 from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
+from codemode.history.record import Record
+from codemode.history.store import Filters
 from codemode.limits import Limits, overlay
 from codemode.log import Claims, Log
 from codemode.report.render import Refused, refusal
 from codemode.storage.base import Storage
+from codemode.storage.pages import Page
 from codemode.tools import values
 from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.provider import Provider
@@ -238,6 +241,10 @@ class Session:
         _, conversation = await self._start()
         return await conversation.saved_cells().interrupted()
 
+    async def history(self, **filters: Unpack[Filters]) -> Page[Record]:
+        """The records of this session's cells and direct calls. See `Runtime.history`."""
+        return await (await self._shared.supervisor()).history.find(self.id, **filters)
+
     async def journal(self, cell_id: str) -> str:
         """A cell's journal as readable text, which `codemode.testing.replay` can replay."""
         _, conversation = await self._start()
@@ -256,6 +263,7 @@ class Session:
         await supervisor.end_resources(self.id)
         supervisor.ended_cells.forget(self.id)
         await self._shared.storage.delete(self.id)
+        await supervisor.history.erase(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         """Call a tool directly, through the same dispatcher as a cell's calls."""
@@ -363,6 +371,7 @@ class Session:
                 dispatcher=dispatcher,
                 storage=shared.storage,
                 journals=supervisor.journals,
+                history=supervisor.history,
                 listener=self._listener,
                 event_kinds=self._event_kinds,
                 random_bytes=self._random_bytes,
@@ -397,7 +406,14 @@ class Session:
             request = read_request(source, self.limits)
         except Refused as refused:
             conversation.dispatcher.tracing.refused(call_id, source, refused.error)
-            return refusal("", refused.error, refused.reason)
+            result = refusal("", refused.error, refused.reason)
+            text = source if isinstance(source, str) else None
+            if run := conversation.run_without_journal(
+                new_cell_id(), call_id or new_id("exec"), text
+            ):
+                run.end("failed", result)
+                await run.saved()
+            return result
         cell = supervisor.begin(conversation, request, call_id)
         return await _first_poll(supervisor, cell, request.yield_seconds if may_yield else None)
 

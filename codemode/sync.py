@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
-from typing import Any, Final, Self, TypeVar
+from typing import Any, Final, Self, TypeVar, Unpack
 
 from anyio.from_thread import BlockingPortal, BlockingPortalProvider
 
@@ -24,6 +24,8 @@ from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Approver
 from codemode.durable.inbox import InterruptedCell
 from codemode.formats import Format, Reply
+from codemode.history import History, Record
+from codemode.history.store import Filters
 from codemode.limits import Limits
 from codemode.storage.pages import PAGE_SIZE, Page
 from codemode.tools.call import Approval, Middleware, ToolCall
@@ -135,6 +137,7 @@ class Runtime:
         wait_name: str = "wait",
         trace_content: bool = False,
         expose_errors: ErrorTypes = (),
+        history: bool | History = False,
     ) -> None:
         self._async = _runtime.Runtime(
             tools,
@@ -148,6 +151,7 @@ class Runtime:
             wait_name=wait_name,
             trace_content=trace_content,
             expose_errors=expose_errors,
+            history=history,
         )
         self.limits: Final = self._async.limits
         self._loop: _Loop | None = None
@@ -208,6 +212,9 @@ class Runtime:
         self, *, after: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[InterruptedCell]:
         return self._call(self._async.interrupted, after=after, limit=limit)
+
+    def history(self, **filters: Unpack[Filters]) -> Page[Record]:
+        return self._call(self._async.history, **filters)
 
     def close(self) -> None:
         with self._lock():
@@ -310,6 +317,9 @@ class Session:
 
     def interrupted(self) -> list[str]:
         return self._runtime._call(self._async.interrupted)
+
+    def history(self, **filters: Unpack[Filters]) -> Page[Record]:
+        return self._runtime._call(self._async.history, **filters)
 
     def journal(self, cell_id: str) -> str:
         return self._runtime._call(self._async.journal, cell_id)

@@ -33,6 +33,7 @@ MODULES = [
     "codemode",
     "codemode.agent",
     "codemode.formats",
+    "codemode.history",
     "codemode.integrations.langchain",
     "codemode.integrations.openai_agents",
     "codemode.integrations.pydantic_ai",

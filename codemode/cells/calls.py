@@ -13,7 +13,7 @@ from codemode._util.long_json import USUAL_GROWTH, footprint
 from codemode._util.tasks import log
 from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
-from codemode.cells.result import CellError
+from codemode.cells.result import CellError, CellResult, CellStatus, Usage
 from codemode.cells.worker import WorkerLease
 from codemode.dispatch.dispatcher import NO_PRIOR, STATUS_MESSAGES, Dispatch, Prior
 from codemode.dispatch.runner import Runner
@@ -24,12 +24,18 @@ from codemode.report.transcript import Transcript
 from codemode.sandbox.protocol import Call, CallResult, Hold, ProtocolError, SavedEnded
 from codemode.storage.base import StorageError, StorageFull
 from codemode.tools import values
-from codemode.tools.call import Approval, ToolCall
+from codemode.tools.call import Approval, DecisionRecord, ToolCall
 from codemode.tools.tool import ToolError
 
 _CUT = "[cut: over max_recorded_bytes]"
 _MAX_MESSAGE = 21_000
 _MAX_SHORT_MESSAGE = 200
+_AS_CELL: dict[str, CellStatus] = {
+    "ok": "completed",
+    "paused": "paused",
+    "cancelled": "terminated",
+    "not_started": "terminated",
+}
 _POSTPONED = "it may yet run, if the host carries this cell on. Do not repeat it"
 
 
@@ -89,6 +95,7 @@ class Calls(Runner[_NestedCall]):
         self._recorded_bytes = 0
         self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
         self.bytes_in = self.bytes_out = 0
+        self.decisions: list[DecisionRecord] = []
         if not recorder.is_replaying:
             self.open()
 
@@ -241,6 +248,7 @@ class Calls(Runner[_NestedCall]):
 
     async def finish(self, dispatch: _NestedCall) -> None:
         call = dispatch.call
+        self.decisions += dispatch.decisions
         if dispatch.place == math.inf:
             self._recorder.leave_open(dispatch.number, has_started=dispatch.has_started)
         if call.status == "paused":
@@ -301,14 +309,25 @@ class DirectCall(Runner[Dispatch]):
     def __init__(self, conversation: Conversation, call_id: str) -> None:
         super().__init__(1, conversation.events(None, call_id))
         self._conversation = conversation
+        self._cell_id = new_cell_id()  # If it pauses. Its record has this name either way.
+        self._history = conversation.run_without_journal(
+            self._cell_id, call_id, None, is_direct=True
+        )
+        if self._history:
+            self._history.start()
         self.open()
+
+    async def join(self) -> None:
+        await super().join()
+        if self._history:
+            await self._history.saved()
 
     async def deliver(self, dispatch: Dispatch) -> None:
         """Save a call that needs approval as a paused cell, so that `resume` serves both."""
         call, conversation = dispatch.call, self._conversation
         if call.status != "paused" or not call.approval or call.approval.cell_id:
             return
-        cell_id, limits = new_cell_id(), conversation.limits
+        cell_id, limits = self._cell_id, conversation.limits
         approval = call.approval = replace(call.approval, cell_id=cell_id)
         source = f"return await tools[{json.dumps(approval.tool)}]()"
         begun = entries.Begun(entries.VERSION, call.id, source, "0" * 32, is_direct=True)
@@ -328,9 +347,25 @@ class DirectCall(Runner[Dispatch]):
             conversation.journals.release(journal)
 
     async def finish(self, dispatch: Dispatch) -> None:
+        if self._history:
+            result = self._as_result(dispatch)
+            self._history.end(result.status, result, [dispatch.call], dispatch.decisions)
         if self._events and dispatch.call.status == "paused":
             await self._events.emit("call_paused", call=dispatch.call)
         await super().finish(dispatch)
+
+    def _as_result(self, dispatch: Dispatch) -> CellResult:
+        call = dispatch.call
+        status = _AS_CELL.get(call.status, "failed")
+        # A saved cell's call pauses in a cell of its own.
+        has_paused = call.approval is not None and call.approval.cell_id == self._cell_id
+        return CellResult(
+            status="completed" if status == "paused" and not has_paused else status,
+            cell_id=self._cell_id if has_paused else "",
+            content=[],
+            error=CellError("script", call.output) if status == "failed" else None,
+            usage=Usage(calls=1, bytes_in=len(dispatch.reply), bytes_out=dispatch.input_bytes),
+        )
 
 
 def storage_failure(what: str, recorder: Recorder, error: StorageError) -> CellError:

@@ -19,7 +19,9 @@ from codemode.cells.worker import Bridge, WorkerLease
 from codemode.dispatch.dispatcher import unknown_tool
 from codemode.durable.entries import Shown, Unread
 from codemode.durable.recorder import Diverged, Recorder
-from codemode.durable.state import saved_usage
+from codemode.durable.state import new_run, saved_usage
+from codemode.history.record import RecordStatus
+from codemode.history.store import RunWriter
 from codemode.report.hints import sharpened
 from codemode.report.record import CellRecord, Recording
 from codemode.report.transcript import INTERRUPTED, UNSAVED, Outcome, OutputDelta, Transcript
@@ -81,6 +83,10 @@ class Cell:
         )
         for number, edit in past.edits().items():
             transcript.note_edit(number, *edit)
+        self._history: RunWriter | None = None
+        if conversation.history.is_on:
+            record = new_run(past, recorder.journal.saved)
+            self._history = RunWriter(conversation.history, self.id, record)
         self._used_before = saved_usage(past)
         events = conversation.events(self.id, past.begun.exec_id, resumed=recorder.is_resumed)
         self._events = events
@@ -118,6 +124,8 @@ class Cell:
             self._recorder.journal.add(Shown(*delta.extent))
         seconds = self._saved_seconds or time.perf_counter() - began
         result = self._transcript.result(delta, outcome, seconds, max_tokens, self._usage())
+        if self._history and outcome is _RUNNING:
+            self._history.note(result)
         if self._transcript.has_offered_recall:
             self.conversation.ended_cells.mark_wanted(self.conversation.id)
         return result
@@ -185,6 +193,8 @@ class Cell:
         span = tracing.start_cell(self.id, given_id, self.request.source)
         outcome = None
         try:
+            if self._history:
+                self._history.start()
             if self._events:
                 await self._events.emit("cell_started", text=self.request.source)
             with self._scope:
@@ -223,6 +233,9 @@ class Cell:
     async def announce_end(self) -> None:
         """After `live`. The result is final, so nothing here can change it."""
         try:
+            if self._history:
+                self._end_record(self._history)
+                await self._history.saved(self._recorder.deadline)
             if self._events:
                 status, error = self._outcome.status, self._outcome.error
                 await self._events.emit(
@@ -231,6 +244,18 @@ class Cell:
         finally:
             for poll in self._polls:
                 poll.woken.set()
+
+    def _end_record(self, history: RunWriter) -> None:
+        outcome, transcript, usage = self._outcome, self._transcript, self._usage()
+        tokens, seconds = self.request.max_output_tokens, time.perf_counter() - self._began
+        for delta in filter(None, (poll.delta for poll in self._polls)):  # Taken, but not yet read.
+            history.note(transcript.result(delta, _RUNNING, seconds, tokens, usage))
+        status: RecordStatus = "interrupted" if outcome.note == INTERRUPTED else outcome.status
+        calls = transcript.calls
+        if outcome.refusal or (status == "interrupted" and self._recorder.is_replaying):
+            status = "paused" if self._recorder.undoes_to == "paused" else "interrupted"
+            outcome, calls = replace(outcome, refusal=outcome.refusal or "interrupted"), []
+        history.end(status, self._last_result(outcome, seconds)[0], calls, self._calls.decisions)
 
     async def _serve_worker(self) -> None:
         life = self._life

@@ -16,6 +16,8 @@ from codemode.dispatch.dispatcher import Dispatcher
 from codemode.durable.entries import VERSION, Begun
 from codemode.durable.resume import SavedCells
 from codemode.durable.writer import Journals
+from codemode.history.record import Record, Run
+from codemode.history.store import HistoryStore, RunWriter
 from codemode.limits import Limits
 from codemode.report.render import Refused
 from codemode.sandbox.protocol import Start
@@ -43,6 +45,7 @@ class Conversation:
     dispatcher: Dispatcher
     storage: Storage
     journals: Journals
+    history: HistoryStore
     listener: Listener | None
     event_kinds: frozenset[EventKind]
     random_bytes: Callable[[int], bytes]
@@ -64,8 +67,25 @@ class Conversation:
 
     def saved_cells(self) -> SavedCells:
         return SavedCells(
-            self.storage, self.journals, self.id, self.limits, self.dispatcher.catalog
+            self.storage, self.journals, self.id, self.limits, self.dispatcher.catalog, self.history
         )
+
+    def run_without_journal(
+        self, name: str, call_id: str, source: str | None, *, is_direct: bool = False
+    ) -> RunWriter | None:
+        """The record of a direct call, or of an `exec` that was refused."""
+        if not self.history.is_on:
+            return None
+        runs = [Run(number=0, started_at=datetime.now(UTC))]
+        record = Record(
+            session_id=self.id,
+            cell_id=None,
+            call_id=call_id,
+            source=source,
+            is_direct=is_direct,
+            runs=runs,
+        )
+        return RunWriter(self.history, name, record)
 
     def beginning(self, source: str, exec_id: str) -> Begun:
         seed, keeps = self.random_bytes(16).hex(), self.dispatcher.catalog.layout.keeps_variables

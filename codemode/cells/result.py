@@ -124,6 +124,7 @@ class CellResult:
     """Why the request itself was refused. Then nothing was run, and any cell is as it was."""
     usage: Usage = field(default=Usage(), repr=False, compare=False)
     """The cell's totals so far, so its last result has the whole cost."""
+    _source: str | None = field(default=None, repr=False, compare=False)
     _report: Report = field(default=Report(), repr=False, compare=False)
 
     @property
@@ -152,6 +153,12 @@ class CellResult:
             "refusal": self.refusal,
             "usage": asdict(self.usage),
         }
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        from codemode.history.record import record_of
+
+        return record_of(self)._repr_html_()
 
     def to_json(self) -> str:
         data = self.to_dict()

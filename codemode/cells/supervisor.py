@@ -19,6 +19,8 @@ from codemode.cells.worker import WorkerLease
 from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads
 from codemode.durable.recorder import Recorder
 from codemode.durable.writer import Journal, Journals
+from codemode.history.store import HistoryStore
+from codemode.history.stored import History
 from codemode.limits import Limits
 from codemode.sandbox.host.pool import WorkerPool
 from codemode.storage.base import Storage
@@ -30,11 +32,14 @@ MAX_UNREAD = 1024
 
 
 class Supervisor:
-    def __init__(self, pool: WorkerPool, limits: Limits, storage: Storage) -> None:
+    def __init__(
+        self, pool: WorkerPool, limits: Limits, storage: Storage, history: History | None
+    ) -> None:
         self._pid = os.getpid()
         self.pool = pool
         self.threads = Threads(limits.max_concurrent_calls)
         self.journals = Journals(storage)
+        self.history = HistoryStore(storage.records, history)
         self.ended_cells = EndedCells()
         self.background: BackgroundResources = {}
         self.is_closed = False
@@ -143,6 +148,7 @@ class Supervisor:
         try:
             await self._tasks.join()
             await self.journals.aclose()
+            await self.history.aclose()
             for session_id in list(self.background):
                 await self.end_resources(session_id)
             await self.threads.aclose()

@@ -42,6 +42,7 @@ class Denied(ToolError):
         super().__init__(
             f"{tool_name} was denied, and did not run" + (f": {reason}" if reason else ".")
         )
+        self.reason = reason
 
 
 async def approval_for(

@@ -25,7 +25,14 @@ from codemode.dispatch.tracing import Tracing
 from codemode.dispatch.validation import Validation
 from codemode.limits import Limits
 from codemode.tools import values
-from codemode.tools.call import Approval, CallStatus, Middleware, ToolCall
+from codemode.tools.call import (
+    Approval,
+    CallStatus,
+    DecisionRecord,
+    Middleware,
+    ToolCall,
+    decision_on,
+)
 from codemode.tools.saved import SavedTool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
@@ -98,12 +105,15 @@ class Dispatch:
     ) -> None:
         """`order` keeps a session's direct calls in the order in which they were made."""
         self.call = call
+        self.input_bytes = 0
         self.reply = b""
         """The wire form of the result, or of a failure's `data`."""
         self.source = ""
         """Of a saved cell, for the calling cell to run. `reply` is then its arguments."""
         self.has_started = False
         self.fatal: Fatal | None = None
+        self.decisions: tuple[DecisionRecord, ...] = ()
+        """The approver's answers."""
         self._dispatcher, self._ctx = dispatcher, ctx
         self._given_id, self._order, self._prior = given_id, order, prior
         self._tool: Tool | None = None
@@ -118,6 +128,7 @@ class Dispatch:
         except values.Unserialisable as error:
             self._bad_input = str(error)
             return
+        self.input_bytes = len(wire)
         if len(wire) > (limit := self._dispatcher.limits.max_value_bytes):
             self._bad_input = f"their {len(wire):,} bytes are over max_value_bytes ({limit:,})"
 
@@ -248,7 +259,12 @@ class Dispatch:
         if dispatcher.approver is None:
             self.call.approval = approval
             raise _Paused
-        await self._wait_for_turn(partial(ask, dispatcher.approver, approval, ctx, in_thread))
+        try:
+            await self._wait_for_turn(partial(ask, dispatcher.approver, approval, ctx, in_thread))
+        except Denied as denied:
+            self.decisions += (decision_on(approval, denied.reason),)
+            raise
+        self.decisions += (decision_on(approval, None),)
 
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         dispatcher, ticket = self._dispatcher, Ticket(ctx.session_id, current_ticket.get())

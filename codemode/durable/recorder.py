@@ -58,6 +58,11 @@ class Recorder:
     def is_replaying(self) -> bool:
         return self._undo_to is not None
 
+    @property
+    def undoes_to(self) -> State | None:
+        """What the cell goes back to, if its replay does not catch up."""
+        return self._undo_to
+
     def trace(self) -> str:
         """What the worker needs to repeat its clock and timers. Empty for a new cell."""
         past = self.past

@@ -14,8 +14,17 @@ from codemode.cells.result import CellError, CellResult, Refusal
 from codemode.dispatch.approval import checked_edit, meaning_of, what_changed
 from codemode.durable import entries
 from codemode.durable.recorder import Recorder
-from codemode.durable.state import JournalState, save_result, saved_result, terminated
+from codemode.durable.state import (
+    EXPIRED,
+    JournalState,
+    calls_in,
+    new_run,
+    save_result,
+    saved_result,
+    terminated,
+)
 from codemode.durable.writer import Journal, Journals, State, WriteConflict
+from codemode.history.store import HistoryStore, RunWriter
 from codemode.limits import Limits
 from codemode.report import render
 from codemode.storage.base import Storage
@@ -26,7 +35,6 @@ from codemode.tools.tool import InvalidArguments, Tool, ToolContext
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.5
 _MAX_REASON_LENGTH = 100_000
 _MAX_NAME_LENGTH = 1000
-EXPIRED = "nobody decided before the approval expired"
 
 
 @dataclass(slots=True)
@@ -44,6 +52,7 @@ class SavedCells:
     _session_id: str
     _limits: Limits
     _catalog: Catalog
+    _history: HistoryStore
 
     async def pending(self) -> list[Approval]:
         return [
@@ -82,6 +91,7 @@ class SavedCells:
                 result = terminated(found.past)
                 with suppress(WriteConflict):
                     await self._append(found, "ended", [save_result(result)])
+                    await self._record_termination(found, result)
                     return result
             elif found.state == "interrupted":
                 message = f"Cell {cell_id} was interrupted. The host must resume it."
@@ -147,6 +157,13 @@ class SavedCells:
                 return await self._take(found, [decisions, *signature, *filter(None, edits)])
         message = f"There is no cell {cell_id!r:.100} to resume in this session."
         raise _refused("unknown_cell", message)
+
+    async def _record_termination(self, found: _Found, result: CellResult) -> None:
+        if self._history.is_on:
+            record = new_run(found.past, found.length + 1, is_claimed=False)
+            writer = RunWriter(self._history, result.cell_id, record)
+            writer.end("terminated", result, calls_in(found.past))
+            await writer.saved()
 
     async def _hand_out(self, found: _Found) -> CellResult:
         """The cell's last result. If nobody had read it, a resume need not show it again."""

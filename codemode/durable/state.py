@@ -37,14 +37,16 @@ from codemode.durable.entries import (
     Voided,
     Withdrawn,
 )
+from codemode.history.record import Record, Run
 from codemode.report import render
 from codemode.report.record import CellRecord, RecordedCall
 from codemode.storage.base import StorageError
 from codemode.tools import values
-from codemode.tools.call import Approval, CallStatus, ToolCall
+from codemode.tools.call import Approval, CallStatus, DecisionRecord, ToolCall, decision_on
 
 _BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
 _UNUSED = Usage()
+EXPIRED = "nobody decided before the approval expired"
 
 
 @dataclass(slots=True)
@@ -146,6 +148,17 @@ class JournalState:
             session_id=self.session_id,
         )
 
+    def decisions(self) -> list[DecisionRecord]:
+        """Those of the last claim."""
+        records = []
+        for id in [*self.claim.approved, *self.claim.denied] if self.claim else ():
+            approval, denial = self.approval(self.asked[id]), self.denials.get(id)
+            others: dict[str, Any] = {"by": None if denial == EXPIRED else self.claimed_by}
+            if id in self.unedited:
+                others |= {"input": values.decode(self.unedited[id]), "edit": approval.input}
+            records.append(decision_on(approval, denial, **others))
+        return records
+
     def edits(self) -> dict[int, tuple[Approval, Any]]:
         """By call, each approval that was edited, and the arguments that it had before."""
         return {
@@ -198,7 +211,8 @@ def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
 def saved_result(past: JournalState, place: int = -1) -> CellResult:
     try:
         saved = past.results[place]
-        return read_result(saved, past.cell_id, lambda id: past.approval(past.asked[id]))
+        result = read_result(saved, past.cell_id, lambda id: past.approval(past.asked[id]))
+        return replace(result, _source=past.begun.source)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
@@ -253,6 +267,36 @@ def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]
 def saved_usage(past: JournalState) -> Usage:
     """What the cell had used when it last paused."""
     return saved_result(past).usage if past.results else _UNUSED
+
+
+def new_run(past: JournalState, number: int, *, is_claimed: bool = True) -> Record:
+    """The cell's record for history, with only a run that begins now."""
+    decisions = past.decisions() if is_claimed else []
+    return Record(
+        session_id=past.session_id,
+        cell_id=past.cell_id,
+        call_id=past.begun.exec_id,
+        source=None if past.begun.is_direct else past.begun.source,
+        is_direct=past.begun.is_direct,
+        runs=[Run(number=number, started_at=datetime.now(UTC), decisions=decisions)],
+    )
+
+
+def calls_in(past: JournalState) -> list[ToolCall]:
+    """A direct call has only its question in the journal, until it is resumed."""
+    if past.begun.is_direct and not past.issued:
+        status: CallStatus = "not_started"
+        return [
+            ToolCall(
+                id=a.call_id,
+                name=a.tool,
+                input=a.input,
+                output=STATUS_MESSAGES[status],
+                status=status,
+            )
+            for a in map(past.approval, past.asked.values())
+        ]
+    return [_call_in(past, number) for number in range(1, len(past.issued) + 1)]
 
 
 def terminated(past: JournalState) -> CellResult:

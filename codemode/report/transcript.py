@@ -220,6 +220,7 @@ class Transcript:
             error=outcome.error,
             refusal=outcome.refusal,
             usage=usage,
+            _source=self._source,
             calls=[call for _, call in sorted(delta.calls)],
             notifications=delta.notifications,
             approvals=list(outcome.approvals),

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from codemode.errors import CodemodeError
+from codemode.storage.records import Records
 
 ENTRY_BYTES = 64
 """Charged for each stored key and log entry, so that tiny ones are bounded too."""
@@ -53,6 +54,10 @@ class Storage(Protocol):
 
     is_durable: bool
     """Whether it outlives the process, so that a running cell's journal is worth writing."""
+
+    @property
+    def records(self) -> Records:
+        """History, which outlasts the values and logs of its session."""
 
     async def start(self) -> None:
         """Open it, also after `aclose` or in a fork. If it is open, this does nothing."""

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codemode.storage.base import Listed, Log, StorageFull, StoreFull, cost_of
+from codemode.storage.records import MemoryRecords
 
 MAX_TOTAL_BYTES = 1 << 30
 """For all sessions together, as Python allocates them."""
@@ -68,6 +69,7 @@ class MemoryStorage:
         self._at_rest = OrderedDict[str, _Session]()  # The least recently used comes first.
         self._with_ended = OrderedDict[str, _Session]()
         self._size = self._ended_size = 0
+        self.records = MemoryRecords()
 
     async def start(self) -> None:
         pass

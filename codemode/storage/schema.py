@@ -1,9 +1,14 @@
 """The tables of SQLite and PostgreSQL, and their migrations. This is a stored format."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 from codemode.storage.base import StorageError
+
+HASHED = b"\xff"
+"""Begins a key that is a hash. No text does."""
+_MAX_KEY_BYTES = 200
 
 _TABLES = [
     """CREATE TABLE codemode_sessions (
@@ -73,12 +78,38 @@ _INBOX = [
     )""",
 ]
 
+_HISTORY = [
+    """CREATE TABLE codemode_records (
+        session BYTEA NOT NULL,
+        name BYTEA NOT NULL,
+        started DOUBLE PRECISION NOT NULL,
+        status TEXT NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        size BIGINT NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (session, name)
+    )""",
+    """CREATE TABLE codemode_record_tools (
+        session BYTEA NOT NULL,
+        name BYTEA NOT NULL,
+        tool BYTEA NOT NULL,
+        started DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (session, name, tool),
+        FOREIGN KEY (session, name) REFERENCES codemode_records ON DELETE CASCADE
+    )""",
+    "CREATE INDEX codemode_records_by_start ON codemode_records (started, name)",
+    "CREATE INDEX codemode_records_by_session ON codemode_records (session, started, name)",
+    "CREATE INDEX codemode_records_by_status ON codemode_records (status, started, name)",
+    "CREATE INDEX codemode_records_by_expiry ON codemode_records (expires)",
+    "CREATE INDEX codemode_records_by_tool ON codemode_record_tools (tool, started, name)",
+]
+
 Dialect: TypeAlias = Literal["sqlite", "postgres"]
 
 # Step n takes a database from version n to n + 1. Released steps are never edited.
 MIGRATIONS: dict[Dialect, list[list[str]]] = {
-    "sqlite": [_TABLES, _INBOX],
-    "postgres": [_TABLES, _LEASES + _INBOX],
+    "sqlite": [_TABLES, _INBOX + _HISTORY],
+    "postgres": [_TABLES, _LEASES + _INBOX + _HISTORY],
 }
 
 
@@ -87,6 +118,12 @@ class Sql(Protocol):
 
     def rows(self, statement: str, *parameters: Any) -> list[Any]: ...
     def for_each(self, statement: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+
+def key_of(text: str) -> bytes:
+    """Any text, NUL included, in a size that an index takes."""
+    data = text.encode(errors="surrogatepass")
+    return data if len(data) <= _MAX_KEY_BYTES else HASHED + hashlib.sha256(data).digest()
 
 
 def version_of(sql: Sql, dialect: Dialect, name: str) -> int:

@@ -1,6 +1,5 @@
 """Storage in a SQL database. The drivers block, so each transaction runs in a thread."""
 
-import hashlib
 import os
 import threading
 import time
@@ -23,7 +22,9 @@ from codemode.storage.base import (
     StoreFull,
     cost_of,
 )
-from codemode.storage.schema import Sql
+from codemode.storage.records import Records
+from codemode.storage.schema import HASHED, Sql, key_of
+from codemode.storage.sql_records import SqlRecords
 from codemode.storage.threads import Attempt, Job, Threads
 
 _DAY = 24 * 3600
@@ -33,9 +34,12 @@ VALUE_SECONDS = 30 * _DAY
 _CLOSE_SECONDS = 2
 _SWEEP_SECONDS = 600
 _SWEEP_ROWS = 500
-_MAX_KEY_BYTES = 200
-_HASHED = b"\xff"  # No text begins so.
 _LOG = "session = ? AND name = ?"
+_EXPIRING = {
+    "codemode_logs": "session, name",
+    "codemode_sessions": "session",
+    "codemode_records": "session, name",
+}
 _CLOSED = "Storage is closed, with its runtime."
 
 T = TypeVar("T")
@@ -77,6 +81,10 @@ class SqlStorage:
         self._next_sweep, self._sweep_rows = 0.0, _SWEEP_ROWS
         _storages.add(self)
 
+    @property
+    def records(self) -> Records:
+        return SqlRecords(self._read, self._write)
+
     async def start(self) -> None:
         deadline = _deadline()
         async with self._starting:
@@ -97,12 +105,12 @@ class SqlStorage:
         await self._close(_CLOSE_SECONDS)
 
     async def load(self, session_id: str, key: str) -> bytes:
-        session, now, deadline = _key(session_id), time.time(), _deadline()
+        session, now, deadline = key_of(session_id), time.time(), _deadline()
         found = await self._read(
             lambda sql: sql.rows(
                 "SELECT value, expires FROM codemode_values JOIN codemode_sessions USING (session)"
                 " WHERE session = ? AND key = ? AND expires > ?",
-                *(session, _key(key), now),
+                *(session, key_of(key), now),
             ),
             session_id,
         )
@@ -122,14 +130,14 @@ class SqlStorage:
         max_bytes: int,
         only_if: tuple[str, bytes] | None = None,
     ) -> bool:
-        session = _key(session_id)
-        rows = [(session, _key(key), value, cost_of(key, value)) for key, value in values.items()]
+        session = key_of(session_id)
+        rows = [(session, key_of(key), value, cost_of(key, value)) for key, value in values.items()]
         where = "FROM codemode_values WHERE session = ? AND key = ?"
 
         def replace(sql: Sql) -> bool:
             size = _use_session(sql, session)
             if only_if:
-                found = sql.rows(f"SELECT value {where}", session, _key(only_if[0]))
+                found = sql.rows(f"SELECT value {where}", session, key_of(only_if[0]))
                 if (bytes(found[0][0]) if found else b"") != only_if[1]:
                     return False
             growth = 0
@@ -151,7 +159,7 @@ class SqlStorage:
 
     async def has_values(self, session_id: str) -> bool:
         query = "SELECT value_bytes FROM codemode_sessions WHERE session = ? AND expires > ?"
-        session, now = _key(session_id), time.time()
+        session, now = key_of(session_id), time.time()
         found = await self._read(lambda sql: sql.rows(query, session, now), session_id)
         return bool(found and found[0][0])
 
@@ -165,7 +173,7 @@ class SqlStorage:
         state: str,
         keep_seconds: float,
     ) -> bool:
-        log, length = (_key(session_id), _key(name)), position + len(entries)
+        log, length = (key_of(session_id), key_of(name)), position + len(entries)
         writer, entries = self._database.writer, tuple(entries)  # The thread may outlast us.
 
         def extend(sql: Sql) -> bool:
@@ -177,7 +185,7 @@ class SqlStorage:
                     " ON CONFLICT DO NOTHING RETURNING 1",
                     *(*log, length, state, writer, now, now + keep_seconds),
                 )
-                if won and log[0].startswith(_HASHED):
+                if won and log[0].startswith(HASHED):
                     whole = session_id.encode(errors="surrogatepass")
                     sql.rows("INSERT INTO codemode_long_ids VALUES (?, ?, ?)", *log, whole)
             else:
@@ -194,7 +202,7 @@ class SqlStorage:
         return await self._write(extend, session_id)
 
     async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
-        log = _key(session_id), _key(name)
+        log = key_of(session_id), key_of(name)
 
         def fetch(sql: Sql) -> Log | None:
             found = sql.rows(
@@ -220,7 +228,7 @@ class SqlStorage:
             lambda sql: sql.rows(
                 "SELECT name FROM codemode_logs WHERE session = ? AND state = ? AND expires > ?"
                 " ORDER BY created",
-                *(_key(session_id), state, time.time()),
+                *(key_of(session_id), state, time.time()),
             ),
             session_id,
         )
@@ -231,7 +239,7 @@ class SqlStorage:
             lambda sql: sql.rows(
                 "SELECT name, expires FROM codemode_logs"
                 " WHERE session = ? AND state = ? AND expires > ? ORDER BY expires DESC LIMIT ?",
-                *(_key(session_id), state, time.time(), count),
+                *(key_of(session_id), state, time.time(), count),
             ),
             session_id,
         )
@@ -246,7 +254,7 @@ class SqlStorage:
             )
         )
         keys = (bytes(key) for (key,) in rows)
-        return [key.decode(errors="surrogatepass") for key in keys if not key.startswith(_HASHED)]
+        return [key.decode(errors="surrogatepass") for key in keys if not key.startswith(HASHED)]
 
     async def scan(
         self, states: Sequence[str], start: tuple[float, str], count: int, prefixes: Sequence[str]
@@ -269,11 +277,13 @@ class SqlStorage:
 
         def fetch(sql: Sql) -> list[Listed]:
             standing = cache(partial(self._standing, sql))
-            rows = sql.rows(query, *states, start[0], _key(start[1]), time.time(), count, *prefixes)
+            rows = sql.rows(
+                query, *states, start[0], key_of(start[1]), time.time(), count, *prefixes
+            )
             found = []
             for (created, name, id, state, writer), group in groupby(rows, lambda row: row[:5]):
                 log = Log([row[5] for row in group if row[5]], state, standing(writer))
-                session_id = "" if id.startswith(_HASHED) else id.decode(errors="surrogatepass")
+                session_id = "" if id.startswith(HASHED) else id.decode(errors="surrogatepass")
                 found.append(Listed(session_id, name.decode(errors="replace"), created, log))
             return found
 
@@ -282,7 +292,7 @@ class SqlStorage:
     async def delete(self, session_id: str) -> None:
         def erase(sql: Sql) -> None:
             for table in ("codemode_logs", "codemode_sessions"):
-                sql.rows(f"DELETE FROM {table} WHERE session = ?", _key(session_id))
+                sql.rows(f"DELETE FROM {table} WHERE session = ?", key_of(session_id))
 
         await self._write(erase, session_id)
 
@@ -364,12 +374,6 @@ def _deadline(share: float = 1) -> float:
     return anyio.current_time() + share * DEADLINE_SECONDS
 
 
-def _key(text: str) -> bytes:
-    """Any text, NUL included, in a size that an index takes."""
-    data = text.encode(errors="surrogatepass")
-    return data if len(data) <= _MAX_KEY_BYTES else _HASHED + hashlib.sha256(data).digest()
-
-
 def _use_session(sql: Sql, session: bytes) -> int:
     """Lock the session's values and put off their expiry. Give their size."""
     now = time.time()
@@ -383,9 +387,9 @@ def _use_session(sql: Sql, session: bytes) -> int:
 
 
 def _delete_expired(sql: Sql, rows: int) -> bool:
-    """Delete up to so many logs and sessions, and say whether there may be more."""
+    """Delete up to so many rows of each table, and say whether there may be more."""
     now, most = time.time(), 0
-    for table, key in ("codemode_logs", "session, name"), ("codemode_sessions", "session"):
+    for table, key in _EXPIRING.items():
         stale = f"SELECT {key} FROM {table} WHERE expires <= ? LIMIT {rows}"
         erase = f"DELETE FROM {table} WHERE expires <= ? AND ({key}) IN ({stale}) RETURNING 1"
         most = max(most, len(sql.rows(erase, now, now)))

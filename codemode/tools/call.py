@@ -1,7 +1,7 @@
 """The record of one call, and the middleware that wraps it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal, Protocol, TypeAlias
@@ -39,6 +39,37 @@ class Approval:
             "call_id": self.call_id,
             "session_id": self.session_id,
         }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DecisionRecord:
+    """The answer to an `Approval`."""
+
+    approval_id: str
+    call_id: str
+    tool: str
+    approved: bool
+    by: str | None = None
+    """What `resume` was given. `None` for an approver, and for an approval that expired."""
+    reason: str | None = None
+    """Of a denial."""
+    input: Any
+    """What was asked about."""
+    edit: Any = None
+    """What was approved in its place."""
+    decided_at: datetime = field(default_factory=partial(datetime.now, UTC))
+
+
+def decision_on(approval: Approval, denial: str | None, **others: Any) -> DecisionRecord:
+    decision = DecisionRecord(
+        approval_id=approval.id,
+        call_id=approval.call_id,
+        tool=approval.tool,
+        approved=denial is None,
+        reason=denial,
+        input=approval.input,
+    )
+    return replace(decision, **others)
 
 
 @dataclass(slots=True, kw_only=True)
