@@ -29,6 +29,12 @@ _WORDS = {"": None, "~": None} | {
     for word, value in (("null", None), ("true", True), ("false", False))
     for spell in (str.lower, str.title, str.upper)
 }
+_HINTS = {
+    r"(?m)^```": "Remove the Markdown fence.",
+    "\xa0": "Replace the no-break spaces with plain ones.",
+    r"(?m)^\s*/[/*]|,\s*[]}]": "JSON has no comments, and no comma after the last item.",
+    r"(?m)^ *\t *[^\s\"{}\]]": "Indent with spaces, not tabs.",
+}
 
 
 class OpenAPIError(UnreadableFile):
@@ -118,6 +124,11 @@ class Document:
         return self._files[name]
 
 
+def is_true(flag: object) -> bool:
+    """People put it in quotes, or write YAML 1.1's `yes`."""
+    return flag is True or (isinstance(flag, str) and flag.lower() in ("true", "yes"))
+
+
 def _is_url(file: str) -> bool:
     return bool(re.match(r"//|[A-Za-z][\w+.-]*:", file))
 
@@ -139,7 +150,7 @@ def parse(source: str, data: bytes | None = None) -> Any:
     except UnreadableFile as error:
         raise OpenAPIError(str(error)) from None
     try:
-        if text.lstrip().startswith("{"):
+        if re.match(r"\s*(\{|/[/*])", text):
             try:
                 return json.loads(text, strict=False)
             except json.JSONDecodeError:
@@ -148,21 +159,19 @@ def parse(source: str, data: bytes | None = None) -> Any:
         return _from_yaml(text)
     except json.JSONDecodeError as error:
         line, column, problem = error.lineno, error.colno, f"not valid JSON: {error.msg}"
-        if re.match(r"[]}/#]", text[error.pos : error.pos + 1]):
-            problem += ". JSON has no comments, and no comma after the last item"
     except yaml.MarkedYAMLError as error:
         assert error.problem_mark
         line, column = error.problem_mark.line + 1, error.problem_mark.column + 1
         problem = f"not usable YAML: {error.problem}"
-        if "\t" in "".join(text.split("\n", line)[line - 1 : line])[:column]:
-            problem += ". Indent with spaces, not tabs"
     except yaml.reader.ReaderError as error:
         before = text[: text.find(chr(error.character))]
         line, column = before.count("\n") + 1, len(before.rpartition("\n")[2]) + 1
         problem = f"YAML does not allow the character U+{error.character:04X}. Remove it"
     except (RecursionError, ValueError) as error:
         raise OpenAPIError(f"{source} is nested too deep, or has a huge number.") from error
-    raise OpenAPIError(f"{source}, line {line}, column {column}: {problem}.")
+    near = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
+    hint = next((f" {hint}" for sign, hint in _HINTS.items() if re.search(sign, near[-500:])), "")
+    raise OpenAPIError(f"{source}, line {line}, column {column}: {problem}.{hint}")
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from codemode.declarations.printer import shorten
-from codemode.openapi.document import Document, OpenAPIError
+from codemode.openapi.document import Document, OpenAPIError, is_true
 from codemode.openapi.schemas import BINARY, Converted, Schemas, Use
 
 Kind: TypeAlias = Literal["json", "form", "multipart", "text", "bytes"]
@@ -187,7 +187,7 @@ class Operation:
         holder = spec if media_type is None else self._document.resolved(content or {}, "content")
         # In Swagger 2.0, a parameter is its own schema.
         self._arguments[argument] = self._described(holder.get("schema", spec), "request", spec)
-        if location == "path" or (spec.get("required") is True and not is_optional):
+        if location == "path" or (is_true(spec.get("required")) and not is_optional):
             self._required.append(argument)
         self.parameters[argument] = self._parameter(str(spec["name"]), location, spec, media_type)
 
@@ -202,7 +202,7 @@ class Operation:
             style = (
                 spec["style"] if spec.get("style") in _STYLES[location] else _STYLES[location][0]
             )
-            explode = spec.get("explode", style == "form") is True
+            explode = is_true(spec.get("explode", style == "form"))
         written_as = None if media_type is None else str(media_type)
         return Parameter(
             name=name,
@@ -217,13 +217,14 @@ class Operation:
         self._parts.append(made := self._schemas.convert(node, use))
         schema = made.schema if isinstance(made.schema, dict) else {}
         prose = holder.get("description")
-        return schema | {"description": prose} if prose and isinstance(prose, str) else schema
+        is_new = isinstance(prose, str) and prose and prose is not schema.get("description")
+        return schema | {"description": prose} if is_new else schema
 
     def _request_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> Mapping[str, Any]:
         """As OpenAPI 3 would have it."""
         consumes = self._media_types("consumes")
         if form := {name: each for (where, name), each in listed.items() if where == "formData"}:
-            required = [name for name, each in form.items() if each.get("required") is True]
+            required = [name for name, each in form.items() if is_true(each.get("required"))]
             schema = {"type": "object", "properties": form, "required": required}
             forms = [each for each in consumes if kind_of(each) in ("form", "multipart")]
             forms = forms or ["application/x-www-form-urlencoded", "multipart/form-data"]
@@ -276,7 +277,7 @@ class Operation:
                 node = BINARY if kind == "bytes" else {"type": "string"}
             spec = {"description": media_type, **spec}
         schema = self._described(node, "multipart" if kind == "multipart" else "request", spec)
-        if spec.get("required") is True:
+        if is_true(spec.get("required")):
             self._required.append(BODY)
         elif schema.get("properties") == {} and schema.get("additionalProperties") is False:
             return {}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from codemode._util.steps import step
 from codemode._util.tasks import log
 from codemode.declarations.printer import shorten
-from codemode.openapi.document import Document, OpenAPIError
+from codemode.openapi.document import Document, OpenAPIError, is_true
 from codemode.tools.values import Unserialisable, to_plain
 
 Use: TypeAlias = Literal["request", "multipart", "result"]
@@ -39,6 +39,7 @@ _NUMBERS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"}
     | {"maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 )
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?(e[-+]?[0-9]{1,2})?")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 
 
@@ -102,17 +103,20 @@ class Schemas:
         through = (*_COMBINATORS, "items") if or_items else _COMBINATORS
         return any(map(_is_binary, self._parts(node, through)))
 
-    def _parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> Iterator[Any]:
-        nodes, seen = [node], set[int]()
-        while nodes and len(seen) < _MAX_PARTS:
-            if isinstance(node := nodes.pop(), _OBJECT) and id(node) not in seen:
-                seen.add(id(node))
-                yield node
+    def _parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> list[Any]:
+        """The schema, and those that it leads to by `$ref` and the keywords `through`."""
+        if type(node) is dict and "$ref" not in node and node.keys().isdisjoint(through):
+            return [node]
+        nodes, found = [node], dict[int, Any]()
+        while nodes and len(found) < _MAX_PARTS:
+            if isinstance(node := nodes.pop(), _OBJECT) and id(node) not in found:
+                found[id(node)] = node
                 for inner in filter(None, map(node.get, through)):
                     nodes += inner if isinstance(inner, list) else [inner]
                 if "$ref" in node:
                     with suppress(OpenAPIError):  # The conversion reports it.
                         nodes.append(self._document.target(node["$ref"]))
+        return list(found.values())
 
     def _convert_named(self, name: str, use: Use) -> Converted:
         """A fault in a type that many operations share costs none of them."""
@@ -180,7 +184,7 @@ class Schemas:
             for part in self._parts(node, ("allOf",))
             if isinstance(part.get("properties"), Mapping)
             for name, schema in part["properties"].items()
-            if any(each.get(flag) is True for each in self._parts(schema, ("allOf",)))
+            if any(is_true(each.get(flag)) for each in self._parts(schema, ("allOf",)))
         }
 
 
@@ -200,14 +204,16 @@ def _plain_keywords(node: Mapping[str, Any], use: Use) -> dict[str, Any]:
     for keyword, value in node.items():
         if keyword in ("description", "format") and isinstance(value, str):
             schema[keyword] = shorten(value, _MAX_RESULT_DESCRIPTION) if use == "result" else value
-        elif keyword in ("nullable", "x-nullable", "deprecated") and value is True:
+        elif keyword in ("nullable", "x-nullable", "deprecated") and is_true(value):
             schema[keyword.removeprefix("x-")] = True
         elif keyword == "const" or (keyword == "enum" and isinstance(value, list) and value):
             schema[keyword] = _data(value)
         elif use == "result":
             continue
-        elif keyword == "default" or (keyword in _NUMBERS and type(value) in (int, float)):
+        elif keyword == "default":
             schema[keyword] = _data(value)
+        elif keyword in _NUMBERS and _NUMBER.fullmatch(str(value)):  # It may be in quotes.
+            schema[keyword] = json.loads(str(value))
         elif (keyword, type(value)) in (("pattern", str), ("uniqueItems", bool)):
             schema[keyword] = value
     for bound in ("minimum", "maximum"):

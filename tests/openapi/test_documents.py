@@ -94,6 +94,9 @@ async def test_a_mapping_from_a_yaml_1_1_parser():
         ("openapi: 3.0.0\ninfo: é\x85\x9d", "line 2, column 9: .*U.009D"),
         ("My API\nopenapi: 3.0.0\n", "line 2, column 8"),
         ("<!doctype html><title>Swagger UI</title>", "no OpenAPI document.*/openapi.json"),
+        ("// Ours\n{}", "line 1, column 1: not valid JSON.*no comments"),
+        ("```yaml\nopenapi: 3.0.0\n```", "line 1, column 1: .*Markdown fence"),
+        ("openapi:\xa03.0.0\ninfo: {}", "line 2, .*no-break spaces"),
         ("", "no OpenAPI document"),
         ("openapi: 4.0.0", "version '4.0.0'"),
         ("openapi: 3.0.0\npaths: []", "`paths` must be an object"),
@@ -307,3 +310,9 @@ async def test_swagger_with_a_host_and_no_scheme_takes_that_of_its_url(server):
     provider = OpenAPIProvider(f"{server.url}/api")
     async with Runtime(providers=[provider]) as runtime:
         assert (await runtime.run("await tools.op()")).value == {}
+
+
+async def test_numbers_and_flags_in_quotes():
+    limit = parameter("n", schema=INTEGER | {"maximum": "10", "minimum": "n/a"}, required="true")
+    schema = (await started(one("get /x", limit))).tools["op"].input_schema
+    assert (schema["properties"]["n"], schema["required"]) == (INTEGER | {"maximum": 10}, ["n"])
