@@ -12,6 +12,7 @@ import sys
 BENCHMARKS = [
     "speed",
     "scale",
+    "tables",
     "memory",
     "catalog",
     "mcp_calls",

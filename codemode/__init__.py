@@ -25,7 +25,7 @@ from codemode.storage.base import StorageError
 from codemode.storage.pages import Page
 from codemode.sync import run
 from codemode.tools.call import Approval, Middleware, ToolCall
-from codemode.tools.function import ToolLike, tool
+from codemode.tools.function import ToolLike, tool, tools_of
 from codemode.tools.provider import Provider
 from codemode.tools.tool import Tool, ToolContext, ToolError
 
@@ -63,4 +63,5 @@ __all__ = [
     "run",
     "sync",
     "tool",
+    "tools_of",
 ]

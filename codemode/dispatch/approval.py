@@ -3,13 +3,11 @@
 import inspect
 import itertools
 import json
-import operator
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import anyio.to_thread
@@ -18,6 +16,7 @@ from codemode._util.steps import in_steps
 from codemode.dispatch.validation import Validation
 from codemode.tools import values
 from codemode.tools.call import Approval
+from codemode.tools.schemas import applying
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError, is_async
 
 Approver: TypeAlias = Callable[[Approval, ToolContext], Awaitable[bool | str] | bool | str]
@@ -50,7 +49,7 @@ async def approval_for(
 ) -> Approval | None:
     """The question to put, if this call needs one. Each party gets its own copy of the input."""
     rule = tool.approval
-    needed = rule(await values.copied(arguments), ctx) if callable(rule) else rule
+    needed = rule(await _for_rule(tool, arguments), ctx) if callable(rule) else rule
     if not (await needed if inspect.isawaitable(needed) else needed):
         return None
     return Approval(
@@ -62,6 +61,11 @@ async def approval_for(
         call_id=ctx.call_id,
         session_id=ctx.session_id,
     )
+
+
+async def _for_rule(tool: Tool, arguments: Any) -> Any:
+    prepare = partial(tool._for_rule, await values.copied(arguments))
+    return prepare() if values.is_small(arguments) else await in_steps(prepare)
 
 
 async def ask(
@@ -98,7 +102,7 @@ def meaning_of(tool: Tool, arguments: Any) -> str:
     defaults: dict[str, set[str]] = defaultdict(set)
     places: list[tuple[str, Any, list[Any]]] = [("", arguments, [root])]
     for path, value, schemas in places:  # It grows as we go.
-        schemas = _applying(schemas, root)
+        schemas = applying(schemas, root)
         known[path].update(s["format"] for s in schemas if isinstance(s.get("format"), str))
         room = max(0, _MAX_PLACES - len(places))
         if isinstance(value, list):
@@ -114,7 +118,7 @@ def meaning_of(tool: Tool, arguments: Any) -> str:
                 step = name if name in fields else "*"
                 places.append((f"{path}.{step}", item, fields.get(name, others)))
             for name in fields.keys() - value.keys():
-                for field in _applying(fields[name], root):
+                for field in applying(fields[name], root):
                     if "default" in field:
                         defaults[f"{path}.{name}"].add(json.dumps(field["default"], sort_keys=True))
     return json.dumps({"known": known, "defaults": defaults}, default=sorted)
@@ -141,19 +145,3 @@ async def what_changed(tool: Tool, arguments: Any, meaning: str) -> str | None:
     return (
         f"In {tool.name!r}, {changes[0]} has changed since it was asked for." if changes else None
     )
-
-
-def _applying(schemas: list[Any], root: Any) -> list[dict[str, Any]]:
-    """These schemas, with all that they refer to or combine, each once."""
-    found: dict[int, dict[str, Any]] = {}
-    pending = list(schemas)
-    for schema in pending:
-        if not isinstance(schema, dict) or id(schema) in found:
-            continue
-        found[id(schema)] = schema
-        for branches in map(schema.get, ("allOf", "anyOf", "oneOf")):
-            pending += branches if isinstance(branches, list) else ()
-        if isinstance(ref := schema.get("$ref"), str) and ref.startswith("#"):
-            with suppress(LookupError, TypeError):
-                pending.append(reduce(operator.getitem, ref.split("/")[1:], root))
-    return list(found.values())

@@ -33,6 +33,7 @@ from codemode.tools.call import (
     ToolCall,
     decision_on,
 )
+from codemode.tools.results import ResultReader, ResultTooLarge, cannot_be_serialised, is_for_loop
 from codemode.tools.saved import SavedTool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
@@ -44,15 +45,6 @@ STATUS_MESSAGES = {
     "paused": "awaiting approval",
     "unknown": "cut off when the host stopped, so it may have taken effect. Check before any retry",
 }
-
-
-class ResultTooLarge(ToolError):
-    def __init__(self, name: str, size: int, limit: int) -> None:
-        super().__init__(
-            f"{name} ran, but its result of {size:,} bytes is over max_value_bytes ({limit:,}). "
-            "Ask it for less.",
-            fatal=True,
-        )
 
 
 class Prior(NamedTuple):
@@ -235,7 +227,7 @@ class Dispatch:
                 self.call.name, self.source = tool.name, tool.source
                 self.reply = values.encode(tool.with_defaults(arguments))[1]
                 raise _Entered
-            return tool._as_declared(await self._handle(tool, arguments, ctx))
+            return await self._handle(tool, arguments, ctx)
         except InvalidArguments as error:
             name = catalog.cell_name(tool)
             message = f"Invalid arguments for {name}: {error}. Signature: {signature(name, tool)}"
@@ -273,6 +265,7 @@ class Dispatch:
         if self._order and not dispatcher.lock.is_nested(ticket):
             locks.insert(0, (self._order, tool.concurrency != "parallel"))
         threads = None if tool._is_async else dispatcher.threads.semaphore(ticket)
+        reader = ResultReader(tool, dispatcher.limits.max_value_bytes)
         holders = 1  # This task, and a thread that it may abandon.
 
         def let_go() -> None:
@@ -287,10 +280,15 @@ class Dispatch:
         async def invoke() -> Any:
             nonlocal holders
             if tool._is_async:
-                return await tool.handler(arguments, ctx)
-            holders += 1
-            output = await dispatcher.threads.run(lambda: tool.handler(arguments, ctx), then=let_go)
-            return await output if inspect.isawaitable(output) else output
+                output = tool.handler(arguments, ctx)
+            else:
+                holders += 1
+                output = await dispatcher.threads.run(
+                    lambda: reader.read_in_thread(tool.handler(arguments, ctx)), then=let_go
+                )
+                if not is_for_loop(output):
+                    return output
+            return await reader.read(await output if inspect.isawaitable(output) else output)
 
         token = current_ticket.set(ticket)
         try:
@@ -308,6 +306,7 @@ class Dispatch:
                 return await invoke()
             raise ToolError(f"{tool.name} timed out after {timeout:g} s. It may have taken effect.")
         finally:
+            reader.abandon()
             let_go()
             current_ticket.reset(token)
 
@@ -323,7 +322,7 @@ class Dispatch:
     def _succeed(self, plain: Any, wire: bytes) -> None:
         call, limit = self.call, self._dispatcher.limits.max_value_bytes
         if len(wire) > limit:
-            raise ResultTooLarge(call.name, len(wire), limit)
+            raise ResultTooLarge.of(call.name, self._tool, limit, plain, len(wire))
         call.status, call.output, self.reply = "ok", plain, wire
 
     def _fail(self, error: BaseException) -> None:
@@ -390,7 +389,7 @@ async def _encoded(name: str, output: Any) -> tuple[Any, bytes]:
     try:
         return await values.encode_result(output)
     except values.Unserialisable as error:
-        raise ToolError(f"{name} ran, but its result cannot be serialised: {error}") from error
+        raise cannot_be_serialised(name, error) from error
 
 
 def _interrupts_the_host(error: BaseException) -> bool:

@@ -84,6 +84,9 @@ class Fake(Tool):
             raise answer.with_traceback(None)  # Or it would grow with every call.
         return answer
 
+    def _for_rule(self, arguments: Any) -> Any:
+        return self._real._for_rule(arguments)
+
     def _as_declared(self, result: Any) -> Any:
         return self._real._as_declared(result)
 

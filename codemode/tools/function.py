@@ -11,13 +11,14 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack
 
 from codemode._util.steps import in_steps, run_in_steps
 from codemode.tools.signature import Signature, innermost
-from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async, refuse_generator
+from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async
 from codemode.tools.values import is_small
 
 P = ParamSpec("P")
 R = TypeVar("R")
 ToolLike: TypeAlias = Tool | Callable[..., Any]
 
+_METHOD_KINDS = classmethod, staticmethod
 _HEADING = r"(?:Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments):[ \t]*\n"
 _GOOGLE_SECTION = re.compile(rf"^{_HEADING}((?:(?:[ \t]|[-*] ).*(?:\n|\Z)|\n)+)", re.MULTILINE)
 _NUMPY_SECTION = re.compile(
@@ -52,7 +53,6 @@ class FunctionTool(Tool, Generic[P, R]):
         name = name if name is not None else getattr(source, "__name__", "")
         if name in ("", "<lambda>"):
             raise ValueError(f"{function!r} has no name. Give it one: tool(function, name=...).")
-        refuse_generator(name, function)
         # A class would inherit the docstring of a base such as pydantic's.
         docstring = source.__doc__ if isinstance(source, type) else inspect.getdoc(source)
         summary, notes = _parse_docstring(docstring)
@@ -82,6 +82,9 @@ class FunctionTool(Tool, Generic[P, R]):
     def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
         self._bind(arguments, ctx)
 
+    def _for_rule(self, arguments: Any) -> Any:
+        return self._signature.with_decimals(arguments)
+
     def _as_declared(self, result: Any) -> Any:
         return self._signature.as_declared(result)
 
@@ -102,8 +105,8 @@ class FunctionTool(Tool, Generic[P, R]):
 
     async def _handle_large(self, arguments: Any, ctx: ToolContext) -> Any:
         positional, keywords = await in_steps(partial(self._bind, arguments, ctx))
-        awaitable: Any = self.__wrapped__(*positional, **keywords)
-        return await awaitable
+        output = self.__wrapped__(*positional, **keywords)
+        return await output if inspect.isawaitable(output) else output
 
 
 class _Decorator(Protocol):
@@ -149,6 +152,22 @@ def tool(
         return FunctionTool(function, name, description, options)
 
     return decorate if function is None else decorate(function)
+
+
+def tools_of(owner: object, *, prefix: str = "") -> list[Tool]:
+    """The tools among the attributes of an object or a module, such as its `@tool` methods.
+
+    Args:
+        prefix: Goes before each name as it is: "crm__" makes `find` into `crm__find`.
+    """
+    found = [
+        as_tool(getattr(owner, name))
+        for name, member in inspect.getmembers_static(owner)  # No property is run.
+        if isinstance(member.__func__ if type(member) in _METHOD_KINDS else member, Tool)
+    ]
+    if not found:
+        raise ValueError(f"{owner!r} has no tools. Mark its methods with @tool.")
+    return [each._renamed(prefix + each.name) if prefix else each for each in found]
 
 
 def as_tool(candidate: ToolLike) -> Tool:

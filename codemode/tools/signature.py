@@ -11,12 +11,15 @@ from contextlib import contextmanager
 from functools import cached_property
 from inspect import Parameter
 from types import SimpleNamespace, UnionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from codemode.tools.coercion import Coercer
+from codemode.tools.decimals import MARK, Decimals
+from codemode.tools.returns import as_collected, holds_other_objects, read_attributes
+from codemode.tools.tables import is_table_class
 from codemode.tools.tool import InvalidArguments, RegexSyntax, Schema, ToolContext
 from codemode.tools.values import dump_with
 
@@ -47,6 +50,14 @@ def _local_names(function: Any, annotations: list[Any]) -> dict[str, Any]:
             code = frame.f_code
         frame = frame.f_back
     return found
+
+
+class _DeclaredResult(NamedTuple):
+    schema: Schema | None = None
+    adapter: Any = None
+    models: tuple[type, ...] = ()
+    """Those that it names, if any of them has `from_attributes`."""
+    is_reshaped: bool = False
 
 
 class Signature:
@@ -90,25 +101,40 @@ class Signature:
 
     @property
     def output(self) -> Schema | None:
-        return self._declared_result[0]
+        return self._declared_result.schema
 
     def as_declared(self, result: Any) -> Any:
-        """Apply aliases and exclusions that only the annotation knows of, as in a `TypedDict`."""
-        serialiser = self._declared_result[1]
-        return dump_with(serialiser, result) if serialiser else result
+        """Read objects into the models that are declared for them, with `from_attributes`.
+
+        Also apply aliases and exclusions that only the annotation knows of, as in a `TypedDict`.
+        """
+        _, adapter, models, is_reshaped = self._declared_result
+        if models and holds_other_objects(result, models):
+            result = read_attributes(adapter, result)
+        return dump_with(adapter.serializer, result) if is_reshaped else result
 
     @cached_property
-    def _declared_result(self) -> tuple[Schema | None, Any]:
+    def _declared_result(self) -> _DeclaredResult:
         if self._result is Parameter.empty:
-            return None, None
+            return _DeclaredResult()
         writer = _SchemaWriter()
         try:
-            adapter = _adapter_for(self._resolve(self._result))
+            adapter = _adapter_for(as_collected(self._resolve(self._result)))
             adapter.rebuild()
             schema = writer.generate(adapter.core_schema, mode="serialization")
         except _UNUSABLE_TYPE:
-            return None, None  # The values that it returns may still be serialisable.
-        return schema or None, adapter.serializer if writer.saw_reshaped_field else None
+            return _DeclaredResult()  # The values that it returns may still be serialisable.
+        reads_attributes = any(m.model_config.get("from_attributes") for m in writer.models)
+        models = tuple(writer.models) if reads_attributes else ()
+        return _DeclaredResult(schema or None, adapter, models, writer.saw_reshaped_field)
+
+    def with_decimals(self, arguments: Any) -> Any:
+        """Plain arguments, but with a `Decimal` wherever the function takes one."""
+        return self._decimals.convert(arguments)
+
+    @cached_property
+    def _decimals(self) -> Decimals:
+        return Decimals(self._validator.json_schema(schema_generator=_DecimalMarker))
 
     def bind(
         self, arguments: Any, ctx: ToolContext, *, has_steps: bool = False
@@ -222,6 +248,19 @@ class _SchemaWriter(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
     saw_reshaped_field = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.models: list[type[BaseModel]] = []
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        self.models.append(schema["cls"])
+        return super().model_schema(schema)
+
+    def is_instance_schema(self, schema: Any) -> dict[str, Any]:
+        if self.mode == "serialization" and is_table_class(schema["cls"]):
+            return {"type": "array", "items": {"type": "object", "additionalProperties": True}}
+        return super().is_instance_schema(schema)
+
     def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
         self._note_reshaping(schema["fields"].values())
         return super().typed_dict_schema(schema)
@@ -251,3 +290,8 @@ class _SchemaWriter(GenerateJsonSchema):
         if self.mode == "serialization" and always_written:
             return True
         return super().field_is_required(field, total)
+
+
+class _DecimalMarker(_SchemaWriter):
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {MARK: True}

@@ -1,5 +1,6 @@
 """A tool: a name, a schema and a handler."""
 
+import copy
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -9,6 +10,7 @@ from typing import (
     Generic,
     Literal,
     Protocol,
+    Self,
     TypeAlias,
     TypedDict,
     Unpack,
@@ -150,8 +152,7 @@ class Tool:
         approval: bool | ApprovalRule = False,
         idempotent: bool = False,
     ) -> None:
-        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
-            raise ValueError(f"A tool's name has 1 to {MAX_NAME_LENGTH} characters, not {name!r}.")
+        _check_name(name)
         if not isinstance(description, str):
             raise TypeError(f"The description of {name!r} must be a string; it may be empty.")
         if not isinstance(input_schema, Mapping | bool):
@@ -160,7 +161,6 @@ class Tool:
             raise TypeError(f"The output_schema of {name!r} must be a JSON Schema, as a dict.")
         if not callable(handler):
             raise TypeError(f"The handler of {name!r} must be a function of (args, ctx).")
-        refuse_generator(name, handler)
         if timeout is not None and not 0 < timeout < math.inf:
             raise ValueError(f"The timeout of {name!r} must be a positive number of seconds.")
         if concurrency not in (modes := get_args(Concurrency)):
@@ -214,6 +214,16 @@ class Tool:
         """Whether `output_schema` describes the result of a call with these arguments."""
         return True
 
+    def _for_rule(self, arguments: Any) -> Any:
+        """The arguments, a copy of which is given, as an approval rule is to see them."""
+        return arguments
+
+    def _renamed(self, name: str) -> Self:
+        _check_name(name)
+        renamed = copy.copy(self)
+        renamed.name = name
+        return renamed
+
     def _as_declared(self, result: Any) -> Any:
         """Give the handler's result the fields that `output_schema` tells the model of."""
         return result
@@ -222,13 +232,13 @@ class Tool:
         return f"<Tool {self.name}>"
 
 
-def refuse_generator(name: str, function: Callable[..., Any]) -> None:
-    """Its body would run after the call had ended: outside its thread, timeout and lock."""
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"Tool {name!r} is a generator. A call has one result: return a list.")
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise ValueError(f"A tool's name has 1 to {MAX_NAME_LENGTH} characters, not {name!r}.")
 
 
 def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
+    return any(
+        inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
+        for candidate in (function, type(function).__call__)
     )

@@ -13,6 +13,7 @@ import marshal
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from codemode._util.long_json import footprint, read_in_pieces
 from codemode._util.steps import in_steps, step, stepwise
 from codemode.errors import CodemodeError
 from codemode.sandbox.protocol import TAG
+from codemode.tools import tables
 
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 1_000_000
@@ -37,6 +39,7 @@ _MAX_FOOTPRINT_AT_ONCE = 4 << 20
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * len(str(MAX_SAFE_INTEGER))
 _LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
+_FOR_ORM_OBJECTS = ". The tool needs a return type that is a pydantic model with from_attributes"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -46,6 +49,14 @@ class Unserialisable(CodemodeError, ValueError):
 
 class TooLarge(Exception):
     """A value would take more of the host's memory than its cell has left."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Encoded:
+    """A result that was encoded as it was read."""
+
+    plain: Any
+    wire: bytes
 
 
 def well_formed(text: str) -> str:
@@ -123,8 +134,18 @@ def encode(value: Any) -> tuple[Any, bytes]:
     return (forms and _read_back(value, forms[0], _parse)) or _encode_by_copying(value)
 
 
+def encode_json(value: Any) -> tuple[Any, bytes]:
+    """Like `encode`, for a value that nobody else holds and that has only JSON's types."""
+    with suppress(ValueError):  # A lone surrogate.
+        if TAG not in (wire := pydantic_core.to_json(value)):
+            return value, wire
+    return encode(value)
+
+
 async def encode_result(value: Any) -> tuple[Any, bytes]:
     """Like `encode`, but much JSON data is read back in steps. It is still taken as it is now."""
+    if type(value) is Encoded:
+        return value.plain, value.wire
     if type(value) not in (dict, list) or not (forms := _as_json(value)):
         return _encode_by_copying(value)
     wire, snapshot = forms
@@ -313,6 +334,10 @@ def _simpler(value: Any) -> Any:
         return dump_with(value.__pydantic_serializer__, value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if tables.is_table(value):
+        return [row for batch in as_table(value).batches() for row in batch.rows]
+    if tables.is_theirs(value) and (simpler := tables.simpler(value)) is not value:
+        return simpler
     if isinstance(value, Mapping) or _has_methods(value, "keys", "__getitem__"):  # Database rows.
         return dict(value)
     if isinstance(value, Iterator | range):
@@ -327,7 +352,17 @@ def _simpler(value: Any) -> Any:
     try:
         return pydantic_core.to_jsonable_python(value)  # Dates, decimals, paths, UUIDs...
     except pydantic_core.PydanticSerializationError as error:
-        raise Unserialisable(f"a value of type {type(value).__name__} has no JSON form") from error
+        advice = _FOR_ORM_OBJECTS if hasattr(value, "__mapper__") else ""
+        raise Unserialisable(
+            f"a value of type {type(value).__name__} has no JSON form{advice}"
+        ) from error
+
+
+def as_table(value: Any) -> tables.Table:
+    table = tables.Table(value, max_computed_rows=MAX_LAZY_ITEMS + 1)
+    if tables.is_query(value) and len(table) > MAX_LAZY_ITEMS:
+        raise Unserialisable(f"a lazy table has over {MAX_LAZY_ITEMS:,} rows")
+    return table
 
 
 def _has_methods(value: Any, *names: str) -> bool:
@@ -335,20 +370,20 @@ def _has_methods(value: Any, *names: str) -> bool:
 
 
 def dump_with(serialiser: pydantic_core.SchemaSerializer, model: Any) -> Any:
-    """JSON mode runs all of a model's serialisers, but would turn its bytes into text."""
+    """JSON mode runs all the serialisers, but turns bytes into text, and fails on a table."""
     dump = serialiser.to_python
     try:
         fields = dump(model, by_alias=True, warnings=False)
-        if _holds_bytes(fields):
+        if _holds_bytes_or_table(fields):
             return fields
         return dump(model, mode="json", by_alias=True, warnings=False)
     except ValueError as error:
         raise Unserialisable(f"a field of {type(model).__name__} has no JSON form") from error
 
 
-def _holds_bytes(value: Any) -> bool:
+def _holds_bytes_or_table(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_holds_bytes, value.values()))
+        return any(map(_holds_bytes_or_table, value.values()))
     if isinstance(value, list | tuple | set | frozenset):
-        return any(map(_holds_bytes, value))
-    return isinstance(value, bytes | bytearray)
+        return any(map(_holds_bytes_or_table, value))
+    return isinstance(value, bytes | bytearray) or tables.is_table(value)

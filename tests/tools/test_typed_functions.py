@@ -9,7 +9,7 @@ import pytest
 from calling import call, constant, fault
 from pydantic import BaseModel, Field
 
-from codemode import Runtime, Tool, ToolContext, tool
+from codemode import Runtime, ToolContext, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -163,21 +163,11 @@ def test_annotations_describe_parameters():
 
 def variadic(*numbers: int): ...
 def opaque(runtime: Runtime): ...
-def generator():
-    yield
-
-
-async def async_generator(args, ctx):
-    yield
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: Runtime([variadic]), r"takes \*args"),
         (lambda: Runtime([opaque]), "no JSON Schema"),
-        (lambda: Runtime([generator]), "return a list"),
-        (lambda: Tool("f", "", {}, async_generator), "return a list"),
         (lambda: Runtime([lambda: 1]), "has no name"),
         (lambda: Runtime([constant("a"), constant("a")]), "Two tools"),
         (lambda: Runtime([constant("exec")]), "reserved"),

@@ -18,11 +18,11 @@ from hypothesis.errors import Flaky, Unsatisfiable
 import codemode
 from codemode import sync
 from codemode._util.tasks import unwrapped
-from codemode.dispatch.dispatcher import ResultTooLarge
 from codemode.testing.fuzzer._report import Finding, FindingKind, ToolReport
 from codemode.testing.strategies import arguments, call_source, invalid_arguments
 from codemode.testing.strategies._oracle import Oracle
 from codemode.tools.call import Next, ToolCall
+from codemode.tools.results import ResultTooLarge
 from codemode.tools.saved import SavedTool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 from codemode.tools.values import Unserialisable
