@@ -26,13 +26,13 @@ COLUMNS = {
 
 
 async def fetch(runtime: Runtime, name: str, stalls: list[float]) -> Any:
-    """Also note the longest time for which the event loop was held."""
+    """Also note the most processor time that the host took between two turns of its loop."""
     cell = asyncio.create_task(runtime.run(f"(await tools.{name}()).filter(r => r.paid).length"))
     longest = 0.0
     while not cell.done():
-        began = time.perf_counter()
+        began = time.process_time()
         await asyncio.sleep(_TICK_SECONDS)
-        longest = max(longest, time.perf_counter() - began)
+        longest = max(longest, time.process_time() - began)
     stalls.append(longest * 1000)
     return cell.result().value
 

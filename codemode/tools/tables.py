@@ -18,8 +18,10 @@ from pydantic_core import to_jsonable_python
 
 from codemode._util.steps import stepwise
 
+_LIBRARIES = "pandas", "polars", "pyarrow", "sqlalchemy", "numpy.dtypes"
 _TABLES = "pandas.DataFrame polars.DataFrame polars.LazyFrame pyarrow.Table pyarrow.RecordBatch"
 _COLUMNS = "pandas.Series polars.Series pyarrow.ChunkedArray"
+_LABELS = "pandas.Period pandas.Interval pandas.api.extensions.ExtensionDtype numpy.dtype"
 _VALUES_IN_A_BATCH = 12_000
 _MIN_ROWS_IN_A_BATCH = 100
 _WRITTEN_AS_TEXT = date, datetime, time, timedelta, Decimal, UUID
@@ -87,7 +89,7 @@ def _values(column: Any) -> list[Any]:
     if _is(native, "pandas.Series"):
         # Its own `tolist` takes up to ten times as long.
         is_time = _is(native.array, "pandas.arrays.DatetimeArray")
-        array = native.array.to_pydatetime() if is_time else native.to_numpy(dtype=object)
+        array = native.array.to_pydatetime() if is_time else native.astype(object).to_numpy()
         values: list[Any] = array.tolist()
     else:
         values = column.to_list()
@@ -150,7 +152,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 def is_theirs(value: Any) -> bool:
     """Whether `simpler` may know a value that is no table."""
-    return type(value).__module__.startswith(("pandas", "polars", "pyarrow", "sqlalchemy"))
+    return type(value).__module__.startswith(_LIBRARIES)
 
 
 def simpler(value: Any) -> Any:
@@ -160,7 +162,7 @@ def simpler(value: Any) -> Any:
         return dict(zip(names if len({*names}) == len(names) else _distinct(names), value))  # noqa: B905
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
         return None
-    if _is(value, "pandas.Period pandas.Interval"):
+    if _is(value, _LABELS):
         return str(value)
     if _is(value, "pandas.Series") and not _counts_rows(index := value.index):
         labels = [] if index.nlevels > 1 else list(map(_label, index))
