@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from codemode import Provider, Runtime
+from codemode import CellLibrary, Provider, Runtime
 from codemode.cli.apis import load_apis
 from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
 from codemode.cli.terminal import Terminal, UsageError, as_usage_error
@@ -110,11 +110,12 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
             providers=[GatedProvider(each, rules) for each in providers] or [Provider()],
             limits=read_limits(options),
         )
+    saved = [t for p in providers if isinstance(p, CellLibrary) for t in p.available_tools()]
     return Gateway(
         runtime,
         servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.status()]
         + [api.name for api in load_apis(options) if api.name],
-        tools=[tool.name for tool in registered],
+        tools=[tool.name for tool in (*registered, *saved)],
         rules=rules,
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellResult
-from codemode.tools.call import Next, ToolCall
+from codemode.tools.call import PASSES_EVERY_CALL, Next, ToolCall
 from codemode.tools.signature import Signature
 from codemode.tools.tool import ApprovalRule, Handler, Schema, Tool, ToolContext, ToolError
 
@@ -140,6 +140,9 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
 async def gate(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
     """The innermost middleware of an adapter's runtime."""
     return await _current.get().gate(ctx.call_id, next)
+
+
+PASSES_EVERY_CALL.add(gate)
 
 
 def _is_gated(arguments: Any, ctx: ToolContext) -> bool:

@@ -142,6 +142,9 @@ class OpenAPIProvider(Provider):
     def described_tools(self) -> Sequence[Tool]:
         return self._tools or ()
 
+    def _may_supply(self, name: str) -> bool:
+        return False  # Its document is read once.
+
     async def aclose(self) -> None:
         client, self._client = self._client, None
         if client and client is not self._given_client:

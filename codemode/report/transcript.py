@@ -310,6 +310,8 @@ class Transcript:
     def _habit_notes(self) -> list[str]:
         # The note on a printed promise says it already.
         told = [h for h in self._habits if not (self._saw_promise and h.kind == "promise_value")]
+        if self.calls and (use := habits.blind_use(self._source)):
+            told += [use] * all(habit.line != use.line for habit in told)
         return list(habits.notes(told, self._source))
 
     def _reminders(self) -> list[str]:

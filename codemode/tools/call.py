@@ -122,3 +122,6 @@ class Next(Protocol):
 
 
 Middleware: TypeAlias = Callable[[ToolCall, ToolContext, Next], Awaitable[Any]]
+
+PASSES_EVERY_CALL: set[Middleware] = set()
+"""Middleware of ours that never redirects a call, nor answers for a tool that is missing."""

@@ -45,8 +45,8 @@ class Provider:
             self._is_started = True
 
     def _may_supply(self, name: str) -> bool:
-        """Whether it could ever list a tool that a cell would call by this name."""
-        return True
+        """Whether it may yet add a tool that a cell would call by this name."""
+        return type(self) is not Provider
 
     def _why_missing(self, name: str) -> str | None:
         """For the model, if this provider would have the tool but for a fault."""

@@ -17,6 +17,10 @@ ADD = "await tools.add({a: 1, b: 2});\n"
         ("const get = async () => [1]; get().length > 0", "`length`"),
         ("Promise.all([tools.list_orders()])[0] ?? 0", "`0`"),
         ("'items' in tools.list_orders()", "`items`"),
+        ("if (tools.echo({value: false})) text('yes')", "always counts as true"),
+        ("const ok = tools.echo({value: false});\n!ok && text('no')", "on line 2, `ok` gives"),
+        ("const r = tools.list_orders(); Object.keys(r).length", "has no keys"),
+        ("({ ...tools.list_orders() })", "has no keys"),
         ("tools.add({a: 1, b: 2}) > 2", "used as a number"),
         ("if (!tools.list_orders().items) throw new Error('none')", "`items`"),
     ],
@@ -31,6 +35,7 @@ def test_a_field_of_a_promise_is_noted(run, source, told):
     [
         "const p = tools.add({a: 1, b: 2}); p.then(() => p.done = true); if (!p.done) await p; 3",
         "const p = tools.add({a: 1, b: 2}); p instanceof Object && p.hasOwnProperty('x'); await p",
+        "let p; if (!p) p = tools.add({a: 1, b: 2}); if (await p) p",
         "await Promise.race([tools.add({a: 1, b: 2}).finally(() => {})])",
         "store('k', [{a: 1, b: new Uint8Array(1), c: 2n ** 70n, d: null}]); 3",
         r"/\d\./.test('1.') && String.raw`\d` === '\\d' && '\'\n\/' ? 3 : 0 // \d",

@@ -305,3 +305,13 @@ def test_the_command_line_takes_a_folder(command, tmp_path):
     doctor = command("doctor", "--cells", ".")
     assert doctor.returncode == 1 and "bad.js: unusable" in doctor.stdout
     assert "--cells: nowhere is not a folder" in command("types", "--cells", "nowhere").stderr
+
+
+@pytest.mark.anyio
+async def test_a_paused_one_that_is_ended_tells_what_had_finished(tmp_path):
+    library = CellLibrary(fill(tmp_path))
+    async with Runtime([add, refund_tool([])], providers=[library]) as runtime:
+        session = runtime.session()
+        paused = await session.exec("tools.pay({n: 1})")
+        text = (await session.wait(paused.cell_id, terminate=True)).text
+    assert '1. pay({"n":1}) cancelled' in text and '2. double({"n":1}) ok: 2' in text

@@ -193,7 +193,7 @@ class RequestHandler:
     def _session(self) -> Session:
         return self.conversation.session(
             self.catalog,
-            allow=self.rules.permits,
+            allow=self.rules.permits if self.rules.allow or self.rules.deny else None,
             limits=Limits(yield_seconds=self._yield_seconds),
             on_event=self.cell.progress.on_event,
         )

@@ -92,6 +92,9 @@ class GatedProvider(Provider):
             self._available, self._listed = gated(listed, self._rules), listed
         return self._available
 
+    def _may_supply(self, name: str) -> bool:
+        return self._provider._may_supply(name)
+
     def _why_missing(self, name: str) -> str | None:
         return self._provider._why_missing(name)
 

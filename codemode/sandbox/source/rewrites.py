@@ -197,6 +197,8 @@ def branch_values(source: str, statements: list[Statement], compiler: Compiler) 
     It is assigned, and returned afterwards, so that the flow stays as it was written.
     """
     edits: list[Edit] = []
+    if "if" not in source and "try" not in source:
+        return edits
     for start, end in _branch_ends(source, _final_branches(statements), compiler, _MAX_DEPTH):
         edits += (start, start, f" {_BRANCH_VALUE} = ("), (end, end, ")")
     if edits:
