@@ -365,12 +365,13 @@ def _options(syntax: RegexSyntax, backtracks: int = MAX_BACKTRACKS) -> dict[str,
 
 
 def compile_schema(
-    tool_name: str, given: Schema, syntax: RegexSyntax = "ecma262"
+    tool_name: str, given: Schema, syntax: RegexSyntax = "ecma262", *, is_strict: bool = False
 ) -> tuple[Any, "Validator"]:
     """Give the schema as it is enforced, and its validator.
 
     Servers in the wild ship invalid keywords and dangling references. Such a keyword is dropped, as
     its type is `unknown` in the declarations, and the rest of the schema still holds.
+    With `is_strict`, it is refused.
     """
     faults: list[str] = []
     try:
@@ -382,6 +383,8 @@ def compile_schema(
         ) from error
     if faults:
         reasons = "; ".join(list(dict.fromkeys(faults))[:_MAX_FAULTS_LOGGED])
+        if is_strict:
+            raise ToolError(f"The input_schema of {tool_name} is invalid: {reasons}.")
         log.warning("Part of the input schema of tool %r is not enforced: %s", tool_name, reasons)
     return schema, validator
 

@@ -107,7 +107,7 @@ class Saver:
             raise ToolError(f"Nothing was saved. {refused.error.message}") from refused
         except UnreadableFile as error:
             raise ToolError(f"Nothing was saved. {error}") from error
-        compile_schema(name, tool.input_schema)
+        compile_schema(name, tool.input_schema, is_strict=True)
         await self._check_syntax(tool.source)
         return path, text
 

@@ -18,6 +18,7 @@ FILES = {
     "buggy": "const a = {};\nreturn a.b.c",
     "outer": "\nawait tools.buggy(args)",
     "quits": "exit()",
+    "positional": "function sum(a, b) { return a + b }",
     "forever": "return await tools.forever(args)",
     "late": "await new Promise((wake) => setTimeout(wake, 1)); text(typeof secret)",
     "pay": "const fee = await tools.double(args);\nreturn [fee, await tools.refund({fee})]",
@@ -89,6 +90,7 @@ def test_one_that_nobody_awaits_lingers_and_sees_no_variable_of_its_caller(runti
         ("buggy", "'c' of undefined\n  buggy.js, line 3: return a.b.c"),
         ("outer", "buggy.js, line 3: return a.b.c\n  outer.js, line 3: await tools.buggy(args)"),
         ("quits", "write return"),
+        ("positional", "is given one object"),
         ("headless", "headless.js declares no tool"),
     ],
 )
@@ -277,6 +279,7 @@ def test_saving_replaces_only_the_librarys_own_tool(tmp_path):
             assert "is taken" in session.exec(saving(name)).error.message, name
         for name in "../up", "/up", "a.b", "", "github__merge", "a\n":
             assert "is no name" in session.exec(saving(name)).error.message, name
+        assert "is invalid" in session.exec(saving(input_schema={"type": "objekt"})).text
         assert {file: file.read_text() for file in tmp_path.rglob("*.js")} == before
 
         assert session.exec(saving(source="```js\nargs.n * 3\n```")).value["replaced"]

@@ -7,6 +7,7 @@ const { decode, describe, encode, RESULT } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
 const { parse, stringify } = JSON;
+const { assign } = Object;
 const { ToolError } = tools.globals;
 const MAX_MESSAGE_LENGTH = 20000;
 const MAX_EXCERPT_LENGTH = 120;
@@ -22,8 +23,13 @@ function declare(fields) {
 /** Takes what `compile` has just made. `fault` is `[message, line]`, if it made nothing. */
 function define(fields) {
   const [name, testsForTools, fault] = parse(fields);
-  latest[name] = { file: latest[name].file, fault, body: fault ? null : cell.takeCompiled() };
+  const body = fault ? null : assign(cell.takeCompiled(), { refuseParameters });
+  latest[name] = { file: latest[name].file, fault, body };
   if (testsForTools) tools.expectTests();
+}
+
+function refuseParameters() {
+  throw new TypeError("A saved cell's function is given one object. Write its parameters as ({ a, b })");
 }
 
 function located(message, file, line) {

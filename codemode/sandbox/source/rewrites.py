@@ -8,6 +8,7 @@ from codemode.sandbox.source.draft import Compiler, Draft, Edit
 from codemode.sandbox.source.statements import PARENTHESISED, Statement, outline, split
 
 _DEFAULT = "__default__"
+_REFUSED_PARAMETERS = "__cell__.refuseParameters()"  # It throws: see guest/saved.js.
 
 # These read an outline.
 _EXPORT = re.compile(
@@ -118,7 +119,7 @@ def _arguments(source: str, start: int, function: re.Match[str], given: str | No
     if given and rest[:1] == ["tools"]:
         return f"{given}, tools"
     if not all(map(_is_optional, rest)):
-        return None
+        return _REFUSED_PARAMETERS if given else None
     if first == "tools":
         return "tools"
     if first.startswith("{") and re.search(r"[{,]\s*tools\s*[,}]", text):
