@@ -27,7 +27,7 @@ lint: .venv/.installed
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv-bench/.installed
-	.venv-bench/bin/python benchmarks/run.py
+	.venv-bench/bin/python benchmarks/run.py $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

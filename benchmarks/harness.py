@@ -10,15 +10,21 @@ Work = Callable[[], Awaitable[Any]]
 
 _PAUSE_SECONDS = 0.005
 _SETTLE_SECONDS = 0.05  # Or what one does in the background would count against the next.
+_ENOUGH_SAMPLES, _ENOUGH_MILLISECONDS = 3, 8000
 
 
 async def medians(
     contenders: Sequence[Work], *, expect: Any, rounds: int, in_a_row: int = 1
 ) -> list[float]:
-    """Give each contender's median in milliseconds. The first round is a warm-up."""
+    """Give each contender's median in milliseconds. The first round is a warm-up.
+
+    One that is very slow sits out the later rounds.
+    """
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for work, times in zip(contenders, samples, strict=True):
+            if len(times) >= in_a_row + _ENOUGH_SAMPLES and sum(times) > _ENOUGH_MILLISECONDS:
+                continue
             await asyncio.sleep(_SETTLE_SECONDS)
             for _ in range(in_a_row):
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from harness import header, row
-from pydantic_monty import AsyncMonty
+from workload import fastest_monty
 
 from codemode import Runtime
 
@@ -54,7 +54,7 @@ async def measure() -> None:
         ours = await crowd.megabytes_each(lambda: runtime.run("await tools.hold()"))
 
     crowd = Crowd()
-    async with AsyncMonty(max_processes=CELLS) as pool:
+    async with fastest_monty(max_processes=CELLS) as pool:
 
         async def wait_in_monty() -> None:
             async with pool.checkout() as session:

@@ -1,4 +1,4 @@
-"""Print the benchmarks as Markdown tables: `run.py [NAME...]`, or `make bench` for all.
+"""Print the benchmarks as Markdown tables: `run.py [NAME...]`, or `make bench [ONLY=NAME]`.
 
 With CHART=FILE in the environment, `speed` also draws its times there.
 """
@@ -7,12 +7,15 @@ import asyncio
 import importlib
 import os
 import platform
+import subprocess
 import sys
 
 BENCHMARKS = [
     "speed",
     "scale",
     "tables",
+    "cpu",
+    "growth",
     "memory",
     "catalog",
     "mcp_calls",
@@ -23,6 +26,13 @@ BENCHMARKS = [
 ]
 
 if __name__ == "__main__":
-    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
-    for name in sys.argv[1:] or BENCHMARKS:
-        asyncio.run(importlib.import_module(name).measure())
+    names = sys.argv[1:] or BENCHMARKS
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
+    if len(names) == 1:
+        asyncio.run(importlib.import_module(names[0]).measure())
+    else:
+        print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+        sys.stdout.flush()
+        # A process for each, so that what one imports or leaves on the heap cannot slow the next.
+        sys.exit(any([subprocess.call([sys.executable, __file__, name]) for name in names]))  # noqa: C419

@@ -1,4 +1,4 @@
-"""Cells a second and the time to a first result, beside Monty; and how cost grows with the job."""
+"""Cells a second and the time to a first result, beside Monty."""
 
 import asyncio
 import sys
@@ -6,8 +6,7 @@ import time
 from functools import partial
 
 from harness import Work, header, medians, row
-from pydantic_monty import AsyncMonty
-from speed import ROWS, double, on_codemode, on_monty
+from workload import fastest_monty, on_codemode, on_monty
 
 from codemode import Runtime
 
@@ -25,19 +24,6 @@ with Monty() as pool, pool.checkout() as session:
     print(session.feed_run("double(21)", external_lookup={"double": lambda n: 2 * n}), flush=True)
 """,
 }
-GROWTH = {
-    "Sequential calls": ("for (let n = 0; n < N; n++) await tools.double({value: n}); 1", 1000),
-    "Calls at once": (
-        "await Promise.all(Array.from({length: N}, (_, n) => tools.double({value: n}))); 1",
-        1000,
-    ),
-    "Rows in a result": ("(await tools.some_rows({count: N})).length / N", 10_000),
-    "Lines of output": ("for (let n = 0; n < N; n++) text('line ' + n); 1", 10_000),
-}
-
-
-async def some_rows(count: int) -> list[dict[str, object]]:
-    return (ROWS * (count // len(ROWS) + 1))[:count]
 
 
 async def many(work: Work) -> None:
@@ -60,20 +46,13 @@ async def first_result(program: str) -> float:
 
 async def measure() -> None:
     header("Scale", "codemode", "Monty", "Ratio of times")
-    async with Runtime([double, some_rows], isolation="full") as runtime, AsyncMonty() as pool:
+    async with Runtime(isolation="full") as runtime, fastest_monty() as pool:
         cells = partial(on_codemode, runtime, "1"), partial(on_monty, pool, "1")
         ours, theirs = await medians([partial(many, c) for c in cells], expect=None, rounds=3)
         rates = (f"{CELLS / elapsed * 1000:,.0f}" for elapsed in (ours, theirs))
         row(f"Empty cells a second, {AT_ONCE} at a time", *rates, f"{ours / theirs:.2f}")
 
-        starts = [[await first_result(each) for each in FIRST_RESULT.values()] for _ in range(11)]
-        ours, theirs = (sorted(times)[5] for times in zip(*starts, strict=True))
-        title = "From `python` starting to a first result"
-        row(title, f"{ours:.0f} ms", f"{theirs:.0f} ms", f"{ours / theirs:.2f}")
-
-        header("Ten times the job", "Size", "Time", "Ten times the size", "Ratio")
-        for title, (source, size) in GROWTH.items():
-            sized = [f"const N = {count}; {source}" for count in (size, 10 * size)]
-            contenders = [partial(on_codemode, runtime, cell) for cell in sized]
-            small, large = await medians(contenders, expect=1, rounds=5)
-            row(title, f"{size:,}", f"{small:.0f} ms", f"{large:.0f} ms", f"{large / small:.1f}")
+    starts = [[await first_result(each) for each in FIRST_RESULT.values()] for _ in range(11)]
+    ours, theirs = (sorted(times)[5] for times in zip(*starts, strict=True))
+    title = "From `python` starting to a first result"
+    row(title, f"{ours:.0f} ms", f"{theirs:.0f} ms", f"{ours / theirs:.2f}")

@@ -1,4 +1,4 @@
-"""The same work on codemode, Monty and langchain-quickjs, each in a fresh sandbox."""
+"""The same work on codemode, Monty and langchain-quickjs, each in its fastest set-up."""
 
 import asyncio
 import os
@@ -8,25 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chart import draw
-from harness import header, medians, row
+from harness import Work, header, medians, row
 from langchain_core.tools import tool as langchain_tool
 from langchain_quickjs import CodeInterpreterMiddleware
-from pydantic_monty import AsyncMonty
+from workload import ROWS, double, fastest_monty, on_codemode, on_monty, rows
 
 from codemode import Runtime
-
-ROWS = [
-    {"id": n, "customer": f"customer {n % 97}", "total": n % 500 + 0.5, "paid": n % 3 == 0}
-    for n in range(20_000)
-]
-
-
-async def double(value: int) -> int:
-    return 2 * value
-
-
-async def rows() -> list[dict[str, Any]]:
-    return ROWS
 
 
 class Job(NamedTuple):
@@ -65,47 +52,62 @@ JOBS = [
 ]
 
 
-async def on_codemode(runtime: Runtime, source: str) -> Any:
-    return (await runtime.run(source)).value
+class Langchain:
+    """Does what the middleware's tool does, with no agent around it."""
+
+    def __init__(self) -> None:
+        warnings.filterwarnings("ignore", ".* is in beta")
+        self._tools = [langchain_tool(each, description="A tool.") for each in (double, rows)]
+        self._repls = CodeInterpreterMiddleware(
+            max_ptc_calls=10_000, timeout=60, memory_limit=256 << 20, subagents=False
+        )._registry
+
+    async def kept(self, source: str) -> Any:
+        """As in mode="turn", its fastest: one context, with no snapshot between cells."""
+        repl = self._repls.get("bench")
+        repl.install_tools(self._tools)
+        block = f"{{ {source} }}"  # Or its variables would clash with those of the last round.
+        outcome = await repl.eval_async(block, outer_loop=asyncio.get_running_loop())
+        return outcome.error_message or int(outcome.result)
+
+    async def fresh(self, source: str) -> Any:
+        """As in mode="call"."""
+        answer = await self.kept(source)
+        self._repls.reset_repl("bench")
+        return answer
+
+    def close(self) -> None:
+        self._repls.close()
 
 
-async def on_monty(pool: AsyncMonty, source: str) -> Any:
-    async with pool.checkout(limits={"max_suspensions": 10_000}) as session:
-        return await session.feed_run(source, external_lookup={"double": double, "rows": rows})
-
-
-async def on_langchain(middleware: CodeInterpreterMiddleware, tools: list[Any], source: str) -> Any:
-    """What its tool does in mode="call", its cheapest fresh sandbox, with no agent around it."""
-    repl = middleware._registry.get("bench")
-    repl.install_tools(tools)
-    outcome = await repl.eval_async(source, outer_loop=asyncio.get_running_loop())
-    middleware._registry.reset_repl("bench")
-    return outcome.error_message or int(outcome.result)
+async def compare(job: Job, *contenders: Work) -> list[float]:
+    ours, *peers = await medians(
+        contenders, expect=job.answer, rounds=job.rounds, in_a_row=job.in_a_row
+    )
+    beside = (text for peer in peers for text in (f"{peer:,.2f} ms", f"{ours / peer:.2f}"))
+    row(job.title, f"{ours:.2f} ms", *beside)
+    return [ours, *peers]
 
 
 async def measure() -> None:
     header("Work", "codemode", "Monty", "Ratio", "langchain-quickjs", "Ratio")
-    warnings.filterwarnings("ignore", ".* is in beta")
-    times = {}
-    tools = [langchain_tool(each, description="A tool.") for each in (double, rows)]
-    middleware = CodeInterpreterMiddleware(
-        mode="call", max_ptc_calls=10_000, timeout=60, memory_limit=256 << 20, subagents=False
-    )
-    async with Runtime([double, rows], isolation="full") as runtime, AsyncMonty() as pool:
-        for job in JOBS:
-            ours, *peers = await medians(
-                [
+    langchain, times = Langchain(), {}
+    async with Runtime([double, rows], isolation="full") as runtime:
+        async with fastest_monty() as pool:
+            for job in JOBS:
+                times[job.title] = await compare(
+                    job,
                     partial(on_codemode, runtime, job.javascript),
                     partial(on_monty, pool, job.python),
-                    partial(on_langchain, middleware, tools, job.javascript),
-                ],
-                expect=job.answer,
-                rounds=job.rounds,
-                in_a_row=job.in_a_row,
+                    partial(langchain.kept, job.javascript),
+                )
+        async with fastest_monty(max_checkouts_per_worker=1) as pool:
+            await compare(
+                JOBS[0]._replace(title="Empty cell, if the peers reuse nothing"),
+                partial(on_codemode, runtime, "1"),
+                partial(on_monty, pool, "1"),
+                partial(langchain.fresh, "1"),
             )
-            times[job.title] = [ours, *peers]
-            beside = (text for peer in peers for text in (f"{peer:,.2f} ms", f"{ours / peer:.2f}"))
-            row(job.title, f"{ours:.2f} ms", *beside)
-    middleware._registry.close()
+    langchain.close()
     if path := os.environ.get("CHART"):
         Path(path).write_text(draw(["codemode", "Monty", "langchain-quickjs"], times))
