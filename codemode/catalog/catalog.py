@@ -180,7 +180,10 @@ class Catalog:
     def _search_tool(self) -> Tool | None:
         """It exists only where something can be deferred, whatever `allow` says of its name."""
         can_defer = bool(self.providers) or self.description.is_partial
-        return search_tool(self._search) if can_defer else None
+        return search_tool(self._search, self._is_told) if can_defer else None
+
+    def _is_told(self, instructions: str) -> bool:
+        return instructions in self.description.instructions
 
     async def _search(self, query: str, limit: int) -> dict[str, Tool]:
         from codemode.catalog.index import ranked  # Slow to load.

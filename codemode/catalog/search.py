@@ -49,8 +49,13 @@ async def _within_budget(
     return [match | {"declaration": text} for match, text in zip(matches, texts, strict=True)]
 
 
-def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Tool:
-    """`search(query, limit)` gives the best tools, under the names that a cell would write."""
+def search_tool(
+    search: Callable[[str, int], Awaitable[dict[str, Tool]]], is_told: Callable[[str], bool]
+) -> Tool:
+    """`search(query, limit)` gives the best tools, under the names that a cell would write.
+
+    `is_told` says whether the description holds these instructions.
+    """
 
     async def handle(arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         query = arguments["query"].strip()[:MAX_QUERY_LENGTH]
@@ -61,7 +66,14 @@ def search_tool(search: Callable[[str, int], Awaitable[dict[str, Tool]]]) -> Too
             {"name": name, "description": tool.description, "declaration": _declared(name, tool)}
             for name, tool in found.items()
         ]
-        return {"tools": await _within_budget(matches, found)}
+        matches = await _within_budget(matches, found)
+        # In the declaration of each source's best match, since that is what a model prints.
+        best = {tool._instructions: at for at, tool in reversed([*enumerate(found.values())])}
+        for text, at in best.items():
+            if text and not is_told(text):
+                comment = "".join(f"// {line}\n" for line in text.splitlines())
+                matches[at]["declaration"] = comment + matches[at]["declaration"]
+        return {"tools": matches}
 
     return Tool(
         SEARCH_TOOL,

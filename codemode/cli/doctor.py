@@ -112,6 +112,12 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 for client in mcp
                 for name, status in client.status().items()
             ]
+            left_out += [
+                Source(name=f"{name}__{tool}", state="omitted", reason=reason)
+                for client in mcp
+                for name, status in client.status().items()
+                for tool, reason in status.left_out.items()
+            ]
             sources = [replace(s, warnings=[*cautions[s.name], *s.warnings]) for s in sources]
             for api in apis:
                 sources.append(_examine(api.name or "--openapi", api.described_tools(), warnings))

@@ -5,7 +5,6 @@ import math
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -42,6 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "any address but loopback needs a bearer token in $CODEMODE_TOKEN",
     )
     parser.add_argument(
+        "--storage",
+        metavar="URL",
+        help="keep stored values and paused cells across restarts, as in sqlite:///gateway.db",
+    )
+    parser.add_argument(
+        "--session",
+        metavar="ID",
+        help="over stdio, which conversation of --storage to carry on (default 'gateway')",
+    )
+    parser.add_argument(
         "--max-conversations",
         type=int,
         default=1000,
@@ -64,23 +73,25 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
         raise UsageError(
             "There is nothing to serve. Give --mcp, --openapi, --tools, --cells or --workspace."
         )
+    if options.session and (options.http or not options.storage):
+        raise UsageError("--session needs --storage, and is for stdio only.")
     if options.http is None:
         return await _over_stdio(options, terminal)
     return await _over_http(options, terminal)
 
 
 async def _over_stdio(options: argparse.Namespace, terminal: Terminal) -> int:
-    from codemode.mcp.gateway.server import StdioStreams, serve_stdio
+    from codemode.mcp.gateway.server import StdioStreams, stdio_transport
 
     if os.isatty(0):
         terminal.note("Waiting for an MCP client on standard input. Ctrl-C stops it.", "dim")
     streams = StdioStreams()  # First, since a module of tools may print as it is imported.
     gateway = _gateway(options, idle_seconds=math.inf)
-    return await _serve(gateway, partial(serve_stdio, gateway, streams))
+    return await _serve(gateway, stdio_transport(gateway, streams))
 
 
 async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
-    from codemode.mcp.gateway.http import TOKEN_VARIABLE, Endpoint, serve_http
+    from codemode.mcp.gateway.http import TOKEN_VARIABLE, Endpoint, http_transport
 
     with as_usage_error(f"--http {options.http}: "):
         endpoint = Endpoint.read(options.http, os.environ.get(TOKEN_VARIABLE))
@@ -92,12 +103,13 @@ async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
         raise UsageError(f"--http {options.http}: {reason}. Choose another.") from error
     with listener:
         terminal.note(f"Serving at http://{endpoint.host}:{listener.getsockname()[1]}/mcp")
-        return await _serve(gateway, partial(serve_http, gateway, endpoint, listener))
+        return await _serve(gateway, http_transport(gateway, endpoint, listener))
 
 
 def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
     from codemode.mcp import MCPProvider
     from codemode.mcp.gateway.gateway import Gateway
+    from codemode.mcp.gateway.passthrough import Passthrough
     from codemode.mcp.gateway.rules import GatedProvider, Rules, gated
 
     tools, providers = load_sources(options)
@@ -109,6 +121,7 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
             registered,
             providers=[GatedProvider(each, rules) for each in providers] or [Provider()],
             limits=read_limits(options),
+            storage=options.storage,
         )
     saved = [t for p in providers if isinstance(p, CellLibrary) for t in p.available_tools()]
     return Gateway(
@@ -119,6 +132,8 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
         rules=rules,
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,
+        passthrough=Passthrough([p for p in providers if isinstance(p, MCPProvider)], rules),
+        stdio_session=options.session or "gateway",
         keep_variables=options.keep_variables,
     )
 

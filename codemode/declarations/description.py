@@ -81,6 +81,7 @@ MAX_GROUPS = 12
 MAX_SKIPPED = 16
 """After so many tools that did not fit, the rest are not even rendered."""
 
+_SEARCH_FOR_INSTRUCTIONS = "Some servers have instructions, which a search for their tools gives."
 _BREAK = "\n\n"
 _PREFIX = re.compile(r"[\w$.-]{1,40}?__(?=.)|[\w$]{1,40}?[_.-](?=.)")
 
@@ -103,6 +104,8 @@ class Description(NamedTuple):
     declared: frozenset[str]
     is_partial: bool
     """Whether any tool was left out."""
+    instructions: frozenset[str] = frozenset()
+    """Those of the tools' sources that it holds. A search gives the others."""
 
 
 def describe_exec(
@@ -117,6 +120,10 @@ def describe_exec(
     budget = max_tokens * BYTES_PER_TOKEN
     guide = in_mode(_guide(wait_name), keeps_variables=keeps_variables)
     opening = guide + (_BREAK + MCP_TYPES if has_providers else "")
+    instructions = dict.fromkeys(filter(None, (tool._instructions for tool in tools.values())))
+    told = _those_that_fit(instructions, (budget - _size(opening)) // 3)
+    untold = [_SEARCH_FOR_INSTRUCTIONS] if len(told) < len(instructions) else []
+    opening = _BREAK.join([opening, *told, *untold])
     shown = _declare_what_fits(tools, budget - _size(opening))
     how_to_find = HOW_TO_USE_OWN_SEARCH if SEARCH_TOOL in tools else HOW_TO_SEARCH
 
@@ -139,7 +146,15 @@ def describe_exec(
             max_groups //= 2
         else:
             break
-    return Description(text, frozenset(shown), is_partial=len(shown) < len(tools))
+    return Description(text, frozenset(shown), len(shown) < len(tools), frozenset(told))
+
+
+def _those_that_fit(texts: Collection[str], room: int) -> list[str]:
+    fitting = []
+    for text in sorted(texts, key=len):
+        if (room := room - _size(_BREAK + text)) >= 0:
+            fitting.append(text)
+    return fitting
 
 
 def _declare_what_fits(tools: Mapping[str, Tool], room: int) -> dict[str, str]:

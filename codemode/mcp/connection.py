@@ -15,7 +15,9 @@ from codemode._util.steps import in_steps
 from codemode._util.tasks import log, unwrapped
 from codemode.mcp import requests
 from codemode.mcp.link import Link
+from codemode.mcp.relay import Relay, Unanswered, current_relay
 from codemode.mcp.remote import open_http, open_sse
+from codemode.mcp.replies import as_data
 from codemode.mcp.servers import Server, SseServer, StdioServer
 from codemode.mcp.stdio import open_stdio
 from codemode.tools.tool import ToolError
@@ -29,6 +31,7 @@ with needs_extra("mcp"):
     from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 Definitions: TypeAlias = tuple[dict[str, Any], ...]
+OnNotice: TypeAlias = Callable[["Connection", Any], Awaitable[None]]
 
 T = TypeVar("T")
 Way: TypeAlias = Literal["probe", "handshake", "sse"]
@@ -39,6 +42,11 @@ _MAY_BE_SSE = ("HTTP 400", "HTTP 404", "HTTP 405")
 _BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _MAX_WAIT_SECONDS = 1  # How long a call waits for a back-off to end, or for a new list.
 _RELIST_PAUSE_SECONDS = 0.05
+_NOTICES = (
+    types.ResourceListChangedNotification,
+    types.ResourceUpdatedNotification,
+    types.PromptListChangedNotification,
+)
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
@@ -46,16 +54,26 @@ class Connection:
     """`run` owns the SDK's client, which must be opened and closed by one task."""
 
     def __init__(
-        self, name: str, server: Server, redactor: Redactor, on_change: Callable[[], None]
+        self,
+        name: str,
+        server: Server,
+        redactor: Redactor,
+        on_change: Callable[[], None],
+        on_notice: OnNotice | None,
     ) -> None:
+        """`on_notice` comes from a gateway, which also takes the server's questions."""
         self.name, self.server = name, server
         self.definitions: Definitions | None = None
         """The latest list. It outlives the link, so that its tools can say what went wrong."""
         self.first_definitions: Definitions = ()
+        self.instructions = ""
+        self.capabilities: frozenset[str] = frozenset()
         self.error: str | None = None
         self.tried = anyio.Event()
         """Set when the first attempt has ended, either way."""
         self._redactor, self._on_change = redactor, on_change
+        self._on_notice = on_notice
+        self._callers: list[Relay | None] = []
         self._link = Link(redactor.text)
         self._reported_link: Link | None = None
         self._client: Client | None = None
@@ -129,6 +147,7 @@ class Connection:
             nullcontext(streams),
             mode="auto" if way == "probe" else "legacy",
             message_handler=self._on_message,
+            elicitation_callback=self._elicit if self._on_notice else None,
             middleware=[requests.Middleware(patience)],
             cache=None,
             validate_tool_results=False,  # By then the call has run: its result must not be lost.
@@ -148,6 +167,8 @@ class Connection:
     def _go_up(self, client: Client) -> None:
         if not self.tried.is_set():
             self.first_definitions = self.definitions or ()
+        self.instructions = (client.instructions or "").strip()
+        self.capabilities = frozenset(as_data(client.server_capabilities))
         self._client, self.error = client, None
         self._end_attempt()
 
@@ -174,6 +195,24 @@ class Connection:
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._mark_stale()
+        elif self._on_notice and isinstance(message, _NOTICES):
+            await self._on_notice(self, message)
+
+    async def _elicit(self, context: object, params: Any) -> types.ElicitResult | types.ErrorData:
+        try:
+            answer = await self._asker().elicit(await self.redacted(as_data(params)))
+        except Unanswered as reason:
+            return types.ErrorData(code=types.INVALID_REQUEST, message=str(reason))
+        return types.ElicitResult.model_validate(answer)
+
+    def _asker(self) -> Relay:
+        """A question on stdio does not say which call it is for. Another user must not get it."""
+        if (relay := current_relay.get()) and relay in self._callers:
+            return relay
+        owners = {relay and relay.owner for relay in self._callers}
+        if len(owners) == 1 and (relay := self._callers[-1]):
+            return relay
+        raise Unanswered("The gateway cannot tell which user this question is for. Try again.")
 
     def _mark_stale(self) -> None:
         self._relisted = self._relisted or anyio.Event()
@@ -254,11 +293,14 @@ class Connection:
     async def _call_once(self, send: Callable[[Client], Awaitable[T]]) -> T:
         client = await self.ready()
         link, seconds = self._link, self.server.call_seconds
+        self._callers.append(caller := current_relay.get())
         try:
             with anyio.move_on_after(seconds):
                 return await send(client)
         except Exception as error:
             raise await self._failure(error, link) from None  # The cause may hold secrets.
+        finally:
+            self._callers.remove(caller)
         raise ToolError(
             f"MCP server {self.name!r} did not answer within call_seconds ({seconds:g}). "
             f"The call was cancelled, but may have taken effect.{link.stderr_tail()}"

@@ -3,13 +3,15 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from codemode._util.tasks import Tasks, log
-from codemode.mcp.results import error_message, result_schema, unwrapped
+from codemode.catalog.names import alias_of
+from codemode.mcp.relay import Relay, current_relay
+from codemode.mcp.results import RESOURCE_TOOLS, error_message, result_schema, unwrapped
 from codemode.mcp.secrets import LogRedaction, redactor_for
 from codemode.mcp.servers import MAX_SERVER_NAME, Server, passes
 from codemode.tools.provider import Provider
@@ -17,8 +19,9 @@ from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
 from codemode.tools.values import to_json_data
 
 if TYPE_CHECKING:
-    from codemode.mcp.connection import Connection, Definitions
+    from codemode.mcp.connection import Connection, Definitions, OnNotice
 
+_MAX_INSTRUCTIONS = 8_000
 _NAMES_IN_SCHEMAS = ("name", "type", "required", "enum", "const", "$ref")
 
 
@@ -31,6 +34,8 @@ class ServerStatus:
     """As last listed, less those filtered out."""
     definitions: tuple[dict[str, Any], ...]
     """The same tools as the server defines them, with the protocol's field names."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The tools that no cell could use, each with the reason."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,14 +89,13 @@ class MCPProvider(Provider):
             Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
         self._redactor = redactor_for(self._servers.values())
         self._log_redaction = LogRedaction(self._redactor)
-        self._new_connection = partial(
-            Connection, redactor=self._redactor, on_change=self._invalidate
-        )
+        self._new_connection = Connection
+        self._on_notice: OnNotice | None = None
         self._tasks = Tasks()
         self._connections: dict[str, Connection] = {}
         self._described: tuple[Tool, ...] = ()
         self._available: tuple[Tool, ...] | None = None
-        self._cache: dict[str, tuple[Definitions, dict[Tool, dict[str, Any]]]] = {}
+        self._cache: dict[str, tuple[object, dict[Tool, dict[str, Any]]]] = {}
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -105,7 +109,10 @@ class MCPProvider(Provider):
         self._log_redaction.install()
         self._cache.clear()
         self._connections = {
-            name: self._new_connection(name, self._servers[name]) for name in sorted(self._servers)
+            name: self._new_connection(
+                name, server, self._redactor, self._invalidate, self._on_notice
+            )
+            for name, server in sorted(self._servers.items())
         }
         try:
             for connection in self._connections.values():
@@ -147,13 +154,22 @@ class MCPProvider(Provider):
     def _status(self, connection: "Connection | None") -> ServerStatus:
         if connection is None:
             return ServerStatus(is_up=False, error="it was not started.", tools=(), definitions=())
-        tools = self._tools(connection, connection.definitions or ())
+        listed = connection.definitions or ()
+        names = {f"{connection.name}__{definition['name']}" for definition in listed}
+        tools = {
+            t: shown for t, shown in self._tools(connection, listed).items() if t.name in names
+        }
         return ServerStatus(
             is_up=connection.is_up,
             error=connection.error,
             tools=tuple(tools),
             definitions=tuple(tools.values()),
+            left_out={each["name"]: reason for each in listed if (reason := _why_not(each))},
         )
+
+    def _serve_through(self, on_notice: "OnNotice") -> None:
+        """Before `start`. Servers are then told that their questions can reach a user."""
+        self._on_notice = on_notice
 
     def _may_supply(self, name: str) -> bool:
         return "__" in name
@@ -163,36 +179,50 @@ class MCPProvider(Provider):
 
     def _tools(self, connection: "Connection", listed: "Definitions") -> dict[Tool, dict[str, Any]]:
         """Each tool with its definition, made again only when the server's list has changed."""
-        cached = self._cache.get(connection.name)
-        if cached and cached[0] == listed:
+        has_resources = "resources" in connection.capabilities
+        source = listed, has_resources, connection.instructions
+        if (cached := self._cache.get(connection.name)) and cached[0] == source:
             return cached[1]
-        server, tools = connection.server, {}
-        for definition in listed:
+        taken = {definition["name"] for definition in listed}
+        ours = [each for each in RESOURCE_TOOLS if has_resources and each["name"] not in taken]
+        instructions, tools = self._instructions(connection), {}
+        for definition in *listed, *ours:
             own_name = definition["name"]
             name = f"{connection.name}__{own_name}"
+            is_wanted = self._offers(name) and connection.server.permission(own_name) != "deny"
             if len(name) > MAX_NAME_LENGTH:
                 log.warning("The MCP tool %.80r is left out, as its name is too long.", name)
-            elif self._offers(name) and server.permission(own_name) != "deny":
+            elif is_wanted and not _why_not(definition):
                 shown = self._redactor.data(definition, names=_NAMES_IN_SCHEMAS)
-                tools[
-                    self._tool(server, name, shown, partial(self._call, connection, own_name))
-                ] = shown
-        self._cache[connection.name] = listed, tools
+                tool = self._tool(connection, own_name, shown, is_ours=own_name not in taken)
+                tool._instructions = instructions
+                tools[tool] = shown
+        self._cache[connection.name] = source, tools
         return tools
+
+    def _instructions(self, connection: "Connection") -> str:
+        text = self._redactor.text(connection.instructions)
+        if len(text) > _MAX_INSTRUCTIONS:
+            text = f"{text[:_MAX_INSTRUCTIONS]}… [cut at {_MAX_INSTRUCTIONS:,} characters]"
+        # Quoted, so that it cannot pass for our own words.
+        quoted = "".join(f"\n> {line}".rstrip(" ") for line in text.splitlines())
+        return quoted and f"The server of the `{alias_of(connection.name)}__` tools says:{quoted}"
 
     def _offers(self, name: str) -> bool:
         return passes(name, self._include, self._exclude)
 
     def _tool(
-        self, server: Server, name: str, definition: dict[str, Any], handler: Callable[..., Any]
+        self, connection: "Connection", own_name: str, definition: dict[str, Any], *, is_ours: bool
     ) -> Tool:
+        name, unwrap = f"{connection.name}__{own_name}", self._unwrap or is_ours
+        handler = partial(self._get_resources if is_ours else self._call, connection, own_name)
         is_read_only = definition.get("annotations", {}).get("readOnlyHint") is True
         options: dict[str, Any] = {
-            "output_schema": result_schema(definition.get("outputSchema"), unwrap=self._unwrap),
+            "output_schema": result_schema(definition.get("outputSchema"), unwrap=unwrap),
             "concurrency": "parallel" if is_read_only else "cell",
             "destructive": not is_read_only,
         }
-        permission = server.permission(definition["name"])
+        permission = connection.server.permission(own_name)
         if permission == "ask" or (permission == "ask_writes" and not is_read_only):
             options["approval"] = True
         for pattern, overrides in self._overrides.items():
@@ -217,33 +247,57 @@ class MCPProvider(Provider):
     async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
         from codemode.mcp.requests import call_tool
 
-        report = partial(self._report, connection, f"{connection.name}__{tool}", ctx)
-        send = partial(call_tool, tool, to_json_data(args), self._on_progress and report)
+        relay = current_relay.get()
+        report = partial(self._report, relay, f"{connection.name}__{tool}", ctx)
+        send = partial(
+            call_tool, tool, to_json_data(args), report if self._on_progress or relay else None
+        )
         envelope = await connection.call(send)
         if not self._unwrap:
             return await connection.redacted(envelope)
         if envelope.get("isError"):
             failure = [error_message(envelope), envelope.get("structuredContent")]
             raise ToolError(*await connection.redacted(failure))
-        return await connection.redacted(await unwrapped(envelope))
+        return await connection.redacted(await unwrapped(envelope, for_cell=bool(ctx.cell_id)))
+
+    async def _get_resources(
+        self, connection: "Connection", tool: str, args: Any, ctx: ToolContext
+    ) -> Any:
+        from codemode.mcp.requests import list_resources, read_resource
+
+        send = partial(read_resource, args["uri"]) if tool == "read_resource" else list_resources
+        return await connection.redacted(await connection.call(send))
 
     async def _report(
         self,
-        connection: "Connection",
+        relay: Relay | None,
         tool: str,
         ctx: ToolContext,
         progress: float,
         total: float | None,
         message: str | None,
     ) -> None:
-        assert self._on_progress
-        message = await connection.redacted(message)
+        message = self._redactor.data(message)
+        if relay:
+            relay.progress(progress, total, message)
+        if self._on_progress is None:
+            return
         report = Progress(tool=tool, context=ctx, progress=progress, total=total, message=message)
         try:
             if inspect.isawaitable(pending := self._on_progress(report)):
                 await pending
         except Exception:
             log.exception("on_progress failed for %r", tool)
+
+
+def _why_not(definition: dict[str, Any]) -> str | None:
+    ui = definition.get("_meta", {}).get("ui")
+    audience = ui.get("visibility") if isinstance(ui, dict) else None
+    if isinstance(audience, list | str) and "model" not in audience:
+        return "its server keeps it from the model"
+    if definition.get("execution", {}).get("taskSupport") == "required":
+        return "it can only be run as a task, which codemode does not do"
+    return None
 
 
 def _check_servers(servers: object) -> None:

@@ -100,6 +100,31 @@ async def all_pages(list_page: Callable[..., Awaitable[object]], key: str) -> li
     raise ValueError(f"its list goes on past {_MAX_ITEMS:,} {key} or {_MAX_PAGES:,} pages")
 
 
+async def list_items(
+    list_page: Callable[..., Awaitable[object]], key: str, client: Client
+) -> list[Data]:
+    """Resources, templates or prompts. A server that has one kind often lacks the next."""
+    try:
+        items = await all_pages(partial(list_page, client), key)
+    except MCPError as error:
+        if error.code == types.METHOD_NOT_FOUND:
+            return []
+        raise
+    return [item for item in items if isinstance(item, dict)]
+
+
+async def list_resources(client: Client) -> Data:
+    pages = {
+        "resources": Client.list_resources,
+        "resourceTemplates": Client.list_resource_templates,
+    }
+    return {key: await list_items(list_page, key, client) for key, list_page in pages.items()}
+
+
+async def read_resource(uri: str, client: Client) -> Data:
+    return {"contents": (await result_of(client.read_resource(uri))).get("contents") or []}
+
+
 async def list_tools(client: Client, server: str) -> tuple[Data, ...]:
     try:
         listed = await all_pages(client.list_tools, "tools")

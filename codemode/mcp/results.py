@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import pydantic_core
 
 from codemode._util.parsing import TooManyValues, parse_json
+from codemode.tools.call import OTHER_CONTENT
 from codemode.tools.tool import Schema
 
 _UNWRAPPED = {
@@ -14,19 +16,80 @@ _UNWRAPPED = {
     "else ContentBlock[]."
 }
 _BLOCKS = {"type": "array", "items": {"type": "object"}, "description": "ContentBlock[]"}
+_MAX_COMPARED = 20
 
 
-async def unwrapped(envelope: Mapping[str, Any]) -> Any:
-    if (structured := envelope.get("structuredContent")) is not None:
+def _object(*required: str, **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _list_of(key: str, *others: str) -> dict[str, Any]:
+    fields = {name: {"type": "string"} for name in (key, *others)}
+    return {"type": "array", "items": _object(key, **fields)}
+
+
+RESOURCE_TOOLS: tuple[dict[str, Any], ...] = (
+    {
+        "name": "list_resources",
+        "description": "List this server's resources.",
+        "inputSchema": _object(),
+        "outputSchema": _object(
+            "resources",
+            "resourceTemplates",
+            resources=_list_of("uri", "name", "description"),
+            resourceTemplates=_list_of("uriTemplate", "name", "description"),
+        ),
+        "annotations": {"readOnlyHint": True},
+    },
+    {
+        "name": "read_resource",
+        "description": "Read a resource of this server, such as a resource_link. `blob` is base64.",
+        "inputSchema": _object("uri", uri={"type": "string"}),
+        "outputSchema": _object("contents", contents=_list_of("uri", "mimeType", "text", "blob")),
+        "annotations": {"readOnlyHint": True},
+    },
+)
+"""For a server that has resources, in the form of its own tools."""
+
+
+async def unwrapped(envelope: Mapping[str, Any], *, for_cell: bool) -> Any:
+    blocks = envelope["content"]
+    if (structured := envelope.get("structuredContent")) is None:
+        return await _value_of(blocks[0]) if len(blocks) == 1 and _is_text(blocks[0]) else blocks
+    if not for_cell or await _say_the_same(blocks, structured):
         return structured
-    match envelope["content"]:
-        case [{"type": "text", "text": text}]:
-            if text.lstrip().startswith(("{", "[")):
-                with suppress(ValueError, TooManyValues):
-                    return await parse_json(text.encode(), parse_constant=int)  # NaN stays text.
-            return text
-        case blocks:
-            return blocks
+    if isinstance(structured, dict):
+        return {OTHER_CONTENT: blocks} | structured
+    # Only an object can carry them. A summary in words is not worth another shape.
+    return structured if all(map(_is_text, blocks)) else {"result": structured, "content": blocks}
+
+
+def _is_text(block: Mapping[str, Any]) -> bool:
+    return bool(block["type"] == "text")
+
+
+async def _value_of(block: Mapping[str, Any]) -> Any:
+    if not _is_text(block):
+        return block
+    if block["text"].lstrip().startswith(("{", "[")):
+        with suppress(ValueError, TooManyValues):
+            return await parse_json(block["text"].encode(), parse_constant=int)  # NaN stays text.
+    return block["text"]
+
+
+async def _say_the_same(blocks: list[Any], structured: Any) -> bool:
+    """Most servers repeat their structured content as text: whole, by field, or item by item."""
+    fields = structured.values() if isinstance(structured, dict) else ()
+    parts = [structured, *islice(fields, _MAX_COMPARED)]
+    if len(blocks) > _MAX_COMPARED:  # Too many to parse again, so their number must do.
+        return any(isinstance(part, list) and len(part) == len(blocks) for part in parts)
+    parts += [item for part in parts if isinstance(part, list) for item in part[:_MAX_COMPARED]]
+    scalars = [part for part in parts if not isinstance(part, str | dict | list)]
+    parts += ["", *(pydantic_core.to_json(each).decode() for each in scalars)]
+    for block in blocks:
+        if block.get("text", block) not in parts and await _value_of(block) not in parts:
+            return False
+    return True
 
 
 def error_message(envelope: Mapping[str, Any]) -> str:

@@ -29,7 +29,7 @@ from codemode.sandbox.protocol import (
     Unhandled,
     UnhandledError,
 )
-from codemode.tools.call import Approval, ToolCall
+from codemode.tools.call import OTHER_CONTENT, Approval, ToolCall
 from codemode.tools.resources import ResourceScope
 from codemode.tools.values import well_formed
 
@@ -281,7 +281,7 @@ class Transcript:
                 "Note: a promise was printed in place of its value. "
                 "Write `await` before a call, or `await Promise.all(...)` for a list of them."
             )
-        lines += self._habit_notes()
+        lines += self._habit_notes() + self._other_content()
         if self._unfired_timers:
             lines.append(
                 f"Note: {self._unfired_timers} pending timer(s) did not fire. "
@@ -302,7 +302,7 @@ class Transcript:
             missing = list(self._missing_tools)
             hints = advise(error, self._source, calls, self._catalog, missing, self._variables)
             lines += [f"Hint: {hint}" for hint in hints]
-        lines += self._habit_notes()
+        lines += self._habit_notes() + self._other_content()
         lines += self._unhandled_errors()
         lines += render.list_calls(render.CALLS_MADE, calls)
         return lines + self._reminders()
@@ -313,6 +313,18 @@ class Transcript:
         if self.calls and (use := habits.blind_use(self._source)):
             told += [use] * all(habit.line != use.line for habit in told)
         return list(habits.notes(told, self._source))
+
+    def _other_content(self) -> list[str]:
+        sent = {
+            call.name: call.output[OTHER_CONTENT]
+            for call in (self.calls if OTHER_CONTENT not in self._source else ())
+            if type(call.output) is dict and call.output.get(OTHER_CONTENT)
+        }
+        return [
+            f"Note: {render.clip(name, 60)} also sent blocks, which are in its result's "
+            f".{OTHER_CONTENT} and do not print with it: {render.preview(blocks)}"
+            for name, blocks in list(sent.items())[:_MAX_UNHANDLED]
+        ]
 
     def _reminders(self) -> list[str]:
         notes = [self._unkept_variables, *self._resources.reminders(self._cell_id)]

@@ -13,6 +13,9 @@ CallStatus: TypeAlias = Literal[
     "running", "ok", "failed", "aborted", "cancelled", "not_started", "denied", "unknown", "paused"
 ]
 
+OTHER_CONTENT = "mcpContent"
+"""The key of a result that holds the blocks beside its structured content. Printing skips it."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Approval:

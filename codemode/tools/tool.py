@@ -134,6 +134,8 @@ class Tool:
 
     is_freeform = False
     """Whether it takes one string in place of an object."""
+    _instructions = ""
+    """What its source says of all its tools. The model reads it once."""
 
     def __init__(
         self,

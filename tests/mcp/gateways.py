@@ -38,7 +38,8 @@ def http_gateway(*arguments, **variables):
 
 
 def stdio(*arguments):
-    return StdioServerParameters(command=str(CODEMODE), args=["serve", *arguments])
+    env = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    return StdioServerParameters(command=str(CODEMODE), args=["serve", *arguments], env=env)
 
 
 def config(folder, servers):
@@ -60,8 +61,8 @@ def handle(text):
     return re.search(r"conv_\w+", text)[0]
 
 
-def typescript_client(*target):
+def typescript_client(*target, script="test_gateway_client.mjs"):
     if not (shutil.which("node") and (NODE_MODULES / "@modelcontextprotocol/sdk").exists()):
         pytest.skip("needs node, and npm install")
-    script = Path(__file__).with_name("test_gateway_client.mjs")
+    script = Path(__file__).with_name(script)
     return json.loads(subprocess.check_output(["node", script, *target], timeout=60))

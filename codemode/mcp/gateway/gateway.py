@@ -1,11 +1,12 @@
 """Answers `exec` and `wait` for many clients, whatever carries their requests."""
 
 import math
+import re
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -20,16 +21,25 @@ from codemode.formats.offer import cell_specs
 from codemode.hosting import Conversations, Refusal
 from codemode.limits import Limits
 from codemode.mcp.gateway.handler import (
+    MAX_ROUNDS,
     Ask,
     ClientConversation,
-    ReportProgress,
+    Forwarded,
     RequestHandler,
     UnreadCell,
+    Work,
 )
+from codemode.mcp.gateway.relay import Elicit, ReportProgress
 from codemode.mcp.gateway.rules import Question, Response, Rules
+from codemode.mcp.relay import Unanswered
 from codemode.runtime import Runtime
 
+if TYPE_CHECKING:
+    from codemode.mcp.gateway.passthrough import Passthrough
+
 EXEC, WAIT = "exec", "wait"
+STDIO = "stdio"
+"""The session of the one client on a pipe."""
 
 _MAX_CHARACTERS = 2048  # Some clients cut a longer description.
 
@@ -53,6 +63,13 @@ _SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
 _TOOLS = "\n\nTools: "
 
 _STARTING = "Servers are still starting, so nothing was run. Try again."
+_LEFT_OVER = (
+    "Note: these cells were unfinished when the gateway last stopped: {}. "
+    "`wait` carries one on, or terminates it."
+)
+_STATES_SEARCHED = ("ended", "running", "interrupted", "paused")  # The last comes first.
+_MAX_SEARCHED = 1000
+_HANDLE_FORM = re.compile("conv_[0-9a-f]{32}")
 _HANDLE = "conversation"
 _HANDLE_NOTE = f'To reach what this cell stored, kept or started, pass exec "{_HANDLE}": "{{}}"'
 _HANDLE_SCHEMA = {
@@ -69,6 +86,10 @@ class Caller:
     """The protocol's session, where there is one."""
     report: ReportProgress
     ask: Ask | None
+    elicit: Elicit | None
+    """`None` where the protocol can ask only by ending the request."""
+    modes: Collection[str]
+    """The kinds of question that it takes: "form", "url"."""
     response: Response | None
     """The verdicts on a question that an earlier request gave as its result."""
 
@@ -76,7 +97,8 @@ class Caller:
 class Gateway:
     """Takes a runtime that has not started, so that clients are served while it does.
 
-    `servers` and `tools` are the names for its description.
+    `servers` and `tools` are the names for its description. With durable storage, `stdio_session`
+    is the id under which the conversation on a pipe is kept.
     """
 
     def __init__(
@@ -88,9 +110,13 @@ class Gateway:
         rules: Rules,
         max_conversations: int,
         idle_seconds: float,
+        passthrough: "Passthrough",
+        stdio_session: str,
         keep_variables: bool = False,
     ) -> None:
-        self._runtime, self._rules = runtime, rules
+        self._runtime, self._rules, self.passthrough = runtime, rules, passthrough
+        self._stdio_session = stdio_session
+        self._is_durable = runtime._holdings(stdio_session).is_durable
         tools = list(filter(rules.permits, tools))
         self._specs = listed_specs(servers, tools, runtime.limits, keep_variables=keep_variables)
         self._catalog = runtime._catalog_with((), keep_variables=keep_variables)
@@ -120,10 +146,20 @@ class Gateway:
             schema = schema | {"properties": schema["properties"] | {_HANDLE: _HANDLE_SCHEMA}}
         return [replace(exec_spec, parameters=schema), *others]
 
+    async def ready(self) -> bool:
+        """Wait for the servers to start, for about as long as a client would."""
+        seconds = self._runtime.limits.yield_seconds
+        with anyio.move_on_after(None if seconds is None else max(seconds, 5)):
+            await self._started.wait()
+        return self._started.is_set()
+
     async def answer(
         self, name: str, arguments: Mapping[str, Any], caller: Caller
-    ) -> Answer | Question:
+    ) -> Answer | Question | Forwarded:
         call = ModelCall(id=new_id("call"), name=name, input=arguments)
+        if self._is_durable and not await self.ready():
+            return _refused(call, _STARTING)
+        notes = await self._restore(caller, call) if self._is_durable else []
         try:
             conversation = self._conversation_of(caller, call)
         except Refusal as refusal:
@@ -137,10 +173,49 @@ class Gateway:
             is_spent = conversation.has_handle and is_new and await conversation.is_empty()
             if is_spent and not conversation.questions:
                 self.conversations.end(conversation.key)
-        if isinstance(answer, Answer) and conversation.has_handle and not is_spent:
-            note = _HANDLE_NOTE.format(conversation.key)
-            return replace(answer, content=[*answer.content, TextBlock(note)])
-        return answer
+        if not isinstance(answer, Answer):
+            return answer
+        if conversation.has_handle and not is_spent:
+            notes.append(_HANDLE_NOTE.format(conversation.key))
+        return replace(answer, content=[*answer.content, *map(TextBlock, notes)])
+
+    async def _restore(self, caller: Caller, call: ModelCall) -> list[str]:
+        """Bring back from storage what this call refers to. Give notes for the model."""
+        runtime, response, notes = self._runtime, caller.response, []
+        cell_id = response.cell_id if response else str(call.input.get("cell_id") or "")[:100]
+        key = await self._stored_key(caller, call, cell_id)
+        if key is None:
+            return []
+        if key == STDIO and not self.conversations.get(key) and call.name == EXEC and not response:
+            session = runtime.session(self._stdio_session)
+            paused = [str(each.cell_id) for each in await session.pending()]
+            if cells := list(dict.fromkeys([*await session.interrupted(), *paused]))[:10]:
+                notes.append(_LEFT_OVER.format(", ".join(cells)))
+        with suppress(Refusal):  # It comes again when the conversation is looked up.
+            conversation = self.conversations.get(key) or self._begin(key, has_handle=key != STDIO)
+            if cell_id and await conversation.holdings.has_cell(cell_id):
+                unread = UnreadCell(runtime.limits.max_output_tokens, key)
+                conversation.unfinished.setdefault(cell_id, unread)
+                if response and response.token not in conversation.questions:
+                    await conversation.restore_question(response.token, cell_id)
+        return notes
+
+    async def _stored_key(self, caller: Caller, call: ModelCall, cell_id: str) -> str | None:
+        """An HTTP session ends with the process. The pipe's conversation and handles do not."""
+        runtime, handle = self._runtime, str(call.input.get(_HANDLE))
+        if caller.session is not None:
+            return STDIO if caller.session == STDIO else None
+        if cell_id:
+            known = [str(each.key) for each in self.conversations if cell_id in each.unfinished]
+            stored = [] if known else await runtime._stored_sessions(*_STATES_SEARCHED)
+            for key in known or reversed(stored[-_MAX_SEARCHED:]):
+                if _HANDLE_FORM.fullmatch(key) and await runtime._holdings(key).has_cell(cell_id):
+                    return key
+        elif _HANDLE_FORM.fullmatch(handle):
+            holdings = runtime._holdings(handle)
+            if await holdings.has_values() or await holdings.unfinished_cells():
+                return handle
+        return None
 
     def _conversation_of(self, caller: Caller, call: ModelCall) -> ClientConversation:
         if call.name not in (EXEC, WAIT):
@@ -157,7 +232,11 @@ class Gateway:
         return self._by_handle(call.input.get(_HANDLE))
 
     def _begin(self, key: str, *, has_handle: bool = False) -> ClientConversation:
-        return self.conversations.add(ClientConversation(self._runtime, key, has_handle=has_handle))
+        lasting_id = key if has_handle else self._stdio_session if key == STDIO else None
+        session_id = lasting_id if self._is_durable else None
+        return self.conversations.add(
+            ClientConversation(self._runtime, key, session_id, has_handle=has_handle)
+        )
 
     def _by_handle(self, handle: object) -> ClientConversation:
         """A call with no handle begins a conversation. A client can never choose its handle."""
@@ -194,9 +273,50 @@ class Gateway:
 
     async def _handle(
         self, conversation: ClientConversation, call: ModelCall, caller: Caller
-    ) -> Answer | Question:
+    ) -> Answer | Question | Forwarded:
+        response = caller.response
+        asked = conversation.questions[response.token] if response else None
+        if isinstance(asked, Forwarded):
+            assert response
+            for result in response.results.values():
+                asked.question.settle(result)
+            work = asked.work
+        else:
+            work = self._start_work(conversation, call, caller, asked)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(work.relay.reports.send, caller.report)
+                answer = await self._attend(work, caller, asked.round if asked else 0)
+                tasks.cancel_scope.cancel()
+        except BaseException:
+            await work.aclose()
+            raise
+        return conversation.add_question(answer) if isinstance(answer, Forwarded) else answer
+
+    async def _attend(
+        self, work: Work, caller: Caller, rounds: int
+    ) -> Answer | Question | Forwarded:
+        """Wait for its outcome, and put the servers' questions to the user meanwhile."""
+        may_ask = rounds < MAX_ROUNDS or self._runtime.limits.yield_seconds is None
+        while (outcome := work.outcome()) is None:
+            if not (may_ask and (question := work.relay.question)):
+                await work.relay.changed()
+            elif (mode := question.params.get("mode", "form")) not in caller.modes:
+                question.settle(Unanswered(f"The user's MCP client has no {mode} elicitation."))
+            elif caller.elicit:
+                await question.put_to(caller.elicit)
+            else:
+                return Forwarded(question, work, rounds + 1)
+        return outcome
+
+    def _start_work(
+        self,
+        conversation: ClientConversation,
+        call: ModelCall,
+        caller: Caller,
+        question: Question | None,
+    ) -> Work:
         limits, response = self._runtime.limits, caller.response
-        question = response and conversation.questions[response.token]
         cell_id = call.input.get("cell_id") if call.name == WAIT else None
         earlier = conversation.unfinished.get(question.cell_id if question else str(cell_id))
         seconds = math.inf if limits.yield_seconds is None else limits.yield_seconds
@@ -205,24 +325,23 @@ class Gateway:
             limits=limits,
             rules=self._rules,
             conversation=conversation,
-            cell=earlier or UnreadCell(limits.max_output_tokens),
+            cell=earlier or UnreadCell(limits.max_output_tokens, conversation.key),
             call=call,
             ask=caller.ask,
             deadline=anyio.current_time() + seconds,
         )
-        answer: Answer | Question
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(handler.cell.progress.send, caller.report)
-            with anyio.move_on_after(max(seconds, 5)):
-                await self._started.wait()
-            if not self._started.is_set():
-                answer = _refused(call, _STARTING)
-            elif question and response:
-                answer = await handler.resume(question, response.verdicts)
-            else:
-                answer = await handler.run()
-            tasks.cancel_scope.cancel()
-        return answer
+
+        async def handle() -> Answer | Question:
+            async with self.conversations.using(conversation):
+                if not await self.ready():
+                    return _refused(call, _STARTING)
+                if question and response:
+                    return await handler.resume(question, response.verdicts)
+                return await handler.run()
+
+        work = Work(handler.cell.relay)
+        work.start(handle)
+        return work
 
     async def _keep_runtime(self, lifetime: anyio.CancelScope) -> None:
         """One task starts it and closes it, since a provider may hold a task group open."""
@@ -230,9 +349,13 @@ class Gateway:
             async with self._runtime:
                 self._started.set()
                 names = [tool.name for tool in self._runtime.session().tools().values()]
-                for pattern in self._rules.unused(names):
+                for pattern in self._rules.unused([*names, *self.passthrough.names()]):
                     log.warning("The pattern %r matches no tool. Check its spelling.", pattern)
                 await self._closing.wait()
+                for conversation in self.conversations:
+                    for asked in list(conversation.questions.values()):
+                        if isinstance(asked, Forwarded):
+                            await asked.work.aclose()
                 await self.conversations.aclose()
 
 

@@ -1,22 +1,23 @@
 """Handles one request for a cell: runs it, reports progress, and asks at each pause."""
 
-import itertools
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import anyio
 
+from codemode._util.tasks import Tasks
 from codemode.catalog.catalog import Catalog
-from codemode.cells.events import Event
 from codemode.cells.result import CellResult, TextBlock
 from codemode.formats.neutral import Answer, ModelCall
 from codemode.formats.turn import CallRouter
 from codemode.hosting import Conversation
 from codemode.limits import BYTES_PER_TOKEN, Limits
-from codemode.mcp.gateway.rules import TOO_LONG, Question, Rules, Verdict, wording
+from codemode.mcp.gateway.relay import CellRelay, ServerQuestion
+from codemode.mcp.gateway.rules import TOO_LONG, Question, Rules, Verdict, new_token, wording
+from codemode.mcp.relay import current_relay
 from codemode.report import render
 from codemode.report.output import Output
 from codemode.report.transcript import MAX_NOTIFICATIONS
@@ -24,47 +25,19 @@ from codemode.runtime import Runtime
 from codemode.session import Session
 from codemode.tools.call import Approval
 
+Asked = TypeVar("Asked", Question, "Forwarded")
 Ask: TypeAlias = Callable[[str], Awaitable[Verdict]]
-ReportProgress: TypeAlias = Callable[[float, float | None, str], Awaitable[None]]
 
-_HEARTBEAT_SECONDS = 2
-_MIN_SECONDS_APART = 0.1
-_MAX_PROGRESS_LENGTH = 500
 _MAX_QUESTIONS = 100
-_MAX_ROUNDS = 8  # The official clients give up on a call after 10.
+MAX_ROUNDS = 8  # The official clients give up on a call after 10.
 _MAX_ASKED_AT_ONCE = 32
-
-
-class Progress:
-    """What a cell is doing. Events are only noted, so a slow client cannot hold the cell up."""
-
-    def __init__(self) -> None:
-        self._calls = 0
-        self._notice: str | None = None
-        self._noticed = anyio.Event()
-
-    def on_event(self, event: Event) -> None:
-        if event.kind == "call_ended":
-            self._calls += 1
-        elif event.kind == "notify" and event.text:
-            self._notice = event.text[:_MAX_PROGRESS_LENGTH]
-            self._noticed.set()
-
-    async def send(self, report: ReportProgress) -> None:
-        """Until cancelled: at each heartbeat, and sooner after a `notify`."""
-        for count in itertools.count(1):
-            with anyio.move_on_after(_HEARTBEAT_SECONDS):
-                await self._noticed.wait()
-            notice, self._notice, self._noticed = self._notice, None, anyio.Event()
-            await report(count, None, notice or f"Running. Tool calls so far: {self._calls}.")
-            await anyio.sleep(_MIN_SECONDS_APART)
 
 
 class UnreadCell:
     """The model never sees a pause, so the output before one goes into the next result it sees."""
 
-    def __init__(self, max_tokens: int) -> None:
-        self.progress = Progress()
+    def __init__(self, max_tokens: int, owner: Hashable) -> None:
+        self.relay = CellRelay(owner)
         self._max_tokens = max_tokens
         self._output = Output(max_tokens)
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
@@ -94,19 +67,75 @@ class UnreadCell:
         return replace(result, content=content, notifications=notifications)
 
 
+class Work:
+    """A handler's run. It is apart from its request, which may have to end to ask a question."""
+
+    def __init__(self, relay: CellRelay) -> None:
+        self.relay = relay
+        self._tasks = Tasks()
+        self._outcome: Answer | Question | Exception | None = None
+
+    def start(self, handle: Callable[[], Awaitable[Answer | Question]]) -> None:
+        async def run() -> None:
+            current_relay.set(self.relay)  # The cell's tasks inherit it.
+            try:
+                self._outcome = await handle()
+            except Exception as error:
+                self._outcome = error
+            finally:
+                self._outcome = self._outcome or RuntimeError("The call was cancelled.")
+                self.relay.wake()
+
+        self._tasks.spawn(run)
+
+    def outcome(self) -> Answer | Question | None:
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Forwarded:
+    """A server's question, sent in place of a result while its cell waits."""
+
+    question: ServerQuestion
+    work: Work
+    round: int
+    token: str = field(default_factory=new_token)
+
+
 class ClientConversation(Conversation[UnreadCell]):
-    def __init__(self, runtime: Runtime, key: str, *, has_handle: bool) -> None:
-        super().__init__(runtime, key)
+    def __init__(
+        self, runtime: Runtime, key: str, session_id: str | None, *, has_handle: bool
+    ) -> None:
+        super().__init__(runtime, key, session_id)
         self.has_handle = has_handle
         """Whether `key` is a handle that the model sends, because the protocol has no session."""
-        self.questions: dict[str, Question] = {}
+        self.questions: dict[str, Question | Forwarded] = {}
         """By token, oldest first. Answered ones stay, for a client that repeats its response."""
 
-    def add_question(self, question: Question) -> Question:
+    def add_question(self, question: Asked) -> Asked:
         if len(self.questions) >= _MAX_QUESTIONS:
-            del self.questions[min(self.questions.values(), key=lambda q: not q.outcome).token]
+            del self.questions[min(self.questions.values(), key=_is_open).token]
         self.questions[question.token] = question
         return question
+
+    async def restore_question(self, token: str, cell_id: str) -> None:
+        """Make again, from storage, a question that an earlier process asked."""
+        pending = await self._runtime.session(self.session_id).pending()
+        approvals = [each for each in pending if each.cell_id == cell_id][:_MAX_ASKED_AT_ONCE]
+        texts = {each.id: text for each in approvals if (text := wording(each))}
+        if token not in self.questions:
+            self.add_question(
+                Question(cell_id=cell_id, approvals=approvals, texts=texts, round=1, token=token)
+            )
+
+
+def _is_open(asked: Question | Forwarded) -> bool:
+    return not (asked.outcome if isinstance(asked, Question) else asked.question.answered.is_set())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -125,6 +154,8 @@ class RequestHandler:
     async def run(self) -> Answer | Question:
         result = await self._router().run(self.call)
         assert isinstance(result, CellResult)
+        if result.refusal == "interrupted":  # By the end of an earlier process.
+            result = await self._session().resume(result.cell_id)
         try:
             return await self._ask_at_pauses(result, rounds=0)
         except anyio.get_cancelled_exc_class():
@@ -147,7 +178,7 @@ class RequestHandler:
         while result.status == "paused":
             self.conversation.track(result, self.cell)
             self.cell.hold(result)
-            if is_overdue or (rounds >= _MAX_ROUNDS and self._yield_seconds is not None):
+            if is_overdue or (rounds >= MAX_ROUNDS and self._yield_seconds is not None):
                 result = render.bare("running", cell_id)  # `wait` will ask.
                 break
             approvals = result.approvals if self.ask else result.approvals[:_MAX_ASKED_AT_ONCE]
@@ -157,7 +188,11 @@ class RequestHandler:
                 if self.ask is None:
                     return self.conversation.add_question(
                         Question(
-                            cell_id=cell_id, approvals=approvals, texts=texts, round=rounds + 1
+                            cell_id=cell_id,
+                            approvals=approvals,
+                            texts=texts,
+                            round=rounds + 1,
+                            token=new_token(cell_id),
                         )
                     )
                 for each in approvals:
@@ -194,8 +229,9 @@ class RequestHandler:
         return self.conversation.session(
             self.catalog,
             allow=self.rules.permits if self.rules.allow or self.rules.deny else None,
-            limits=Limits(yield_seconds=self._yield_seconds),
-            on_event=self.cell.progress.on_event,
+            # The client never sees this description, so a search must give all that it would.
+            limits=Limits(yield_seconds=self._yield_seconds, max_description_tokens=1),
+            on_event=self.cell.relay.reports.on_event,
         )
 
     def _router(self) -> CallRouter:

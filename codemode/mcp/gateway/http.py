@@ -3,8 +3,10 @@
 import ipaddress
 import secrets
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import anyio
@@ -70,8 +72,10 @@ class Endpoint:
         return listener
 
 
-async def serve_http(gateway: Gateway, endpoint: Endpoint, listener: socket.socket) -> None:
-    """Until cancelled."""
+def http_transport(
+    gateway: Gateway, endpoint: Endpoint, listener: socket.socket
+) -> Callable[[], Awaitable[None]]:
+    """It serves until cancelled."""
     app = mcp_server(gateway, _client_of).streamable_http_app(
         transport_security=_security(endpoint)
     )
@@ -83,8 +87,10 @@ async def serve_http(gateway: Gateway, endpoint: Endpoint, listener: socket.sock
         ws="none",
         timeout_graceful_shutdown=1,
     )
-    server = _Uvicorn(config)
+    return partial(_serve, _Uvicorn(config), listener)
 
+
+async def _serve(server: uvicorn.Server, listener: socket.socket) -> None:
     async def stop_when_cancelled() -> None:
         try:
             await anyio.sleep_forever()

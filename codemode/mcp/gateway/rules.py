@@ -111,7 +111,7 @@ class Question:
     texts: dict[str, str]
     """By approval id."""
     round: int
-    token: str = field(default_factory=lambda: secrets.token_hex(16))
+    token: str
     outcome: "Answer | Question | None" = None
     """The result of the first response. A repeated response gets it again."""
     answering: anyio.Lock = field(default_factory=anyio.Lock)
@@ -121,6 +121,17 @@ class Question:
 class Response:
     token: str
     verdicts: Mapping[str, Verdict]
+    results: Mapping[str, dict[str, Any]]
+    """The same answers as the client sent them, for a server's question."""
+
+    @property
+    def cell_id(self) -> str:
+        return self.token.rpartition(".")[0]
+
+
+def new_token(cell_id: str = "") -> str:
+    """It names the cell, so that a gateway that has restarted can find that in storage."""
+    return f"{cell_id}.{secrets.token_hex(16)}"
 
 
 def wording(approval: Approval) -> str | None:

@@ -1,8 +1,9 @@
 """The gateway as an MCP server, and that server over standard input and output."""
 
 import os
+import secrets
 import select
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,16 +17,19 @@ from pydantic import ValidationError
 from codemode._util.extras import needs_extra
 from codemode._util.tasks import log
 from codemode.cells.result import Block, ImageBlock, TextBlock
-from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES
+from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES, MediaRules
 from codemode.formats.neutral import Answer
-from codemode.mcp.gateway.gateway import Caller, Gateway
-from codemode.mcp.gateway.handler import Ask
+from codemode.mcp.gateway.gateway import STDIO, Caller, Gateway
+from codemode.mcp.gateway.handler import Ask, Forwarded
+from codemode.mcp.gateway.resources import Resources
 from codemode.mcp.gateway.rules import Question, Response, Verdict
 from codemode.mcp.link import MAX_MESSAGE_BYTES
+from codemode.mcp.relay import Unanswered
+from codemode.mcp.replies import as_data
 
 with needs_extra("mcp"):
     from mcp import MCPError, types
-    from mcp.server import Server, ServerRequestContext
+    from mcp.server import NotificationOptions, Server, ServerRequestContext
     from mcp.server.stdio import stdio_server
     from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -63,24 +67,63 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
             session=client_of(ctx),
             report=ctx.session.report_progress,
             ask=_way_to_ask(ctx),
+            elicit=None if _is_stateless(ctx) else partial(_forward, ctx),
+            modes=_modes(ctx),
             response=_response(ctx, params),
         )
         answer = await gateway.answer(params.name, params.arguments or {}, caller)
         if isinstance(answer, Question):
             return _input_required(answer)
-        return _result(answer, ctx.protocol_version)
+        if isinstance(answer, Forwarded):
+            request = types.ElicitRequest.model_validate({"params": answer.question.params})
+            return types.InputRequiredResult(
+                input_requests={"question": request}, request_state=answer.token
+            )
+        return _result(answer, _media_of(ctx))
 
+    resources = Resources(gateway, client_of, _media_of)
+    gateway.passthrough.listen(resources.announce)
     return Server(
-        "codemode", version=version("codemode"), on_list_tools=list_tools, on_call_tool=call_tool
+        "codemode",
+        version=version("codemode"),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        **(resources.handlers() if gateway.passthrough else {}),
     )
 
 
-def _way_to_ask(ctx: Context) -> Ask | None:
+def _is_stateless(ctx: Context) -> bool:
+    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _media_of(ctx: Context) -> MediaRules:
+    return COMMON_MEDIA if ctx.protocol_version == "2024-11-05" else _WITH_AUDIO
+
+
+def _modes(ctx: Context) -> Collection[str]:
     capabilities = ctx.session.client_capabilities
-    modes = capabilities.elicitation if capabilities else None
-    if modes is None or (modes.form is None and modes.url is not None):  # No mode means forms.
+    if capabilities is None or capabilities.elicitation is None:
+        return ()
+    return as_data(capabilities.elicitation).keys() & {"form", "url"} or {"form"}
+
+
+def _way_to_ask(ctx: Context) -> Ask | None:
+    if "form" not in _modes(ctx):
         return _cannot_ask
-    return None if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else partial(_elicit, ctx)
+    return None if _is_stateless(ctx) else partial(_elicit, ctx)
+
+
+async def _forward(ctx: Context, params: dict[str, Any]) -> dict[str, Any]:
+    session, message = ctx.session, params["message"]
+    try:
+        if params.get("mode") == "url":
+            id = params.get("elicitationId") or secrets.token_hex(16)
+            return as_data(await session.elicit_url(message, params["url"], id, ctx.request_id))
+        return as_data(
+            await session.elicit_form(message, params["requestedSchema"], ctx.request_id)
+        )
+    except (MCPError, ValidationError) as error:
+        raise Unanswered(f"The MCP client failed to ask the user: {str(error)[:200]}") from None
 
 
 async def _cannot_ask(text: str) -> Verdict:
@@ -125,17 +168,17 @@ def _response(ctx: Context, params: types.CallToolRequestParams) -> Response | N
     """These fields are beside the arguments, where the client writes and the model cannot."""
     if params.request_state is None:
         return None
-    verdicts = {
-        id: _verdict(ctx, result)
-        for id, result in (params.input_responses or {}).items()
-        if isinstance(result, types.ElicitResult)
-    }
-    return Response(params.request_state, verdicts)
+    given = (params.input_responses or {}).items()
+    results = {id: result for id, result in given if isinstance(result, types.ElicitResult)}
+    return Response(
+        params.request_state,
+        {id: _verdict(ctx, result) for id, result in results.items()},
+        {id: as_data(result) for id, result in results.items()},
+    )
 
 
-def _result(answer: Answer, protocol_version: str) -> types.CallToolResult:
+def _result(answer: Answer, media: MediaRules) -> types.CallToolResult:
     """Never with structured content: given that, some clients hide the rest from the model."""
-    media = COMMON_MEDIA if protocol_version == "2024-11-05" else _WITH_AUDIO
     content = [_block(block) for block in media.apply(answer.content)]
     return types.CallToolResult(content=content, is_error=answer.is_error)
 
@@ -193,8 +236,13 @@ class StdioStreams:
         return b""
 
 
-async def serve_stdio(gateway: Gateway, streams: StdioStreams) -> None:
-    """Until the end of input. On every protocol, the pipe is the session."""
-    server = mcp_server(gateway, lambda _: "stdio")
-    async with stdio_server(cast(Any, streams), cast(Any, streams)) as (read, write):
-        await server.run(read, write, server.create_initialization_options())
+def stdio_transport(gateway: Gateway, streams: StdioStreams) -> Callable[[], Awaitable[None]]:
+    """It serves until the end of input. On every protocol, the pipe is the session."""
+    server = mcp_server(gateway, lambda _: STDIO)
+    changes = NotificationOptions(prompts_changed=True, resources_changed=True)
+
+    async def serve() -> None:
+        async with stdio_server(cast(Any, streams), cast(Any, streams)) as (read, write):
+            await server.run(read, write, server.create_initialization_options(changes))
+
+    return serve

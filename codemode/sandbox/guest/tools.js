@@ -77,7 +77,10 @@ function land(id) {
 }
 
 function resolve(id, value, mayHaveTags) {
-  land(id).resolve(decode(value, mayHaveTags));
+  const result = decode(value, mayHaveTags);
+  // Blocks beside an MCP result are there for whoever asks, and leave its declared shape alone.
+  if (dialect > 1 && result?.mcpContent) Reflect.defineProperty(result, "mcpContent", { enumerable: false });
+  land(id).resolve(result);
 }
 
 function reject(id, message, data) {
