@@ -168,6 +168,8 @@ class Operation:
             parameter = self._document.resolved(each, "a parameter")
             location, name = str(parameter.get("in")), parameter.get("name")
             location = "formData" if location.lower() == "formdata" else location.lower()
+            if name == "" and location in _STYLES:  # An empty row, as Postman exports it.
+                continue
             if location not in (*_STYLES, "body", "formData") or (
                 name in (None, "") and location != "body"
             ):
@@ -243,7 +245,7 @@ class Operation:
         """The media types of a body, from the easiest for a cell to the hardest."""
         choices: list[tuple[Kind, str, Mapping[str, Any]]] = []
         for media_type, each in content.items():
-            if not re.fullmatch("[ -~]+", media_type := str(media_type)):
+            if not re.fullmatch("[ -~]+", media_type := str(media_type) or "*/*"):
                 raise OpenAPIError(f"{media_type!r:.60} is no media type")
             media = self._document.resolved(each or {}, "a media type")
             kind, schema = kind_of(media_type), media.get("schema")
@@ -251,6 +253,8 @@ class Operation:
                 kind = "bytes"
             elif "*" in media_type and kind in ("json", "bytes") and schema:
                 kind = "json"
+            elif kind == "multipart" and len(content) > 1 and self._schemas.is_binary(schema):
+                continue  # It has no field to put the file in.
             choices.append((kind, media_type, media))
 
         def rank(choice: tuple[Kind, str, Mapping[str, Any]]) -> tuple[bool, int, bool, bool]:

@@ -139,9 +139,18 @@ class Schemas:
         return self._names[id(target), use]
 
     def _convert(
-        self, node: Any, use: Use, made: Converted, depth: int, hidden: frozenset[str] = frozenset()
+        self,
+        node: Any,
+        use: Use,
+        made: Converted,
+        depth: int,
+        hidden: frozenset[str] = frozenset(),
+        is_merged: bool = False,
     ) -> Any:
-        """`hidden` has the fields that a schema around this one marks as not for this use."""
+        """`hidden` has the fields that a schema around this one marks as not for this use.
+
+        One that `is_merged` with others by `allOf` is left open, or it would refuse their fields.
+        """
         step()
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_SCHEMAS:
@@ -149,12 +158,16 @@ class Schemas:
         if not isinstance(node, _OBJECT):
             return node is not False
 
-        def inner(part: Any, hidden: frozenset[str] = frozenset()) -> Any:
-            return self._convert(part, use, made, depth + 1, hidden)
+        def inner(part: Any, hidden: frozenset[str] = frozenset(), is_merged: bool = False) -> Any:
+            return self._convert(part, use, made, depth + 1, hidden, is_merged)
 
         schema = _plain_keywords(node, use)
-        if isinstance(node.get("$ref"), str):
-            made.uses.append((name := self._name_of(node["$ref"], use), use))
+        if "allOf" in node and not is_merged:
+            is_merged = sum(map(_names_fields, self._parts(node, ("allOf",)))) > 1
+        if isinstance(ref := node.get("$ref"), str):
+            if is_merged and self._differs_when_merged(node, use, hidden):
+                return inner(self._document.resolved(node, "a schema"), hidden, is_merged)
+            made.uses.append((name := self._name_of(ref, use), use))
             schema["$ref"] = f"#/$defs/{name}"
         if "properties" in node or "required" in node or "allOf" in node:
             hidden |= self._hidden_fields(node, use)
@@ -168,14 +181,29 @@ class Schemas:
         for keyword in ("items", "additionalProperties"):
             if isinstance(node.get(keyword), Mapping | bool):
                 schema[keyword] = inner(node[keyword])
+        if is_merged and schema.get("additionalProperties") is False:
+            del schema["additionalProperties"]
         for keyword in (*_COMBINATORS, "prefixItems"):
             if isinstance(branches := node.get(keyword), list) and branches:
                 # The members of a real `oneOf` often overlap, and would refuse every value.
                 kept = "anyOf" if keyword == "oneOf" else keyword
-                schema[kept] = [inner(branch, hidden) for branch in branches]
+                merges = is_merged and keyword == "allOf"
+                schema[kept] = [inner(branch, hidden, merges) for branch in branches]
         if use == "multipart" and _is_binary(node):
             return {k: v for k, v in schema.items() if k not in BINARY} | {"anyOf": [BINARY, FILE]}
         return schema
+
+    def _differs_when_merged(self, node: Any, use: Use, hidden: frozenset[str]) -> bool:
+        """Whether a named type is closed, or requires a field that is hidden around it."""
+        newly_hidden = hidden and hidden - self._hidden_fields(node, use)
+        return any(
+            (use != "result" and part.get("additionalProperties") is False)
+            or (
+                isinstance(names := part.get("required"), list)
+                and newly_hidden & {*map(str, names)}
+            )
+            for part in self._parts(node, ("allOf",))
+        )
 
     def _hidden_fields(self, node: Any, use: Use) -> set[str]:
         flag = "writeOnly" if use == "result" else "readOnly"
@@ -186,6 +214,10 @@ class Schemas:
             for name, schema in part["properties"].items()
             if any(is_true(each.get(flag)) for each in self._parts(schema, ("allOf",)))
         }
+
+
+def _names_fields(node: Mapping[str, Any]) -> bool:
+    return "properties" in node or "required" in node
 
 
 def _is_binary(node: Mapping[str, Any]) -> bool:

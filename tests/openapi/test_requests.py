@@ -218,3 +218,26 @@ async def test_a_form_cannot_be_far_larger_than_its_arguments(server):
     assert "at most 20,000 values" in await refusal(server, spec, {"body": {"k": [0] * 20_000}})
     request = await sent(server, one("post /x", requestBody=content({})), {"body": [0] * 20_000})
     assert len(json.loads(request.body)) == 20_000
+
+
+async def test_types_that_all_of_merges_take_each_others_fields(server):
+    closed = {"additionalProperties": False}
+    types = {
+        "Pet": record(kind=TEXT) | closed,
+        "Stored": {"required": ["id"]},
+        "Dog": {"allOf": [ref("Pet"), ref("Stored")]} | record(n=INTEGER, id={"readOnly": True}),
+    }
+    body = content(record(dog=ref("Dog"), pet={"allOf": [ref("Pet")]}))
+    spec = one("post /x", requestBody=body, root={"components": {"schemas": types}})
+    assert "pet.n is not a known" in await refusal(server, spec, {"body": {"pet": {"n": 1}}})
+    assert "dog.kind: expected" in await refusal(server, spec, {"body": {"dog": {"kind": 1}}})
+    dog = {"dog": {"kind": "pug", "n": 1}}
+    assert json.loads((await sent(server, spec, {"body": dog})).body) == dog
+
+
+async def test_what_converters_leave_in_a_document(server):
+    spec = one("post /x", parameter(""), requestBody=content(record(a=TEXT), ""))
+    assert (await sent(server, spec, {"body": {"a": "b"}})).body == b'{"a":"b"}'
+    either = {key: {"schema": BINARY} for key in [MULTIPART, "application/octet-stream"]}
+    spec = one("post /x", requestBody={"content": either})
+    assert (await sent(server, spec, {"body": b"\xff"})).body == b"\xff"
