@@ -75,7 +75,7 @@ class ResultReader:
         return run_in_steps(partial(self._read, output), lambda: self._is_abandoned)
 
     async def read(self, output: Any) -> Any:
-        if type(output) not in _BUILT_IN and isinstance(output, AsyncIterator | Iterator):
+        if _is_iterator(output, AsyncIterator | Iterator):
             try:
                 return await self._collect_on_loop(output)
             except Unserialisable as error:
@@ -109,7 +109,7 @@ class ResultReader:
         return Encoded(plain, b"{%b}" % b",".join(wires))
 
     def _collect(self, source: Any, as_declared: Callable[[list[Any]], Any]) -> Encoded:
-        if isinstance(source, Iterator):
+        if _is_iterator(source, Iterator):
             array = _Array(self._tool, self._limit)
             with closing(source) if isinstance(source, Generator) else nullcontext():
                 for item in source:
@@ -168,6 +168,11 @@ def is_for_loop(output: Any) -> bool:
     return type(output) not in _BUILT_IN and (
         inspect.isawaitable(output) or isinstance(output, AsyncIterator)
     )
+
+
+def _is_iterator(value: Any, kind: Any) -> bool:
+    """Arrow's reader is a table, though it iterates over batches."""
+    return type(value) not in _BUILT_IN and isinstance(value, kind) and not tables.is_table(value)
 
 
 def _is_lazy(value: Any) -> bool:

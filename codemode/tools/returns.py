@@ -14,7 +14,7 @@ from uuid import UUID
 
 from pydantic import TypeAdapter, ValidationError
 
-from codemode.tools.tables import is_table_class
+from codemode.tools.tables import is_row_class, is_table_class
 from codemode.tools.values import MAX_DEPTH, Unserialisable
 
 _ITERATORS = (
@@ -32,6 +32,8 @@ def as_collected(annotation: Any) -> Any:
         return GenericAlias(list, as_collected(arguments[0]) if arguments else Any)
     if isinstance(kind := origin or annotation, type) and is_table_class(kind):
         return list[dict[str, Any]]
+    if isinstance(kind, type) and is_row_class(kind):
+        return dict[str, Any]
     if origin is Annotated:
         collected = (as_collected(arguments[0]), *arguments[1:])
         return annotation if collected[0] is arguments[0] else Annotated[collected]

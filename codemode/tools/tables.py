@@ -16,10 +16,12 @@ from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from codemode._util.steps import stepwise
+from codemode._util.steps import step, stepwise
 
 _LIBRARIES = "pandas", "polars", "pyarrow", "sqlalchemy", "numpy.dtypes"
-_TABLES = "pandas.DataFrame polars.DataFrame polars.LazyFrame pyarrow.Table pyarrow.RecordBatch"
+_QUERIES = "polars.LazyFrame pyarrow.RecordBatchReader"
+_TABLES = f"pandas.DataFrame polars.DataFrame pyarrow.Table pyarrow.RecordBatch {_QUERIES}"
+_ROWS = "sqlalchemy.engine.Row sqlalchemy.engine.RowMapping"
 _COLUMNS = "pandas.Series polars.Series pyarrow.ChunkedArray"
 _LABELS = "pandas.Period pandas.Interval pandas.api.extensions.ExtensionDtype numpy.dtype"
 _VALUES_IN_A_BATCH = 12_000
@@ -41,14 +43,19 @@ def is_table_class(kind: type) -> bool:
     return issubclass(kind, _classes(_TABLES))
 
 
+def is_row_class(kind: type) -> bool:
+    return issubclass(kind, _classes(_ROWS))
+
+
 def is_table(value: Any) -> bool:
-    # Most values are ruled out by the first test, which costs little.
-    return hasattr(type(value), "columns") and is_table_class(type(value))
+    # Most values are ruled out by the first tests, which cost little.
+    kind = type(value)
+    return (hasattr(kind, "columns") or hasattr(kind, "schema")) and is_table_class(kind)
 
 
 def is_query(table: Any) -> bool:
     """Whether its rows have yet to be computed."""
-    return _is(table, "polars.LazyFrame")
+    return _is(table, _QUERIES)
 
 
 class Batch(NamedTuple):
@@ -61,6 +68,8 @@ class Table:
     def __init__(self, native: Any, max_computed_rows: int) -> None:
         import narwhals.stable.v2 as narwhals
 
+        if _is(native, "pyarrow.RecordBatchReader"):
+            native = _read_batches(native, max_computed_rows)
         if is_query(native):
             native = native.head(max_computed_rows).collect()
         elif _is(native, "pandas.DataFrame"):
@@ -82,6 +91,17 @@ class Table:
             columns = [_values(part.get_column(name)) for name in stepwise(names)]
             rows = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
             yield Batch(list(rows), all(map(_is_json, columns)))
+
+
+def _read_batches(reader: Any, max_rows: int) -> Any:
+    batches, count = [], 0
+    with reader:
+        for batch in reader:
+            step()
+            batches.append(batch)
+            if (count := count + len(batch)) >= max_rows:
+                break
+        return sys.modules["pyarrow"].Table.from_batches(batches, reader.schema)
 
 
 def _values(column: Any) -> list[Any]:
@@ -162,6 +182,8 @@ def simpler(value: Any) -> Any:
         return dict(zip(names if len({*names}) == len(names) else _distinct(names), value))  # noqa: B905
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
         return None
+    if _is(value, "pyarrow.Scalar"):
+        return value.as_py()
     if _is(value, _LABELS):
         return str(value)
     if _is(value, "pandas.Series") and not _counts_rows(index := value.index):

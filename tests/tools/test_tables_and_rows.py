@@ -82,6 +82,7 @@ async def test_a_table_arrives_as_exact_rows(table):
          [{"id": 2**60 + 1}, {"id": None}]),
         (SALES[["n"]].dtypes, {"n": "int64"}),
         (SALES[:0], []),
+        (pa.scalar(2**60 + 1), 2**60 + 1),
         (pd.DataFrame(), []),
         (SALES.n.sort_values(), [1, 3, 5]),
         (SALES.city.value_counts(), {"b": 2, "a": 1}),
@@ -98,6 +99,18 @@ async def test_a_table_arrives_as_exact_rows(table):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_order_labels_and_every_column_are_kept(value, expected):
     assert await arrives(value) == expected
+
+
+async def test_arrows_reader_is_one_table_and_rows_are_declared_as_objects():
+    async def read() -> pa.RecordBatchReader:
+        return pa.table({"n": [1, 2, 3]}).to_reader(max_chunksize=2)
+
+    def rows() -> list[sa.Row]: ...
+
+    async with Runtime([read, rows]) as runtime:
+        assert (await runtime.run("tools.read()")).value == [{"n": 1}, {"n": 2}, {"n": 3}]
+        assert runtime.description.count("Promise<Record<string, unknown>[]>") == 2
+    assert await arrives({"all": await read()}) == {"all": [{"n": 1}, {"n": 2}, {"n": 3}]}
 
 
 async def test_a_long_table_is_whole_and_middleware_sees_its_rows():
