@@ -60,6 +60,8 @@ def test_csv_as_people_save_it_reads_like_a_clean_one(call, text):
         ("a,b\n1,x;y;z", {"skipEmptyLines": True}, [{"a": "1", "b": "x;y;z"}]),
         ("t\n1,2\n\n3", {"header": False}, [["t"], ["1", "2"], ["3"]]),
         ("1: 2", {"header": ["a", "b"], "delimiter": ":", "trim": True}, [{"a": "1", "b": "2"}]),
+        ("a,2024\n\nx,1\ny,2", {}, [{"a": "x", "2024": "1"}, {"a": "y", "2024": "2"}]),
+        ("a, b\nx, n/a\ny, 2", {}, [{"a": "x", "b": "n/a"}, {"a": "y", "b": "2"}]),
         ("Stock\na,b\n1,2", {"skipLines": 1}, [{"a": "1", "b": "2"}]),
         ("sum\n1,5\n2,5", {"delimiter": "\0"}, [{"sum": "1,5"}, {"sum": "2,5"}]),
     ],
@@ -123,6 +125,15 @@ def test_a_bad_document_names_its_cause(call, function, arguments, cause):
 )
 def test_a_library_s_name_leads_to_the_global(run, source, hint):
     assert hint in run(source).text
+
+
+@pytest.mark.parametrize("title", ["Sales, May", "Account,123\n", "Made:,me\nFor:,you\n,"])
+def test_a_title_as_wide_as_the_header_is_not_taken_for_it(run, title):
+    cell = f"CSV.parse(`{title}\ncity,total\nOslo,5`, OPTIONS)"
+    lines = title.count("\n") + 1
+    assert f"{{skipLines: {lines}}}" in run(cell.replace("OPTIONS", "{}")).error.message
+    rows = run(cell.replace("OPTIONS", f"{{skipLines: {lines}}}")).value
+    assert rows == [{"city": "Oslo", "total": "5"}]
 
 
 def test_yaml_has_the_values_of_version_1_2(call, run):

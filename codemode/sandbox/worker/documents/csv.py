@@ -11,10 +11,11 @@ from codemode.sandbox.worker.documents import Malformed
 
 _DELIMITERS = ",;\t|"
 _ROWS_SAMPLED = 100
+_MAX_TITLE_ROWS = 10
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
-
+_FIGURE = re.compile(r"\s*[-+$€£]?\d")  # A number, an amount or a date.
 _SENTENCE = re.compile(r"#+ (?!of )\S+ ")  # Unlike the names "#", "# items" and "# of items".
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -52,6 +53,8 @@ def parse(
             start = 0
         if start and not skip_lines:
             _check_title(sample[start - 1], sample[start])
+        if not skip_lines:
+            _check_wide_title(sample[start:])
         skip_lines = sample[start].line - 1
         # Spaces around every delimiter of the header are layout, and so are those below them.
         names = sample[start].fields[1 : sample[start].width]
@@ -150,6 +153,27 @@ def _check_title(title: _Row, header: _Row) -> None:
             f"line {title.line} has one field and line {header.line} has {header.width}. "
             f"If the first is a title, pass {{skipLines: {header.line - 1}}}. If it names the only "
             'column, pass a delimiter that the text lacks: {delimiter: "\\0"}'
+        )
+
+
+def _check_wide_title(table: list[_Row]) -> None:
+    """A title that holds the delimiter can be as wide as the header below it."""
+    first = table[0]
+    is_prose = any(name.startswith(" ") for name in first.fields[1 : first.width])
+    if not (is_prose or any(map(_FIGURE.match, first.fields)) or ":" in first.fields[0]):
+        return
+    at = next((n for n, row in enumerate(table[1:_MAX_TITLE_ROWS], 1) if row.follows_gap), is_prose)
+    if not at or len(table) < at + 2:
+        return
+    header, below = table[at], table[at + 1 :]
+    names = header.fields[: header.width]
+    is_header = len(names) > 1 and not any(n[:1] == " " or _FIGURE.match(n) for n in names)
+    columns = zip(*(row.fields for row in below), strict=False)
+    if is_header and not below[0].follows_gap and any(all(map(_FIGURE.match, c)) for c in columns):
+        raise Malformed(
+            f"the header could be line {first.line} or line {header.line}. If the first is a "
+            f"title, pass {{skipLines: {header.line - 1}}}. If not, give its names: "
+            f"{{header: [...], skipLines: {first.line}}}"
         )
 
 
