@@ -77,6 +77,7 @@ _NAME_CHAIN = re.compile(r"[\w$]+(?:\??\.[\w$]+)*")
 _CALL_TOKEN = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|function\b|=>|\)|[\w$.?]*\s*\(|[\w$.?]+""")
 _SOUND = re.compile(r"(?:if|for|while|await|return|async|text|console\.log|JSON\.stringify)\Z")
 _UNAWAITED = re.compile(r"\b([\w$]{1,64})\s{0,8}=\s{0,8}(tools\.[\w$]{1,256})\s{0,8}\(")
+_ITERATED_CALL = re.compile(r"(?:\bof |\.\.\.|\] ?= ?|(?:Map|Set)\()(tools\.[\w$]{1,256})\(")
 _AWAITED = re.compile(r"await\s+([\w$]+)")
 _DECLARED = re.compile(r"\b(?:const|let|var|function|class)\s{1,8}([\w$]{1,64})")
 _OUR_GLOBALS = {
@@ -151,6 +152,8 @@ def advise(
         line = _surroundings(error, source)[0]
         yield from _misnamed_tool(line, catalog, missed_tools)
         yield from _missing_await(line, source)
+        if "AsyncGenerator" in error.message or "not iterable" in error.message:
+            yield from _wrong_iteration(line or source[-_NEARBY:])
         yield from _real_shapes(calls)
 
 
@@ -232,6 +235,13 @@ def _missing_await(line: str, source: str) -> Iterator[str]:
             return
     if re.search(r"tools\.[\w$]+\([^()]*\)\s*(?:\[|\.(?!then\b|catch\b|finally\b))", line):
         yield "Await a call before reading its result: (await tools.name(args)).field"
+
+
+def _wrong_iteration(line: str) -> Iterator[str]:
+    if "as_settled(" in line:
+        yield "Loop over it: for await (const each of as_settled(inputs)) { ... }"
+    elif call := _ITERATED_CALL.search(line):
+        yield f"A call gives a promise: write await {call[1]}(...)."
 
 
 def _real_shapes(calls: Sequence[ToolCall]) -> Iterator[str]:

@@ -254,3 +254,16 @@ def test_a_patch_with_escapes_that_may_be_meant_is_sent(run):
         result = run(source)
         assert result.value.split("\n")[1] == f"+{sent}"
         assert told in result.text if told else "Note" not in result.text
+
+
+@pytest.mark.parametrize(
+    ("source", "told"),
+    [
+        ("for (const order of tools.list_orders()) text(order)", "await tools.list_orders("),
+        ("const [first] = tools.list_orders()", "await tools.list_orders("),
+        ("await as_settled([1])", "for await"),
+        ("for (const each of as_settled([1])) text(each)", "for await"),
+    ],
+)
+def test_a_loop_that_lacks_its_await_is_told_where(run, source, told):
+    assert told in run(source).text

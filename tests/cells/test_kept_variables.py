@@ -32,6 +32,11 @@ KEPT = {
         "const a = 1, {b, c: [d = 3, ...e]} = {b: 2, c: [, 4]}; let f; if (a) { var g = 5 }",
         "[a, b, d, e, f, g].join() === '1,2,3,4,,5'",
     ),
+    "what recall and ALL_TOOLS give": (
+        "await tools.add({a: 1, b: 2})",
+        "const last = recall(), found = ALL_TOOLS.filter((tool) => tool.name === 'add')",
+        "last.value + last.calls[0].result === 6 && found[0].declaration.includes('a: number')",
+    ),
     "no declaration": ("n = 1; globalThis['a b'] = 2", "n + globalThis['a b'] === 3"),
     "typescript": ("enum E { A, B }; const é: number = E.B", "é === 1 && E[0] === 'A'"),
     "primitives": (

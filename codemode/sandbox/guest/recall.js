@@ -4,6 +4,7 @@ const { decode } = require("./values.js");
 const { header } = require("./wire.js");
 
 const { defineProperty } = Object;
+const PLACE = Symbol.for("recall");
 
 let ended; // The ids as they first were, so that a number means one cell throughout.
 const recalled = new Map();
@@ -14,34 +15,39 @@ function ask(cell, part, call = 0) {
   return answer;
 }
 
-/** A part that is missing throws when it is read, and is told of in `note` when all is printed. */
-function definePart(target, part, missing, fetch) {
-  const settle = (value) => {
-    Reflect.defineProperty(target, part, { value, writable: true, enumerable: true });
+const faultOf = (part, missing) => missing[part] && `The ${part} is not kept, since ${missing[part]}.`;
+
+// They close over no cell, so that a record can be kept in a variable.
+const accessors = {};
+for (const part of ["value", "output", "input", "result"]) {
+  function set(value) {
+    Reflect.defineProperty(this, part, { value, writable: true, enumerable: true });
     return value;
-  };
-  const fault = missing[part] && `The ${part} is not kept, since ${missing[part]}.`;
+  }
+  function get() {
+    const { cell, call, missing } = this[PLACE];
+    if (missing[part]) throw new RangeError(faultOf(part, missing));
+    return set.call(this, ask(cell, part, call).found);
+  }
+  accessors[part] = { get, set };
+}
+
+/** A part that is missing throws when it is read, and is told of in `note` when all is printed. */
+function definePart(target, part) {
+  const fault = faultOf(part, target[PLACE].missing);
   if (fault) target.note = target.note ? `${target.note} ${fault}` : fault;
-  defineProperty(target, part, {
-    get() {
-      if (fault) throw new RangeError(fault);
-      return settle(fetch().found);
-    },
-    set: settle,
-    enumerable: !fault,
-    configurable: true,
-  });
+  defineProperty(target, part, { ...accessors[part], enumerable: !fault, configurable: true });
 }
 
 function recordOf(cell) {
   const { missing, calls } = ask(cell, "");
-  const record = {};
-  for (const part of ["value", "output"]) definePart(record, part, missing, () => ask(cell, part));
+  const record = defineProperty({}, PLACE, { value: { cell, missing } });
+  for (const part of ["value", "output"]) definePart(record, part);
   record.calls = calls.map(([at, name, status, missing]) => {
-    const call = { name };
-    definePart(call, "input", missing, () => ask(cell, "input", at));
+    const call = defineProperty({ name }, PLACE, { value: { cell, call: at, missing } });
+    definePart(call, "input");
     call.status = status;
-    definePart(call, "result", missing, () => ask(cell, "result", at));
+    definePart(call, "result");
     return call;
   });
   return record;
@@ -60,4 +66,4 @@ function recall(n = 1) {
   return recalled.get(n);
 }
 
-module.exports = { globals: { recall } };
+module.exports = { globals: { recall }, accessors };

@@ -157,4 +157,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, expectTests, resolve, reject, callOf, isTool, globals };
+module.exports = { reset, expectTests, resolve, reject, callOf, isTool, globals, DECLARATION };

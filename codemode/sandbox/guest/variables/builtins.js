@@ -1,13 +1,17 @@
 // The objects that every cell starts with. They are kept by name, such as "Math.max", not by value.
 
-const { tools } = require("../tools.js").globals;
+const { accessors } = require("../recall.js");
+const { DECLARATION, globals } = require("../tools.js");
+
+const { tools } = globals;
 
 const MAX_DEPTH = 3; // As far as `Intl.Collator.prototype` and `Array.prototype.map`.
 
 const paths = new Map([[globalThis, "globalThis"]]);
 const builtins = new Map([["globalThis", globalThis]]);
 
-let level = [["", globalThis]];
+// With them go the accessors of what `recall()` and `ALL_TOOLS` give.
+let level = [["", globalThis], ["#", { ...accessors, declaration: DECLARATION }]];
 for (let depth = 0; depth < MAX_DEPTH; depth++) {
   const next = [];
   for (const [prefix, holder] of level) {
