@@ -84,7 +84,7 @@ class JournalState:
         self.decided: dict[str, int] = {}
         """For each approval, the place in `results` of what its resume led to, or will."""
         self.results: list[Result] = []
-        for entry in _without_voided(entries[1:]):
+        for entry in without_voided(entries[1:]):
             self.apply(entry)
 
     def apply(self, entry: Entry) -> None:
@@ -167,7 +167,7 @@ class JournalState:
         }
 
 
-def _without_voided(entries: Sequence[Entry]) -> list[Entry]:
+def without_voided(entries: Sequence[Entry]) -> list[Entry]:
     kept: list[Entry] = []
     last_resume = len(entries)
     for entry in entries:
@@ -296,12 +296,12 @@ def calls_in(past: JournalState) -> list[ToolCall]:
             )
             for a in map(past.approval, past.asked.values())
         ]
-    return [_call_in(past, number) for number in range(1, len(past.issued) + 1)]
+    return [call_in(past, number) for number in range(1, len(past.issued) + 1)]
 
 
 def terminated(past: JournalState) -> CellResult:
     """The result of ending a cell that is only in storage. It tells of every call made."""
-    calls = {number: _call_in(past, number) for number in range(1, len(past.issued) + 1)}
+    calls = {number: call_in(past, number) for number in range(1, len(past.issued) + 1)}
     output = saved_result(past).output if past.unread else ""
     body = [TextBlock(output)] if output else []
     trailer = render.list_calls(render.CALLS_MADE, list(calls.values()))
@@ -314,7 +314,7 @@ def terminated(past: JournalState) -> CellResult:
     )
 
 
-def _call_in(past: JournalState, number: int) -> ToolCall:
+def call_in(past: JournalState, number: int) -> ToolCall:
     name, wire = past.issued[number - 1]
     given = values.decode(wire) if wire else {}
     call = ToolCall(id=past.call_id(number), name=values.well_formed(name), input=given)
@@ -323,7 +323,8 @@ def _call_in(past: JournalState, number: int) -> ToolCall:
     else:
         call.status = _open_status(past, number)
         call.output = STATUS_MESSAGES[call.status]
-    for asked in map(past.asked.get, past.unedited):
+    # A direct call's cell sends no arguments of its own.
+    for asked in map(past.asked.get, past.asked if past.begun.is_direct else past.unedited):
         if asked and (asked.call, asked.tool) == (number, call.name):
             call.input = values.decode(asked.input)
     return call

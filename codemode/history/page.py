@@ -1,8 +1,10 @@
-"""Draws records as HTML that has no script and loads nothing.
+"""Draws records as HTML that loads nothing, and works without its one script.
 
 Every text from a cell, a tool or a person goes through `_text`, and none goes into an attribute.
 """
 
+import base64
+import hashlib
 import html
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +21,9 @@ from codemode.tools import values
 from codemode.tools.call import DecisionRecord
 
 _GROUP = 100  # Calls. A browser lays out nothing in a group that is closed.
+_MAX_BUILT = 2000  # Calls. On a page with more, they are built only as their group is opened.
 _MAX_LINES = 40
+_MAX_PANICS = 3
 _MAX_PREVIEW = 90
 _MAX_VALUE = 70_000
 _MAX_VALUES = 8_000_000  # Characters, for the calls of one cell.
@@ -34,19 +38,29 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-
 def to_html(records: Iterable[Record], *, title: str = "Cells") -> str:
     """One page, whole in itself, with the records in the order given."""
     records = list(records)
+    calls = sum(len(record.calls) for record in records)
     statuses = Counter(record.status for record in records)
     facts = _facts(
         ("Cells", f"{len(records):,}"),
         *((status.capitalize(), f"{count:,}") for status, count in statuses.items()),
-        ("Calls", f"{sum(len(record.calls) for record in records):,}"),
+        ("Calls", f"{calls:,}"),
         ("Kept from the model", _size(sum(map(_kept_bytes, records)))),
     )
-    cells = "".join(_cell(record, f"{at}. ") for at, record in enumerate(records, start=1))
+    is_mixed = len({record.session_id for record in records}) > 1
+    cells = "".join(
+        _cell(record, f"{at}. ", with_session=is_mixed, is_lazy=calls > _MAX_BUILT)
+        for at, record in enumerate(records, start=1)
+    )
+    script, policy = "", _POLICY
+    if calls > _MAX_BUILT:
+        digest = base64.b64encode(hashlib.sha256(_asset("page.js").encode()).digest()).decode()
+        script = f"<script>{_asset('page.js')}</script>"
+        policy += f"; script-src 'sha256-{digest}'"
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{_text(title)}</title><style>{_style()}</style>"
+        f"<title>{_text(title)}</title><style>{_asset('page.css')}</style>{script}"
         f'<body class="codemode whole"><main><h1>{_text(title)}</h1>{facts}{cells}</main></html>\n'
     )
 
@@ -54,21 +68,22 @@ def to_html(records: Iterable[Record], *, title: str = "Cells") -> str:
 def fragment(record: Record) -> str:
     """For a notebook, which would otherwise read the text between dollar signs as mathematics."""
     classes = "codemode tex2jax_ignore mathjax_ignore"
-    return f'<div class="{classes}"><style>{_style()}</style>{_cell(record, "")}</div>'
+    return f'<div class="{classes}"><style>{_asset("page.css")}</style>{_cell(record, "")}</div>'
 
 
 @cache
-def _style() -> str:
-    return files("codemode.history").joinpath("page.css").read_text(encoding="utf-8")
+def _asset(name: str) -> str:
+    return files("codemode.history").joinpath(name).read_text(encoding="utf-8")
 
 
-def _cell(record: Record, number: str) -> str:
+def _cell(record: Record, number: str, *, with_session: bool = False, is_lazy: bool = False) -> str:
     kind, usage = "Direct call" if record.is_direct else "Cell", record.usage
     name = record.call_id if record.is_direct else record.cell_id or "(refused)"
     ran = sum(
         (run.ended_at - run.started_at).total_seconds() for run in record.runs if run.ended_at
     )
-    facts = [("Time", _duration(ran))]
+    facts = [("Session", record.session_id)] if with_session else []
+    facts.append(("Time", _duration(ran)))
     if usage.cpu_seconds:
         facts += [("CPU", _duration(usage.cpu_seconds)), ("Memory", _size(usage.peak_memory_bytes))]
     if not record.is_direct:
@@ -85,8 +100,12 @@ def _cell(record: Record, number: str) -> str:
     ]
     shown, earlier = _Values(), None
     for run in record.runs:
-        parts += _run(run, earlier, shown)
+        parts += _run(run, earlier, shown, has_source=not record.is_direct, is_lazy=is_lazy)
         earlier = run
+    if record.status == "paused":
+        waiting = sum(call.status == "paused" for call in record.calls)
+        calls = "1 call awaits" if waiting == 1 else f"{waiting:,} calls await"
+        parts.append(f'<p class="pause"><b>Paused</b>: {calls} approval</p>')
     return "".join(parts) + "</section>"
 
 
@@ -99,7 +118,7 @@ def _kept_bytes(record: Record) -> int:
 def _source(record: Record) -> str:
     if record.source is None:
         return ""
-    lines = str(record.source).rstrip("\n").split("\n")
+    lines = str(record.source).replace("\r\n", "\n").rstrip("\n").split("\n")
     failing = record.error.line if record.error else None
     if len(lines) <= _MAX_LINES:
         return _listing(lines, 0, failing)
@@ -140,17 +159,24 @@ class _Values:
         return _block(label, text)
 
 
-def _run(run: Run, earlier: Run | None, shown: _Values) -> Iterator[str]:
+def _run(
+    run: Run, earlier: Run | None, shown: _Values, *, has_source: bool, is_lazy: bool
+) -> Iterator[str]:
     if earlier:
         state = "Paused" if earlier.status == "paused" else "Interrupted"
         gap = (run.started_at - (earlier.ended_at or earlier.started_at)).total_seconds()
         yield f'<p class="pause"><b>{state}</b> for {_duration(gap)}</p>'
     yield from (_decision(decision, shown) for decision in run.decisions)
-    yield from _waterfall(run, shown)
+    yield from _waterfall(run, shown, is_lazy)
+    panics = Counter((call.name, str(call.exception)) for call in run.calls if call.exception)
+    for (name, exception), count in panics.most_common(_MAX_PANICS):
+        times = f" {count:,} times" if count > 1 else ""
+        label = f"Raised in {_clipped(name, _MAX_PREVIEW)}{times}, for the host alone"
+        yield f'<div class="error">{_block(label, _clipped(exception, 1000))}</div>'
     if run.output:
         yield _block("Output", _clipped(str(run.output), _MAX_VALUE))
     if error := run.error:
-        place = f", line {error.line}" if error.line else ""
+        place = f", line {error.line}" if error.line and has_source else ""
         label = f"Refused ({run.refusal})" if run.refusal else f"Error ({error.kind}{place})"
         yield f'<div class="error">{_block(label, str(error.message))}</div>'
 
@@ -170,12 +196,13 @@ def _decision(decision: DecisionRecord, shown: _Values) -> str:
         f'<details class="decision {"good" if decision.approved else "bad"}"><summary>'
         f"<b>{verb}</b>{_text(who)}: "
         f"<code>{_text(decision.tool)} <i>{_text(gist)}</i></code></summary>"
+        f"<p>{_text(decision.call_id)}, at {_time(decision.decided_at)}</p>"
         f"{shown.block('Asked', decision.input)}{shown.block('Approved instead', decision.edit)}"
         f"{shown.block('Reason', decision.reason)}</details>"
     )
 
 
-def _waterfall(run: Run, shown: _Values) -> Iterator[str]:
+def _waterfall(run: Run, shown: _Values, is_lazy: bool) -> Iterator[str]:
     """Each run has an axis of its own, or a pause of hours would flatten every bar."""
     if not (calls := run.calls):
         return
@@ -198,7 +225,7 @@ def _waterfall(run: Run, shown: _Values) -> Iterator[str]:
             yield f'<details class="call">{summary}{_details(call, shown)}</details>'
 
     yield f'<div class="axis"><span></span><span><span>0</span>{_duration(total)}</span></div>'
-    if len(calls) <= _GROUP:
+    if len(calls) <= (1 if is_lazy else _GROUP):
         yield from rows(0, _GROUP)
         return
     for low in range(0, len(calls), _GROUP):
@@ -209,8 +236,8 @@ def _waterfall(run: Run, shown: _Values) -> Iterator[str]:
         label = f"Calls {low + 1:,} to {high:,} <i>{_text(counts)}</i>"
         status = next(iter(troubles), "ok")
         yield f'<details class="group">{row(label, min(starts), max(ends), status)}'
-        yield from rows(low, high)
-        yield "</details>"
+        group = "".join(rows(low, high))
+        yield f"<noscript>{group}</noscript></details>" if is_lazy else f"{group}</details>"
 
 
 def _details(call: CallRecord, shown: _Values) -> str:

@@ -196,7 +196,17 @@ def record_of(result: CellResult) -> Record:
     """As much as one result tells. When it ran is known only from its calls."""
     calls = call_records(result.calls)
     began = min((call.started_at for call in calls), default=datetime.now(UTC))
+    last = max(
+        (call.started_at + timedelta(seconds=call.duration) for call in calls), default=began
+    )
     end = began + timedelta(seconds=result._report.seconds)
+    waiting = [
+        ToolCall(
+            id=each.call_id, name=each.tool, input=each.input, status="paused", started_at=last
+        )
+        for each in result.approvals
+    ]
+    calls += call_records(waiting)
     run = ended(Run(number=0, started_at=began, calls=calls), result.status, end, result)
     return Record(
         session_id="", cell_id=result.cell_id or None, call_id="", source=result._source, runs=[run]

@@ -296,6 +296,10 @@ class SqlStorage:
 
         await self._write(erase, session_id)
 
+    async def inspect(self, query: Callable[[Sql], T]) -> T:
+        """Run a query of `overview`."""
+        return await self._read(query)
+
     def _standing(self, sql: Sql, writer: int) -> Literal["us", "alive", "gone"]:
         if writer == self._database.writer:
             return "us"

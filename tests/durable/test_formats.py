@@ -11,6 +11,7 @@ from released import shop as released
 
 from codemode import Runtime, Tool, sync
 from codemode.agent import Agent
+from codemode.cli import main
 from codemode.testing import ScriptedModel, replay
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -54,6 +55,43 @@ def test_a_database_of_format_1_gives_its_values_and_resumes_its_paused_cell(dat
 
 def test_a_journal_file_of_format_1_replays():
     assert replay(FORMAT_1 / "journal.jsonl").value == VALUE
+
+
+def rows_of(url, tables):
+    if url.startswith("sqlite"):
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"))
+    else:
+        connection = pytest.importorskip("psycopg").connect(url)
+    with closing(connection):
+        return [sorted(connection.execute(f"SELECT * FROM codemode_{name}")) for name in tables]
+
+
+def test_a_released_database_migrates_whole_and_then_keeps_history(database_url, done, capfd):
+    restore(database_url, Path(released.__file__).with_name("database.sql").read_text("utf-8"))
+    tables = "sessions", "values", "logs", "entries"
+    before = rows_of(database_url, tables)
+    with sync.Runtime(released.shop(done), storage=database_url, history=True) as runtime:
+        assert all(before) and rows_of(database_url, tables) == before
+        assert rows_of(database_url, ["version"]) == [[(2,)]] and runtime.history() == []
+        session = runtime.session("paused twice")
+        (approval,) = session.pending()
+        session.resume(approval.cell_id, approve=[approval.id], by="Ada")
+        (record,) = runtime.history(tool="refund")
+    assert (record.status, record.decisions[0].by) == ("completed", "Ada")
+    assert [call.status for call in record.calls] == ["denied", "ok"]
+
+    def traced(*arguments):
+        assert main(["trace", *arguments, "--json", "--storage", database_url]) == 0
+        return list(map(json.loads, capfd.readouterr().out.splitlines()))
+
+    sessions = {each["session_id"] for each in traced()[0]["sessions"]} - {"agent"}
+    assert {id: [cell["status"] for cell in traced(id)] for id in sessions} == {
+        "ended": ["completed"],
+        "paused": ["paused"],
+        "paused twice": ["completed"],
+        "interrupted": ["interrupted"],
+        "direct": ["paused"],
+    }
 
 
 @pytest.fixture
