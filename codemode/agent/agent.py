@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn, Self, TypeVar
 import anyio
 
 from codemode import Provider, Runtime
+from codemode.agent.calls import Decisions
 from codemode.agent.events import AgentEvent, Emit, Turn, ignore
 from codemode.agent.loop import Loop
 from codemode.agent.model import Discovery, Item, Model, max_tools_of
@@ -84,10 +85,16 @@ class Agent:
         return await _in_own_task(partial(self._loop.start, text, ignore))
 
     async def resume(
-        self, *, approve: Iterable[str] = (), deny: Mapping[str, str] | None = None
+        self,
+        *,
+        approve: Iterable[str] = (),
+        deny: Mapping[str, str] | None = None,
+        edit: Mapping[str, Any] | None = None,
+        by: str | None = None,
     ) -> Turn:
         """Go on with a turn that paused, failed, reached the step limit or lost its host."""
-        return await _in_own_task(partial(self._loop.resume, approve, deny or {}, ignore))
+        decisions = _decisions(approve, deny, edit, by)
+        return await _in_own_task(partial(self._loop.resume, decisions, ignore))
 
     def stream(
         self,
@@ -95,11 +102,13 @@ class Agent:
         *,
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
+        edit: Mapping[str, Any] | None = None,
+        by: str | None = None,
     ) -> "Stream":
         """For `async with`: the events of `run(text)`, or of `resume`. Leaving cancels the turn."""
         if text is None:
-            return Stream(partial(self._loop.resume, approve, deny or {}))
-        if approve or deny:
+            return Stream(partial(self._loop.resume, _decisions(approve, deny, edit, by)))
+        if approve or deny or edit:
             raise ValueError("Give a message, or decisions on approvals, but not both.")
         return Stream(partial(self._loop.start, text))
 
@@ -204,3 +213,17 @@ async def _in_background(work: Callable[[], Awaitable[None]]) -> AsyncIterator[N
         group.cancel_scope.cancel()
     if errors:
         raise errors[0]
+
+
+def _decisions(
+    approve: Iterable[str],
+    deny: Mapping[str, str] | None,
+    edit: Mapping[str, Any] | None,
+    by: str | None,
+) -> Decisions:
+    deny, edit = deny or {}, edit or {}
+    if isinstance(approve, str | bool) or not (
+        isinstance(deny, Mapping) and isinstance(edit, Mapping)
+    ):
+        raise TypeError("Write resume(approve=[id, ...], deny={id: reason}, edit={id: arguments}).")
+    return Decisions(approve=set(approve), deny=deny, edit=edit, by=by)

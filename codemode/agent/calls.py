@@ -3,9 +3,9 @@
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -30,6 +30,20 @@ class _Trace(NamedTuple):
     status: str
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Decisions:
+    """The arguments of `Session.resume`."""
+
+    approve: Collection[str] = ()
+    deny: Mapping[str, str] = field(default_factory=dict)
+    edit: Mapping[str, Any] = field(default_factory=dict)
+    by: str | None = None
+
+    @property
+    def ids(self) -> set[str]:
+        return {*self.approve, *self.deny, *self.edit}
+
+
 class Calls:
     def __init__(
         self, session: Session, checkpoints: Checkpoints, toolbox: Toolbox, emit: Emit
@@ -45,11 +59,11 @@ class Calls:
         approvals = await self._session.pending() if awaited else []
         return [approval for approval in approvals if approval.id in awaited]
 
-    async def answer(self, approve: Collection[str], deny: Mapping[str, str]) -> None:
+    async def answer(self, decisions: Decisions) -> None:
         """Run the calls in order until one pauses, or together if all tools are "parallel"."""
         for call in self._history.open_calls:
             if call.has_started:
-                await self._continue(call, approve, deny)
+                await self._continue(call, decisions)
         calls = self._history.open_calls
         if any(call.approval_ids for call in calls):
             return
@@ -66,7 +80,8 @@ class Calls:
         """Before a new message: finish what has started, and deny what awaits approval."""
         for call in self._history.open_calls:
             if call.cell_id:
-                await self._continue(call, (), dict.fromkeys(call.approval_ids, _NOT_APPROVED))
+                denials = dict.fromkeys(call.approval_ids, _NOT_APPROVED)
+                await self._continue(call, Decisions(deny=denials))
             if call.cell_id and call.approval_ids:
                 await self._record(call, await self._session.wait(call.cell_id, terminate=True))
         await self.abandon()
@@ -129,12 +144,10 @@ class Calls:
         reply = await self._session.respond(FORMAT, [call.item | {"namespace": None}])
         result = reply.results[0] if reply.results else _failure(call, "That tool is gone.")
         if isinstance(result, CellResult) and result.refusal == "interrupted":
-            result = await self._resume(call, result.cell_id, [], {})
+            result = await self._resume(call, result.cell_id, Decisions())
         await self._record(call, result, began)
 
-    async def _continue(
-        self, call: OpenCall, approve: Collection[str], deny: Mapping[str, str]
-    ) -> None:
+    async def _continue(self, call: OpenCall, decisions: Decisions) -> None:
         """Go on with a call that paused, or whose host died."""
         if (cell_id := await self._cell_of(call)) is None:
             tool = self._toolbox.tool(call.name)
@@ -144,27 +157,39 @@ class Calls:
                 await self._record(call, _failure(call, _INTERRUPTED))
             return
         began = datetime.now(UTC)
-        approved = [id for id in call.approval_ids if id in approve]
+        ids, deny = call.approval_ids, decisions.deny
         # An expired approval counts as denied, and `resume` would refuse its id.
         awaited = {approval.id for approval in await self.pending()} if deny else set()
-        denied = {id: deny[id] for id in call.approval_ids if id in deny and id in awaited}
-        result = await self._resume(call, cell_id, approved, denied)
+        own = Decisions(
+            approve=[id for id in ids if id in decisions.approve],
+            deny={id: deny[id] for id in ids if id in deny and id in awaited},
+            edit={id: decisions.edit[id] for id in ids if id in decisions.edit},
+            by=decisions.by,
+        )
+        result = await self._resume(call, cell_id, own)
         if isinstance(result, CellResult):
             if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
                 return
-            result = next((direct for direct in result.calls if direct.id == call.id), result)
+            if not own.edit:  # Only the cell's result tells the model of an edit.
+                result = next((direct for direct in result.calls if direct.id == call.id), result)
         await self._record(call, result, began)
 
     async def _resume(
-        self, call: OpenCall, cell_id: str, approved: list[str], denied: dict[str, str]
+        self, call: OpenCall, cell_id: str, decisions: Decisions
     ) -> CellResult | ToolCall:
-        result = await self._session.resume(cell_id, approve=approved, deny=denied)
+        result = await self._session.resume(
+            cell_id,
+            approve=decisions.approve,
+            deny=decisions.deny,
+            edit=decisions.edit,
+            by=decisions.by,
+        )
         if not (result.refusal and result.error):
             return result
         with anyio.CancelScope(shield=True):
             cell = await self._session.wait(cell_id)
             # A refusal says that nothing was run, which is untrue of the call as a whole.
-            if approved and cell.status == "paused":
+            if (decisions.approve or decisions.edit) and cell.status == "paused":
                 raise ValueError(f"{result.error.message} Deny it, or send a new message.")
             result = await self._session.wait(cell_id, terminate=True)
         return result if result.success else _failure(call, _INTERRUPTED)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from functools import partial
 import anyio
 
 from codemode import Event, Session, StorageError
-from codemode.agent.calls import Calls
+from codemode.agent.calls import Calls, Decisions
 from codemode.agent.events import AgentEvent, Emit, Turn, TurnStatus, ignore
 from codemode.agent.history import Checkpoints, History
 from codemode.agent.model import (
@@ -83,16 +83,13 @@ class Loop:
             turn = await self._take_steps(calls, emit)
         return await _announce(turn, emit)
 
-    async def resume(self, approve: Iterable[str], deny: Mapping[str, str], emit: Emit) -> Turn:
-        if isinstance(approve, str | bool) or not isinstance(deny, Mapping):
-            raise TypeError("Write resume(approve=[id, ...], deny={id: reason, ...}).")
-        approved = set(approve)
+    async def resume(self, decisions: Decisions, emit: Emit) -> Turn:
         async with self._claimed(emit) as calls:
-            if strange := (approved | deny.keys()) - self._history.approval_ids:
+            if strange := decisions.ids - self._history.approval_ids:
                 raise ValueError(
                     f"This session has no approval {strange.pop()!r}. Nothing was run."
                 )
-            await calls.answer(approved, deny)
+            await calls.answer(decisions)
             turn = await self._take_steps(calls, emit)
         return await _announce(turn, emit)
 
@@ -126,7 +123,7 @@ class Loop:
             usage += await self._compact_if_large(emit)
             usage += await self._ask(emit)
             steps += 1
-            await calls.answer((), {})
+            await calls.answer(Decisions())
         last = history.last_response
         status: TurnStatus = "cut_off" if last and last.stop == "cut_off" else "completed"
         if history.awaits_model:

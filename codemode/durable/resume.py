@@ -174,7 +174,10 @@ class SavedCells:
 
     async def _edited(self, past: JournalState, id: str, given: Any) -> entries.Edited | None:
         """`None` if the arguments are those that the approval already has."""
-        tool = self._tool_of(asked := past.asked[id])
+        asked = past.asked[id]
+        if id in past.decided and given == values.decode(asked.input):
+            return None  # A repeated resume gives its result again, even if the tool is gone.
+        tool = self._tool_of(asked)
         call_id = past.call_id(asked.call)
         ctx = ToolContext(
             session_id=past.session_id, cell_id=past.cell_id, call_id=call_id, deps=None

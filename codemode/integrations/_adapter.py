@@ -11,22 +11,26 @@ from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 from uuid import UUID
 
 from codemode.catalog.catalog import Catalog
-from codemode.cells.events import Listener
+from codemode.cells.events import EventChoice, Listener, kinds_in
 from codemode.cells.result import CellError, CellResult, TextBlock
 from codemode.dispatch.approval import Approver
 from codemode.formats.media import COMMON_MEDIA
 from codemode.formats.neutral import Answer, ModelCall, Spec
 from codemode.formats.offer import cell_specs
 from codemode.formats.turn import CallRouter
+from codemode.history import History, Record
+from codemode.history.store import Filters
 from codemode.hosting import Conversation, Conversations, Refusal
+from codemode.integrations._decisions import Approved, Decisions, Denied
 from codemode.integrations._nesting import Run, gate
 from codemode.limits import Limits
 from codemode.report.render import refusal
 from codemode.runtime import Isolation, Runtime
 from codemode.session import Session
+from codemode.storage.pages import Page
 from codemode.tools.call import Approval, Middleware
 from codemode.tools.provider import Provider
-from codemode.tools.tool import Tool
+from codemode.tools.tool import ErrorTypes, Tool
 
 T = TypeVar("T")
 Resume: TypeAlias = Callable[[Run], Awaitable[CellResult]]
@@ -40,6 +44,9 @@ class Options(TypedDict, total=False):
     providers: Iterable[Provider]
     storage: str | None
     on_event: Listener | None
+    events: EventChoice
+    history: bool | History
+    expose_errors: ErrorTypes
     limits: Limits
     isolation: Isolation
     trace_content: bool
@@ -63,6 +70,8 @@ class Adapter(ABC):
         capacity = settings.pop("max_conversations", 1000)
         self._keep_variables = settings.pop("keep_variables", False)
         self._on_event = settings.pop("on_event", None)
+        self._events = settings.pop("events", "basic")
+        kinds_in(self._events)
         if not isinstance(capacity, int) or capacity < 1:
             raise ValueError(f"max_conversations is 1 or more, not {capacity!r}.")
         if not (self._on_event is None or callable(self._on_event)):
@@ -93,12 +102,28 @@ class Adapter(ABC):
 
         return await self._on_own_loop(read)
 
+    async def history(
+        self, *, conversation: Hashable = ..., **filters: Unpack[Filters]
+    ) -> Page[Record]:
+        """As `Runtime.history`: of one conversation, or else of all."""
+
+        async def read() -> Page[Record]:
+            if conversation is ...:
+                return await self._runtime.history(**filters)
+            ids = await self._session_ids(conversation)
+            return await self._runtime.session(ids[0]).history(**filters) if ids else Page()
+
+        return await self._on_own_loop(read)
+
     async def resume(
         self,
         cell_id: str,
         *,
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
+        edit: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        decisions: Mapping[str, Any] | None = None,
         conversation: Hashable = ...,
         agent: Any = None,
         context: Any = None,
@@ -107,6 +132,7 @@ class Adapter(ABC):
         """As `Session.resume`, but it never yields. Give the result to the agent's next run.
 
         Args:
+            decisions: For each id of an approval, a decision as the framework writes it.
             conversation: If it is given, a cell of any other is refused.
             agent: The agent whose rules the calls follow. Its model is not asked. Without it, the
                 cell goes on under the run that began it, which only that process remembers.
@@ -115,7 +141,11 @@ class Adapter(ABC):
         """
         if agent is None and (context is not None or run_options):
             raise TypeError(f"resume takes {min(run_options, default='context')} only with agent.")
-        decide = partial(self._resume, conversation, cell_id, approve, deny)
+        if not isinstance(decisions, Mapping | None):
+            raise TypeError("Write decisions={approval.id: decision, ...}.")
+        theirs = {id: self._read_decision(each) for id, each in (decisions or {}).items()}
+        decided = Decisions(approve, deny, edit, by, theirs)
+        decide = partial(self._resume, conversation, cell_id, decided)
         if agent is None:
             return await decide(None)
         return await self._within_run(agent, context, conversation, decide, **run_options)
@@ -144,6 +174,19 @@ class Adapter(ABC):
     def _describe_again(self) -> None:
         """Update the description of `exec`, now that the providers have started."""
 
+    def _read_decision(self, decision: Any) -> Approved | Denied:
+        raise TypeError("This framework has no objects for decisions. Use approve, deny and edit.")
+
+    def _allows_edits(self, tool: str) -> bool:
+        return True
+
+    def _fault_in_edit(self, approval: Approval, decided: Decisions) -> str | None:
+        if decided.tools.get(approval.id, approval.tool) != approval.tool:
+            return f"An edit can change the arguments of {approval.tool}, but not the tool."
+        if approval.id in decided.edits and not self._allows_edits(approval.tool):
+            return f"The agent's rules for {approval.tool} do not allow an edit."
+        return None
+
     async def _on_own_loop(self, work: Callable[[], Awaitable[T]]) -> T:
         """A subclass that serves other threads sends `work` to the runtime's event loop."""
         return await work()
@@ -167,12 +210,7 @@ class Adapter(ABC):
         return replace(answer, content=COMMON_MEDIA.apply(answer.content))
 
     async def _resume(
-        self,
-        key: Hashable,
-        cell_id: str,
-        approve: Iterable[str],
-        deny: Mapping[str, str] | None,
-        given: Run | None,
+        self, key: Hashable, cell_id: str, decided: Decisions, given: Run | None
     ) -> CellResult:
         async def resume() -> CellResult:
             try:
@@ -182,11 +220,15 @@ class Adapter(ABC):
             async with self._conversations.using(conversation):
                 run = given or conversation.unfinished.get(cell_id)
                 if run is None:
-                    return await self._result_again(conversation, cell_id, approve, deny)
+                    return await self._result_again(conversation, cell_id, decided)
                 # The caller is not the model, and has no `wait`.
                 session = await self._session(conversation, run, Limits(yield_seconds=None))
-                run.gated.update(approval.call_id for approval in await session.pending())
-                result = await run.drive(session.resume(cell_id, approve=approve, deny=deny))
+                for approval in await session.pending():
+                    if fault := self._fault_in_edit(approval, decided):
+                        error = CellError("script", f"{fault} Nothing was run.")
+                        return refusal(cell_id, error, "bad_request")
+                    run.gated.add(approval.call_id)
+                result = await run.drive(session.resume(cell_id, **decided.keywords))
                 conversation.track(result, run)
                 if run.error:
                     await self._raise_if_stopped(conversation, run)
@@ -195,11 +237,7 @@ class Adapter(ABC):
         return await self._on_own_loop(resume)
 
     async def _result_again(
-        self,
-        conversation: Conversation[Run],
-        cell_id: str,
-        approve: Iterable[str],
-        deny: Mapping[str, str] | None,
+        self, conversation: Conversation[Run], cell_id: str, decided: Decisions
     ) -> CellResult:
         """Resume a cell whose run is unknown here. That is safe only if it has ended."""
         session = conversation.session(self._catalog)
@@ -209,13 +247,17 @@ class Adapter(ABC):
                 f"The run that began cell {cell_id} is not in this process's memory. "
                 "Write resume(..., agent=agent, context=...). Nothing was run."
             )
-        return await session.resume(cell_id, approve=approve, deny=deny)
+        return await session.resume(cell_id, **decided.keywords)
 
     async def _session(
         self, conversation: Conversation[Run], run: Run, limits: Limits | None = None
     ) -> Session:
         session = conversation.session(
-            run.catalog, deps=run.context, limits=limits, on_event=self._on_event
+            run.catalog,
+            deps=run.context,
+            limits=limits,
+            on_event=self._on_event,
+            events=self._events,
         )
         # Started here, so that a closed runtime raises to the developer and not to the model.
         return await session.__aenter__()

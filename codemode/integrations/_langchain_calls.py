@@ -115,7 +115,7 @@ class NestedTools:
 
     def for_cells(self) -> Iterator[Tool]:
         for name, tool in self._tools.items():
-            if any("approve" not in review["allowed_decisions"] for review in self._reviews(name)):
+            if any("approve" not in review["allowed_decisions"] for review in self.reviews(name)):
                 raise cannot_nest(name, "its allowed_decisions leave out 'approve'")
             if tool.return_direct:
                 raise cannot_nest(name, "it has return_direct, and a cell cannot end the run")
@@ -157,7 +157,7 @@ class NestedTools:
         call: Any = {"type": "tool_call", "id": call_id, "name": name, "args": input}
         request = ToolCallRequest(call, self._tools[name], runtime.state, runtime)
         var_child_runnable_config.set(runtime.config)  # Each call has a context of its own.
-        reviews = () if is_approved else self._reviews(name)
+        reviews = () if is_approved else self.reviews(name)
         if any(not review.get("when") or review["when"](request) for review in reviews):
             raise NeedsApproval(name)
         for limit in self._limits:
@@ -181,7 +181,7 @@ class NestedTools:
                 return nested.value_of(message)
         raise ToolError(f"{name} ran, but its Command was dropped: a cell cannot apply one.")
 
-    def _reviews(self, name: str) -> list[Any]:
+    def reviews(self, name: str) -> list[Any]:
         rules = (getattr(each, "interrupt_on", {}) for each in self._middleware)
         return [rule[name] for rule in rules if name in rule]
 

@@ -9,6 +9,7 @@ from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, CellResult, TextBlock
 from codemode.formats.neutral import Answer, ModelCall, Spec, get, only_text
 from codemode.integrations._adapter import Adapter, Identity, Options, Resume, T, specs_of
+from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._loops import RuntimeLoop
 from codemode.integrations._nesting import Run, standing_alone
 from codemode.report.render import CALLS_MADE, list_calls
@@ -123,6 +124,22 @@ class CodeMode(Adapter):
 
     def _describe_again(self) -> None:
         self.tools[0].description = self._catalog.description.text
+
+    def _read_decision(self, decision: Any) -> Approved | Denied:
+        match decision:
+            case {"type": "approve"}:
+                return Approved()
+            case {"type": "edit", "edited_action": {"name": str(name), "args": dict(arguments)}}:
+                return Approved(arguments, name)
+            case {"type": "reject"}:
+                return Denied(decision.get("message", ""))
+        raise ValueError(
+            'A decision on a call in a cell has the type "approve", "reject", or "edit" with the '
+            f"name and args of an edited_action. It cannot be {decision!r:.200}."
+        )
+
+    def _allows_edits(self, tool: str) -> bool:
+        return all("edit" in review["allowed_decisions"] for review in self._nested.reviews(tool))
 
     def _expose(self, spec: Spec) -> BaseTool:
         async def answer(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:

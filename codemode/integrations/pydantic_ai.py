@@ -19,6 +19,7 @@ from codemode.catalog.catalog import Catalog
 from codemode.cells.result import Block, CellResult, TextBlock
 from codemode.formats.neutral import ModelCall, only_text
 from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
+from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._nesting import NeedsApproval, Run, nest
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool as OurTool
@@ -29,7 +30,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.models.test import TestModel
     from pydantic_ai.tool_manager import ToolManager
-    from pydantic_ai.tools import ToolDefinition
+    from pydantic_ai.tools import ToolApproved, ToolDefinition, ToolDenied
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
     from pydantic_ai.usage import RunUsage
 
@@ -71,6 +72,18 @@ class CodeMode(Adapter):
 
     def _describe_again(self) -> None:
         """The description is made at each step."""
+
+    def _read_decision(self, decision: Any) -> Approved | Denied:
+        match decision:
+            case True | False:
+                return Approved() if decision else Denied("")
+            case ToolApproved():
+                return Approved(decision.override_args)
+            case ToolDenied():
+                return Denied(decision.message)
+        raise ValueError(
+            f"A decision is True, False, a ToolApproved or a ToolDenied, not {decision!r:.200}."
+        )
 
     def _catalog_of(self, definitions: dict[str, ToolDefinition]) -> Catalog:
         """Cached by content, since a toolset lists its tools anew at each step."""

@@ -100,6 +100,23 @@ async def test_an_approval_pauses_a_turn_which_another_host_resumes(database_url
     assert answer.count("noted") == 1 and answer.endswith("refunded 5")
 
 
+@pytest.mark.parametrize(
+    ("mode", "call"),
+    [("code", ("exec", "tools.refund({amount: 9})")), ("direct", ("refund", {"amount": 9}))],
+)
+async def test_an_edit_is_checked_and_the_model_is_told_of_it(mode, call):
+    work, model = Work(), ScriptedModel([[call], "Done."])
+    async with Runtime([work.refund], history=True) as runtime:
+        agent = Agent(model, runtime, mode=mode)
+        (approval,) = (await agent.run("Go.")).approvals
+        with pytest.raises(ValueError, match="invalid arguments"):
+            await agent.resume(edit={approval.id: {"amount": "all"}})
+        await agent.resume(edit={approval.id: {"amount": 2}}, by="Ada")
+        (record,) = await agent.session.history()
+    assert (work.runs, record.decisions[0].by) == (["refund 2"], "Ada")
+    assert '"amount" is 2, not 9' in outputs(model.requests[1].input)[0]
+
+
 async def test_direct_calls_are_approved_and_denied_one_by_one():
     work = Work()
     model = ScriptedModel([[("refund", {"amount": 1}), ("refund", {"amount": 2})], "Done."])

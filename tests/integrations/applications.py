@@ -84,7 +84,7 @@ def pydantic(pay_as, more=(), **options):
     return mode, agent, run
 
 
-def langchain(pay_as, more=(), **options):
+def langchain(pay_as, more=(), allowed=("approve", "edit"), **options):
     from langchain.agents import create_agent
     from langchain.agents.middleware import HumanInTheLoopMiddleware
     from langchain.tools import tool
@@ -99,7 +99,7 @@ def langchain(pay_as, more=(), **options):
         """Pay."""
         return pay_as(amount, get_runtime().context)
 
-    rule = {"allowed_decisions": ["approve"], "when": lambda r: r.tool_call["args"]["amount"] > 10}
+    rule = {"allowed_decisions": allowed, "when": lambda r: r.tool_call["args"]["amount"] > 10}
     review = [HumanInTheLoopMiddleware({"pay": rule})]
     mode = CodeMode([pay, *more], middleware=[*review, *options.pop("middleware", ())], **options)
 

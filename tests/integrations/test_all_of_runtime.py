@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import applications
 import pytest
@@ -116,3 +117,56 @@ async def test_providers_events_middleware_and_our_own_tools(application, tmp_pa
         assert (await mode.resume(approval.cell_id, approve=[approval.id])).value == "wiped"
     ended = [(e.session_id, e.call.name) for e in events if e.call and e.call.status == "ok"]
     assert ended == [("chat", name) for name in ("pay", "forecast", "wipe")] and not weather.tools
+
+
+def decisions_of(framework):
+    """To approve, to approve an amount of 11 instead, and to deny."""
+    if framework == "langchain":
+        edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 11}}}
+        return {"type": "approve"}, edit, {"type": "reject", "message": "No."}
+    from pydantic_ai import ToolApproved, ToolDenied
+
+    return True, ToolApproved(override_args={"amount": 11}), ToolDenied("No.")
+
+
+async def test_an_edit_in_the_frameworks_own_terms_is_run_told_and_recorded(application, tmp_path):
+    events = []
+    mode, _, run = application(payer(tmp_path), history=True, on_event=events.append, events="all")
+    async with mode:
+        await run(
+            "await Promise.allSettled([20, 30, 40].map((amount) => tools.pay({amount})))", "a"
+        )
+        pending = sorted(await mode.pending(), key=lambda approval: approval.input["amount"])
+        ids, resume = [each.id for each in pending], partial(mode.resume, pending[0].cell_id)
+        assert (await resume(edit={ids[1]: {"amount": "all"}})).refusal == "bad_request"
+        with pytest.raises((TypeError, ValueError), match="decision"):
+            await resume(decisions={ids[0]: {"type": "respond", "message": "Paid."}})
+        decided = {"approve": ids[:1], "edit": {ids[1]: {"amount": 11}}, "deny": {ids[2]: "No."}}
+        if (framework := application.__name__) != "openai":
+            decided = {"decisions": dict(zip(ids, decisions_of(framework), strict=True))}
+        result = await resume(**decided, by="Ada")
+        assert (await resume(**decided, by="Ada")).value == result.value
+        (record,) = await mode.history(conversation="chat")
+        assert await mode.history() == [record] and await mode.history(conversation="other") == []
+    assert sorted((tmp_path / "ledger").read_text().splitlines()) == ["a 11", "a 20"]
+    assert '"amount" is 11, not 30' in result.text and events[-1].kind == "cell_ended"
+    assert [(each.by, each.edit, each.reason) for each in record.decisions] == [
+        ("Ada", None, None),
+        ("Ada", {"amount": 11}, None),
+        ("Ada", None, "No."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "name", "told"),
+    [(["approve"], "pay", "do not allow an edit"), (["approve", "edit"], "wipe", "not the tool")],
+)
+async def test_langchain_edits_only_what_its_rule_allows(tmp_path, allowed, name, told):
+    pytest.importorskip("langchain")
+    mode, _, run = applications.langchain(payer(tmp_path), allowed=allowed)
+    async with mode:
+        await run("await tools.pay({amount: 20})", "ann")
+        (approval,) = await mode.pending()
+        edit = {"type": "edit", "edited_action": {"name": name, "args": {"amount": 11}}}
+        result = await mode.resume(approval.cell_id, decisions={approval.id: edit})
+        assert told in result.error.message and await mode.pending() == [approval]
