@@ -84,7 +84,7 @@ class _Trace:
                         {"session_id": id, "cells": count, "last_started_at": _at(at).isoformat()}
                         for id, count, at in sessions
                     ],
-                    "pending": [a.to_dict() | {"session_id": a.session_id} for a in approvals],
+                    "pending": [approval.to_dict() for approval in approvals],
                     "interrupted": list(map(asdict, cells)),
                 }
             )

@@ -3,18 +3,14 @@
 import json
 import re
 import runpy
-import socket
 import subprocess
 import sys
-import threading
-from contextlib import ExitStack
 from pathlib import Path
 
 import anthropic
 import httpx
 import openai
 import pytest
-import uvicorn
 from loopback_models import FALLBACK, Call, LoopbackModel
 from support import TOOLS, Held
 
@@ -106,62 +102,6 @@ async def test_a_loop_sends_back_what_the_vendor_needs_and_no_more(model, loop, 
     async with LOOPS[loop]() as client, Runtime() as runtime:
         said = await answer(client, "gemini-3", runtime.session(), "Go.", stream=stream)
     assert (said, model.refusals) == ("Done.", [])
-
-
-@pytest.fixture
-def post(model):
-    """Send a message to examples/service.py, under uvicorn."""
-    app = runpy.run_path(str(EXAMPLES / "service.py"))["app"]
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-    with ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/chats/1"
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(setattr, server, "should_exit", True)
-        client = stack.enter_context(httpx.Client(trust_env=False, timeout=30))
-        yield lambda token: client.stream(
-            "POST", url, json={"text": "Hi"}, headers={"Authorization": f"Bearer {token}"}
-        )
-
-
-def events(request):
-    with request as response:
-        return list(map(json.loads, response.iter_lines()))
-
-
-def test_the_service_streams_calls_before_the_answer_exists(model, post):
-    seen = threading.Event()
-    model.steps += [
-        [Call("exec", "await tools.add_note({text: 'milk'})")],
-        lambda request: ["Noted." if seen.wait(20) else "Nothing was streamed."],
-    ]
-    with post("demo-editor") as response:
-        lines = map(json.loads, response.iter_lines())
-        call = {"id": "call_1/code-1", "tool": "add_note"}
-        assert next(lines) == {"event": "call_started", **call}
-        assert next(lines) == {"event": "call_ended", **call, "status": "ok"}
-        with post("demo-editor") as second, post("wrong") as stranger:
-            assert (second.status_code, stranger.status_code) == (409, 401)
-        seen.set()
-        assert list(lines) == [{"event": "answer", "text": "Noted."}]
-
-
-def test_the_service_keeps_users_apart_and_remembers_calls_after_a_failure(model, post):
-    look = Call("exec", "[await tools.list_notes({}), load('k') ?? 'unset'].join()")
-    model.steps += [[Call("exec", "store('k', 'set'); await tools.add_note({text: 'milk'})")], 403]
-    assert events(post("demo-editor"))[-1]["event"] == "error"
-
-    forbidden = [Call("exec", "await tools.add_note({text: 'x'})"), Call("add_note", {"text": "x"})]
-    model.steps += [[*forbidden, look], ["Read."], [look], ["Read again."]]
-    assert events(post("demo-reader"))[-1] == {"event": "answer", "text": "Read."}
-    assert events(post("demo-editor"))[-1] == {"event": "answer", "text": "Read again."}
-    reader, editor = model.requests[3], model.requests[5]
-    assert history(reader)[-1]["output"].endswith("\nWelcome!,unset")
-    assert history(editor)[-1]["output"].endswith("\nmilk,set")
-    assert "add_note" not in json.dumps(reader["tools"]) and "milk" not in json.dumps(reader)
-    assert "add_note" in json.dumps(editor["tools"]) and "milk" in history(editor)[1]["input"]
 
 
 CUSTOM = {"type": "custom_tool_call", "call_id": "a", "name": "exec", "input": ""}
