@@ -19,6 +19,7 @@ fuzz: .venv/.installed
 
 soak: .venv/.installed
 	$(BIN)/python tests/soak/soak.py
+	CODEMODE_KILLED_CELLS=200 $(BIN)/pytest -s tests/temporal/test_killed_workers.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

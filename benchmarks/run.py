@@ -23,6 +23,7 @@ BENCHMARKS = [
     "durable",
     "variables",
     "agent_modes",
+    "on_temporal",
 ]
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -66,6 +67,20 @@ def command(tmp_path):
         )
 
     return run_command
+
+
+@pytest.fixture(scope="session")
+def temporal_command():
+    if not shutil.which("temporal"):
+        pytest.skip("needs the `temporal` command, for its development server")
+
+
+@pytest.fixture(scope="session")
+def temporal(temporal_command, tmp_path_factory):
+    from temporal_server import Server
+
+    with Server(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

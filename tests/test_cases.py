@@ -55,17 +55,22 @@ def cases():
             yield pytest.param(case, id=f"{path.stem}: {case['name']}")
 
 
+TOOLS = [list_orders, add, echo, python_repr, big_id, fail, panic, sleep]
+LIMITS = Limits(cpu_seconds=1, memory_bytes=64 << 20, linger_seconds=0.5)
+
+
 @pytest.fixture(scope="module")
 def runtime():
-    tools = [list_orders, add, echo, python_repr, big_id, fail, panic, sleep]
-    limits = Limits(cpu_seconds=1, memory_bytes=64 << 20, linger_seconds=0.5)
-    with sync.Runtime(tools, limits=limits) as runtime:
+    with sync.Runtime(TOOLS, limits=LIMITS) as runtime:
         yield runtime
 
 
 @pytest.mark.parametrize("case", list(cases()))
 def test_the_case_holds(runtime, case):
-    result = runtime.run(case["source"])
+    check(case, runtime.run(case["source"]))
+
+
+def check(case, result):
     actual = case | {
         "output": result.output,
         "error": result.error and result.error.kind,

@@ -27,7 +27,10 @@ def steady(text):
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
+async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, request):
+    if page.name == "temporal.md":
+        await (server := request.getfixturevalue("temporal")).client()
+        monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)

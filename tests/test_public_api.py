@@ -41,6 +41,7 @@ MODULES = [
     "codemode.mcp.config",
     "codemode.openapi",
     "codemode.sync",
+    "codemode.temporal",
     "codemode.testing",
     "codemode.testing.fuzzer",
     "codemode.testing.strategies",

@@ -169,11 +169,17 @@ def _load(source: str) -> Iterator[Any]:
     place, _, attribute = source.rpartition(":")
     if not place or source.endswith(".py"):
         place, attribute = source, ""
+    found = load_attribute(source) if attribute else _tools_of(_import(place), place)
+    return _flatten(found, source)
+
+
+def load_attribute(source: str) -> Any:
+    place, _, attribute = source.rpartition(":")
+    if not place:
+        raise UsageError(f"Write {source}:NAME, with the name that it defines.")
     module = _import(place)
-    if not attribute:
-        return _flatten(_tools_of(module, place), source)
     try:
-        return _flatten(reduce(getattr, attribute.split("."), module), source)
+        return reduce(getattr, attribute.split("."), module)
     except AttributeError:
         names = ", ".join(name for name in vars(module) if not name.startswith("_"))
         raise UsageError(f"{place} has no attribute {attribute!r}. It has: {names}.") from None

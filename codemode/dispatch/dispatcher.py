@@ -59,9 +59,9 @@ NO_PRIOR = Prior()
 
 Fatal: TypeAlias = Literal["script", "limit"]
 """The kind of error with which a call ends its cell."""
-Remote: TypeAlias = Callable[[ToolCall, Prior], Awaitable[tuple[bytes, Fatal | None]]]
+Remote: TypeAlias = Callable[[ToolCall, Prior], Awaitable[tuple[bytes, Fatal | None, str]]]
 """Has another machine dispatch a call, at most once however often it is asked. It fills in the
-record, and gives the reply."""
+record, and gives the `reply`, `fatal` and `source` of its own `Dispatch`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -157,7 +157,7 @@ class Dispatch:
             if remote:
                 await self.before_start()
                 self.has_started = True
-                self.reply, self.fatal = await remote(call, self._prior)
+                self.reply, self.fatal, self.source = await remote(call, self._prior)
             else:
                 output = await self._through(0, call, self._ctx)
                 self._succeed(*await _encoded(call.name, output))

@@ -1,0 +1,131 @@
+"""One host's turn at a cell: it runs it as any session would, and answers its clients."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+import anyio
+import anyio.lowlevel
+
+from codemode._util.tasks import Tasks
+from codemode.cells.conversation import Conversation, settings_of
+from codemode.cells.recall import EndedCells
+from codemode.cells.result import CellError, CellResult
+from codemode.cells.supervisor import Supervisor
+from codemode.durable import entries
+from codemode.durable.state import JournalState
+from codemode.durable.writer import Journals
+from codemode.report.render import Refused, refusal
+from codemode.session import Session, Shared
+from codemode.storage.base import Storage, StorageError
+from codemode.temporal import codec
+from codemode.temporal.channel import CellStorage, Channel, RemoteCalls
+from codemode.temporal.workflows import Attempt, AttemptEnd
+from codemode.tools import values
+
+_MAX_REPLAYS = 3
+
+
+class CellSession(Session):
+    """The session of one attempt at one cell, whose storage and calls go through its workflow."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        attempt: Attempt,
+        channel: Channel,
+        storage: CellStorage,
+        **settings: Any,
+    ) -> None:
+        start = attempt.start
+        super().__init__(shared, start.options.session_id, **settings)
+        self._attempt, self._channel, self._storage = attempt, channel, storage
+        self._cell_id = start.cell_id
+        self._source = self._past().begun.source if storage.lines else start.source
+        self._answering = Tasks()
+
+    async def serve(self, task_queues: Mapping[str, str]) -> AttemptEnd:
+        """Run the cell and answer its clients, until it has paused or ended and nobody asks."""
+        supervisor, local = await self._start()
+        channel, storage = self._channel, cast("Storage", self._storage)
+        remote = RemoteCalls(channel, local.dispatcher.catalog, task_queues)
+        journals = Journals(storage, are_known=True)
+        conversation = replace(
+            local,
+            storage=storage,
+            journals=journals,
+            ended_cells=EndedCells(),  # Only the workflow knows how the cell really ended.
+            dispatcher=replace(local.dispatcher, remote=remote),
+        )
+        self._link = supervisor, conversation
+        try:
+            await self._start_cell(supervisor, conversation)
+            async with anyio.create_task_group() as group:
+                group.start_soon(channel.run, self._attempt.requests, self._take_request)
+                await anyio.lowlevel.checkpoint()
+                end = await self._see_out(supervisor, conversation)
+                await channel.flush()
+                group.cancel_scope.cancel()
+            return end
+        finally:
+            channel.close()  # So the workflow hears nothing of what follows.
+            with anyio.CancelScope(shield=True):
+                if cell := supervisor.cells(self.id).get(self._cell_id):
+                    cell.terminate()
+                    await supervisor.discard([cell])
+                await self._answering.aclose()
+                await journals.aclose()
+
+    async def _start_cell(self, supervisor: Supervisor, conversation: Conversation) -> None:
+        """Begin it, or carry it on if its host was lost or an approval has expired."""
+        state = self._storage.state
+        if not state:
+            request = settings_of(self._source, self.limits)
+            supervisor.begin(conversation, request, self._attempt.start.call_id, self._cell_id)
+        elif state != "ended" and (state != "paused" or self._expiry() <= time.time()):
+            with suppress(Refused):
+                claimed = await conversation.saved_cells().claim(self._cell_id, [], {})
+                if not isinstance(claimed, CellResult):
+                    supervisor.resume(conversation, claimed)
+
+    async def _see_out(self, supervisor: Supervisor, conversation: Conversation) -> AttemptEnd:
+        replays = 1
+        while True:
+            await self._answering.join()
+            cell = supervisor.cells(self.id).get(self._cell_id)
+            if cell and not cell.has_ended:
+                await cell.ended()
+                continue
+            await conversation.journals.flush(self.id, self._cell_id)
+            state = self._storage.state
+            if state == "paused" and (expiry := self._expiry()) > time.time():
+                return AttemptEnd(expires_at=expiry)
+            # Nobody else will carry it on. So a cell that cannot be replayed is ended.
+            if state == "ended" or (replays := replays + 1) > _MAX_REPLAYS:
+                result = await conversation.saved_cells().poll(self._cell_id, terminate=True)
+                assert result
+                return AttemptEnd(result=codec.write_result(result, self._source))
+            await self._start_cell(supervisor, conversation)
+
+    def _take_request(self, id: str, request: str) -> None:
+        self._answering.spawn(lambda: self._answer(id, *values.decode(request.encode())))
+
+    async def _answer(self, id: str, method: str, arguments: dict[str, Any]) -> None:
+        if method == "exec":
+            arguments = {"yield_seconds": settings_of(self._source, self.limits).yield_seconds}
+        try:
+            serve = self.resume if method == "resume" else self.wait
+            result = await serve(self._cell_id, **arguments)
+        except (TypeError, ValueError) as error:  # Unanswered, it would be served for ever.
+            result = refusal(self._cell_id, CellError("script", f"{error} Nothing was run."))
+        self._channel.post("response", id, codec.write_result(result, self._source))
+        with suppress(StorageError):
+            await self._channel.flush()
+
+    def _past(self) -> JournalState:
+        return JournalState(self._cell_id, entries.parse(self._storage.lines, self._cell_id))
+
+    def _expiry(self) -> float:
+        return min((asked.expires_at for asked in self._past().undecided), default=0.0)

@@ -1,0 +1,242 @@
+"""The line between a running cell and its workflow.
+
+The cell's journal, its calls and its results all go down one ordered stream. So a write to the
+journal need not be waited for: whatever could depend on it arrives after it. One exchange with the
+workflow then serves a whole call.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import anyio
+from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, WorkflowUpdateStage
+
+from codemode.catalog.catalog import Catalog
+from codemode.dispatch.admission import ReadWriteLock, Ticket
+from codemode.dispatch.dispatcher import Fatal, Prior
+from codemode.storage.base import Log, NotWritten, Storage, StorageError
+from codemode.temporal import codec
+from codemode.temporal.storage import NotFound, SessionStorage, persistently
+from codemode.temporal.workflows import BATCH_CHARACTERS, Attempt, Exchange, Inbound
+from codemode.tools.call import ToolCall
+
+# After an outcome, the cell usually has more to say. Asking at once would waste an exchange.
+_QUIET_SECONDS, _BUSY_SECONDS = 0.1, 0.005
+
+
+class Replaced(StorageError):
+    """The workflow has given the cell to another host, continued as new, or closed."""
+
+
+class Channel:
+    def __init__(self, handle: WorkflowHandle[Any, Any], epoch: int) -> None:
+        self._handle, self._epoch = handle, epoch
+        self._outbox: deque[list[str]] = deque()
+        self._posted = self._accepted = 0
+        self._awaited: dict[str, anyio.Event] = {}
+        self._outcomes: dict[str, str] = {}
+        self._requests: set[str] = set()
+        self._wanted, self._progress = anyio.Event(), anyio.Event()
+        self._dependents: set[anyio.CancelScope] = set()
+        self._is_closed = False
+
+    @contextmanager
+    def while_open(self) -> Iterator[None]:
+        """For a request to another workflow. If this worker is stopping, none may ever answer."""
+        with anyio.CancelScope() as scope:
+            self._dependents.add(scope)
+            if self._is_closed:
+                scope.cancel()
+            try:
+                yield
+            finally:
+                self._dependents.remove(scope)
+        if scope.cancelled_caught:
+            raise Replaced
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._progress.set()
+        for scope in self._dependents:
+            scope.cancel()
+
+    def post(self, *message: str) -> None:
+        """It goes with the next exchange, whenever that is."""
+        self._outbox.append(list(message))
+        self._posted += 1
+
+    async def flush(self) -> None:
+        """Return once all that was posted is in the workflow's history."""
+        posted = self._posted
+        while self._accepted < posted and not self._is_closed:
+            self._wanted.set()
+            await self._progress.wait()
+        if self._is_closed:
+            raise NotWritten("Another host has taken the cell.")
+
+    async def outcome(self, key: str, *order: str) -> str:
+        """The workflow runs a call once for each key, however many hosts ask."""
+        self.post("call", key, *order)
+        self._awaited[key] = anyio.Event()
+        self._wanted.set()
+        try:
+            await self._awaited[key].wait()
+            return self._outcomes.pop(key)
+        finally:
+            self._awaited.pop(key)
+
+    async def run(self, requests: Mapping[str, str], serve: Callable[[str, str], None]) -> None:
+        """Exchange messages until cancelled or `Replaced`. Each request is served once."""
+        try:
+            async with anyio.create_task_group() as listening:
+                self._take(Inbound(requests=dict(requests)), serve)
+                number = 0
+                with anyio.move_on_after(_QUIET_SECONDS):
+                    await self._wanted.wait()
+                while True:
+                    number += 1
+                    self._wanted = anyio.Event()
+                    result = await self._send(number)
+                    listening.start_soon(self._listen, result, self._wanted, serve)
+                    await self._wanted.wait()
+        except* (NotFound, WorkflowUpdateFailedError) as closed:
+            raise Replaced from closed
+        finally:
+            self.close()
+
+    async def _send(self, number: int) -> Callable[[], Awaitable[Inbound]]:
+        messages: list[list[str]] = []
+        size = 0
+        while self._outbox:
+            if (size := size + sum(map(len, self._outbox[0]))) > BATCH_CHARACTERS and messages:
+                self._wanted.set()
+                break
+            messages.append(self._outbox.popleft())
+        awaited = [key for key in self._awaited if key not in self._outcomes]
+        update = await persistently(
+            partial(
+                self._handle.start_update,
+                "exchange",
+                Exchange(self._epoch, messages, awaited, sorted(self._requests)),
+                id=f"exchange-{self._epoch}-{number}",
+                result_type=Inbound,
+                wait_for_stage=WorkflowUpdateStage.ACCEPTED,
+            )
+        )
+        self._accepted += len(messages)
+        self._progress.set()
+        self._progress = anyio.Event()
+        return update.result
+
+    async def _listen(
+        self,
+        result: Callable[[], Awaitable[Inbound]],
+        wanted: anyio.Event,
+        serve: Callable[[str, str], None],
+    ) -> None:
+        self._take(await persistently(result), serve)
+        is_busy = len(self._awaited) > len(self._outcomes)
+        await anyio.sleep(_BUSY_SECONDS if is_busy else _QUIET_SECONDS)
+        wanted.set()
+
+    def _take(self, inbound: Inbound, serve: Callable[[str, str], None]) -> None:
+        if inbound.is_replaced:
+            raise Replaced
+        for key, outcome in inbound.outcomes.items():
+            if key in self._awaited:
+                self._outcomes[key] = outcome
+                self._awaited[key].set()
+        for id in inbound.requests.keys() - self._requests:
+            self._requests.add(id)
+            serve(id, inbound.requests[id])
+
+
+class RemoteCalls:
+    """Has the workflow run each of a cell's calls as an activity."""
+
+    def __init__(self, channel: Channel, catalog: Catalog, task_queues: Mapping[str, str]) -> None:
+        self._channel, self._catalog, self._task_queues = channel, catalog, task_queues
+        self._lock = ReadWriteLock()  # Calls on different machines cannot share the session's.
+
+    async def __call__(self, call: ToolCall, prior: Prior) -> tuple[bytes, Fatal | None, str]:
+        tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
+        key = call.id.rpartition("-")[2] + (" decided" if prior.decision else "")
+        queue = self._task_queues.get(tool.name, "") if tool else ""
+        retry = "idempotent" if tool and tool.idempotent else ""
+        order = call.name[:200], queue, retry, codec.write_call(call, prior)
+        ticket = Ticket("")
+        try:
+            await self._lock.enter(ticket, alone=bool(tool and tool.concurrency == "exclusive"))
+            return codec.read_outcome(await self._channel.outcome(key, *order), call)
+        finally:
+            self._lock.leave(ticket)
+
+
+class CellStorage:
+    """The part of `Storage` that a running cell uses. Its own journal is in its workflow."""
+
+    is_durable = True
+
+    def __init__(
+        self,
+        channel: Channel,
+        cell_id: str,
+        journal: Log | None,
+        session: SessionStorage,
+        values: Storage | SessionStorage,
+    ) -> None:
+        self._channel, self._cell_id = channel, cell_id
+        self._session, self._values = session, values
+        self.lines, self.state = (journal.entries, journal.state) if journal else ([], "")
+        self.load, self.latest = values.load, session.latest
+
+    @classmethod
+    async def open(
+        cls, channel: Channel, attempt: Attempt, session: SessionStorage, own: Storage
+    ) -> "CellStorage":
+        """If the runtime's `own` storage is a database, stored values go there."""
+        start = attempt.start
+        place = start.options.session_id, start.cell_id
+        journal = await session.read(*place) if attempt.lines else None
+        return cls(channel, start.cell_id, journal, session, own if own.is_durable else session)
+
+    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
+        await self.store_all(session_id, {key: value}, max_bytes=max_bytes)
+
+    async def store_all(self, session_id: str, values: Mapping[str, bytes], **options: Any) -> bool:
+        await self._channel.flush()
+        with self._channel.while_open():
+            return await self._values.store_all(session_id, values, **options)
+
+    async def append(
+        self,
+        session_id: str,
+        name: str,
+        position: int,
+        entries: Sequence[str],
+        *,
+        state: str,
+        keep_seconds: float,
+    ) -> bool:
+        if state in ("paused", "ended") and state != self.state:
+            # First, so that no pause goes unlisted. A closed channel drops what follows too.
+            with suppress(Replaced), self._channel.while_open():
+                await self._session.list_cell(session_id, name, state, keep_seconds)
+        if position != len(self.lines):
+            return False
+        text = "".join(f"{line}\n" for line in entries)
+        for start in range(0, len(text), BATCH_CHARACTERS):
+            self._channel.post("text", text[start : start + BATCH_CHARACTERS])
+        ended = [line.split(",", 2)[1] for line in entries if line.startswith('["Ended",')]
+        self._channel.post("commit", state, *(f"{n}{s}" for n in ended for s in ("", " decided")))
+        self.lines += entries
+        self.state = state
+        return True
+
+    async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
+        if name != self._cell_id:
+            return await self._session.read(session_id, name, start)
+        return Log(self.lines[start:], self.state, "us") if self.lines else None

@@ -1,0 +1,138 @@
+"""Calls, outcomes and results as the text that workflows carry. This is a stored format."""
+
+import json
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from codemode.cells.result import CellResult, Report, TextBlock
+from codemode.dispatch.approval import Decision
+from codemode.dispatch.dispatcher import STATUS_MESSAGES, Fatal, Prior
+from codemode.durable.entries import Result
+from codemode.durable.state import read_result, save_result
+from codemode.limits import Limits
+from codemode.report import render
+from codemode.temporal.workflows import BATCH_CHARACTERS, LOST, TOO_LONG, digest
+from codemode.tools import values
+from codemode.tools.call import Approval, ToolCall
+
+CEILINGS = {
+    "max_source_bytes": 256 << 10,
+    "max_value_bytes": 256 << 10,
+    "max_recorded_bytes": 256 << 10,
+    "max_journal_bytes": 8 << 20,
+    "max_concurrent_calls": 1000,
+    "max_output_tokens": 25_000,
+}
+"""What fits in Temporal's payloads, its history and its 2,000 pending activities."""
+MAX_STORE_BYTES = 1 << 20
+
+_NO_ROOM = "The call was not run: this cell has filled its Temporal history. Go on in a new cell."
+_LEFT_OUT = "Note: this result was too large for Temporal, so its images and sounds were left out."
+
+
+def within_ceilings(limits: Limits, *, has_database: bool) -> Limits:
+    ceilings = CEILINGS if has_database else {**CEILINGS, "max_store_bytes": MAX_STORE_BYTES}
+    return limits.model_copy(update={n: min(getattr(limits, n), c) for n, c in ceilings.items()})
+
+
+def cell_id_of(session_id: str, call_id: str) -> str:
+    return "c" + digest(json.dumps([session_id, call_id]))[:16]
+
+
+def workflow_id(task_queue: str, session_id: str, cell_id: str = "") -> str:
+    """Temporal limits an id's length, so the readable part is cut and a digest tells them apart."""
+    name = values.well_formed(session_id)[:100].replace("\0", "")
+    unique = digest(json.dumps([task_queue, session_id]))[:24]
+    return f"codemode/{name}/{unique}/{cell_id or 'session'}"
+
+
+def write_call(call: ToolCall, prior: Prior) -> str:
+    approval, decision = prior.approval, prior.decision
+    given = None if approval and approval.input == call.input else _wire(call.input)
+    decided = decision and {name: _wire(value) for name, value in decision._asdict().items()}
+    return _json([call.id, call.name, given, approval and _write_approval(approval), decided])
+
+
+def read_call(text: str) -> tuple[ToolCall, Prior]:
+    id, name, given, asked, decided = json.loads(text)
+    approval = asked and _read_approval(asked)
+    decision = decided and Decision(**{name: _plain(wire) for name, wire in decided.items()})
+    call = ToolCall(id=id, name=name, input=_plain(asked["input"] if given is None else given))
+    return call, Prior(approval=approval, decision=decision)
+
+
+def write_outcome(call: ToolCall, reply: bytes, fatal: Fatal | None, source: str) -> str:
+    message, approval = "" if call.success else call.output, call.approval
+    asked = approval and _write_approval(approval)
+    return _json([call.name, call.status, message, reply.decode(), asked, fatal, source])
+
+
+def read_outcome(text: str, call: ToolCall) -> tuple[bytes, Fatal | None, str]:
+    """Fill in the record, as `Dispatch` would have."""
+    if text == LOST:
+        call.status, call.output = "unknown", STATUS_MESSAGES["unknown"]
+        return b"", None, ""
+    if text == TOO_LONG:
+        call.status, call.output = "failed", _NO_ROOM
+        return b"", "limit", ""
+    call.name, call.status, message, reply, asked, fatal, source = json.loads(text)
+    call.output = _plain(reply) if call.success else message
+    call.approval = asked and _read_approval(asked)
+    return reply.encode(), fatal, source
+
+
+def write_result(result: CellResult, source: str) -> str:
+    """If it is too large, it loses its media, and then the values of its calls."""
+    text = _write_result(result, source)
+    seconds, body, trailer = result._report
+    lines = [block for block in body if isinstance(block, TextBlock)]
+    if len(text) > BATCH_CHARACTERS and len(lines) < len(body):
+        report = Report(seconds, lines, [*trailer, _LEFT_OUT])
+        content = render.compose(result.status, result.cell_id, *report)
+        text = _write_result(result := replace(result, content=content, _report=report), source)
+    if len(text) > BATCH_CHARACTERS:
+        calls = [
+            replace(call, cut=True, input=None, output=None if call.success else call.output[:60])
+            for call in result.calls
+        ]
+        approvals = [replace(approval, input=None) for approval in result.approvals]
+        if len(text := _write_result(replace(result, calls=calls), source)) > BATCH_CHARACTERS:
+            text = _write_result(replace(result, calls=calls[-1000:], approvals=approvals), source)
+    return text
+
+
+def read_answer(text: str) -> tuple[CellResult, str]:
+    """Give the result, and the digest of its cell's source."""
+    cell_id, source_digest, refusal, asked, saved = json.loads(text)
+    approvals = {fields["id"]: _read_approval(fields) for fields in asked}
+    result = read_result(Result(json.dumps(saved).encode()), cell_id, approvals.__getitem__)
+    return replace(result, refusal=refusal), source_digest
+
+
+def _write_result(result: CellResult, source: str) -> str:
+    saved = json.loads(save_result(result).value)
+    asked = list(map(_write_approval, result.approvals))
+    return _json([result.cell_id, digest(source), result.refusal, asked, saved])
+
+
+def _write_approval(approval: Approval) -> dict[str, Any]:
+    fields = replace(approval, input=None).to_dict()
+    return fields | {"input": _wire(approval.input)}
+
+
+def _read_approval(fields: dict[str, Any]) -> Approval:
+    expiry = datetime.fromisoformat(fields["expires_at"])
+    return replace(Approval(**fields), input=_plain(fields["input"]), expires_at=expiry)
+
+
+def _json(fields: Any) -> str:
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def _wire(plain: Any) -> str:
+    return values.encode(plain)[1].decode()
+
+
+def _plain(wire: str) -> Any:
+    return values.decode(wire.encode())

@@ -1,0 +1,196 @@
+"""The worker's side: the activities that run cells and calls on a `Runtime`."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+from weakref import WeakValueDictionary
+
+import anyio
+import anyio.lowlevel
+from temporalio import activity, worker
+from temporalio.client import WorkflowHistory
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from codemode._util.tasks import log, unwrapped
+from codemode.dispatch.dispatcher import STATUS_MESSAGES, Dispatch
+from codemode.dispatch.runner import Runner
+from codemode.limits import Limits, overlay
+from codemode.runtime import Runtime
+from codemode.storage.base import StorageError
+from codemode.temporal import codec, workflows
+from codemode.temporal.attempt import CellSession
+from codemode.temporal.channel import CellStorage, Channel
+from codemode.temporal.storage import SessionStorage
+from codemode.temporal.workflows import Attempt, AttemptEnd, CallOrder, Options
+
+_WORKFLOWS: list[type] = [
+    workflows.CellWorkflow,
+    workflows.SessionWorkflow,
+    workflows.DescribeWorkflow,
+]
+_HEARTBEAT = timedelta(seconds=1)
+
+
+class CodeModePlugin(worker.Plugin):
+    """Makes a `temporalio.worker.Worker` run cells and their calls on `runtime`.
+
+    Args:
+        deps: Builds what handlers find in `ToolContext.deps` from a session's `deps_key`, for
+            each call. Sync or async. Without it, they find the key itself.
+        task_queues: For a tool's name, the task queue of its calls. A worker with this plugin
+            must serve that queue.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        *,
+        deps: Callable[[Any], Any] | None = None,
+        task_queues: Mapping[str, str] | None = None,
+    ) -> None:
+        if not isinstance(runtime, Runtime):
+            raise TypeError(f"CodeModePlugin takes an async codemode.Runtime, not {runtime!r}.")
+        self._runtime, self._deps, self._task_queues = runtime, deps, dict(task_queues or {})
+        self._turns: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
+        config["workflows"] = [*config.get("workflows", ()), *_WORKFLOWS]
+        config["activities"] = [*config.get("activities", ()), self._run_call, self._describe]
+        # An activity hears that it is cancelled only in the answer to a heartbeat.
+        interval = config.get("max_heartbeat_throttle_interval", _HEARTBEAT)
+        config["max_heartbeat_throttle_interval"] = min(interval, _HEARTBEAT)
+        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
+            config["workflow_runner"] = _passing_codemode_through(runner)
+        return config
+
+    async def run_worker(
+        self, worker_: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
+    ) -> None:
+        await self._runtime._start()
+        for name in self._task_queues:
+            if self._runtime._catalog.find(name) is None:
+                log.warning("task_queues has %r, which is the name of no tool.", name)
+        async with worker.Worker(
+            worker_.client,
+            task_queue=workflows.CELLS_QUEUE.format(worker_.task_queue),
+            activities=[self._run_cell],
+            max_concurrent_activities=self._runtime.limits.max_live_cells,
+            max_heartbeat_throttle_interval=_HEARTBEAT,
+        ):
+            await next(worker_)
+
+    def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
+        config["workflows"] = [*config.get("workflows", ()), *_WORKFLOWS]
+        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
+            config["workflow_runner"] = _passing_codemode_through(runner)
+        return config
+
+    def run_replayer(
+        self,
+        replayer: worker.Replayer,
+        histories: AsyncIterator[WorkflowHistory],
+        next: Callable[..., AbstractAsyncContextManager[Any]],
+    ) -> AbstractAsyncContextManager[Any]:
+        return next(replayer, histories)
+
+    def _settings(self, options: Options) -> dict[str, Any]:
+        """The arguments of a session."""
+        limits = overlay(self._runtime.limits, Limits(**options.limits))
+        has_database = self._runtime._shared.storage.is_durable
+        return {
+            "allow": None if options.allow is None else frozenset(options.allow).__contains__,
+            "limits": codec.within_ceilings(limits, has_database=has_database),
+            "keep_variables": options.keep_variables,
+        }
+
+    @activity.defn(name=workflows.DESCRIBE)
+    async def _describe(self, options: Options) -> str:
+        settings = self._settings(options)
+        settings["allow"] = options.allow  # As a list, a misspelt name in it gets its warning.
+        async with self._runtime.session(options.session_id, **settings) as session:
+            names = session._catalog.layout.reserved_names
+            return json.dumps([session.description, names, session.limits.model_dump()])
+
+    @activity.defn(name=workflows.RUN_CALL)
+    async def _run_call(self, order: CallOrder) -> str:
+        call, prior = codec.read_call(order.call)
+        async with _heartbeats():
+            try:
+                deps = self._deps(order.options.deps_key) if self._deps else order.options.deps_key
+                deps = await deps if inspect.isawaitable(deps) else deps
+            except Exception:
+                log.exception("The deps of call %r could not be built", call.id)
+                call.status, call.output = "aborted", STATUS_MESSAGES["aborted"]
+                return codec.write_outcome(call, b"", None, "")
+            # It is never closed, since that would end what the call has left running.
+            settings = self._settings(order.options)
+            session = self._runtime.session(order.options.session_id, deps=deps, **settings)
+            _, conversation = await session._start()
+            is_resumed = prior.decision is not None or activity.info().attempt > 1
+            ctx = conversation.context(order.cell_id, call.id, resumed=is_resumed)
+            dispatch = Dispatch(conversation.dispatcher, call, ctx, prior=prior)
+            runner = Runner[Dispatch](1, None)
+            runner.open()
+            runner.submit(dispatch)
+            try:
+                await runner.join()
+            finally:
+                await runner.aclose()
+        return codec.write_outcome(call, dispatch.reply, dispatch.fatal, dispatch.source)
+
+    @activity.defn(name=workflows.RUN_CELL)
+    async def _run_cell(self, attempt: Attempt) -> AttemptEnd:
+        info, client = activity.info(), activity.client()
+        queue = info.task_queue.removesuffix(workflows.CELLS_QUEUE.format(""))
+        handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+        try:
+            # An earlier attempt on this host must have let go of the cell.
+            async with _heartbeats(), self._turns.setdefault(handle.id, anyio.Lock()):
+                channel, shared = Channel(handle, attempt.epoch), self._runtime._shared
+                storage = await CellStorage.open(
+                    channel, attempt, SessionStorage(client, queue), shared.storage
+                )
+                settings = self._settings(attempt.start.options)
+                session = CellSession(shared, attempt, channel, storage, **settings)
+                return await session.serve(self._task_queues)
+        except Exception as caught:
+            if isinstance(error := unwrapped(caught), ApplicationError):
+                raise
+            if not isinstance(error, StorageError):
+                log.exception("Cell %s failed in the host", attempt.start.cell_id)
+                raise ApplicationError(repr(error), non_retryable=True) from None
+            raise ApplicationError(repr(error), category=ApplicationErrorCategory.BENIGN) from None
+
+
+@asynccontextmanager
+async def _heartbeats() -> AsyncIterator[None]:
+    """A quick activity sends none."""
+    loop, seconds = asyncio.get_running_loop(), _HEARTBEAT.total_seconds() / 2
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        nonlocal timer
+        activity.heartbeat()
+        timer = loop.call_later(seconds, beat)
+
+    timer = loop.call_later(seconds, beat)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if (details := activity.cancellation_details()) and not details.cancel_requested:
+            # Its workflow has closed or its worker is stopping. The SDK would log a traceback.
+            raise ApplicationError("Stopped.", category=ApplicationErrorCategory.BENIGN) from None
+        raise
+    finally:
+        timer.cancel()
+
+
+def _passing_codemode_through(runner: SandboxedWorkflowRunner) -> SandboxedWorkflowRunner:
+    """So that a user's workflow can import `exec_in_workflow`."""
+    return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("codemode"))

@@ -1,0 +1,297 @@
+"""The client's side: a session whose cells run as workflows, from any process or workflow."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Awaitable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Final, NamedTuple, Self, cast
+
+from temporalio import workflow
+from temporalio.client import (
+    Client,
+    WithStartWorkflowOperation,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from codemode.catalog.catalog import Catalog, Layout
+from codemode.catalog.toolsets import ToolSet
+from codemode.cells.conversation import new_id, read_request
+from codemode.cells.result import CellError, CellResult
+from codemode.durable import entries
+from codemode.durable.state import JournalState
+from codemode.formats.offer import cell_specs
+from codemode.formats.turn import CallRouter, Reply, Result
+from codemode.formats.vendors import Format, vendor_of
+from codemode.limits import Limits, overlay
+from codemode.report.render import Refused, refusal
+from codemode.storage.base import StorageError
+from codemode.temporal import codec
+from codemode.temporal.storage import NotFound, SessionStorage, persistently, update_with_start
+from codemode.temporal.workflows import CELL, DESCRIBE, CellStart, Options, digest
+from codemode.tools import values
+from codemode.tools.call import Approval
+
+EVENTS_PER_RUN = 10_000
+
+_DESCRIBE_SECONDS = 30
+_MAX_KEY_CHARACTERS = 2048
+_CELL_ID = re.compile(r"c[0-9a-f]{16}")
+_REUSED = (
+    "This call's id was used before, for another cell. Nothing was run. "
+    "On Temporal, each call of a session needs an id of its own."
+)
+
+
+class _Described(NamedTuple):
+    text: str
+    layout: Layout
+    limits: Limits
+
+
+class TemporalSession:
+    """One conversation, whose cells run on the workers of `task_queue`.
+
+    `description`, `specs` and `limits` come from a worker, so they need `async with`.
+
+    Args:
+        deps_key: A small JSON value from which a worker builds `deps`. It is saved in the history.
+        allow: The names of the tools that its cells can use.
+        limits: The fields that it sets replace the runtime's.
+        heartbeat_seconds: How long a host may be silent before it is taken for dead.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        id: str,
+        *,
+        task_queue: str,
+        deps_key: Any = None,
+        allow: Iterable[str] | None = None,
+        limits: Limits | None = None,
+        keep_variables: bool = False,
+        heartbeat_seconds: float = 10,
+    ) -> None:
+        self.id: Final = id
+        self._client, self._task_queue = client, task_queue
+        self._options = _options(id, deps_key, allow, limits, keep_variables, heartbeat_seconds)
+        self._storage = SessionStorage(client, task_queue)
+        self._described: _Described | None = None
+
+    @property
+    def description(self) -> str:
+        """The text of the `exec` tool."""
+        return self._known().text
+
+    @property
+    def limits(self) -> Limits:
+        """Those in force, which are lower than the runtime's where Temporal needs that."""
+        return self._known().limits
+
+    def specs(self, format: Format, *, freeform: bool = True) -> list[Any]:
+        """The `tools` of a request: `exec`, then `wait`."""
+        text, layout, _ = self._known()
+        return vendor_of(format).write_specs(cell_specs(layout, text, freeform=freeform))
+
+    async def respond(
+        self, format: Format, output: Any, *, results: Mapping[str, Result] | None = None
+    ) -> Reply:
+        """Run the `exec` and `wait` calls in a model's output, as `Session.respond` does."""
+        vendor = vendor_of(format)
+        await self.__aenter__()
+        # With no tools in its catalog, the router makes no direct call.
+        router = CallRouter(cast("Any", self), Catalog(ToolSet(()), (), self._known().layout))
+        return await router.respond(vendor, output, results or {})
+
+    async def exec(self, source: str, *, call_id: str | None = None) -> CellResult:
+        """Run a cell. One `call_id` is one cell, however often it is sent.
+
+        Cancelling this leaves the cell running.
+        """
+        try:
+            start = _cell_start(self._options, source, call_id or new_id("exec"))
+        except Refused as refused:
+            return refusal("", refused.error)
+        result, source_digest = await self._request(start.cell_id, "exec", {}, start)
+        if source_digest != digest(start.source):
+            return refusal("", CellError("script", _REUSED))
+        return result
+
+    async def wait(
+        self,
+        cell_id: str,
+        *,
+        yield_seconds: float | None = None,
+        max_output_tokens: int | None = None,
+        terminate: bool = False,
+    ) -> CellResult:
+        """Give a cell's output and calls since its last result, or its end."""
+        arguments = {
+            "yield_seconds": yield_seconds,
+            "max_output_tokens": max_output_tokens,
+            "terminate": terminate,
+        }
+        return (await self._request(cell_id, "wait", arguments))[0]
+
+    async def resume(
+        self,
+        cell_id: str,
+        *,
+        approve: Iterable[str] = (),
+        deny: Mapping[str, str] | None = None,
+        edit: Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> CellResult:
+        """Decide a paused cell's approvals, and let it go on."""
+        if isinstance(approve, str | bool) or not isinstance(deny, Mapping | None):
+            raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
+        arguments = {"approve": list(approve), "deny": deny, "edit": edit, "by": by}
+        return (await self._request(cell_id, "resume", arguments))[0]
+
+    async def pending(self) -> list[Approval]:
+        """The approvals that this session's paused cells await, oldest first."""
+        approvals = []
+        for cell_id in await self._storage.names(self.id, "paused"):
+            if (log := await self._storage.read(self.id, cell_id)) and log.state == "paused":
+                past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"), self.id)
+                approvals += [
+                    past.approval(a) for a in past.undecided if a.expires_at > time.time()
+                ]
+        return approvals
+
+    async def __aenter__(self) -> Self:
+        if self._described is None:
+            try:
+                answer = await persistently(self._describe)
+            except WorkflowFailureError as error:
+                raise StorageError(
+                    f"No worker described the tools in {_DESCRIBE_SECONDS} seconds. Start one "
+                    f"with CodeModePlugin on the task queue {self._task_queue!r}, or see its log."
+                ) from error
+            text, (exec_name, wait_name), fields = json.loads(answer)
+            limits = Limits(**{name: fields[name] for name in fields.keys() & Limits.model_fields})
+            layout = Layout(exec_name=exec_name, wait_name=wait_name).within(limits)
+            self._described = _Described(text, layout, limits)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Its cells go on, since they belong to Temporal."""
+
+    def _known(self) -> _Described:
+        if self._described is None:
+            raise RuntimeError("A worker has yet to describe the tools: use `async with session`.")
+        return self._described
+
+    def _describe(self) -> Awaitable[str]:
+        return self._client.execute_workflow(
+            DESCRIBE,
+            self._options,
+            id=f"codemode/{new_id('describe')}",
+            task_queue=self._task_queue,
+            execution_timeout=timedelta(seconds=_DESCRIBE_SECONDS),
+        )
+
+    async def _request(
+        self, cell_id: str, method: str, arguments: dict[str, Any], start: CellStart | None = None
+    ) -> tuple[CellResult, str]:
+        cell_id = values.well_formed(str(cell_id)[:100])
+        id = "exec" if start else os.urandom(8).hex()
+        request = id, values.encode([method, arguments])[1].decode()
+        handle = self._client.get_workflow_handle(
+            codec.workflow_id(self._task_queue, self.id, cell_id)
+        )
+
+        def send() -> Awaitable[str]:
+            if start is None:
+                return handle.execute_update("request", args=request, id=id)
+            operation: WithStartWorkflowOperation[Any, str] = WithStartWorkflowOperation(
+                CELL,
+                start,
+                id=handle.id,
+                task_queue=self._task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            )
+            return update_with_start(self._client, operation, "request", *request, id=id)
+
+        try:
+            if not _CELL_ID.fullmatch(cell_id):
+                raise NotFound
+            try:
+                while not (answer := await persistently(send)):
+                    pass  # The workflow has continued as new.
+            except (NotFound, WorkflowAlreadyStartedError, WorkflowUpdateFailedError):
+                answer = await persistently(handle.result)
+        except NotFound:
+            message = f"Unknown cell ID {cell_id!r}: no such cell was found in this session."
+            return refusal(cell_id, CellError("script", message), "unknown_cell"), ""
+        except WorkflowFailureError as error:
+            message = f"The workflow of cell {cell_id} was stopped or failed: {error.cause}"
+            raise StorageError(message) from error
+        return codec.read_answer(answer)
+
+
+async def exec_in_workflow(
+    source: str,
+    *,
+    session_id: str,
+    task_queue: str | None = None,
+    deps_key: Any = None,
+    allow: Iterable[str] | None = None,
+    limits: Limits | None = None,
+    keep_variables: bool = False,
+) -> CellResult:
+    """From a workflow of your own, run a cell to its end as a child workflow.
+
+    If it pauses, this waits while a `TemporalSession` with the same id decides its approvals.
+    """
+    options = _options(session_id, deps_key, allow, limits, keep_variables, 10)
+    task_queue = task_queue or workflow.info().task_queue
+    try:
+        start = _cell_start(options, source, f"exec_{workflow.uuid4().hex}")
+    except Refused as refused:
+        return refusal("", refused.error)
+    id = codec.workflow_id(task_queue, session_id, start.cell_id)
+    answer = await workflow.execute_child_workflow(CELL, start, id=id, task_queue=task_queue)
+    return codec.read_answer(answer)[0]
+
+
+def _options(
+    id: str,
+    deps_key: Any,
+    allow: Iterable[str] | None,
+    limits: Limits | None,
+    keep_variables: bool,
+    heartbeat_seconds: float,
+) -> Options:
+    if not (isinstance(id, str) and id):
+        raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
+    names = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else None
+    if allow is not None and (names is None or not all(isinstance(name, str) for name in names)):
+        raise TypeError("allow is a list of names here, since it has to travel to the workers.")
+    advice = "It is saved in the history: send a small id, and build deps from it on the worker."
+    try:
+        if len(json.dumps(deps_key)) > _MAX_KEY_CHARACTERS:
+            raise ValueError(f"deps_key is over {_MAX_KEY_CHARACTERS:,} characters. {advice}")
+    except TypeError as error:
+        raise TypeError(f"deps_key must be JSON. {advice}") from error
+    if not heartbeat_seconds >= 2:
+        raise ValueError(f"heartbeat_seconds is 2 or more, not {heartbeat_seconds!r}.")
+    changes = (
+        overlay(_DEFAULTS, limits).model_dump(include=limits.model_fields_set) if limits else {}
+    )
+    return Options(id, deps_key, names, changes, bool(keep_variables), heartbeat_seconds)
+
+
+def _cell_start(options: Options, source: str, call_id: str) -> CellStart:
+    limits = codec.within_ceilings(_DEFAULTS.model_copy(update=options.limits), has_database=True)
+    cell_id = codec.cell_id_of(options.session_id, call_id)
+    return CellStart(options, cell_id, call_id, read_request(source, limits).source, EVENTS_PER_RUN)
+
+
+_DEFAULTS = Limits()

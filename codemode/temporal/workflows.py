@@ -1,0 +1,429 @@
+"""The workflows. They hold a cell's journal and schedule its calls, and understand neither.
+
+Recorded histories must replay under every later release. So the order of the commands here, and
+these names and fields, are a stored format. Change behaviour only behind `workflow.patched`.
+"""
+
+import asyncio
+import base64
+import hashlib
+import json
+import zlib
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+VERSION = 1
+CELL, SESSION, DESCRIBE = "codemode.cell", "codemode.session", "codemode.describe"
+RUN_CELL, RUN_CALL = "codemode.run_cell", "codemode.run_call"
+CELLS_QUEUE = "{}.codemode-cells"
+"""Cells wait for calls. If both took the same activity slots, enough cells would starve them."""
+
+BATCH_CHARACTERS = 600_000
+"""Text in one message. With its escapes, it stays under Temporal's 2 MB for a payload."""
+LOST, TOO_LONG = "lost", "too long"
+"""The outcomes of a call that gave none, and of one that the history had no room for."""
+STORED, FULL, CHANGED = "stored", "full", "changed"
+"""The outcomes of a `Write`."""
+IDLE_SECONDS = 30 * 24 * 3600
+MAX_CELLS_LISTED = 100
+
+_MAX_CARRIED = 1_400_000
+# A server ends a workflow at 51,200 events or 50 MB, and takes 2,000 updates.
+_MAX_EVENTS, _MAX_HISTORY_BYTES, _MAX_UPDATES = 45_000, 35_000_000, 1800
+_MAX_RESPONSES = 4
+_MAX_FAULTS = 10
+_IDEMPOTENT_ATTEMPTS = 10
+_YEAR = timedelta(days=366)  # The cell's own limits end its activities.
+_ONCE = RetryPolicy(maximum_attempts=1)
+
+
+@dataclass
+class Options:
+    """What a session is, to a worker."""
+
+    session_id: str
+    deps_key: Any = None
+    allow: list[str] | None = None
+    limits: dict[str, Any] = field(default_factory=dict)
+    keep_variables: bool = False
+    heartbeat_seconds: float = 10
+
+
+@dataclass
+class CellStart:
+    options: Options
+    cell_id: str
+    call_id: str
+    source: str
+    """Empty once the journal has it."""
+    events_per_run: int = 10_000
+    carried: str = ""
+    """The state of the run that continued as this one."""
+    version: int = VERSION
+
+
+@dataclass
+class Attempt:
+    """One host's turn at running the cell."""
+
+    start: CellStart
+    epoch: int
+    lines: int
+    requests: dict[str, str]
+
+
+@dataclass
+class AttemptEnd:
+    result: str = ""
+    """The last result, if the cell has ended."""
+    expires_at: float = 0.0
+    """Otherwise it has paused, and this is when its first approval expires."""
+
+
+@dataclass
+class CallOrder:
+    options: Options
+    cell_id: str
+    call: str
+
+
+@dataclass
+class Exchange:
+    """What the host of a cell has to say, in order, and what it waits for."""
+
+    epoch: int
+    messages: list[list[str]]
+    awaited: list[str]
+    known_requests: list[str]
+
+
+@dataclass
+class Inbound:
+    outcomes: dict[str, str] = field(default_factory=dict)
+    requests: dict[str, str] = field(default_factory=dict)
+    is_replaced: bool = False
+
+
+@dataclass
+class _CellState:
+    epoch: int = 0
+    state: str = ""
+    journal: list[str] = field(default_factory=list)
+    expires_at: float = 0.0
+    queued: dict[str, list[str]] = field(default_factory=dict)
+    outcomes: dict[str, str] = field(default_factory=dict)
+    """Of the calls whose end the journal does not have yet."""
+    requests: dict[str, str] = field(default_factory=dict)
+    responses: dict[str, str] = field(default_factory=dict)
+
+
+@workflow.defn(name=CELL, sandboxed=False)
+class CellWorkflow:
+    @workflow.init
+    def __init__(self, start: CellStart) -> None:
+        self._start = replace(start, carried="")
+        self._cell = _CellState(**_unpack(start.carried))
+        self._running: dict[str, workflow.ActivityHandle[str]] = {}
+        self._uncommitted: list[str] = []
+        self._exchanges = self._updates = 0
+        self._can_continue = True
+        self._result: str | None = None  # Set as the run closes, and empty if it continues.
+
+    @workflow.run
+    async def run(self, start: CellStart) -> str:
+        _check_version(start.version)
+        cell, faults = self._cell, 0
+        self._start_queued()
+        while True:
+            if cell.state == "paused":
+                seconds = max(1, cell.expires_at - workflow.time())
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(lambda: bool(cell.requests), timeout=seconds)
+            try:
+                end = await self._attempt()
+            except ActivityError as error:
+                if workflow.cancellation_reason() is not None:
+                    raise
+                # A host that dies is no fault of the cell's. An error that keeps coming back is.
+                is_fault = isinstance(error.cause, ApplicationError) and error.cause.non_retryable
+                if (faults := faults + 1 if is_fault else 0) > _MAX_FAULTS:
+                    raise
+                cell.expires_at = 0
+                await workflow.sleep(min(0.1 * 2**faults, 30))
+                continue
+            if end.result:
+                await self._close(end.result)
+                return end.result
+            cell.expires_at, faults = end.expires_at, 0
+
+    @workflow.update
+    async def request(self, id: str, request: str) -> str:
+        """A client's `wait` or `resume`. An empty answer means: ask the next run."""
+        self._updates += 1
+        cell = self._cell
+        if id not in cell.responses:
+            cell.requests[id] = request
+        await workflow.wait_condition(lambda: id not in cell.requests or self._result is not None)
+        return cell.responses.get(id) or self._result or ""
+
+    @workflow.update
+    async def exchange(self, exchange: Exchange) -> Inbound:
+        """It waits for an outcome or a request, until the host's next exchange takes its place."""
+        self._updates += 1
+        cell = self._cell
+        if exchange.epoch != cell.epoch:  # It has changed since the validator ran.
+            return Inbound(is_replaced=True)
+        self._exchanges = number = self._exchanges + 1
+        for kind, *fields in exchange.messages:
+            self._apply(kind, fields)
+        self._start_queued()
+
+        def is_over() -> bool:
+            return exchange.epoch != cell.epoch or number != self._exchanges
+
+        def inbound() -> Inbound:
+            outcomes = {key: cell.outcomes[key] for key in exchange.awaited if key in cell.outcomes}
+            requests = {k: v for k, v in cell.requests.items() if k not in exchange.known_requests}
+            return Inbound({key: outcomes[key] for key in _batch(outcomes)}, requests)
+
+        await workflow.wait_condition(lambda: is_over() or inbound() != Inbound())
+        return Inbound(is_replaced=exchange.epoch != cell.epoch) if is_over() else inbound()
+
+    @exchange.validator
+    def _check_epoch(self, exchange: Exchange) -> None:
+        if exchange.epoch != self._cell.epoch:
+            raise ApplicationError("Another host has taken the cell.")
+
+    @workflow.query
+    def journal(self, offset: int) -> list[str]:
+        """The cell's state, and one page of its journal's text."""
+        text = "".join(f"{line}\n" for line in self._cell.journal)
+        return [self._cell.state, text[offset : offset + BATCH_CHARACTERS]]
+
+    def _apply(self, kind: str, fields: list[str]) -> None:
+        cell = self._cell
+        match kind, *fields:
+            case "text", text:
+                self._uncommitted.append(text)
+            case "commit", state, *settled:
+                cell.journal += "".join(self._uncommitted).splitlines()
+                cell.state, self._uncommitted = state, []
+                for key in settled:
+                    cell.outcomes.pop(key, None)
+            case "call", key, *order if key not in cell.outcomes and key not in self._running:
+                cell.queued[key] = order
+            case "response", id, response:
+                cell.requests.pop(id, None)
+                cell.responses[id] = response
+                if len(cell.responses) > _MAX_RESPONSES:
+                    del cell.responses[next(iter(cell.responses))]
+
+    async def _attempt(self) -> AttemptEnd:
+        """Have some host run the cell until it pauses or ends. The epoch fences earlier hosts."""
+        cell = self._cell
+        cell.epoch += 1
+        self._uncommitted = []
+        start = replace(self._start, source="") if cell.journal else self._start
+        attempt = workflow.start_activity(
+            RUN_CELL,
+            Attempt(start, cell.epoch, len(cell.journal), dict(cell.requests)),
+            result_type=AttemptEnd,
+            task_queue=CELLS_QUEUE.format(workflow.info().task_queue),
+            start_to_close_timeout=_YEAR,
+            heartbeat_timeout=timedelta(seconds=start.options.heartbeat_seconds),
+            retry_policy=_ONCE,
+        )
+        try:
+            while not attempt.done():
+                await workflow.wait_condition(
+                    lambda: attempt.done() or (self._should_continue() and not self._running)
+                )
+                if not attempt.done():
+                    await self._continue_as_new()
+            end: AttemptEnd = await attempt
+            return end
+        finally:
+            cell.epoch += 1
+
+    def _should_continue(self) -> bool:
+        """Not before this run has done something, or it could go on continuing for ever."""
+        info = workflow.info()
+        is_long = info.get_current_history_length() > self._start.events_per_run
+        is_due = is_long or info.is_continue_as_new_suggested()
+        return is_due and self._can_continue and self._exchanges > 2 and self._cell.state != "ended"
+
+    async def _continue_as_new(self) -> None:
+        cell = self._cell
+        if len(_pack(asdict(cell))) > _MAX_CARRIED:
+            self._can_continue = False
+            self._start_queued()
+            return
+        await self._close("")
+        source = "" if cell.journal else self._start.source
+        workflow.continue_as_new(replace(self._start, source=source, carried=_pack(asdict(cell))))
+
+    async def _close(self, result: str) -> None:
+        self._cell.epoch += 1
+        self._result = result
+        for call in list(self._running.values()):
+            call.cancel()
+        await workflow.wait_condition(workflow.all_handlers_finished)
+
+    def _start_queued(self) -> None:
+        """While the run is about to continue as new, calls stay queued, for the next run."""
+        cell, info = self._cell, workflow.info()
+        if cell.state == "ended" or self._should_continue():
+            return
+        is_full = (
+            info.get_current_history_length() > _MAX_EVENTS
+            or info.get_current_history_size() > _MAX_HISTORY_BYTES
+            or self._updates > _MAX_UPDATES
+        )
+        queued, cell.queued = cell.queued, {}
+        for key, order in queued.items():
+            if is_full:
+                cell.outcomes[key] = TOO_LONG
+            else:
+                self._start_call(key, *order)
+
+    def _start_call(self, key: str, name: str, queue: str, retry: str, call: str) -> None:
+        def finish(activity: "asyncio.Future[str]") -> None:
+            del self._running[key]
+            has_failed = activity.cancelled() or activity.exception()
+            self._cell.outcomes[key] = LOST if has_failed else activity.result()
+
+        options = self._start.options
+        self._running[key] = activity = workflow.start_activity(
+            RUN_CALL,
+            CallOrder(options, self._start.cell_id, call),
+            result_type=str,
+            task_queue=queue or None,
+            summary=name,
+            start_to_close_timeout=_YEAR,
+            heartbeat_timeout=timedelta(seconds=options.heartbeat_seconds),
+            retry_policy=RetryPolicy(maximum_attempts=_IDEMPOTENT_ATTEMPTS) if retry else _ONCE,
+        )
+        activity.add_done_callback(finish)
+
+
+@dataclass
+class SessionStart:
+    carried: str = ""
+    version: int = VERSION
+
+
+@dataclass
+class Write:
+    """All or nothing."""
+
+    values: dict[str, tuple[str, int]]
+    """Each with its cost. An empty one deletes its key."""
+    max_cost: int
+    only_if: list[str]
+    """A key and the digest of the value that it must still have, or nothing."""
+
+
+@workflow.defn(name=SESSION, sandboxed=False)
+class SessionWorkflow:
+    """What the cells of a session share: stored values, and a list of each other."""
+
+    @workflow.init
+    def __init__(self, start: SessionStart) -> None:
+        carried = _unpack(start.carried)
+        self._values: dict[str, tuple[str, int]] = carried.get("values", {})  # With its cost.
+        self._cells: dict[str, tuple[str, float]] = carried.get("cells", {})  # State and expiry.
+        self._updates = 0
+
+    @workflow.run
+    async def run(self, start: SessionStart) -> None:
+        _check_version(start.version)
+        while not workflow.info().is_continue_as_new_suggested():
+            seen, expiries = self._updates, [expiry for _, expiry in self._cells.values()]
+            seconds = max([IDLE_SECONDS, *(expiry - workflow.time() for expiry in expiries)])
+            try:
+                await workflow.wait_condition(lambda n=seen: self._updates != n, timeout=seconds)  # type: ignore[misc]
+            except TimeoutError:
+                self._values, self._cells = {}, {}  # A closed workflow still answers queries.
+                return
+        workflow.continue_as_new(
+            SessionStart(_pack({"values": self._values, "cells": self._cells}))
+        )
+
+    @workflow.update
+    def store(self, write: Write) -> str:
+        self._updates += 1
+        if write.only_if and digest(self.load(write.only_if[0])) != write.only_if[1]:
+            return CHANGED
+        values = {key: kept for key, kept in (self._values | write.values).items() if kept[0]}
+        before, after = (sum(cost for _, cost in each.values()) for each in (self._values, values))
+        if after > max(before, write.max_cost):
+            return FULL
+        self._values = values
+        return STORED
+
+    @workflow.update
+    def list_cell(self, cell_id: str, state: str, keep_seconds: float) -> None:
+        self._updates += 1
+        now = workflow.time()
+        self._cells.pop(cell_id, None)
+        self._cells[cell_id] = state, now + keep_seconds
+        ended = [id for id, (state, _) in self._cells.items() if state == "ended"]
+        expired = [id for id, (_, expiry) in self._cells.items() if expiry <= now]
+        for id in ended[:-MAX_CELLS_LISTED] + expired:
+            self._cells.pop(id, None)
+
+    @workflow.query
+    def load(self, key: str) -> str:
+        return self._values.get(key, ("", 0))[0]
+
+    @workflow.query
+    def cells(self, state: str) -> list[tuple[str, float]]:
+        """Each with its expiry, in the order in which they came to be in this state."""
+        return [(id, expiry) for id, (each, expiry) in self._cells.items() if each == state]
+
+
+@workflow.defn(name=DESCRIBE, sandboxed=False)
+class DescribeWorkflow:
+    """Only a worker knows the tools, and only a workflow can ask one."""
+
+    @workflow.run
+    async def run(self, options: Options) -> str:
+        seconds = timedelta(seconds=60)
+        description: str = await workflow.execute_activity(
+            DESCRIBE, options, result_type=str, schedule_to_close_timeout=seconds
+        )
+        return description
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _batch(texts: dict[str, str]) -> list[str]:
+    """As many of the keys as fit in one message, and at least one."""
+    keys: list[str] = []
+    size = 0
+    for key, text in texts.items():
+        if (size := size + len(text)) > BATCH_CHARACTERS and keys:
+            break
+        keys.append(key)
+    return keys
+
+
+def _check_version(version: int) -> None:
+    if version > VERSION:  # This fails the task and not the workflow, so a newer worker takes it.
+        raise RuntimeError(f"This workflow has format {version}. Upgrade codemode on this worker.")
+
+
+def _pack(state: dict[str, Any]) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
+
+
+def _unpack(text: str) -> dict[str, Any]:
+    return json.loads(zlib.decompress(base64.b64decode(text))) if text else {}

@@ -1,0 +1,316 @@
+import base64
+import os
+from functools import partial
+from pathlib import Path
+
+import anyio
+import pytest
+import test_cases
+from own_workflow import Report
+from support import TOOLS, Held
+from temporalio import activity
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+
+from codemode import CellLibrary, Limits, Runtime, StorageError, ToolContext, ToolError, tool
+from codemode.temporal import CodeModePlugin, TemporalSession, codec
+from codemode.temporal import session as client_side
+from codemode.temporal.storage import SessionStorage
+
+pytestmark = [pytest.mark.anyio, pytest.mark.timeout(180)]
+
+HISTORIES = Path(__file__).with_name("histories_1")
+
+
+class Shop:
+    def __init__(self):
+        self.done = []
+        self.tools = [*TOOLS, self.note, tool(self.refund, approval=True)]
+
+    async def note(self, what: int | str) -> int:
+        self.done.append(what)
+        return len(self.done)
+
+    async def refund(self, amount: int, ctx: ToolContext) -> str:
+        self.done.append((amount, ctx.deps))
+        return f"refunded {amount}"
+
+
+async def until(look):
+    with anyio.fail_after(60):
+        while not (found := await look()):
+            await anyio.sleep(0.05)
+    return found
+
+
+async def history_of(client, queue, session, cell_id=""):
+    id = codec.workflow_id(queue, session.id, cell_id)
+    return await client.get_workflow_handle(id).fetch_history()
+
+
+async def test_the_cases_give_the_same_results_as_they_do_locally(serving):
+    cases, at_once = [each.values[0] for each in test_cases.cases()], anyio.Semaphore(4)
+
+    async def check(number, case):
+        async with at_once:
+            test_cases.check(case, await open_session(f"s{number}").exec(case["source"]))
+
+    async def sleep(ms: int):
+        await anyio.sleep(min(ms, 100) / 50)
+        return await test_cases.sleep(ms)
+
+    # A call takes longer to start here, so races and deadlines need wider margins.
+    tools = [sleep if each is test_cases.sleep else each for each in test_cases.TOOLS]
+    limits = test_cases.LIMITS.model_copy(update={"linger_seconds": 5, "yield_seconds": None})
+    async with serving(tools, limits=limits) as open_session:
+        async with anyio.create_task_group() as group:
+            for number, case in enumerate(cases):
+                group.start_soon(check, number, case)
+
+
+async def test_a_model_loop_needs_no_other_change(serving):
+    async with serving(TOOLS) as open_session, open_session("s", allow=["add"]) as session:
+        async with Runtime(TOOLS) as runtime:
+            assert session.specs("anthropic") == runtime.session(allow=["add"]).specs("anthropic")
+        code = "text(await tools.add({a: 1, b: 2})); await tools.echo({value: 1})"
+        calls = [
+            {"type": "tool_use", "id": "a", "name": "exec", "input": {"code": code}},
+            {"type": "tool_use", "id": "b", "name": "yours", "input": {}},
+        ]
+        reply = await session.respond("anthropic", calls)
+    assert (reply.results[0].output, reply.unhandled) == ("3", calls[1:])
+    assert "no tool named 'echo'" in reply.items[0]["content"][0]["content"][0]["text"]
+
+
+async def test_one_call_id_is_one_cell(serving):
+    shop, results, source = Shop(), [], "await tools.note({what: 'a'})"
+
+    async def send():
+        results.append(await session.exec(source, call_id="x"))
+
+    async with serving(shop.tools) as open_session:
+        session = open_session("s")
+        async with anyio.create_task_group() as group:
+            for _ in range(3):
+                group.start_soon(send)
+        await send()
+        assert "id was used before" in (await session.exec("1", call_id="x")).text
+        assert (await session.wait("c" + "0" * 16)).refusal == "unknown_cell"
+        assert (await open_session("other").wait(results[0].cell_id)).refusal == "unknown_cell"
+    assert ([result.value for result in results], shop.done) == ([1] * 4, ["a"])
+
+
+async def test_values_and_earlier_cells_need_no_database(serving):
+    async with serving(TOOLS) as open_session:
+        await open_session("s").exec("store('k', 2n ** 70n); await tools.echo({value: 'é'}); 7")
+    async with serving(TOOLS) as open_session:
+        result = await open_session("s").exec(
+            "[load('k'), recall().value, recall().calls[0].result]"
+        )
+        assert result.value == [2**70, 7, "é"]
+        assert (await open_session("other").exec("load('k')")).value is None
+        full = await open_session("s").exec("for (let i = 0; ; i++) store('' + i, 'x'.repeat(2e5))")
+    assert "max_store_bytes (1,048,576)" in full.text
+
+
+async def test_variables_are_kept_with_no_database(serving):
+    cells = [
+        "const seen = new Set(['é']), quotes = '\"'.repeat(1e5), count = () => seen.size",
+        "seen.add(2); const [a, b, c, d] = [2, 3, 4, 5].map(n => 'x'.repeat(24e4 + n))",
+        "[count(), quotes.length]",
+        "[a, b, c, d].length",
+    ]
+    async with serving(TOOLS) as open_session:
+        results = [await open_session("s", keep_variables=True).exec(cell) for cell in cells]
+    assert results[2].value == [2, 1e5]
+    assert "too much data" in results[3].text
+
+
+async def test_an_approval_outlives_every_worker_and_no_credential_is_in_the_history(
+    serving, client, queue
+):
+    shop, plugin = Shop(), {"deps": lambda key: f"secret of {key}"}
+    source = "text(await tools.note({what: 'a'})); await tools.refund({amount: 5})"
+    async with serving(shop.tools, plugin=plugin) as open_session:
+        paused = await open_session("s", deps_key="t1").exec(source)
+    async with serving(shop.tools, plugin=plugin) as open_session:
+        session = open_session("s")
+        assert await session.pending() == paused.approvals
+        assert (await session.resume(paused.cell_id, approve=["x"])).refusal == "unknown_approval"
+        for _ in range(2):
+            result = await session.resume(paused.cell_id, approve=[paused.approvals[0].id])
+            assert result.output == "refunded 5"
+        assert await session.pending() == []
+        await client.get_workflow_handle(codec.workflow_id(queue, "s", result.cell_id)).result()
+        history = await history_of(client, queue, session, result.cell_id)
+    assert shop.done == ["a", (5, "secret of t1")]
+    saved = b"".join(event.SerializeToString() for event in history.events)
+    assert b"refunded 5" in saved and b"secret" not in saved
+
+
+async def test_a_saved_cell_pauses_and_its_call_is_approved_with_an_edit(serving, tmp_path):
+    shop = Shop()
+    header = '// @tool: {"description": "Pay.", "input_schema": {"type": "object"}}'
+    (tmp_path / "pay.js").write_text(f"{header}\nreturn await tools.refund(args)")
+    async with serving(shop.tools, providers=[CellLibrary(tmp_path)]) as open_session:
+        session = open_session("s")
+        (approval,) = (await session.exec("tools.pay({amount: 5})")).approvals
+        assert (await session.resume(approval.cell_id, approve=[5])).refusal == "bad_request"
+        result = await session.resume(approval.cell_id, edit={approval.id: {"amount": 4}}, by="ops")
+    assert (result.value, shop.done) == ("refunded 4", [(4, None)])
+
+
+async def test_an_approval_expires_by_a_timer(serving):
+    shop = Shop()
+    source = "await tools.refund({amount: 5}).catch(e => tools.note({what: e.message}))"
+
+    async def done():
+        return shop.done
+
+    async with serving(shop.tools, limits=Limits(approval_seconds=0.5)) as open_session:
+        paused = await open_session("s").exec(source)
+        assert "nobody decided" in (await until(done))[0]
+        assert (await open_session("s").wait(paused.cell_id)).status == "completed"
+
+
+async def test_termination_reaches_a_running_activity(serving):
+    held = Held()
+    async with serving([held.tool]) as open_session:
+        session = open_session("s")
+        first = await session.exec("const p = tools.held(); text(1); yield_control(); await p")
+        await held.entered.wait()
+        assert (await session.wait(first.cell_id, yield_seconds=0)).status == "running"
+        last = await session.wait(first.cell_id, terminate=True)
+        await held.unwound.wait()
+    assert (first.output, last.status, last.calls[0].status) == ("1", "terminated", "cancelled")
+
+
+@pytest.mark.parametrize(("idempotent", "status", "runs"), [(False, "unknown", 1), (True, "ok", 2)])
+async def test_a_cell_goes_on_elsewhere_when_its_host_stops(serving, idempotent, status, runs):
+    shop, held = Shop(), Held(idempotent=idempotent)
+    source = "await tools.note({what: 'a'}); yield_control(); await tools.held().catch(() => {})"
+    async with serving([*shop.tools, held.tool]) as open_session:
+        cell_id = (await open_session("s").exec(f"{source}; tools.note({{what: 'b'}})")).cell_id
+        await held.entered.wait()
+    held.release.set()
+    async with serving([*shop.tools, held.tool]) as open_session:
+        result = await open_session("s").wait(cell_id)
+    assert (shop.done, held.runs) == (["a", "b"], runs)
+    assert [call.status for call in result.calls] == [status, "ok"]
+
+
+async def test_a_worker_stops_though_no_other_is_left_to_answer_it(serving, monkeypatch):
+    asked = anyio.Event()
+
+    async def unanswered(*arguments):
+        asked.set()
+        await anyio.sleep_forever()
+
+    async with anyio.create_task_group() as group:
+        with monkeypatch.context() as patch:
+            patch.setattr(SessionStorage, "list_cell", unanswered)
+            async with serving(TOOLS) as open_session:
+                group.start_soon(partial(open_session("s").exec, "6 * 7", call_id="x"))
+                await asked.wait()
+        async with serving(TOOLS):
+            assert (await open_session("s").exec("6 * 7", call_id="x")).value == 42
+        group.cancel_scope.cancel()
+
+
+async def test_a_tool_can_have_a_task_queue_of_its_own(serving, queue):
+    async def where() -> str:
+        return activity.info().task_queue
+
+    tools, plugin = [where, tool(where, name="far")], {"task_queues": {"far": f"{queue}-far"}}
+    async with serving(tools, plugin=plugin) as open_session, serving(tools, on=f"{queue}-far"):
+        result = await open_session("s").exec("Promise.all([tools.where(), tools.far()])")
+    assert result.value == [queue, f"{queue}-far"]
+
+
+async def test_middleware_limits_and_exclusive_tools_apply(serving):
+    running = []
+
+    async def alone() -> int:
+        running.append(1)
+        await anyio.sleep(0.05)
+        return len(running) + running.pop() - 1
+
+    async def large() -> str:
+        return "x" * 300_000
+
+    async def quota(call, ctx, next):
+        if call.name == "echo":
+            raise ToolError("No more.", fatal=True)
+        return await next()
+
+    tools = [*TOOLS, large, tool(alone, concurrency="exclusive")]
+    async with serving(tools, middleware=[quota]) as open_session:
+        session = open_session("s", limits=Limits(max_calls=3))
+        assert (await session.exec("Promise.all([1, 2, 3].map(() => tools.alone()))")).value == [
+            1
+        ] * 3
+        assert "No more." in (await session.exec("tools.echo({value: 1}).catch(() => 1)")).text
+        assert "max_calls (3)" in (await session.exec("for (;;) await tools.alone()")).text
+        assert "max_value_bytes (262,144)" in (await session.exec("tools.large()")).text
+        assert "max_source_bytes" in (await session.exec("1;" * 200_000)).text
+        picture = "image('data:image/png;base64,' + 'AAAA'.repeat(60000))"
+        pictures = await session.exec(f"text('kept'); for (let i = 0; i < 12; i++) {picture}")
+    assert pictures.output == "kept" and "images and sounds were left out" in pictures.text
+
+
+async def test_a_long_cell_continues_as_new(serving, client, queue, monkeypatch):
+    monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 60)
+    shop = Shop()
+    pair = "Promise.all([i, i + 1].map(what => tools.note({what})))"
+    source = f"for (let i = 0; i < 20; i += 2) await {pair}"
+    async with serving(shop.tools) as open_session:
+        result = await (session := open_session("s")).exec(source)
+        first = (await history_of(client, queue, session, result.cell_id)).events[0]
+    assert first.workflow_execution_started_event_attributes.continued_execution_run_id
+    assert (result.status, sorted(shop.done)) == ("completed", list(range(20)))
+    assert len(result.calls) == 20
+
+
+async def test_a_journal_that_is_too_large_to_carry_stays_in_its_run(serving, monkeypatch):
+    monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 100)
+
+    async def noise() -> str:
+        return base64.b64encode(os.urandom(150_000)).decode()
+
+    source = "let n = 0; for (let i = 0; i < 14; i++) n += (await tools.noise()).length; n"
+    async with serving([noise]) as open_session:
+        assert (await open_session("s").exec(source)).value == 14 * 200_000
+
+
+async def test_a_workflow_of_your_own_can_run_a_cell(serving, client, queue):
+    shop = Shop()
+    async with serving(shop.tools, workflows=[Report]) as open_session:
+        source = "await tools.refund({amount: await tools.add({a: 1, b: 2})})"
+        handle = await client.start_workflow(Report.run, source, id=queue, task_queue=queue)
+        (approval,) = await until(open_session("s").pending)
+        await open_session("s").resume(approval.cell_id, approve=[approval.id])
+        assert await handle.result() == "refunded 3"
+
+
+async def test_mistakes_say_what_to_do(client, queue, monkeypatch):
+    monkeypatch.setattr(client_side, "_DESCRIBE_SECONDS", 1)
+    with pytest.raises(TypeError, match="deps_key must be JSON"):
+        TemporalSession(client, "s", task_queue=queue, deps_key=object())
+    with pytest.raises(TypeError, match="list of names"):
+        TemporalSession(client, "s", task_queue=queue, allow=lambda name: True)
+    session = TemporalSession(client, "s", task_queue=queue)
+    with pytest.raises(RuntimeError, match="async with"):
+        session.specs("anthropic")
+    with pytest.raises(StorageError, match="Start one with CodeModePlugin"):
+        await session.__aenter__()
+
+
+@pytest.mark.parametrize("name", ["cell-1", "cell-2", "session"])
+async def test_histories_of_format_1_replay(name):
+    """record_histories.py made them. A new format gets new files, and these stay."""
+    history = WorkflowHistory.from_json(name, (HISTORIES / f"{name}.json").read_text())
+    async with Runtime() as runtime:
+        replayed = await Replayer(workflows=[], plugins=[CodeModePlugin(runtime)]).replay_workflow(
+            history
+        )
+    assert replayed.replay_failure is None and len(history.events) > 10
