@@ -59,9 +59,20 @@ NO_PRIOR = Prior()
 
 Fatal: TypeAlias = Literal["script", "limit"]
 """The kind of error with which a call ends its cell."""
-Remote: TypeAlias = Callable[[ToolCall, Prior], Awaitable[tuple[bytes, Fatal | None, str]]]
-"""Has another machine dispatch a call, at most once however often it is asked. It fills in the
-record, and gives the `reply`, `fatal` and `source` of its own `Dispatch`."""
+
+
+class RemoteOutcome(NamedTuple):
+    """The fields of the `Dispatch` that ran on another machine."""
+
+    reply: bytes = b""
+    fatal: Fatal | None = None
+    source: str = ""
+    decisions: tuple[DecisionRecord, ...] = ()
+
+
+Remote: TypeAlias = Callable[[ToolCall, Prior], Awaitable[RemoteOutcome]]
+"""Has another machine dispatch a call, at most once however often it is asked, and fills in its
+record."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -157,7 +168,9 @@ class Dispatch:
             if remote:
                 await self.before_start()
                 self.has_started = True
-                self.reply, self.fatal, self.source = await remote(call, self._prior)
+                self.reply, self.fatal, self.source, self.decisions = await remote(
+                    call, self._prior
+                )
             else:
                 output = await self._through(0, call, self._ctx)
                 self._succeed(*await _encoded(call.name, output))

@@ -16,7 +16,7 @@ from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, Workflo
 
 from codemode.catalog.catalog import Catalog
 from codemode.dispatch.admission import ReadWriteLock, Ticket
-from codemode.dispatch.dispatcher import Fatal, Prior
+from codemode.dispatch.dispatcher import Prior, RemoteOutcome
 from codemode.storage.base import Log, NotWritten, Storage, StorageError
 from codemode.temporal import codec
 from codemode.temporal.storage import NotFound, SessionStorage, persistently
@@ -161,7 +161,7 @@ class RemoteCalls:
         self._channel, self._catalog, self._task_queues = channel, catalog, task_queues
         self._lock = ReadWriteLock()  # Calls on different machines cannot share the session's.
 
-    async def __call__(self, call: ToolCall, prior: Prior) -> tuple[bytes, Fatal | None, str]:
+    async def __call__(self, call: ToolCall, prior: Prior) -> RemoteOutcome:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
         key = call.id.rpartition("-")[2] + (" decided" if prior.decision else "")
         queue = self._task_queues.get(tool.name, "") if tool else ""

@@ -1,20 +1,20 @@
 """Calls, outcomes and results as the text that workflows carry. This is a stored format."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
 from codemode.cells.result import CellResult, Report, TextBlock
 from codemode.dispatch.approval import Decision
-from codemode.dispatch.dispatcher import STATUS_MESSAGES, Fatal, Prior
+from codemode.dispatch.dispatcher import STATUS_MESSAGES, Prior, RemoteOutcome
 from codemode.durable.entries import Result
 from codemode.durable.state import read_result, save_result
 from codemode.limits import Limits
 from codemode.report import render
 from codemode.temporal.workflows import BATCH_CHARACTERS, LOST, TOO_LONG, digest
 from codemode.tools import values
-from codemode.tools.call import Approval, ToolCall
+from codemode.tools.call import Approval, DecisionRecord, ToolCall
 
 CEILINGS = {
     "max_source_bytes": 256 << 10,
@@ -62,24 +62,27 @@ def read_call(text: str) -> tuple[ToolCall, Prior]:
     return call, Prior(approval=approval, decision=decision)
 
 
-def write_outcome(call: ToolCall, reply: bytes, fatal: Fatal | None, source: str) -> str:
+def write_outcome(call: ToolCall, outcome: RemoteOutcome) -> str:
+    """A panic's exception is left out. It may hold a secret, and this goes into the history."""
+    reply, fatal, source, decisions = outcome
+    decided = [_write_decision(decision) for decision in decisions]
     message, approval = "" if call.success else call.output, call.approval
     asked = approval and _write_approval(approval)
-    return _json([call.name, call.status, message, reply.decode(), asked, fatal, source])
+    return _json([call.name, call.status, message, reply.decode(), asked, fatal, source, decided])
 
 
-def read_outcome(text: str, call: ToolCall) -> tuple[bytes, Fatal | None, str]:
+def read_outcome(text: str, call: ToolCall) -> RemoteOutcome:
     """Fill in the record, as `Dispatch` would have."""
     if text == LOST:
         call.status, call.output = "unknown", STATUS_MESSAGES["unknown"]
-        return b"", None, ""
+        return RemoteOutcome()
     if text == TOO_LONG:
         call.status, call.output = "failed", _NO_ROOM
-        return b"", "limit", ""
-    call.name, call.status, message, reply, asked, fatal, source = json.loads(text)
+        return RemoteOutcome(fatal="limit")
+    call.name, call.status, message, reply, asked, fatal, source, decided = json.loads(text)
     call.output = _plain(reply) if call.success else message
     call.approval = asked and _read_approval(asked)
-    return reply.encode(), fatal, source
+    return RemoteOutcome(reply.encode(), fatal, source, tuple(map(_read_decision, decided)))
 
 
 def write_result(result: CellResult, source: str) -> str:
@@ -124,6 +127,16 @@ def _write_approval(approval: Approval) -> dict[str, Any]:
 def _read_approval(fields: dict[str, Any]) -> Approval:
     expiry = datetime.fromisoformat(fields["expires_at"])
     return replace(Approval(**fields), input=_plain(fields["input"]), expires_at=expiry)
+
+
+def _write_decision(decision: DecisionRecord) -> dict[str, Any]:
+    fields = asdict(replace(decision, input=_wire(decision.input)))
+    return fields | {"decided_at": decision.decided_at.isoformat()}
+
+
+def _read_decision(fields: dict[str, Any]) -> DecisionRecord:
+    time = datetime.fromisoformat(fields["decided_at"])
+    return replace(DecisionRecord(**fields), input=_plain(fields["input"]), decided_at=time)
 
 
 def _json(fields: Any) -> str:

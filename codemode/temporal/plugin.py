@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from codemode._util.tasks import log, unwrapped
-from codemode.dispatch.dispatcher import STATUS_MESSAGES, Dispatch
+from codemode.dispatch.dispatcher import STATUS_MESSAGES, Dispatch, RemoteOutcome
 from codemode.dispatch.runner import Runner
 from codemode.limits import Limits, overlay
 from codemode.runtime import Runtime
@@ -127,7 +127,7 @@ class CodeModePlugin(worker.Plugin):
             except Exception:
                 log.exception("The deps of call %r could not be built", call.id)
                 call.status, call.output = "aborted", STATUS_MESSAGES["aborted"]
-                return codec.write_outcome(call, b"", None, "")
+                return codec.write_outcome(call, RemoteOutcome())
             # It is never closed, since that would end what the call has left running.
             settings = self._settings(order.options)
             session = self._runtime.session(order.options.session_id, deps=deps, **settings)
@@ -142,7 +142,8 @@ class CodeModePlugin(worker.Plugin):
                 await runner.join()
             finally:
                 await runner.aclose()
-        return codec.write_outcome(call, dispatch.reply, dispatch.fatal, dispatch.source)
+        outcome = RemoteOutcome(dispatch.reply, dispatch.fatal, dispatch.source, dispatch.decisions)
+        return codec.write_outcome(call, outcome)
 
     @activity.defn(name=workflows.RUN_CELL)
     async def _run_cell(self, attempt: Attempt) -> AttemptEnd:

@@ -160,6 +160,22 @@ async def test_a_saved_cell_pauses_and_its_call_is_approved_with_an_edit(serving
     assert (result.value, shop.done) == ("refunded 4", [(4, None)])
 
 
+async def test_history_is_kept_in_the_storage_of_the_workers(serving, tmp_path):
+    shop, source = Shop(), "await tools.refund({amount: 5})"
+    options = {"storage": f"sqlite:///{tmp_path}/db", "history": True}
+    async with serving(shop.tools, **options) as open_session:
+        paused = await open_session("s").exec(source)
+        await open_session("s").resume(paused.cell_id, approve=[paused.approvals[0].id], by="ops")
+    async with serving(shop.tools, approver=lambda *_: True, **options) as open_session:
+        await open_session("s").exec(source)
+    async with Runtime([], **options) as runtime:
+        records = await runtime.session("s").history()
+    assert [
+        (record.status, [call.status for call in record.calls], [d.by for d in record.decisions])
+        for record in records
+    ] == [("completed", ["ok"], ["ops"]), ("completed", ["ok"], [None])]
+
+
 async def test_an_approval_expires_by_a_timer(serving):
     shop = Shop()
     source = "await tools.refund({amount: 5}).catch(e => tools.note({what: e.message}))"
