@@ -10,6 +10,7 @@ import anyio
 
 from codemode._util.tasks import LoopOwner
 from codemode.catalog.catalog import Allow, Catalog, Layout
+from codemode.catalog.ranking import Ranker, Ranking
 from codemode.catalog.toolsets import Providers, ToolSet
 from codemode.cells.events import EventChoice, Listener
 from codemode.cells.result import CellResult
@@ -20,6 +21,7 @@ from codemode.durable.inbox import Inbox, InterruptedCell
 from codemode.durable.writer import GRACE_SECONDS
 from codemode.history import History, Record
 from codemode.history.store import Filters
+from codemode.learning.learner import Learner, LearnTypes
 from codemode.limits import Limits, overlay
 from codemode.log import Claims
 from codemode.sandbox.host.pool import FULL_ISOLATION, WorkerPool
@@ -57,6 +59,9 @@ class Runtime:
         trace_content: Whether OpenTelemetry spans hold code, arguments, results and error text.
         expose_errors: Exception types whose message the model may read, for tools that list none.
         history: Whether each cell and direct call leaves a record in `storage`, and how.
+        search: A ranker for `tool_search` in place of BM25 alone: `codemode.search.Semantic()`.
+        learn_types: Infer result types from real results, for tools that declare none. With `True`
+            each session has its own. With "shared", every session sees all the others' field names.
     """
 
     def __init__(
@@ -74,6 +79,8 @@ class Runtime:
         trace_content: bool = False,
         expose_errors: ErrorTypes = (),
         history: bool | History = False,
+        search: Ranker | None = None,
+        learn_types: LearnTypes = False,
     ) -> None:
         if isolation not in get_args(Isolation):
             raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}.")
@@ -91,7 +98,7 @@ class Runtime:
         self._providers = Providers(providers)
         layout = Layout(exec_name=exec_name, wait_name=wait_name).within(self.limits)
         registered = ToolSet.registered(tools, layout.reserved_names)
-        self._catalog = Catalog(registered, self._providers.tool_sets, layout)
+        self._catalog = Catalog(registered, self._providers.tool_sets, layout, Ranking(search))
         self._supervisor: Supervisor | None = None
         self._is_started = self._is_closed = False
         self._loop = LoopOwner()
@@ -101,10 +108,11 @@ class Runtime:
             middleware=middleware,
             trace_content=trace_content,
             expose_errors=error_types(expose_errors, "a Runtime"),
-            storage=storage_at(storage),
+            storage=(opened := storage_at(storage)),
             approver=approver,
             open_sessions=set(),
             claimed_logs=Claims(),
+            learner=Learner(opened, learn_types),
             supervisor=self._start,
         )
 
@@ -125,8 +133,12 @@ class Runtime:
         return self._supervisor.pool.isolation
 
     def declarations(self) -> str:
-        """One `.d.ts` text for all the tools known now, deferred ones too."""
-        return declare(self._catalog.available())
+        """One `.d.ts` text for all the tools known now, deferred ones too.
+
+        Of learned result types, it has only those that every session may see.
+        """
+        observed, tools = self._shared.learner.shared, self._catalog.available()
+        return declare(observed.all_shown(tools) if observed else tools)
 
     def supports_parallel(self, name: str) -> bool:
         """Whether direct calls to this tool may overlap with others."""
@@ -146,6 +158,7 @@ class Runtime:
         seed: int | None = None,
         virtual_clock: datetime | None = None,
         keep_variables: bool = False,
+        share_types: str | None = None,
     ) -> Session:
         """Open a conversation. The same id is the same conversation; others share nothing.
 
@@ -159,6 +172,7 @@ class Runtime:
             seed: For tests: makes the randomness of this session's cells repeatable.
             virtual_clock: For tests: each cell starts at this time, and its timers take none.
             keep_variables: Whether top-level variables and functions last from cell to cell.
+            share_types: Sessions with the same name here, such as a tenant's, share learned types.
         """
         return Session(
             self._shared,
@@ -172,6 +186,7 @@ class Runtime:
             seed=seed,
             virtual_clock=virtual_clock,
             keep_variables=keep_variables,
+            share_types=share_types,
         )
 
     async def run(self, source: str, *, deps: Any = None) -> CellResult:
@@ -215,6 +230,8 @@ class Runtime:
             steps.push_async_callback(self._providers.aclose)
             steps.push_async_callback(self._shared.storage.aclose)
             steps.push_async_callback(self._shared.claimed_logs.aclose)
+            steps.push_async_callback(self._shared.learner.aclose)
+            steps.push_async_callback(self._catalog.ranking.aclose)
             if self._supervisor:
                 self._supervisor.close()
                 steps.push_async_callback(self._supervisor.closed)
@@ -273,6 +290,9 @@ class Runtime:
         if supervisor is None or supervisor.is_closed or not supervisor.is_ours:
             if supervisor:
                 supervisor.close()
+            if supervisor and not supervisor.is_ours:
+                self._catalog.ranking.restart()
+                self._shared.learner.restart()
             supervisor = self._supervisor = Supervisor(
                 self._new_pool(), self.limits, self._shared.storage, self._history
             )
@@ -282,6 +302,8 @@ class Runtime:
             await supervisor.pool.start()
             if not supervisor.is_closed:
                 await self._providers.start()
+            if (observed := self._shared.learner.shared) and not supervisor.is_closed:
+                await observed.refresh()
             if supervisor.is_closed:  # By another task, which could not release what came later.
                 await supervisor.closed()
                 await supervisor.pool.aclose()
@@ -289,4 +311,5 @@ class Runtime:
                     await self._providers.aclose()
                 raise RuntimeError(_CLOSED)
             self._is_started = True
+            self._catalog.prepare_search()
         return supervisor

@@ -22,7 +22,7 @@ from codemode.cells.events import EventChoice, Listener, kinds_in
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.saved import CallInCell
 from codemode.cells.supervisor import Supervisor
-from codemode.declarations import SEARCH_TOOL
+from codemode.declarations import SEARCH_TOOL, declare
 from codemode.dispatch.approval import Approver
 from codemode.dispatch.dispatcher import Dispatch, Dispatcher
 from codemode.dispatch.tracing import Tracing
@@ -31,6 +31,7 @@ from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
 from codemode.history.record import Record
 from codemode.history.store import Filters
+from codemode.learning.learner import Learner
 from codemode.limits import Limits, overlay
 from codemode.log import Claims, Log
 from codemode.report.render import Refused, refusal
@@ -57,6 +58,7 @@ class Shared:
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
     claimed_logs: Claims
+    learner: Learner
     supervisor: Callable[[], Awaitable[Supervisor]]
 
 
@@ -80,6 +82,7 @@ class Session:
         seed: int | None = None,
         virtual_clock: datetime | None = None,
         keep_variables: bool = False,
+        share_types: str | None = None,
         for_one_cell: bool = False,
     ) -> None:
         if not isinstance(virtual_clock, datetime | None):
@@ -88,11 +91,13 @@ class Session:
             raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
         if on_event is not None and not callable(on_event):
             raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
+        if share_types is not None and not (isinstance(share_types, str) and share_types):
+            raise TypeError(f"share_types names a group, such as a tenant, not {share_types!r}.")
         self.id: Final = id or new_id("session")
         self.limits: Final = overlay(shared.limits, limits)
         self._shared = shared
         self._is_anonymous = id is None
-        self._deps = deps
+        self._deps, self._type_group = deps, share_types
         self._listener, self._event_kinds = on_event, kinds_in(events)
         self._random_bytes = os.urandom if seed is None else random.Random(seed).randbytes
         self._virtual_clock = virtual_clock
@@ -121,6 +126,12 @@ class Session:
         """
         tools, declared = self._catalog.available(), self._catalog.description.declared
         return tools if deferred else {name: tools[name] for name in tools if name in declared}
+
+    async def declarations(self) -> str:
+        """One `.d.ts` text for its tools, with the result types that it has learned or shares."""
+        _, conversation = await self._start()
+        observed, tools = conversation.dispatcher.observed, self._catalog.available()
+        return declare(observed.all_shown(tools) if observed else tools)
 
     def specs(
         self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
@@ -263,6 +274,7 @@ class Session:
         await supervisor.end_resources(self.id)
         supervisor.ended_cells.forget(self.id)
         await self._shared.storage.delete(self.id)
+        await self._shared.learner.forget(self.id)
         await supervisor.history.erase(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
@@ -363,6 +375,9 @@ class Session:
                 limits=self.limits,
                 approver=shared.approver,
                 expose_errors=shared.expose_errors,
+                observed=shared.learner.for_session(
+                    self.id, is_anonymous=self._is_anonymous, group=self._type_group
+                ),
             )
             conversation = Conversation(
                 id=self.id,
@@ -384,6 +399,10 @@ class Session:
             )
             self._link, self._direct_calls = (supervisor, conversation), set()
             self._check_allowed_names()
+            self._catalog.prepare_search()
+            if dispatcher.observed:
+                await dispatcher.observed.refresh()
+                self._check_open()
         return self._link
 
     def _check_allowed_names(self) -> None:

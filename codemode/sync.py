@@ -19,6 +19,7 @@ from anyio.from_thread import BlockingPortal, BlockingPortalProvider
 from codemode import runtime as _runtime
 from codemode import session as _session
 from codemode.catalog.catalog import Allow
+from codemode.catalog.ranking import Ranker
 from codemode.cells.events import EventChoice, Listener
 from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Approver
@@ -26,6 +27,7 @@ from codemode.durable.inbox import InterruptedCell
 from codemode.formats import Format, Reply
 from codemode.history import History, Record
 from codemode.history.store import Filters
+from codemode.learning.learner import LearnTypes
 from codemode.limits import Limits
 from codemode.storage.pages import PAGE_SIZE, Page
 from codemode.tools.call import Approval, Middleware, ToolCall
@@ -138,6 +140,8 @@ class Runtime:
         trace_content: bool = False,
         expose_errors: ErrorTypes = (),
         history: bool | History = False,
+        search: Ranker | None = None,
+        learn_types: LearnTypes = False,
     ) -> None:
         self._async = _runtime.Runtime(
             tools,
@@ -152,6 +156,8 @@ class Runtime:
             trace_content=trace_content,
             expose_errors=expose_errors,
             history=history,
+            search=search,
+            learn_types=learn_types,
         )
         self.limits: Final = self._async.limits
         self._loop: _Loop | None = None
@@ -187,6 +193,7 @@ class Runtime:
         seed: int | None = None,
         virtual_clock: datetime | None = None,
         keep_variables: bool = False,
+        share_types: str | None = None,
     ) -> "Session":
         session = self._async.session(
             id,
@@ -199,6 +206,7 @@ class Runtime:
             seed=seed,
             virtual_clock=virtual_clock,
             keep_variables=keep_variables,
+            share_types=share_types,
         )
         return Session(self, session)
 
@@ -264,6 +272,9 @@ class Session:
     def tools(self, *, deferred: bool = True) -> dict[str, Tool]:
         self._start_providers()
         return self._async.tools(deferred=deferred)
+
+    def declarations(self) -> str:
+        return self._runtime._call(self._async.declarations)
 
     def specs(
         self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True

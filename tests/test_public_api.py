@@ -40,6 +40,7 @@ MODULES = [
     "codemode.mcp",
     "codemode.mcp.config",
     "codemode.openapi",
+    "codemode.search",
     "codemode.sync",
     "codemode.temporal",
     "codemode.testing",

@@ -15,3 +15,9 @@ def inert(text: str) -> str:
 def without_middle(text: str, length: int) -> str:
     """Keep both ends of a text that is longer than `length`."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
+
+
+def first_sentence(prose: str) -> str:
+    """On one line. It ends with its paragraph, or after 1,000 characters, at the latest."""
+    sentence = re.split(r"(?<=[.!?])\s|\n\s*\n|。", prose.strip()[:1000], maxsplit=1)[0]
+    return " ".join(sentence.split())

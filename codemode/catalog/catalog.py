@@ -9,13 +9,15 @@ from typing import Self, TypeAlias
 
 from codemode._util.tasks import log
 from codemode.catalog.names import MAX_COMPARED, VENDOR_NAME, alias_of
-from codemode.catalog.search import search_tool
+from codemode.catalog.ranking import Ranking
+from codemode.catalog.search import Found, Query, search_tool
+from codemode.catalog.sources import from_source, sources_in
 from codemode.catalog.toolsets import ProviderToolSets, ToolSet
 from codemode.declarations import SEARCH_TOOL, Description, describe_exec
 from codemode.limits import Limits
 from codemode.tools.function import ToolLike
 from codemode.tools.saved import SavedTool
-from codemode.tools.tool import Tool
+from codemode.tools.tool import InvalidArguments, Tool
 
 Allow: TypeAlias = Iterable[str] | Callable[[str], bool]
 
@@ -68,11 +70,12 @@ class Catalog:
         registered: ToolSet,
         providers: Sequence[ProviderToolSets],
         layout: Layout,
+        ranking: Ranking,
         allows: Callable[[str], bool] | frozenset[str] | None = None,
     ) -> None:
         self._registered = registered
         self.providers = sorted(providers, key=lambda each: each.provider._goes_last)
-        self.layout = layout
+        self.layout, self.ranking = layout, ranking
         self._allows = allows
         self._description: Description | None = None
 
@@ -80,7 +83,7 @@ class Catalog:
         """With more registered tools."""
         everything = [*self._registered.by_name.values(), *tools]
         registered = ToolSet.registered(everything, self.layout.reserved_names)
-        return Catalog(registered, self.providers, self.layout, self._allows)
+        return Catalog(registered, self.providers, self.layout, self.ranking, self._allows)
 
     def narrowed(
         self, allow: Allow | None, providers: Sequence[ProviderToolSets], layout: Layout
@@ -88,7 +91,8 @@ class Catalog:
         if allow is None and not providers and layout == self.layout:
             return self
         allows = None if allow is None else _checked(allow)
-        return Catalog(self._registered, [*self.providers, *providers], layout, allows)
+        providers = [*self.providers, *providers]
+        return Catalog(self._registered, providers, layout, self.ranking, allows)
 
     @property
     def description(self) -> Description:
@@ -171,6 +175,13 @@ class Catalog:
     def cell_name(self, tool: Tool) -> str:
         return self._cell_name(tool, list(self._tool_sets(ProviderToolSets.available)))
 
+    def prepare_search(self) -> None:
+        """Have the ranker begin on these tools, so that the first search need not wait."""
+        self.ranking.prepare(self._tool_sets(ProviderToolSets.available))
+
+    async def ranker_summary(self) -> str:
+        return await self.ranking.summary(list(self._tool_sets(ProviderToolSets.available)))
+
     def _with_search(self, tools: dict[str, Tool]) -> dict[str, Tool]:
         if SEARCH_TOOL not in tools and self._search_tool:
             tools[SEARCH_TOOL] = self._search_tool
@@ -185,17 +196,28 @@ class Catalog:
     def _is_told(self, instructions: str) -> bool:
         return instructions in self.description.instructions
 
-    async def _search(self, query: str, limit: int) -> dict[str, Tool]:
-        from codemode.catalog.index import ranked  # Slow to load.
-
+    async def _search(self, query: Query) -> Found:
         tool_sets = list(self._tool_sets(ProviderToolSets.available))
-        found: dict[str, Tool] = {}
-        for tool in ranked(query, [await tool_set.index() for tool_set in tool_sets]):
+        within: dict[Tool, None] = {}
+        if query.source:
+            within = dict.fromkeys(from_source(query.source, tool_sets, self._is_allowed))
+        if not within and (query.source or not query.text):
+            fault = (
+                f"there is no source {query.source!r:.100}" if query.source else "query is blank"
+            )
+            raise InvalidArguments(f"{fault}. {sources_in(tool_sets, self._is_allowed)}")
+        tools, note = iter(within), ""
+        if query.text:
+            tools, note = await self.ranking.ranked(query.text, tool_sets)
+        found: dict[Tool, None] = {}
+        for tool in filter(within.__contains__, tools) if within else tools:
             if self._is_allowed(tool) and self._find(tool.name, tool_sets) is tool:
-                found[self._cell_name(tool, tool_sets)] = tool
-                if len(found) == limit:
+                found[tool] = None
+                if len(found) > query.end:
                     break
-        return found
+        page = list(found)[query.offset : query.end]
+        named = {self._cell_name(tool, tool_sets): tool for tool in page}
+        return Found(named, len(found) > query.end, note)
 
     def _tool_sets(
         self,

@@ -80,25 +80,30 @@ class Index:
                 self.by_spelling[letters(name)].append(tool)
 
 
-def ranked(query: str, indexes: Sequence[Index]) -> Iterator[Tool]:
-    """Tools of that name, then those that share a term with it, best first. Some come twice."""
+def named(query: str, indexes: Sequence[Index]) -> list[Tool]:
+    """The tools whose name the query is, the closest spelling first."""
     name = query.strip().removeprefix("tools.")
     spelling = letters(name)
-    named = [tool for index in indexes for tool in index.by_spelling.get(spelling, ())]
-    yield from sorted(named, key=lambda tool: (tool.name != name, letters(tool.name) != spelling))
+    found = [tool for index in indexes for tool in index.by_spelling.get(spelling, ())]
+    return sorted(found, key=lambda tool: (tool.name != name, letters(tool.name) != spelling))
 
-    tools = list(itertools.chain.from_iterable(index.tools for index in indexes))
+
+def scored(query: str, indexes: Sequence[Index]) -> list[float]:
+    """For all the indexes' tools in a row. One that shares no term with the query has 0."""
+    count = sum(len(index.tools) for index in indexes)
     scores = [[0.0] * len(index.tools) for index in indexes]
     for term, weight in _weighted_terms(query).items():
         postings = [index.postings.get(term, ()) for index in indexes]
         holders = sum(map(len, postings))
-        rarity = weight * math.log(1 + (len(tools) - holders + 0.5) / (holders + 0.5))
+        rarity = weight * math.log(1 + (count - holders + 0.5) / (holders + 0.5))
         for totals, found in zip(scores, postings, strict=True):
             for number, strength in found:
                 totals[number] += rarity * strength
-    score = list(itertools.chain.from_iterable(scores))
-    matches = itertools.compress(range(len(tools)), score)
-    yield from map(tools.__getitem__, sorted(matches, key=score.__getitem__, reverse=True))
+    return list(itertools.chain.from_iterable(scores))
+
+
+def as_words(name: str) -> str:
+    return _HUMP.sub(" ", " ".join(_WORD.findall(name)))
 
 
 def _weighted_terms(query: str) -> dict[str, float]:

@@ -61,6 +61,16 @@ class ToolSet:
                 aliased.setdefault(alias, []).append(self.by_name[name])
         return aliased
 
+    @cached_property
+    def by_source(self) -> dict[str, list[Tool]]:
+        """Those that are named `<source>__<tool>`."""
+        sources: dict[str, list[Tool]] = {}
+        for name, tool in self.by_name.items():
+            source, _, rest = name.partition("__")
+            if source and rest:
+                sources.setdefault(source, []).append(tool)
+        return sources
+
     @classmethod
     def registered(cls, candidates: Iterable[ToolLike], reserved: Iterable[str]) -> "ToolSet":
         if isinstance(candidates, Tool) or callable(candidates):

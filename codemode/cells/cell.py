@@ -80,6 +80,7 @@ class Cell:
             self._limits.max_output_tokens,
             past.seen.outputs,
             None if conversation.is_for_one_cell else Recording(self._limits),
+            conversation.dispatcher.observed,
         )
         for number, edit in past.edits().items():
             transcript.note_edit(number, *edit)

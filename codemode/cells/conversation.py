@@ -64,6 +64,7 @@ class Conversation:
             resumed=resumed,
             _resources=self.resources,
             _may_define=self.dispatcher.catalog.may_define,
+            _as_observed=observed.shown if (observed := self.dispatcher.observed) else None,
         )
 
     def saved_cells(self) -> SavedCells:

@@ -249,6 +249,8 @@ class Bridge:
             case Declaration(name, is_brief):
                 answer = b""
                 if tool := catalog.find(name):
+                    if observed := conversation.dispatcher.observed:
+                        tool = observed.shown(tool)
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case TimeZone(name):
                 answer = time_zone(name)

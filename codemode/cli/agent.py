@@ -14,6 +14,7 @@ from codemode.agent import (
     ResponsesModel,
     Turn,
 )
+from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, as_usage_error, call_line
 
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True, help="openai:NAME, anthropic:NAME or chat:NAME")
     add("--base-url", metavar="URL", help="another server, such as a local one")
     add_tool_arguments(parser)
+    add_finding_arguments(parser)
     add("--mode", choices=["code", "direct"], default="code", help="offer exec, or the tools")
     add("--discovery", choices=["rebuild", "native"], help="how direct mode loads deferred tools")
     add("--instructions", default="", metavar="TEXT", help="the system prompt")
@@ -47,7 +49,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     if not (options.task.strip() if options.task is not None else options.session):
         raise UsageError("Give a task, or a --session to go on with.")
     model, view = _model(options.model, options.base_url), _LiveView(terminal)
-    opening = open_runtime(options, approver=TerminalApprover(), storage=options.storage)
+    opening = open_runtime(options, approver=TerminalApprover(), **finding_options(options))
     async with model.client, opening as runtime:
         with as_usage_error():
             agent = Agent(

@@ -16,6 +16,7 @@ from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.catalog.toolsets import ProviderToolSets
 from codemode.cli.apis import load_apis
+from codemode.cli.finding import add_finding_arguments, reading_options, with_unknown_results
 from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
 from codemode.cli.terminal import Terminal, as_usage_error
 from codemode.declarations import declare
@@ -40,6 +41,7 @@ class Source:
     reason: str | None = None
     tools: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unknown_results: list[str] = field(default_factory=list)
     plain_tokens: int = 0
     declared_tokens: int = 0
 
@@ -50,10 +52,12 @@ class Checkup:
     missing_isolation: list[str]
     sources: list[Source]
     gateway_tokens: int
+    ranker: str
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tool_arguments(parser)
+    add_finding_arguments(parser, with_storage=True)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
@@ -68,6 +72,7 @@ def _lines(found: Checkup, width: int) -> Iterator[str]:
     yield f"Isolation: {', '.join(found.isolation)}"
     if found.missing_isolation:
         yield f"{_INDENT}Missing: {', '.join(found.missing_isolation)}"
+    yield f"Ranker: {found.ranker}"
     for source in found.sources:
         yield ""
         yield from _source_lines(source, width)
@@ -89,9 +94,14 @@ def _source_lines(source: Source, width: int) -> Iterator[str]:
         return
     count = len(source.tools)
     yield f"✓ {source.name}: {count} tool{'' if count == 1 else 's'}"
-    names = ", ".join(name.removeprefix(f"{source.name}__") for name in source.tools)
-    for line in textwrap.wrap(names, max(width - len(_INDENT), 40), break_on_hyphens=False):
-        yield _INDENT + line
+    names, unknown = (
+        ", ".join(name.removeprefix(f"{source.name}__") for name in listed)
+        for listed in (source.tools, source.unknown_results)
+    )
+    remark = unknown and f"No known result: {'all of them' if unknown == names else unknown}"
+    for text in (names, remark):
+        for line in textwrap.wrap(text, max(width - len(_INDENT), 40), break_on_hyphens=False):
+            yield _INDENT + line
     yield (
         f"{_INDENT}About {source.plain_tokens:,} tokens as plain tools, "
         f"{source.declared_tokens:,} as TypeScript."
@@ -104,7 +114,9 @@ async def _check(options: argparse.Namespace) -> Checkup:
     mcp = [MCPProvider(servers)] if servers else []
     apis = load_apis(options)
     with _schema_warnings() as warnings:
-        async with start_runtime(tools, [*providers, *apis, *mcp], read_limits(options)) as runtime:
+        async with start_runtime(
+            tools, [*providers, *apis, *mcp], read_limits(options), **reading_options(options)
+        ) as runtime:
             sources = [
                 _examine(name, status.tools, warnings)
                 if status.is_up
@@ -141,7 +153,13 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 for name, reason in library.skipped.items()
             )
             specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
+            unknown = set(with_unknown_results(runtime, runtime._catalog.available().values()))
+            sources = [
+                replace(s, unknown_results=[name for name in s.tools if name in unknown])
+                for s in sources
+            ]
             return Checkup(
+                ranker=await runtime._catalog.ranker_summary(),
                 isolation=sorted(runtime.isolation),
                 missing_isolation=sorted(FULL_ISOLATION - runtime.isolation),
                 sources=sources + left_out,

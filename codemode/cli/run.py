@@ -10,6 +10,7 @@ import anyio
 
 from codemode import Event, Limits, ToolCall
 from codemode._util.files import read_stream, read_text
+from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, call_line, timeline
 
@@ -19,13 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("cell", nargs="?", metavar="CELL", help="a file, or - for standard input")
     source.add_argument("-e", dest="source", metavar="SOURCE", help="the cell itself")
     add_tool_arguments(parser)
+    add_finding_arguments(parser, with_storage=True)
     parser.add_argument("--trace", action="store_true", help="draw a timeline of the calls")
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
 
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     source = _read_cell(options)
-    async with open_runtime(options, approver=TerminalApprover()) as runtime:
+    async with open_runtime(
+        options, approver=TerminalApprover(), **finding_options(options, waits=True)
+    ) as runtime:
         began = datetime.now(UTC)
         with anyio.CancelScope() as reader_left:
             live = _LiveView(terminal, reader_left, streams_output=not options.json)

@@ -11,6 +11,7 @@ import anyio
 
 from codemode import CellLibrary, Provider, Runtime
 from codemode.cli.apis import load_apis
+from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
 from codemode.cli.terminal import Terminal, UsageError, as_usage_error
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tool_arguments(parser)
+    add_finding_arguments(parser)
+    parser.add_argument(
+        "--share-types",
+        action="store_true",
+        help="learn types, and over HTTP show each client the field names in the others' results",
+    )
     meanings = {"--allow": "offer only", "--deny": "hide", "--ask": "ask the user before running"}
     for flag, meaning in meanings.items():
         parser.add_argument(
@@ -75,6 +82,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
         )
     if options.session and (options.http or not options.storage):
         raise UsageError("--session needs --storage, and is for stdio only.")
+    options.learn_types |= options.share_types
     if options.http is None:
         return await _over_stdio(options, terminal)
     return await _over_http(options, terminal)
@@ -121,7 +129,7 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
             registered,
             providers=[GatedProvider(each, rules) for each in providers] or [Provider()],
             limits=read_limits(options),
-            storage=options.storage,
+            **finding_options(options, is_one_user=options.http is None or options.share_types),
         )
     saved = [t for p in providers if isinstance(p, CellLibrary) for t in p.available_tools()]
     return Gateway(

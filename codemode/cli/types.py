@@ -4,12 +4,14 @@ import argparse
 from importlib.resources import files
 from pathlib import Path
 
+from codemode.cli.finding import add_finding_arguments, reading_options
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tool_arguments(parser)
+    add_finding_arguments(parser, with_storage=True)
     content = parser.add_mutually_exclusive_group()
     content.add_argument(
         "--globals", action="store_true", help="add the globals of a cell, for an editor or tsc"
@@ -21,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
-    async with open_runtime(options) as runtime:
+    async with open_runtime(options, **reading_options(options) | {"search": None}) as runtime:
         text = runtime.description + "\n" if options.description else runtime.declarations()
     if options.globals:
         text += "\n" + files("codemode.declarations").joinpath("cell.d.ts").read_text("utf-8")

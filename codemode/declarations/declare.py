@@ -1,5 +1,6 @@
 """A tool as TypeScript: in full for the model, or on one short line for an error message."""
 
+import copy
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from codemode.declarations.nodes import (
     ANY_OBJECT,
     NEVER,
     UNKNOWN,
+    Array,
     Intersection,
     Named,
     Note,
@@ -33,6 +35,7 @@ from codemode.tools.tool import Schema, Tool
 
 MAX_SIGNATURE_LENGTH = 400
 MAX_TYPE_LENGTH = 200
+MAX_RESULT_LENGTH = 500
 
 _MAX_LEVELS = 3
 _MAX_NAMES_INLINED = 8
@@ -43,6 +46,9 @@ _MAX_FAULTS_SHOWN = 3
 _CUTS = ((9, 9, 9), (9, 4, 2), (6, 3, 2), (4, 2, 2), (6, 2, -1), (4, 2, -1), (3, 1, -1), (2, 0, -1))
 _MAX_ABRIDGED_DOC = 300
 _ABRIDGED = "Abridged. A search for its name with `limit: 1` has room for more."
+
+_OBSERVED = "@returns As observed so far. The tool declares no type, so other results may differ."
+_VAGUE = (UNKNOWN, ANY_OBJECT, Array(UNKNOWN), Array(ANY_OBJECT))
 
 _abridge = partial(abridged, keep_names=True)
 
@@ -143,6 +149,29 @@ def type_text(schema: Schema, root: Schema) -> str:
     """The type of `schema`, which is a part of `root`, such as `"asc" | "desc"`."""
     node = _inlined(Reader(root, "args").read(schema))
     return _fullest(lambda levels: _PRINTER.type(_abridge(node, levels)), MAX_TYPE_LENGTH)
+
+
+def declares_result(tool: Tool) -> bool:
+    """Whether it says more of its result than that it is an object or a list."""
+    if tool.output_schema is None:
+        return False
+    output = _method_of(tool).output
+    members = output.members if isinstance(output, Union) else (output,)
+    return not any(split_note(member)[0] in _VAGUE for member in members)
+
+
+def with_observed_result(tool: Tool, result: Type) -> Tool:
+    """A copy that is declared with this result. Its schemas, and so its calls, are as before."""
+    method, shown = _method_of(tool), copy.copy(tool)
+    _methods[shown] = replace(method, doc=f"{method.doc}\n{_OBSERVED}".lstrip(), output=result)
+    return shown
+
+
+def result_text(result: Type) -> str:
+    """On one short line."""
+    if len(whole := _PRINTER.type(result)) <= MAX_RESULT_LENGTH:
+        return whole
+    return _fullest(lambda levels: _PRINTER.type(_abridge(result, levels)), MAX_RESULT_LENGTH)
 
 
 def _fullest(line: Callable[[int], str], length: int) -> str:

@@ -1,12 +1,10 @@
 """The text of the `exec` tool: a fixed guide, and as many tools as fit."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from codemode.declarations.declare import declare_in
-from codemode.declarations.names import Namespace
+from codemode.declarations.selection import BREAK, in_order, prefix_of, shared_fairly, size_of
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.tools.tool import Tool
 
@@ -72,18 +70,18 @@ type CallToolResult<T = unknown> = { content: ContentBlock[]; structuredContent?
 
 SEARCH_TOOL = "tool_search"
 HOW_TO_SEARCH = (
-    "`await tools.tool_search({query, limit?})` gives `{tools: [{name, description, "
-    "declaration}]}`, best first. Print the declarations; any tool can be called at once."
+    "`await tools.tool_search({query, source?, limit?, offset?, brief?})` gives `{tools: [{name, "
+    "description, declaration}]}`, best first; a `source` (a prefix) with no query is listed. "
+    "Print the declarations; any tool can be called at once."
 )
 HOW_TO_USE_OWN_SEARCH = "Find them with `tools.tool_search`, or in `ALL_TOOLS`."
 
-MAX_GROUPS = 12
-MAX_SKIPPED = 16
-"""After so many tools that did not fit, the rest are not even rendered."""
+MAX_SOURCES = 500
+MAX_OTHER_GROUPS = 12
+"""Of names that merely begin alike, such as `get_`."""
 
+_FENCES = "Tools:\n```ts\n\n```\n\n"
 _SEARCH_FOR_INSTRUCTIONS = "Some servers have instructions, which a search for their tools gives."
-_BREAK = "\n\n"
-_PREFIX = re.compile(r"[\w$.-]{1,40}?__(?=.)|[\w$]{1,40}?[_.-](?=.)")
 
 
 def in_mode(guide: str, *, keeps_variables: bool) -> str:
@@ -116,34 +114,40 @@ def describe_exec(
     wait_name: str | None,
     keeps_variables: bool = False,
 ) -> Description:
-    """Within `max_tokens` whenever the fixed text is. Tools are taken in order of name."""
+    """Within `max_tokens` whenever the fixed text is. Sources share the room for tools."""
     budget = max_tokens * BYTES_PER_TOKEN
     guide = in_mode(_guide(wait_name), keeps_variables=keeps_variables)
-    opening = guide + (_BREAK + MCP_TYPES if has_providers else "")
+    opening = guide + (BREAK + MCP_TYPES if has_providers else "")
     instructions = dict.fromkeys(filter(None, (tool._instructions for tool in tools.values())))
-    told = _those_that_fit(instructions, (budget - _size(opening)) // 3)
+    told = _those_that_fit(instructions, (budget - size_of(opening)) // 3)
     untold = [_SEARCH_FOR_INSTRUCTIONS] if len(told) < len(instructions) else []
-    opening = _BREAK.join([opening, *told, *untold])
-    shown = _declare_what_fits(tools, budget - _size(opening))
+    opening = BREAK.join([opening, *told, *untold])
     how_to_find = HOW_TO_USE_OWN_SEARCH if SEARCH_TOOL in tools else HOW_TO_SEARCH
+    # The user's own search is the way to the rest, so it is always shown.
+    room, always = budget - size_of(opening), [SEARCH_TOOL] if SEARCH_TOOL in tools else []
 
-    def compose(max_groups: int) -> str:
+    def compose(shown: Mapping[str, str], max_groups: int = MAX_SOURCES) -> str:
         sections = [opening]
         if shown:
-            sections.append(f"Tools:\n```ts\n{_BREAK.join(shown.values())}\n```")
+            names = sorted(shown, key=lambda name: (name != SEARCH_TOOL, name))
+            sections.append(f"Tools:\n```ts\n{BREAK.join(map(shown.__getitem__, names))}\n```")
         if left_out := tools.keys() - shown.keys():
             sections.append(f"{_more_tools(left_out, max_groups)} {how_to_find}")
         elif has_providers:
             sections.append(f"More tools may exist. {how_to_find}")
-        return _BREAK.join(sections)
+        return BREAK.join(sections)
 
-    # The closing notice depends on what is left out, so the last tools make room for it.
-    max_groups = MAX_GROUPS
-    while _size(text := compose(max_groups)) > budget:
+    shown = in_order(tools, always, room)
+    if shown is None or size_of(compose(shown)) > budget:
+        # Naming every source comes first, so room is kept for the longest notice.
+        notice = f"{_FENCES}{_more_tools(tools, MAX_SOURCES)} {how_to_find}"
+        shown = shared_fairly(tools, always, room - size_of(notice))
+    max_groups = MAX_SOURCES
+    while size_of(text := compose(shown, max_groups)) > budget:
         if shown.keys() - {SEARCH_TOOL}:
             shown.popitem()
         elif max_groups:
-            max_groups //= 2
+            max_groups = max_groups * 3 // 4
         else:
             break
     return Description(text, frozenset(shown), len(shown) < len(tools), frozenset(told))
@@ -152,39 +156,17 @@ def describe_exec(
 def _those_that_fit(texts: Collection[str], room: int) -> list[str]:
     fitting = []
     for text in sorted(texts, key=len):
-        if (room := room - _size(_BREAK + text)) >= 0:
+        if (room := room - size_of(BREAK + text)) >= 0:
             fitting.append(text)
     return fitting
 
 
-def _declare_what_fits(tools: Mapping[str, Tool], room: int) -> dict[str, str]:
-    namespace, shown, skipped = Namespace(), {}, 0
-    if SEARCH_TOOL in tools:  # The user's own. It is the way to the rest, so it is always shown.
-        shown[SEARCH_TOOL] = declare_in(namespace, SEARCH_TOOL, tools[SEARCH_TOOL])[0]
-        room -= _size(_BREAK + shown[SEARCH_TOOL])
-    for name in sorted(name for name in tools.keys() - shown.keys() if not tools[name].deferred):
-        if room <= 0 or skipped == MAX_SKIPPED:
-            break
-        text, added = declare_in(namespace, name, tools[name])
-        if (size := _size(_BREAK + text)) <= room:
-            shown[name] = text
-            room -= size
-        else:
-            namespace.undo(added)
-            skipped += 1
-    return shown
-
-
 def _more_tools(names: Collection[str], max_groups: int) -> str:
-    sizes = Counter(match[0] for name in names if (match := _PREFIX.match(name)))
-    groups = sorted(
-        (prefix for prefix, size in sizes.items() if size > 1 or prefix.endswith("__")),
-        key=lambda prefix: (-sizes[prefix], prefix),
-    )
-    listed = ", ".join(f"`{prefix}` ({sizes[prefix]})" for prefix in groups[:max_groups])
+    sizes = Counter(filter(None, map(prefix_of, names)))
+    by_size = sorted(sizes, key=lambda prefix: (-sizes[prefix], prefix))
+    sources = [prefix for prefix in by_size if prefix.endswith("__")]
+    others = [prefix for prefix in by_size if sizes[prefix] > 1 and not prefix.endswith("__")]
+    groups = [*sources, *others[:MAX_OTHER_GROUPS]][:max_groups]
+    listed = ", ".join(f"`{prefix}` ({sizes[prefix]})" for prefix in groups)
     among = f", among them {listed}" if listed else ""
     return f"More tools exist than are shown here{among}."
-
-
-def _size(text: str) -> int:
-    return len(text.encode())

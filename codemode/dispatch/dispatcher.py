@@ -23,6 +23,7 @@ from codemode.dispatch.admission import ReadWriteLock, Threads, Ticket, current_
 from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
 from codemode.dispatch.tracing import Tracing
 from codemode.dispatch.validation import Validation
+from codemode.learning.learner import ObservedTypes
 from codemode.limits import Limits
 from codemode.tools import values
 from codemode.tools.call import (
@@ -91,6 +92,7 @@ class Dispatcher:
     expose_errors: tuple[type[Exception], ...] = ()
     """For a tool that lists none."""
     validation: Validation = field(default_factory=Validation)
+    observed: ObservedTypes | None = None
 
 
 class Dispatch:
@@ -159,7 +161,7 @@ class Dispatch:
         tracing, remote = self._dispatcher.tracing, self._dispatcher.remote
         span = None if remote else tracing.start_call(call, self._ctx, self._given_id)
         try:
-            self._tool = self._dispatcher.catalog.resolve(call.name)
+            called = self._tool = self._dispatcher.catalog.resolve(call.name)
             if self._tool:
                 call.name = self._tool.name
             _, approval, decision = self._prior
@@ -192,6 +194,9 @@ class Dispatch:
             call.duration = time.perf_counter() - began
             if span:
                 span.end_call(call, self._tool)
+        observed = self._dispatcher.observed
+        if observed and call.status == "ok" and called and observed.is_news(called, call.output):
+            await observed.learn(called, call.input, call.output)
 
     def _preset_status(self) -> CallStatus | None:
         """The status of a resumed call that must not be run now."""

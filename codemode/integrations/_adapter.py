@@ -11,6 +11,7 @@ from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 from uuid import UUID
 
 from codemode.catalog.catalog import Catalog
+from codemode.catalog.ranking import Ranker
 from codemode.cells.events import EventChoice, Listener, kinds_in
 from codemode.cells.result import CellError, CellResult, TextBlock
 from codemode.dispatch.approval import Approver
@@ -23,6 +24,7 @@ from codemode.history.store import Filters
 from codemode.hosting import Conversation, Conversations, Refusal
 from codemode.integrations._decisions import Approved, Decisions, Denied
 from codemode.integrations._nesting import Run, gate
+from codemode.learning.learner import LearnTypes
 from codemode.limits import Limits
 from codemode.report.render import refusal
 from codemode.runtime import Isolation, Runtime
@@ -54,6 +56,8 @@ class Options(TypedDict, total=False):
     wait_name: str
     max_conversations: int
     keep_variables: bool
+    search: Ranker | None
+    learn_types: LearnTypes
 
 
 class Adapter(ABC):

@@ -17,6 +17,7 @@ from codemode.cells.result import (
     Report,
     Usage,
 )
+from codemode.learning.learner import ObservedTypes
 from codemode.report import habits, render
 from codemode.report.hints import advise
 from codemode.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
@@ -91,6 +92,7 @@ class Transcript:
         max_output_tokens: int,
         outputs_shown: int,
         recording: Recording | None,
+        observed: ObservedTypes | None,
     ) -> None:
         """`outputs_shown` is how many outputs were read before the cell was resumed.
 
@@ -99,7 +101,7 @@ class Transcript:
         self.recording = recording
         self.has_offered_recall = False
         self._cell_id, self._source = cell_id, source
-        self._catalog, self._resources = catalog, resources
+        self._catalog, self._resources, self._observed = catalog, resources, observed
         self._max_output_tokens, self._outputs_shown = max_output_tokens, outputs_shown
         self.calls: list[ToolCall] = []
         """All that the cell has made, in order."""
@@ -239,6 +241,9 @@ class Transcript:
             lines += render.list_approvals(outcome.approvals)
         elif outcome.status != "running":
             lines += self._on_failure(outcome.error)
+        if self._observed:
+            used = (call.name for _, call in delta.calls if call.success)
+            lines += self._observed.notes(used, self._catalog.cell_name)
         return [*lines, f"Note: {outcome.note}"] if outcome.note else lines
 
     def _offer_recall(self, delta: OutputDelta, outcome: Outcome, max_tokens: int) -> list[str]:

@@ -49,6 +49,8 @@ class ToolContext(Generic[Deps]):
         default=None, repr=False, compare=False
     )
     """The session's `Catalog.may_define`."""
+    _as_observed: "Callable[[Tool], Tool] | None" = field(default=None, repr=False, compare=False)
+    """Gives a tool with the result type that this session has observed."""
 
 
 Handler: TypeAlias = Callable[[Any, ToolContext], Any]

@@ -1,6 +1,9 @@
+import json
 import os
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -103,3 +106,41 @@ def test_ten_thousand_tools_are_described_within_the_budget():
     tools = catalog(10_000)
     text = description(*tools)
     assert len(text.encode()) <= 40_000
+
+
+def sources_declared(text):
+    return Counter(re.findall(r'tools: \{ "?([\w-]+?)__', text))
+
+
+def test_sources_share_the_budget_and_each_is_named():
+    big = [make_tool(f"aaa__tool_{n}", description="word " * 40) for n in range(300)]
+    text = description(*big, *catalog(400), max_tokens=3000)
+    counts = sources_declared(text)
+    assert len(counts) == 21 and max(counts.values()) <= 5
+    tight = description(*big, *catalog(400), max_tokens=800)
+    assert 0 < len(sources_declared(tight)) < 21
+    assert [source for source in counts if f"`{source}__` (" not in tight] == []
+
+
+def test_a_source_of_large_tools_is_shown_by_its_smallest():
+    large = [make_tool(f"big__{n}", description="word " * 2000) for n in range(9)]
+    assert "big__zzz(" in description(*large, make_tool("big__zzz"), *catalog(400), max_tokens=2000)
+
+
+def test_the_hosts_own_tools_are_not_crowded_out():
+    own = [make_tool(name, description="word " * 40) for name in ("shell", "view", "write_file")]
+    text = description(*own, *catalog(400), max_tokens=2000)
+    assert [tool.name for tool in own if f"{tool.name}(" not in text] == []
+
+
+def test_most_real_servers_have_a_tool_declared(corpus):
+    entries = json.loads((corpus / "retrieval/livemcpbench-tools.json").read_bytes())
+    tools = [
+        make_tool(f"{name}__{t['name']}", t["inputSchema"], description=t["description"] or "")
+        for entry in entries
+        for name, server in entry["tools"].items()
+        for t in server["tools"]
+    ]
+    counts = sources_declared(description(*tools, has_providers=True))
+    print(f"\n{counts.total()} tools of {len(counts)} servers")
+    assert len(counts) >= 45

@@ -181,3 +181,40 @@ async def test_types_check_a_cell_file_and_search_shows_a_declaration(command, t
     )
     assert command("search", "thrice", "--tools", "mine").returncode == 1
     assert command("search", "twice").returncode == 2
+
+
+SOURCES = [
+    *(hidden(f"git-hub__issue_{n:02}", "Read an issue. At */ length.") for n in range(12)),
+    *map(hidden, ["git__log", "git__issue", "git_own", "mail_read", "mail_send", "mailbox"]),
+]
+
+
+async def test_a_search_keeps_to_a_source_or_lists_it():
+    async with Runtime(SOURCES) as runtime:
+        session = runtime.session()
+        assert await found(session, "issue", source="git") == ["git__issue"]
+        assert await found(session, "", source="git__") == ["git__issue", "git__log"]
+        assert await found(session, "", source="mail") == ["mail_read", "mail_send"]
+        for spelling in ("git-hub", "Git_Hub__"):
+            assert await found(session, "", source=spelling, limit=1) == ["git_hub__issue_00"]
+        narrow = runtime.session(allow=["git__log"])
+        for arguments in ({"source": "git-hub"}, {"query": ""}):
+            assert "Sources: git." in (await narrow.call("tool_search", arguments)).output
+
+
+@pytest.mark.parametrize("arguments", [{"source": "git-hub"}, {"query": "issue"}])
+async def test_pages_give_each_match_once(arguments):
+    async with Runtime(SOURCES) as runtime:
+        session, paged, offset = runtime.session(), [], 0
+        while offset is not None:
+            page = await session.call("tool_search", arguments | {"offset": offset, "limit": 4})
+            paged, offset = paged + page.output["tools"], page.output.get("next_offset")
+        whole = await session.call("tool_search", arguments | {"limit": 100})
+    assert whole.output == {"tools": paged} and len(paged) >= 12
+
+
+async def test_brief_results_are_a_line_each():
+    async with Runtime(SOURCES) as runtime:
+        call = await runtime.session().call("tool_search", {"source": "git-hub", "brief": True})
+    assert len(call.output["tools"]) == 12
+    assert call.output["tools"][0]["declaration"] == "/** git_hub__issue_00: Read an issue. */"

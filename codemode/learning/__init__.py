@@ -1,0 +1,1 @@
+"""Result types that are inferred from real results, for tools that declare none."""
