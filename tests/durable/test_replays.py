@@ -147,13 +147,14 @@ def test_respond_answers_a_pause_at_once_and_its_end_comes_as_a_message(durable,
         results = [session.resume(each.cell_id, approve=[each.id]) for each in reply.approvals]
     messages = [as_message(format, result) for result in results]
     assert all("approved" in str(message) and message["role"] == "user" for message in messages)
-    assert "AAAA" in str(messages[0])
+    assert GIF in str(messages[0])
     field = "input" if format == "openai-responses" else "messages"
     limit = {"max_tokens": 1} if format == "anthropic" else {}
     check_request(format, {"model": "m", field: messages, **limit})
 
 
-SHOWS_AN_IMAGE = "text(await tools.checkpoint()); image('data:image/png;base64,AAAA')"
+GIF = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
+SHOWS_AN_IMAGE = f"text(await tools.checkpoint()); image('data:image/gif;base64,{GIF}')"
 GUARDED = "import codemode\n@codemode.tool(approval=True)\ndef wipe(what: str): return 'wiped'"
 WIPE = [CODEMODE, "run", "--tools", "guarded.py", "-e", "tools.wipe({what: '\\x1b[2J'})"]
 
