@@ -22,6 +22,7 @@ BENCHMARKS = [
     "openapi",
     "durable",
     "variables",
+    "release",
     "agent_modes",
     "on_temporal",
 ]
