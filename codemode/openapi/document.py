@@ -20,6 +20,8 @@ MAX_BYTES = 64 << 20
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 1_000_000
 
+OBJECT = (dict, Mapping)  # The first is far quicker to test for.
+
 _MAX_HOPS = 32
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # OpenAPI asks for YAML 1.2, in which dates, `no`, `=` and `1:30` are text. So is `007`, here.
@@ -68,13 +70,14 @@ class Document:
     def resolved(self, node: Any, what: str) -> Mapping[str, Any]:
         """The object that `node` is or refers to. `what` names it in an error."""
         for _ in range(_MAX_HOPS):
-            if not isinstance(node, Mapping):
+            if not isinstance(node, OBJECT):
                 raise OpenAPIError(f"{what} must be an object, not {node!r:.60}")
             if "$ref" not in node:
                 return node
             target = self.target(node["$ref"])
-            siblings = {key: value for key, value in node.items() if key != "$ref"}
-            node = {**target, **siblings} if siblings and isinstance(target, Mapping) else target
+            if len(node) > 1 and isinstance(target, OBJECT):
+                target = {**target, **{key: node[key] for key in node if key != "$ref"}}
+            node = target
         raise OpenAPIError(f"the $ref of {what} leads back to itself")
 
     def target(self, ref: Any) -> Any:

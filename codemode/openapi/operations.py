@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from codemode.declarations.printer import shorten
-from codemode.openapi.document import Document, OpenAPIError, is_true
+from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
 from codemode.openapi.schemas import BINARY, Converted, Schemas, Use
 
 Kind: TypeAlias = Literal["json", "form", "multipart", "text", "bytes"]
@@ -73,11 +73,11 @@ def kind_of(media_type: str) -> Kind:
     return "text" if _TEXT_TYPE.search(essence) else "bytes"
 
 
-def member(holder: Mapping[str, Any], key: str, kind: type[Any] = Mapping) -> Any:
+def member(holder: Mapping[str, Any], key: str, kind: type[Any] = dict) -> Any:
     """A list or object that may be missing or left empty."""
     if (value := holder.get(key)) is None:
         return [] if kind is list else {}
-    if not isinstance(value, kind):
+    if not isinstance(value, OBJECT if kind is dict else kind):
         expected = "a list" if kind is list else "an object"
         raise OpenAPIError(f"`{key}` must be {expected}, not {value!r:.60}")
     return value

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from codemode._util.steps import step
 from codemode._util.tasks import log
 from codemode.declarations.printer import shorten
-from codemode.openapi.document import Document, OpenAPIError, is_true
+from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
 from codemode.tools.values import Unserialisable, to_plain
 
 Use: TypeAlias = Literal["request", "multipart", "result"]
@@ -32,13 +32,14 @@ FILE = {
 
 _MAX_RESULT_DESCRIPTION = 200
 _MAX_PARTS = 200
-_OBJECT = (dict, Mapping)  # The first is far quicker to test for.
 _TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean")}
 _TYPES |= {"null": "null", "none": "null", "file": "string", "int": "integer", "bool": "boolean"}
 _NUMBERS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"}
     | {"maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 )
+_PLAIN = _NUMBERS | {"description", "format", "nullable", "x-nullable", "deprecated", "const"}
+_PLAIN |= {"enum", "default", "pattern", "uniqueItems"}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?(e[-+]?[0-9]{1,2})?")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 
@@ -61,6 +62,7 @@ class Schemas:
         self._converted: dict[tuple[int, Use], tuple[Any, Converted]] = {}
         self._named: dict[tuple[str, Use], Converted] = {}
         self._definitions: dict[object, dict[str, Any]] = {}
+        self._found: dict[tuple[int, tuple[str, ...]], list[Any]] = {}
         self._count = 0
 
     def convert(self, node: Any, use: Use) -> Converted:
@@ -105,11 +107,18 @@ class Schemas:
 
     def _parts(self, node: Any, through: tuple[str, ...] = _COMBINATORS) -> list[Any]:
         """The schema, and those that it leads to by `$ref` and the keywords `through`."""
-        if type(node) is dict and "$ref" not in node and node.keys().isdisjoint(through):
+        if not isinstance(node, OBJECT):
+            return []
+        if "$ref" not in node and node.keys().isdisjoint(through):
             return [node]
+        if (key := (id(node), through)) not in self._found:  # It holds the node, and so its id.
+            self._found[key] = self._search(node, through)
+        return self._found[key]
+
+    def _search(self, node: Any, through: tuple[str, ...]) -> list[Any]:
         nodes, found = [node], dict[int, Any]()
         while nodes and len(found) < _MAX_PARTS:
-            if isinstance(node := nodes.pop(), _OBJECT) and id(node) not in found:
+            if isinstance(node := nodes.pop(), OBJECT) and id(node) not in found:
                 found[id(node)] = node
                 for inner in filter(None, map(node.get, through)):
                     nodes += inner if isinstance(inner, list) else [inner]
@@ -155,7 +164,7 @@ class Schemas:
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_SCHEMAS:
             raise OpenAPIError(f"it has schemas over {MAX_DEPTH} deep, or over {MAX_SCHEMAS:,}")
-        if not isinstance(node, _OBJECT):
+        if not isinstance(node, OBJECT):
             return node is not False
 
         def inner(part: Any, hidden: frozenset[str] = frozenset(), is_merged: bool = False) -> Any:
@@ -171,15 +180,15 @@ class Schemas:
             schema["$ref"] = f"#/$defs/{name}"
         if "properties" in node or "required" in node or "allOf" in node:
             hidden |= self._hidden_fields(node, use)
-        if isinstance(properties := node.get("properties"), Mapping):
+        if "properties" in node and isinstance(properties := node["properties"], OBJECT):
             shown = {str(k): inner(v) for k, v in properties.items() if k not in hidden}
             schema["properties"], made.fields = shown, made.fields + len(shown)
         if isinstance(required := node.get("required"), list):
             schema["required"] = [k for k in dict.fromkeys(map(str, required)) if k not in hidden]
-        if isinstance(patterns := node.get("patternProperties"), Mapping):
+        if (patterns := node.get("patternProperties")) and isinstance(patterns, OBJECT):
             schema["patternProperties"] = {str(k): inner(v) for k, v in patterns.items()}
         for keyword in ("items", "additionalProperties"):
-            if isinstance(node.get(keyword), Mapping | bool):
+            if keyword in node and isinstance(node[keyword], (bool, *OBJECT)):
                 schema[keyword] = inner(node[keyword])
         if is_merged and schema.get("additionalProperties") is False:
             del schema["additionalProperties"]
@@ -210,9 +219,10 @@ class Schemas:
         return {
             name
             for part in self._parts(node, ("allOf",))
-            if isinstance(part.get("properties"), Mapping)
+            if isinstance(part.get("properties"), OBJECT)
             for name, schema in part["properties"].items()
-            if any(is_true(each.get(flag)) for each in self._parts(schema, ("allOf",)))
+            for each in self._parts(schema, ("allOf",))
+            if flag in each and is_true(each[flag])
         }
 
 
@@ -229,11 +239,14 @@ def _is_binary(node: Mapping[str, Any]) -> bool:
 def _plain_keywords(node: Mapping[str, Any], use: Use) -> dict[str, Any]:
     """The keywords that hold no schema. Whatever is ill-formed is left to the server to judge."""
     schema: dict[str, Any] = {}
-    if kind := node.get("type"):
+    if isinstance(kind := node.get("type"), str) and kind in _TYPES:
+        schema["type"] = _TYPES[kind]
+    elif kind:
         names = [_TYPES.get(str(k).lower()) for k in (kind if isinstance(kind, list) else [kind])]
         if all(names):
             schema["type"] = names[0] if len(set(names)) == 1 else list(dict.fromkeys(names))
-    for keyword, value in node.items():
+    for keyword in filter(_PLAIN.__contains__, node):
+        value = node[keyword]
         if keyword in ("description", "format") and isinstance(value, str):
             schema[keyword] = shorten(value, _MAX_RESULT_DESCRIPTION) if use == "result" else value
         elif keyword in ("nullable", "x-nullable", "deprecated") and is_true(value):

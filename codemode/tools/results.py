@@ -119,6 +119,7 @@ class ResultReader:
         table = values.as_table(source)
         array = _Array(self._tool, self._limit, len(table))
         for rows, is_json in table.batches():
+            step()
             declared = as_declared(rows)
             array.extend(declared, is_json=is_json and declared is rows)
             step()
@@ -155,7 +156,8 @@ class _Array:
             raise Unserialisable(f"an iterator has over {MAX_LAZY_ITEMS:,} items")
 
     def encoded(self) -> Encoded:
-        return Encoded(self._plain, bytes(self._wire.removesuffix(b",")) + b"]")
+        self._wire[-1:] = b"]" if self._plain else b"[]"
+        return Encoded(self._plain, bytes(self._wire))
 
 
 async def _one_by_one(source: Iterator[Any]) -> AsyncGenerator[Any]:

@@ -16,7 +16,7 @@ from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from codemode._util.steps import step, stepwise
+from codemode._util.steps import step
 
 _LIBRARIES = "pandas", "polars", "pyarrow", "sqlalchemy", "numpy.dtypes"
 _QUERIES = "polars.LazyFrame pyarrow.RecordBatchReader"
@@ -24,7 +24,7 @@ _TABLES = f"pandas.DataFrame polars.DataFrame pyarrow.Table pyarrow.RecordBatch 
 _ROWS = "sqlalchemy.engine.Row sqlalchemy.engine.RowMapping"
 _COLUMNS = "pandas.Series polars.Series pyarrow.ChunkedArray"
 _LABELS = "pandas.Period pandas.Interval pandas.api.extensions.ExtensionDtype numpy.dtype"
-_VALUES_IN_A_BATCH = 12_000
+_VALUES_IN_A_BATCH = 6_000
 _MIN_ROWS_IN_A_BATCH = 100
 _WRITTEN_AS_TEXT = date, datetime, time, timedelta, Decimal, UUID
 
@@ -88,7 +88,7 @@ class Table:
         size = max(_MIN_ROWS_IN_A_BATCH, _VALUES_IN_A_BATCH // max(1, len(names)))
         for start in range(0, len(self), size):
             part = self._frame[start : start + size]
-            columns = [_values(part.get_column(name)) for name in stepwise(names)]
+            columns = [_values(part.get_column(name)) for name in names]
             rows = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
             yield Batch(list(rows), all(map(_is_json, columns)))
 
@@ -105,6 +105,7 @@ def _read_batches(reader: Any, max_rows: int) -> Any:
 
 
 def _values(column: Any) -> list[Any]:
+    step()
     native = column.to_native()
     if _is(native, "pandas.Series"):
         # Its own `tolist` takes up to ten times as long.
