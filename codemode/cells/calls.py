@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import anyio.lowlevel
 
 from codemode._util.long_json import USUAL_GROWTH, footprint
+from codemode._util.steps import in_steps
 from codemode._util.tasks import log
 from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
@@ -29,6 +30,7 @@ from codemode.tools.tool import ToolError
 
 _CUT = "[cut: over max_recorded_bytes]"
 _MAX_MESSAGE = 21_000
+_MAX_WEIGHED_AT_ONCE = 2 << 20
 _MAX_SHORT_MESSAGE = 200
 _AS_CELL: dict[str, CellStatus] = {
     "ok": "completed",
@@ -269,12 +271,15 @@ class Calls(Runner[_NestedCall]):
         self._pending_footprint -= dispatch.footprint
         if not (dispatch.has_started or call.success or call.status == "unknown"):
             self._unstarted.append((dispatch.place, call))
+        reply, weight = dispatch.reply, 0
         try:
             if self._events:
                 await super().finish(dispatch)
+            if len(reply) > _MAX_WEIGHED_AT_ONCE and isinstance(call.output, list | dict):
+                weight = await in_steps(lambda: footprint(reply))
         finally:
             self._record(
-                dispatch.number, call, dispatch.input_bytes, dispatch.footprint, dispatch.reply
+                dispatch.number, call, dispatch.input_bytes, dispatch.footprint, reply, weight
             )
             self._transcript.end_call(dispatch.number, call)
 
@@ -290,9 +295,15 @@ class Calls(Runner[_NestedCall]):
         return None
 
     def _record(
-        self, number: int, call: ToolCall, input_bytes: int, held: int, reply: bytes
+        self,
+        number: int,
+        call: ToolCall,
+        input_bytes: int,
+        held: int,
+        reply: bytes,
+        weight: int = 0,
     ) -> None:
-        """`held` is the footprint of the input."""
+        """`held` is the footprint of the input, and `weight` that of the reply, if it is known."""
         if recording := self._transcript.recording:
             recording.add_result(number, call, reply)
         limits, output = self._limits, reply if call.success else call.output
@@ -302,7 +313,7 @@ class Calls(Runner[_NestedCall]):
             if not isinstance(call.output, list | dict):
                 held += len(output)
             elif self._recorded_bytes > limits.memory_bytes // 64:
-                held += footprint(reply)
+                held += weight or footprint(reply)
             else:  # Too little so far to be worth weighing.
                 held += USUAL_GROWTH * len(reply)
             self._recorded_footprint += held
