@@ -21,6 +21,7 @@ BENCHMARKS = [
     "mcp_calls",
     "openapi",
     "durable",
+    "history",
     "variables",
     "release",
     "agent_modes",

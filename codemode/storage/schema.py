@@ -94,6 +94,7 @@ _HISTORY = [
         name BYTEA NOT NULL,
         tool BYTEA NOT NULL,
         started DOUBLE PRECISION NOT NULL,
+        status TEXT NOT NULL,
         PRIMARY KEY (session, name, tool),
         FOREIGN KEY (session, name) REFERENCES codemode_records ON DELETE CASCADE
     )""",
@@ -102,6 +103,8 @@ _HISTORY = [
     "CREATE INDEX codemode_records_by_status ON codemode_records (status, started, name)",
     "CREATE INDEX codemode_records_by_expiry ON codemode_records (expires)",
     "CREATE INDEX codemode_records_by_tool ON codemode_record_tools (tool, started, name)",
+    "CREATE INDEX codemode_records_by_tool_and_status"
+    " ON codemode_record_tools (tool, status, started, name)",
 ]
 
 Dialect: TypeAlias = Literal["sqlite", "postgres"]

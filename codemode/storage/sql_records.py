@@ -35,35 +35,31 @@ class SqlRecords:
                 *(row.started, row.status, now + keep_seconds, len(row.text), row.text, *place),
             )
             sql.rows(f"DELETE FROM codemode_record_tools WHERE {_RECORD}", *place)
-            tools = [(*place, key_of(tool), row.started) for tool in row.tools]
-            sql.for_each("INSERT INTO codemode_record_tools VALUES (?, ?, ?, ?)", tools)
+            tools = [(*place, key_of(tool), row.started, row.status) for tool in row.tools]
+            sql.for_each("INSERT INTO codemode_record_tools VALUES (?, ?, ?, ?, ?)", tools)
 
         await self._write(replace, session_id)
 
     async def find(self, query: Query) -> Found:
-        tables, ordered = "codemode_records records", "records"
-        conditions: dict[str, list[Any]] = {"expires > ?": [time.time()]}
-        if query.tool is not None:
-            tables += " JOIN codemode_record_tools tools USING (session, name)"
-            conditions["tool = ?"] = [key_of(query.tool)]
-            ordered = "tools" if query.session_id is None else "records"  # Whose index leads.
-        if query.session_id is not None:
-            conditions["session = ?"] = [key_of(query.session_id)]
-        if query.status is not None:
-            conditions["status = ?"] = [query.status]
-        place = f"{ordered}.started, {ordered}.name"
-        for sign, (started, name) in (">", query.lowest), ("<", query.highest):
-            conditions[f"({place}) {sign} (?, ?)"] = [started, key_of(name)]
-        order = place.replace(",", " DESC,") + " DESC" if query.newest_first else place
-        rest = f"FROM {tables} WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
-        values = [value for given in conditions.values() for value in given]
+        selection, values = _selection(query)
+        # The page's keys come from one index. Only then is a row's text read.
+        page = (
+            "SELECT page.started, page.name, size, CASE WHEN size <= ? THEN record END"
+            f" FROM ({selection}) page JOIN codemode_records USING (session, name)"
+        )
 
         def fetch(sql: Sql) -> Found:
-            sizes = [size for (size,) in sql.rows(f"SELECT size {rest}", *values, query.count + 1)]
-            count = how_many_fit(sizes, query)
-            rows = sql.rows(f"SELECT {place}, record {rest}", *values, count)
+            def first(count: int, max_size: int) -> list[Any]:
+                rows = sql.rows(page, max_size, *values, count)
+                return sorted(rows, key=lambda row: row[:2], reverse=query.newest_first)
+
+            rows = first(query.count + 1, query.max_bytes // query.count)
+            count = how_many_fit([size for _, _, size, _ in rows], query)
+            has_more = count < len(rows)
+            if any(text is None for *_, text in rows[:count]):  # Some are larger than their share.
+                rows = first(count, 1 << 30)
             return Found(
-                [((at, name.decode()), text) for at, name, text in rows], count < len(sizes)
+                [((at, name.decode()), text) for at, name, _, text in rows[:count]], has_more
             )
 
         found: Found = await self._read(fetch, query.session_id or "")
@@ -72,3 +68,34 @@ class SqlRecords:
     async def delete(self, session_id: str) -> None:
         erase, session = "DELETE FROM codemode_records WHERE session = ?", key_of(session_id)
         await self._write(lambda sql: sql.rows(erase, session), session_id)
+
+
+def _selection(query: Query) -> tuple[str, list[Any]]:
+    """The keys of the records that match, in order, up to a count that is the last parameter.
+
+    It is written so that only one index can lead, since SQLite has no statistics to choose by.
+    """
+    same = "other.session = found.session AND other.name = found.name"
+    table, status = "codemode_records", "status = ?"
+    conditions: dict[str, list[Any]] = {}
+    if query.session_id is None and query.tool is not None:
+        table = "codemode_record_tools"
+        conditions["tool = ?"] = [key_of(query.tool)]
+        conditions[f"(SELECT expires FROM codemode_records other WHERE {same}) > ?"] = [time.time()]
+    else:
+        conditions["expires + 0 > ?"] = [time.time()]
+    if query.session_id is not None:
+        conditions["session = ?"], status = [key_of(query.session_id)], "status || '' = ?"
+        if query.tool is not None:
+            called = f"(SELECT 1 FROM codemode_record_tools other WHERE {same} AND tool = ?) = 1"
+            conditions[called] = [key_of(query.tool)]
+    if query.status is not None:
+        conditions[status] = [query.status]
+    for sign, (started, name) in (">", query.lowest), ("<", query.highest):
+        conditions[f"(started, name) {sign} (?, ?)"] = [started, key_of(name)]
+    order = "started DESC, name DESC" if query.newest_first else "started, name"
+    return (
+        f"SELECT session, name, started FROM {table} found WHERE {' AND '.join(conditions)}"
+        f" ORDER BY {order} LIMIT ?",
+        [value for given in conditions.values() for value in given],
+    )
