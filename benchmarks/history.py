@@ -6,7 +6,9 @@ PostgreSQL is measured if CODEMODE_POSTGRES has the URL of a database to make a 
 import os
 import secrets
 import sqlite3
+import statistics
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -17,7 +19,7 @@ from harness import header, medians, row
 
 from codemode import Runtime, tool
 
-RECORDS, SESSIONS, PAUSED, PAGE = 100_000, 500, 200, 100
+RECORDS, SESSIONS, PAUSED, PAGE, ROUNDS = 100_000, 500, 200, 100, 31
 CELL = "const n = await tools.double({value: 1}); await tools.double({value: n})"
 
 
@@ -78,13 +80,13 @@ def multiply(database: Any) -> None:
     database.commit() if is_sqlite else database.execute("ANALYZE")
 
 
-async def time_queries(url: str, database: Any) -> dict[str, float]:
+async def time_queries(url: str, database: Any) -> dict[str, str]:
     async with Runtime([double, refund], storage=url, history=True) as runtime:
         assert (await runtime.session("original").exec(CELL)).value == 4
         await runtime.history()  # Its writes have landed.
         multiply(database)
         for number in range(PAUSED):
-            await runtime.session(f"chat-{number}").exec(f"{CELL}; tools.refund({{amount: 1}})")
+            await runtime.session(f"chat-{number}").exec("tools.refund({amount: 1})")
         midway = datetime.now(UTC) - timedelta(seconds=RECORDS / 2)
         history, chat = runtime.history, runtime.session("chat-2")
         queries = {
@@ -103,13 +105,14 @@ async def time_queries(url: str, database: Any) -> dict[str, float]:
             "History by status and tool": partial(history, tool="double", status="failed"),
         }
 
-        async def count(query: Any) -> int:
-            return len(await query())
-
-        works = [partial(count, query) for query in queries.values()]
-        times = dict(zip(queries, await medians(works, expect=PAGE, rounds=9), strict=True))
-        none = [partial(count, runtime.interrupted)]
-        return times | {"Interrupted cells: none": (await medians(none, expect=0, rounds=9))[0]}
+        times: dict[str, list[float]] = {title: [] for title in queries}
+        for _ in range(ROUNDS):
+            for title, query in queries.items():
+                began = time.perf_counter()
+                page = await query()
+                times[title].append((time.perf_counter() - began) * 1000)
+                assert len(page) == PAGE
+        return {t: f"{statistics.median(ms):.0f} ms ({min(ms):.0f})" for t, ms in times.items()}
 
 
 async def time_cells(title: str, url: str | None) -> None:
@@ -122,7 +125,7 @@ async def time_cells(title: str, url: str | None) -> None:
             return (await runtime.session("chat").exec(CELL)).value
 
         works = [partial(run, recording), partial(run, plain)]
-        on, off = await medians(works, expect=4, rounds=10, in_a_row=10)
+        on, off = await medians(works, expect=4, rounds=6, in_a_row=8)
     row(title, f"{on:.1f} ms", f"{off:.1f} ms", f"{on / off:.2f}")
 
 
@@ -134,9 +137,9 @@ async def measure() -> None:
     for new_database in databases.values():
         with new_database() as (url, database):
             columns.append(await time_queries(url, database))
-    header(f"A page of {PAGE}, among {RECORDS:,} cells", *databases)
+    header(f"A page of {PAGE}, among {RECORDS:,} cells: median (fastest)", *databases)
     for title in columns[0]:
-        row(title, *(f"{column[title]:.1f} ms" for column in columns))
+        row(title, *(column[title] for column in columns))
 
     header("A cell with two calls", "With history", "Without", "Ratio")
     await time_cells("Memory", None)

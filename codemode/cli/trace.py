@@ -25,6 +25,7 @@ from codemode.report.render import preview
 from codemode.storage.overview import latest_sessions, unrecorded_journals
 from codemode.storage.pages import MAX_PAGE_SIZE, Page
 from codemode.storage.sql import SqlStorage
+from codemode.tools.values import to_plain
 
 T = TypeVar("T")
 
@@ -186,8 +187,11 @@ class _Trace:
         return items[: self._options.n]
 
     def _print_json(self, data: Any) -> None:
-        """Python's own `json` refuses an integer of over 4,300 digits."""
-        self._terminal.result(pydantic_core.to_json(data, ensure_ascii=True).decode())
+        try:
+            line = json.dumps(data)
+        except ValueError:  # An integer with more digits than Python will print.
+            line = pydantic_core.to_json(to_plain(data), ensure_ascii=True).decode()
+        self._terminal.result(line)
 
     def _write_page(self, page: str) -> None:
         if self._options.html == "-":  # As ASCII, since the output may not be in UTF-8.

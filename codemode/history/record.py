@@ -108,7 +108,7 @@ class Record:
 
     @property
     def output(self) -> str:
-        return "\n".join(run.output for run in self.runs if run.output)
+        return "\n".join(str(run.output) for run in self.runs if run.output)
 
     @property
     def error(self) -> CellError | None:

@@ -75,6 +75,14 @@ def test_a_database_is_listed(quick_command, database_url):
     assert failed.count(" in 'chat' failed") == 2 and "xxx" not in failed
 
 
+def test_json_is_printed_for_any_id_and_any_number(trace, sqlite_url):
+    with sync.Runtime(storage=sqlite_url, history=True) as runtime:
+        for source in "1", "10n ** 5000n":
+            runtime.session("s").exec(source, call_id="\ud800")
+    small, large = trace("s", "--json").stdout.splitlines()
+    assert json.loads(small)["call_id"] == "\ud800" and f'"value":1{"0" * 5000},' in large
+
+
 def test_the_page_goes_to_a_private_file_or_the_output(trace, sqlite_url, tmp_path):
     fill(sqlite_url)
     assert trace("chat", "--html", "page.html").stdout == ""

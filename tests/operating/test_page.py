@@ -183,7 +183,9 @@ def test_a_long_page_works_without_scripts(hostile, show, monkeypatch):
 
 @pytest.mark.parametrize("history", [History(values=False), History(redact=lambda value: 7)])
 def test_a_page_is_drawn_whatever_was_left_out(history):
-    page = to_html(hostile_session(history)[0])
+    records, _ = hostile_session(history)
+    assert records[-1].to_dict()["output"] in ("", "7")
+    page = to_html(records)
     assert "<b>Denied</b>" in page and "Promise" not in page
 
 
