@@ -18,6 +18,7 @@ import anyio
 import anyio.lowlevel
 
 Work: TypeAlias = Callable[[], Awaitable[object]]
+Signal: TypeAlias = asyncio.Event | anyio.Event
 
 log = logging.getLogger("codemode")
 
@@ -139,6 +140,21 @@ def asyncio_task() -> "asyncio.Task[Any] | None":
     return asyncio.current_task(loop) if loop else None
 
 
+def new_signal() -> Signal:
+    """An `anyio.Event` for a hot path. It is a fifth of the cost on asyncio."""
+    return asyncio.Event() if asyncio._get_running_loop() else anyio.Event()
+
+
+def call_soon(callback: Callable[[], None]) -> None:
+    """Call it once the loop has turned."""
+    if loop := asyncio._get_running_loop():
+        loop.call_soon(callback)
+    else:
+        from trio.lowlevel import current_trio_token
+
+        current_trio_token().run_sync_soon(callback)
+
+
 def is_only(kind: type[BaseException], error: BaseException) -> bool:
     """A task group wraps what passes through it."""
     if isinstance(error, BaseExceptionGroup):
@@ -168,9 +184,10 @@ def _loop_is_ending() -> bool:
 
 @coroutine
 def in_context(
-    context: contextvars.Context, work: Coroutine[Any, Any, None]
+    work: Coroutine[Any, Any, None], *, before_wait: Callable[[], None]
 ) -> Generator[Any, Any, None]:
     """Await `work` in a context of its own, so that one call's variables never reach the next."""
+    context = contextvars.copy_context()
     step: Callable[[Any], Any] = work.send
     received = None
     while True:
@@ -178,6 +195,7 @@ def in_context(
             request = context.run(step, received)
         except StopIteration:
             return
+        before_wait()
         try:
             step, received = work.send, (yield request)
         except BaseException as error:

@@ -112,7 +112,7 @@ class Catalog:
 
     def resolve(self, name: str) -> Tool | None:
         """Raises what a provider raised, unless another source has the name."""
-        if (tool := self._registered.by_name.get(name)) and self._is_allowed(tool):
+        if (tool := self._registered.by_name.get(name)) and self._allows_name(tool.name):
             return tool
         panics: list[BaseException] = []
         tool = self._find(name, list(self._tool_sets(ProviderToolSets.available, panics.append)))

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -214,8 +214,8 @@ class Calls(Runner[_NestedCall]):
             call.output = _POSTPONED
         return bool(calls)
 
-    async def make_room(self) -> None:
-        await self._lease.flushed()  # Unread results must not pile up in the host.
+    def congestion(self) -> Awaitable[None] | None:
+        return self._lease.congestion()  # Unread results must not pile up in the host.
 
     async def deliver(self, dispatch: _NestedCall) -> None:
         call = dispatch.call
@@ -228,11 +228,14 @@ class Calls(Runner[_NestedCall]):
         elif call.status != "not_started":
             if call.status == "running":
                 self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
-            self._undelivered.append((dispatch, dispatch.record_result()))
+            result = dispatch.record_result()
+            if not self._recorder.journal.is_durable:
+                self._lease.send(result, expect_more=bool(self._queue))
+                return
+            self._undelivered.append((dispatch, result))
             failure = None
             try:
-                if self._recorder.journal.is_durable:
-                    await self._recorder.journal.save()
+                await self._recorder.journal.save()
             except StorageError as error:
                 log.error("The result of call %s is not saved yet: %s", call.id, error)
                 failure = error
@@ -248,8 +251,7 @@ class Calls(Runner[_NestedCall]):
         journal = self._recorder.journal
         while self._undelivered and self._undelivered[0][0].place <= up_to:
             dispatch, result = self._undelivered.popleft()
-            is_sure = dispatch.has_started or not journal.is_durable or not journal.may_be_saved
-            if is_sure or dispatch.place <= journal.saved:
+            if dispatch.has_started or not journal.may_be_saved or dispatch.place <= journal.saved:
                 self._lease.send(result)
             elif failure:
                 self._fail_cell(storage_failure("The cell was stopped", self._recorder, failure))

@@ -31,7 +31,7 @@ class CallInCell(Dispatch):
             source = f"return await tools[{_literal(call.name)}]({_literal(call.input)})"
             self._record(await self._run_cell(source))
         finally:
-            order.leave(ticket)
+            ticket.release()
             call.duration = time.perf_counter() - began
 
     def _record(self, result: CellResult) -> None:

@@ -3,6 +3,7 @@
 import re
 import signal
 import time
+from collections.abc import Awaitable
 from functools import cached_property, partial
 from typing import assert_never
 
@@ -85,13 +86,13 @@ class WorkerLease:
             await self.release_worker()
         return self.worker or self._begin(await self._pool.take())
 
-    def send(self, message: HostMessage) -> None:
+    def send(self, message: HostMessage, *, expect_more: bool = False) -> None:
         if self._listening:
-            self._listening.send(message)
+            self._listening.send(message, expect_more=expect_more)
 
-    async def flushed(self) -> None:
-        if self._listening and self._listening.is_congested:
-            await self._listening.flushed()
+    def congestion(self) -> Awaitable[None] | None:
+        worker = self._listening
+        return worker.flushed() if worker and worker.is_congested else None
 
     def kill_worker(self) -> None:
         self._listening = None
@@ -113,7 +114,7 @@ class WorkerLease:
             self.peak_memory_bytes = max(self.peak_memory_bytes, (worker.cost or (0, 0))[1])
 
     def leave(self) -> None:
-        self._slots.leave(self._ticket)
+        self._ticket.release()
 
     def dispose(self) -> None:
         """The tidying that can wait until the cell's result has been handed over."""

@@ -26,6 +26,19 @@ class Ticket:
         self.session_id = session_id
         if outer:
             self.ancestors = outer.ancestors | {outer}
+        self.places: list[ReadWriteLock | FairSemaphore] = []
+        """Those that it has entered, or waits for."""
+        self._users = 1
+
+    def share(self) -> None:
+        """With a thread that may be abandoned. Its places are kept until both release it."""
+        self._users += 1
+
+    def release(self) -> None:
+        """Leave every place. Call it after a cancellation too."""
+        self._users -= 1
+        while self.places and not self._users:
+            self.places.pop().leave(self)
 
 
 current_ticket: ContextVar[Ticket | None] = ContextVar("codemode_call", default=None)
@@ -56,12 +69,13 @@ class ReadWriteLock:
         if (self._queue and not self.is_nested(ticket)) or not self._has_room(ticket, alone):
             return False
         (self._alone if alone else self._shared).add(ticket)
+        ticket.places.append(self)
         return True
 
     async def enter(self, ticket: Ticket, *, alone: bool) -> None:
-        """After a cancellation too, call `leave`."""
         if self.try_enter(ticket, alone=alone):
             return
+        ticket.places.append(self)
         waiter = _Waiter(ticket, alone)
         line = self._nested if self.is_nested(ticket) else self._queue
         line.append(waiter)
@@ -123,12 +137,13 @@ class FairSemaphore:
         if ticket.session_id in self._queues or not self._has_room(ticket.session_id):
             return False
         self._take(ticket)
+        ticket.places.append(self)
         return True
 
     async def enter(self, ticket: Ticket) -> None:
-        """After a cancellation too, call `leave`."""
         if self.try_enter(ticket):
             return
+        ticket.places.append(self)
         self._queues.setdefault(ticket.session_id, deque()).append(waiter := _Waiter(ticket))
         try:
             await waiter.admitted.wait()
@@ -184,18 +199,17 @@ class Threads:
     def semaphore(self, ticket: Ticket) -> FairSemaphore:
         return self._semaphores[len(ticket.ancestors)]
 
-    async def call(self, ticket: Ticket, function: Callable[[], Any]) -> Any:
+    async def call(self, session_id: str, function: Callable[[], Any]) -> Any:
         """Wait for a thread, and `run` the function in it."""
-        semaphore = self.semaphore(ticket)
+        ticket = Ticket(session_id, current_ticket.get())
         try:
-            await semaphore.enter(ticket)
-        except BaseException:
-            semaphore.leave(ticket)
-            raise
-        return await self.run(function, then=lambda: semaphore.leave(ticket))
+            await self.semaphore(ticket).enter(ticket)
+            return await self.run(function, ticket)
+        finally:
+            ticket.release()
 
-    async def run(self, function: Callable[[], Any], then: Callable[[], None]) -> Any:
-        """A cancelled caller abandons the thread. `then` still runs only once it has returned."""
+    async def run(self, function: Callable[[], Any], ticket: Ticket) -> Any:
+        """A cancelled caller abandons the thread, which keeps the ticket until it has returned."""
         outcome: tuple[Any, BaseException | None] = None, RuntimeError("No thread was available.")
         returned = anyio.Event()
 
@@ -212,9 +226,10 @@ class Threads:
                     capture, abandon_on_cancel=True, limiter=self._unlimited
                 )
             finally:
-                then()
+                ticket.release()
                 returned.set()
 
+        ticket.share()
         self._tasks.spawn(watch)
         await returned.wait()
         value, error = outcome

@@ -19,7 +19,7 @@ from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.names import MAX_COMPARED, nearest
 from codemode.declarations import signature
-from codemode.dispatch.admission import ReadWriteLock, Threads, Ticket, current_ticket
+from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads, Ticket, current_ticket
 from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
 from codemode.dispatch.tracing import Tracing
 from codemode.dispatch.validation import Validation
@@ -175,7 +175,7 @@ class Dispatch:
                 )
             else:
                 output = await self._through(0, call, self._ctx)
-                self._succeed(*await _encoded(call.name, output))
+                self._succeed(*values.encode_simple(output) or await _encoded(call.name, output))
         except BaseException as error:
             if is_only(_Withdrawn, error):
                 self._end("not_started")
@@ -257,7 +257,7 @@ class Dispatch:
         approval = await approval_for(tool, arguments, ctx, dispatcher.limits.approval_seconds)
         if approval is None:
             return
-        in_thread = partial(dispatcher.threads.call, Ticket(ctx.session_id, current_ticket.get()))
+        in_thread = partial(dispatcher.threads.call, ctx.session_id)
         # Nobody should be asked about a call that the tool itself would refuse.
         check = partial(tool._check_arguments, await values.copied(arguments), ctx)
         if not tool._is_async:
@@ -278,55 +278,48 @@ class Dispatch:
 
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         dispatcher, ticket = self._dispatcher, Ticket(ctx.session_id, current_ticket.get())
-        locks = [(dispatcher.lock, tool.concurrency == "exclusive")]
-        # A handler's own direct call skips the line, whose head may be waiting for that handler.
-        if self._order and not dispatcher.lock.is_nested(ticket):
-            locks.insert(0, (self._order, tool.concurrency != "parallel"))
-        threads = None if tool._is_async else dispatcher.threads.semaphore(ticket)
-        reader = ResultReader(tool, dispatcher.limits.max_value_bytes)
-        holders = 1  # This task, and a thread that it may abandon.
-
-        def let_go() -> None:
-            nonlocal holders
-            holders -= 1
-            if not holders:
-                for lock, _ in locks:
-                    lock.leave(ticket)
-                if threads:
-                    threads.leave(ticket)
-
-        async def invoke() -> Any:
-            nonlocal holders
-            if tool._is_async:
-                output = tool.handler(arguments, ctx)
-            else:
-                holders += 1
-                output = await dispatcher.threads.run(
-                    lambda: reader.read_in_thread(tool.handler(arguments, ctx)), then=let_go
-                )
-                if not is_for_loop(output):
-                    return output
-            return await reader.read(await output if inspect.isawaitable(output) else output)
-
+        lock, order = dispatcher.lock, self._order
         token = current_ticket.set(ticket)
         try:
-            for lock, alone in locks:
-                if not lock.try_enter(ticket, alone=alone):
-                    await self._wait_for_turn(partial(lock.enter, ticket, alone=alone))
-            if threads and not threads.try_enter(ticket):
-                await self._wait_for_turn(partial(threads.enter, ticket))
+            # A handler's direct call skips the line, whose head may be waiting for that handler.
+            if order and not lock.is_nested(ticket):
+                await self._take_turn(order, ticket, alone=tool.concurrency != "parallel")
+            if not lock.try_enter(ticket, alone=(alone := tool.concurrency == "exclusive")):
+                await self._take_turn(lock, ticket, alone=alone)
+            if not tool._is_async:
+                await self._take_turn(dispatcher.threads.semaphore(ticket), ticket)
             await self.before_start()
             self.has_started = True
             if tool.cancellable and tool.timeout is None:
-                return await invoke()
+                return await self._invoke(tool, arguments, ctx, ticket)
             timeout = tool.timeout if tool.cancellable else None
             with anyio.move_on_after(timeout, shield=not tool.cancellable):
-                return await invoke()
+                return await self._invoke(tool, arguments, ctx, ticket)
             raise ToolError(f"{tool.name} timed out after {timeout:g} s. It may have taken effect.")
         finally:
-            reader.abandon()
-            let_go()
+            ticket.release()
             current_ticket.reset(token)
+
+    async def _invoke(self, tool: Tool, arguments: Any, ctx: ToolContext, ticket: Ticket) -> Any:
+        reader = ResultReader(tool, self._dispatcher.limits.max_value_bytes)
+        if tool._is_async:
+            output = tool.handler(arguments, ctx)
+        else:
+            try:
+                output = await self._dispatcher.threads.run(
+                    lambda: reader.read_in_thread(tool.handler(arguments, ctx)), ticket
+                )
+            finally:
+                reader.abandon()
+            if not is_for_loop(output):
+                return output
+        return await reader.read(await output if inspect.isawaitable(output) else output)
+
+    async def _take_turn(
+        self, place: ReadWriteLock | FairSemaphore, ticket: Ticket, **how: bool
+    ) -> None:
+        if not place.try_enter(ticket, **how):
+            await self._wait_for_turn(partial(place.enter, ticket, **how))
 
     async def _wait_for_turn(self, wait: Callable[[], Awaitable[None]]) -> None:
         """`withdraw` ends the wait, and the call with it."""

@@ -4,15 +4,14 @@ import asyncio
 import contextvars
 import time
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Awaitable
 from enum import IntEnum, auto
-from functools import partial
 from typing import Generic, Literal, Protocol, TypeVar
 
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import Tasks, asyncio_task, in_context, is_cancellation
+from codemode._util.tasks import Signal, Tasks, asyncio_task, in_context, is_cancellation, new_signal
 from codemode.dispatch.dispatcher import Dispatch
 from codemode.tools.call import ToolCall
 
@@ -38,12 +37,6 @@ class _Stage(IntEnum):
     CANCELLED = auto()
 
 
-@dataclass(slots=True)
-class _IdleTask(Generic[D]):
-    woken: anyio.Event
-    dispatch: D | None = None
-
-
 class Runner(Generic[D]):
     """Every call that is submitted reaches `finish` once, whether or not it ran."""
 
@@ -51,44 +44,46 @@ class Runner(Generic[D]):
         self._max_concurrent, self._events = max_concurrent, events
         self._stage = _Stage.HOLDING
         self._tasks = Tasks()
-        self._idle: _IdleTask[D] | None = None
+        self._context = contextvars.copy_context()  # Of whoever submits, for new tasks.
+        self._idle: Signal | None = None  # Wakes the task that waits for a call.
+        self._held: deque[D] = deque()  # These may not start: not yet, or never.
         self._queue: deque[D] = deque()
-        self._taken: set[D] = set()
+        self._taken: set[D] = set()  # One for each task that is in a call.
         self._slice_end = time.perf_counter() + _TIME_SLICE
-        self._awaiting_slice: deque[D] = deque()
         self._polling = 0
         self._no_one_polls: anyio.Event | None = None
 
     def open(self) -> None:
         """Begin to run calls."""
         if self._stage is _Stage.HOLDING:
-            self._stage, held, self._queue = _Stage.OPEN, self._queue, deque()
-            for dispatch in held:
-                self.submit(dispatch)
+            self._stage = _Stage.OPEN
+            while self._held:
+                self.submit(self._held.popleft())
 
     def submit(self, dispatch: D) -> None:
-        if self._stage is _Stage.OPEN and self._idle:
-            self._taken.add(dispatch)
-            self._wake_idle_task(dispatch)
-        elif self._stage is _Stage.OPEN and len(self._tasks) < self._max_concurrent:
-            self._taken.add(dispatch)
-            self._tasks.spawn(partial(self._run_from, dispatch))
-        else:
-            self._queue.append(dispatch)
+        if self._stage is not _Stage.OPEN:
+            self._held.append(dispatch)
+            return
+        self._queue.append(dispatch)
+        if self._idle:
+            self._wake_idle_task()
+        elif len(self._queue) == 1 and len(self._tasks) == len(self._taken) < self._max_concurrent:
+            self._context = contextvars.copy_context()
+            self._add_task()
 
     def stop(self) -> None:
-        """Calls that have started go on. The others never start."""
-        self._stage = max(self._stage, _Stage.STOPPED)
-        for dispatch in self._taken:
+        """Calls within `max_concurrent` go on. The others never start."""
+        self._stop_at(_Stage.STOPPED)
+        for dispatch in *self._taken, *self._queue:
             dispatch.withdraw()
 
     def cancel(self) -> None:
-        self._stage = _Stage.CANCELLED
+        self._stop_at(_Stage.CANCELLED)
         self._tasks.cancel()
 
     async def join(self) -> None:
         self._stage = max(self._stage, _Stage.DRAINING)
-        self._wake_idle_task(None)
+        self._wake_idle_task()
         await self._tasks.join()
 
     async def aclose(self) -> None:
@@ -96,8 +91,8 @@ class Runner(Generic[D]):
         self.cancel()
         if not self._tasks.enclose_caller:
             await self._tasks.aclose()
-        while self._queue:
-            await self._abandon(self._queue.popleft())
+        while left := self._queue or self._held:
+            await self._abandon(left.popleft())
 
     # For subclasses.
 
@@ -108,52 +103,63 @@ class Runner(Generic[D]):
         if self._events:
             await self._events.emit("call_ended", call=dispatch.call)
 
-    async def make_room(self) -> None:
-        """Wait, if need be, before a queued call starts."""
+    def congestion(self) -> Awaitable[None] | None:
+        """What to wait for, if anything, before the next call starts."""
 
     async def _abandon(self, dispatch: D) -> None:
         dispatch.abandon()
         await self.finish(dispatch)
 
-    async def _run_from(self, first: D) -> None:
-        """Run one call, then queued ones. A task for each would double the cost of a fan-out.
+    def _stop_at(self, stage: _Stage) -> None:
+        self._stage = max(self._stage, stage)
+        while self._queue and len(self._taken) + len(self._queue) > self._max_concurrent:
+            self._held.appendleft(self._queue.pop())
+
+    def _add_task(self) -> None:
+        self._context.run(self._tasks.spawn, self._work)
+
+    def _share_queue(self) -> None:
+        """A call has to wait, so those behind it need tasks of their own."""
+        if self._queue and self._stage is not _Stage.CANCELLED:
+            wanted = min(len(self._taken) + len(self._queue), self._max_concurrent)
+            for _ in range(wanted - len(self._tasks)):
+                self._add_task()
+
+    async def _work(self) -> None:
+        """Run queued calls. A task for each would double the cost of those that never wait.
 
         If a handler cancels this task, another takes over, so that the next call is not hit.
         """
         task = asyncio_task()
-        dispatch: D | None = first
         try:
-            while dispatch:
-                if self._awaiting_slice or time.perf_counter() > self._slice_end:
-                    dispatch = await self._wait_for_slice(dispatch)
-                await in_context(contextvars.copy_context(), self._run(dispatch))
-                if task and task.cancelling():
-                    break
+            while not (task and task.cancelling()):
                 if not self._queue:
-                    dispatch = await self._wait_for_call()
-                    continue
-                await self.make_room()
-                dispatch = self._take_queued()
+                    if self._idle or self._stage is not _Stage.OPEN:
+                        return
+                    await self._wait_for_call()
+                elif time.perf_counter() > self._slice_end:
+                    await self._wait_for_slice()
+                elif congestion := self.congestion():
+                    await congestion
+                else:
+                    self._taken.add(dispatch := self._queue.popleft())
+                    try:
+                        await in_context(self._run(dispatch), before_wait=self._share_queue)
+                    finally:
+                        self._taken.remove(dispatch)
         except asyncio.CancelledError as error:
             if is_cancellation(error):
                 raise
-        if dispatch := self._take_queued():
-            self._tasks.spawn(partial(self._run_from, dispatch))
+        if self._queue and self._stage is not _Stage.CANCELLED:
+            self._add_task()
 
-    async def _wait_for_slice(self, dispatch: D) -> D:
-        """Let the loop turn if the slice is over. Then give the call that has waited longest."""
-        self._awaiting_slice.append(dispatch)
-        try:
-            while time.perf_counter() > self._slice_end:
-                if self._polling < _MAX_POLLING:
-                    await self._poll_for_slice()
-                else:
-                    self._no_one_polls = self._no_one_polls or anyio.Event()
-                    await self._no_one_polls.wait()
-        except BaseException:
-            self._queue.appendleft(self._awaiting_slice.pop())
-            raise
-        return self._awaiting_slice.popleft()
+    async def _wait_for_slice(self) -> None:
+        """Let the loop turn."""
+        if self._polling < _MAX_POLLING:
+            await self._poll_for_slice()
+        else:
+            self._no_one_polls = self._no_one_polls or anyio.Event()
+            await self._no_one_polls.wait()
 
     async def _poll_for_slice(self) -> None:
         self._polling += 1
@@ -178,32 +184,19 @@ class Runner(Generic[D]):
                 await dispatch.run()
                 await self.deliver(dispatch)
         finally:
-            self._taken.discard(dispatch)
             await self.finish(dispatch)
 
-    def _take_queued(self) -> D | None:
-        if not self._queue or self._stage >= _Stage.STOPPED:
-            return None
-        self._taken.add(dispatch := self._queue.popleft())
-        return dispatch
-
-    async def _wait_for_call(self) -> D | None:
+    async def _wait_for_call(self) -> None:
         """One task stays, since a new one costs more than a quick call does."""
-        if self._idle or self._stage is not _Stage.OPEN:
-            return None
-        idle: _IdleTask[D] = _IdleTask(anyio.Event())
-        self._idle = idle
+        self._idle = idle = new_signal()
         try:
-            await idle.woken.wait()
-        except BaseException:
-            if idle.dispatch:
-                self._queue.appendleft(idle.dispatch)
-            else:
+            await idle.wait()
+        finally:
+            if self._idle is idle:
                 self._idle = None
-            raise
-        return idle.dispatch
+        self._slice_end = time.perf_counter() + _TIME_SLICE  # The loop has just turned.
 
-    def _wake_idle_task(self, dispatch: D | None) -> None:
+    def _wake_idle_task(self) -> None:
         if idle := self._idle:
-            self._idle, idle.dispatch = None, dispatch
-            idle.woken.set()
+            self._idle = None
+            idle.set()

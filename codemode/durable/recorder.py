@@ -94,6 +94,8 @@ class Recorder:
         elif not _is_same(before := past.issued[number - 1], message):
             was, now = _shown(*before), _shown(message.name, message.value)
             raise Diverged(f"call {number} was {was}, and is now {now}")
+        if not self.is_resumed:
+            return NO_PRIOR
         asked = self._asked.get(number)
         is_edited = asked is not None and asked.approval_id in past.unedited
         if ended := past.ended.get(number):

@@ -56,7 +56,7 @@ class Journal:
         """An ending that storage has not taken. Until it has, others see the cell as running."""
         self._storage, self._limits = storage, limits
         self._unsaved: list[Entry] = []
-        self._size = 0
+        self._room = limits.max_journal_bytes
         self._saving: anyio.Lock | None = None
 
     @property
@@ -66,12 +66,12 @@ class Journal:
 
     @property
     def is_full(self) -> bool:
-        return self._size > self._limits.max_journal_bytes
+        return self._room < 0
 
     def add(self, entry: Entry, size: int = 0) -> None:
-        self._size += ENTRY_BYTES + size
+        self._room -= ENTRY_BYTES + size
         self.length += 1
-        if not self.is_full:
+        if self._room >= 0:
             self._unsaved.append(entry)
         elif not self._saving or not self._saving.locked():
             self._unsaved.clear()  # It can never be saved now. The cell may still run to its end.

@@ -17,9 +17,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 MAX_TEXT_LENGTH = 4 << 20
 """Characters in one text field. The worker cuts the middle out of longer lines."""
 MAX_HEADER_BYTES = 6 * MAX_TEXT_LENGTH + 4096  # JSON spends up to six bytes on a character.
-TAG = b'"\\u0000'
-"""In a value, starts a string that stands for what JSON lacks. See guest/values.js."""
 
+_TAG, _BACKSLASH = b'"\\u0000', ord("\\")
 _LENGTH, _LENGTHS = struct.Struct("<Q"), struct.Struct("<II")
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
@@ -301,6 +300,11 @@ _HOST_KINDS = {kind.__name__: kind for kind in get_args(HostMessage)}
 _WORKER_SHAPES = {
     kind.__name__: (kind, list(kind.__annotations__.values())) for kind in get_args(WorkerMessage)
 }
+
+
+def has_tag(value: bytes) -> bool:
+    """Whether it has a string that stands for what JSON lacks. See guest/values.js."""
+    return _BACKSLASH in value and value.find(_TAG) >= 0  # One byte is much quicker to find.
 
 
 def frame(header: bytes, value: bytes = b"") -> bytes:

@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack
 from codemode._util.steps import in_steps, run_in_steps
 from codemode.tools.signature import Signature, innermost
 from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async
-from codemode.tools.values import is_small
+from codemode.tools.values import is_flat, is_small
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -97,7 +97,7 @@ class FunctionTool(Tool, Generic[P, R]):
     def _handle(self, arguments: Any, ctx: ToolContext) -> Any:
         if not self._is_async:
             positional, keywords = self._bind(arguments, ctx)
-        elif is_small(arguments):
+        elif is_flat(arguments) or is_small(arguments):
             positional, keywords = self._signature.bind(arguments, ctx)
         else:
             return self._handle_large(arguments, ctx)

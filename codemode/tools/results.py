@@ -75,6 +75,11 @@ class ResultReader:
         return run_in_steps(partial(self._read, output), lambda: self._is_abandoned)
 
     async def read(self, output: Any) -> Any:
+        if type(output) in _BUILT_IN and not (type(output) is dict and _lazy_parts(output)):
+            try:
+                return self._tool._as_declared(output)
+            except Unserialisable as error:
+                raise cannot_be_serialised(self._tool.name, error) from error
         if _is_iterator(output, AsyncIterator | Iterator):
             try:
                 return await self._collect_on_loop(output)

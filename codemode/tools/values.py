@@ -23,7 +23,7 @@ import pydantic_core
 from codemode._util.long_json import footprint, read_in_pieces
 from codemode._util.steps import in_steps, step, stepwise
 from codemode.errors import CodemodeError
-from codemode.sandbox.protocol import TAG
+from codemode.sandbox.protocol import has_tag
 from codemode.tools import tables
 
 MAX_DEPTH = 200
@@ -137,9 +137,18 @@ def encode(value: Any) -> tuple[Any, bytes]:
 def encode_json(value: Any) -> tuple[Any, bytes]:
     """Like `encode`, for a value that nobody else holds and that has only JSON's types."""
     with suppress(ValueError):  # A lone surrogate.
-        if TAG not in (wire := pydantic_core.to_json(value)):
+        if not has_tag(wire := pydantic_core.to_json(value)):
             return value, wire
     return encode(value)
+
+
+def encode_simple(value: Any) -> tuple[Any, bytes] | None:
+    """What `encode` gives for a scalar or a flat dict that needs no conversion, else `None`."""
+    is_dict = type(value) is dict
+    if not is_flat(value if is_dict else {"": value}):
+        return None
+    wire = pydantic_core.to_json(value)
+    return None if has_tag(wire) else (dict(value) if is_dict else value, wire)
 
 
 async def encode_result(value: Any) -> tuple[Any, bytes]:
@@ -178,9 +187,9 @@ def _read_back(value: Any, wire: bytes, parse: Callable[[bytes], Any]) -> tuple[
     except ValueError:
         return None
     digits = wire.translate(_DIGITS_AS_ZEROS)
-    has_big_integer = _LONG_NUMBER in digits and any(n in digits for n in _LONG_INTEGERS)
+    has_big_integer = digits.find(_LONG_NUMBER) >= 0 and any(n in digits for n in _LONG_INTEGERS)
     step()
-    return (plain, wire) if not has_big_integer and TAG not in wire and plain == value else None
+    return (plain, wire) if not (has_big_integer or has_tag(wire)) and plain == value else None
 
 
 def _parse(wire: bytes) -> Any:
@@ -194,7 +203,7 @@ def _encode_by_copying(value: Any, *, has_steps: bool = False) -> tuple[Any, byt
     plain = copier.copy(value)
     if not copier.saw_bytes and not copier.saw_big_integer:
         wire = pydantic_core.to_json(plain)
-        if TAG not in wire:
+        if not has_tag(wire):
             return plain, wire
     return plain, pydantic_core.to_json(map_leaves(plain, _tag))
 
@@ -207,7 +216,7 @@ def decode(wire: bytes) -> Any:
             value = to_plain(json.loads(wire))  # This parser reads lone surrogates.
         except (ValueError, RecursionError) as error:
             raise Unserialisable(f"it is no JSON, or nested over {MAX_DEPTH} deep") from error
-    if TAG in wire or _LONG_NUMBER in wire.translate(_DIGITS_AS_ZEROS):
+    if has_tag(wire) or wire.translate(_DIGITS_AS_ZEROS).find(_LONG_NUMBER) >= 0:
         try:
             return map_leaves(value, _untag)
         except (ValueError, OverflowError) as error:

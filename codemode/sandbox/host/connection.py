@@ -4,14 +4,13 @@ import asyncio
 import os
 import socket
 import weakref
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 
 import anyio
 
-from codemode._util.tasks import Tasks
+from codemode._util.tasks import Tasks, call_soon
 from codemode.sandbox.protocol import (
     FromWorker,
     HostMessage,
@@ -24,6 +23,7 @@ NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)
 
 _READ_BYTES = 1 << 14  # Bounds how long a flood of small frames holds the event loop.
 _MAX_READ_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 16
 
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -59,7 +59,7 @@ class Connection:
     def __init__(self, ours: socket.socket) -> None:
         self._socket = ours
         self._decoder = FromWorker(0)
-        self._unsent: deque[bytes | memoryview] = deque()
+        self._unsent = bytearray()
         self._reader = Reader(ours)
         self._writer = Tasks()
         self._has_spoken = False
@@ -69,15 +69,21 @@ class Connection:
         self._decoder = FromWorker(start.max_value_bytes)
         self.send(start)
 
-    def send(self, message: HostMessage) -> None:
-        """Never blocks or raises: `receive` reports a dead worker."""
-        self._unsent.append(encode_for_worker(message))
-        if not self._writer and not self._write():
-            self._writer.spawn(self._write_the_rest)
+    def send(self, message: HostMessage, *, expect_more: bool = False) -> None:
+        """Never blocks or raises: `receive` reports a dead worker.
+
+        With `expect_more`, one write takes all that is sent before the event loop turns.
+        """
+        is_first = not self._unsent
+        self._unsent += encode_for_worker(message)
+        if not expect_more or len(self._unsent) >= _BATCH_BYTES:
+            self._flush()
+        elif is_first:
+            call_soon(self._flush)
 
     @property
     def is_congested(self) -> bool:
-        return bool(self._unsent)
+        return bool(self._unsent and self._writer)
 
     async def flushed(self) -> None:
         await self._writer.join()
@@ -110,13 +116,15 @@ class Connection:
     def _read_size(self) -> int:
         return min(max(self._decoder.missing, _READ_BYTES), _MAX_READ_BYTES)
 
+    def _flush(self) -> None:
+        if not self._writer and not self._write():
+            self._writer.spawn(self._write_the_rest)
+
     def _write(self) -> bool:
         """Write what the socket takes now, and say whether that was everything."""
         try:
             while self._unsent:
-                written = self._socket.send(self._unsent[0], NO_SIGPIPE)
-                if written < len(sent := self._unsent.popleft()):
-                    self._unsent.appendleft(memoryview(sent)[written:])
+                del self._unsent[: self._socket.send(self._unsent, NO_SIGPIPE)]
         except BlockingIOError:
             return False
         except OSError:

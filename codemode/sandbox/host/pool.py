@@ -90,6 +90,7 @@ class Worker(Connection):
         try:
             return await self._exit_code()
         finally:
+            self._unsent.clear()
             await self._writer.aclose()
 
     def dispose(self) -> None:

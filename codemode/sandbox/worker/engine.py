@@ -14,7 +14,7 @@ from typing import Any
 
 import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
 
-from codemode.sandbox.protocol import MAX_TEXT_LENGTH, TAG
+from codemode.sandbox.protocol import MAX_TEXT_LENGTH, has_tag
 from codemode.sandbox.shorten import shorten_json
 from codemode.sandbox.source import Program
 from codemode.sandbox.worker import documents, variables, web
@@ -107,7 +107,7 @@ class Engine:
         self._run(dialect, tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
-        self._resolve(call, value.decode(), TAG in value)  # The engine's own search is slow.
+        self._resolve(call, value.decode(), has_tag(value))  # The engine's own search is slow.
 
     def reject(self, call: int, message: str, data: bytes) -> None:
         self._reject(call, quote(message), data.decode())
