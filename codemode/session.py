@@ -231,13 +231,19 @@ class Session:
             raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
+        standby, cell = supervisor.standbys.take((self.id, cell_id)), None
         try:
-            claimed = await conversation.saved_cells().claim(cell_id, approve, deny or {}, by, edit)
+            claimed = await conversation.saved_cells().claim(
+                cell_id, approve, deny or {}, by, edit, standby.known if standby else None
+            )
+            if isinstance(claimed, CellResult):
+                return claimed
+            cell = supervisor.resume(conversation, claimed, standby)
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
-        if isinstance(claimed, CellResult):
-            return claimed
-        cell = supervisor.resume(conversation, claimed)
+        finally:
+            if standby and not cell:
+                standby.worker.dispose()
         if self._is_closed:  # While it was being claimed.
             cell.release()
         return await _first_poll(supervisor, cell, cell.request.yield_seconds)

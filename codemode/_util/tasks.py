@@ -155,6 +155,18 @@ def call_soon(callback: Callable[[], None]) -> None:
         current_trio_token().run_sync_soon(callback)
 
 
+def call_later(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+    """Give the function that cancels it. If the loop ends first, it is never called."""
+    if loop := asyncio._get_running_loop():
+        return loop.call_later(seconds, callback).cancel
+
+    async def wait() -> None:
+        await anyio.sleep(seconds)
+        callback()
+
+    return Tasks().spawn(wait).cancel
+
+
 def is_only(kind: type[BaseException], error: BaseException) -> bool:
     """A task group wraps what passes through it."""
     if isinstance(error, BaseExceptionGroup):

@@ -2,10 +2,12 @@
 
 import json
 import math
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 import anyio.lowlevel
 
@@ -105,8 +107,8 @@ class Calls(Runner[_NestedCall]):
         if breach := self._breach(message):
             self._fail_cell(breach)
             return
-        past, number, limit = self._recorder.past, message.call, self._limits.memory_bytes
         self.bytes_out += len(message.value)
+        limit = self._limits.memory_bytes
         try:
             given, size = await values.decode_within(
                 message.value or b"{}", limit - self._pending_footprint
@@ -118,20 +120,23 @@ class Calls(Runner[_NestedCall]):
             )
             self._fail_cell(CellError("memory", text))
             return
+        self._begin(message, given, size)
+
+    def _begin(self, message: Call, given: Any, size: int) -> None:
+        past, number = self._recorder.past, message.call
         call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
         known = self._recorder.issue(message, call)
-        self._transcript.begin_call(call, message.value)
+        self._transcript.begin_call(number, call, message.value)
         if isinstance(known, Prior):
             self._pending_footprint += size
             self.submit(_NestedCall(self._conversation, self._recorder, message, call, known, size))
-            return
-        if call.status == "running":
+        elif call.status == "running":
             self._pending_footprint += size
             self._entered[number] = len(message.value), size
-            return
-        self._record(number, call, len(message.value), size, known.value)
-        if number not in past.seen.calls:
-            self._transcript.end_call(number, call)
+        else:
+            self._record(number, call, len(message.value), size, known.value)
+            if number not in past.seen.calls:
+                self._transcript.end_call(number, call)
 
     async def end_saved(self, message: SavedEnded) -> None:
         if message.call not in self._entered:
@@ -158,6 +163,15 @@ class Calls(Runner[_NestedCall]):
             if tool and observed.is_news(tool, call.output):
                 await observed.learn(tool, call.input, call.output)
 
+    async def carry_on(self, before: "Calls") -> None:
+        """In place of a replay: only the calls that were paused are made again."""
+        self.bytes_in, self.bytes_out = before.bytes_in, before.bytes_out
+        self._recorded_bytes = before._recorded_bytes
+        self._recorded_footprint = before._recorded_footprint
+        for number in sorted(paused.number for paused in before._paused):
+            message = Call(number, *self._recorder.past.issued[number - 1])
+            self._begin(message, *await values.decode_within(message.value or b"{}", sys.maxsize))
+
     def catch_up(self) -> None:
         """The replay has matched the journal so far, so the calls that never ended may go on."""
         self._recorder.catch_up(len(self._transcript.calls))
@@ -166,6 +180,10 @@ class Calls(Runner[_NestedCall]):
     @property
     def has_paused(self) -> bool:
         return bool(self._paused)
+
+    @property
+    def is_in_saved_cell(self) -> bool:
+        return bool(self._entered)
 
     @property
     def approvals(self) -> dict[int, Approval]:

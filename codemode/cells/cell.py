@@ -15,6 +15,7 @@ from codemode.cells.calls import Calls, storage_failure
 from codemode.cells.conversation import Conversation, Request
 from codemode.cells.phases import Lifecycle, Move, Phase
 from codemode.cells.result import CellError, CellResult, ErrorKind, Usage
+from codemode.cells.standby import Standby
 from codemode.cells.worker import Bridge, WorkerLease
 from codemode.dispatch.dispatcher import unknown_tool
 from codemode.durable.entries import Shown, Unread
@@ -55,7 +56,12 @@ class _Poll:
 
 class Cell:
     def __init__(
-        self, conversation: Conversation, request: Request, recorder: Recorder, lease: WorkerLease
+        self,
+        conversation: Conversation,
+        request: Request,
+        recorder: Recorder,
+        lease: WorkerLease,
+        standby: Standby | None = None,
     ) -> None:
         past = recorder.past
         self.id = past.cell_id
@@ -63,14 +69,14 @@ class Cell:
         self.is_unattended = False
         """It paused with nobody waiting, so its result is in storage, for any replica."""
         self._limits = conversation.limits
-        self._recorder, self._lease = recorder, lease
+        self._recorder, self._lease, self._standby = recorder, lease, standby
         self._life = Lifecycle()
         self._outcome = _RUNNING  # Until it has closed.
         self._task: anyio.CancelScope | None = None
         self._scope = anyio.CancelScope(deadline=recorder.deadline)
         self._began = time.perf_counter()
         self._saved_seconds: float | None = None
-        self._has_yielded = self._has_failed_soundly = False
+        self._has_yielded = self._has_failed_soundly = self._can_stand_by = False
         self._polls: list[_Poll] = []
         self._transcript = transcript = Transcript(
             self.id,
@@ -225,11 +231,20 @@ class Cell:
                 self._outcome = outcome = outcome or self._life.outcome
                 self._life.move(Move.CLOSE)
                 self._lease.leave()
-                if self._transcript.recording:
+                self._standby = None
+                self._can_stand_by &= outcome.status == "paused" and not self.is_unattended
+                if self._transcript.recording and not self._can_stand_by:
                     self._transcript.recording.release()
                 if span:
                     span.add_usage(self._usage().since(self._used_before), outcome.status)
                     span.end_cell(outcome.status, outcome.value, outcome.error)
+
+    def standby(self) -> Standby | None:
+        """After `live`: what a quick resume could go on from. The caller owns its worker."""
+        if not self._can_stand_by:
+            return None
+        worker, known = self._lease.hand_over(), self._recorder.known()
+        return Standby(worker, known, self._limits, self._transcript, self._calls, self._bridge)
 
     async def announce_end(self) -> None:
         """After `live`. The result is final, so nothing here can change it."""
@@ -262,9 +277,7 @@ class Cell:
         life = self._life
         attempts = SPARES + 2  # Every spare may have died with the launcher.
         while life.phase in (Phase.RUNNING, Phase.RETURNED):
-            worker = await self._lease.running_worker()
-            for result in self._recorder.past_results():
-                worker.send(result)
+            worker = await self._carry_on() or await self._start_worker()
             try:
                 while life.is_live:
                     if life.has_returned:
@@ -280,6 +293,25 @@ class Cell:
                 exit_code = await self._lease.release_worker()
                 if not (gone.before_start and attempts and exit_code != -signal.SIGPROF):
                     self._fail(self._lease.cause_of_death(exit_code))
+
+    async def _start_worker(self) -> Worker:
+        worker = await self._lease.running_worker()
+        for result in self._recorder.past_results():
+            worker.send(result, expect_more=True)
+        return worker
+
+    async def _carry_on(self) -> Worker | None:
+        """Give the worker with which the cell paused, if it can go on in place of a replay."""
+        standby, self._standby = self._standby, None
+        if not (standby and await self._lease.wake(standby.worker)):
+            return None
+        self._recorder.skip_replay()
+        self._transcript.carry_on(standby.transcript)
+        self._bridge.carry_on(standby.bridge)
+        await self._calls.carry_on(standby.calls)
+        if self._life.phase is Phase.RUNNING:
+            self._calls.catch_up()
+        return standby.worker
 
     async def _cut_short(self) -> None:
         """Terminated, or out of time. What the worker had already said still counts."""
@@ -356,6 +388,9 @@ class Cell:
             case protocol.Idle():
                 if not self._calls.has_paused:
                     raise protocol.ProtocolError("a pause that nothing asked for")
+                if self._is_worth_keeping(message):
+                    worker.retire(message)
+                    self._can_stand_by = True
                 self._move(Move.IDLE)
             case protocol.Store():
                 if breach := await self._bridge.store(message):
@@ -370,6 +405,14 @@ class Cell:
             case _:
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
+
+    def _is_worth_keeping(self, idle: protocol.Idle) -> bool:
+        """One pause is no loop. And a replay sets timers anew, which a kept worker would not."""
+        recorder = self._recorder
+        is_looping = recorder.is_resumed and not recorder.is_replaying
+        has_clock = idle.unfired_timers or self.conversation.virtual_clock
+        is_plain = self._life.phase is Phase.RUNNING and not self._calls.is_in_saved_cell
+        return is_looping and is_plain and not has_clock
 
     async def _take_returned(self, wire: bytes) -> None:
         limit = self._limits.memory_bytes

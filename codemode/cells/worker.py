@@ -53,14 +53,21 @@ class WorkerLease:
     """A hold on one of `max_live_cells`, and on a worker."""
 
     def __init__(
-        self, pool: WorkerPool, slots: FairSemaphore, session_id: str, start: Start
+        self,
+        pool: WorkerPool,
+        slots: FairSemaphore,
+        session_id: str,
+        start: Start,
+        idle: Worker | None = None,
     ) -> None:
+        """`idle` is the worker with which the cell paused."""
         self._pool, self._slots, self._start = pool, slots, start
         self._ticket = Ticket(session_id)
         self._has_slot = False
-        self._used: list[Worker] = []
+        self._used = [idle] if idle else []
         self._listening: Worker | None = None  # The worker, until it is killed.
         self._began = 0.0
+        self._charged = 0.0  # What the worker had spent before this lease.
         self.worker: Worker | None = None
         self.cpu_seconds, self.peak_memory_bytes = 0.0, 0
         """Of the workers that it has released."""
@@ -86,6 +93,18 @@ class WorkerLease:
             await self.release_worker()
         return self.worker or self._begin(await self._pool.take())
 
+    async def wake(self, idle: Worker) -> bool:
+        """Go on with the worker with which the cell paused, if it is still there."""
+        charged = idle.cost[0] / 1e6 if idle.cost else 0.0
+        if has_woken := await idle.wake():
+            self._use(idle)
+            self._charged = charged
+        return has_woken
+
+    def hand_over(self) -> Worker:
+        """Give up the last worker, which has retired, in place of disposing of it."""
+        return self._used.pop()
+
     def send(self, message: HostMessage, *, expect_more: bool = False) -> None:
         if self._listening:
             self._listening.send(message, expect_more=expect_more)
@@ -110,7 +129,8 @@ class WorkerLease:
         finally:
             # With no count from the kernel, the worker is charged all that it could have used.
             most = min(time.perf_counter() - self._began, self._start.cpu_seconds)
-            self.cpu_seconds += worker.cost[0] / 1e6 if worker.cost else most
+            spent = worker.cost[0] / 1e6 - self._charged if worker.cost else most
+            self.cpu_seconds += max(spent, 0)
             self.peak_memory_bytes = max(self.peak_memory_bytes, (worker.cost or (0, 0))[1])
 
     def leave(self) -> None:
@@ -133,10 +153,13 @@ class WorkerLease:
 
     def _begin(self, worker: Worker) -> Worker:
         worker.start(self._start)
-        self.worker = self._listening = worker
         self._used.append(worker)
-        self._began = time.perf_counter()
+        self._use(worker)
         return worker
+
+    def _use(self, worker: Worker) -> None:
+        self.worker = self._listening = worker
+        self._began = time.perf_counter()
 
 
 class Bridge:
@@ -156,6 +179,9 @@ class Bridge:
         if recorder.past.begun.keeps_variables:
             limit = conversation.limits.max_store_bytes
             self._variables = Variables(conversation.storage, conversation.id, limit)
+
+    def carry_on(self, before: "Bridge") -> None:
+        self.bytes_in, self.bytes_out = before.bytes_in, before.bytes_out
 
     async def show(self, message: Print | Media | Notify) -> None:
         transcript = self._transcript

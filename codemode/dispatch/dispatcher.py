@@ -19,7 +19,13 @@ from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.names import MAX_COMPARED, nearest
 from codemode.declarations import signature
-from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads, Ticket, current_ticket
+from codemode.dispatch.admission import (
+    FairSemaphore,
+    ReadWriteLock,
+    Threads,
+    Ticket,
+    current_ticket,
+)
 from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
 from codemode.dispatch.tracing import Tracing
 from codemode.dispatch.validation import Validation

@@ -11,7 +11,14 @@ from typing import Generic, Literal, Protocol, TypeVar
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import Signal, Tasks, asyncio_task, in_context, is_cancellation, new_signal
+from codemode._util.tasks import (
+    Signal,
+    Tasks,
+    asyncio_task,
+    in_context,
+    is_cancellation,
+    new_signal,
+)
 from codemode.dispatch.dispatcher import Dispatch
 from codemode.tools.call import ToolCall
 

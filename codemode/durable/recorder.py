@@ -16,7 +16,7 @@ from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Decision, meaning_of
 from codemode.dispatch.dispatcher import NO_PRIOR, Prior
 from codemode.durable import entries
-from codemode.durable.state import JournalState, fill_in, save_result
+from codemode.durable.state import JournalState, Known, fill_in, save_result
 from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
 from codemode.limits import Limits
 from codemode.report.record import CellRecord
@@ -38,6 +38,7 @@ class Recorder:
         self, journal: Journal, past: JournalState, limits: Limits, resumed_from: State | None
     ) -> None:
         self.journal, self.past = journal, past
+        self._read = journal.length  # How many entries are in `past`.
         self.is_resumed = resumed_from is not None
         self.deadline = anyio.current_time() + limits.wall_seconds
         self._undo_to = resumed_from  # Until the replay has caught up.
@@ -71,6 +72,15 @@ class Recorder:
 
     def past_results(self) -> Iterator[CallResult]:
         return map(_as_message, self.past.ended.values())
+
+    def skip_replay(self) -> None:
+        """The worker has had all its answers, and has made its writes."""
+        self._answers.clear()
+        self._writes_to_skip = 0
+
+    def known(self) -> Known:
+        """For the next claim on the cell, once its pause is saved."""
+        return Known(self.past, self._read, self.journal.saved)
 
     def catch_up(self, calls_made: int) -> None:
         if calls_made < len(self.past.issued):

@@ -17,6 +17,7 @@ from codemode.durable.recorder import Recorder
 from codemode.durable.state import (
     EXPIRED,
     JournalState,
+    Known,
     calls_in,
     new_run,
     save_result,
@@ -110,8 +111,12 @@ class SavedCells:
         deny: Mapping[str, str],
         by: str | None = None,
         edit: Mapping[str, Any] | None = None,
+        known: Known | None = None,
     ) -> Recorder | CellResult:
-        """Take the cell, for the caller to run. If another resume took it, give its result."""
+        """Take the cell, for the caller to run. If another resume took it, give its result.
+
+        The recorder has the state in `known` only if nobody has written to the journal since.
+        """
         if not isinstance(edit := {} if edit is None else edit, Mapping):
             raise TypeError("edit maps the id of an approval to all its new arguments.")
         if by is not None and not (isinstance(by, str) and len(by) <= _MAX_NAME_LENGTH):
@@ -127,8 +132,8 @@ class SavedCells:
         limits, pause = self._limits, _FIRST_POLL_SECONDS
         patience = limits.wall_seconds if limits.yield_seconds is None else limits.yield_seconds
         deadline = anyio.current_time() + patience
-        while found := await self._find(cell_id):
-            past = found.past
+        while found := (known and await self._read_on(known)) or await self._find(cell_id):
+            past, known = found.past, None
             if strange := [id for id in named if id not in past.asked]:
                 message = f"Cell {cell_id} has no approval {strange[0]!r:.100}."
                 raise _refused("unknown_approval", message)
@@ -250,6 +255,17 @@ class SavedCells:
             names += await self._storage.names(self._session_id, saved_state)
         cells = [await self._find(name) for name in dict.fromkeys(names)]
         return [found for found in cells if found and found.state == state]
+
+    async def _read_on(self, known: Known) -> _Found | None:
+        past, read, length = known
+        log = await self._storage.read(self._session_id, past.cell_id, read)
+        if not log or (log.state, read + len(log.entries)) != ("paused", length):
+            return None
+        if self._journals.holds(self._session_id, past.cell_id):  # Another resume is claiming it.
+            return None
+        for entry in entries.parse(log.entries, f"cell {past.cell_id}"):
+            past.apply(entry)
+        return None if past.unread else _Found(past, length, "paused")
 
     async def _find(self, cell_id: str) -> _Found | None:
         key = self._session_id, cell_id

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from codemode.cells.result import (
     AudioBlock,
@@ -165,6 +165,16 @@ class JournalState:
             self.asked[id].call: (self.approval(self.asked[id]), values.decode(before))
             for id, before in self.unedited.items()
         }
+
+
+class Known(NamedTuple):
+    """What a host has already read of a paused cell's journal."""
+
+    past: JournalState
+    read: int
+    """How many entries are in `past`."""
+    length: int
+    """How many there were when the cell had paused."""
 
 
 def without_voided(entries: Sequence[Entry]) -> list[Entry]:

@@ -121,6 +121,14 @@ class Transcript:
         self._unkept_variables = ""
         self._missing_tools: deque[str] = deque(maxlen=_MAX_MISSING_TOOLS)
 
+    def carry_on(self, before: "Transcript") -> None:
+        """Take what a replay would tell again from the run that paused, all of which was read."""
+        self.recording, self.calls = before.recording, list(before.calls)
+        self._outputs = before._outputs
+        self._unhandled, self._unhandled_total = before._unhandled, before._unhandled_total
+        self._habits, self._variables = before._habits, before._variables
+        self._saw_promise = before._saw_promise
+
     # What the cell does.
 
     def count_output(self) -> bool:
@@ -144,7 +152,10 @@ class Transcript:
     def notify(self, message: str) -> None:
         self._notifications.append(render.clip(message, MAX_NOTIFICATION_LENGTH))
 
-    def begin_call(self, call: ToolCall, input: bytes) -> None:
+    def begin_call(self, number: int, call: ToolCall, input: bytes) -> None:
+        if number <= len(self.calls):  # It was paused, and the cell carries on.
+            self.calls[number - 1] = call
+            return
         self.calls.append(call)
         if self.recording:
             self.recording.add_call(call, input)

@@ -75,6 +75,10 @@ class Hold(NamedTuple):
     """One call awaits approval and will get no result. Timers stop."""
 
 
+class Wake(NamedTuple):
+    """After `Idle`: the calls are no longer held. The worker answers `CaughtUp`."""
+
+
 class Answer(NamedTuple):
     """The reply to a question, such as `Load`. The worker blocks until it comes."""
 
@@ -228,6 +232,10 @@ class CaughtUp(NamedTuple):
 class Idle(NamedTuple):
     """Every call in flight is held, so the cell can go no further."""
 
+    unfired_timers: int
+    cpu_microseconds: int
+    peak_memory_bytes: int
+
 
 class Returned(NamedTuple):
     """The cell's body is done. Calls may still be in flight."""
@@ -273,7 +281,7 @@ Question: TypeAlias = (
 )
 VariableChange: TypeAlias = KeepBundle | KeepVariable | DropVariable | KeptAll
 CallResult: TypeAlias = Resolve | Reject | Enter
-HostMessage: TypeAlias = Start | Resolve | Reject | Enter | Hold | Answer
+HostMessage: TypeAlias = Start | Resolve | Reject | Enter | Hold | Wake | Answer
 WorkerMessage: TypeAlias = (
     Call
     | SavedEnded

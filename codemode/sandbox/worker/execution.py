@@ -19,6 +19,7 @@ from codemode.sandbox.protocol import (
     Resolve,
     Start,
     TimerFired,
+    Wake,
     encode,
     encode_for_worker,
     frame,
@@ -131,10 +132,19 @@ class _Execution:
             if not self._clock.pending_timers:
                 self._fail(Failed("script", _STUCK))
         elif self._calls_made == self._trace.results + self._calls_held:
-            self._exit(Idle())
+            self._stand_by()
         if not self._is_catching_up:
             self._channel.flush()
         return True
+
+    def _stand_by(self) -> None:
+        """The host either kills the worker now, or wakes it soon."""
+        self._post(encode(Idle(self._clock.pending_timers, *confinement.cost())))
+        self._channel.flush()
+        while not isinstance(self._channel.receive(), Wake):
+            pass
+        self._calls_held = 0
+        self._post(encode(CaughtUp()))
 
     def _begin_turn(self) -> None:
         """Deliver one result or timer. One at a time, so that a race has one order to replay."""
@@ -271,7 +281,7 @@ class _Execution:
         )
         self._exit(Failed("memory", message))
 
-    def _exit(self, final: Finished | Failed | Idle) -> NoReturn:
+    def _exit(self, final: Finished | Failed) -> NoReturn:
         if isinstance(final, Finished) or (isinstance(final, Failed) and final.keeps_variables):
             self._save_variables()
         self._post(encode(final))
