@@ -9,6 +9,7 @@ from codemode.sandbox.source.escapes import HOW_TO_ESCAPE, doubtful_escape, has_
 from codemode.sandbox.source.rewrites import (
     branch_values,
     ending,
+    many_as_var,
     position_marks,
     with_entry_called,
     without_exports,
@@ -100,6 +101,8 @@ class Program:
         called = with_entry_called(draft, statements, self._argument, self._keeps_variables)
         if called is not draft:
             draft, statements = called, split(called.text, compiler)
+        if self._dialect > 1 and not self._keeps_variables:
+            draft = draft.edited(many_as_var(statements))
         marks = position_marks(draft.text, statements, compiler)
         values = branch_values(draft.text, statements, compiler) if self._dialect > 1 else []
         ways = ending(draft.text, statements, values)

@@ -272,6 +272,24 @@ def _unawaited_starts(source: str, statements: list[Statement]) -> list[tuple[St
     ]
 
 
+MAX_LEXICAL = 1000
+# It reads an outline.
+_LEXICAL = re.compile(r"(?:const|let)(?=\s+(?!in\b|instanceof\b)[\w$]|\s*[\[{])")
+
+
+def many_as_var(statements: list[Statement]) -> list[Edit]:
+    """The engine's time for a scope's `const` and `let` is quadratic, and for `var` it is not.
+
+    Each edit keeps the length of the text.
+    """
+    if len(statements) <= MAX_LEXICAL:
+        return []
+    found = [(start, word[0]) for start, _, shape in statements if (word := _LEXICAL.match(shape))]
+    if len(found) <= MAX_LEXICAL:
+        return []
+    return [(start, start + len(word), "var".ljust(len(word))) for start, word in found]
+
+
 _MAX_DEPTH = 4  # Each level is scanned once more.
 
 _UNPOSITIONED = re.compile(
