@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from typing import Any, Final, Self, Unpack
+from typing import TYPE_CHECKING, Any, Final, Self, Unpack
 
 import anyio
 import anyio.lowlevel
@@ -26,9 +26,6 @@ from codemode.declarations import SEARCH_TOOL, declare
 from codemode.dispatch.approval import Approver
 from codemode.dispatch.dispatcher import Dispatch, Dispatcher
 from codemode.dispatch.tracing import Tracing
-from codemode.formats.offer import offer
-from codemode.formats.turn import CallRouter, Reply, Result
-from codemode.formats.vendors import Format, vendor_of
 from codemode.history.record import Record
 from codemode.history.store import Filters
 from codemode.learning.learner import Learner
@@ -42,6 +39,10 @@ from codemode.tools.call import Approval, Middleware, ToolCall
 from codemode.tools.provider import Provider
 from codemode.tools.resources import ResourceScope
 from codemode.tools.tool import Tool
+
+if TYPE_CHECKING:  # A host that only runs cells never loads the formats.
+    from codemode.formats.turn import Reply, Result
+    from codemode.formats.vendors import Format
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -134,7 +135,7 @@ class Session:
         return declare(observed.all_shown(tools) if observed else tools)
 
     def specs(
-        self, format: Format, *, direct: Iterable[str] = (), freeform: bool = True
+        self, format: "Format", *, direct: Iterable[str] = (), freeform: bool = True
     ) -> list[Any]:
         """The `tools` of a request: `exec`, then `wait`. The same bytes every time.
 
@@ -142,17 +143,23 @@ class Session:
             direct: Names of tools to offer the model directly, as well as in cells.
             freeform: In "openai-responses", whether `exec` takes bare text or `{code}`.
         """
+        from codemode.formats.offer import offer
+        from codemode.formats.vendors import vendor_of
+
         vendor = vendor_of(format)
         return vendor.write_specs(offer(self._catalog, direct, freeform=freeform))
 
     async def respond(
-        self, format: Format, output: Any, *, results: Mapping[str, Result] | None = None
-    ) -> Reply:
+        self, format: "Format", output: Any, *, results: "Mapping[str, Result] | None" = None
+    ) -> "Reply":
         """Run the calls in a model's output, and answer each one that is ours exactly once.
 
         `output` is the response, its message or its list of items: the SDK's objects, or dicts.
         A call whose id is in `results`, ours or not, is answered with that and is not run.
         """
+        from codemode.formats.turn import CallRouter
+        from codemode.formats.vendors import vendor_of
+
         vendor = vendor_of(format)
         await self._start()
         return await CallRouter(self, self._catalog).respond(vendor, output, results or {})

@@ -3,6 +3,8 @@
 Async handlers, providers and `on_event` run on an event loop in a thread of the runtime's own.
 """
 
+from __future__ import annotations
+
 import asyncio
 import os
 import sys
@@ -12,28 +14,32 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
-from typing import Any, Final, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Final, Self, TypeVar, Unpack
 
 from anyio.from_thread import BlockingPortal, BlockingPortalProvider
 
-from codemode import runtime as _runtime
-from codemode import session as _session
-from codemode.catalog.catalog import Allow
-from codemode.catalog.ranking import Ranker
-from codemode.cells.events import EventChoice, Listener
-from codemode.cells.result import CellResult
-from codemode.dispatch.approval import Approver
-from codemode.durable.inbox import InterruptedCell
-from codemode.formats import Format, Reply
-from codemode.history import History, Record
-from codemode.history.store import Filters
-from codemode.learning.learner import LearnTypes
-from codemode.limits import Limits
-from codemode.storage.pages import PAGE_SIZE, Page
-from codemode.tools.call import Approval, Middleware, ToolCall
-from codemode.tools.function import ToolLike
-from codemode.tools.provider import Provider
-from codemode.tools.tool import ErrorTypes, Tool
+from codemode.sandbox.host.pool import head_start
+from codemode.storage.pages import PAGE_SIZE
+
+if TYPE_CHECKING:  # So that `run` can start its launcher before these are loaded.
+    from codemode import runtime as _runtime
+    from codemode import session as _session
+    from codemode.catalog.catalog import Allow
+    from codemode.catalog.ranking import Ranker
+    from codemode.cells.events import EventChoice, Listener
+    from codemode.cells.result import CellResult
+    from codemode.dispatch.approval import Approver
+    from codemode.durable.inbox import InterruptedCell
+    from codemode.formats import Format, Reply
+    from codemode.history import History, Record
+    from codemode.history.store import Filters
+    from codemode.learning.learner import LearnTypes
+    from codemode.limits import Limits
+    from codemode.storage.pages import Page
+    from codemode.tools.call import Approval, Middleware, ToolCall
+    from codemode.tools.function import ToolLike
+    from codemode.tools.provider import Provider
+    from codemode.tools.tool import ErrorTypes, Tool
 
 __all__ = ["Runtime", "Session", "run"]
 
@@ -143,7 +149,9 @@ class Runtime:
         search: Ranker | None = None,
         learn_types: LearnTypes = False,
     ) -> None:
-        self._async = _runtime.Runtime(
+        from codemode.runtime import Runtime as AsyncRuntime
+
+        self._async = AsyncRuntime(
             tools,
             providers=providers,
             limits=limits,
@@ -194,7 +202,7 @@ class Runtime:
         virtual_clock: datetime | None = None,
         keep_variables: bool = False,
         share_types: str | None = None,
-    ) -> "Session":
+    ) -> Session:
         session = self._async.session(
             id,
             deps=deps,
@@ -370,12 +378,15 @@ def run(
     approver: Approver | None = None,
 ) -> CellResult:
     """Run one cell to its end. It starts a launcher each time, so keep a `Runtime` for many."""
-    with Runtime(
-        tools,
-        providers=providers,
-        limits=limits,
-        middleware=middleware,
-        isolation=isolation,
-        approver=approver,
-    ) as runtime:
+    with (
+        head_start(fork=isolation != "spawn"),
+        Runtime(
+            tools,
+            providers=providers,
+            limits=limits,
+            middleware=middleware,
+            isolation=isolation,
+            approver=approver,
+        ) as runtime,
+    ):
         return runtime.run(source, deps=deps)

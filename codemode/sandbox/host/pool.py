@@ -8,7 +8,8 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,8 +47,11 @@ _START_SECONDS = 30
 _ORDER_SECONDS = 5
 _KILL_PENDING = re.compile(rb"ShdPnd:\s+\w*[13579bdf]\w\w\n")  # Bit 9 of the pending signals.
 
+_started_early: dict[bool, "Launcher"] = {}  # By whether it forks. See `head_start`.
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=drop_inherited_sockets)
+    os.register_at_fork(after_in_child=_started_early.clear)
 
 
 class SandboxError(CodemodeError, RuntimeError):
@@ -140,13 +144,26 @@ def describe_exit(exit_code: int | None) -> str:
     return f"exited with code {exit_code}"
 
 
+@contextmanager
+def head_start(*, fork: bool) -> Iterator[None]:
+    """Start a launcher for the next pool that needs one, so that it boots beside other work."""
+    launcher = Launcher(fork=fork)
+    if _started_early.setdefault(fork, launcher) is not launcher:  # Another thread was first.
+        launcher.close()
+    try:
+        yield
+    finally:
+        if unused := _started_early.pop(fork, None):
+            unused.close()
+
+
 class WorkerPool:
     """Keeps a launcher running, and replaces it if it dies."""
 
     def __init__(
         self, *, fork: bool, required: frozenset[str], launcher: "Launcher | None" = None
     ) -> None:
-        self._role = "fork" if fork else "spawn"
+        self._fork = fork
         self._required = required
         self._launcher = launcher
         self._starting = anyio.Lock()
@@ -193,7 +210,7 @@ class WorkerPool:
             if self._launcher and self._launcher.is_alive():
                 return self._launcher
             await self.aclose()
-            launcher = Launcher(self._role)
+            launcher = _started_early.pop(self._fork, None) or Launcher(fork=self._fork)
             try:
                 await launcher.ready()
                 self._check(launcher.isolation)
@@ -222,7 +239,7 @@ class WorkerPool:
 class Launcher:
     """The launcher's process, the orders on their way to it, and its spare workers."""
 
-    def __init__(self, role: str) -> None:
+    def __init__(self, *, fork: bool) -> None:
         if os.name != "posix":
             raise SandboxError("codemode needs a POSIX system. On Windows, run it under WSL.")
         self.isolation: frozenset[str] = frozenset()
@@ -232,6 +249,7 @@ class Launcher:
         self._unsent: deque[tuple[bytes, socket.socket | None]] = deque()
         self._unreceived: deque[socket.socket] = deque()
         self._writer, self._receipts = Tasks(), Tasks()
+        role = "fork" if fork else "spawn"
         import_path = [str(Path(entry).absolute()) for entry in sys.path]
         try:
             with theirs, for_child(theirs) as inherited:
@@ -315,11 +333,15 @@ class Launcher:
                 while await self._read():
                     pass
         finally:
-            self._socket.close()
-            self._write()
-            self.kill()
-            self._process.wait()
-            self.disown()
+            self.close()
+
+    def close(self) -> None:
+        """At once. Any workers die with it."""
+        self._socket.close()
+        self._write()
+        self.kill()
+        self._process.wait()
+        self.disown()
 
     def disown(self) -> None:
         self._process.poll()  # In a forked copy of the host, this marks it as not ours to wait for.
