@@ -184,7 +184,7 @@ def test_a_long_page_works_without_scripts(hostile, show, monkeypatch):
 @pytest.mark.parametrize("history", [History(values=False), History(redact=lambda value: 7)])
 def test_a_page_is_drawn_whatever_was_left_out(history):
     records, _ = hostile_session(history)
-    assert records[-1].to_dict()["output"] in ("", "7")
+    assert records[-1].to_dict()["output"] == ("7\n7" if history.values else "")
     page = to_html(records)
     assert "<b>Denied</b>" in page and "Promise" not in page
 
