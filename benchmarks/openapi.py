@@ -15,7 +15,7 @@ from codemode.openapi import OpenAPIProvider
 
 DOCUMENTS = {"Stripe": "stripe.yaml", "Kubernetes": "kubernetes.json"}
 ROUNDS = 3
-EVERY = 10
+EVERY = 50
 
 
 def parsing_seconds(path: Path) -> float:

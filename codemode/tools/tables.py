@@ -24,7 +24,7 @@ _TABLES = f"pandas.DataFrame polars.DataFrame pyarrow.Table pyarrow.RecordBatch 
 _ROWS = "sqlalchemy.engine.Row sqlalchemy.engine.RowMapping"
 _COLUMNS = "pandas.Series polars.Series pyarrow.ChunkedArray"
 _LABELS = "pandas.Period pandas.Interval pandas.api.extensions.ExtensionDtype numpy.dtype"
-_VALUES_IN_A_BATCH = 6_000
+_VALUES_IN_A_BATCH = 12_000
 _MIN_ROWS_IN_A_BATCH = 100
 _WRITTEN_AS_TEXT = date, datetime, time, timedelta, Decimal, UUID
 
