@@ -18,6 +18,8 @@ BENCHMARKS = [
     "growth",
     "memory",
     "catalog",
+    "semantic",
+    "learning",
     "mcp_calls",
     "openapi",
     "durable",

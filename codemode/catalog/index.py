@@ -25,7 +25,8 @@ _NAME_WEIGHT = 3
 _SYNONYM_WEIGHT = 0.5
 
 _MAX_WORD = 40
-_MAX_CACHED = 24
+_MAX_CACHED_LENGTH, _MAX_CACHED = 40, 1 << 15
+_MAPPING = dict, Mapping  # The first is far quicker to check.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Scripts that write no spaces, and Korean, whose words take endings, are read in pairs.
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\s!-/:-@\[-`{{-~\u2000-\u2bff\u3000-\u303f{_UNSPACED}]+")
@@ -67,7 +68,7 @@ class Index:
     def __init__(self, tools: Iterable[Tool]) -> None:
         self.tools = sorted(tools, key=lambda tool: tool.name)
         self.by_spelling: defaultdict[str, list[Tool]] = defaultdict(list)
-        self.postings: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
+        self.postings: defaultdict[str, dict[int, float]] = defaultdict(dict)
         documents = [_document(tool) for tool in self.tools]
         lengths = [sum(counts.values()) for counts in documents]
         average = sum(lengths) / len(lengths) if any(lengths) else 1
@@ -75,7 +76,7 @@ class Index:
             step()
             damping = _K1 * (1 - _B + _B * lengths[number] / average)
             for term, count in counts.items():
-                self.postings[term].append((number, count * (_K1 + 1) / (count + damping)))
+                self.postings[term][number] = count * (_K1 + 1) / (count + damping)
             for name in {tool.name, tool.name.rpartition("__")[2]}:
                 self.by_spelling[letters(name)].append(tool)
 
@@ -93,11 +94,11 @@ def scored(query: str, indexes: Sequence[Index]) -> list[float]:
     count = sum(len(index.tools) for index in indexes)
     scores = [[0.0] * len(index.tools) for index in indexes]
     for term, weight in _weighted_terms(query).items():
-        postings = [index.postings.get(term, ()) for index in indexes]
+        postings = [index.postings.get(term, {}) for index in indexes]
         holders = sum(map(len, postings))
         rarity = weight * math.log(1 + (count - holders + 0.5) / (holders + 0.5))
         for totals, found in zip(scores, postings, strict=True):
-            for number, strength in found:
+            for number, strength in found.items():
                 totals[number] += rarity * strength
     return list(itertools.chain.from_iterable(scores))
 
@@ -127,31 +128,28 @@ def _document(tool: Tool) -> Counter[str]:
 
 
 def _parameter_names(schema: Any, depth: int) -> Iterator[str]:
-    if not depth or not isinstance(schema, Mapping):
+    if not depth or not isinstance(schema, _MAPPING):
         return
     parts: list[Any] = []
     for keyword in ("properties", "$defs", "definitions", "allOf", "anyOf", "oneOf"):
         if (value := schema.get(keyword)) is None:
             continue
-        if isinstance(value, Mapping):
+        if isinstance(value, _MAPPING):
             parts += value.values()
             if keyword == "properties":
                 yield from (str(name)[:100] for name in value)
         elif isinstance(value, list):
             parts += value
     for part in parts[:MAX_PARAMETERS]:
-        if isinstance(part, Mapping) and part.get("type") in ("object", None):
+        if isinstance(part, _MAPPING) and part.get("type") in ("object", None):
             yield from _parameter_names(part, depth - 1)
 
 
 def terms(text: str) -> list[str]:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-    return [
-        term
-        for word in _WORD.findall(text)
-        for term in (_terms_of_short(word) if len(word) <= _MAX_CACHED else _terms_of(word[:500]))
-    ]
+    chunks = text.replace("_", " ").split()
+    return list(itertools.chain.from_iterable(map(_terms_by_chunk.__getitem__, chunks)))
 
 
 def alike(term: str) -> list[str]:
@@ -168,7 +166,19 @@ def _terms_of(word: str) -> tuple[str, ...]:
     return tuple(_stem(part) for part in spelt_out.split() if part not in _STOP_WORDS)
 
 
-_terms_of_short = lru_cache(maxsize=1 << 14)(_terms_of)  # Cells choose what it holds.
+class _TermsByChunk(dict[str, tuple[str, ...]]):
+    """Of the text between two spaces. Cells choose what it holds, so it is bounded."""
+
+    def __missing__(self, chunk: str) -> tuple[str, ...]:
+        found = tuple(term for word in _WORD.findall(chunk) for term in _terms_of(word[:500]))
+        if len(chunk) <= _MAX_CACHED_LENGTH:
+            if len(self) >= _MAX_CACHED:
+                self.clear()
+            self[chunk] = found
+        return found
+
+
+_terms_by_chunk = _TermsByChunk()
 
 
 def _fold(word: str) -> str:

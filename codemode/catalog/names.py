@@ -12,6 +12,7 @@ VENDOR_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_COMPARED = 20
 
 _MAX_GUESSED_LENGTH = 100
+_SEPARATORS = re.compile(r"[\W_]+")
 _NOT_IN_IDENTIFIERS = re.compile(r"[^A-Za-z0-9_$]")
 
 
@@ -58,4 +59,4 @@ def _pairs(name: str) -> list[str]:
 
 def letters(name: str) -> str:
     """What `list_orders`, `listOrders` and "List orders" have in common."""
-    return "".join(filter(str.isalnum, name.casefold()))
+    return _SEPARATORS.sub("", name.casefold())

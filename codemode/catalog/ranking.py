@@ -34,8 +34,8 @@ class Ranker(ABC):
         """Get the model, unless it has it."""
 
     @abstractmethod
-    async def _prepare(self, tools: Sequence[Tool]) -> Any:
-        """What `_order` needs to know of these tools."""
+    async def _prepare(self, tools: Sequence[Tool], turn: anyio.Lock) -> Any:
+        """What `_order` needs to know of these tools. Each piece of heavy work holds `turn`."""
 
     @abstractmethod
     async def _order(
@@ -70,7 +70,7 @@ class Ranking:
         """Forget work under way, as a forked copy of the host must."""
         self._tasks = Tasks()
         self._preparations = WeakKeyDictionary[ToolSet, _Preparation]()
-        self._loading: anyio.Lock | None = None
+        self._turn: anyio.Lock | None = None
         self._failure, self._retry_at = "", 0.0
 
     async def aclose(self) -> None:
@@ -140,13 +140,14 @@ class Ranking:
         return order
 
     async def _prepare(self, ranker: Ranker, tool_set: ToolSet, preparation: _Preparation) -> None:
-        self._loading = self._loading or anyio.Lock()
+        turn = self._turn = self._turn or anyio.Lock()
+        self._tasks.spawn(tool_set.index)  # While the model loads.
         try:
-            async with self._loading:
+            async with turn:
                 if time.monotonic() < self._retry_at:
                     return
                 await ranker._load()
-            preparation.result = await ranker._prepare((await tool_set.index()).tools)
+            preparation.result = await ranker._prepare((await tool_set.index()).tools, turn)
         except Exception as error:
             self._retry_at = time.monotonic() + RETRY_SECONDS
             self._fail(ranker, error)

@@ -11,7 +11,8 @@ from codemode.tools.tool import Tool
 
 BREAK = "\n\n"
 
-MAX_COMPARED, MAX_COMPARED_IN_ALL = 16, 600
+MAX_GROUPS = 600
+MAX_COMPARED, MAX_COMPARED_IN_ALL = 16, 280
 """How many of a group's tools are rendered to find its smallest."""
 MAX_SKIPPED, MAX_SKIPPED_IN_ALL = 16, 200
 """After so many tools that did not fit, the rest are not even rendered."""
@@ -53,11 +54,11 @@ class _Selection:
         # Each is: whether it has had a turn, its bytes, its number, and its tools that did not fit.
         turns = [
             (False, self._put_smallest_first(group, count), number, 0)
-            for number, group in enumerate(groups[:MAX_COMPARED_IN_ALL])
+            for number, group in enumerate(groups[:MAX_GROUPS])
         ]
         heapq.heapify(turns)
-        skipped_in_all = 0
-        while turns and skipped_in_all < MAX_SKIPPED_IN_ALL:
+        skipped_in_all, smallest = 0, turns[0][1] if turns else 0
+        while turns and skipped_in_all < MAX_SKIPPED_IN_ALL and self.room - keep_free >= smallest:
             has_had_turn, spent, number, skipped = heapq.heappop(turns)
             size = self.add(groups[number].popleft(), keep_free)
             skipped, skipped_in_all = skipped + (not size), skipped_in_all + (not size)

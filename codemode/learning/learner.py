@@ -71,15 +71,14 @@ class _Scope:
     def __init__(self, storage: Storage | None, name: str) -> None:
         self._storage, self._id = storage, f"codemode:learned types:{name}"
         self.learned: dict[str, _Learned] = {}
-        self._unsaved: set[str] = set()
+        self._is_save_due = False
         self._turn: anyio.Lock | None = None
         self._fresh_until = 0.0
 
     def add(self, name: str, digest: str, shape: Shape, tasks: Tasks) -> None:
-        if self._merge(name, digest, shape) and self._storage:
-            if not self._unsaved:
-                tasks.spawn(partial(self._save, self._storage))
-            self._unsaved.add(name)
+        if self._merge(name, digest, shape) and self._storage and not self._is_save_due:
+            self._is_save_due = True
+            tasks.spawn(partial(self._save, self._storage))
 
     async def refresh(self) -> None:
         """Take up what earlier runtimes and other replicas have learned."""
@@ -123,15 +122,16 @@ class _Scope:
         """If two replicas save at once, one's news waits for its next save."""
         try:
             async with self._lock():
-                try:
-                    await self._load(storage)
-                finally:
-                    self._unsaved.clear()
+                self._is_save_due = False
+                await self._load(storage)
                 if learned := list(self.learned.items()):
                     wire = await in_steps(lambda: _written(learned))
                     await storage.store(self._id, _KEY, wire, max_bytes=2 * MAX_STORED_BYTES)
         except (StorageError, StoreFull) as error:
             log.warning("Learned result types were not saved: %s", error)
+        except anyio.get_cancelled_exc_class():
+            self._is_save_due = False
+            raise
 
     def _lock(self) -> anyio.Lock:
         self._turn = self._turn or anyio.Lock()

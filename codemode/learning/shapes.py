@@ -5,8 +5,10 @@ A shape admits every value that went into it. Where a limit is reached, it admit
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict
@@ -61,42 +63,62 @@ def merge(old: Shape, new: Shape) -> Shape:
     return _bounded(_merge(old, new))
 
 
-def _infer(values: Iterable[Any], evidence: Evidence, key: str, levels: int) -> Shape:
-    by_type = defaultdict[type, list[Any]](list)
-    for value in values:
-        by_type[type(value)].append(value)
-    if not levels and (list in by_type or dict in by_type):
+def _infer(values: list[Any], evidence: Evidence, key: str, levels: int) -> Shape:
+    """Each pass over the values is a built-in's, where it can be."""
+    step()
+    kinds = set(map(type, values))
+
+    def those_of(kind: type) -> list[Any]:
+        return values if len(kinds) == 1 else [v for v in stepwise(values) if type(v) is kind]
+
+    if not levels and (list in kinds or dict in kinds):
         return UNKNOWN
-    scalars = {_SCALARS[kind] for kind in by_type if kind in _SCALARS}
-    for integer in stepwise(by_type.get(int, ())):
-        scalars.add("number" if abs(integer) <= MAX_SAFE_INTEGER else "bigint")
+    scalars = {_SCALARS[kind] for kind in kinds if kind in _SCALARS}
+    if int in kinds:
+        sizes = list(map(abs, those_of(int)))
+        for size in (min(sizes), max(sizes)):
+            scalars.add("number" if size <= MAX_SAFE_INTEGER else "bigint")
     shape: Shape = {"scalars": sorted(scalars, key=_ORDER.index)} if scalars else {}
-    if list in by_type:
-        shape["array"] = _infer(_joined(by_type[list]), evidence, key, levels - 1)
-    if dict in by_type:
-        shape |= _infer_objects(by_type[dict], evidence, key, levels - 1)
+    if list in kinds:
+        shape["array"] = _infer(_joined(those_of(list)), evidence, key, levels - 1)
+    if dict in kinds:
+        shape |= _infer_objects(those_of(dict), evidence, key, levels - 1)
     return shape
 
 
 def _infer_objects(
     objects: list[dict[str, Any]], evidence: Evidence, parent: str, levels: int
 ) -> Shape:
-    columns = defaultdict[str, list[Any]](list)
-    for each in stepwise(objects):
-        for key, value in stepwise(each.items()):
-            columns[key].append(value)
+    columns = _columns(objects)
     names = evidence.fields(columns, parent) if len(columns) <= MAX_FIELDS else []
     optional = sorted(name for name in names if len(columns[name]) < len(objects))
-    fields = {name: _infer(stepwise(columns.pop(name)), evidence, name, levels) for name in names}
-    rest = _infer(_joined(list(columns.values())), evidence, "", levels)
+    fields = {name: _infer(columns.pop(name), evidence, name, levels) for name in names}
+    rest = _infer(_joined(columns.values()), evidence, "", levels)
     if rest and not fields:
         return {"map": rest}
     return {"record": {"fields": fields, "optional": optional, "rest": rest}}
 
 
-def _joined(lists: list[list[Any]]) -> Iterable[Any]:
-    step()
-    return itertools.chain.from_iterable(map(stepwise, lists))
+def _columns(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """The values of each key."""
+    if len(set(map(len, objects))) == 1:
+        with suppress(KeyError):  # Unless they have the same keys, as rows mostly do.
+            return {key: list(map(itemgetter(key), objects)) for key in _in_steps(objects[0])}
+    columns = defaultdict[str, list[Any]](list)
+    for each in stepwise(objects):
+        for key, value in stepwise(each.items()):
+            columns[key].append(value)
+    return columns
+
+
+def _in_steps(keys: Iterable[str]) -> Iterator[str]:
+    for key in keys:
+        step()
+        yield key
+
+
+def _joined(lists: Iterable[list[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(lists))
 
 
 def _merge(old: Shape, new: Shape) -> Shape:

@@ -1,6 +1,6 @@
 """A sentence embedding model, run by onnxruntime."""
 
-import hashlib
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ class Model:
         options.intra_op_num_threads = 1  # The other cores are for the host and its cells.
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
-        self.fingerprint = _digest(tokenizer) + _digest(weights)
+        self.fingerprint = f"{_checksum(tokenizer)} {_checksum(weights)}"
 
     def __call__(self, texts: Sequence[str]) -> list[Any]:
         """One at a time, since in a quantised model a text's vector would depend on its batch."""
@@ -88,6 +88,10 @@ class Model:
         return output.mean(axis=0) if output.ndim == 2 else output
 
 
-def _digest(path: Path) -> str:
+def _checksum(path: Path) -> str:
+    """It tells models apart, and is far quicker than a digest."""
+    checksum = 0
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+        return f"{stream.tell()}:{checksum}"

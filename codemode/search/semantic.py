@@ -89,13 +89,14 @@ class Semantic(Ranker):
         model = await _in_thread(lambda: Model(*files))
         self._embed, self._fingerprint = model, model.fingerprint
 
-    async def _prepare(self, tools: Sequence[Tool]) -> Vectors:
+    async def _prepare(self, tools: Sequence[Tool], turn: anyio.Lock) -> Vectors:
         keys = await in_steps(lambda: list(map(self._key, stepwise(tools))))
         vectors = await in_steps(lambda: self._cache.read(keys))
         missing = [(key, tool) for key, tool in zip(keys, tools, strict=True) if key not in vectors]
         for at in range(0, len(missing), TOOLS_IN_A_BATCH):
             self._report(at, len(missing))
-            vectors |= await self._add(dict(missing[at : at + TOOLS_IN_A_BATCH]))
+            async with turn:
+                vectors |= await self._add(dict(missing[at : at + TOOLS_IN_A_BATCH]))
         if missing:
             self._report(len(missing), len(missing))
         return await _in_thread(lambda: _matrix([vectors[key] for key in keys]))
@@ -103,7 +104,7 @@ class Semantic(Ranker):
     async def _order(
         self, query: str, prepared: Sequence[Vectors], by_words: Sequence[float]
     ) -> Iterable[int]:
-        (vector,) = await self._vectors([query])
+        (vector,) = await self._vectors([well_formed(query)])
         return await _in_thread(lambda: self._mixed(query, vector, prepared, by_words))
 
     def _mixed(
@@ -137,13 +138,16 @@ class Semantic(Ranker):
 
     async def _add(self, tools: dict[bytes, Tool]) -> dict[bytes, bytes]:
         """A long description drowns what a tool is for, so its first sentence counts as much."""
+        known = await in_steps(lambda: self._cache.read(list(tools)))  # By another, meanwhile.
+        if not (tools := {key: tool for key, tool in tools.items() if key not in known}):
+            return known
         pairs = [_texts(tool) for tool in tools.values()]
         texts = list(dict.fromkeys(text for pair in pairs for text in pair))
         found = dict(zip(texts, await self._vectors(texts), strict=True))
         means = _unit(np.array([found[whole] + found[brief] for whole, brief in pairs]))
         added = {key: row.tobytes() for key, row in zip(tools, means.astype(_STORED), strict=True)}
         await _in_thread(lambda: self._cache.write(added))
-        return added
+        return known | added
 
     async def _vectors(self, texts: list[str]) -> Vectors:
         embed = self._embed

@@ -130,6 +130,14 @@ async def test_vectors_are_cached_by_content_and_model():
     assert await embedded(TOOLS, None) == await embedded(TOOLS, None) != []
 
 
+async def test_sessions_with_the_same_tools_embed_them_once():
+    embed = Topics()
+    async with Runtime(search=Semantic(embed)) as runtime, anyio.create_task_group() as tasks:
+        for _ in range(5):
+            tasks.start_soon(found, runtime.session(providers=[Changing(*TOOLS)]), "umbrella")
+    assert len(embed.texts) == len(TOOLS) + 5
+
+
 @on_asyncio
 async def test_the_cache_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr("codemode.search.cache.MAX_VECTORS", 3)
