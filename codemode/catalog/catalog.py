@@ -70,12 +70,12 @@ class Catalog:
         registered: ToolSet,
         providers: Sequence[ProviderToolSets],
         layout: Layout,
-        ranking: Ranking,
+        ranking: Ranking | None = None,
         allows: Callable[[str], bool] | frozenset[str] | None = None,
     ) -> None:
         self._registered = registered
         self.providers = sorted(providers, key=lambda each: each.provider._goes_last)
-        self.layout, self.ranking = layout, ranking
+        self.layout, self.ranking = layout, ranking or Ranking(None)
         self._allows = allows
         self._description: Description | None = None
 

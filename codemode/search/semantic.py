@@ -152,6 +152,7 @@ class Semantic(Ranker):
     async def _vectors(self, texts: list[str]) -> Vectors:
         embed = self._embed
         assert embed
+        given: Any
         if isinstance(embed, Model):
             given = await _in_thread(lambda: embed(texts))
         else:  # It may hang, so its thread is not waited for.
@@ -177,7 +178,7 @@ def _texts(tool: Tool) -> tuple[str, str]:
 
 def _unit(vectors: Vectors) -> Vectors:
     lengths: Vectors = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.where(lengths, lengths, 1)
+    return (vectors / np.where(lengths, lengths, 1)).astype(np.float32)
 
 
 def _matrix(rows: list[bytes]) -> Vectors:
