@@ -19,7 +19,7 @@ from harness import header, medians, row
 
 from codemode import Runtime, tool
 
-RECORDS, SESSIONS, PAUSED, PAGE, ROUNDS = 100_000, 500, 200, 100, 31
+RECORDS, SESSIONS, PAUSED, PAGE, ROUNDS = 100_000, 500, 200, 100, 15
 CELL = "const n = await tools.double({value: 1}); await tools.double({value: n})"
 
 
@@ -105,14 +105,19 @@ async def time_queries(url: str, database: Any) -> dict[str, str]:
             "History by status and tool": partial(history, tool="double", status="failed"),
         }
 
-        times: dict[str, list[float]] = {title: [] for title in queries}
+        times: dict[str, list[tuple[float, float]]] = {title: [] for title in queries}
         for _ in range(ROUNDS):
             for title, query in queries.items():
-                began = time.perf_counter()
+                began, used = time.perf_counter(), time.process_time()
                 page = await query()
-                times[title].append((time.perf_counter() - began) * 1000)
+                times[title].append((time.perf_counter() - began, time.process_time() - used))
                 assert len(page) == PAGE
-        return {t: f"{statistics.median(ms):.0f} ms ({min(ms):.0f})" for t, ms in times.items()}
+        return {title: summary(samples) for title, samples in times.items()}
+
+
+def summary(samples: list[tuple[float, float]]) -> str:
+    wall, cpu = (statistics.median(each) * 1000 for each in zip(*samples, strict=True))
+    return f"{wall:.0f} ms ({cpu:.0f})"
 
 
 async def time_cells(title: str, url: str | None) -> None:
@@ -137,7 +142,7 @@ async def measure() -> None:
     for new_database in databases.values():
         with new_database() as (url, database):
             columns.append(await time_queries(url, database))
-    header(f"A page of {PAGE}, among {RECORDS:,} cells: median (fastest)", *databases)
+    header(f"A page of {PAGE}, among {RECORDS:,} cells: time (the host's CPU)", *databases)
     for title in columns[0]:
         row(title, *(column[title] for column in columns))
 
