@@ -3,8 +3,9 @@
 import html
 import json
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from codemode._util.steps import step, stepwise
@@ -12,6 +13,7 @@ from codemode._util.steps import step, stepwise
 MIN_SECRET_LENGTH = 4  # Masking anything shorter would garble ordinary text.
 MIN_GUESSED_LENGTH = 8
 """For a value that only its name marks as a secret."""
+_MAX_ROTATED = 8
 
 _PLAIN_RUN = re.compile(r"[A-Za-z\d]+", re.ASCII)  # No escaping changes these.
 _WORD = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,16}|\d{1,10}")
@@ -44,6 +46,9 @@ class Redactor:
         self._secrets = [
             _Secret(each, spare_words) for each in set(secrets) if len(each) >= MIN_SECRET_LENGTH
         ]
+        self._fixed = self._secrets
+        self._rotating: dict[Hashable, list[_Secret]] = {}
+        self._spare_words = spare_words
         self._stock = {secret.text for secret in self._secrets if secret.is_stock}
         self._mask = mask
         self.reach = max((secret.max_length for secret in self._secrets), default=1) - 1
@@ -51,6 +56,14 @@ class Redactor:
 
     def __bool__(self) -> bool:
         return bool(self._secrets)
+
+    def rotate(self, slot: Hashable, secret: str) -> None:
+        """Also mask a secret that is replaced over time. Each slot keeps its latest few."""
+        kept = self._rotating.get(slot, [])
+        if all(secret != each.text for each in kept):
+            self._rotating[slot] = [_Secret(secret, self._spare_words), *kept][:_MAX_ROTATED]
+            self._secrets = [*self._fixed, *chain.from_iterable(self._rotating.values())]
+            self.reach = max(each.max_length for each in self._secrets) - 1
 
     def text(self, text: str, start: int = 0, stop: int | None = None) -> str:
         """Give `text[start:stop]`. The rest is read only to recognise secrets across the edges."""

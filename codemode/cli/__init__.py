@@ -16,7 +16,10 @@ from codemode._util.files import UnreadableFile
 from codemode.cli.terminal import Terminal, UsageError
 from codemode.log import LogInUse
 
-_COMMANDS = ("run", "types", "search", "fuzz", "serve", "doctor", "agent", "trace", "worker")
+_COMMANDS = (
+    *("run", "types", "search", "fuzz", "serve", "doctor", "login", "logout"),
+    *("agent", "trace", "worker"),
+)
 _EXPLAINED = (UsageError, UnreadableFile, SandboxError, StorageError, LogInUse, MissingExtra)
 """These are shown as one message, with no traceback."""
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141

@@ -1,6 +1,14 @@
 """The tools of MCP servers, for cells. Connecting needs the `mcp` extra."""
 
 from codemode.mcp.provider import MCPProvider, Progress, ServerStatus
-from codemode.mcp.servers import HttpServer, SseServer, StdioServer
+from codemode.mcp.servers import HttpServer, OAuth, SseServer, StdioServer
 
-__all__ = ["HttpServer", "MCPProvider", "Progress", "ServerStatus", "SseServer", "StdioServer"]
+__all__ = [
+    "HttpServer",
+    "MCPProvider",
+    "OAuth",
+    "Progress",
+    "ServerStatus",
+    "SseServer",
+    "StdioServer",
+]

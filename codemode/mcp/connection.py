@@ -14,6 +14,7 @@ from codemode._util.redaction import Redactor
 from codemode._util.steps import in_steps
 from codemode._util.tasks import log, unwrapped
 from codemode.mcp import requests
+from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import Link
 from codemode.mcp.relay import Relay, Unanswered, current_relay
 from codemode.mcp.remote import open_http, open_sse
@@ -27,6 +28,7 @@ with needs_extra("mcp"):
     import httpx2
     import mcp_types as types
     from mcp import Client
+    from mcp.client.oauth import OAuthError
     from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
     from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
@@ -73,6 +75,9 @@ class Connection:
         """Set when the first attempt has ended, either way."""
         self._redactor, self._on_change = redactor, on_change
         self._on_notice = on_notice
+        self._credentials = Credentials(name, server, redactor)
+        self._signed_in_at: int | None = None
+        """As of the start of the latest attempt."""
         self._callers: list[Relay | None] = []
         self._link = Link(redactor.text)
         self._reported_link: Link | None = None
@@ -89,10 +94,18 @@ class Connection:
         return self._client is not None and not self._link.lost.is_set()
 
     async def run(self) -> None:
+        login = self._credentials.login
         try:
             while True:
+                self._signed_in_at = login.signed_in_at() if login else None
                 await self._connect()
-                await anyio.sleep_until(self._retry_at)
+                with anyio.CancelScope(deadline=self._retry_at):
+                    await (
+                        login.signed_in_since(self._signed_in_at)
+                        if login
+                        else anyio.sleep_forever()
+                    )
+                    self._retry_at = -math.inf
         finally:
             self._client, self._retry_at, self.error = None, math.inf, "it was closed."
             self._attempt.set()
@@ -104,7 +117,9 @@ class Connection:
         if self._way == "probe" and isinstance(self.server, StdioServer):
             link = await self._try("handshake")
         elif self._way == "probe" and (link.http_error or "").startswith(_MAY_BE_SSE):
-            link = await self._try("sse") and link  # If both fail, the first has said more.
+            second = await self._try("sse")
+            # If both fail, the first has said more, unless the second wants a sign-in.
+            link = second and (second if "HTTP 401" in second.explain() else link)
         elif not isinstance(self.server, SseServer):
             self._way = "probe"  # It may have been upgraded.
         if link:
@@ -122,12 +137,12 @@ class Connection:
                             has_greeted, self._way = True, way
                             await self._serve(client, link, startup)
                     except Exception as error:
-                        link.lose(_describe(error, link))
+                        link.lose(self._describe(error, link))
                     if has_greeted:
                         self._go_down(link, "it was lost")
                     startup.cancel()  # Only then does the SDK put a deadline on its shutdown.
         except Exception as error:
-            link.lose(_describe(error, link))
+            link.lose(self._describe(error, link))
         if not has_greeted and link.lost.is_set():
             return link
         if not has_greeted and isinstance(self.server, StdioServer):  # The probe may have hung it.
@@ -138,7 +153,7 @@ class Connection:
     def _open(self, way: Way, link: Link) -> Any:
         if isinstance(self.server, StdioServer):
             return open_stdio(self.server, link)
-        return (open_sse if way == "sse" else open_http)(self.server, link)
+        return (open_sse if way == "sse" else open_http)(self.server, self._credentials, link)
 
     def _new_client(self, way: Way, streams: Any) -> Client:
         is_local = isinstance(self.server, StdioServer)
@@ -234,11 +249,11 @@ class Connection:
                         self._mark_stale()
                     async for _ in changes:
                         self._mark_stale()
-            except (ListenNotSupportedError, SubscriptionLost, MCPError) as error:
+            except (ListenNotSupportedError, SubscriptionLost, MCPError, OAuthError) as error:
                 if is_first:
                     break
                 if isinstance(error.__cause__, _UNREACHABLE):
-                    link.lose(_describe(error, link))
+                    link.lose(self._describe(error, link))
             await anyio.sleep(_MAX_WAIT_SECONDS)
         task_status.started()
 
@@ -249,8 +264,8 @@ class Connection:
             try:
                 with anyio.fail_after(self.server.startup_seconds):
                     self.definitions = await requests.list_tools(client, self.name)
-            except (MCPError, TimeoutError, ValueError) as error:
-                reason = self._redactor.text(_describe(error, self._link))
+            except (MCPError, OAuthError, TimeoutError, ValueError) as error:
+                reason = self._redactor.text(self._describe(error, self._link))
                 log.warning("MCP server %r keeps its old list of tools: %s", self.name, reason)
             self._on_change()
             if not self._stale.is_set():
@@ -264,7 +279,7 @@ class Connection:
 
     async def ready(self) -> Client:
         """Wait for an attempt that is under way or about to be, or else say why it is down."""
-        if not self.is_up and self._retry_at - anyio.current_time() <= _MAX_WAIT_SECONDS:
+        if not self.is_up and self._is_about_to_try():
             await self._attempt.wait()
         if self._client is None or not self.is_up:
             raise ToolError(
@@ -272,6 +287,16 @@ class Connection:
                 f"MCP server {self.name!r} is down: {self.error or self._link.explain()}"
             )
         return self._client
+
+    def _is_about_to_try(self) -> bool:
+        login = self._credentials.login
+        if (
+            login
+            and self._retry_at < math.inf
+            and login.signed_in_at() not in (self._signed_in_at, None)
+        ):
+            return True
+        return self._retry_at - anyio.current_time() <= _MAX_WAIT_SECONDS
 
     async def call(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """Give what `send` gives, or raise `ToolError`."""
@@ -307,10 +332,15 @@ class Connection:
         )
 
     async def _failure(self, error: Exception, link: Link) -> ToolError:
-        server, reason = f"MCP server {self.name!r}", await self.redacted(_describe(error, link))
+        server, reason = (
+            f"MCP server {self.name!r}",
+            await self.redacted(self._describe(error, link)),
+        )
         if isinstance(error, SessionNotFoundError):
             link.lose(reason)
             return _SessionExpired(f"The call was not made. {server} is down: {reason}.")
+        if isinstance(error, OAuthError):
+            return ToolError(f"The call was not made. {server} is not available: {reason}.")
         if isinstance(error.__cause__, _UNREACHABLE):
             link.lose(reason)  # The call may still have run: this can be a try at resuming it.
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
@@ -327,18 +357,19 @@ class Connection:
             f"repeat it. The cause: {link.explain() if link.lost.is_set() else reason}"
         )
 
+    def _describe(self, error: BaseException, link: Link) -> str:
+        error = unwrapped(error)
+        if isinstance(error, OAuthError):
+            return self._credentials.explain(error)
+        if isinstance(error, ConnectionClosedError) and error.__cause__:
+            return f"{error} ({error.__cause__})" if str(error.__cause__) else str(error)
+        if isinstance(error, OSError) and error.filename:
+            return f"it could not be started ({error.strerror}: {str(error.filename)!r})"
+        if isinstance(error, httpx2.HTTPStatusError) and link.http_error:
+            return link.http_error
+        reason = str(error) or type(error).__name__
+        return f"{reason} ({link.http_error})" if link.http_error else reason
+
 
 class _SessionExpired(ToolError):
     """The server has forgotten the session, so it ran nothing: the call is safe to send again."""
-
-
-def _describe(error: BaseException, link: Link) -> str:
-    error = unwrapped(error)
-    if isinstance(error, ConnectionClosedError) and error.__cause__:
-        return f"{error} ({error.__cause__})" if str(error.__cause__) else str(error)
-    if isinstance(error, OSError) and error.filename:
-        return f"it could not be started ({error.strerror}: {str(error.filename)!r})"
-    if isinstance(error, httpx2.HTTPStatusError) and link.http_error:
-        return link.http_error
-    reason = str(error) or type(error).__name__
-    return f"{reason} ({link.http_error})" if link.http_error else reason

@@ -10,6 +10,7 @@ from anyio.abc import ObjectReceiveStream
 
 from codemode._util.extras import needs_extra
 from codemode._util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
+from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
 from codemode.mcp.servers import HttpServer
 
@@ -20,8 +21,8 @@ with needs_extra("mcp"):
 
 
 @asynccontextmanager
-async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
-    http = _new_client(server, link, is_sse=False)
+async def open_http(server: HttpServer, credentials: Credentials, link: Link) -> AsyncIterator[Any]:
+    http = _new_client(server, credentials, link, is_sse=False)
     try:
         async with streamable_http_client(
             server.url,
@@ -36,9 +37,9 @@ async def open_http(server: HttpServer, link: Link) -> AsyncIterator[Any]:
 
 
 @asynccontextmanager
-async def open_sse(server: HttpServer, link: Link) -> AsyncIterator[Any]:
+async def open_sse(server: HttpServer, credentials: Credentials, link: Link) -> AsyncIterator[Any]:
     def new_client(*_: Any, **__: Any) -> httpx2.AsyncClient:
-        return _new_client(server, link, is_sse=True)
+        return _new_client(server, credentials, link, is_sse=True)
 
     async with sse_client(
         server.url, httpx_client_factory=new_client, max_sse_event_size=MAX_MESSAGE_BYTES
@@ -63,18 +64,27 @@ class _Events(ObjectReceiveStream[Any]):
         await self._messages.aclose()
 
 
-def _new_client(server: HttpServer, link: Link, *, is_sse: bool) -> httpx2.AsyncClient:
+def _new_client(
+    server: HttpServer, credentials: Credentials, link: Link, *, is_sse: bool
+) -> httpx2.AsyncClient:
     async def note_status(response: httpx2.Response) -> None:
         if is_sse or response.request.method == "POST":  # The SDK's errors leave the status out.
             status = f"HTTP {response.status_code} {response.reason_phrase}"
             link.http_error = status if response.is_error else None
-            if is_sse and response.is_error and response.status_code != 401:
-                link.lose(status)  # The SDK then sends nothing more, and says nothing.
+            if response.status_code == 401:
+                link.http_error = f"{status}. {credentials.advice()}"
+            may_retry = credentials.auth and response.status_code in (401, 403)
+            if is_sse and link.http_error and not may_retry:
+                link.lose(link.http_error)  # The SDK then sends nothing more, and says nothing.
 
     return httpx2.AsyncClient(
         headers=dict(server.headers),
         timeout=httpx2.Timeout(None, connect=server.startup_seconds),
-        event_hooks={"response": [note_status, _limit_body]},
+        auth=credentials.auth,
+        event_hooks={
+            "request": [credentials.note] if credentials.auth else [],
+            "response": [note_status, _limit_body],
+        },
     )
 
 

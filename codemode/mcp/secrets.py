@@ -9,11 +9,11 @@ import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from codemode._util.redaction import MIN_GUESSED_LENGTH, MIN_SECRET_LENGTH, Redactor
-from codemode.mcp.servers import Server, StdioServer, network_variables
+from codemode.mcp.servers import OAuth, Server, StdioServer, network_variables
 
 _SDK_LOGGERS = {"mcp", "client", "httpx2", "httpcore2"}
 _CREDENTIAL = re.compile(r"(?i)(token|secret|password|passwd|key|authorization|cookie)$")
@@ -98,7 +98,7 @@ class LogRedaction(logging.Filter):
         self._loggers: list[logging.Logger] = []
 
     def install(self) -> None:
-        names = [*logging.root.manager.loggerDict] if self._redactor else []
+        names = [*logging.root.manager.loggerDict]
         self._loggers = [logging.getLogger(n) for n in names if n.split(".")[0] in _SDK_LOGGERS]
         for logger in self._loggers:
             logger.addFilter(self)
@@ -108,6 +108,8 @@ class LogRedaction(logging.Filter):
             self._loggers.pop().removeFilter(self)
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if not self._redactor:
+            return True
         record.msg, record.args = self._redactor.text(record.getMessage()), ()
         if record.exc_info:
             trace = "".join(traceback.format_exception(*record.exc_info))
@@ -130,13 +132,25 @@ def _credentials(server: Server) -> Iterator[str]:
                 yield from _inside(value if "://" in value else f"http://{value}")
     else:
         named = [*server.headers.items()]
+        if isinstance(server.auth, OAuth):
+            named.append(("secret", server.auth.client_secret or ""))
         try:
             url = urlsplit(server.url)
             named += [*parse_qsl(url.query), ("password", url.password or "")]
         except ValueError:  # Connecting fails too, and says why.
             yield server.url
     for name, value in named:
-        if _CREDENTIAL.search(name):
-            bare = re.sub(r"(?i)^(bearer|basic|token) ", "", value).strip()
-            if len(bare) >= MIN_GUESSED_LENGTH:
-                yield bare
+        if _CREDENTIAL.search(name) and len(bare := _bare(value)) >= MIN_GUESSED_LENGTH:
+            yield bare
+
+
+def secrets_sent(*pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Those among a request's headers and query parameters, each with its name."""
+    for name, value in chain(*pairs):
+        is_secret = _is_secret_name(name) and not name.startswith("mcp-")
+        if is_secret and len(bare := _bare(value)) >= MIN_GUESSED_LENGTH:
+            yield name, bare
+
+
+def _bare(value: str) -> str:
+    return re.sub(r"(?i)^(bearer|basic|token) ", "", value).strip()

@@ -2,13 +2,18 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from urllib.parse import urlsplit
 
 from codemode.tools.tool import MAX_NAME_LENGTH
+
+if TYPE_CHECKING:
+    import httpx2
 
 MAX_SERVER_NAME = MAX_NAME_LENGTH // 2
 """The rest is for the names of its tools."""
@@ -20,6 +25,8 @@ _NETWORK_VARIABLES = {
     *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "DENO_CERT", "GIT_SSL_CAINFO", "PIP_CERT"),
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
 }
+
+_LOOPBACK_REDIRECT = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\]):\d{1,5}(/[\w./~%-]*)?")
 
 Permission: TypeAlias = Literal["allow", "ask", "ask_writes", "deny"]
 
@@ -71,11 +78,73 @@ class StdioServer(_Server):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OAuth:
+    """Use the tokens that `codemode login` has saved for the server's URL, and refresh them."""
+
+    scopes: Sequence[str] | None = None
+    """To ask for, in place of those that the server suggests."""
+    client_id: str | None = None
+    """Of an app that you have registered. Without it, codemode registers itself."""
+    client_secret: str | None = field(default=None, repr=False)
+    redirect_uri: str | None = None
+    """As registered, such as `http://localhost:8123/callback`."""
+    resource: str | None = None
+    """What the tokens are for (RFC 8707), if that is not the server's URL."""
+    folder: str | os.PathLike[str] | None = None
+    """Where tokens are kept, in place of `~/.local/state/codemode/logins`."""
+    _entry: tuple[str, str] | None = field(default=None, repr=False, compare=False)
+    """Its name and its config file, for the command that signs in."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scopes, str):
+            raise TypeError("scopes takes a list of strings, not one string.")
+        if not all(re.fullmatch(r"[!#-\[\]-~]+", scope) for scope in self.scopes or ()):
+            raise ValueError("A scope is one word of ASCII, with no quote or backslash.")
+        if self.client_secret and not self.client_id:
+            raise ValueError("A client secret needs its client ID.")
+        if self.redirect_uri and not _LOOPBACK_REDIRECT.fullmatch(self.redirect_uri):
+            raise ValueError("The redirect URI must be like http://localhost:8123/callback.")
+
+    async def login(self, url: str, *, show: Callable[[str], Awaitable[object]]) -> None:
+        """Sign in as `codemode login` does. `show` gets the address to open on this machine."""
+        from codemode.mcp.login import Login
+
+        await Login(url, self).sign_in(lambda request, _: show(request.url))
+
+    async def logout(self, url: str) -> bool:
+        """Delete the saved tokens, and say whether the server has revoked them too."""
+        from codemode.mcp.login import Login
+
+        return bool(await Login(url, self).sign_out())
+
+
+@dataclass(frozen=True, kw_only=True)
 class HttpServer(_Server):
     """A server that speaks MCP over streamable HTTP."""
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    auth: "httpx2.Auth | OAuth | None" = field(default=None, repr=False, compare=False)
+    """Signs each request. Without `OAuth()`, nobody gets to use your saved sign-in."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.auth, OAuth):
+            if not is_http(self.url):
+                raise ValueError("url must start with http:// or https://.")
+            if self.has_own_credentials:
+                raise ValueError("OAuth would replace the Authorization header or the URL's user.")
+        elif self.auth is not None:
+            import httpx2
+
+            if not isinstance(self.auth, httpx2.Auth):
+                kind = f"{type(self.auth).__module__}.{type(self.auth).__name__}"
+                raise TypeError(f"auth takes OAuth() or an httpx2.Auth, not {kind}.")
+
+    @property
+    def has_own_credentials(self) -> bool:
+        has_user = bool(re.match(r"\w+://[^/?#]*@", self.url))
+        return has_user or "authorization" in map(str.lower, self.headers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +153,14 @@ class SseServer(HttpServer):
 
 
 Server: TypeAlias = StdioServer | HttpServer
+
+
+def is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def passes(name: str, include: Iterable[str] | None, exclude: Iterable[str]) -> bool:

@@ -5,9 +5,9 @@ import os
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from codemode._util.extras import needs_extra
 from codemode._util.files import UnreadableFile, read_text
@@ -18,7 +18,7 @@ from codemode.mcp.config.loops import TRAIL_VARIABLE, starts_gateway, trail_thro
 from codemode.mcp.config.safety import Safety
 from codemode.mcp.config.variables import Variables
 from codemode.mcp.secrets import find_secrets
-from codemode.mcp.servers import HttpServer, Server, SseServer, StdioServer
+from codemode.mcp.servers import HttpServer, OAuth, Server, SseServer, StdioServer, is_http
 
 _STDIO_TYPES = ("stdio", "local")
 _HTTP_TYPES = ("http", "streamablehttp", "remote", "sse")
@@ -28,7 +28,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 class Entry:
     def __init__(self, name: str, document: Document, config: Path) -> None:
-        self._document, self._config = document, config
+        self._name, self._document, self._config = name, document, config
         self._fields = Fields(document.entries[name])
         self._safety = Safety(name, self._fields, document)
         self._warnings: list[str] = []
@@ -135,7 +135,7 @@ class Entry:
     def _http(self, url: str, kind: type[HttpServer]) -> HttpServer:
         fields, variables = self._fields, self._variables
         options, url = self._options(), variables.expand(url).strip()
-        if not _is_http(url):
+        if not is_http(url):
             raise Malformed('"url" must be an address that starts with http:// or https://')
         written = fields.table("headers", "http_headers")
         self._check_for_bare_variables(written)
@@ -154,7 +154,36 @@ class Entry:
         if fields.raw("headersHelper", "http_headers_helper"):
             self._warnings.append('Its helper for headers is not run. Put them in "headers".')
         secrets = find_secrets(named=headers, words=[url], variables=variables.taken)
-        return kind(url=url, headers=headers, secrets=secrets, **options)
+        server = kind(url=url, headers=headers, secrets=secrets, **options)
+        return server if server.has_own_credentials else replace(server, auth=self._oauth())
+
+    def _oauth(self) -> OAuth | None:
+        given = self._fields.raw("oauth", "auth")  # The second is Cursor's.
+        fields = Fields(as_table(given))
+        if given is False or fields.flag("enabled") is False:
+            return None
+
+        def text(*keys: str) -> str | None:
+            return self._variables.expand(fields.text(*keys) or "").strip() or None
+
+        scopes = fields.raw("scopes", "scope") or self._fields.raw("scopes")
+        if isinstance(scopes, list):
+            scopes = " ".join(Fields({"scopes": scopes}).texts("scopes") or ())
+        port = fields.raw("callbackPort", "callback_port")
+        try:
+            auth = OAuth(
+                scopes=self._variables.expand(str(scopes)).split() if scopes else None,
+                client_id=text("clientId", "client_id", "CLIENT_ID"),
+                client_secret=text("clientSecret", "client_secret", "CLIENT_SECRET"),
+                redirect_uri=text("redirectUri", "redirect_uri", "callback_url")
+                or (f"http://localhost:{port}/callback" if port else None),
+                resource=self._fields.text("oauth_resource"),
+                _entry=(self._name, str(self._config.absolute())),
+            )
+        except ValueError as error:
+            raise Malformed(f'in "oauth": {str(error).removesuffix(".")}') from None
+        self._warnings += [f'"{key}" in "oauth" is not honoured.' for key in fields.unread]
+        return auth
 
     def _options(self) -> dict[str, Any]:
         fields = self._fields
@@ -187,11 +216,3 @@ class Entry:
         except UnreadableFile as error:
             raise Unusable(f'"envFile": {str(error).removesuffix(".")}') from error
         return {name: value for name, value in values.items() if value is not None}
-
-
-def _is_http(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
