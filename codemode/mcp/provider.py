@@ -174,6 +174,13 @@ class MCPProvider(Provider):
     def _may_supply(self, name: str) -> bool:
         return "__" in name
 
+    def _why_missing(self, name: str) -> str | None:
+        for server, connection in self._connections.items():
+            is_its = name.startswith((f"{server}__", f"{alias_of(server)}__"))
+            if is_its and connection.definitions is None and connection.error:
+                return f"MCP server {server!r} is down: {connection.error}"
+        return None
+
     def _invalidate(self) -> None:
         self._available = None
 
