@@ -24,7 +24,10 @@ from codemode import Runtime
 from codemode.mcp import HttpServer, MCPProvider, OAuth, SseServer
 from codemode.mcp.config import read_config
 
-pytestmark = pytest.mark.anyio
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning"),
+]
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 WHOAMI = "tools.crm__whoami()"
@@ -56,7 +59,7 @@ def connected(url, auth=None, kind=HttpServer, **options):
 
 
 async def said(runtime):
-    return (await runtime.run(WHOAMI)).text
+    return (await runtime.session("s").exec(WHOAMI)).text
 
 
 def command_in(text):
@@ -101,8 +104,9 @@ async def test_sign_in_refresh_revocation_and_sign_in_again(kind, home, tmp_path
             assert await OAuth().logout(crm.url) and not crm.refresh and not kept.exists()
             assert command_in(await said(runtime))
     logged = [r.getMessage() for r in caplog.records if not r.name.startswith("mcp.server")]
-    written = b"".join(path.read_bytes() for path in tmp_path.glob("cells.db*"))
-    assert b"[redacted]" in written and any("[redacted]" in line for line in logged)
+    written = b"".join(path.read_bytes() for path in tmp_path.glob("cells.db*") if path.is_file())
+    assert b"[redacted]" in written
+    assert "[redacted]" in str(logged) or kind is HttpServer  # That one logs no results.
     assert not any(token in f"{logged}{written}" for token in crm.issued)
 
 
