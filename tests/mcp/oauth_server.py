@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 import anyio
 import uvicorn
@@ -120,8 +121,10 @@ def _app(authority, is_sse, can_register):
 def oauth_server(*, is_sse=False, can_register=True):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         authority = Authority(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        app = _app(authority, is_sse, can_register)
-        config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
+        app = partial(_app, authority, is_sse, can_register)  # Made on its own event loop.
+        config = uvicorn.Config(
+            app, factory=True, log_config=None, ws="none", timeout_graceful_shutdown=1
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
