@@ -33,18 +33,19 @@ class Evidence:
     def fields(self, columns: Mapping[str, Sequence[Any]], parent: str) -> list[str]:
         """Which keys name fields, given the values that each has. `parent` is the key above."""
         spelt = [key for key in columns if len(key) <= MAX_KEY_LENGTH and _is_spelt_as_field(key)]
-        if self._are_echoed(columns):
+        plausible = [key for key in spelt if any(map(self._is_familiar, _words(key)))]
+        if not plausible or self._are_echoed(columns):
             return []
-        is_sure = not _SURE_FIELDS.isdisjoint(map(str.casefold, spelt))
-        if is_sure or not _are_alike(columns.values()):
-            if 10 * len(spelt) >= 9 * len(columns):
-                return spelt
-        elif not {"by", "per"}.isdisjoint(_words(parent)[:-1]):  # As in `totals_by_user`.
-            return []
-        familiar = [key for key in spelt if all(map(self._is_familiar, _words(key)))]
-        if not is_sure and 2 * len(familiar) < len(columns):
-            return []
-        return [key for key in spelt if any(map(self._is_familiar, _words(key)))]
+        if not _SURE_FIELDS.isdisjoint(map(str.casefold, spelt)) or not _are_alike(
+            columns.values()
+        ):
+            # It is a record, though it may have data keys too.
+            others = [columns[key] for key in columns.keys() - plausible]
+            look_like_a_map = len(others) > max(len(plausible), 2) and _are_alike(others)
+            return plausible if look_like_a_map or 10 * len(spelt) < 9 * len(columns) else spelt
+        is_keyed = not {"by", "per"}.isdisjoint(_words(parent)[:-1])  # As in `totals_by_user`.
+        familiar = [key for key in plausible if all(map(self._is_familiar, _words(key)))]
+        return [] if is_keyed or 2 * len(familiar) < len(columns) else plausible
 
     def _is_familiar(self, word: str) -> bool:
         forms = {word, _singular(word), word.removesuffix("es")}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rendering import record
 from support import counting_work
 
-from codemode import CellLibrary, Limits, Runtime, Tool, sync
+from codemode import CellLibrary, Limits, Runtime, StorageError, Tool, sync
 from codemode.cells.saved import _literal
 
 pytestmark = pytest.mark.anyio
@@ -55,6 +55,8 @@ async def learned(*results, arguments=None, **options):
         ([{"status": "ok", "a@b.example": "x"}], "{ status: string; [key: string]: string; }"),
         ([{"mark": 1, "page": 2}, {"olga": 1}], "Record<string, number>"),
         ([{"olga": 1}, {"error": "x"}], "{ error: string; } | Record<string, number>"),
+        ([{"olga": 1, "ivan": "n/a"}], "{ [key: string]: string | number; }"),
+        ([{"id": 1, "olga": 1, "ivan": 2, "ada": 3}], "{ id: number; [key: string]: number; }"),
         ([{}], "Record<string, unknown>"),
     ],
 )
@@ -195,6 +197,17 @@ async def test_replicas_add_to_what_each_other_learned(tmp_path):
         await late.session().call("get")
     async with start(None) as runtime:
         assert result_in(runtime.declarations()) == "string | number"
+
+
+@pytest.mark.parametrize("broken", ["load", "store"])
+async def test_it_learns_on_when_storage_fails(broken, monkeypatch, caplog):
+    async def fail(*args, **options):
+        raise StorageError("It is down.")
+
+    monkeypatch.setattr(f"codemode.storage.memory.MemoryStorage.{broken}", fail)
+    async with Runtime([giving({"id": 1, "total": 2})], learn_types="shared") as runtime:
+        assert ORDER in (await runtime.run("await tools.get()")).text
+    assert "were not saved: It is down." in caplog.text
 
 
 @on_asyncio
