@@ -9,6 +9,7 @@ from test_config import URL, read  # noqa: F401
 
 from codemode import sync
 from codemode.mcp import HttpServer, MCPProvider, SseServer
+from codemode.mcp.config import read_config
 
 # ruff: noqa: F811
 X = {"command": "x"}
@@ -138,3 +139,15 @@ def test_an_approval_mode_pauses_a_call(read):
     with sync.Runtime(providers=[MCPProvider(servers)]) as runtime, runtime.session() as session:
         result = session.exec("await tools.s__reply({content: []}); await tools.s__die()")
     assert [approval.tool for approval in result.approvals] == ["s__die"]
+
+
+def test_entries_as_people_type_them(tmp_path, caplog):
+    entries = {
+        "my-notes": {"type": " local ", "command": "notes\xa0--stdio"},
+        "crm": {"url": "http://127.0.0.1:1/mcp", "oauth": {"callbackPort": 8123.0}},
+    }
+    path = tmp_path / "settings.json"
+    path.write_text(json.dumps({"mcp": {"excluded": ["my_notes"]}, "mcpServers": entries}))
+    servers = read_config(path)
+    assert servers["my-notes"].args == ["--stdio"] and "nearly this one" in caplog.text
+    assert servers["crm"].auth.redirect_uri == "http://localhost:8123/callback"

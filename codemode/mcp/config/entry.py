@@ -46,7 +46,7 @@ class Entry:
             raise Omitted("it is disabled")
 
         command, url = fields.raw("command"), fields.text("httpUrl", "url", "serverUrl")
-        kind = re.sub("[-_]", "", fields.text("type", "transportType") or "").lower()
+        kind = re.sub(r"[-_\s]", "", fields.text("type", "transportType") or "").lower()
         if kind not in ("", *_STDIO_TYPES, *_HTTP_TYPES):
             raise Unusable('its "type" is not supported. Use "stdio", "http" or "sse"')
         if command and url and not kind:
@@ -106,7 +106,7 @@ class Entry:
         if os.path.exists(cwd / whole) or shutil.which(whole):  # noqa: PTH110 (Path's may raise)
             return [line]
         try:
-            words = shlex.split(line)
+            words = shlex.split(line.replace("\xa0", " "))  # As copied from a web page.
         except ValueError:
             raise Malformed('"command" has a quote that is not closed') from None
         if any(map(_SHELL_OPERATOR.fullmatch, re.sub(r"""'[^']*'|"[^"]*\"""", "x", line).split())):
@@ -169,7 +169,9 @@ class Entry:
         scopes = fields.raw("scopes", "scope") or self._fields.raw("scopes")
         if isinstance(scopes, list):
             scopes = " ".join(Fields({"scopes": scopes}).texts("scopes") or ())
-        port = fields.raw("callbackPort", "callback_port")
+        port = str(fields.raw("callbackPort", "callback_port") or "").removesuffix(".0")
+        if port and not (re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16):
+            raise Malformed('"callbackPort" must be the number of a port')
         try:
             auth = OAuth(
                 scopes=self._variables.expand(str(scopes)).split() if scopes else None,

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -36,12 +37,14 @@ class Safety:
     def is_off(self) -> bool:
         """Whether a list outside the entry turns it off."""
         gemini, name = as_table(self._root.get("mcp")), self._name.lower()
-        off = [gemini.get("excluded"), self._root.get("excludeMCPServers")]
+        allowed = _names(gemini.get("allowed", self._root.get("allowMCPServers")))
+        return name in self._turned_off() or (bool(allowed) and name not in map(str.lower, allowed))
+
+    def _turned_off(self) -> set[str]:
+        off = [as_table(self._root.get("mcp")).get("excluded"), self._root.get("excludeMCPServers")]
         for settings in self._document.claude_settings:
             off += settings.get("disabledMcpServers"), settings.get("disabledMcpjsonServers")
-        allowed = _names(gemini.get("allowed", self._root.get("allowMCPServers")))
-        is_listed = any(name == each.lower() for names in off for each in _names(names))
-        return is_listed or (bool(allowed) and name not in map(str.lower, allowed))
+        return {each.lower() for names in off for each in _names(names)}
 
     def options(self) -> dict[str, Any]:
         fields = self._fields
@@ -123,6 +126,9 @@ class Safety:
 
     def _not_honoured(self) -> Iterator[str]:
         unread = self._fields.unread
+        strays = self._turned_off() - set(map(str.lower, self._document.entries))
+        if _letters(self._name) in map(_letters, strays):
+            yield "A list of excluded servers has a name that is nearly this one. It still runs."
         if unread.get("trust") is False:
             yield f'"trust": false is not honoured. {_UNASKED}'
         yield from _unknown(unread)
@@ -147,6 +153,10 @@ def _unknown(settings: dict[str, Any], *known: str) -> Iterator[str]:
         if value and key not in known and _SOUNDS_LIKE_SAFETY.search(key):
             is_about_place = re.search("(?i)sandbox|environment", key)
             yield f'"{key}" is not honoured. {_UNCONFINED if is_about_place else _UNASKED}'
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
 def _names(value: object) -> list[str]:
