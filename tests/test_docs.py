@@ -1,7 +1,13 @@
-"""Runs the Python blocks of each page in order. `#> ` lines give what a block prints."""
+"""Follows each page as a reader would, from top to bottom.
+
+A block whose first line is a comment with a file's name is saved as that file. Any other Python
+block is run, and its `#> ` lines give what it prints. A `console` block is a command and what it
+prints, where `...` stands for any text.
+"""
 
 import ast
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -11,11 +17,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"(?ms)^```(python|js|console)\n(.*?)^```$", page.read_text())
 
 
 def steady(text):
@@ -24,24 +30,37 @@ def steady(text):
     return [line.rstrip() for line in re.sub(r"\bc[0-9a-f]{12}\b", "ID", text).splitlines()]
 
 
+def check_command(block):
+    command, _, promised = block.removeprefix("$ ").partition("\n")
+    ran = subprocess.run(command, shell=True, capture_output=True, text=True)
+    pattern = ".*".join(map(re.escape, "\n".join(steady(promised)).split("...")))
+    assert re.fullmatch(pattern, "\n".join(steady(ran.stdout)), re.DOTALL), ran.stdout + ran.stderr
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, request):
+async def test_the_examples_print_what_they_say(page, capfd, tmp_path, monkeypatch, request):
     if page.name == "temporal.md":
         await (server := request.getfixturevalue("temporal")).client()
         monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
-    for block in blocks(page):
-        code = compile(block, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        if block.startswith("# Not run: "):
-            continue
-        if inspect.iscoroutine(running := eval(code, vars(module))):
-            await running
-        promised = "".join(re.findall(r"^ *#> ?(.*\n)", block, re.MULTILINE))
-        assert steady(capsys.readouterr().out) == steady(promised)
+    for language, block in blocks(page):
+        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", block):
+            Path(named[1]).write_text(block)
+        elif language == "console":
+            check_command(block)
+        elif language == "python":
+            code = compile(block, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            if block.startswith("# Not run: "):
+                continue
+            if inspect.iscoroutine(running := eval(code, vars(module))):
+                await running
+            promised = "".join(re.findall(r"^ *#> ?(.*\n)", block, re.MULTILINE))
+            assert steady(capfd.readouterr().out) == steady(promised)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
