@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz soak lint bench
+.PHONY: demo test fuzz soak lint docs bench
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,9 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/.installed
+	$(BIN)/mkdocs build --strict
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python benchmarks/run.py $(ONLY)

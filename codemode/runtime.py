@@ -49,6 +49,7 @@ class Runtime:
     Args:
         tools: Functions, and `Tool`s.
         providers: Sources of tools that come and go. A registered tool wins over theirs.
+        limits: What each cell may use. The fields that it leaves out have their defaults.
         middleware: Each `async (call, ctx, next)` wraps every call. The first is outermost.
         isolation: "best" takes what this system offers. "full" refuses to start with less than
             forked workers under seccomp. "spawn" takes the fallback for other systems.
@@ -163,6 +164,7 @@ class Runtime:
         """Open a conversation. The same id is the same conversation; others share nothing.
 
         Args:
+            id: The conversation's name, which you choose. By default it is random.
             deps: What handlers find in `ToolContext.deps`.
             allow: Names, or a predicate of a name. The other tools are hidden everywhere.
             providers: For this session alone, after the runtime's own.

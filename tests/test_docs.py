@@ -16,6 +16,8 @@ from pathlib import Path
 
 import pytest
 
+import codemode
+
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -46,6 +48,7 @@ async def test_the_examples_print_what_they_say(page, capfd, tmp_path, monkeypat
         monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")  # It is slow to import.
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     for language, block in blocks(page):
@@ -68,6 +71,11 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_has_every_name_of_the_package():
+    pages = "".join(page.read_text() for page in (ROOT / "docs/api").iterdir())
+    assert set(codemode.__all__) - set(re.findall(r"(?m)^::: codemode\.(\w+)$", pages)) == set()
 
 
 def test_the_demo_runs_its_task():

@@ -23,6 +23,9 @@ class Agent:
     """One conversation with a model. It takes one turn at a time.
 
     Args:
+        model: A `ResponsesModel`, `AnthropicModel` or `ChatModel`, or a `Model` of your own.
+        runtime: Has the tools, and the storage in which the conversation is kept.
+        instructions: The system prompt. It is not stored.
         mode: "code" offers `exec` and `wait`; "direct" offers the tools themselves.
         discovery: How deferred tools are loaded in "direct" mode. By default, the model's choice.
         session_id: The same id is the same conversation, after a restart too if there is storage.

@@ -35,6 +35,8 @@ class Turn:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AgentEvent:
+    """One event of `Agent.stream`. `kind` says which of the other fields are set."""
+
     kind: EventKind
     text: str | None = None
     """A piece of the model's "text", or the message of "notify"."""

@@ -32,6 +32,8 @@ class ModelError(CodemodeError, RuntimeError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolSpec:
+    """A tool as a model is offered it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -41,6 +43,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """What a model is asked. `input` is the history, as items of OpenAI's Responses API."""
+
     instructions: str
     input: list[Item]
     tools: list[ToolSpec]
@@ -50,6 +54,8 @@ class Request:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
+    """Tokens, as the vendor counted them."""
+
     input_tokens: int = 0
     """Cached ones included."""
     output_tokens: int = 0
@@ -63,6 +69,8 @@ class Usage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Response:
+    """What a model answered, as items of OpenAI's Responses API."""
+
     items: list[Item]
     usage: Usage = Usage()
     stop: Stop = "done"
@@ -72,6 +80,8 @@ class Response:
 
 
 class Model(Protocol):
+    """What `Agent` needs of a model. Implement it for a vendor that has no class here."""
+
     @property
     def discoveries(self) -> Sequence[Discovery]:
         """The kinds of discovery that it supports, with its default first."""

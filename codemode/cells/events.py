@@ -23,6 +23,8 @@ LISTENER_SECONDS = 10
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
+    """What a session's `on_event` is given. `kind` says which of the other fields are set."""
+
     kind: EventKind
     session_id: str
     cell_id: str | None

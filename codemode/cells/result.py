@@ -28,6 +28,8 @@ Refusal: TypeAlias = Literal[
 
 @dataclass(frozen=True, slots=True)
 class CellError:
+    """Why a cell failed. It is a part of the result, and is never raised."""
+
     kind: ErrorKind
     message: str
     line: int | None = None
@@ -37,6 +39,8 @@ class CellError:
 
 @dataclass(frozen=True, slots=True)
 class TextBlock:
+    """Text for the model."""
+
     text: str
     type: Literal["text"] = field(default="text", init=False)
 
@@ -54,16 +58,21 @@ class _MediaBlock:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ImageBlock(_MediaBlock):
+    """An image for the model."""
+
     detail: str | None = None
     type: Literal["image"] = field(default="image", init=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AudioBlock(_MediaBlock):
+    """A sound for the model."""
+
     type: Literal["audio"] = field(default="audio", init=False)
 
 
 Block: TypeAlias = TextBlock | ImageBlock | AudioBlock
+"""One part of `CellResult.content`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +116,7 @@ class CellResult:
 
     status: CellStatus
     cell_id: str
+    """What to pass to `wait` or `resume`. It is empty if the source was refused."""
     content: list[Block] = field(repr=False)
     """All that the model should see."""
     value: Any = None
@@ -129,6 +139,7 @@ class CellResult:
 
     @property
     def success(self) -> bool:
+        """True unless it failed, so also for a cell that is running, paused or terminated."""
         return self.status != "failed"
 
     @property
@@ -161,6 +172,7 @@ class CellResult:
         return record_of(self)._repr_html_()
 
     def to_json(self) -> str:
+        """`to_dict` as JSON text."""
         data = self.to_dict()
         try:
             return json.dumps(data)

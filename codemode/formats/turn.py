@@ -25,6 +25,8 @@ _HOST_FAILED = "The host failed during this call, so it may or may not have run.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
+    """What `Session.respond` gives: the answers to the calls in one output of a model."""
+
     items: list[Any]
     """The answers in the vendor's form, ready to append to the history."""
     results: list[Result]

@@ -27,6 +27,8 @@ _NAMES_IN_SCHEMAS = ("name", "type", "required", "enum", "const", "$ref")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerStatus:
+    """The state of one server, as `MCPProvider.status` gives it."""
+
     is_up: bool
     error: str | None
     """Why it is down, with the end of its stderr."""

@@ -22,7 +22,9 @@ class Approval:
     """A call that awaits a decision."""
 
     id: str
+    """What to name in the `approve`, `deny` or `edit` of `resume`."""
     tool: str
+    """The tool's name."""
     input: Any
     """The validated arguments. If approved, the call runs with exactly these."""
     expires_at: datetime
@@ -125,6 +127,7 @@ class Next(Protocol):
 
 
 Middleware: TypeAlias = Callable[[ToolCall, ToolContext, Next], Awaitable[Any]]
+"""An `async (call, ctx, next)` that wraps every call. `await next()` gives the tool's result."""
 
 PASSES_EVERY_CALL: set[Middleware] = set()
 """Middleware of ours that never redirects a call, nor answers for a tool that is missing."""

@@ -17,6 +17,7 @@ from codemode.tools.values import is_flat, is_small
 P = ParamSpec("P")
 R = TypeVar("R")
 ToolLike: TypeAlias = Tool | Callable[..., Any]
+"""A `Tool`, or a plain function, which is taken as if it had `@tool`."""
 
 _METHOD_KINDS = classmethod, staticmethod
 _HEADING = r"(?:Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments):[ \t]*\n"
@@ -136,7 +137,13 @@ def tool(
 ) -> Any:
     """Make a tool of a function or method, from its annotations and its docstring.
 
-    Use it as `@tool`, `@tool(timeout=5)` or `tool(function)`. It takes the options of `Tool`.
+    Use it as `@tool`, `@tool(timeout=5)` or `tool(function)`. The function stays callable.
+
+    Args:
+        name: By default, the function's own.
+        description: By default, its docstring, without the notes on parameters.
+        **options: Those of `Tool`, from `deferred` on. The result's type comes from the return
+            annotation, in place of `output_schema`.
     """
 
     def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:

@@ -41,6 +41,7 @@ class ToolContext(Generic[Deps]):
     call_id: str
     """The `id` of this call's record, usable as an idempotency key."""
     deps: Deps = field(repr=False)
+    """What was given as `deps` to `Runtime.session` or `Runtime.run`."""
     resumed: bool = False
     """Whether the call has been through the middleware before: it paused there for approval, or a
     crash cut it off. Middleware that charges for calls skips these, and so charges once."""
@@ -61,6 +62,7 @@ class ToolError(CodemodeError):
     """Raise it from a handler or middleware to fail the call with a message that the model reads.
 
     Args:
+        message: What the cell finds in the error's `message`.
         data: What the cell finds in the error's `data`.
         fatal: End the cell too. No `catch` runs, and its other calls are cancelled.
     """
@@ -120,9 +122,16 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Tool:
-    """A tool made from a raw JSON Schema. `handler(args, ctx)` may be sync or async.
+    """A tool made from a raw JSON Schema. For a typed function, use `tool`.
 
     Args:
+        name: What a cell calls it, as in `tools.name(...)`.
+        description: What the model reads about it. It may be empty.
+        input_schema: The JSON Schema of its arguments. A call that does not fit is refused.
+        handler: A function of `(args, ctx)`, sync or async. `args` is plain data, usually a dict,
+            and `ctx` is a `ToolContext`. What it returns goes to the cell.
+        output_schema: The JSON Schema of its result, which the model sees as the return type.
+            Results are not checked against it. Without one, the type is `unknown`.
         deferred: Leave it out of the description. It stays callable.
         timeout: Seconds that the handler may take before the call fails.
         expose_errors: Exception types whose message the model may read, like `ToolError`'s.

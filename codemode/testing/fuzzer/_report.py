@@ -19,6 +19,8 @@ _TITLES: dict[FindingKind, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One way to break a tool, with the smallest arguments that were found to do it."""
+
     tool: str
     kind: FindingKind
     message: str
@@ -33,6 +35,8 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class ToolReport:
+    """What came of fuzzing one tool."""
+
     name: str
     examples: int = 0
     """How many different valid inputs reached the handler."""
@@ -47,6 +51,8 @@ class ToolReport:
 
 @dataclass(frozen=True, kw_only=True)
 class FuzzReport:
+    """What came of fuzzing every tool. The same `seed` gives the same inputs again."""
+
     seed: int
     tools: tuple[ToolReport, ...]
 
