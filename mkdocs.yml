@@ -73,7 +73,8 @@ nav:
       - performance.md
       - architecture.md
   - Reference:
-      - Tools and sessions: [tools.md, sessions.md, limits.md, declarations.md, search.md]
+      - Tools and sessions:
+          [tools.md, sessions.md, limits.md, declarations.md, search.md, learned-types.md]
       - Agents: [embedding.md, frameworks.md, agent.md]
       - Sources of tools:
           [openapi.md, mcp.md, mcp-config.md, saved-cells.md, workspace.md, workspace-tools.md]
