@@ -152,15 +152,15 @@ class Calls(Runner[_NestedCall]):
             except values.TooLarge:  # The cell has it all the same.
                 call.cut, call.output = True, _CUT
             call.status = "ok"
-            await self._observe_saved(call)
+            await self._observe_saved(call, reply)
         call.duration = (datetime.now(UTC) - call.started_at).total_seconds()
         await self._leave(message.call, reply, self._recorder.end_saved(message.call, call, reply))
 
-    async def _observe_saved(self, call: ToolCall) -> None:
+    async def _observe_saved(self, call: ToolCall, reply: bytes) -> None:
         dispatcher = self._conversation.dispatcher
         if (observed := dispatcher.observed) and not call.cut:
             tool = dispatcher.catalog.find(call.name)
-            if tool and observed.is_news(tool, call.output):
+            if tool and observed.is_news(tool, call.output, reply):
                 await observed.learn(tool, call.input, call.output)
 
     async def carry_on(self, before: "Calls") -> None:

@@ -201,7 +201,9 @@ class Dispatch:
             if span:
                 span.end_call(call, self._tool)
         observed = self._dispatcher.observed
-        if observed and call.status == "ok" and called and observed.is_news(called, call.output):
+        if not (observed and call.status == "ok" and called):
+            return
+        if observed.is_news(called, call.output, self.reply):
             await observed.learn(called, call.input, call.output)
 
     def _preset_status(self) -> CallStatus | None:

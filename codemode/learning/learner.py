@@ -18,6 +18,7 @@ from codemode._util.tasks import Tasks, log
 from codemode.declarations.declare import declares_result, result_text, with_observed_result
 from codemode.learning.keys import Evidence
 from codemode.learning.shapes import Shape, as_schema, as_type, infer, merge, says_little
+from codemode.sandbox.protocol import has_tag
 from codemode.storage.base import Storage, StorageError, StoreFull
 from codemode.tools.tool import Tool
 from codemode.tools.values import is_small, well_formed
@@ -51,11 +52,9 @@ class _Learned:
         self._shown = self._shown or with_observed_result(tool, as_type(self.shape))
         return self._shown
 
-    def admits(self, value: Any) -> bool:
-        try:
-            return self._is_valid(value)
-        except ValueError:  # It holds bytes.
-            return False
+    def admits(self, value: Any, wire: bytes) -> bool:
+        """It may say no wrongly. A schema knows nothing of bytes and bigints, which have tags."""
+        return not has_tag(wire) and self._is_valid(value)
 
     @cached_property
     def _is_valid(self) -> Callable[[Any], bool]:
@@ -199,14 +198,14 @@ class ObservedTypes:
     async def refresh(self) -> None:
         await self._scope.refresh()
 
-    def is_news(self, tool: Tool, result: Any) -> bool:
+    def is_news(self, tool: Tool, result: Any, wire: bytes) -> bool:
         """Count a use of the tool, and say whether `learn` should have its result."""
         if not (digest := _digest_of(tool)):
             return False
         if digest not in self._told:
             self._untold[tool.name] = tool
         learned = self._scope.learned.get(tool.name)
-        return not (learned and learned.digest == digest and learned.admits(result))
+        return not (learned and learned.digest == digest and learned.admits(result, wire))
 
     async def learn(self, tool: Tool, arguments: Any, result: Any) -> None:
         def shape() -> Shape:

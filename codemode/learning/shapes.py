@@ -217,13 +217,11 @@ def as_type(shape: Shape) -> nodes.Type:
 
 
 def as_schema(shape: Shape) -> dict[str, Any] | bool:
-    """It accepts only what the shape admits, so what it accepts has nothing to teach."""
+    """Of JSON data, it accepts only what the shape admits, which has nothing to teach."""
     if not shape or "unknown" in shape:
         return bool(shape)
     kinds: list[str] = [s for s in shape.get("scalars", ()) if s not in ("bigint", "Uint8Array")]
     schema: dict[str, Any] = {}
-    if "number" in kinds and "bigint" not in shape["scalars"]:
-        schema |= {"minimum": -MAX_SAFE_INTEGER, "maximum": MAX_SAFE_INTEGER}
     if "array" in shape:
         kinds.append("array")
         schema["items"] = as_schema(shape["array"])
