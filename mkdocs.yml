@@ -77,7 +77,7 @@ nav:
           [tools.md, sessions.md, limits.md, declarations.md, search.md, learned-types.md]
       - Agents: [embedding.md, frameworks.md, agent.md]
       - Sources of tools:
-          [openapi.md, mcp.md, mcp-config.md, saved-cells.md, workspace.md, workspace-tools.md]
+          [openapi.md, mcp.md, mcp-config.md, mcp-login.md, saved-cells.md, workspace.md, workspace-tools.md]
       - Inside a cell: [cells.md, source.md, globals.md, intl.md]
       - Services: [operating.md, storage.md, tracing.md, temporal.md, gateway.md]
       - Tests and commands: [testing.md, fuzzing.md, cli.md]
