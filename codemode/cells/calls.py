@@ -120,9 +120,11 @@ class Calls(Runner[_NestedCall]):
             )
             self._fail_cell(CellError("memory", text))
             return
-        self._begin(message, given, size)
+        if ended := self._begin(message, given, size):
+            await self._take_from_journal(message, ended, size)
 
-    def _begin(self, message: Call, given: Any, size: int) -> None:
+    def _begin(self, message: Call, given: Any, size: int) -> entries.Ended | None:
+        """If the journal has the call's end, give that."""
         past, number = self._recorder.past, message.call
         call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
         known = self._recorder.issue(message, call)
@@ -134,9 +136,16 @@ class Calls(Runner[_NestedCall]):
             self._pending_footprint += size
             self._entered[number] = len(message.value), size
         else:
-            self._record(number, call, len(message.value), size, known.value)
-            if number not in past.seen.calls:
-                self._transcript.end_call(number, call)
+            return known
+        return None
+
+    async def _take_from_journal(self, message: Call, ended: entries.Ended, size: int) -> None:
+        call = self._transcript.calls[message.call - 1]
+        if call.success:
+            call.output = (await values.decode_within(ended.value, sys.maxsize))[0]
+        self._record(message.call, call, len(message.value), size, ended.value)
+        if message.call not in self._recorder.past.seen.calls:
+            self._transcript.end_call(message.call, call)
 
     async def end_saved(self, message: SavedEnded) -> None:
         if message.call not in self._entered:

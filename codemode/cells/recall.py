@@ -190,7 +190,7 @@ class Recaller:
             return None
         if sum(each.size for each in self._read.values()) > self._limits.max_recall_bytes:
             self._read.clear()
-        past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"))
+        past = JournalState(cell_id, await entries.parse_all(log.entries, f"cell {cell_id}"))
         record = self._read[cell_id] = saved_record(past)
         return record
 

@@ -7,12 +7,14 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
+from codemode._util.steps import in_steps, step
 from codemode.storage.base import StorageError
 
 VERSION = 2
 """It is also the dialect of the cell, which keeps to the end the rules that it began under."""
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What `parse_line` raises for a line that is no entry."""
+_MAX_ENTRIES_AT_ONCE, _MAX_BYTES_AT_ONCE = 1000, 1 << 20
 
 
 class Begun(NamedTuple):
@@ -179,13 +181,31 @@ _to_json = json.JSONEncoder(
 
 
 def write(entry: Entry) -> str:
+    step()
     return _to_json([type(entry).__name__, *entry])
+
+
+async def write_all(entries: Sequence[Entry]) -> list[str]:
+    """Takes them as they are now. Much is written in steps."""
+    entries = list(entries)
+    sizes = (len(field) for entry in entries for field in entry if type(field) is bytes)
+    if len(entries) <= _MAX_ENTRIES_AT_ONCE and sum(sizes) <= _MAX_BYTES_AT_ONCE:
+        return list(map(write, entries))
+    return await in_steps(lambda: list(map(write, entries)))
+
+
+async def parse_all(lines: Sequence[str], name: str) -> list[Entry]:
+    """Like `parse`, but much is read in steps."""
+    if len(lines) <= _MAX_ENTRIES_AT_ONCE and sum(map(len, lines)) <= _MAX_BYTES_AT_ONCE:
+        return parse(lines, name)
+    return await in_steps(lambda: parse(lines, name))
 
 
 def parse(lines: Sequence[str], name: str) -> list[Entry]:
     """`name` says whose journal it is, in errors."""
     entries = []
     for number, line in enumerate(lines, start=1):
+        step()
         try:
             entries.append(parse_line(line, name))
         except MALFORMED as error:

@@ -16,7 +16,7 @@ from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Decision, meaning_of
 from codemode.dispatch.dispatcher import NO_PRIOR, Prior
 from codemode.durable import entries
-from codemode.durable.state import JournalState, Known, fill_in, save_result
+from codemode.durable.state import JournalState, Known, fill_in, save_in_steps
 from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
 from codemode.limits import Limits
 from codemode.report.record import CellRecord
@@ -97,7 +97,7 @@ class Recorder:
     # Calls.
 
     def issue(self, message: Call, call: ToolCall) -> Prior | entries.Ended:
-        """Say what is known of a call. If it had ended, its record is filled in."""
+        """Say what is known of a call. If it had ended, its record is given to `fill_in`."""
         past, number = self.past, message.call
         if number > len(past.issued):
             self.journal.add(entries.Issued(message.name, message.value), len(message.value))
@@ -210,7 +210,7 @@ class Recorder:
             if approval.id not in self.past.asked
         ]
         with finishing_by(self.deadline):
-            await self.journal.save("paused", [*questions, *marks, save_result(result)])
+            await self.journal.save("paused", [*questions, *marks, await save_in_steps(result)])
 
     async def mark_read(self, shown: entries.Shown) -> None:
         """Someone has read the result of the pause. If this fails, it is shown twice."""
@@ -221,7 +221,8 @@ class Recorder:
         self, result: CellResult, *marks: entries.Shown, record: CellRecord | None = None
     ) -> bool:
         """Save the end. If this gives `False`, someone may yet carry the cell on."""
-        closing: list[entries.Entry] = [*marks, save_result(result, record)]
+        with anyio.CancelScope(shield=True):
+            closing: list[entries.Entry] = [*marks, await save_in_steps(result, record)]
         return await self.journal.close("ended", closing, self.deadline)
 
 

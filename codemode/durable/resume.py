@@ -263,7 +263,7 @@ class SavedCells:
             return None
         if self._journals.holds(self._session_id, past.cell_id):  # Another resume is claiming it.
             return None
-        for entry in entries.parse(log.entries, f"cell {past.cell_id}"):
+        for entry in await entries.parse_all(log.entries, f"cell {past.cell_id}"):
             past.apply(entry)
         return None if past.unread else _Found(past, length, "paused")
 
@@ -280,7 +280,7 @@ class SavedCells:
         elif state == "running" and log.writer != "alive":
             state = "interrupted"
         past = JournalState(
-            cell_id, entries.parse(log.entries, f"cell {cell_id}"), self._session_id
+            cell_id, await entries.parse_all(log.entries, f"cell {cell_id}"), self._session_id
         )
         return _Found(past, len(log.entries), state)
 

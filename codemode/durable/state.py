@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
+from codemode._util.steps import in_steps
 from codemode.cells.result import (
     AudioBlock,
     CellError,
@@ -190,6 +191,13 @@ def without_voided(entries: Sequence[Entry]) -> list[Entry]:
     return kept
 
 
+async def save_in_steps(result: CellResult, record: CellRecord | None = None) -> Result:
+    """Like `save_result`, but the event loop turns if the result is large."""
+    if values.is_small([result.value, *([call.input, call.output] for call in result.calls)]):
+        return save_result(result, record)
+    return await in_steps(lambda: save_result(result, record))
+
+
 def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
     calls = [
         [
@@ -276,7 +284,12 @@ def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]
 
 def saved_usage(past: JournalState) -> Usage:
     """What the cell had used when it last paused."""
-    return saved_result(past).usage if past.results else _UNUSED
+    if not past.results:
+        return _UNUSED
+    try:  # Its calls may be large, so they are not decoded.
+        return Usage(**json.loads(past.results[-1].value).get("usage", {}))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
 
 def new_run(past: JournalState, number: int, *, is_claimed: bool = True) -> Record:
@@ -330,6 +343,8 @@ def call_in(past: JournalState, number: int) -> ToolCall:
     call = ToolCall(id=past.call_id(number), name=values.well_formed(name), input=given)
     if ended := past.outcomes.get(number):
         fill_in(call, ended)
+        if call.success:
+            call.output = values.decode(ended.value)
     else:
         call.status = _open_status(past, number)
         call.output = STATUS_MESSAGES[call.status]
@@ -348,9 +363,10 @@ def _open_status(past: JournalState, number: int) -> CallStatus:
 
 
 def fill_in(call: ToolCall, ended: Ended) -> None:
+    """All but the output of a call that succeeded, which may be long to decode."""
     call.name, call.status = ended.name, cast("CallStatus", ended.status)
-    if call.status != "running":
-        call.output = values.decode(ended.value) if call.success else ended.message
+    if call.status not in ("running", "ok"):
+        call.output = ended.message
     call.started_at = datetime.fromtimestamp(ended.started_at, UTC)
     call.duration = ended.duration
 
@@ -372,7 +388,7 @@ def _call(
 
 def _wire(value: Any) -> str:
     try:
-        return values.encode(value)[1].decode()
+        return values.wire_of(value).decode()
     except values.Unserialisable:  # Middleware may have put anything in a record.
         return "null"
 

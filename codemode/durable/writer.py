@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import anyio
 
 from codemode._util.tasks import Tasks, log
-from codemode.durable.entries import Entry, write
+from codemode.durable.entries import Entry, write_all
 from codemode.limits import Limits
 from codemode.storage.base import ENTRY_BYTES, NotWritten, Storage, StorageError
 
@@ -88,7 +88,7 @@ class Journal:
                 limit = self._limits.max_journal_bytes
                 raise StorageError(f"the cell's journal is over max_journal_bytes ({limit:,})")
             if closing or self.saved < wanted or state != "running":
-                await self._write(state, list(map(write, closing)))
+                await self._write(state, await write_all(closing))
 
     async def close(self, state: State, closing: Sequence[Entry], deadline: float) -> bool:
         """Save the last write, and say whether that worked. If not, it is left pending."""
@@ -113,7 +113,7 @@ class Journal:
             if self.pending_close:
                 state, closing = self.pending_close
                 with suppress(WriteConflict):
-                    await self._write(state, list(map(write, closing)))
+                    await self._write(state, await write_all(closing))
                 self.pending_close = None
 
     async def _write(self, state: State, closing: list[str]) -> None:
@@ -123,7 +123,7 @@ class Journal:
             if (last.state, last.closing) == (state, closing) and not self._unsaved:
                 return
         if self.may_be_saved or state != "ended":  # Otherwise nobody can have heard of the cell.
-            await self._append(_Batch(state, list(map(write, self._unsaved)), closing))
+            await self._append(_Batch(state, await write_all(self._unsaved), closing))
 
     async def _append(self, batch: _Batch) -> None:
         is_repeat, self.unconfirmed = batch is self.unconfirmed, batch

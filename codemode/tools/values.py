@@ -134,6 +134,12 @@ def encode(value: Any) -> tuple[Any, bytes]:
     return (forms and _read_back(value, forms[0], _parse)) or _encode_by_copying(value)
 
 
+def wire_of(value: Any) -> bytes:
+    """Inside `in_steps`, a large value is written in steps."""
+    step()
+    return (encode(value) if is_small(value) else _encode_by_copying(value, has_steps=True))[1]
+
+
 def encode_json(value: Any) -> tuple[Any, bytes]:
     """Like `encode`, for a value that nobody else holds and that has only JSON's types."""
     with suppress(ValueError):  # A lone surrogate.
