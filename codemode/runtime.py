@@ -1,7 +1,7 @@
 """The tools and the workers, shared by every conversation."""
 
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Final, Literal, Self, TypeAlias, Unpack, get_args
@@ -198,8 +198,10 @@ class Runtime:
             return await session._exec(source, None, may_yield=False)
         finally:
             await session.aclose()
-            with suppress(StorageError), anyio.move_on_after(GRACE_SECONDS):  # Or it expires.
-                await self._shared.storage.delete(session.id)
+            storage = self._shared.storage
+            patience = anyio.move_on_after(GRACE_SECONDS) if storage.is_durable else nullcontext()
+            with suppress(StorageError), patience:  # Or it expires.
+                await storage.delete(session.id)
 
     async def pending(self, *, after: str | None = None, limit: int = PAGE_SIZE) -> Page[Approval]:
         """The approvals that every session awaits, on any replica, the oldest cell's first."""

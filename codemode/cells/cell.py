@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import current_task, log, runs_inside
+from codemode._util.tasks import Signal, current_task, log, new_signal, runs_inside
 from codemode.cells.calls import Calls, storage_failure
 from codemode.cells.conversation import Conversation, Request
 from codemode.cells.phases import Lifecycle, Move, Phase
@@ -49,7 +49,7 @@ class _Poll:
 
     may_yield: bool
     reads: bool = True
-    woken: anyio.Event = field(default_factory=anyio.Event)
+    woken: Signal = field(default_factory=new_signal)
     delta: OutputDelta | None = None
     """All up to the `yield_control()` that woke it."""
 

@@ -1,13 +1,13 @@
 """A cell's phases, and every move between them. Nothing here waits, so no two moves interleave."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 from codemode.cells.result import CellError, CellStatus, Refusal
 from codemode.report.transcript import Outcome
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     RUNNING = auto()
     RETURNED = auto()  # The body is done, and calls that it did not await may still be running.
     STOPPING = auto()  # It was terminated. What its worker had already said still counts.
@@ -20,7 +20,7 @@ class Phase(Enum):
     CLOSED = auto()  # The result is final.
 
 
-class Move(Enum):
+class Move(IntEnum):
     RETURN = auto()  # The body returned.
     FINISH = auto()  # After that, no more JavaScript will run.
     FAIL = auto()

@@ -52,8 +52,11 @@ class Validation:
     """Checks the calls of one session in the order in which they come, however long one takes."""
 
     def __init__(self) -> None:
-        self._line = anyio.Lock(fast_acquire=True)
         self._in_line = 0
+
+    @cached_property
+    def _line(self) -> anyio.Lock:
+        return anyio.Lock(fast_acquire=True)
 
     async def validated(self, tool: Tool, arguments: Any) -> Any:
         """Give a copy for the handler, which may then change it without changing the record."""

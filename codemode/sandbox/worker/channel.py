@@ -11,7 +11,12 @@ _READ_BYTES = 1 << 16
 
 
 class Channel:
-    def __init__(self) -> None:
+    def __init__(self, script: bytes = b"") -> None:
+        """With a `script`, it reads those frames and discards what is written.
+
+        A subclass would warm the interpreter's caches for the wrong class.
+        """
+        self._script = script
         self._decoder = FromHost()
         self._inbox: deque[HostMessage] = deque()
         self._outbox = bytearray()
@@ -53,24 +58,10 @@ class Channel:
         return self._decoder.feed(self._read())
 
     def _read(self) -> bytes:
-        return os.read(0, _READ_BYTES) or os._exit(0)  # The host has hung up.
+        return self._script or os.read(0, _READ_BYTES) or os._exit(0)  # The host has hung up.
 
     def _write(self, data: bytearray) -> int:
         try:
-            return os.write(0, data)
+            return len(data) if self._script else os.write(0, data)
         except OSError:
             os._exit(0)  # An exception would surface in the cell, which could catch it.
-
-
-class ScriptedChannel(Channel):
-    """Reads the given frames and discards what is written."""
-
-    def __init__(self, frames: bytes) -> None:
-        super().__init__()
-        self._frames = frames
-
-    def _read(self) -> bytes:
-        return self._frames
-
-    def _write(self, data: bytearray) -> int:
-        return len(data)

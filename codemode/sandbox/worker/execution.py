@@ -26,7 +26,7 @@ from codemode.sandbox.protocol import (
 )
 from codemode.sandbox.source import Program
 from codemode.sandbox.worker import confinement
-from codemode.sandbox.worker.channel import Channel, ScriptedChannel
+from codemode.sandbox.worker.channel import Channel
 from codemode.sandbox.worker.clock import Clock, Trace, VirtualClock
 from codemode.sandbox.worker.engine import Engine, EngineError
 from codemode.sandbox.worker.variables import SourceReader
@@ -67,8 +67,9 @@ def serve(engine: Engine) -> NoReturn:
 
 def warm_up(engine: Engine) -> None:
     """Run a dummy cell, so that the real one finds its pages copied and its code paths warm."""
-    _Execution(engine, ScriptedChannel(_WARM_UP_FRAMES)).run()
+    _Execution(engine, Channel(_WARM_UP_FRAMES)).run()
     encode(Finished(0, *confinement.cost()))
+    del engine.host  # The real cell's objects then take the same memory.
     b"".ljust(_HEAP_TO_TOUCH)  # Freed at once, for the real cell to allocate from.
 
 
