@@ -18,7 +18,6 @@ BENCHMARKS = [
     "growth",
     "memory",
     "catalog",
-    "semantic",
     "learning",
     "mcp_calls",
     "openapi",
@@ -29,11 +28,12 @@ BENCHMARKS = [
     "agent_modes",
     "on_temporal",
 ]
+BY_NAME_ONLY = ["semantic"]  # Its first run downloads a model, and takes minutes.
 
 if __name__ == "__main__":
     names = sys.argv[1:] or BENCHMARKS
-    if unknown := set(names) - set(BENCHMARKS):
-        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
+    if unknown := set(names) - set(known := BENCHMARKS + BY_NAME_ONLY):
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(known)}.")
     if len(names) == 1:
         asyncio.run(importlib.import_module(names[0]).measure())
     else:

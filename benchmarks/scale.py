@@ -1,6 +1,7 @@
 """Cells a second and the time to a first result, beside Monty."""
 
 import asyncio
+import statistics
 import sys
 import time
 from functools import partial
@@ -11,19 +12,26 @@ from workload import fastest_monty, on_codemode, on_monty
 from codemode import Runtime
 
 CELLS, AT_ONCE = 2000, 8
-FIRST_RESULT = {
-    "codemode": """
-import codemode
+DOUBLE = """
 def double(value: int) -> int:
     return 2 * value
+"""
+FIRST_RESULT = {
+    "From `python` starting to a first result": """
+import codemode
 print(codemode.run("tools.double({value: 21})", [double]).value, flush=True)
 """,
-    "Monty": """
-from pydantic_monty import Monty
-with Monty() as pool, pool.checkout() as session:
-    print(session.feed_run("double(21)", external_lookup={"double": lambda n: 2 * n}), flush=True)
+    "The same, with a `Runtime` of one's own": """
+from codemode.sync import Runtime
+with Runtime([double]) as runtime:
+    print(runtime.run("tools.double({value: 21})").value, flush=True)
 """,
 }
+MONTYS_FIRST_RESULT = """
+from pydantic_monty import Monty
+with Monty() as pool, pool.checkout() as session:
+    print(session.feed_run("double(21)", external_lookup={"double": double}), flush=True)
+"""
 
 
 async def many(work: Work) -> None:
@@ -37,7 +45,9 @@ async def many(work: Work) -> None:
 async def first_result(program: str) -> float:
     """From starting `python`, in milliseconds."""
     began = time.perf_counter()
-    process = await asyncio.create_subprocess_exec(sys.executable, "-c", program, stdout=-1)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", DOUBLE + program, stdout=-1
+    )
     assert await process.stdout.readline() == b"42\n"
     elapsed = time.perf_counter() - began
     await process.wait()
@@ -52,7 +62,8 @@ async def measure() -> None:
         rates = (f"{CELLS / elapsed * 1000:,.0f}" for elapsed in (ours, theirs))
         row(f"Empty cells a second, {AT_ONCE} at a time", *rates, f"{ours / theirs:.2f}")
 
-    starts = [[await first_result(each) for each in FIRST_RESULT.values()] for _ in range(11)]
-    ours, theirs = (sorted(times)[5] for times in zip(*starts, strict=True))
-    title = "From `python` starting to a first result"
-    row(title, f"{ours:.0f} ms", f"{theirs:.0f} ms", f"{ours / theirs:.2f}")
+    programs = *FIRST_RESULT.values(), MONTYS_FIRST_RESULT
+    starts = [[await first_result(program) for program in programs] for _ in range(11)]
+    *medians_of_ours, theirs = map(statistics.median, zip(*starts, strict=True))
+    for title, ours in zip(FIRST_RESULT, medians_of_ours, strict=True):
+        row(title, f"{ours:.0f} ms", f"{theirs:.0f} ms", f"{ours / theirs:.2f}")

@@ -334,10 +334,7 @@ class Cell:
             for message in messages:
                 if not self._life.is_live:
                     return
-                if type(message) is protocol.Call:
-                    await self._calls.issue(message)
-                else:
-                    await self._handle(message, worker)
+                await self._handle(message, worker)
         except (protocol.ProtocolError, values.Unserialisable) as error:
             self._fail(CellError("crash", f"The cell's worker sent what cannot be read: {error}."))
         except Diverged as error:
@@ -349,6 +346,8 @@ class Cell:
 
     async def _handle(self, message: protocol.WorkerMessage, worker: Worker) -> None:
         match message:
+            case protocol.Call():
+                await self._calls.issue(message)
             case protocol.SavedEnded():
                 await self._calls.end_saved(message)
             case protocol.Print() | protocol.Media() | protocol.Notify():
