@@ -8,7 +8,7 @@ from harness import header, row
 
 from codemode import Runtime, Session
 
-ROUNDS = 31
+ROUNDS = 51
 ROWS = [
     {"id": n, "name": f"Customer {n}", "total": n * 1.5, "tags": ["new"], "owner": {"id": n}}
     for n in range(10_000)

@@ -11,7 +11,7 @@ import time
 from functools import partial
 
 from catalog import TOOLS, definitions, handle, search
-from harness import header, medians, row
+from harness import Work, header, medians, row
 
 from codemode import Runtime, Tool
 
@@ -40,11 +40,19 @@ def in_new_process(ranker: str) -> list[float]:
     return [statistics.median(map(float, column)) for column in zip(*runs, strict=True)]
 
 
+async def cpu_time(work: Work) -> float:
+    began = time.process_time()
+    for _ in range(50):
+        await work()
+    return (time.process_time() - began) * 1000 / 50
+
+
 async def measure() -> None:
     made = definitions()
     async with runtime_for("semantic", made) as mixed, runtime_for("bm25", made) as plain:
         searches = [partial(search, runtime.session()) for runtime in (mixed, plain)]
         later = await medians(searches, expect=BEST, rounds=5, in_a_row=20)
+        later_cpu = [await cpu_time(each) for each in searches]
     wall, cpu = zip(in_new_process("semantic"), in_new_process("bm25"), strict=True)
 
     header(f"{TOOLS:,} tools, with a warm cache", "By meaning", "BM25", "Ratio")
@@ -52,6 +60,7 @@ async def measure() -> None:
         ("In a new process: start, describe and answer a search", wall),
         ("The host's CPU time for that", cpu),
         ("Later searches", later),
+        ("The host's CPU time for one", later_cpu),
     ):
         row(title, f"{ours:.1f} ms", f"{theirs:.1f} ms", f"{ours / theirs:.2f}")
 
