@@ -14,6 +14,7 @@ import sys
 import types
 from pathlib import Path
 
+import mcp.client.stdio  # noqa: F401 (It keeps sys.stderr, so a test must not import it first.)
 import pytest
 
 import codemode
@@ -43,7 +44,7 @@ def check_command(block):
 @pytest.mark.timeout(180)  # A page may start several interpreters.
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-async def test_the_examples_print_what_they_say(page, capfd, tmp_path, monkeypatch, request):
+async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, request):
     if page.name == "temporal.md":
         await (server := request.getfixturevalue("temporal")).client()
         monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
@@ -64,7 +65,7 @@ async def test_the_examples_print_what_they_say(page, capfd, tmp_path, monkeypat
             if inspect.iscoroutine(running := eval(code, vars(module))):
                 await running
             promised = "".join(re.findall(r"^ *#> ?(.*\n)", block, re.MULTILINE))
-            assert steady(capfd.readouterr().out) == steady(promised)
+            assert steady(capsys.readouterr().out) == steady(promised)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
