@@ -9,8 +9,8 @@ from typing import Any, cast
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import Tasks
-from codemode.cells.conversation import Conversation, settings_of
+from codemode._util.tasks import Tasks, log
+from codemode.cells.conversation import Conversation, read_request, settings_of
 from codemode.cells.recall import EndedCells
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor
@@ -26,6 +26,7 @@ from codemode.temporal.workflows import Attempt, AttemptEnd
 from codemode.tools import values
 
 _MAX_REPLAYS = 3
+_HOST_FAILED = "The worker failed while it answered this request. Its log has the cause."
 
 
 class CellSession(Session):
@@ -65,10 +66,12 @@ class CellSession(Session):
             async with anyio.create_task_group() as group:
                 group.start_soon(channel.run, self._attempt.requests, self._take_request)
                 await anyio.lowlevel.checkpoint()
-                end = await self._see_out(supervisor, conversation)
+                end = await self._run_until_idle(supervisor, conversation)
                 await channel.flush()
                 group.cancel_scope.cancel()
             return end
+        except Refused as refused:  # The client could check the source only by its own limits.
+            return AttemptEnd(result=codec.write_result(refusal("", refused.error), self._source))
         finally:
             channel.close()  # So the workflow hears nothing of what follows.
             with anyio.CancelScope(shield=True):
@@ -82,7 +85,7 @@ class CellSession(Session):
         """Begin it, or carry it on if its host was lost or an approval has expired."""
         state = self._storage.state
         if not state:
-            request = settings_of(self._source, self.limits)
+            request = read_request(self._source, self.limits)
             supervisor.begin(conversation, request, self._attempt.start.call_id, self._cell_id)
         elif state != "ended" and (state != "paused" or self._expiry() <= time.time()):
             with suppress(Refused):
@@ -90,7 +93,9 @@ class CellSession(Session):
                 if not isinstance(claimed, CellResult):
                     supervisor.resume(conversation, claimed)
 
-    async def _see_out(self, supervisor: Supervisor, conversation: Conversation) -> AttemptEnd:
+    async def _run_until_idle(
+        self, supervisor: Supervisor, conversation: Conversation
+    ) -> AttemptEnd:
         replays = 1
         while True:
             await self._answering.join()
@@ -113,13 +118,18 @@ class CellSession(Session):
         self._answering.spawn(lambda: self._answer(id, *values.decode(request.encode())))
 
     async def _answer(self, id: str, method: str, arguments: dict[str, Any]) -> None:
+        """Whatever goes wrong, since the workflow starts attempts until it has an answer."""
         if method == "exec":
             arguments = {"yield_seconds": settings_of(self._source, self.limits).yield_seconds}
         try:
             serve = self.resume if method == "resume" else self.wait
             result = await serve(self._cell_id, **arguments)
-        except (TypeError, ValueError) as error:  # Unanswered, it would be served for ever.
+        except (TypeError, ValueError) as error:
             result = refusal(self._cell_id, CellError("script", f"{error} Nothing was run."))
+        except Exception:
+            if not self._channel.is_closed:
+                log.exception("A request to cell %s failed", self._cell_id)
+            result = refusal(self._cell_id, CellError("crash", _HOST_FAILED))
         self._channel.post("response", id, codec.write_result(result, self._source))
         with suppress(StorageError):
             await self._channel.flush()

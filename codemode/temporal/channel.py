@@ -1,4 +1,4 @@
-"""The line between a running cell and its workflow.
+"""The connection between a running cell and its workflow.
 
 The cell's journal, its calls and its results all go down one ordered stream. So a write to the
 journal need not be waited for: whatever could depend on it arrives after it. One exchange with the
@@ -17,13 +17,14 @@ from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, Workflo
 from codemode.catalog.catalog import Catalog
 from codemode.dispatch.admission import ReadWriteLock, Ticket
 from codemode.dispatch.dispatcher import Prior, RemoteOutcome
+from codemode.durable.entries import Ended, parse
 from codemode.storage.base import Log, NotWritten, Storage, StorageError
 from codemode.temporal import codec
-from codemode.temporal.storage import NotFound, SessionStorage, persistently
+from codemode.temporal.storage import NotFound, SessionStorage, with_retries
 from codemode.temporal.workflows import BATCH_CHARACTERS, Attempt, Exchange, Inbound
 from codemode.tools.call import ToolCall
 
-# After an outcome, the cell usually has more to say. Asking at once would waste an exchange.
+# After an outcome, the cell usually posts more. Polling at once would waste an exchange.
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 0.005
 
 
@@ -32,6 +33,8 @@ class Replaced(StorageError):
 
 
 class Channel:
+    """Sends what was posted in updates, each of which also waits for outcomes and requests."""
+
     def __init__(self, handle: WorkflowHandle[Any, Any], epoch: int) -> None:
         self._handle, self._epoch = handle, epoch
         self._outbox: deque[list[str]] = deque()
@@ -41,14 +44,14 @@ class Channel:
         self._requests: set[str] = set()
         self._wanted, self._progress = anyio.Event(), anyio.Event()
         self._dependents: set[anyio.CancelScope] = set()
-        self._is_closed = False
+        self.is_closed = False
 
     @contextmanager
     def while_open(self) -> Iterator[None]:
         """For a request to another workflow. If this worker is stopping, none may ever answer."""
         with anyio.CancelScope() as scope:
             self._dependents.add(scope)
-            if self._is_closed:
+            if self.is_closed:
                 scope.cancel()
             try:
                 yield
@@ -58,7 +61,7 @@ class Channel:
             raise Replaced
 
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         self._progress.set()
         for scope in self._dependents:
             scope.cancel()
@@ -71,10 +74,10 @@ class Channel:
     async def flush(self) -> None:
         """Return once all that was posted is in the workflow's history."""
         posted = self._posted
-        while self._accepted < posted and not self._is_closed:
+        while self._accepted < posted and not self.is_closed:
             self._wanted.set()
             await self._progress.wait()
-        if self._is_closed:
+        if self.is_closed:
             raise NotWritten("Another host has taken the cell.")
 
     async def outcome(self, key: str, *order: str) -> str:
@@ -116,7 +119,7 @@ class Channel:
                 break
             messages.append(self._outbox.popleft())
         awaited = [key for key in self._awaited if key not in self._outcomes]
-        update = await persistently(
+        update = await with_retries(
             partial(
                 self._handle.start_update,
                 "exchange",
@@ -137,7 +140,7 @@ class Channel:
         wanted: anyio.Event,
         serve: Callable[[str, str], None],
     ) -> None:
-        self._take(await persistently(result), serve)
+        self._take(await with_retries(result), serve)
         is_busy = len(self._awaited) > len(self._outcomes)
         await anyio.sleep(_BUSY_SECONDS if is_busy else _QUIET_SECONDS)
         wanted.set()
@@ -163,7 +166,7 @@ class RemoteCalls:
 
     async def __call__(self, call: ToolCall, prior: Prior) -> RemoteOutcome:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
-        key = call.id.rpartition("-")[2] + (" decided" if prior.decision else "")
+        key = _key(int(call.id.rpartition("-")[2]), is_decided=prior.decision is not None)
         queue = self._task_queues.get(tool.name, "") if tool else ""
         retry = "idempotent" if tool and tool.idempotent else ""
         order = call.name[:200], queue, retry, codec.write_call(call, prior)
@@ -230,8 +233,9 @@ class CellStorage:
         text = "".join(f"{line}\n" for line in entries)
         for start in range(0, len(text), BATCH_CHARACTERS):
             self._channel.post("text", text[start : start + BATCH_CHARACTERS])
-        ended = [line.split(",", 2)[1] for line in entries if line.startswith('["Ended",')]
-        self._channel.post("commit", state, *(f"{n}{s}" for n in ended for s in ("", " decided")))
+        ended = [each.call for each in parse(entries, name) if isinstance(each, Ended)]
+        keys = (_key(number, is_decided) for number in ended for is_decided in (False, True))
+        self._channel.post("commit", state, *keys)
         self.lines += entries
         self.state = state
         return True
@@ -240,3 +244,8 @@ class CellStorage:
         if name != self._cell_id:
             return await self._session.read(session_id, name, start)
         return Log(self.lines[start:], self.state, "us") if self.lines else None
+
+
+def _key(call_number: int, is_decided: bool) -> str:
+    """A call that needs approval is two activities: one that asks, and one after the decision."""
+    return f"{call_number} decided" if is_decided else str(call_number)

@@ -11,7 +11,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
-import anyio.lowlevel
 from temporalio import activity, worker
 from temporalio.client import WorkflowHistory
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -29,11 +28,6 @@ from codemode.temporal.channel import CellStorage, Channel
 from codemode.temporal.storage import SessionStorage
 from codemode.temporal.workflows import Attempt, AttemptEnd, CallOrder, Options
 
-_WORKFLOWS: list[type] = [
-    workflows.CellWorkflow,
-    workflows.SessionWorkflow,
-    workflows.DescribeWorkflow,
-]
 _HEARTBEAT = timedelta(seconds=1)
 
 
@@ -57,16 +51,14 @@ class CodeModePlugin(worker.Plugin):
         if not isinstance(runtime, Runtime):
             raise TypeError(f"CodeModePlugin takes an async codemode.Runtime, not {runtime!r}.")
         self._runtime, self._deps, self._task_queues = runtime, deps, dict(task_queues or {})
-        self._turns: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._cell_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
-        config["workflows"] = [*config.get("workflows", ()), *_WORKFLOWS]
+        _add_workflows(config)
         config["activities"] = [*config.get("activities", ()), self._run_call, self._describe]
         # An activity hears that it is cancelled only in the answer to a heartbeat.
         interval = config.get("max_heartbeat_throttle_interval", _HEARTBEAT)
         config["max_heartbeat_throttle_interval"] = min(interval, _HEARTBEAT)
-        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
-            config["workflow_runner"] = _passing_codemode_through(runner)
         return config
 
     async def run_worker(
@@ -86,9 +78,7 @@ class CodeModePlugin(worker.Plugin):
             await next(worker_)
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
-        config["workflows"] = [*config.get("workflows", ()), *_WORKFLOWS]
-        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
-            config["workflow_runner"] = _passing_codemode_through(runner)
+        _add_workflows(config)
         return config
 
     def run_replayer(
@@ -152,7 +142,7 @@ class CodeModePlugin(worker.Plugin):
         handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
         try:
             # An earlier attempt on this host must have let go of the cell.
-            async with _heartbeats(), self._turns.setdefault(handle.id, anyio.Lock()):
+            async with _heartbeats(), self._cell_locks.setdefault(handle.id, anyio.Lock()):
                 channel, shared = Channel(handle, attempt.epoch), self._runtime._shared
                 storage = await CellStorage.open(
                     channel, attempt, SessionStorage(client, queue), shared.storage
@@ -192,6 +182,10 @@ async def _heartbeats() -> AsyncIterator[None]:
         timer.cancel()
 
 
-def _passing_codemode_through(runner: SandboxedWorkflowRunner) -> SandboxedWorkflowRunner:
-    """So that a user's workflow can import `exec_in_workflow`."""
-    return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("codemode"))
+def _add_workflows(config: worker.WorkerConfig | worker.ReplayerConfig) -> None:
+    ours = workflows.CellWorkflow, workflows.SessionWorkflow, workflows.DescribeWorkflow
+    config["workflows"] = [*config.get("workflows", ()), *ours]
+    if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
+        # So that a user's workflow can import `exec_in_workflow`.
+        restrictions = runner.restrictions.with_passthrough_modules("codemode")
+        config["workflow_runner"] = replace(runner, restrictions=restrictions)

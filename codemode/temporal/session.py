@@ -4,10 +4,11 @@ import json
 import os
 import re
 import time
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Final, NamedTuple, Self, cast
 
+import anyio
 from temporalio import workflow
 from temporalio.client import (
     Client,
@@ -16,7 +17,7 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
 )
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
 from codemode.catalog.catalog import Catalog, Layout
 from codemode.catalog.toolsets import ToolSet
@@ -31,14 +32,16 @@ from codemode.limits import Limits, overlay
 from codemode.report.render import Refused, refusal
 from codemode.storage.base import StorageError
 from codemode.temporal import codec
-from codemode.temporal.storage import NotFound, SessionStorage, persistently, update_with_start
-from codemode.temporal.workflows import CELL, DESCRIBE, CellStart, Options, digest
+from codemode.temporal.storage import NotFound, SessionStorage, update_with_start, with_retries
+from codemode.temporal.workflows import BUSY, CELL, DESCRIBE, CellStart, Options, digest
 from codemode.tools import values
 from codemode.tools.call import Approval
 
 EVENTS_PER_RUN = 10_000
 
+_DEFAULTS = Limits()
 _DESCRIBE_SECONDS = 30
+_BUSY_SECONDS = 0.2
 _MAX_KEY_CHARACTERS = 2048
 _CELL_ID = re.compile(r"c[0-9a-f]{16}")
 _REUSED = (
@@ -157,7 +160,8 @@ class TemporalSession:
         """The approvals that this session's paused cells await, oldest first."""
         approvals = []
         for cell_id in await self._storage.names(self.id, "paused"):
-            if (log := await self._storage.read(self.id, cell_id)) and log.state == "paused":
+            log = await self._storage.read(self.id, cell_id)
+            if log and log.state == "paused" and await self._storage.is_open(self.id, cell_id):
                 past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"), self.id)
                 approvals += [
                     past.approval(a) for a in past.undecided if a.expires_at > time.time()
@@ -167,7 +171,7 @@ class TemporalSession:
     async def __aenter__(self) -> Self:
         if self._described is None:
             try:
-                answer = await persistently(self._describe)
+                answer = await with_retries(self._describe)
             except WorkflowFailureError as error:
                 raise StorageError(
                     f"No worker described the tools in {_DESCRIBE_SECONDS} seconds. Start one "
@@ -201,7 +205,11 @@ class TemporalSession:
     ) -> tuple[CellResult, str]:
         cell_id = values.well_formed(str(cell_id)[:100])
         id = "exec" if start else os.urandom(8).hex()
-        request = id, values.encode([method, arguments])[1].decode()
+        request = (
+            id,
+            values.encode([method, arguments])[1].decode(),
+            bool(arguments.get("terminate")),
+        )
         handle = self._client.get_workflow_handle(
             codec.workflow_id(self._task_queue, self.id, cell_id)
         )
@@ -223,10 +231,9 @@ class TemporalSession:
             if not _CELL_ID.fullmatch(cell_id):
                 raise NotFound
             try:
-                while not (answer := await persistently(send)):
-                    pass  # The workflow has continued as new.
+                answer = await _until_answered(send)
             except (NotFound, WorkflowAlreadyStartedError, WorkflowUpdateFailedError):
-                answer = await persistently(handle.result)
+                answer = await with_retries(handle.result)
         except NotFound:
             message = f"Unknown cell ID {cell_id!r}: no such cell was found in this session."
             return refusal(cell_id, CellError("script", message), "unknown_cell"), ""
@@ -261,6 +268,18 @@ async def exec_in_workflow(
     return codec.read_answer(answer)[0]
 
 
+async def _until_answered(send: Callable[[], Awaitable[str]]) -> str:
+    """Send a request again while the workflow has no room for it, or continues as new."""
+    while True:
+        try:
+            if answer := await with_retries(send):
+                return answer
+        except WorkflowUpdateFailedError as error:
+            if not (isinstance(error.cause, ApplicationError) and error.cause.type == BUSY):
+                raise
+            await anyio.sleep(_BUSY_SECONDS)
+
+
 def _options(
     id: str,
     deps_key: Any,
@@ -292,6 +311,3 @@ def _cell_start(options: Options, source: str, call_id: str) -> CellStart:
     limits = codec.within_ceilings(_DEFAULTS.model_copy(update=options.limits), has_database=True)
     cell_id = codec.cell_id_of(options.session_id, call_id)
     return CellStart(options, cell_id, call_id, read_request(source, limits).source, EVENTS_PER_RUN)
-
-
-_DEFAULTS = Limits()

@@ -12,6 +12,7 @@ import anyio
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
+    WorkflowExecutionStatus,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import WorkflowIDConflictPolicy
@@ -34,7 +35,7 @@ T = TypeVar("T")
 
 OUTAGE_SECONDS = 60
 """How long a request is repeated while the server cannot be reached."""
-_PASSING = {
+_TRANSIENT = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -44,13 +45,14 @@ _PASSING = {
     RPCStatusCode.UNKNOWN,
     RPCStatusCode.FAILED_PRECONDITION,  # A query, while no worker has been seen.
 }
+_OPEN = WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW
 
 
 class NotFound(StorageError):
     """There is no such workflow or, for an update, it has closed."""
 
 
-async def persistently(request: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
     """Outlast a restart of the server. Every request of ours is safe to repeat."""
     first_failure = None
     while True:
@@ -64,9 +66,10 @@ async def persistently(request: Callable[[], Awaitable[T]]) -> T:
             if status == RPCStatusCode.NOT_FOUND:
                 raise NotFound(f"Temporal: {error}") from error
             now = anyio.current_time()
-            if first_failure is None or now - began > OUTAGE_SECONDS:  # It had been waiting well.
+            # A request that lasted this long was a long poll, so any earlier outage is over.
+            if first_failure is None or now - began > OUTAGE_SECONDS:
                 first_failure = now
-            if status not in _PASSING or now - first_failure > OUTAGE_SECONDS:
+            if status not in _TRANSIENT or now - first_failure > OUTAGE_SECONDS:
                 raise StorageError(f"Temporal cannot be used: {error}") from error
         await anyio.sleep(0.5)
 
@@ -136,10 +139,19 @@ class SessionStorage:
                 return Log(text.splitlines()[start:], state, "alive") if text else None
         return None
 
+    async def is_open(self, session_id: str, cell_id: str) -> bool:
+        """A workflow that was terminated or cancelled from outside still answers queries."""
+        handle = self._client.get_workflow_handle(
+            workflow_id(self._task_queue, session_id, cell_id)
+        )
+        with suppress(NotFound):
+            return (await with_retries(handle.describe)).status in _OPEN
+        return False
+
     async def _query(self, session_id: str, cell_id: str, name: str, argument: Any) -> Any:
         id = workflow_id(self._task_queue, session_id, cell_id)
         try:
-            return await persistently(
+            return await with_retries(
                 lambda: self._client.get_workflow_handle(id).query(name, argument)
             )
         except NotFound:
@@ -158,7 +170,7 @@ class SessionStorage:
             )
             return update_with_start(self._client, start, name, *arguments, id=update_id)
 
-        return await persistently(send)
+        return await with_retries(send)
 
 
 def _text(value: bytes) -> str:

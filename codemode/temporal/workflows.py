@@ -30,14 +30,18 @@ LOST, TOO_LONG = "lost", "too long"
 """The outcomes of a call that gave none, and of one that the history had no room for."""
 STORED, FULL, CHANGED = "stored", "full", "changed"
 """The outcomes of a `Write`."""
-IDLE_SECONDS = 30 * 24 * 3600
-MAX_CELLS_LISTED = 100
+BUSY = "codemode.busy"
+"""The type of the error that tells a client to send its request again later."""
 
+_IDLE_SECONDS = 30 * 24 * 3600
+_MAX_CELLS_LISTED = 100
 _MAX_CARRIED = 1_400_000
 # A server ends a workflow at 51,200 events or 50 MB, and takes 2,000 updates.
 _MAX_EVENTS, _MAX_HISTORY_BYTES, _MAX_UPDATES = 45_000, 35_000_000, 1800
-_MAX_RESPONSES = 4
+# It also takes only ten updates at a time. If clients had them all, the host could answer none.
+_MAX_REQUESTS = 5
 _MAX_FAULTS = 10
+_FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 0.1, 30
 _IDEMPOTENT_ATTEMPTS = 10
 _YEAR = timedelta(days=366)  # The cell's own limits end its activities.
 _ONCE = RetryPolicy(maximum_attempts=1)
@@ -99,6 +103,13 @@ class Exchange:
 
     epoch: int
     messages: list[list[str]]
+    """Each is one of these.
+
+    - `["text", text]`: the next piece of the journal, which counts only once it is committed.
+    - `["commit", state, *keys]`: with the keys of the calls whose end the journal now has.
+    - `["call", key, name, task queue, "idempotent" or "", call]`.
+    - `["response", id, result]`: the answer to a client's request.
+    """
     awaited: list[str]
     known_requests: list[str]
 
@@ -138,13 +149,14 @@ class CellWorkflow:
     @workflow.run
     async def run(self, start: CellStart) -> str:
         _check_version(start.version)
-        cell, faults = self._cell, 0
+        cell, faults, delay = self._cell, 0, _FIRST_DELAY_SECONDS
         self._start_queued()
         while True:
             if cell.state == "paused":
                 seconds = max(1, cell.expires_at - workflow.time())
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: bool(cell.requests), timeout=seconds)
+            began = workflow.time()
             try:
                 end = await self._attempt()
             except ActivityError as error:
@@ -155,22 +167,32 @@ class CellWorkflow:
                 if (faults := faults + 1 if is_fault else 0) > _MAX_FAULTS:
                     raise
                 cell.expires_at = 0
-                await workflow.sleep(min(0.1 * 2**faults, 30))
+                if workflow.time() - began > _MAX_DELAY_SECONDS:  # It had been going well.
+                    delay = _FIRST_DELAY_SECONDS
+                await workflow.sleep(delay)
+                delay = min(2 * delay, _MAX_DELAY_SECONDS)
                 continue
             if end.result:
                 await self._close(end.result)
                 return end.result
-            cell.expires_at, faults = end.expires_at, 0
+            cell.expires_at, faults, delay = end.expires_at, 0, _FIRST_DELAY_SECONDS
 
     @workflow.update
-    async def request(self, id: str, request: str) -> str:
-        """A client's `wait` or `resume`. An empty answer means: ask the next run."""
+    async def request(self, id: str, request: str, terminates: bool = False) -> str:
+        """A client's `exec`, `wait` or `resume`. An empty answer means: ask the next run."""
         self._updates += 1
         cell = self._cell
         if id not in cell.responses:
             cell.requests[id] = request
         await workflow.wait_condition(lambda: id not in cell.requests or self._result is not None)
         return cell.responses.get(id) or self._result or ""
+
+    @request.validator
+    def _check_room(self, id: str, request: str, terminates: bool = False) -> None:
+        """The last place is kept for a termination, which long waits must not hold up."""
+        room = _MAX_REQUESTS if terminates else _MAX_REQUESTS - 1
+        if len(self._cell.requests) >= room and id not in self._cell.requests:
+            raise ApplicationError("The cell has too many requests to answer.", type=BUSY)
 
     @workflow.update
     async def exchange(self, exchange: Exchange) -> Inbound:
@@ -190,7 +212,7 @@ class CellWorkflow:
         def inbound() -> Inbound:
             outcomes = {key: cell.outcomes[key] for key in exchange.awaited if key in cell.outcomes}
             requests = {k: v for k, v in cell.requests.items() if k not in exchange.known_requests}
-            return Inbound({key: outcomes[key] for key in _batch(outcomes)}, requests)
+            return Inbound(_batch(outcomes), _batch(requests))
 
         await workflow.wait_condition(lambda: is_over() or inbound() != Inbound())
         return Inbound(is_replaced=exchange.epoch != cell.epoch) if is_over() else inbound()
@@ -221,7 +243,7 @@ class CellWorkflow:
             case "response", id, response:
                 cell.requests.pop(id, None)
                 cell.responses[id] = response
-                if len(cell.responses) > _MAX_RESPONSES:
+                if len(cell.responses) > _MAX_REQUESTS:  # Each client has had its own by now.
                     del cell.responses[next(iter(cell.responses))]
 
     async def _attempt(self) -> AttemptEnd:
@@ -232,7 +254,7 @@ class CellWorkflow:
         start = replace(self._start, source="") if cell.journal else self._start
         attempt = workflow.start_activity(
             RUN_CELL,
-            Attempt(start, cell.epoch, len(cell.journal), dict(cell.requests)),
+            Attempt(start, cell.epoch, len(cell.journal), _batch(cell.requests)),
             result_type=AttemptEnd,
             task_queue=CELLS_QUEUE.format(workflow.info().task_queue),
             start_to_close_timeout=_YEAR,
@@ -345,7 +367,7 @@ class SessionWorkflow:
         _check_version(start.version)
         while not workflow.info().is_continue_as_new_suggested():
             seen, expiries = self._updates, [expiry for _, expiry in self._cells.values()]
-            seconds = max([IDLE_SECONDS, *(expiry - workflow.time() for expiry in expiries)])
+            seconds = max([_IDLE_SECONDS, *(expiry - workflow.time() for expiry in expiries)])
             try:
                 await workflow.wait_condition(lambda n=seen: self._updates != n, timeout=seconds)  # type: ignore[misc]
             except TimeoutError:
@@ -375,7 +397,7 @@ class SessionWorkflow:
         self._cells[cell_id] = state, now + keep_seconds
         ended = [id for id, (state, _) in self._cells.items() if state == "ended"]
         expired = [id for id, (_, expiry) in self._cells.items() if expiry <= now]
-        for id in ended[:-MAX_CELLS_LISTED] + expired:
+        for id in ended[:-_MAX_CELLS_LISTED] + expired:
             self._cells.pop(id, None)
 
     @workflow.query
@@ -405,15 +427,15 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-def _batch(texts: dict[str, str]) -> list[str]:
-    """As many of the keys as fit in one message, and at least one."""
-    keys: list[str] = []
+def _batch(texts: dict[str, str]) -> dict[str, str]:
+    """As many as fit in one message, and at least one."""
+    batch: dict[str, str] = {}
     size = 0
     for key, text in texts.items():
-        if (size := size + len(text)) > BATCH_CHARACTERS and keys:
+        if (size := size + len(text)) > BATCH_CHARACTERS and batch:
             break
-        keys.append(key)
-    return keys
+        batch[key] = text
+    return batch
 
 
 def _check_version(version: int) -> None:

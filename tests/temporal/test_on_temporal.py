@@ -12,9 +12,19 @@ from temporalio import activity
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from codemode import CellLibrary, Limits, Runtime, StorageError, ToolContext, ToolError, tool
+from codemode import (
+    CellLibrary,
+    Limits,
+    Runtime,
+    Session,
+    StorageError,
+    ToolContext,
+    ToolError,
+    tool,
+)
 from codemode.temporal import CodeModePlugin, TemporalSession, codec
 from codemode.temporal import session as client_side
+from codemode.temporal.channel import CellStorage
 from codemode.temporal.storage import SessionStorage
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(180)]
@@ -187,6 +197,69 @@ async def test_an_approval_expires_by_a_timer(serving):
         paused = await open_session("s").exec(source)
         assert "nobody decided" in (await until(done))[0]
         assert (await open_session("s").wait(paused.cell_id)).status == "completed"
+
+
+async def test_many_clients_can_ask_of_one_cell_at_once(serving):
+    """A workflow has room for ten updates in flight, and the cell's host needs some of them."""
+    shop, results = Shop(), []
+
+    async def approve(approval):
+        results.append(await session.resume(approval.cell_id, approve=[approval.id]))
+
+    source = "Promise.all(Array.from({length: 12}, (_, amount) => tools.refund({amount})))"
+    async with serving(shop.tools) as open_session:
+        paused = await (session := open_session("s")).exec(source)
+        with anyio.fail_after(60):
+            async with anyio.create_task_group() as group:
+                for approval in paused.approvals:
+                    group.start_soon(approve, approval)
+        assert (await session.wait(paused.cell_id)).status == "completed"
+    assert (len(results), sorted(shop.done)) == (12, [(amount, None) for amount in range(12)])
+
+
+async def test_a_request_that_fails_on_the_worker_is_answered(serving, monkeypatch):
+    async def broken(*arguments, **options):
+        raise KeyError("secret")
+
+    async with serving(Shop().tools) as open_session:
+        paused = await (session := open_session("s")).exec("tools.refund({amount: 5})")
+        monkeypatch.setattr(Session, "resume", broken)
+        with anyio.fail_after(20):
+            result = await session.resume(paused.cell_id, approve=[paused.approvals[0].id])
+        assert await session.pending() == paused.approvals
+    assert result.error.kind == "crash" and "secret" not in result.text
+
+
+async def test_attempts_that_keep_failing_come_ever_more_slowly(
+    serving, client, queue, monkeypatch
+):
+    faults, open_storage = [StorageError("down")] * 3, CellStorage.open
+
+    async def failing(*arguments):
+        if faults:
+            raise faults.pop()
+        return await open_storage(*arguments)
+
+    monkeypatch.setattr(CellStorage, "open", failing)
+    async with serving(TOOLS) as open_session:
+        result = await (session := open_session("s")).exec("6 * 7")
+        events = (await history_of(client, queue, session, result.cell_id)).events
+    timers = [event.timer_started_event_attributes.start_to_fire_timeout for event in events]
+    assert [ms for timer in timers if (ms := timer.ToMilliseconds())] == [100, 200, 400]
+
+
+async def test_a_cell_whose_workflow_was_terminated_is_not_pending(serving, client, queue):
+    async with serving(Shop().tools) as open_session:
+        paused = await (session := open_session("s")).exec("tools.refund({amount: 5})")
+        await client.get_workflow_handle(codec.workflow_id(queue, "s", paused.cell_id)).terminate()
+        assert await session.pending() == []
+
+
+async def test_the_limit_on_sources_is_that_of_the_workers(serving):
+    shop = Shop()
+    async with serving(shop.tools, limits=Limits(max_source_bytes=100)) as open_session:
+        result = await open_session("s").exec("await tools.note({what: 1})" + ";" * 100)
+    assert "max_source_bytes (100)" in result.text and not shop.done
 
 
 async def test_termination_reaches_a_running_activity(serving):
