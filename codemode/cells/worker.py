@@ -210,10 +210,10 @@ class Bridge:
         conversation = self._conversation
         self.bytes_out += len(message.value)
         limit = conversation.limits.max_store_bytes
-        place = conversation.id, stored_key(message.key)
+        values = {stored_key(message.key): message.value}
         try:
             await self._recorder.write(
-                partial(conversation.storage.store, *place, message.value, max_bytes=limit)
+                partial(conversation.storage.store_all, conversation.id, values, max_bytes=limit)
             )
         except StorageFull as error:
             return CellError("limit", f"{message.key[:100]!r} was not stored. {error}")

@@ -125,7 +125,7 @@ class _Scope:
                 await self._load(storage)
                 if learned := list(self.learned.items()):
                     wire = await in_steps(lambda: _written(learned))
-                    await storage.store(self._id, _KEY, wire, max_bytes=2 * MAX_STORED_BYTES)
+                    await storage.store_all(self._id, {_KEY: wire}, max_bytes=2 * MAX_STORED_BYTES)
         except (StorageError, StoreFull) as error:
             log.warning("Learned result types were not saved: %s", error)
         except anyio.get_cancelled_exc_class():

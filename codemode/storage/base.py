@@ -71,9 +71,6 @@ class Storage(Protocol):
     async def load(self, session_id: str, key: str) -> bytes:
         """Give a value's wire form, which is empty for a missing key."""
 
-    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        """An empty value deletes the key. Growth past `max_bytes` raises `StoreFull`."""
-
     async def store_all(
         self,
         session_id: str,
@@ -82,7 +79,10 @@ class Storage(Protocol):
         max_bytes: int,
         only_if: tuple[str, bytes] | None = None,
     ) -> bool:
-        """Like `store`, all or nothing. `False` if the key in `only_if` has another value now."""
+        """Write all or nothing. `False` if the key in `only_if` has another value now.
+
+        An empty value deletes its key. Growth past `max_bytes` raises `StoreFull`.
+        """
 
     async def has_values(self, session_id: str) -> bool: ...
 

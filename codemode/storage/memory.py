@@ -83,9 +83,6 @@ class MemoryStorage:
         self._use(session)
         return session.values.get(key, b"")
 
-    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        await self.store_all(session_id, {key: value}, max_bytes=max_bytes)
-
     async def store_all(
         self,
         session_id: str,

@@ -119,9 +119,6 @@ class SqlStorage:
                 await self._write(lambda sql: _use_session(sql, session), session_id, deadline)
         return bytes(found[0][0]) if found else b""
 
-    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        await self.store_all(session_id, {key: value}, max_bytes=max_bytes)
-
     async def store_all(
         self,
         session_id: str,

@@ -206,9 +206,6 @@ class CellStorage:
         journal = await session.read(*place) if attempt.lines else None
         return cls(channel, start.cell_id, journal, session, own if own.is_durable else session)
 
-    async def store(self, session_id: str, key: str, value: bytes, *, max_bytes: int) -> None:
-        await self.store_all(session_id, {key: value}, max_bytes=max_bytes)
-
     async def store_all(self, session_id: str, values: Mapping[str, bytes], **options: Any) -> bool:
         await self._channel.flush()
         with self._channel.while_open():

@@ -299,7 +299,9 @@ async def test_variables_of_format_1_are_read_and_a_later_format_is_refused():
 
         async def put(key, value):
             wire = json.dumps(value).encode()
-            await runtime._shared.storage.store("s", f"\0variables/{key}", wire, max_bytes=9999)
+            await runtime._shared.storage.store_all(
+                "s", {f"\0variables/{key}": wire}, max_bytes=9999
+            )
 
         await put("1", bundle)
         await put("index", index)

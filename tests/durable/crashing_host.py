@@ -90,7 +90,8 @@ async def run_cell(url, session_id):
 async def run_until_killed(url, steps):
     global steps_left
     steps_left = steps
-    SqlStorage.append, SqlStorage.store = stepping(SqlStorage.append), stepping(SqlStorage.store)
+    SqlStorage.append = stepping(SqlStorage.append)
+    SqlStorage.store_all = stepping(SqlStorage.store_all)
     await run_cell(url, f"s{steps}")
 
 

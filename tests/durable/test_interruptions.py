@@ -303,7 +303,7 @@ async def test_storage_that_hangs_does_not_hold_a_cell_past_its_time(
         await anyio.sleep_forever()
 
     async with Runtime(bank.tools, storage=sqlite_url, limits=limits) as runtime:
-        runtime._shared.storage.append = runtime._shared.storage.store = hang
+        runtime._shared.storage.append = runtime._shared.storage.store_all = hang
         result = await runtime.session("s").exec(source)
     assert (result.status, bank.done) == ("failed", [])
 

@@ -30,7 +30,7 @@ def storage(monkeypatch):
 
 
 async def store(storage, session, key, value):
-    await storage.store(session, key, value, max_bytes=1 << 40)
+    await storage.store_all(session, {key: value}, max_bytes=1 << 40)
 
 
 async def fill(storage, session, state):

@@ -27,13 +27,13 @@ def url(request):
 async def test_values_are_kept_apart_replaced_and_deleted(url):
     async with opened(url) as storage:
         for session, key, value in ("s", "k", b"1"), ("s", "k", b"2"), (ODD, ODD, b"\0\xff"):
-            await storage.store(session, key, value, max_bytes=10_000)
+            await storage.store_all(session, {key: value}, max_bytes=10_000)
         assert [await storage.load(*at) for at in [("s", "k"), (ODD, ODD), (ODD, "k")]] == [
             b"2",
             b"\0\xff",
             b"",
         ]
-        await storage.store("s", "k", b"", max_bytes=1)
+        await storage.store_all("s", {"k": b""}, max_bytes=1)
         assert await storage.load("s", "k") == b""
         assert [await storage.has_values(id) for id in ("s", ODD, "other")] == [False, True, False]
 
@@ -41,9 +41,9 @@ async def test_values_are_kept_apart_replaced_and_deleted(url):
 async def test_a_write_past_the_budget_changes_nothing(url):
     async with opened(url) as storage:
         for _ in range(3):
-            await storage.store("s", "k", b"x" * 35, max_bytes=100)
+            await storage.store_all("s", {"k": b"x" * 35}, max_bytes=100)
         with pytest.raises(StoreFull):
-            await storage.store("s", "k", b"y" * 36, max_bytes=100)
+            await storage.store_all("s", {"k": b"y" * 36}, max_bytes=100)
         assert await storage.load("s", "k") == b"x" * 35
 
 
@@ -75,7 +75,7 @@ async def test_logs_are_listed_by_state_expire_and_are_deleted(url):
             ("c", "ended", 60),
         ):
             await append(storage, 0, "{}", name=name, state=state, keep=keep)
-        await storage.store("s", "k", b"1", max_bytes=100)
+        await storage.store_all("s", {"k": b"1"}, max_bytes=100)
         assert (await storage.sessions("paused"), await storage.sessions("other")) == (["s"], [])
         assert (await storage.names("s", "paused"), await storage.names("t", "paused")) == (
             ["b", "a"],
@@ -111,7 +111,7 @@ async def test_replicas_may_create_the_tables_at_once(database_url):
 
 async def test_an_older_database_is_migrated_and_a_newer_one_refused(database_url, monkeypatch):
     async with opened(database_url) as storage:
-        await storage.store("s", "k", b"1", max_bytes=100)
+        await storage.store_all("s", {"k": b"1"}, max_bytes=100)
     with monkeypatch.context() as later:
         step = ["UPDATE codemode_values SET value = key"]
         for dialect, steps in schema.MIGRATIONS.items():
@@ -125,7 +125,7 @@ async def test_an_older_database_is_migrated_and_a_newer_one_refused(database_ur
 async def test_what_has_expired_is_erased(sqlite_url, tmp_path, monkeypatch):
     monkeypatch.setattr(sql, "VALUE_SECONDS", -1)
     async with opened(sqlite_url) as storage:
-        await storage.store("s", "k", b"1", max_bytes=100)
+        await storage.store_all("s", {"k": b"1"}, max_bytes=100)
         await append(storage, 0, "{}", keep=-1)
         assert await storage.load("s", "k") == b""
     async with opened(sqlite_url) as storage:
@@ -168,7 +168,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 async def test_a_bad_file_is_refused_by_name_and_left_as_it_is(sqlite_url, tmp_path, damage):
     async with opened(sqlite_url) as storage:
-        await storage.store("s", "k", b"1" * 50_000, max_bytes=100_000)
+        await storage.store_all("s", {"k": b"1" * 50_000}, max_bytes=100_000)
     data = DAMAGE[damage]((tmp_path / "codemode.db").read_bytes())
     (folder := tmp_path / "copy").mkdir()
     (file := folder / "bad.db").write_bytes(data)
