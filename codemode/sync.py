@@ -59,7 +59,7 @@ def _run_on_a_loop(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
         asyncio.run(main())
 
 
-class _Loop:
+class LoopThread:
     """An event loop in a thread, with the async runtime open on it."""
 
     def __init__(self, runtime: _runtime.Runtime) -> None:
@@ -125,7 +125,7 @@ class _Loop:
 
 
 # Loops whose threads stayed behind in a parent process. Collecting one would unwind its tasks.
-_inherited: list[_Loop] = []
+_inherited: list[LoopThread] = []
 
 
 class Runtime:
@@ -168,7 +168,7 @@ class Runtime:
             learn_types=learn_types,
         )
         self.limits: Final = self._async.limits
-        self._loop: _Loop | None = None
+        self._loop: LoopThread | None = None
         self._close_loop: Callable[[], object] = lambda: None
         self._locks: dict[int, threading.Lock] = {}
         self._is_closed = False
@@ -249,13 +249,13 @@ class Runtime:
         """One for each process: a fork may copy a lock that another thread holds."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def _start(self) -> _Loop:
+    def _start(self) -> LoopThread:
         with self._lock():
             if self._is_closed:
                 raise RuntimeError("This runtime is closed. Use it inside its `with` block.")
             if self._loop is None or self._loop.pid != os.getpid():
                 self._close_loop()
-                self._loop = _Loop(self._async)
+                self._loop = LoopThread(self._async)
                 self._close_loop = weakref.finalize(self, self._loop.close)
             return self._loop
 

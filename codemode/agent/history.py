@@ -92,6 +92,10 @@ class History:
                 self._add(items)
                 self.compacted_tokens, self._is_uncounted = self.tokens, True
 
+    def put_off_compaction(self) -> None:
+        """After one that failed. This is not saved, so a restart tries again."""
+        self.compacted_tokens = self.tokens
+
     def _add_response(self, response: Requested) -> None:
         # After an unfinished response, this one is part of the same step.
         if not (self.last_response and self.last_response.stop == "unfinished"):

@@ -185,7 +185,7 @@ class Loop:
             return await self._compact(history.tail, emit)
         except ModelError as error:
             log.warning("The history was not compacted, and goes on whole. %s", error)
-            history.compacted_tokens = history.tokens
+            history.put_off_compaction()
             return Usage()
 
     async def _compact(self, split: int, emit: Emit) -> Usage:

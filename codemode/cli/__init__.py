@@ -10,18 +10,13 @@ from importlib import import_module
 
 import anyio
 
-from codemode import SandboxError, StorageError
-from codemode._util.extras import MissingExtra
-from codemode._util.files import UnreadableFile
+from codemode import CodemodeError
 from codemode.cli.terminal import Terminal, UsageError
-from codemode.log import LogInUse
 
 _COMMANDS = (
     *("run", "types", "search", "fuzz", "serve", "doctor", "login", "logout"),
     *("agent", "trace", "worker"),
 )
-_EXPLAINED = (UsageError, UnreadableFile, SandboxError, StorageError, LogInUse, MissingExtra)
-"""These are shown as one message, with no traceback."""
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 _EXIT_SECONDS = 2
 
@@ -37,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with terminal.showing_logs(), redirect_stdout(sys.stderr):
             code: int = anyio.run(options.execute, options, terminal)
             return code
-    except _EXPLAINED as error:
+    except (UsageError, CodemodeError) as error:  # Their messages say what to do.
         terminal.note(f"codemode: {error}")
         return _USAGE_ERROR
     except KeyboardInterrupt:

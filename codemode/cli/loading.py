@@ -188,7 +188,7 @@ def load_attribute(source: str) -> Any:
 def _import(place: str) -> ModuleType:
     is_file = place.endswith(".py") or "/" in place
     if is_file and not Path(place).is_file():
-        raise UsageError(f"--tools {place}: there is no such file.")
+        raise UsageError(f"Cannot import {place}: there is no such file.")
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:

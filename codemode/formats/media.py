@@ -84,8 +84,7 @@ class MediaRules:
         except ValueError:
             return left_out(block, "its data is not valid base64"), None, b""
         # Vendors check the label against the bytes, and tools often label them wrongly.
-        found = (name for name, signature in _SIGNATURES.items() if signature.match(data))
-        mime_type = next(found, _USUAL_NAMES.get(block.mime_type, block.mime_type))
+        mime_type = type_of(data) or _USUAL_NAMES.get(block.mime_type, block.mime_type)
         accepted = [name for name in self.types if name.startswith(block.type)]
         if mime_type not in accepted:
             takes = f"use {', '.join(accepted)}" if accepted else f"it takes no {block.type}"
@@ -154,6 +153,11 @@ class _Budget:
 OPENAI_MEDIA = MediaRules((*IMAGE_TYPES, *AUDIO_TYPES), max_bytes=20 << 20)
 COMMON_MEDIA = MediaRules(IMAGE_TYPES, max_bytes=5 << 20)
 """The types and the size of file that every vendor accepts."""
+
+
+def type_of(data: bytes) -> str | None:
+    """The media type that a file's first bytes show."""
+    return next((name for name, signature in _SIGNATURES.items() if signature.match(data)), None)
 
 
 def left_out(block: Media, reason: str) -> TextBlock:

@@ -23,7 +23,7 @@ from codemode.history import History, Record
 from codemode.history.store import Filters
 from codemode.hosting import Conversation, Conversations, Refusal
 from codemode.integrations._decisions import Approved, Decisions, Denied
-from codemode.integrations._nesting import Run, gate
+from codemode.integrations._nesting import Run, retry_with_approval
 from codemode.learning.learner import LearnTypes
 from codemode.limits import Limits
 from codemode.report.render import refusal
@@ -83,7 +83,7 @@ class Adapter(ABC):
         if unknown := settings.keys() - inspect.signature(Runtime).parameters.keys():
             raise TypeError(f"CodeMode has no option {min(unknown)!r}.")
         ours = [tool for tool in tools if isinstance(tool, Tool)]
-        self._runtime = Runtime(ours, middleware=[*middleware, gate], **settings)
+        self._runtime = Runtime(ours, middleware=[*middleware, retry_with_approval], **settings)
         self._catalog = self._catalog_with(())
         self._has_storage = settings.get("storage") is not None
         self._conversations = Conversations[Conversation[Run]](capacity, evict_busy=True)
@@ -218,7 +218,7 @@ class Adapter(ABC):
     ) -> CellResult:
         async def resume() -> CellResult:
             try:
-                conversation = await self._holding(key, cell_id)
+                conversation = await self._conversation_with(key, cell_id)
             except Refusal as refused:
                 return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
             async with self._conversations.using(conversation):
@@ -231,7 +231,7 @@ class Adapter(ABC):
                     if fault := self._fault_in_edit(approval, decided):
                         error = CellError("script", f"{fault} Nothing was run.")
                         return refusal(cell_id, error, "bad_request")
-                    run.gated.add(approval.call_id)
+                    run.require_approval(approval.call_id)
                 result = await run.drive(session.resume(cell_id, **decided.keywords))
                 conversation.track(result, run)
                 if run.error:
@@ -285,7 +285,7 @@ class Adapter(ABC):
         found = self._conversations.get(key)
         return found or self._conversations.add(Conversation(self._runtime, key, session_id))
 
-    async def _holding(self, key: Hashable, cell_id: str) -> Conversation[Run]:
+    async def _conversation_with(self, key: Hashable, cell_id: str) -> Conversation[Run]:
         """The conversation that has this cell, in memory or in storage."""
         ids = await self._session_ids(key, "paused", "interrupted", "running")
         if key is ...:  # A cell that has ended gives its result again.
@@ -302,7 +302,7 @@ class Adapter(ABC):
             return list(dict.fromkeys(await self._runtime._stored_sessions(*states)))
         if key is None or key == "":
             return []
-        await self._runtime.session().__aenter__()  # Storage cannot be read until it has started.
+        await self._runtime._start()  # Storage cannot be read until it has started.
         if session_id := self._session_id(key):
             return [session_id]
         return [known.session_id] if (known := self._conversations.get(key)) else []

@@ -54,7 +54,7 @@ def _own_keys(kind: Any) -> frozenset[str]:
 _COUNTS = _own_keys(ToolCallLimitMiddleware)
 
 
-class Allowance:
+class RunLimits:
     """What the cells of one agent run may use of the run's limits."""
 
     def __init__(self) -> None:
@@ -146,7 +146,7 @@ class NestedTools:
         self,
         run: ToolRuntime[Any, Any],
         caller: asyncio.AbstractEventLoop | None,
-        allowance: Allowance,
+        run_limits: RunLimits,
         name: str,
         input: Any,
         call_id: str,
@@ -161,10 +161,10 @@ class NestedTools:
         if any(not review.get("when") or review["when"](request) for review in reviews):
             raise NeedsApproval(name)
         for limit in self._limits:
-            allowance.count(limit, request)
+            run_limits.count(limit, request)
         nested = _Call(request, self._wrappers, self._results[name])
         try:
-            async with allowance.slots or nullcontext():
+            async with run_limits.slots or nullcontext():
                 refuse_if_stopped()
                 if caller:
                     output = await run_on(caller, partial(nested.arun, self._node))

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from codemode.runtime import Runtime
-from codemode.sync import _Loop
+from codemode.sync import LoopThread
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class RuntimeLoop:
         async def running_loop() -> asyncio.AbstractEventLoop:
             return asyncio.get_running_loop()
 
-        thread = _Loop(self._runtime)
+        thread = LoopThread(self._runtime)
         self._stop_thread = weakref.finalize(self, thread.close)
         self._on_start()
         return thread.call(running_loop)

@@ -1,4 +1,4 @@
-"""Takes a cell's calls to a framework's tools, and the framework's gates to our approval."""
+"""Takes a cell's calls to a framework's tools, and its requests for approval to ours."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -37,13 +37,19 @@ class Run:
     invoke: Invoke
     context: Any
     """The framework's own. Our approver, middleware and tools find it in `ctx.deps`."""
-    gated: set[str] = field(default_factory=set)
-    """The ids of the calls that need approval, which reach `invoke` only once they have it."""
     has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""
     calls: list[ToolCall] = field(default_factory=list)
     """What a stopped cell had called, which the error cannot tell the model."""
+    _needing_approval: set[str] = field(default_factory=set)  # By the id of the call.
+
+    def require_approval(self, call_id: str) -> None:
+        """From now on, the call reaches `invoke` only once it has been approved."""
+        self._needing_approval.add(call_id)
+
+    def needs_approval(self, call_id: str) -> bool:
+        return call_id in self._needing_approval
 
     async def drive(self, cell: Awaitable[Any]) -> CellResult:
         """A cell keeps the context variables of the call that starts it, and so finds its `Run`."""
@@ -55,21 +61,21 @@ class Run:
         self.calls = result.calls if self.error else []
         return result
 
-    async def gate(self, call_id: str, next: Next) -> Any:
+    async def try_call(self, call_id: str, next: Next) -> Any:
         """A framework may tell that a call needs approval only when it is tried."""
         refuse_if_stopped()
         self.has_called = True
-        if call_id not in self.gated:
+        if not self.needs_approval(call_id):
             try:
                 return await next()
             except NeedsApproval:
-                self.gated.add(call_id)
+                self.require_approval(call_id)
         return await next()
 
     async def forward(self, name: str, arguments: Any, call_id: str) -> Any:
         refuse_if_stopped()
         try:
-            return await self.invoke(name, arguments, call_id, call_id in self.gated)
+            return await self.invoke(name, arguments, call_id, self.needs_approval(call_id))
         except ToolError:
             raise
         except Exception as error:
@@ -103,13 +109,13 @@ def nest(
         description,
         input_schema,
         partial(_forward, name),
-        approval=_is_gated,
+        approval=_needs_approval,
         output_schema=output_schema,
         concurrency="exclusive" if is_exclusive else "cell",
     )
 
 
-def standing_alone(nested: Tool, handler: Handler, approval: bool | ApprovalRule = False) -> Tool:
+def with_handler(nested: Tool, handler: Handler, approval: bool | ApprovalRule = False) -> Tool:
     """The same declaration, with a handler that needs no agent's run."""
     name, description, schema = nested.name, nested.description, nested.input_schema
     return Tool(
@@ -137,16 +143,16 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
     return None
 
 
-async def gate(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
+async def retry_with_approval(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
     """The innermost middleware of an adapter's runtime."""
-    return await _current.get().gate(ctx.call_id, next)
+    return await _current.get().try_call(ctx.call_id, next)
 
 
-PASSES_EVERY_CALL.add(gate)
+PASSES_EVERY_CALL.add(retry_with_approval)
 
 
-def _is_gated(arguments: Any, ctx: ToolContext) -> bool:
-    return ctx.call_id in _current.get().gated
+def _needs_approval(arguments: Any, ctx: ToolContext) -> bool:
+    return _current.get().needs_approval(ctx.call_id)
 
 
 async def _forward(name: str, arguments: Any, ctx: ToolContext) -> Any:

@@ -29,7 +29,7 @@ Tools: TypeAlias = dict[str, ToolsetTool[Any]]
 
 
 @dataclass
-class Allowance:
+class RunLimits:
     """What the cells of one agent run may use of the run's limits."""
 
     counted: int = 0
@@ -76,9 +76,9 @@ class Caller:
     """Makes one cell's calls, as the agent would make those of one response."""
 
     def __init__(
-        self, ctx: RunContext[Any], manager: ToolManager[Any], tools: Tools, allowance: Allowance
+        self, ctx: RunContext[Any], manager: ToolManager[Any], tools: Tools, run_limits: RunLimits
     ) -> None:
-        self._ctx, self._tools, self._allowance = ctx, tools, allowance
+        self._ctx, self._tools, self._allowance = ctx, tools, run_limits
         self._manager = replace(
             manager, ctx=ctx, tools={t.tool_def.name: t for t in tools.values()}
         )

@@ -11,7 +11,7 @@ from codemode.formats.neutral import Answer, ModelCall, Spec, get, only_text
 from codemode.integrations._adapter import Adapter, Identity, Options, Resume, T, specs_of
 from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._loops import RuntimeLoop
-from codemode.integrations._nesting import Run, standing_alone
+from codemode.integrations._nesting import Run, with_handler
 from codemode.report.render import CALLS_MADE, list_calls
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool, ToolContext
@@ -29,8 +29,8 @@ with needs_extra("langchain"):
     from langgraph.types import Command
 
     from codemode.integrations._langchain_calls import (
-        Allowance,
         NestedTools,
+        RunLimits,
         channels_of,
     )
 
@@ -47,7 +47,7 @@ class _RunState:
     """
 
     def __init__(self) -> None:
-        self.allowance = Allowance()
+        self.run_limits = RunLimits()
         self.answered: set[Hashable] = set()
         self._stopped: dict[Hashable, tuple[Run, BaseException]] = {}
         self._untold: Hashable = None
@@ -178,8 +178,8 @@ class CodeMode(Adapter):
         attempt = _id_of(last or runtime), call.id
         if reason := state.reason_to_refuse(attempt, runtime):
             return _message(Answer(call, [TextBlock(reason)], is_error=True))
-        state.allowance.update(runtime)
-        invoke = partial(self._nested.call, runtime, caller, state.allowance)
+        state.run_limits.update(runtime)
+        invoke = partial(self._nested.call, runtime, caller, state.run_limits)
         run = Run(self._catalog, invoke, runtime)
         try:
             message = _message(await self._answer(key, call, run))
@@ -191,7 +191,7 @@ class CodeMode(Adapter):
         # Two tools of one step may not write the same key, so the last of ours writes the counts.
         names = self._catalog.layout.reserved_names
         ours = [each["id"] for each in _unanswered(last, runtime) if each["name"] in names]
-        counts = {k: v for k, v in state.allowance.changes(runtime).items() if k in channels}
+        counts = {k: v for k, v in state.run_limits.changes(runtime).items() if k in channels}
         if counts and all((attempt[0], id) in state.answered for id in ours):
             return Command(update={"messages": [message], **counts})
         return message
@@ -210,10 +210,10 @@ class CodeMode(Adapter):
             state = (await asyncio.to_thread(agent.get_state, config)).values or state
 
         async def work(runtime: ToolRuntime[Any, Any]) -> CellResult:
-            allowance = Allowance()
-            allowance.update(runtime)
+            run_limits = RunLimits()
+            run_limits.update(runtime)
             caller = None if self._nested.needs_blocking else asyncio.get_running_loop()
-            invoke = partial(self._nested.call, runtime, caller, allowance)
+            invoke = partial(self._nested.call, runtime, caller, run_limits)
             return await resume(Run(self._catalog, invoke, runtime))
 
         return await _in_graph(work, state, context, agent.store, config, agent.context_schema)
@@ -250,11 +250,11 @@ def _standalone(tool: BaseTool | Callable[..., Any]) -> list[Tool]:
     async def handle(arguments: Any, ctx: ToolContext) -> Any:
         def call(runtime: ToolRuntime[Any, Any]) -> Awaitable[Any]:
             loop, name = asyncio.get_running_loop(), declared.name
-            return nested.call(runtime, loop, Allowance(), name, arguments, ctx.call_id, True)
+            return nested.call(runtime, loop, RunLimits(), name, arguments, ctx.call_id, True)
 
         return await _in_graph(call, {"messages": []}, ctx.deps, store)
 
-    return [standing_alone(declared, handle)]
+    return [with_handler(declared, handle)]
 
 
 def _messages(runtime: ToolRuntime[Any, Any]) -> list[Any]:

@@ -25,8 +25,8 @@ from codemode.integrations._nesting import (
     cannot_nest,
     nest,
     refuse_if_stopped,
-    standing_alone,
     typed_result,
+    with_handler,
 )
 from codemode.tools import values
 from codemode.tools.call import Middleware
@@ -341,4 +341,4 @@ def _standalone(given: agents.FunctionTool) -> list[Tool]:
     def rule(arguments: Any, ctx: OurContext) -> Any:
         return nested.needs_approval(run_of(ctx), arguments, ctx.call_id)
 
-    return [standing_alone(nested.for_cells(), handle, rule if tool.needs_approval else False)]
+    return [with_handler(nested.for_cells(), handle, rule if tool.needs_approval else False)]

@@ -34,7 +34,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
     from pydantic_ai.usage import RunUsage
 
-    from codemode.integrations._pydantic_ai_calls import Allowance, Caller, Tools
+    from codemode.integrations._pydantic_ai_calls import Caller, RunLimits, Tools
 
 __all__ = ["CodeMode"]
 
@@ -143,7 +143,7 @@ class _RunStart(AbstractCapability[Any]):
 @dataclass
 class _Toolset(WrapperToolset[Any]):
     mode: CodeMode
-    allowance: Allowance = field(default_factory=Allowance)
+    run_limits: RunLimits = field(default_factory=RunLimits)
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
         return _Toolset(await self.wrapped.for_run(ctx), self.mode)
@@ -253,7 +253,7 @@ class _Step:
             )
         tools = {name: tools[name] for name in self.tools if name in tools}
         catalog = self.toolset.mode._catalog_of({n: tool.tool_def for n, tool in tools.items()})
-        return Run(catalog, Caller(ctx, manager, tools, self.toolset.allowance), ctx)
+        return Run(catalog, Caller(ctx, manager, tools, self.toolset.run_limits), ctx)
 
 
 @dataclass
@@ -322,7 +322,7 @@ def _standalone(given: Any) -> list[OurTool]:
         manager = await ToolManager(toolset).for_run_step(ctx)
         if not manager.tools or tool.name not in manager.tools:
             raise ToolError(f"{tool.name} is hidden by its `prepare`.")
-        call = Caller(ctx, manager, manager.tools, Allowance())
+        call = Caller(ctx, manager, manager.tools, RunLimits())
         try:
             return await call(tool.name, arguments, our.call_id, tool.requires_approval)
         except NeedsApproval as error:

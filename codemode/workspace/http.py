@@ -79,7 +79,6 @@ class Service:
             "Authorization": f"Bearer {self.endpoint.key}",
             "Content-Type": "application/json",
         }
-        # A proxy from the environment could not reach this machine's own services.
         trust_env = not (base.scheme == "http" and base.hostname in LOOPBACK)
         try:
             async with (

@@ -16,7 +16,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from codemode.cells.result import ImageBlock
-from codemode.formats.media import IMAGE_TYPES, MediaRules
+from codemode.formats.media import IMAGE_TYPES, type_of
 from codemode.tools.function import tool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 from codemode.workspace.endpoint import Endpoint
@@ -30,8 +30,6 @@ FOLDER = "generated_images"
 SECONDS = 300
 MAX_REPLY_BYTES = 64 << 20
 MAX_IMAGE_BYTES = 10 << 20  # As base64, it still fits the default `max_value_bytes`.
-
-_ANY_SIZE = MediaRules(IMAGE_TYPES, max_bytes=1 << 40)
 
 
 class RecentImages:
@@ -78,18 +76,14 @@ def _read_image(root: Path, path: str) -> str:
         data = read_file(root, locate(root, path), MAX_IMAGE_BYTES)
     if (image := _as_image(data)) is None:
         raise ToolError(f"{path} is no PNG, JPEG, GIF or WebP image. Convert it to one first.")
-    return _data_url(image)
+    return image.url
 
 
 def _as_image(data: bytes) -> ImageBlock | None:
     """With the media type that its bytes show, if that is one that models can read."""
-    unlabelled = ImageBlock(mime_type="", data=base64.b64encode(data).decode())
-    [block] = _ANY_SIZE.apply([unlabelled])
-    return block if isinstance(block, ImageBlock) else None
-
-
-def _data_url(image: ImageBlock) -> str:
-    return f"data:{image.mime_type};base64,{image.data}"
+    if (mime_type := type_of(data)) not in IMAGE_TYPES:
+        return None
+    return ImageBlock(mime_type=mime_type, data=base64.b64encode(data).decode())
 
 
 class GeneratedImage(TypedDict):
@@ -175,4 +169,4 @@ def _keep(root: Path, data: bytes, remember: Callable[[str], None]) -> Generated
         remember(path)
     if len(data) > MAX_IMAGE_BYTES:
         raise ToolError(f"At over {MAX_IMAGE_BYTES >> 20} MiB, the image cannot be shown. {hint}")
-    return {"image_url": _data_url(image), "output_hint": hint}
+    return {"image_url": image.url, "output_hint": hint}

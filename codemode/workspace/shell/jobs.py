@@ -163,9 +163,7 @@ class JobTable:
             with suppress(ConnectionError):
                 return self._supervisors[-1].spawn(descriptors)
             self._supervisors[-1].stop()
-        self._supervisors = [
-            supervisor for supervisor in self._supervisors if not supervisor.has_exited
-        ]
+        self._supervisors = [each for each in self._supervisors if not each.has_exited]
         self._supervisors.append(Supervisor(self._config))
         return self._supervisors[-1].spawn(descriptors)
 

@@ -76,13 +76,12 @@ def run_supervisor(config_json: str) -> None:
 
     tree.follow(_fork(become_spawner))
     orders.close()
-    # A forked copy of the host may keep the host_link open, so the parent is checked too.
+    # A forked copy of the host may keep the link open, so the parent is checked too.
     while tree.reap() and tree.exit_code is None and os.getppid() == config.host:
         if tree.wait(host_link, seconds=1):
             break
-    session_goes_on = bool(
-        tree.exit_code
-    )  # The spawner was killed. Another supervisor will follow.
+    # If the spawner was killed, another supervisor will follow.
+    session_goes_on = bool(tree.exit_code)
     tree.end()
     if not session_goes_on:
         remove_folder(config.temporary)
