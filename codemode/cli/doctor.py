@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from codemode import CellLibrary, Tool, ToolError
+from codemode import CellLibrary, Provider, Tool, ToolError
 from codemode._util.tasks import log
 from codemode.catalog.names import alias_of
 from codemode.catalog.toolsets import ProviderToolSets
@@ -30,6 +30,12 @@ from codemode.mcp.servers import Server
 from codemode.sandbox.host.pool import FULL_ISOLATION
 from codemode.tools.function import as_tool
 from codemode.tools.values import to_plain
+
+if TYPE_CHECKING:
+    from codemode.openapi import OpenAPIProvider
+
+_Warnings: TypeAlias = Mapping[str, list[str]]
+"""By the name of a server or a tool."""
 
 _INDENT = "    "
 
@@ -118,40 +124,11 @@ async def _check(options: argparse.Namespace) -> Checkup:
             tools, [*providers, *apis, *mcp], read_limits(options), **reading_options(options)
         ) as runtime:
             sources = [
-                _examine(name, status.tools, warnings)
-                if status.is_up
-                else Source(name=name, state="down", reason=status.error)
-                for client in mcp
-                for name, status in client.status().items()
+                *(each for client in mcp for each in _of_servers(client, cautions, warnings)),
+                *(each for api in apis for each in _of_api(api, warnings)),
+                *_of_local(tools, providers, warnings),
+                *left_out,
             ]
-            left_out += [
-                Source(name=f"{name}__{tool}", state="omitted", reason=reason)
-                for client in mcp
-                for name, status in client.status().items()
-                for tool, reason in status.left_out.items()
-            ]
-            sources = [replace(s, warnings=[*cautions[s.name], *s.warnings]) for s in sources]
-            for api in apis:
-                sources.append(_examine(api.name or "--openapi", api.described_tools(), warnings))
-                left_out += [
-                    Source(name=name, state="omitted", reason=reason)
-                    for name, reason in api.skipped.items()
-                ]
-            others = providers[: len(providers) - len(options.cells)]
-            if tools or others:
-                own = list(map(as_tool, tools))
-                for provider in others:
-                    own += ProviderToolSets(provider).available().by_name.values()
-                sources.append(_examine("--tools", own, warnings))
-            for library in providers[len(others) :]:
-                saved = list(map(as_tool, library.available_tools()))
-                sources.append(_examine("--cells", saved, warnings))
-            sources += (
-                Source(name=name, state="unusable", reason=reason)
-                for library in providers
-                if isinstance(library, CellLibrary)
-                for name, reason in library.skipped.items()
-            )
             specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
             unknown = set(with_unknown_results(runtime, runtime._catalog.available().values()))
             sources = [
@@ -162,9 +139,40 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 ranker=await runtime._catalog.ranker_summary(),
                 isolation=sorted(runtime.isolation),
                 missing_isolation=sorted(FULL_ISOLATION - runtime.isolation),
-                sources=sources + left_out,
+                sources=sorted(sources, key=lambda source: source.state == "omitted"),
                 gateway_tokens=sum(_listed_tokens(spec, spec.parameters) for spec in specs),
             )
+
+
+def _of_servers(client: MCPProvider, cautions: _Warnings, warnings: _Warnings) -> Iterator[Source]:
+    for name, status in client.status().items():
+        if status.is_up:
+            source = _examine(name, status.tools, warnings)
+        else:
+            source = Source(name=name, state="down", reason=status.error)
+        yield replace(source, warnings=[*cautions[name], *source.warnings])
+        for tool, reason in status.left_out.items():
+            yield Source(name=f"{name}__{tool}", state="omitted", reason=reason)
+
+
+def _of_api(api: "OpenAPIProvider", warnings: _Warnings) -> Iterator[Source]:
+    yield _examine(api.name or "--openapi", api.described_tools(), warnings)
+    for name, reason in api.skipped.items():
+        yield Source(name=name, state="omitted", reason=reason)
+
+
+def _of_local(tools: list[Any], providers: list[Provider], warnings: _Warnings) -> Iterator[Source]:
+    libraries = [each for each in providers if isinstance(each, CellLibrary)]
+    others = [each for each in providers if not isinstance(each, CellLibrary)]
+    if tools or others:
+        own = list(map(as_tool, tools))
+        for provider in others:
+            own += ProviderToolSets(provider).available().by_name.values()
+        yield _examine("--tools", own, warnings)
+    for library in libraries:
+        yield _examine("--cells", library.available_tools(), warnings)
+        for name, reason in library.skipped.items():
+            yield Source(name=name, state="unusable", reason=reason)
 
 
 def _read_configs(
@@ -202,7 +210,7 @@ def _schema_warnings() -> Iterator[dict[str, list[str]]]:
         log.removeFilter(passes)
 
 
-def _examine(name: str, tools: Sequence[Tool], warnings: Mapping[str, list[str]]) -> Source:
+def _examine(name: str, tools: Sequence[Tool], warnings: _Warnings) -> Source:
     declarations = declare({alias_of(tool.name): tool for tool in tools}) if tools else ""
     for tool in tools:
         try:
