@@ -166,7 +166,7 @@ class Recorder:
         self.journal.add(entries.Answered(answer), len(answer))
         return answer
 
-    async def write(self, apply: Callable[[], Awaitable[None]]) -> None:
+    async def write(self, apply: Callable[[], Awaitable[object]]) -> None:
         if self._writes_to_skip:
             self._writes_to_skip -= 1
             return
