@@ -39,7 +39,7 @@ plugins:
             docstring_section_style: list
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             extensions: [docs/hooks.py]
-            filters: ["!^_"]
+            filters: public
             inherited_members: true
             members_order: source
             group_by_category: false
@@ -47,7 +47,6 @@ plugins:
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
-            show_labels: false
             show_overloads: false
             show_root_heading: true
             show_root_full_path: false

@@ -44,12 +44,12 @@ def on_page_markdown(markdown, page, **_):
     return LINK.sub(relink, markdown)
 
 
-class HideCopiedArguments(griffe.Extension):
-    """An attribute that only repeats an argument of `__init__` is described with that argument."""
+class HideNoise(griffe.Extension):
+    """Leaves out special methods, and attributes that only repeat an argument of `__init__`."""
 
     def on_class_members(self, *, cls, **_):
-        if "__init__" in cls.members:
-            for parameter in cls["__init__"].parameters:
-                member = cls.members.get(parameter.name)
-                if member and not member.docstring and member.labels == {"instance-attribute"}:
-                    del cls[parameter.name]
+        arguments = cls["__init__"].parameters if "__init__" in cls.members else ()
+        for name, member in list(cls.members.items()):
+            is_copy = name in arguments and member.labels == {"instance-attribute"}
+            if (is_copy and not member.docstring) or (member.is_special and name != "__init__"):
+                del cls[name]

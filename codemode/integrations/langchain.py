@@ -78,6 +78,8 @@ class CodeMode(Adapter):
         middleware: The agent's own. It sees only `exec` there, so it guards nested calls here.
             A plain function in the list is codemode's middleware, and goes around the agent's.
         conversation: Gives the conversation's id. The default is `thread_id`, or else the run.
+        **options: Those of `Runtime`, such as `storage` and `approver`; a session's `on_event`,
+            `events` and `keep_variables`; and `max_conversations`, the most to remember (1,000).
     """
 
     def __init__(

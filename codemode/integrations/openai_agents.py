@@ -50,6 +50,8 @@ class CodeMode(Adapter):
         conversation: Gives the conversation's id from the run's context wrapper. Without it,
             each run is a conversation of its own.
         hooks: The `RunHooks` that you give the runner, which shows them only `exec`.
+        **options: Those of `Runtime`, such as `storage` and `approver`; a session's `on_event`,
+            `events` and `keep_variables`; and `max_conversations`, the most to remember (1,000).
     """
 
     _tripwires = (

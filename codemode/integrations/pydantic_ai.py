@@ -49,6 +49,8 @@ class CodeMode(Adapter):
 
     Args:
         conversation: Gives the conversation's id. The default is the run's `conversation_id`.
+        **options: Those of `Runtime`, such as `storage` and `approver`; a session's `on_event`,
+            `events` and `keep_variables`; and `max_conversations`, the most to remember (1,000).
     """
 
     def __init__(

@@ -62,9 +62,11 @@ class TemporalSession:
     `description`, `specs` and `limits` come from a worker, so they need `async with`.
 
     Args:
+        id: The same id on the same task queue is the same conversation.
         deps_key: A small JSON value from which a worker builds `deps`. It is saved in the history.
         allow: The names of the tools that its cells can use.
         limits: The fields that it sets replace the runtime's.
+        keep_variables: Whether top-level variables and functions last from cell to cell.
         heartbeat_seconds: How long a host may be silent before it is taken for dead.
     """
 
@@ -256,6 +258,7 @@ async def exec_in_workflow(
     """From a workflow of your own, run a cell to its end as a child workflow.
 
     If it pauses, this waits while a `TemporalSession` with the same id decides its approvals.
+    The options are those of `TemporalSession`, and `task_queue` is by default this workflow's.
     """
     options = _options(session_id, deps_key, allow, limits, keep_variables, 10)
     task_queue = task_queue or workflow.info().task_queue
