@@ -21,7 +21,8 @@ from codemode.report.render import Refused, refusal
 from codemode.session import Session, Shared
 from codemode.storage.base import Storage, StorageError
 from codemode.temporal import codec
-from codemode.temporal.channel import CellStorage, Channel, RemoteCalls
+from codemode.temporal.channel import Channel, RemoteCalls
+from codemode.temporal.storage import CellStorage
 from codemode.temporal.workflows import Attempt, AttemptEnd
 from codemode.tools import values
 
@@ -130,7 +131,7 @@ class CellSession(Session):
             if not self._channel.is_closed:
                 log.exception("A request to cell %s failed", self._cell_id)
             result = refusal(self._cell_id, CellError("crash", _HOST_FAILED))
-        self._channel.post("response", id, codec.write_result(result, self._source))
+        self._channel.respond(id, codec.write_result(result, self._source))
         with suppress(StorageError):
             await self._channel.flush()
 

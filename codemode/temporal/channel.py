@@ -7,7 +7,7 @@ workflow then serves a whole call.
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,10 +18,10 @@ from codemode.catalog.catalog import Catalog
 from codemode.dispatch.admission import ReadWriteLock, Ticket
 from codemode.dispatch.dispatcher import Prior, RemoteOutcome
 from codemode.durable.entries import Ended, parse
-from codemode.storage.base import Log, NotWritten, Storage, StorageError
+from codemode.storage.base import NotWritten, StorageError
 from codemode.temporal import codec
-from codemode.temporal.storage import NotFound, SessionStorage, with_retries
-from codemode.temporal.workflows import BATCH_CHARACTERS, Attempt, Exchange, Inbound
+from codemode.temporal.rpc import NotFound, with_retries
+from codemode.temporal.workflows import BATCH_CHARACTERS, Exchange, Inbound
 from codemode.tools.call import ToolCall
 
 # After an outcome, the cell usually posts more. Polling at once would waste an exchange.
@@ -66,10 +66,17 @@ class Channel:
         for scope in self._dependents:
             scope.cancel()
 
-    def post(self, *message: str) -> None:
-        """It goes with the next exchange, whenever that is."""
-        self._outbox.append(list(message))
-        self._posted += 1
+    def commit(self, lines: Sequence[str], state: str) -> None:
+        """Add to the journal. The workflow then drops the outcomes of the calls that have ended."""
+        text = "".join(f"{line}\n" for line in lines)
+        for start in range(0, len(text), BATCH_CHARACTERS):
+            self._post("text", text[start : start + BATCH_CHARACTERS])
+        ended = [each.call for each in parse(lines, "this cell") if isinstance(each, Ended)]
+        keys = (_key(number, is_decided) for number in ended for is_decided in (False, True))
+        self._post("commit", state, *keys)
+
+    def respond(self, request_id: str, result: str) -> None:
+        self._post("response", request_id, result)
 
     async def flush(self) -> None:
         """Return once all that was posted is in the workflow's history."""
@@ -82,7 +89,7 @@ class Channel:
 
     async def outcome(self, key: str, *order: str) -> str:
         """The workflow runs a call once for each key, however many hosts ask."""
-        self.post("call", key, *order)
+        self._post("call", key, *order)
         self._awaited[key] = anyio.Event()
         self._wanted.set()
         try:
@@ -109,6 +116,11 @@ class Channel:
             raise Replaced from closed
         finally:
             self.close()
+
+    def _post(self, *message: str) -> None:
+        """It goes with the next exchange, whenever that is."""
+        self._outbox.append(list(message))
+        self._posted += 1
 
     async def _send(self, number: int) -> Callable[[], Awaitable[Inbound]]:
         messages: list[list[str]] = []
@@ -176,71 +188,6 @@ class RemoteCalls:
             return codec.read_outcome(await self._channel.outcome(key, *order), call)
         finally:
             self._lock.leave(ticket)
-
-
-class CellStorage:
-    """The part of `Storage` that a running cell uses. Its own journal is in its workflow."""
-
-    is_durable = True
-
-    def __init__(
-        self,
-        channel: Channel,
-        cell_id: str,
-        journal: Log | None,
-        session: SessionStorage,
-        values: Storage | SessionStorage,
-    ) -> None:
-        self._channel, self._cell_id = channel, cell_id
-        self._session, self._values = session, values
-        self.lines, self.state = (journal.entries, journal.state) if journal else ([], "")
-        self.load, self.latest = values.load, session.latest
-
-    @classmethod
-    async def open(
-        cls, channel: Channel, attempt: Attempt, session: SessionStorage, own: Storage
-    ) -> "CellStorage":
-        """If the runtime's `own` storage is a database, stored values go there."""
-        start = attempt.start
-        place = start.options.session_id, start.cell_id
-        journal = await session.read(*place) if attempt.lines else None
-        return cls(channel, start.cell_id, journal, session, own if own.is_durable else session)
-
-    async def store_all(self, session_id: str, values: Mapping[str, bytes], **options: Any) -> bool:
-        await self._channel.flush()
-        with self._channel.while_open():
-            return await self._values.store_all(session_id, values, **options)
-
-    async def append(
-        self,
-        session_id: str,
-        name: str,
-        position: int,
-        entries: Sequence[str],
-        *,
-        state: str,
-        keep_seconds: float,
-    ) -> bool:
-        if state in ("paused", "ended") and state != self.state:
-            # First, so that no pause goes unlisted. A closed channel drops what follows too.
-            with suppress(Replaced), self._channel.while_open():
-                await self._session.list_cell(session_id, name, state, keep_seconds)
-        if position != len(self.lines):
-            return False
-        text = "".join(f"{line}\n" for line in entries)
-        for start in range(0, len(text), BATCH_CHARACTERS):
-            self._channel.post("text", text[start : start + BATCH_CHARACTERS])
-        ended = [each.call for each in parse(entries, name) if isinstance(each, Ended)]
-        keys = (_key(number, is_decided) for number in ended for is_decided in (False, True))
-        self._channel.post("commit", state, *keys)
-        self.lines += entries
-        self.state = state
-        return True
-
-    async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
-        if name != self._cell_id:
-            return await self._session.read(session_id, name, start)
-        return Log(self.lines[start:], self.state, "us") if self.lines else None
 
 
 def _key(call_number: int, is_decided: bool) -> str:

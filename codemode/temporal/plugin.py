@@ -11,9 +11,10 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
-from temporalio import activity, worker
+from temporalio import activity
 from temporalio.client import WorkflowHistory
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from codemode._util.tasks import log, unwrapped
@@ -24,14 +25,14 @@ from codemode.runtime import Runtime
 from codemode.storage.base import StorageError
 from codemode.temporal import codec, workflows
 from codemode.temporal.attempt import CellSession
-from codemode.temporal.channel import CellStorage, Channel
-from codemode.temporal.storage import SessionStorage
+from codemode.temporal.channel import Channel
+from codemode.temporal.storage import CellStorage, SessionStorage
 from codemode.temporal.workflows import Attempt, AttemptEnd, CallOrder, Options
 
 _HEARTBEAT = timedelta(seconds=1)
 
 
-class CodeModePlugin(worker.Plugin):
+class CodeModePlugin(Plugin):
     """Makes a `temporalio.worker.Worker` run cells and their calls on `runtime`.
 
     Args:
@@ -53,7 +54,7 @@ class CodeModePlugin(worker.Plugin):
         self._runtime, self._deps, self._task_queues = runtime, deps, dict(task_queues or {})
         self._cell_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
-    def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         _add_workflows(config)
         config["activities"] = [*config.get("activities", ()), self._run_call, self._describe]
         # An activity hears that it is cancelled only in the answer to a heartbeat.
@@ -61,29 +62,27 @@ class CodeModePlugin(worker.Plugin):
         config["max_heartbeat_throttle_interval"] = min(interval, _HEARTBEAT)
         return config
 
-    async def run_worker(
-        self, worker_: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
-    ) -> None:
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         await self._runtime._start()
         for name in self._task_queues:
             if self._runtime._catalog.find(name) is None:
                 log.warning("task_queues has %r, which is the name of no tool.", name)
-        async with worker.Worker(
-            worker_.client,
-            task_queue=workflows.CELLS_QUEUE.format(worker_.task_queue),
+        async with Worker(
+            worker.client,
+            task_queue=workflows.CELLS_QUEUE.format(worker.task_queue),
             activities=[self._run_cell],
             max_concurrent_activities=self._runtime.limits.max_live_cells,
             max_heartbeat_throttle_interval=_HEARTBEAT,
         ):
-            await next(worker_)
+            await next(worker)
 
-    def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         _add_workflows(config)
         return config
 
     def run_replayer(
         self,
-        replayer: worker.Replayer,
+        replayer: Replayer,
         histories: AsyncIterator[WorkflowHistory],
         next: Callable[..., AbstractAsyncContextManager[Any]],
     ) -> AbstractAsyncContextManager[Any]:
@@ -182,7 +181,7 @@ async def _heartbeats() -> AsyncIterator[None]:
         timer.cancel()
 
 
-def _add_workflows(config: worker.WorkerConfig | worker.ReplayerConfig) -> None:
+def _add_workflows(config: WorkerConfig | ReplayerConfig) -> None:
     ours = workflows.CellWorkflow, workflows.SessionWorkflow, workflows.DescribeWorkflow
     config["workflows"] = [*config.get("workflows", ()), *ours]
     if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):

@@ -32,7 +32,8 @@ from codemode.limits import Limits, overlay
 from codemode.report.render import Refused, refusal
 from codemode.storage.base import StorageError
 from codemode.temporal import codec
-from codemode.temporal.storage import NotFound, SessionStorage, update_with_start, with_retries
+from codemode.temporal.rpc import NotFound, update_with_start, with_retries
+from codemode.temporal.storage import SessionStorage
 from codemode.temporal.workflows import BUSY, CELL, DESCRIBE, CellStart, Options, digest
 from codemode.tools import values
 from codemode.tools.call import Approval
@@ -260,7 +261,9 @@ async def exec_in_workflow(
     If it pauses, this waits while a `TemporalSession` with the same id decides its approvals.
     The options are those of `TemporalSession`, and `task_queue` is by default this workflow's.
     """
-    options = _options(session_id, deps_key, allow, limits, keep_variables, 10)
+    options = _options(
+        session_id, deps_key, allow, limits, keep_variables, Options.heartbeat_seconds
+    )
     task_queue = task_queue or workflow.info().task_queue
     try:
         start = _cell_start(options, source, f"exec_{workflow.uuid4().hex}")

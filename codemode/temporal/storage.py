@@ -1,91 +1,35 @@
-"""A session's storage, kept in its workflows."""
+"""Storage that is kept in workflows: a session's values in one, and each journal in its cell's."""
 
-import asyncio
 import json
 import os
 from base64 import b64decode, b64encode
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-import anyio
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
     WorkflowExecutionStatus,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
-from codemode.storage.base import Log, StorageError, StoreFull, cost_of
+from codemode.storage.base import Log, Storage, StoreFull, cost_of
+from codemode.temporal.channel import Channel, Replaced
 from codemode.temporal.codec import workflow_id
+from codemode.temporal.rpc import NotFound, update_with_start, with_retries
 from codemode.temporal.workflows import (
     BATCH_CHARACTERS,
     FULL,
     SESSION,
     STORED,
+    Attempt,
     SessionStart,
     Write,
     digest,
 )
 
-T = TypeVar("T")
-
-OUTAGE_SECONDS = 60
-"""How long a request is repeated while the server cannot be reached."""
-_TRANSIENT = {
-    RPCStatusCode.UNAVAILABLE,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.ABORTED,
-    RPCStatusCode.INTERNAL,
-    RPCStatusCode.UNKNOWN,
-    RPCStatusCode.FAILED_PRECONDITION,  # A query, while no worker has been seen.
-}
 _OPEN = WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW
-
-
-class NotFound(StorageError):
-    """There is no such workflow or, for an update, it has closed."""
-
-
-async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
-    """Outlast a restart of the server. Every request of ours is safe to repeat."""
-    first_failure = None
-    while True:
-        began = anyio.current_time()
-        try:
-            return await request()
-        except (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
-            if isinstance(cause := error.__cause__, asyncio.CancelledError):
-                raise cause from None  # The SDK had turned it into an error of its own.
-            status = error.status if isinstance(error, RPCError) else RPCStatusCode.CANCELLED
-            if status == RPCStatusCode.NOT_FOUND:
-                raise NotFound(f"Temporal: {error}") from error
-            now = anyio.current_time()
-            # A request that lasted this long was a long poll, so any earlier outage is over.
-            if first_failure is None or now - began > OUTAGE_SECONDS:
-                first_failure = now
-            if status not in _TRANSIENT or now - first_failure > OUTAGE_SECONDS:
-                raise StorageError(f"Temporal cannot be used: {error}") from error
-        await anyio.sleep(0.5)
-
-
-async def update_with_start(
-    client: Client, start: WithStartWorkflowOperation[Any, Any], name: str, *arguments: Any, id: str
-) -> Any:
-    try:
-        return await client.execute_update_with_start_workflow(
-            name, args=arguments, id=id, start_workflow_operation=start
-        )
-    except (RPCError, WorkflowAlreadyStartedError, WorkflowUpdateRPCTimeoutOrCancelledError):
-        # The SDK puts the error in this future too, and asyncio logs it unless it is read.
-        with suppress(Exception, asyncio.CancelledError):
-            await start.workflow_handle()
-        raise
 
 
 class SessionStorage:
@@ -171,6 +115,66 @@ class SessionStorage:
             return update_with_start(self._client, start, name, *arguments, id=update_id)
 
         return await with_retries(send)
+
+
+class CellStorage:
+    """The part of `Storage` that a running cell uses. Its own journal is in its workflow."""
+
+    is_durable = True
+
+    def __init__(
+        self,
+        channel: Channel,
+        cell_id: str,
+        journal: Log | None,
+        session: SessionStorage,
+        values: Storage | SessionStorage,
+    ) -> None:
+        self._channel, self._cell_id = channel, cell_id
+        self._session, self._values = session, values
+        self.lines, self.state = (journal.entries, journal.state) if journal else ([], "")
+        self.load, self.latest = values.load, session.latest
+
+    @classmethod
+    async def open(
+        cls, channel: Channel, attempt: Attempt, session: SessionStorage, own: Storage
+    ) -> "CellStorage":
+        """If the runtime's `own` storage is a database, stored values go there."""
+        start = attempt.start
+        place = start.options.session_id, start.cell_id
+        journal = await session.read(*place) if attempt.lines else None
+        return cls(channel, start.cell_id, journal, session, own if own.is_durable else session)
+
+    async def store_all(self, session_id: str, values: Mapping[str, bytes], **options: Any) -> bool:
+        await self._channel.flush()
+        with self._channel.while_open():
+            return await self._values.store_all(session_id, values, **options)
+
+    async def append(
+        self,
+        session_id: str,
+        name: str,
+        position: int,
+        entries: Sequence[str],
+        *,
+        state: str,
+        keep_seconds: float,
+    ) -> bool:
+        if state in ("paused", "ended") and state != self.state:
+            # First, so that no pause goes unlisted. A closed channel drops what follows too.
+            with suppress(Replaced), self._channel.while_open():
+                await self._session.list_cell(session_id, name, state, keep_seconds)
+        if position != len(self.lines):
+            return False
+        self._channel.commit(entries, state)
+        self.lines += entries
+        self.state = state
+        return True
+
+    async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
+        if name != self._cell_id:
+            return await self._session.read(session_id, name, start)
+        return Log(self.lines[start:], self.state, "us") if self.lines else None
 
 
 def _text(value: bytes) -> str:

@@ -24,8 +24,7 @@ from codemode import (
 )
 from codemode.temporal import CodeModePlugin, TemporalSession, codec
 from codemode.temporal import session as client_side
-from codemode.temporal.channel import CellStorage
-from codemode.temporal.storage import SessionStorage
+from codemode.temporal.storage import CellStorage, SessionStorage
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(180)]
 
@@ -215,6 +214,26 @@ async def test_many_clients_can_ask_of_one_cell_at_once(serving):
                     group.start_soon(approve, approval)
         assert (await session.wait(paused.cell_id)).status == "completed"
     assert (len(results), sorted(shop.done)) == (12, [(amount, None) for amount in range(12)])
+
+
+async def test_long_waits_do_not_hold_up_a_termination(serving, monkeypatch):
+    held, waits, wait = Held(), [], Session.wait
+
+    async def counted(*arguments, **options):
+        waits.append(1)
+        return await wait(*arguments, **options)
+
+    async def four_are_waiting():
+        return len(waits) > 4  # The first was the `exec`.
+
+    monkeypatch.setattr(Session, "wait", counted)
+    async with serving([held.tool]) as open_session:
+        first = await (session := open_session("s")).exec("yield_control(); await tools.held()")
+        async with anyio.create_task_group() as group:
+            for _ in range(6):
+                group.start_soon(partial(session.wait, first.cell_id, yield_seconds=600))
+            await until(four_are_waiting)
+            assert (await session.wait(first.cell_id, terminate=True)).status == "terminated"
 
 
 async def test_a_request_that_fails_on_the_worker_is_answered(serving, monkeypatch):
