@@ -199,7 +199,7 @@ async def test_replicas_add_to_what_each_other_learned(tmp_path):
         assert result_in(runtime.declarations()) == "string | number"
 
 
-@pytest.mark.parametrize("broken", ["load", "store"])
+@pytest.mark.parametrize("broken", ["load", "store_all"])
 async def test_it_learns_on_when_storage_fails(broken, monkeypatch, caplog):
     async def fail(*args, **options):
         raise StorageError("It is down.")
