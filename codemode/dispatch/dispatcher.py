@@ -174,11 +174,7 @@ class Dispatch:
             if approval and decision and decision.is_edited and approval.tool == call.name:
                 call.input = await values.copied(approval.input)  # Middleware must judge these.
             if remote:
-                await self.before_start()
-                self.has_started = True
-                self.reply, self.fatal, self.source, self.decisions = await remote(
-                    call, self._prior
-                )
+                await self._run_remotely(remote)
             else:
                 output = await self._through(0, call, self._ctx)
                 self._succeed(*values.encode_simple(output) or await _encoded(call.name, output))
@@ -205,6 +201,18 @@ class Dispatch:
             return
         if observed.is_news(called, call.output, self.reply):
             await observed.learn(called, call.input, call.output)
+
+    async def _run_remotely(self, remote: Remote) -> None:
+        ticket = Ticket(self._ctx.session_id)
+        alone = self._tool is not None and self._tool.concurrency == "exclusive"
+        try:
+            await self._take_turn(self._dispatcher.lock, ticket, alone=alone)
+            await self.before_start()
+            self.has_started = True
+            outcome = await remote(self.call, self._prior)
+            self.reply, self.fatal, self.source, self.decisions = outcome
+        finally:
+            ticket.release()
 
     def _preset_status(self) -> CallStatus | None:
         """The status of a resumed call that must not be run now."""

@@ -14,6 +14,7 @@ from codemode.cells.conversation import Conversation, read_request, settings_of
 from codemode.cells.recall import EndedCells
 from codemode.cells.result import CellError, CellResult
 from codemode.cells.supervisor import Supervisor
+from codemode.dispatch.admission import ReadWriteLock
 from codemode.durable import entries
 from codemode.durable.state import JournalState
 from codemode.durable.writer import Journals
@@ -59,7 +60,8 @@ class CellSession(Session):
             storage=storage,
             journals=journals,
             ended_cells=EndedCells(),  # Only the workflow knows how the cell really ended.
-            dispatcher=replace(local.dispatcher, remote=remote),
+            # The session's lock is for the activities, some of which run in this process.
+            dispatcher=replace(local.dispatcher, remote=remote, lock=ReadWriteLock()),
         )
         self._link = supervisor, conversation
         try:

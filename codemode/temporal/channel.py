@@ -15,7 +15,6 @@ import anyio
 from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, WorkflowUpdateStage
 
 from codemode.catalog.catalog import Catalog
-from codemode.dispatch.admission import ReadWriteLock, Ticket
 from codemode.dispatch.dispatcher import Prior, RemoteOutcome
 from codemode.durable.entries import Ended, parse
 from codemode.storage.base import NotWritten, StorageError
@@ -174,7 +173,6 @@ class RemoteCalls:
 
     def __init__(self, channel: Channel, catalog: Catalog, task_queues: Mapping[str, str]) -> None:
         self._channel, self._catalog, self._task_queues = channel, catalog, task_queues
-        self._lock = ReadWriteLock()  # Calls on different machines cannot share the session's.
 
     async def __call__(self, call: ToolCall, prior: Prior) -> RemoteOutcome:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
@@ -182,12 +180,7 @@ class RemoteCalls:
         queue = self._task_queues.get(tool.name, "") if tool else ""
         retry = "idempotent" if tool and tool.idempotent else ""
         order = call.name[:200], queue, retry, codec.write_call(call, prior)
-        ticket = Ticket("")
-        try:
-            await self._lock.enter(ticket, alone=bool(tool and tool.concurrency == "exclusive"))
-            return codec.read_outcome(await self._channel.outcome(key, *order), call)
-        finally:
-            self._lock.leave(ticket)
+        return codec.read_outcome(await self._channel.outcome(key, *order), call)
 
 
 def _key(call_number: int, is_decided: bool) -> str:

@@ -366,6 +366,17 @@ async def test_middleware_limits_and_exclusive_tools_apply(serving):
     assert pictures.output == "kept" and "images and sounds were left out" in pictures.text
 
 
+async def test_calls_that_await_their_turn_never_start_once_the_cell_has_failed(serving):
+    async def slow() -> None:
+        await anyio.sleep(1)  # Within `linger_seconds`, and long after the cell has failed.
+
+    shop = Shop()
+    source = "tools.slow(); tools.note({what: 1}); await new Promise(r => setTimeout(r)); null.x"
+    async with serving([shop.note, tool(slow, concurrency="exclusive")]) as open_session:
+        result = await open_session("s").exec(source)
+    assert ([call.status for call in result.calls], shop.done) == (["ok", "not_started"], [])
+
+
 async def test_a_long_cell_continues_as_new(serving, client, queue, monkeypatch):
     monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 60)
     shop = Shop()
