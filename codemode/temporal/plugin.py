@@ -29,6 +29,7 @@ from codemode.temporal.channel import Channel
 from codemode.temporal.storage import CellStorage, SessionStorage
 from codemode.temporal.workflows import Attempt, AttemptEnd, CallOrder, Options
 
+_MESSAGE_BYTES = 1 << 20
 _HEARTBEAT = timedelta(seconds=1)
 
 
@@ -92,6 +93,9 @@ class CodeModePlugin(Plugin):
         """The arguments of a session."""
         limits = overlay(self._runtime.limits, Limits(**options.limits))
         has_database = self._runtime._shared.storage.is_durable
+        # Every call carries the options, and those that start together share one message.
+        at_once = min(limits.max_concurrent_calls, _MESSAGE_BYTES // len(json.dumps(vars(options))))
+        limits = limits.model_copy(update={"max_concurrent_calls": at_once})
         return {
             "allow": None if options.allow is None else frozenset(options.allow).__contains__,
             "limits": codec.within_ceilings(limits, has_database=has_database),

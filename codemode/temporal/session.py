@@ -44,6 +44,7 @@ _DEFAULTS = Limits()
 _DESCRIBE_SECONDS = 30
 _BUSY_SECONDS = 0.2
 _MAX_KEY_CHARACTERS = 2048
+_MAX_NAME_CHARACTERS = 100_000
 _CELL_ID = re.compile(r"c[0-9a-f]{16}")
 _REUSED = (
     "This call's id was used before, for another cell. Nothing was run. "
@@ -299,6 +300,11 @@ def _options(
     names = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else None
     if allow is not None and (names is None or not all(isinstance(name, str) for name in names)):
         raise TypeError("allow is a list of names here, since it has to travel to the workers.")
+    if len(json.dumps([id, names])) > _MAX_NAME_CHARACTERS:
+        raise ValueError(
+            f"The session's id and allow are over {_MAX_NAME_CHARACTERS:,} characters, and travel "
+            "with every call. Serve these tools on a task queue of their own, with no allow."
+        )
     advice = "It is saved in the history: send a small id, and build deps from it on the worker."
     try:
         if len(json.dumps(deps_key)) > _MAX_KEY_CHARACTERS:

@@ -377,6 +377,15 @@ async def test_calls_that_await_their_turn_never_start_once_the_cell_has_failed(
     assert ([call.status for call in result.calls], shop.done) == (["ok", "not_started"], [])
 
 
+async def test_a_long_allow_does_not_overfill_a_message(serving):
+    allow = ["add", *(f"{number:0>60}" for number in range(1500))]
+    source = "(await Promise.all(Array.from({length: 50}, (_, a) => tools.add({a, b: 1})))).at(-1)"
+    async with serving(TOOLS) as open_session:
+        assert (await open_session("s", allow=allow).exec(source)).value == 50
+        with pytest.raises(ValueError, match="task queue of their own"):
+            open_session("s", allow=allow * 2)
+
+
 async def test_a_long_cell_continues_as_new(serving, client, queue, monkeypatch):
     monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 60)
     shop = Shop()
