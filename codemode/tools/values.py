@@ -149,12 +149,17 @@ def encode_json(value: Any) -> tuple[Any, bytes]:
 
 
 def encode_simple(value: Any) -> tuple[Any, bytes] | None:
-    """What `encode` gives for a scalar or a flat dict that needs no conversion, else `None`."""
-    is_dict = type(value) is dict
-    if not is_flat(value if is_dict else {"": value}):
+    """What `encode` gives for the usual results that need no conversion, else `None`."""
+    kind = type(value)
+    if kind is int:
+        is_simple = -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER
+    elif kind is str:
+        is_simple = value.isascii()
+    else:
+        is_simple = value is None or kind is bool or is_flat(value)
+    if not is_simple or has_tag(wire := pydantic_core.to_json(value)):
         return None
-    wire = pydantic_core.to_json(value)
-    return None if has_tag(wire) else (dict(value) if is_dict else value, wire)
+    return dict(value) if kind is dict else value, wire
 
 
 async def encode_result(value: Any) -> tuple[Any, bytes]:
