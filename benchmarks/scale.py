@@ -11,7 +11,7 @@ from workload import fastest_monty, on_codemode, on_monty
 
 from codemode import Runtime
 
-CELLS, AT_ONCE = 2000, 8
+CELLS, AT_ONCE = 1000, 8
 DOUBLE = """
 def double(value: int) -> int:
     return 2 * value
