@@ -9,7 +9,7 @@ from pathlib import Path
 import _quickjs
 from harness import header, row
 
-CELLS, ROUNDS = 500, 5
+CELLS, ROUNDS = 300, 5
 ON_CODEMODE = """
 import asyncio, sys
 from codemode import Runtime

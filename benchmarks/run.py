@@ -26,9 +26,8 @@ BENCHMARKS = [
     "variables",
     "release",
     "agent_modes",
-    "on_temporal",
 ]
-BY_NAME_ONLY = ["semantic"]  # Its first run downloads a model, and takes minutes.
+BY_NAME_ONLY = ["semantic", "on_temporal"]  # Each can take minutes.
 
 if __name__ == "__main__":
     names = sys.argv[1:] or BENCHMARKS
