@@ -65,6 +65,10 @@ class Redactor:
             self._secrets = [*self._fixed, *chain.from_iterable(self._rotating.values())]
             self.reach = max(each.max_length for each in self._secrets) - 1
 
+    def may_be_in(self, text: str) -> bool:
+        """A quick test that holds however many times the text has been escaped."""
+        return any(secret.plain_run in text for secret in self._secrets)
+
     def text(self, text: str, start: int = 0, stop: int | None = None) -> str:
         """Give `text[start:stop]`. The rest is read only to recognise secrets across the edges."""
         return self._masked(text, start, stop, is_name=False)

@@ -3,7 +3,8 @@
 import base64
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,6 +37,28 @@ class Credentials:
     cookies: list[Pair] = field(default_factory=list)
     flow: httpx2.Auth | None = None
     secrets: list[str] = field(default_factory=list)
+
+
+class WatchedAuth(httpx2.Auth):
+    """Reports the headers and query parameters that `auth` adds, before they are sent or logged."""
+
+    def __init__(self, auth: httpx2.Auth, on_added: Callable[[set[Pair]], None]) -> None:
+        self._auth, self._on_added = auth, on_added
+
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        before = _named_values(request)
+        async with aclosing(self._auth.async_auth_flow(request)) as flow:
+            with suppress(StopAsyncIteration):
+                request = await anext(flow)
+                while True:
+                    self._on_added(_named_values(request) - before)
+                    request = await flow.asend((yield request))
+
+
+def _named_values(request: httpx2.Request) -> set[Pair]:
+    return {*request.headers.multi_items(), *request.url.params.multi_items()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Sends one call's request, with its retries and redirects, and reads the answer."""
 
 import time
+from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
@@ -15,8 +16,8 @@ from codemode._util.parsing import TooManyValues, parse_json
 from codemode._util.redaction import Redactor
 from codemode._util.steps import in_steps
 from codemode._util.text import inert
-from codemode.openapi.credentials import Credentials, secrets_in
-from codemode.openapi.encoding import Message, escape, joined, overlaid
+from codemode.openapi.credentials import Credentials, WatchedAuth, secrets_in
+from codemode.openapi.encoding import Message, Pair, escape, joined, overlaid
 from codemode.openapi.operations import SAFE_METHODS, Kind, kind_of
 from codemode.tools.tool import ToolError
 
@@ -58,19 +59,15 @@ class Exchange:
     ) -> None:
         """With no `credentials`, those of the client stay behind too."""
         self._client, self._label, self._limit = client, label, limit
-        self._is_trusted, self._credentials = (
-            credentials is not None,
-            credentials or Credentials({}),
-        )
+        self._is_trusted = credentials is not None
+        self._credentials = credentials or Credentials({})
         self._query = overlaid(
             [(escape(k), escape(v)) for k, v in client.params.multi_items()],
             self._credentials.query,
         )
-        self._secrets = {*self._credentials.secrets, *secrets_in(client.params.multi_items())}
-        self._secrets.update(
-            secrets_in([*client.headers.items(), *self._credentials.headers.items()])
-        )
-        self._redactor = Redactor(self._secrets)
+        self._secrets = set(self._credentials.secrets)
+        defaults = [*client.params.multi_items(), *client.headers.items()]
+        self._add_secrets([*defaults, *self._credentials.headers.items()])
         self._may_have_run = False
 
     async def send(
@@ -134,9 +131,13 @@ class Exchange:
                     raise
         if body is data:
             return self._without_secrets(data)
-        if self._redactor.text(text) == text:  # Far quicker than a walk of the values.
+        if not self._redactor.may_be_in(text):  # Far quicker than a walk of the values.
             return body
         return await in_steps(lambda: self._redactor.data(body))
+
+    def _add_secrets(self, named: Iterable[Pair]) -> None:
+        self._secrets.update(secrets_in(named))
+        self._redactor = Redactor(self._secrets)
 
     def _without_secrets(self, data: bytes) -> bytes:
         return self._redactor.text(data.decode("latin-1")).encode("latin-1")
@@ -176,13 +177,11 @@ class Exchange:
 
     async def _attempt(self, hop: _Hop) -> tuple[httpx2.Response, bytes]:
         flow = (self._credentials.flow or self._client.auth) if hop.is_trusted else None
+        auth = WatchedAuth(flow, self._add_secrets) if flow else httpx2.Auth()
         response = await self._client.send(
-            self._request(hop), stream=True, auth=flow or httpx2.Auth(), follow_redirects=False
+            self._request(hop), stream=True, auth=auth, follow_redirects=False
         )
         async with aclosing(response):
-            if flow:
-                self._secrets.update(secrets_in(response.request.headers.items()))
-                self._redactor = Redactor(self._secrets)
             data = bytearray()
             if response.is_success:
                 await receive(response, data, self._limit)

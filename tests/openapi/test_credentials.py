@@ -94,6 +94,41 @@ async def test_a_secret_that_the_server_echoes_is_shown_nowhere(server, caplog):
     assert "4f9a2c7e" not in shown and "91827364" not in shown
 
 
+class InQuery(httpx2.Auth):
+    def auth_flow(self, request):
+        request.url = request.url.copy_add_param("api_key", KEY)
+        yield request
+
+
+class FromAFile(httpx2.Auth):
+    def auth_flow(self, request):
+        request.headers["authorization"] = f"Bearer {KEY}\n"  # The error quotes it.
+        yield request
+
+
+@pytest.mark.parametrize("auth", [InQuery(), FromAFile()])
+async def test_what_an_auth_object_adds_is_shown_nowhere(server, caplog, auth):
+    caplog.set_level(logging.DEBUG)
+    server.replies.append(reply({"next": f"/x?api_key={KEY}"}))
+    async with session_for(one("post /x"), server, auth=auth) as session:
+        result = await session.exec("return await tools.op()")
+    assert "[redacted]" in result.text and "4f9a2c7e" not in result.text + caplog.text
+
+
+async def test_the_models_own_arguments_are_no_secret(server):
+    server.replies.append(reply({"page": "second-page"}))
+    spec = one("get /x", parameter("page_token"), parameter("X-Page-Token", "header"))
+    async with session_for(spec, server, auth=InQuery()) as session:
+        arguments = dict.fromkeys(["page_token", "X-Page-Token"], "second-page")
+        assert (await session.call("op", arguments)).output == {"page": "second-page"}
+
+
+async def test_a_secret_is_masked_in_json_that_is_inside_json(server):
+    server.replies.append(reply({"request": json.dumps({"key": KEY}).replace("/", "\\/")}))
+    async with session_for(one(), server, auth=KEY) as session:
+        assert (await session.call("op", {})).output == {"request": '{"key": "[redacted]"}'}
+
+
 async def test_a_redirect_takes_credentials_to_no_other_origin(server):
     with Server() as other:
         server.replies += [
