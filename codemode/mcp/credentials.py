@@ -7,7 +7,7 @@ from codemode._util.extras import needs_extra
 from codemode._util.redaction import Redactor
 from codemode.mcp.login import Login
 from codemode.mcp.secrets import secrets_sent
-from codemode.mcp.servers import HttpServer, OAuth, Server
+from codemode.mcp.servers import HttpServer, OAuth, Server, has_own_credentials
 
 with needs_extra("mcp"):
     import httpx2
@@ -46,7 +46,7 @@ class Credentials:
     def advice(self, scopes: Sequence[str] = ()) -> str:
         server = self._server
         assert isinstance(server, HttpServer)
-        if server.auth is None and server.has_own_credentials:
+        if server.auth is None and has_own_credentials(server):
             return "Check its Authorization header, or the password in its URL"
         if server.auth is None:
             command = shlex.join(["codemode", "login", server.url])

@@ -4,16 +4,16 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from codemode._util.tasks import Tasks, log
 from codemode.catalog.names import alias_of
+from codemode.catalog.patterns import ToolPatterns
 from codemode.mcp.relay import Relay, current_relay
 from codemode.mcp.results import RESOURCE_TOOLS, error_message, result_schema, unwrapped
 from codemode.mcp.secrets import LogRedaction, redactor_for
-from codemode.mcp.servers import MAX_SERVER_NAME, Server, passes
+from codemode.mcp.servers import MAX_SERVER_NAME, Server, permission_for
 from codemode.tools.provider import Provider
 from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
 from codemode.tools.values import to_json_data
@@ -78,17 +78,11 @@ class MCPProvider(Provider):
         from codemode.mcp.connection import Connection
 
         _check_servers(servers)
-        if isinstance(include, str) or isinstance(exclude, str):
-            raise TypeError("include and exclude take lists of patterns, not one string.")
         if on_progress is not None and not callable(on_progress):
             raise TypeError(f"on_progress is a function of one Progress, not {on_progress!r}.")
         self._servers: dict[str, Server] = dict(servers)
         self._unwrap, self._on_progress = unwrap, on_progress
-        self._include = None if include is None else tuple(include)
-        self._exclude = tuple(exclude)
-        self._overrides = {pattern: dict(options) for pattern, options in (overrides or {}).items()}
-        for pattern, options in self._overrides.items():
-            Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
+        self._patterns = ToolPatterns(include, exclude, overrides)
         self._redactor = redactor_for(self._servers.values())
         self._log_redaction = LogRedaction(self._redactor)
         self._new_connection = Connection
@@ -198,10 +192,10 @@ class MCPProvider(Provider):
         for definition in *listed, *ours:
             own_name = definition["name"]
             name = f"{connection.name}__{own_name}"
-            is_wanted = self._offers(name) and connection.server.permission(own_name) != "deny"
+            is_denied = permission_for(connection.server, own_name) == "deny"
             if len(name) > MAX_NAME_LENGTH:
                 log.warning("The MCP tool %.80r is left out, as its name is too long.", name)
-            elif is_wanted and not _why_not(definition):
+            elif self._patterns.offers(name) and not is_denied and not _why_not(definition):
                 shown = self._redactor.data(definition, names=_NAMES_IN_SCHEMAS)
                 tool = self._tool(connection, own_name, shown, is_ours=own_name not in taken)
                 tool._instructions = instructions
@@ -217,9 +211,6 @@ class MCPProvider(Provider):
         quoted = "".join(f"\n> {line}".rstrip(" ") for line in text.splitlines())
         return quoted and f"The server of the `{alias_of(connection.name)}__` tools says:{quoted}"
 
-    def _offers(self, name: str) -> bool:
-        return passes(name, self._include, self._exclude)
-
     def _tool(
         self, connection: "Connection", own_name: str, definition: dict[str, Any], *, is_ours: bool
     ) -> Tool:
@@ -231,12 +222,10 @@ class MCPProvider(Provider):
             "concurrency": "parallel" if is_read_only else "cell",
             "destructive": not is_read_only,
         }
-        permission = connection.server.permission(own_name)
+        permission = permission_for(connection.server, own_name)
         if permission == "ask" or (permission == "ask_writes" and not is_read_only):
             options["approval"] = True
-        for pattern, overrides in self._overrides.items():
-            if fnmatchcase(name, pattern):
-                options |= overrides
+        options |= self._patterns.options(name)
         description = definition.get("description") or definition.get("title", "")
         return Tool(name, description, definition["inputSchema"], handler, **options)
 
@@ -250,7 +239,7 @@ class MCPProvider(Provider):
         name = f"{connection.name}__server_is_down"
         description = f"MCP server {connection.name!r} is down: {connection.error}"
         schema = {"type": "object", "properties": {}}
-        is_offered = connection.error and self._offers(name)
+        is_offered = connection.error and self._patterns.offers(name)
         return [Tool(name, description, schema, check, destructive=True)] if is_offered else []
 
     async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:

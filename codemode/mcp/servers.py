@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
@@ -57,13 +57,6 @@ class _Server:
             each for each in self.permissions.values() if each not in get_args(Permission)
         ]:
             raise ValueError(f"A permission is one of {get_args(Permission)}, not {strays[0]!r}.")
-
-    def permission(self, tool: str) -> Permission:
-        """What `include`, `exclude` and `permissions` come to for one of the server's tools."""
-        if not passes(tool, self.include, self.exclude):
-            return "deny"
-        rules = reversed(list(self.permissions.items()))
-        return next((each for pattern, each in rules if fnmatchcase(tool, pattern)), "allow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +125,7 @@ class HttpServer(_Server):
         if isinstance(self.auth, OAuth):
             if not is_http(self.url):
                 raise ValueError("url must start with http:// or https://.")
-            if self.has_own_credentials:
+            if has_own_credentials(self):
                 raise ValueError("OAuth would replace the Authorization header or the URL's user.")
         elif self.auth is not None:
             import httpx2
@@ -140,11 +133,6 @@ class HttpServer(_Server):
             if not isinstance(self.auth, httpx2.Auth):
                 kind = f"{type(self.auth).__module__}.{type(self.auth).__name__}"
                 raise TypeError(f"auth takes OAuth() or an httpx2.Auth, not {kind}.")
-
-    @property
-    def has_own_credentials(self) -> bool:
-        has_user = bool(re.match(r"\w+://[^/?#]*@", self.url))
-        return has_user or "authorization" in map(str.lower, self.headers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,9 +151,19 @@ def is_http(url: str) -> bool:
         return False
 
 
-def passes(name: str, include: Iterable[str] | None, exclude: Iterable[str]) -> bool:
-    matches = partial(fnmatchcase, name)
-    return (include is None or any(map(matches, include))) and not any(map(matches, exclude))
+def has_own_credentials(server: HttpServer) -> bool:
+    has_user = bool(re.match(r"\w+://[^/?#]*@", server.url))
+    return has_user or "authorization" in map(str.lower, server.headers)
+
+
+def permission_for(server: Server, tool: str) -> Permission:
+    """What `include`, `exclude` and `permissions` come to for one of the server's tools."""
+    fits = partial(fnmatchcase, tool)
+    is_included = server.include is None or any(map(fits, server.include))
+    if not is_included or any(map(fits, server.exclude)):
+        return "deny"
+    rules = reversed(list(server.permissions.items()))
+    return next((each for pattern, each in rules if fits(pattern)), "allow")
 
 
 def network_variables(server: StdioServer) -> dict[str, str]:

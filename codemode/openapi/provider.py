@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import httpx2
 
 from codemode._util.steps import in_steps, step
 from codemode._util.tasks import log
-from codemode.catalog.names import alias_of
+from codemode.catalog.patterns import ToolPatterns
 from codemode.openapi.credentials import (
     Auth,
     Credentials,
@@ -97,8 +96,6 @@ class OpenAPIProvider(Provider):
             raise ValueError(f"An API's name has 1 to {_MAX_NAME} characters, not {name!r}.")
         if not isinstance(client, httpx2.AsyncClient | None):
             raise TypeError(f"client is an httpx2.AsyncClient, not {type(client)}.")
-        if isinstance(include, str) or isinstance(exclude, str):
-            raise TypeError("include and exclude take lists of patterns, not one string.")
         if not (isinstance(max_response_bytes, int) and max_response_bytes > 0):
             raise ValueError("max_response_bytes is a whole number above 0.")
         if base_url is None and client:
@@ -114,11 +111,7 @@ class OpenAPIProvider(Provider):
         self._headers = headers if callable(headers) else self._fixed_headers
         self._auth = auth
         check_auth(None if callable(auth) else auth)
-        self._include = None if include is None else tuple(include)
-        self._exclude = tuple(exclude or ())
-        self._overrides = {pattern: dict(options) for pattern, options in (overrides or {}).items()}
-        for pattern, options in self._overrides.items():
-            Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
+        self._patterns = ToolPatterns(include, exclude, overrides)
         self._spec, self._approve_writes, self._limit = spec, approve_writes, max_response_bytes
         self._given_client = self._client = client
         self._tools: tuple[Tool, ...] | None = None
@@ -202,9 +195,9 @@ class OpenAPIProvider(Provider):
         is_secured = bool(document.root.get("security")) or any(
             e.spec.get("security") for e in entries
         )
-        offered = list(self._offered(entries))
+        offered = self._offered(entries)
         servers: dict[str, httpx2.URL | None] = {}
-        for entry, name, overrides in offered:
+        for entry, name in offered:
             step()
             try:
                 operation = Operation(
@@ -230,26 +223,19 @@ class OpenAPIProvider(Provider):
                 "destructive": not operation.is_safe,
                 "approval": bool(self._approve_writes) and not operation.is_safe,
             }
+            options |= self._patterns.options(name, entry.route)
             description, schema = operation.description, operation.input_schema
-            yield _OperationTool(name, description, schema, call, **options | overrides)
+            yield _OperationTool(name, description, schema, call, **options)
         if None in servers.values():
             log.warning("%s %s.", document.source, _NO_SERVER)
 
-    def _offered(self, entries: list[_Entry]) -> Iterator[tuple[_Entry, str, dict[str, Any]]]:
-        """The entries that pass the patterns, each with its full name and its overrides."""
-        patterns = {*(self._include or ()), *self._exclude, *self._overrides}
-        unused = set(patterns)
-        for entry, own_name in zip(entries, _names(entries), strict=True):
-            name = f"{self.name}__{own_name}" if self.name else own_name
-            spellings = (name, alias_of(name), entry.route)
-            matched = {p for p in patterns if any(fnmatchcase(each, p) for each in spellings)}
-            unused -= matched
-            is_included = self._include is None or matched.intersection(self._include)
-            if is_included and not matched.intersection(self._exclude):
-                applying = (each for pattern, each in self._overrides.items() if pattern in matched)
-                yield entry, name, {key: value for each in applying for key, value in each.items()}
-        if unused:
-            log.warning("In OpenAPIProvider's options, no operation matches %s.", sorted(unused))
+    def _offered(self, entries: list[_Entry]) -> list[tuple[_Entry, str]]:
+        """The entries that pass the patterns, each with its full name."""
+        names = [f"{self.name}__{own}" if self.name else own for own in _names(entries)]
+        if unused := self._patterns.unused(*names, *(entry.route for entry in entries)):
+            log.warning("In OpenAPIProvider's options, no operation matches %s.", unused)
+        named = zip(entries, names, strict=True)
+        return [(entry, name) for entry, name in named if self._patterns.offers(name, entry.route)]
 
     def _skip(self, route: str, error: OpenAPIError, operation_id: object = None) -> None:
         key = str(operation_id or route)

@@ -10,6 +10,7 @@ from test_config import URL, read  # noqa: F401
 from codemode import sync
 from codemode.mcp import HttpServer, MCPProvider, SseServer
 from codemode.mcp.config import read_config
+from codemode.mcp.servers import permission_for
 
 # ruff: noqa: F811
 X = {"command": "x"}
@@ -45,7 +46,7 @@ def test_each_form_gives_the_same_server(
     (tmp_path / "t.txt").write_text("1\n")
     s = read(FORMS[name].replace("\n", line_end), name, encoding)["s"]
     assert (s.command, s.args, s.env["T"], s.cwd) == ("notes", ["-v", "a b"], "1", tmp_path)
-    assert s.permission("any") == "allow" and not caplog.messages
+    assert permission_for(s, "any") == "allow" and not caplog.messages
 
 
 def test_a_path_with_spaces_is_no_command_line(read, tmp_path, monkeypatch):
@@ -94,7 +95,7 @@ ZED = {
 )
 def test_rules_for_tools_are_honoured(read, caplog, root, meant):
     server = read(json.dumps(root))["s"]
-    assert " ".join(map(server.permission, "abc")) == meant and not caplog.messages
+    assert " ".join(permission_for(server, tool) for tool in "abc") == meant and not caplog.messages
 
 
 def test_claude_codes_rules_are_beside_its_config(read, tmp_path):
@@ -103,7 +104,7 @@ def test_claude_codes_rules_are_beside_its_config(read, tmp_path):
     settings = {"permissions": rules, "disabledMcpjsonServers": ["off"]}
     (tmp_path / ".claude/settings.local.json").write_text(json.dumps(settings))
     (server,) = read({"s": X, "off": X}, ".mcp.json").values()
-    assert list(map(server.permission, "ab")) == ["deny", "ask"]
+    assert [permission_for(server, tool) for tool in "ab"] == ["deny", "ask"]
 
 
 @pytest.mark.parametrize("lists", [{"excluded": ["OFF"]}, {"excluded": "off"}, {"allowed": ["on"]}])

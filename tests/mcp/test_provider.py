@@ -168,6 +168,17 @@ async def test_hints_filters_and_overrides(tmp_path):
     assert [definition["name"] for definition in status.definitions] == ["count", "reply"]
 
 
+async def test_a_pattern_may_spell_a_name_as_a_cell_does(tmp_path):
+    provider = MCPProvider(
+        {"my-db": rough(tmp_path, include=["count", "die"])},
+        exclude=["my_db__die"],
+        overrides={"my_db__*": {"approval": True}},
+    )
+    async with Runtime(providers=[provider]):
+        tools = provider.status()["my-db"].tools
+    assert [(tool.name, tool.approval) for tool in tools] == [("my-db__count", True)]
+
+
 async def test_overrides_make_a_servers_tool_need_approval(tmp_path):
     rule = {"approval": lambda args, ctx: args["content"] != [], "idempotent": True}
     overrides = {"s__reply": rule, "s__die": {"approval": True}}

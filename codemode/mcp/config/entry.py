@@ -18,7 +18,15 @@ from codemode.mcp.config.loops import TRAIL_VARIABLE, starts_gateway, trail_thro
 from codemode.mcp.config.safety import Safety
 from codemode.mcp.config.variables import Variables
 from codemode.mcp.secrets import find_secrets
-from codemode.mcp.servers import HttpServer, OAuth, Server, SseServer, StdioServer, is_http
+from codemode.mcp.servers import (
+    HttpServer,
+    OAuth,
+    Server,
+    SseServer,
+    StdioServer,
+    has_own_credentials,
+    is_http,
+)
 
 _STDIO_TYPES = ("stdio", "local")
 _HTTP_TYPES = ("http", "streamablehttp", "remote", "sse")
@@ -155,7 +163,7 @@ class Entry:
             self._warnings.append('Its helper for headers is not run. Put them in "headers".')
         secrets = find_secrets(named=headers, words=[url], variables=variables.taken)
         server = kind(url=url, headers=headers, secrets=secrets, **options)
-        return server if server.has_own_credentials else replace(server, auth=self._oauth())
+        return server if has_own_credentials(server) else replace(server, auth=self._oauth())
 
     def _oauth(self) -> OAuth | None:
         given = self._fields.raw("oauth", "auth")  # The second is Cursor's.

@@ -5,12 +5,11 @@ import json
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from codemode.catalog.names import alias_of
+from codemode.catalog.patterns import matching
 from codemode.formats.neutral import Answer
 from codemode.tools import values
 from codemode.tools.call import Approval
@@ -42,21 +41,17 @@ class Rules:
     ask: Sequence[str] = ()
 
     def permits(self, name: str) -> bool:
-        is_allowed = not self.allow or any(_matches(name, pattern) for pattern in self.allow)
-        return is_allowed and not any(_matches(name, pattern) for pattern in self.deny)
+        is_allowed = not self.allow or bool(matching(self.allow, name))
+        return is_allowed and not matching(self.deny, name)
 
     def asks(self, name: str) -> bool:
-        return any(_matches(name, pattern) for pattern in self.ask)
+        return bool(matching(self.ask, name))
 
     def unused(self, names: Collection[str]) -> list[str]:
         """The patterns that match nothing. A misspelt one would deny nothing, in silence."""
         patterns = [*self.allow, *self.deny, *self.ask]
-        return [p for p in patterns if not any(_matches(name, p) for name in names)]
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """People copy a name from the server (`get-sum`) or from a cell (`get_sum`)."""
-    return fnmatchcase(name, pattern) or fnmatchcase(alias_of(name), pattern)
+        used = matching(patterns, *names)
+        return [pattern for pattern in patterns if pattern not in used]
 
 
 def gated(tools: Iterable[ToolLike], rules: Rules) -> tuple[Tool, ...]:
