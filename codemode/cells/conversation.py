@@ -22,7 +22,7 @@ from codemode.limits import Limits
 from codemode.report.render import Refused
 from codemode.sandbox.protocol import Start
 from codemode.storage.base import Storage
-from codemode.tools.call import PASSES_EVERY_CALL
+from codemode.tools.call import Transparent
 from codemode.tools.resources import ResourceScope
 from codemode.tools.tool import ToolContext
 
@@ -114,9 +114,8 @@ class Conversation:
     def _missing_tools(self, source: str) -> tuple[str, ...]:
         if "tools." not in source:
             return ()
-        for each in self.dispatcher.middleware:  # It may answer for any name.
-            if not any(each is ours for ours in PASSES_EVERY_CALL):
-                return ()
+        if not all(isinstance(each, Transparent) for each in self.dispatcher.middleware):
+            return ()  # It may answer for any name.
         names = list(dict.fromkeys(_TOOL_CALL.findall(source, 0, _MAX_SCANNED)))
         return tuple(filter(self.dispatcher.catalog.can_never_have, names[:_MAX_NAMES_CHECKED]))
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellResult
-from codemode.tools.call import PASSES_EVERY_CALL, Next, ToolCall
+from codemode.tools.call import Next, ToolCall, Transparent
 from codemode.tools.signature import Signature
 from codemode.tools.tool import ApprovalRule, Handler, Schema, Tool, ToolContext, ToolError
 
@@ -143,12 +143,10 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
     return None
 
 
+@Transparent
 async def retry_with_approval(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
     """The innermost middleware of an adapter's runtime."""
     return await _current.get().try_call(ctx.call_id, next)
-
-
-PASSES_EVERY_CALL.add(retry_with_approval)
 
 
 def _needs_approval(arguments: Any, ctx: ToolContext) -> bool:

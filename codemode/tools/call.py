@@ -129,5 +129,12 @@ class Next(Protocol):
 Middleware: TypeAlias = Callable[[ToolCall, ToolContext, Next], Awaitable[Any]]
 """An `async (call, ctx, next)` that wraps every call. `await next()` gives the tool's result."""
 
-PASSES_EVERY_CALL: set[Middleware] = set()
-"""Middleware of ours that never redirects a call, nor answers for a tool that is missing."""
+
+@dataclass(frozen=True, slots=True)
+class Transparent:
+    """Marks middleware of ours that never redirects a call, nor answers for a missing tool."""
+
+    middleware: Middleware
+
+    async def __call__(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
+        return await self.middleware(call, ctx, next)
