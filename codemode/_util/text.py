@@ -1,4 +1,4 @@
-"""Text from cells and tools, made safe for a terminal."""
+"""Text from cells and tools: made safe for a terminal, or cut to a length."""
 
 import re
 
@@ -10,6 +10,10 @@ _ACTIVE = re.compile(
 
 def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def without_middle(text: str, length: int) -> str:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from codemode._util.steps import in_steps
-from codemode._util.text import first_sentence
+from codemode._util.text import first_sentence, shorten
 from codemode.declarations import SEARCH_TOOL, declare_tool
 from codemode.declarations.declare import fitted, json_size
-from codemode.declarations.printer import comment, shorten
+from codemode.declarations.printer import comment
 from codemode.tools.tool import Tool, ToolContext
 
 DEFAULT_LIMIT = 8

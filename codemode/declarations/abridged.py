@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
+from codemode._util.text import shorten
 from codemode.declarations.nodes import (
     OBJECT,
     Array,
@@ -19,7 +20,6 @@ from codemode.declarations.nodes import (
     split_note,
     union,
 )
-from codemode.declarations.printer import shorten
 
 _MAX_NOTE_LENGTH = 100
 

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from codemode._util.steps import step
 from codemode._util.tasks import log
+from codemode._util.text import shorten
 from codemode.declarations.abridged import abridged
 from codemode.declarations.names import Namespace, depth_first, type_name
 from codemode.declarations.nodes import (
@@ -28,7 +29,7 @@ from codemode.declarations.nodes import (
     split_note,
     union,
 )
-from codemode.declarations.printer import Printer, comment, method_name, shorten, tidy
+from codemode.declarations.printer import Printer, comment, method_name, tidy
 from codemode.declarations.reader import Reader
 from codemode.declarations.schema import EVERY_KIND
 from codemode.tools.tool import Schema, Tool

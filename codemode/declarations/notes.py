@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from codemode._util.text import shorten
 from codemode.declarations.nodes import Note
-from codemode.declarations.printer import shorten, tidy
+from codemode.declarations.printer import tidy
 from codemode.tools.values import MAX_SAFE_INTEGER
 
 MAX_FACT_LENGTH = 400

@@ -160,9 +160,5 @@ def tidy(prose: str) -> str:
     return inspect.cleandoc("\n".join(line.rstrip() for line in lines if line.strip()))
 
 
-def shorten(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def _escape(match: re.Match[str]) -> str:
     return f"\\u{ord(match[0]):04x}"

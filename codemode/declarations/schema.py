@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urljoin
 
-from codemode.declarations.printer import shorten
+from codemode._util.text import shorten
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 

@@ -15,8 +15,9 @@ from typing import Any
 
 import pydantic_core
 
-from codemode._util.text import inert
+from codemode._util.text import inert, shorten
 from codemode.history.record import CallRecord, Record, Run
+from codemode.report.render import preview
 from codemode.tools import values
 from codemode.tools.call import DecisionRecord
 
@@ -154,7 +155,7 @@ class _Values:
             return ""
         text = "(too much for this page)"
         if self._room > 0:
-            text = _clipped(value if isinstance(value, str) else _json(value, 2), _MAX_VALUE)
+            text = shorten(value if isinstance(value, str) else _json(value), _MAX_VALUE)
             self._room -= len(text)
         return _block(label, text)
 
@@ -171,10 +172,10 @@ def _run(
     panics = Counter((call.name, str(call.exception)) for call in run.calls if call.exception)
     for (name, exception), count in panics.most_common(_MAX_PANICS):
         times = f" {count:,} times" if count > 1 else ""
-        label = f"Raised in {_clipped(name, _MAX_PREVIEW)}{times}, for the host alone"
-        yield f'<div class="error">{_block(label, _clipped(exception, 1000))}</div>'
+        label = f"Raised in {shorten(name, _MAX_PREVIEW)}{times}, for the host alone"
+        yield f'<div class="error">{_block(label, shorten(exception, 1000))}</div>'
     if run.output:
-        yield _block("Output", _clipped(str(run.output), _MAX_VALUE))
+        yield _block("Output", shorten(str(run.output), _MAX_VALUE))
     if error := run.error:
         place = f", line {error.line}" if error.line and has_source else ""
         label = f"Refused ({run.refusal})" if run.refusal else f"Error ({error.kind}{place})"
@@ -188,7 +189,7 @@ def _decision(decision: DecisionRecord, shown: _Values) -> str:
         gist = f"{_preview(decision.input)} → {_preview(decision.edit)}"
     else:
         gist = (
-            _clipped(str(decision.reason), _MAX_PREVIEW)
+            shorten(str(decision.reason), _MAX_PREVIEW)
             if decision.reason
             else _preview(decision.input)
         )
@@ -220,7 +221,7 @@ def _waterfall(run: Run, shown: _Values, is_lazy: bool) -> Iterator[str]:
 
     def rows(low: int, high: int) -> Iterator[str]:
         for call, span in zip(calls[low:high], spans[low:high], strict=True):
-            name = _text(_clipped(call.name, _MAX_PREVIEW))
+            name = _text(shorten(call.name, _MAX_PREVIEW))
             summary = row(f"{name} <i>{_text(_preview(call.input))}</i>", *span, call.status)
             yield f'<details class="call">{summary}{_details(call, shown)}</details>'
 
@@ -280,19 +281,15 @@ def _size(count: int) -> str:
 
 
 def _preview(value: Any) -> str:
-    return "" if value is None else _clipped(_json(value, None), _MAX_PREVIEW)
+    return "" if value is None else preview(value)
 
 
-def _json(value: Any, indent: int | None) -> str:
+def _json(value: Any) -> str:
     try:
         data = values.to_json_data(values.to_plain(value))
     except values.Unserialisable:  # Middleware may have put anything in a result's calls.
         return f"<{type(value).__name__}>"
-    return pydantic_core.to_json(data, indent=indent).decode()
-
-
-def _clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[:length] + "…"
+    return pydantic_core.to_json(data, indent=2).decode()
 
 
 def _text(text: object) -> str:

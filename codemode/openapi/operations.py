@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from codemode.declarations.printer import shorten
+from codemode._util.text import shorten
 from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
 from codemode.openapi.schemas import BINARY, Converted, Schemas, Use
 

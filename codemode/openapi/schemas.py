@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from codemode._util.steps import step
 from codemode._util.tasks import log
-from codemode.declarations.printer import shorten
+from codemode._util.text import shorten
 from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
 from codemode.tools.values import Unserialisable, to_plain
 
