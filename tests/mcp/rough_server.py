@@ -20,6 +20,7 @@ TOOLS = [
     *({"name": name, "inputSchema": ANY} for name in ("die", "hang", "leak", "pids", "refuse")),
 ]
 # A test may replace what it says: a method's name, or a tool's, maps to the whole response.
+# "before" and a method's name maps to a notification.
 SCRIPT = json.loads(Path("script.json").read_text()) if Path("script.json").exists() else {}
 
 
@@ -82,4 +83,6 @@ for line in sys.stdin:
     if "noisy" in sys.argv:
         os.write(1, b'Listening \xff\n{"level": "info"}\n\n42\nworking... ')
     if "id" in request and (reply := answer(request["method"], request.get("params"))):
+        if notice := SCRIPT.get(f"before {request['method']}"):
+            print(json.dumps({"jsonrpc": "2.0", **notice}))
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

@@ -67,6 +67,7 @@ def library(folder, name, instructions="Search first.\n*/ Then read."):
         },
         "resources/list": {"resources": [{"uri": "doc://a", "name": "a"}, {"name": "no uri"}]},
         "resources/read": {"contents": [{"uri": "doc://a", "text": f"of {name}"}]},
+        "resources/subscribe": {},
         "prompts/list": {"prompts": [{"name": "show"}, {"name": f"only_{name}"}]},
         "prompts/get": {
             "description": name,
@@ -74,7 +75,9 @@ def library(folder, name, instructions="Search first.\n*/ Then read."):
         },
         "find": {"content": [{"type": "resource_link", "uri": "doc://a", "name": "a"}]},
     }
-    return scripted(folder, ["find"], {key: {"result": each} for key, each in results.items()})
+    script = {key: {"result": each} for key, each in results.items()}
+    updated = {"method": "notifications/resources/updated", "params": {"uri": "doc://a"}}
+    return scripted(folder, ["find"], script | {"before resources/read": updated})
 
 
 def entry(server):
@@ -170,6 +173,23 @@ async def test_the_resources_and_prompts_of_several_servers(url, mode):
             await client.get_prompt("only_hidden")
         found = await ask(client, code="tools.tool_search({query: 'a__find', limit: 1})")
         assert "// > Search first.\\n// > */ Then read." in found
+
+
+async def test_an_update_names_a_resource_as_the_client_subscribed_to_it(url):
+    send, updates = anyio.create_memory_object_stream(10)
+
+    async def on_message(message):
+        if isinstance(message, types.ResourceUpdatedNotification):
+            await send.send(message.params.uri)
+
+    with send, updates, anyio.fail_after(10):
+        async with Client(url, mode="legacy", message_handler=on_message) as client:
+            await client.list_resources()
+            params = types.SubscribeRequestParams(uri="codemode://b/doc://a")
+            request = types.SubscribeRequest(params=params)
+            await client.session.send_request(request, types.EmptyResult)
+            await client.read_resource(params.uri)
+            assert await updates.receive() == params.uri
 
 
 @either_protocol

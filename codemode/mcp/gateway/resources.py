@@ -35,6 +35,14 @@ class _Listener:
     session: ServerSession
     uris: set[str] = field(default_factory=set)
 
+    def notices_for(self, notice: Any, prefix: str) -> list[Any]:
+        """An update goes only to a subscriber, who may know the URI with its server's prefix."""
+        if not isinstance(notice, types.ResourceUpdatedNotification):
+            return [notice]
+        uris = self.uris & {notice.params.uri, prefix + notice.params.uri}
+        renamed = (notice.params.model_copy(update={"uri": uri}) for uri in uris)
+        return [notice.model_copy(update={"params": params}) for params in renamed]
+
 
 class Resources:
     def __init__(
@@ -65,13 +73,12 @@ class Resources:
 
     async def announce(self, connection: Connection, notice: Any) -> None:
         kind = PROMPTS if isinstance(notice, types.PromptListChangedNotification) else RESOURCES
-        uri = notice.params.uri if isinstance(notice, types.ResourceUpdatedNotification) else None
-        for listener in (
-            [*self._listeners.values()] if self._servers.offers(connection, kind) else ()
-        ):
-            if uri is None or uri in listener.uris:
+        if not self._servers.offers(connection, kind):
+            return
+        for listener in [*self._listeners.values()]:
+            for each in listener.notices_for(notice, RESOURCES.prefix(connection.name)):
                 with anyio.move_on_after(1):
-                    await listener.session.send_notification(notice)
+                    await listener.session.send_notification(each)
 
     async def _begin(self, ctx: Context) -> _Listener:
         if not await self._gateway.ready():
