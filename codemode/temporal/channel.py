@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, WorkflowUpdateStage
 
 from codemode.catalog.catalog import Catalog
@@ -108,8 +109,12 @@ class Channel:
                 while True:
                     number += 1
                     self._wanted = anyio.Event()
-                    result = await self._send(number)
+                    result, count = await self._send(number)
                     listening.start_soon(self._listen, result, self._wanted, serve)
+                    await anyio.lowlevel.checkpoint()  # A refusal shows only in the result.
+                    self._accepted += count
+                    self._progress.set()
+                    self._progress = anyio.Event()
                     await self._wanted.wait()
         except* (NotFound, WorkflowUpdateFailedError) as closed:
             raise Replaced from closed
@@ -121,7 +126,8 @@ class Channel:
         self._outbox.append(list(message))
         self._posted += 1
 
-    async def _send(self, number: int) -> Callable[[], Awaitable[Inbound]]:
+    async def _send(self, number: int) -> tuple[Callable[[], Awaitable[Inbound]], int]:
+        """Give a way to the exchange's result, and how many messages it took."""
         messages: list[list[str]] = []
         size = 0
         while self._outbox:
@@ -140,10 +146,7 @@ class Channel:
                 wait_for_stage=WorkflowUpdateStage.ACCEPTED,
             )
         )
-        self._accepted += len(messages)
-        self._progress.set()
-        self._progress = anyio.Event()
-        return update.result
+        return update.result, len(messages)
 
     async def _listen(
         self,

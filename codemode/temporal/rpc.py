@@ -9,12 +9,14 @@ import anyio
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
+    WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from codemode.storage.base import StorageError
+from codemode.temporal.workflows import BUSY
 
 T = TypeVar("T")
 
@@ -30,6 +32,9 @@ _TRANSIENT = {
     RPCStatusCode.UNKNOWN,
     RPCStatusCode.FAILED_PRECONDITION,  # A query, while no worker has been seen.
 }
+# The second is the server's word for an update that a worker dropped, as one can under load.
+_NOT_TAKEN = BUSY, "UnprocessedUpdate"
+_NOT_TAKEN_SECONDS = 0.2
 
 
 class NotFound(StorageError):
@@ -56,6 +61,17 @@ async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
             if status not in _TRANSIENT or now - first_failure > _OUTAGE_SECONDS:
                 raise StorageError(f"Temporal cannot be used: {error}") from error
         await anyio.sleep(0.5)
+
+
+async def until_taken(update: Callable[[], Awaitable[T]]) -> T:
+    """Send an update again while the workflow has no room for it, or never saw it."""
+    while True:
+        try:
+            return await with_retries(update)
+        except WorkflowUpdateFailedError as error:
+            if not (isinstance(error.cause, ApplicationError) and error.cause.type in _NOT_TAKEN):
+                raise
+        await anyio.sleep(_NOT_TAKEN_SECONDS)
 
 
 async def update_with_start(

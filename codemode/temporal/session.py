@@ -4,11 +4,10 @@ import json
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Final, NamedTuple, Self, cast
 
-import anyio
 from temporalio import workflow
 from temporalio.client import (
     Client,
@@ -17,7 +16,7 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
 )
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from codemode.catalog.catalog import Catalog, Layout
 from codemode.catalog.toolsets import ToolSet
@@ -32,9 +31,9 @@ from codemode.limits import Limits, overlay
 from codemode.report.render import Refused, refusal
 from codemode.storage.base import StorageError
 from codemode.temporal import codec
-from codemode.temporal.rpc import NotFound, update_with_start, with_retries
+from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
 from codemode.temporal.storage import SessionStorage
-from codemode.temporal.workflows import BUSY, CELL, DESCRIBE, CellStart, Options, digest
+from codemode.temporal.workflows import CELL, DESCRIBE, CellStart, Options, digest
 from codemode.tools import values
 from codemode.tools.call import Approval
 
@@ -42,7 +41,6 @@ EVENTS_PER_RUN = 10_000
 
 _DEFAULTS = Limits()
 _DESCRIBE_SECONDS = 30
-_BUSY_SECONDS = 0.2
 _MAX_KEY_CHARACTERS = 2048
 _MAX_NAME_CHARACTERS = 100_000
 _CELL_ID = re.compile(r"c[0-9a-f]{16}")
@@ -235,7 +233,8 @@ class TemporalSession:
             if not _CELL_ID.fullmatch(cell_id):
                 raise NotFound
             try:
-                answer = await _until_answered(send)
+                while not (answer := await until_taken(send)):
+                    pass  # The workflow has continued as new.
             except (NotFound, WorkflowAlreadyStartedError, WorkflowUpdateFailedError):
                 answer = await with_retries(handle.result)
         except NotFound:
@@ -273,18 +272,6 @@ async def exec_in_workflow(
     id = codec.workflow_id(task_queue, session_id, start.cell_id)
     answer = await workflow.execute_child_workflow(CELL, start, id=id, task_queue=task_queue)
     return codec.read_answer(answer)[0]
-
-
-async def _until_answered(send: Callable[[], Awaitable[str]]) -> str:
-    """Send a request again while the workflow has no room for it, or continues as new."""
-    while True:
-        try:
-            if answer := await with_retries(send):
-                return answer
-        except WorkflowUpdateFailedError as error:
-            if not (isinstance(error.cause, ApplicationError) and error.cause.type == BUSY):
-                raise
-            await anyio.sleep(_BUSY_SECONDS)
 
 
 def _options(

@@ -17,7 +17,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from codemode.storage.base import Log, Storage, StoreFull, cost_of
 from codemode.temporal.channel import Channel, Replaced
 from codemode.temporal.codec import workflow_id
-from codemode.temporal.rpc import NotFound, update_with_start, with_retries
+from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
 from codemode.temporal.workflows import (
     BATCH_CHARACTERS,
     FULL,
@@ -114,7 +114,7 @@ class SessionStorage:
             )
             return update_with_start(self._client, start, name, *arguments, id=update_id)
 
-        return await with_retries(send)
+        return await until_taken(send)
 
 
 class CellStorage:

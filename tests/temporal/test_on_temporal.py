@@ -2,6 +2,7 @@ import base64
 import os
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -9,7 +10,8 @@ import test_cases
 from own_workflow import Report
 from support import TOOLS, Held
 from temporalio import activity
-from temporalio.client import WorkflowHistory
+from temporalio.client import Client, WorkflowHandle, WorkflowHistory, WorkflowUpdateFailedError
+from temporalio.exceptions import ApplicationError
 from temporalio.worker import Replayer
 
 from codemode import (
@@ -214,6 +216,37 @@ async def test_many_clients_can_ask_of_one_cell_at_once(serving):
                     group.start_soon(approve, approval)
         assert (await session.wait(paused.cell_id)).status == "completed"
     assert (len(results), sorted(shop.done)) == (12, [(amount, None) for amount in range(12)])
+
+
+async def test_an_update_that_a_worker_dropped_is_sent_again(serving, monkeypatch):
+    shop, dropped = Shop(), []
+
+    async def refuse():
+        raise WorkflowUpdateFailedError(ApplicationError("Dropped.", type="UnprocessedUpdate"))
+
+    def drop_first(owner, method):
+        send = getattr(owner, method)
+
+        async def dropping(self, name, *arguments, **options):
+            if (method, name) in dropped:
+                return await send(self, name, *arguments, **options)
+            dropped.append((method, name))
+            return SimpleNamespace(result=refuse) if method == "start_update" else await refuse()
+
+        monkeypatch.setattr(owner, method, dropping)
+
+    drop_first(WorkflowHandle, "start_update")
+    drop_first(WorkflowHandle, "execute_update")
+    drop_first(Client, "execute_update_with_start_workflow")
+    source = (
+        "store('a', 1); await tools.note({what: 'x'}); await tools.refund({amount: 2}); load('a')"
+    )
+    async with serving(shop.tools) as open_session:
+        with anyio.fail_after(30):
+            paused = await (session := open_session("s")).exec(source)
+            result = await session.resume(paused.cell_id, approve=[paused.approvals[0].id])
+    assert (result.value, shop.done) == (1, ["x", (2, None)])
+    assert {name for _, name in dropped} == {"request", "exchange", "store", "list_cell"}
 
 
 async def test_long_waits_do_not_hold_up_a_termination(serving, monkeypatch):
