@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -25,6 +26,9 @@ settings.register_profile(
     "fuzz", settings.get_profile("quick"), derandomize=False, max_examples=300, print_blob=True
 )
 settings.load_profile("quick")
+
+# A shell has its background jobs ignore Ctrl-C, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["asyncio", "trio"])

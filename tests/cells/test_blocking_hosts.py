@@ -148,6 +148,7 @@ asyncio.run(runtime.aclose())
 
 def test_the_result_of_a_cell_that_ended_with_its_loop_expires():
     assert host("""
+import codemode.cells.supervisor
 codemode.cells.supervisor.MAX_UNREAD = 0
 runtime = codemode.Runtime([hang])
 session = runtime.session()

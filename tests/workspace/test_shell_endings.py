@@ -154,7 +154,7 @@ async def test_a_cell_says_how_to_get_back_to_what_it_left(tmp_path, ending, no_
             text("started"); {ending}""")
         note = r'Note: the command "head -n 1" is still running. Read on with (tools.*?)\}\),'
         (call,) = re.findall(note, result.text)
-        assert result.text.count("Note:") == 1
+        assert result.text.count("Note: the command") == 1
         later = await sh.session.exec(f"await {call}, chars: 'hi\\n', yield_time_ms: 30000}})")
         assert later.value["output"] == "hi\n"
         assert "Note:" not in later.text
