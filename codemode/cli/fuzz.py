@@ -41,7 +41,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     run = partial(fuzz, [*tools, *providers], limits=read_limits(options), on_progress=bar)
     terminal.note("This really calls the tools' handlers, with all their side effects.", "yellow")
     try:
-        report = await anyio.to_thread.run_sync(partial(run, **settings))
+        report = await anyio.to_thread.run_sync(partial(run, **settings), abandon_on_cancel=True)
     except FuzzUsageError as error:
         raise UsageError(str(error)) from error
     except Exception as error:
