@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -8,7 +9,8 @@ import anyio
 import pytest
 from databases import cluster, database_url, pgbouncer, pgbouncer_url, postgres_url, sqlite_url  # noqa: F401
 from hypothesis import HealthCheck, settings
-from support import CODEMODE, TOOLS
+from support import TOOLS
+from warm import CODEMODE, warm_server  # noqa: F401
 
 from codemode import Limits, Runtime, sync
 from codemode.testing.launchers import Launchers, _BorrowedPool
@@ -29,6 +31,15 @@ settings.load_profile("quick")
 
 # A shell has its background jobs ignore Ctrl-C, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# No test leaves loopback, and each HTTP client would take 0.1 s to load a bundle of certificates.
+os.environ.pop("SSL_CERT_FILE", None)
+os.environ["SSL_CERT_DIR"] = os.devnull
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # Or each full collection would go through every SDK that the tests import.
 
 
 @pytest.fixture(params=["asyncio", "trio"])

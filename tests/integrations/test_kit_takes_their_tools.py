@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import dataclass
 
 import pytest
-from support import CODEMODE
+import warm
 
 from codemode import ToolError
 from codemode.testing import Fake, check_tools
@@ -77,7 +77,16 @@ def test_the_command_finds_them_in_a_file(tmp_path):
     pytest.importorskip("pydantic_ai")
     source = "import pydantic_ai\nkit = pydantic_ai.FunctionToolset()\n"
     (tmp_path / "kit.py").write_text(source + "@kit.tool_plain\ndef _a(n: int): return 1 / n\n")
-    command = [CODEMODE, "fuzz", "--tools", tmp_path / "kit.py", "--examples", "5", "--seed", "0"]
+    command = [
+        warm.CODEMODE,
+        "fuzz",
+        "--tools",
+        tmp_path / "kit.py",
+        "--examples",
+        "5",
+        "--seed",
+        "0",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=50)
     assert done.returncode == 1 and "ZeroDivisionError" in done.stdout
 

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 from mcp import StdioServerParameters
-from support import CODEMODE
+from warm import CODEMODE
 
 NODE_MODULES = Path(__file__).parents[2] / "node_modules"
 either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
 
 @contextmanager
-def gateway(*arguments, **options):
+def gateway(*arguments, program=CODEMODE, **options):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    command = [CODEMODE, "serve", *arguments]
+    command = [program, "serve", *arguments]
     with subprocess.Popen(command, text=True, **pipes, **options) as process:
         try:
             yield process
@@ -39,7 +39,7 @@ def http_gateway(*arguments, **variables):
 
 def stdio(*arguments):
     env = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
-    return StdioServerParameters(command=str(CODEMODE), args=["serve", *arguments], env=env)
+    return StdioServerParameters(command=CODEMODE, args=["serve", *arguments], env=env)
 
 
 def config(folder, servers):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import warm
 
 from codemode.mcp import StdioServer
 
@@ -43,8 +44,8 @@ def installed(name, *args, **options):
 def http_server():
     """Give the origin of a loopback server, and its process."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        origin, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        process = subprocess.Popen([sys.executable, SDK_SERVER, str(fd)], pass_fds=[fd])
+        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        process = subprocess.Popen([warm.PYTHON, SDK_SERVER, "0"], stdin=listener)
     with process:
         try:
             yield origin, process

@@ -10,6 +10,7 @@ import sys
 import anyio
 import httpx2
 import pytest
+import warm
 from gateways import (
     NODE_MODULES,
     ask,
@@ -263,7 +264,7 @@ async def test_a_token_is_required_once_set(tools):
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_the_typescript_client(tools, url, transport):
-    command = [CODEMODE, "serve", *tools, "--ask", "wipe"]
+    command = [warm.CODEMODE, "serve", *tools, "--ask", "wipe"]
     seen = typescript_client(*([url] if transport == "http" else command))
     assert seen["asked"] == ["wipe"] and "Script completed" in seen["wiped"]["content"][0]["text"]
     assert seen["names"] == ["exec", "wait"]
@@ -299,7 +300,7 @@ async def test_the_description_fits_however_many_servers(tools, tmp_path):
 @on_linux
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 async def test_no_child_outlives_a_busy_gateway(tools, ending):
-    with gateway(*tools) as process:
+    with gateway(*tools, program=CODEMODE) as process:
         send(process, INITIALIZE)
         process.stdout.readline()
         call = {"name": "exec", "arguments": {"code": "await tools.block()"}}
@@ -318,7 +319,7 @@ async def test_no_child_outlives_a_busy_gateway(tools, ending):
 async def test_a_stuck_server_neither_delays_the_handshake_nor_outlives_it(tmp_path, ending):
     os.mkfifo(tmp_path / "started")
     stuck = {"command": sys.executable, "args": ["-c", STUBBORN], "cwd": str(tmp_path)}
-    with gateway(*config(tmp_path, {"stuck": stuck})) as process:
+    with gateway(*config(tmp_path, {"stuck": stuck}), program=CODEMODE) as process:
         server = int((tmp_path / "started").read_text())
         send(process, INITIALIZE)
         send(process, {"jsonrpc": "2.0", "method": "notifications/initialized"})

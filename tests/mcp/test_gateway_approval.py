@@ -2,11 +2,11 @@
 
 import json
 import re
-import sys
 import uuid
 
 import anyio
 import pytest
+import warm
 from gateways import ask, cell_id, config, either_protocol, http_gateway, stdio
 from mcp import Client, types
 from mcp_servers import SDK_SERVER
@@ -265,7 +265,7 @@ async def test_an_approval_expires_and_a_cancelled_exec_leaves_no_cell(bank):
 
 @either_protocol
 async def test_a_servers_tools_are_asked_about_over_stdio(tmp_path, mode):
-    servers = config(tmp_path, {"my-web": {"command": sys.executable, "args": [SDK_SERVER]}})
+    servers = config(tmp_path, {"my-web": {"command": warm.PYTHON, "args": [SDK_SERVER]}})
     user = User(lambda text: "accept" if "yes" in text else "decline")
     code = """await tools.my_web__grow({name: 'e-new'});
         while (!ALL_TOOLS.some(t => t.name.endsWith('new'))) await tools.my_web__hanging();

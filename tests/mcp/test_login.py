@@ -7,18 +7,17 @@ import re
 import shlex
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import anyio
 import httpx2
 import pytest
+import warm
 from gateways import ask, config, stdio
 from mcp import Client
 from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
 from mcp.shared.auth import OAuthClientInformationFull
 from oauth_server import oauth_server
-from support import CODEMODE
 
 from codemode import Runtime
 from codemode.mcp import HttpServer, MCPProvider, OAuth, SseServer
@@ -70,7 +69,7 @@ def command_in(text):
 def login(*arguments):
     """Give the process, and the address that it prints."""
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([CODEMODE, *arguments], text=True, **pipes) as process:
+    with subprocess.Popen([warm.CODEMODE, *arguments], text=True, **pipes) as process:
         try:
             yield process, next(line for line in process.stderr if line.startswith("http")).strip()
         finally:
@@ -159,7 +158,10 @@ async def test_the_gateway_names_the_command_and_picks_the_token_up(crm, tmp_pat
             assert (
                 process.communicate(f" {landing}\r\n")[0] == "Signed in to crm, which has 1 tool.\n"
             )
-        assert "with [redacted]" in await ask(client, code=WHOAMI)
+        with anyio.fail_after(20):  # No person is as quick as this test.
+            while "needs a sign-in" in (answer := await ask(client, code=WHOAMI)):
+                await anyio.sleep(0.05)
+        assert "with [redacted]" in answer
     assert command("logout", "crm", *servers).stdout == "Signed out of crm.\n"
     assert not crm.refresh
 
@@ -172,7 +174,7 @@ def test_login_finds_the_config_and_opens_a_browser(crm, tmp_path, command, monk
         "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])"
     )
     (tmp_path / "browser.py").write_text(browser)
-    monkeypatch.setenv("BROWSER", f"{sys.executable} {tmp_path}/browser.py %s")
+    monkeypatch.setenv("BROWSER", f"{warm.PYTHON} {tmp_path}/browser.py %s")
     crm.declines = True
     declined = command("login", "crm", stdin="")
     assert declined.returncode == 1 and "access_denied" in declined.stderr

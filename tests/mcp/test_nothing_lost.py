@@ -1,10 +1,10 @@
 """What a server offers beside plain tools: in cells, and through the gateway."""
 
 import json
-import sys
 
 import anyio
 import pytest
+import warm
 from gateways import (
     ask,
     cell_id,
@@ -17,7 +17,6 @@ from gateways import (
 )
 from mcp import Client, MCPError, types
 from mcp_servers import installed, rough, scripted
-from support import CODEMODE
 
 from codemode import Limits, Runtime
 from codemode.mcp import MCPProvider
@@ -143,7 +142,7 @@ def test_the_typescript_client_gets_the_same_through_the_gateway(tmp_path):
     server, script = installed("mcp-server-everything"), "test_everything_client.mjs"
     direct = typescript_client(server.command, script=script)
     servers = config(tmp_path, {"all": entry(server)})
-    assert typescript_client(CODEMODE, "serve", *servers, script=script) == direct
+    assert typescript_client(warm.CODEMODE, "serve", *servers, script=script) == direct
     assert direct["progress"] == [[1, 3], [2, 3], [3, 3]] and all(direct.values())
 
 
@@ -151,7 +150,7 @@ def test_the_typescript_client_gets_the_same_through_the_gateway(tmp_path):
 def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("servers")
     servers = {name: entry(library(folder / name, name)) for name in ("a", "b", "hidden")}
-    servers["asking"] = {"command": sys.executable, "args": ["-c", ASKING_SERVER]}
+    servers["asking"] = {"command": warm.PYTHON, "args": ["-c", ASKING_SERVER]}
     with http_gateway(*config(folder, servers), "--deny", "hidden__*") as address:
         yield address
 

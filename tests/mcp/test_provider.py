@@ -1,11 +1,11 @@
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 
 import anyio
 import httpx2
 import pytest
+import warm
 from mcp_servers import SDK_SERVER, http_server, installed, rough
 from support import eventually
 
@@ -63,7 +63,7 @@ async def test_one_cell_joins_real_servers(tmp_path, origin):
 async def test_pages_changes_size_progress_and_cancellation(kind, origin, anyio_backend):
     server = HttpServer(url=f"{origin}/mcp", headers=LEGACY if kind == "handshake" else {})
     if kind == "stdio":
-        server = StdioServer(command=sys.executable, args=[SDK_SERVER])
+        server = StdioServer(command=warm.PYTHON, args=[SDK_SERVER])
     reports, new = [], f"{kind}_{anyio_backend}"
     provider = MCPProvider({"s": server}, on_progress=reports.append)
     async with Runtime(providers=[provider]) as runtime:

@@ -123,6 +123,7 @@ async def test_a_cancelled_start_leaves_no_process():
 
 
 HOST = """
+import sys; sys.path.append("..")
 import anyio, mcp_servers, codemode, codemode.mcp
 async def main():
     provider = codemode.mcp.MCPProvider({"s": mcp_servers.rough(".")})
