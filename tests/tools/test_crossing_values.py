@@ -77,7 +77,8 @@ async def test_database_rows_become_objects():
         assert (await call(constant("f", rows))).output == [{"id": 1, "data": b"\xff"}]
 
 
-async def test_result_without_a_json_form_says_that_the_tool_ran():
+async def test_result_without_a_json_form_says_that_the_tool_ran(monkeypatch):
+    monkeypatch.setattr("codemode.tools.results.MAX_LAZY_ITEMS", 1000)
     loop = []
     loop.append(loop)
     for value, reason in (object(), "type object"), (loop, "itself"), (itertools.count(), "items"):
