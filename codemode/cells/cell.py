@@ -236,7 +236,7 @@ class Cell:
                 if self._transcript.recording and not self._can_stand_by:
                     self._transcript.recording.release()
                 if span:
-                    span.add_usage(self._usage().since(self._used_before), outcome.status)
+                    span.add_usage(self._usage(), self._used_before, outcome.status)
                     span.end_cell(outcome.status, outcome.value, outcome.error)
 
     def standby(self) -> Standby | None:

@@ -89,16 +89,6 @@ class Usage:
     bytes_out: int = 0
     """Arguments of calls, what it stored, and its output before any cut."""
 
-    def since(self, earlier: "Usage") -> "Usage":
-        """What was added to `earlier`. The peak stays as it is."""
-        return Usage(
-            cpu_seconds=max(0.0, self.cpu_seconds - earlier.cpu_seconds),
-            peak_memory_bytes=self.peak_memory_bytes,
-            calls=max(0, self.calls - earlier.calls),
-            bytes_in=max(0, self.bytes_in - earlier.bytes_in),
-            bytes_out=max(0, self.bytes_out - earlier.bytes_out),
-        )
-
 
 class Report(NamedTuple):
     """The parts of a result's content, for a host that has to put them together anew."""

@@ -120,12 +120,15 @@ class Span:
         self._began = time.perf_counter()
         self._token = context.attach(trace.set_span_in_context(self._span))
 
-    def add_usage(self, usage: object, status: str) -> None:
-        """`usage` is what this run of the cell added, so that the metrics' sums are right."""
+    def add_usage(self, total: object, before: object, status: str) -> None:
+        """Only what this run of the cell added counts, so that the metrics' sums are right."""
         try:
             for field, histogram in self._usage.items():
-                self._span.set_attribute(f"codemode.usage.{field}", getattr(usage, field))
-                histogram.record(getattr(usage, field), {"codemode.status": status})
+                amount = getattr(total, field)
+                if field != "peak_memory_bytes":
+                    amount -= getattr(before, field)
+                self._span.set_attribute(f"codemode.usage.{field}", amount)
+                histogram.record(amount, {"codemode.status": status})
         except Exception:
             log.exception("A cell's usage could not be recorded")
 
