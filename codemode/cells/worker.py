@@ -47,6 +47,7 @@ from codemode.tools import values
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
 _QUOTED_BASE64 = re.compile(rb'"[A-Za-z0-9+/=]+"')
 _DETAILS = ("", "auto", "low", "high", "original")
+_OUT_OF_CPU = -signal.SIGPROF, -signal.SIGXCPU
 
 
 class WorkerLease:
@@ -124,12 +125,16 @@ class WorkerLease:
         worker, self.worker = self.worker, None
         if worker is None:
             return None
+        exit_code = None
         try:
-            return await worker.ended()
+            exit_code = await worker.ended()
+            return exit_code
         finally:
             # With no count from the kernel, the worker is charged all that it could have used.
             most = min(time.perf_counter() - self._began, self._start.cpu_seconds)
             spent = worker.cost[0] / 1e6 - self._charged if worker.cost else most
+            if exit_code in _OUT_OF_CPU:  # The timer counts whole ticks, so it may fire early.
+                spent = max(spent, self._start.cpu_seconds - self._charged)
             self.cpu_seconds += max(spent, 0)
             self.peak_memory_bytes = max(self.peak_memory_bytes, (worker.cost or (0, 0))[1])
 
@@ -142,7 +147,7 @@ class WorkerLease:
             worker.dispose()
 
     def cause_of_death(self, exit_code: int | None) -> CellError:
-        if exit_code in (-signal.SIGPROF, -signal.SIGXCPU):
+        if exit_code in _OUT_OF_CPU:
             return CellError(
                 "timeout",
                 f"The cell computed for longer than cpu_seconds ({self._start.cpu_seconds:g}). "

@@ -114,7 +114,7 @@ async def test_cpu_and_memory_are_counted_however_a_cell_ends(ending):
 async def test_a_cell_that_is_killed_for_its_cpu_is_charged_for_it():
     async with Runtime(limits=Limits(cpu_seconds=0.1)) as runtime:
         result = await runtime.run("while (true);")
-    assert result.error.kind == "timeout" and result.usage.cpu_seconds >= 0.09
+    assert result.error.kind == "timeout" and result.usage.cpu_seconds >= 0.1
 
 
 async def test_usage_adds_up_across_a_pause_and_is_saved_with_the_result(sqlite_url):
