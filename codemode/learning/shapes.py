@@ -25,7 +25,7 @@ MAX_PARTS = 400
 Scalar: TypeAlias = Literal["string", "number", "bigint", "boolean", "Uint8Array", "null"]
 
 
-class Record(TypedDict):
+class RecordShape(TypedDict):
     fields: "dict[str, Shape]"
     optional: list[str]
     rest: "Shape"
@@ -38,7 +38,7 @@ class Shape(TypedDict, total=False):
     unknown: Literal[True]
     scalars: list[Scalar]
     array: "Shape"
-    record: Record
+    record: RecordShape
     map: "Shape"
 
 
@@ -146,7 +146,7 @@ def _merge(old: Shape, new: Shape) -> Shape:
     return merged
 
 
-def _merge_records(old: Record, new: Record) -> Record:
+def _merge_records(old: RecordShape, new: RecordShape) -> RecordShape:
     """A key that one of them does not name may have been among its `rest`."""
     fields = {
         name: _merge(old["fields"].get(name, old["rest"]), new["fields"].get(name, new["rest"]))
