@@ -1,6 +1,10 @@
-"""A cell's calls on Temporal, against the same calls as the activities of a plain workflow."""
+"""A cell's calls on Temporal, against those of a plain workflow, and against those on one host.
+
+PostgreSQL is measured if CODEMODE_POSTGRES has the URL of a database to make a schema in.
+"""
 
 import asyncio
+import os
 import shutil
 import sys
 import tempfile
@@ -10,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import header, medians, row
+from history import postgres, sqlite
 from temporalio import activity, workflow
 from temporalio.worker import Worker
 
@@ -43,6 +48,16 @@ class Plain:
         return sum([await call(n) for n in range(CALLS)])
 
 
+async def on_one_host(storage: str | None) -> list[float]:
+    async with Runtime([echo], storage=storage) as runtime, runtime.session("s") as session:
+
+        async def cell(at_once: bool) -> int:
+            return int((await session.exec(CELLS[at_once])).value)
+
+        contenders = [partial(cell, False), partial(cell, True)]
+        return await medians(contenders, expect=sum(range(CALLS)), rounds=5)
+
+
 async def measure() -> None:
     if not shutil.which("temporal"):
         print("\nTemporal is left out: it needs the `temporal` command.")
@@ -64,7 +79,19 @@ async def measure() -> None:
                 client, task_queue="q", plugins=plugins, workflows=[Plain], activities=[echo]
             ):
                 header(f"{CALLS} calls on Temporal", "A cell", "Plain activities", "Ratio")
+                on_temporal = []
                 for title, at_once in ("In sequence", False), ("At once", True):
                     contenders = [partial(cell, at_once), partial(plain, at_once)]
                     ours, theirs = await medians(contenders, expect=sum(range(CALLS)), rounds=3)
                     row(title, f"{ours:,.0f} ms", f"{theirs:,.0f} ms", f"{ours / theirs:.2f}")
+                    on_temporal.append(ours)
+
+    places = {"One process": await on_one_host(None)}
+    with sqlite() as (url, _):
+        places["One process, with SQLite"] = await on_one_host(url)
+    if os.environ.get("CODEMODE_POSTGRES"):
+        with postgres() as (url, _):
+            places["A replica on PostgreSQL"] = await on_one_host(url)
+    header(f"One call of {CALLS}", "In sequence", "At once")
+    for title, times in (places | {"Temporal": on_temporal}).items():
+        row(title, *(f"{time / CALLS:.2f} ms" for time in times))
