@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 
 from codemode._util.extras import needs_extra
+from codemode._util.http import UNPROXIED
 from codemode.mcp.servers import OAuth
 
 with needs_extra("mcp"):
@@ -46,7 +47,7 @@ class Login:
             store=self._store,
             server_settings=self._settings,
             steps=self._steps,
-            http_client_factory=lambda: httpx2.AsyncClient(verify=_tls()),
+            http_client_factory=lambda: httpx2.AsyncClient(verify=_tls(), mounts=UNPROXIED),
         )
         self.auth = app.auth(url, user_id=_USER)
 

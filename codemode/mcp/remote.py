@@ -9,6 +9,7 @@ import anyio.lowlevel
 from anyio.abc import ObjectReceiveStream
 
 from codemode._util.extras import needs_extra
+from codemode._util.http import UNPROXIED
 from codemode._util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
 from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
@@ -81,6 +82,7 @@ def _new_client(
         headers=dict(server.headers),
         timeout=httpx2.Timeout(None, connect=server.startup_seconds),
         auth=credentials.auth,
+        mounts=UNPROXIED,
         event_hooks={
             "request": [credentials.note] if credentials.auth else [],
             "response": [note_status, _limit_body],

@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 import httpx2
 
-from codemode._util.http import LOOPBACK, error_text, receive, redacted_logs
+from codemode._util.http import UNPROXIED, error_text, receive, redacted_logs
 from codemode._util.parsing import TooManyValues, parse_json
 from codemode._util.redaction import Redactor
 from codemode._util.steps import in_steps
@@ -39,7 +39,7 @@ def new_client() -> httpx2.AsyncClient:
         timeout=httpx2.Timeout(None, connect=10),
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        mounts={f"all://[{host}]" if ":" in host else f"all://{host}": None for host in LOOPBACK},
+        mounts=UNPROXIED,
     )
 
 

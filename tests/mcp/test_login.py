@@ -110,6 +110,17 @@ async def test_sign_in_refresh_revocation_and_sign_in_again(kind, home, tmp_path
 
 
 @on_asyncio
+async def test_a_proxy_is_not_used_for_this_machine(crm, monkeypatch):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # It refuses every connection.
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        await OAuth().login(crm.url, show=browse)
+        async with connected(crm.url) as runtime:
+            assert "with [redacted]" in await said(runtime)
+
+
+@on_asyncio
 async def test_an_expired_token_is_refreshed_before_it_is_sent(crm):
     crm.lifetime = 1
     await OAuth().login(crm.url, show=browse)
