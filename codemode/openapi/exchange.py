@@ -137,7 +137,7 @@ class Exchange:
 
     def _add_secrets(self, named: Iterable[Pair]) -> None:
         self._secrets.update(secrets_in(named))
-        self._redactor = Redactor(self._secrets)
+        self._redactor = Redactor(self._secrets, spare_words=True)
 
     def _without_secrets(self, data: bytes) -> bytes:
         return self._redactor.text(data.decode("latin-1")).encode("latin-1")

@@ -94,6 +94,15 @@ async def test_a_secret_that_the_server_echoes_is_shown_nowhere(server, caplog):
     assert "4f9a2c7e" not in shown and "91827364" not in shown
 
 
+@pytest.mark.parametrize(("password", "role"), [("admin", "admin"), ("orchid", "[redacted]")])
+async def test_a_password_that_is_a_word_leaves_data_whole(server, password, role):
+    data = {f"is_{password}": True, "team": f"{password}s"}
+    server.replies.append(reply(data | {"role": password, "password": password}))
+    async with session_for(one(), server, auth=("ada", password)) as session:
+        output = (await session.call("op", {})).output
+    assert output == data | {"role": role, "password": "[redacted]"}
+
+
 class InQuery(httpx2.Auth):
     def auth_flow(self, request):
         request.url = request.url.copy_add_param("api_key", KEY)
