@@ -31,6 +31,7 @@ _WORDS = {"": None, "~": None} | {
     for word, value in (("null", None), ("true", True), ("false", False))
     for spell in (str.lower, str.title, str.upper)
 }
+_NAME_THE_FILE = "Name the JSON or YAML file itself, such as /openapi.json, not a page about it."
 _HINTS = {
     r"(?m)^```": "Remove the Markdown fence.",
     "\xa0": "Replace the no-break spaces with plain ones.",
@@ -50,7 +51,7 @@ class Document:
         if not isinstance(root, Mapping) or not ("openapi" in root or "swagger" in root):
             raise OpenAPIError(
                 f"{source} is no OpenAPI document: it has no `openapi` or `swagger` at the top. "
-                "Name the JSON or YAML file itself, such as /openapi.json, not a page about it."
+                f"{_NAME_THE_FILE}"
             )
         version = str(root.get("openapi", root.get("swagger")))
         if not re.match(r"[23](\.|$)", version):
@@ -152,6 +153,8 @@ def parse(source: str, data: bytes | None = None) -> Any:
         text = read_text(source) if data is None else read_stream(io.BytesIO(data), source)
     except UnreadableFile as error:
         raise OpenAPIError(str(error)) from None
+    if re.match(r"\s*<(?!<)", text):  # A web page, whose faults as YAML would only mislead.
+        raise OpenAPIError(f"{source} is no OpenAPI document, but HTML or XML. {_NAME_THE_FILE}")
     try:
         if re.match(r"\s*(\{|/[/*])", text):
             try:

@@ -94,6 +94,7 @@ async def test_a_mapping_from_a_yaml_1_1_parser():
         ("openapi: 3.0.0\ninfo: é\x85\x9d", "line 2, column 9: .*U.009D"),
         ("My API\nopenapi: 3.0.0\n", "line 2, column 8"),
         ("<!doctype html><title>Swagger UI</title>", "no OpenAPI document.*/openapi.json"),
+        ("\n<html><script>\nui({\n  url: 'a',\n  b: 1})", "no OpenAPI document.*/openapi.json"),
         ("// Ours\n{}", "line 1, column 1: not valid JSON.*no comments"),
         ("```yaml\nopenapi: 3.0.0\n```", "line 1, column 1: .*Markdown fence"),
         ("openapi:\xa03.0.0\ninfo: {}", "line 2, .*no-break spaces"),
