@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import anyio
 
 from codemode import CellLibrary, Provider, Runtime
-from codemode.cli.apis import load_apis
 from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
 from codemode.cli.terminal import Terminal, UsageError, as_usage_error
@@ -119,6 +118,7 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
     from codemode.mcp.gateway.gateway import Gateway
     from codemode.mcp.gateway.passthrough import Passthrough
     from codemode.mcp.gateway.rules import GatedProvider, Rules, gated
+    from codemode.openapi import OpenAPIProvider  # The `mcp` extra has all that it needs.
 
     tools, providers = load_sources(options)
     rules = Rules(allow=options.allow, deny=options.deny, ask=options.ask)
@@ -132,15 +132,16 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
             **finding_options(options, is_one_user=options.http is None or options.share_types),
         )
     saved = [t for p in providers if isinstance(p, CellLibrary) for t in p.available_tools()]
+    clients = [p for p in providers if isinstance(p, MCPProvider)]
+    apis = [p.name for p in providers if isinstance(p, OpenAPIProvider) and p.name]
     return Gateway(
         runtime,
-        servers=[name for p in providers if isinstance(p, MCPProvider) for name in p.status()]
-        + [api.name for api in load_apis(options) if api.name],
+        servers=[name for client in clients for name in client.status()] + apis,
         tools=[tool.name for tool in (*registered, *saved)],
         rules=rules,
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,
-        passthrough=Passthrough([p for p in providers if isinstance(p, MCPProvider)], rules),
+        passthrough=Passthrough(clients, rules),
         stdio_session=options.session or "gateway",
         keep_variables=options.keep_variables,
     )

@@ -297,6 +297,16 @@ async def test_the_description_fits_however_many_servers(tools, tmp_path):
     assert "double" in description
 
 
+async def test_the_description_names_an_api_however_it_is_given(tmp_path):
+    spec = {"openapi": "3.0.3", "paths": {"/x": {"get": {}}}}
+    (path := tmp_path / "api.json").write_text(json.dumps(spec))
+    (module := tmp_path / "apis.py").write_text(
+        f"from codemode.openapi import OpenAPIProvider\napi = OpenAPIProvider({spec}, name='crm')"
+    )
+    async with Client(stdio("--tools", str(module), "--openapi", f"shop={path}")) as client:
+        assert (await client.list_tools()).tools[0].description.endswith(": crm, shop.")
+
+
 @on_linux
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 async def test_no_child_outlives_a_busy_gateway(tools, ending):
