@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
+    if not (options.query or options.source):
+        raise UsageError("Give a QUERY, or a --source to list.")
     given = {"limit": options.top, "source": options.source, "offset": options.offset}
     given |= {"query": " ".join(options.query), "brief": options.brief or None}
     arguments = {name: value for name, value in given.items() if value is not None}

@@ -136,3 +136,5 @@ def test_types_prints_the_declarations(quick_command):
 def test_a_search_needs_tools(quick_command):
     ran = quick_command("search", "double")
     assert ran.returncode == 2 and "no tools to search" in ran.stderr
+    ran = quick_command("search")
+    assert (ran.returncode, ran.stderr) == (2, "codemode: Give a QUERY, or a --source to list.\n")
