@@ -13,12 +13,12 @@ import anyio
 
 from codemode._util.extras import needs_extra
 from codemode.mcp.gateway.gateway import Gateway
-from codemode.mcp.gateway.server import Context, mcp_server
+from codemode.mcp.gateway.resources import Context
+from codemode.mcp.gateway.server import is_stateless, mcp_server
 
 with needs_extra("mcp"):
     import uvicorn
     from mcp.server.transport_security import TransportSecuritySettings
-    from mcp_types.version import MODERN_PROTOCOL_VERSIONS
     from sse_starlette.sse import AppStatus
     from starlette.datastructures import Headers
     from starlette.responses import PlainTextResponse
@@ -145,7 +145,7 @@ class _Middleware:
 
 def _client_of(ctx: Context) -> str | None:
     # The SDK issues and checks session ids only on the handshake protocols.
-    if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS or ctx.request is None:
+    if is_stateless(ctx) or ctx.request is None:
         return None
     session_id: str | None = ctx.request.headers.get(_SESSION_HEADER)
     return session_id

@@ -16,7 +16,7 @@ from codemode.mcp.connection import Connection
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.passthrough import PROMPTS, RESOURCES, TEMPLATES, Kind
 from codemode.mcp.replies import as_data
-from codemode.mcp.requests import Data, result_of
+from codemode.mcp.requests import Data, read_resource, result_of
 
 with needs_extra("mcp"):
     from mcp import Client, MCPError, types
@@ -101,11 +101,8 @@ class Resources:
     async def _read(
         self, ctx: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        async def send(uri: str, client: Client) -> Data:
-            return await result_of(client.read_resource(uri))
-
         await self._begin(ctx)
-        found = await self._servers.ask(RESOURCES, params.uri, send)
+        found = await self._servers.ask(RESOURCES, params.uri, read_resource)
         result = _parsed(types.ReadResourceResult, found, "contents")
         result.contents = [_checked_contents(self._media_of(ctx), each) for each in result.contents]
         return result

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import anyio
 from pydantic import ValidationError
@@ -21,7 +21,7 @@ from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES, Media
 from codemode.formats.neutral import Answer
 from codemode.mcp.gateway.gateway import STDIO, Caller, Gateway
 from codemode.mcp.gateway.handler import Ask, Forwarded
-from codemode.mcp.gateway.resources import Resources
+from codemode.mcp.gateway.resources import Context, Resources
 from codemode.mcp.gateway.rules import Question, Response, Verdict
 from codemode.mcp.link import MAX_MESSAGE_BYTES
 from codemode.mcp.relay import Unanswered
@@ -29,11 +29,9 @@ from codemode.mcp.replies import as_data
 
 with needs_extra("mcp"):
     from mcp import MCPError, types
-    from mcp.server import NotificationOptions, Server, ServerRequestContext
+    from mcp.server import NotificationOptions, Server
     from mcp.server.stdio import stdio_server
     from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-
-Context: TypeAlias = ServerRequestContext[Any, Any]
 
 _WITH_AUDIO = replace(COMMON_MEDIA, types=(*IMAGE_TYPES, *AUDIO_TYPES))
 
@@ -67,7 +65,7 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
             session=client_of(ctx),
             report=ctx.session.report_progress,
             ask=_way_to_ask(ctx),
-            elicit=None if _is_stateless(ctx) else partial(_forward, ctx),
+            elicit=None if is_stateless(ctx) else partial(_forward, ctx),
             modes=_modes(ctx),
             response=_response(ctx, params),
         )
@@ -92,7 +90,7 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
     )
 
 
-def _is_stateless(ctx: Context) -> bool:
+def is_stateless(ctx: Context) -> bool:
     return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
@@ -110,7 +108,7 @@ def _modes(ctx: Context) -> Collection[str]:
 def _way_to_ask(ctx: Context) -> Ask | None:
     if "form" not in _modes(ctx):
         return _cannot_ask
-    return None if _is_stateless(ctx) else partial(_elicit, ctx)
+    return None if is_stateless(ctx) else partial(_elicit, ctx)
 
 
 async def _forward(ctx: Context, params: dict[str, Any]) -> dict[str, Any]:
