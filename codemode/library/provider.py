@@ -108,6 +108,8 @@ class CellLibrary(Provider):
             names = os.listdir(self._folder)  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return {}
+        except OSError:  # Every call asks for the tools, and those of other sources must go on.
+            return {os.curdir: ()}
         stamps: dict[str, tuple[int, ...]] = {}
         for name in names:
             if name[0] == "." or name.endswith(".d.ts") or not name.lower().endswith(_SCRIPTS):
@@ -122,6 +124,8 @@ class CellLibrary(Provider):
         return stamps
 
     def _read(self, name: str) -> SavedTool | str:
+        if name == os.curdir:
+            return "The folder cannot be listed. Check its permissions."
         path = self._folder / name
         if path.suffix.lower() != ".js":
             return f"{name} is not read. Rename it to {path.stem}.js, which may hold TypeScript."
