@@ -42,6 +42,9 @@ def call(run):
         "# made by hand, in May, for us\n" + CLEAN + "# the end\n",
         'id, name, sum\n007, "Zoë, Jr", "1,5"\n8, Bob\n',
         f"```csv\n{CLEAN}```\n",
+        "\xef\xbb\xbf" + CLEAN,
+        "| id | name | sum |\r\n|:---|---|--:|\r\n| 007 | Zoë, Jr | 1,5 |\r\n|8|Bob||\r\n",
+        " id  | name    | sum\n-----+---------+-----\n 007 | Zoë, Jr | 1,5\n 8   | Bob     |\n",
     ],
 )
 def test_csv_as_people_save_it_reads_like_a_clean_one(call, text):
@@ -55,6 +58,9 @@ def test_csv_as_people_save_it_reads_like_a_clean_one(call, text):
         ("a,b\n", {}, []),
         ("note\nx\ny; z\nw", {}, [{"note": "x"}, {"note": "y; z"}, {"note": "w"}]),
         ("#,n\n#1,x\n#2,", {}, [{"#": "#1", "n": "x"}, {"#": "#2", "n": ""}]),
+        ("a,b\n# of users,\n# a note", {}, [{"a": "# of users", "b": ""}]),
+        ("|a|b|\n|---|---|\n||---|", {}, [{"a": "", "b": "---"}]),
+        (" a | b\n---+---\n   | 1", {}, [{"a": "", "b": "1"}]),
         (",a,a,a_2\n0,1,2,3", {}, [{"column_1": "0", "a": "1", "a_3": "2", "a_2": "3"}]),
         ('a,__proto__\n" x\r\n""y""",1', {}, [{"a": ' x\r\n"y"', "__proto__": "1"}]),
         ("a,b\n1,x;y;z", {"skipEmptyLines": True}, [{"a": "1", "b": "x;y;z"}]),
@@ -93,6 +99,8 @@ WIDE_ENTITY = f'<!DOCTYPE a [<!ENTITY e "{"x" * 20_000}">]><a>{"&e;" * 5000}</a>
         ("YAML.parse", ["a: 1\n---\nb: 2"], "YAML.parseAll"),
         ("YAML.parse", ["a: {{ name }}"], "Quote text"),
         ("YAML.parse", ["a: \0"], "control characters"),
+        ("YAML.parse", ["é: 1\nb: \x1b[0m"], "line 2: unacceptable character #x001b"),
+        ("YAML.parse", ['{\n\t"a": "\\q"}'], "unknown escape character. The line is"),
         ("YAML.parse", ["&a [*a]"], "*a names no anchor"),
         pytest.param("YAML.parse", [BOMB], "aliases expand to over 10,000,000", id="aliases"),
         pytest.param("YAML.parse", [CHAIN], "nested over 200", id="deep aliases"),
@@ -164,6 +172,23 @@ lines: |\r
     exact = run("YAML.parse('[9007199254740993, -.inf, .nan]').map(String)")
     assert exact.value == ["9007199254740993", "-Infinity", "NaN"]
     assert call("YAML.parseAll", "---\na: 1\n---\n# none\n---\nnull") == [{"a": 1}, None]
+
+
+def test_yaml_that_is_read_and_written_keeps_its_tags_and_values(run):
+    text = "a: !Ref 'x'\nb: !GetAtt\n- c\nd: !If\n  e: !Sub \"1\"\nf: -.inf\n'!g': 1\n"
+    assert run(f"YAML.stringify(YAML.parse({json.dumps(text)}))").value == text
+
+
+def test_yaml_is_written_of_maps_and_sets(run):
+    assert run("YAML.stringify(new Map([['b', new Set([1])], [2, 2n]]))").value == (
+        'b:\n- 1\n"2": 2\n'
+    )
+
+
+def test_xml_keeps_the_spaces_that_it_is_told_to(call):
+    text = '<p><t xml:space="preserve">a </t><t xml:space="preserve"> </t><t> b </t></p>'
+    kept = [{"@xml:space": "preserve", "#text": spaced} for spaced in ("a ", " ")]
+    assert call("XML.parse", text) == {"p": {"t": [*kept, "b"]}}
 
 
 def test_xml_becomes_plain_objects(call):

@@ -1,11 +1,12 @@
 // `CSV`, `YAML`, `XML` and `HTML`. The parsers are in worker/documents.
 
-const { show } = require("./values.js");
+const { encode, show, STORED } = require("./values.js");
 const { refuse, tag } = require("./web/support.js");
 const { header } = require("./wire.js");
 
-const { parse } = JSON;
+const { parse, rawJSON } = JSON;
 const { isArray } = Array;
+const BYTE_ORDER_MARKS = ["\ufeff", "\xef\xbb\xbf"]; // The second was read as Latin-1.
 
 /** Calls a parser. Its complaint becomes a SyntaxError, as that of `JSON.parse` is. */
 function python(name, args, reviver) {
@@ -38,7 +39,8 @@ function textOf(name, source) {
     }
   }
   if (typeof source !== "string") throw new TypeError(`${name} takes text, not ${kindOf(source)}.`);
-  return unfenced(source[0] === "\ufeff" ? source.slice(1) : source).toWellFormed();
+  const mark = BYTE_ORDER_MARKS.find((each) => source.startsWith(each)) ?? "";
+  return unfenced(source.slice(mark.length)).toWellFormed();
 }
 
 const isNames = (value) => isArray(value) && value.every((name) => typeof name === "string");
@@ -102,10 +104,17 @@ function fromYaml(key, value) {
   return { n: BigInt, f: Number, s: String }[value[1]](value.slice(2));
 }
 
+// Python reads a number that is too large as an infinity.
+const FOR_YAML = {
+  ...STORED,
+  tagged: false,
+  notFinite: (text) => (text === "NaN" ? null : rawJSON(text.replace("Infinity", "1e999"))),
+};
+
 const YAML = {
   parse: (source) => python("YAML.parse", [textOf("YAML.parse", source), false], fromYaml),
   parseAll: (source) => python("YAML.parse", [textOf("YAML.parseAll", source), true], fromYaml),
-  stringify: (value) => python("YAML.stringify", [JSON.stringify(value) ?? "null"]),
+  stringify: (value) => python("YAML.stringify", [encode(value, FOR_YAML) || "null"]),
 };
 
 const XML = {

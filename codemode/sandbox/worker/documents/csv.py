@@ -14,6 +14,8 @@ _ROWS_SAMPLED = 100
 _MAX_TITLE_ROWS = 10
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_RULED = re.compile(r"\s*+[^\r\n|]*+\|[^\r\n]*+[\r\n]++((?=[|: ]*+---)[-|+: ]++)(?![^\r\n])")
+_OUTER_BAR = re.compile(r"(?m)^ *+\||\| *+(?=\r?$)")
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 _FIGURE = re.compile(r"\s*[-+$€£]?\d")  # A number, an amount or a date.
 _SENTENCE = re.compile(r"#+ (?!of )\S+ ")  # Unlike the names "#", "# items" and "# of items".
@@ -44,6 +46,11 @@ def parse(
         )
     if declared := _DECLARED_DELIMITER.match(text):  # Excel's way to name it.
         delimiter, skip_lines = delimiter or declared[1], max(skip_lines, 1)
+    if ruled := delimiter in (None, "|") and _RULED.match(text):  # As Markdown and psql write.
+        text = text[: ruled.start(1)] + text[ruled.end(1) :]
+        if ruled[0].lstrip().startswith("|"):
+            text = _OUTER_BAR.sub("", text)
+        delimiter, trim = "|", True
     is_given = delimiter is not None
     delimiter = delimiter or _find_delimiter(text, skip_lines)
     sample = _sample(text, delimiter, skip_lines)
@@ -53,7 +60,7 @@ def parse(
             start = 0
         if start and not skip_lines:
             _check_title(sample[start - 1], sample[start])
-        if not skip_lines:
+        if not (skip_lines or ruled):
             _check_wide_title(sample[start:])
         skip_lines = sample[start].line - 1
         # Spaces around every delimiter of the header are layout, and so are those below them.
@@ -195,7 +202,7 @@ def _keys(header: list[str]) -> list[str]:
 def _records(rows: Iterable[_Row], keys: list[str], skip_lines: int) -> Iterator[dict[str, str]]:
     columns = len(keys)
     for row in rows:
-        if columns > 1 and row.width == 1 and row.fields[0].startswith("# "):
+        if columns > 1 and len(row.fields) == 1 and row.fields[0].startswith("# "):
             continue
         if row.width > columns:
             raise Malformed(

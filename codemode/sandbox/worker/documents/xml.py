@@ -68,7 +68,10 @@ class _Reader:
 
     def _end(self, name: str) -> None:
         element = self._open.pop()
-        text = "".join(self._texts[element.text_start :]).strip(_SPACE) if element.has_text else ""
+        is_verbatim = element.fields.get("@xml:space") == "preserve"
+        has_text = element.has_text or (is_verbatim and all(f[0] == "@" for f in element.fields))
+        text = "".join(self._texts[element.text_start :]) if has_text else ""
+        text = text if is_verbatim else text.strip(_SPACE)
         value = (
             element.fields | {"#text": text} if text and element.fields else element.fields or text
         )

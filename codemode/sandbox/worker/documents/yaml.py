@@ -14,6 +14,7 @@ MAX_ALIASED = 10_000_000
 """What aliases may add to a text: their characters, and ten for each value."""
 
 _CORE = "tag:yaml.org,2002:"
+_OWN_TAG = re.compile(r"![A-Za-z][\w:.-]*", re.ASCII)
 _MAX_SAFE_INTEGER = 2**53 - 1
 _TYPES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "null": (r"~|null|Null|NULL|", lambda text: None),
@@ -38,8 +39,9 @@ def parse(text: str, wants_all: bool) -> str:
         documents = list(_Builder(events).documents())
     except yaml.MarkedYAMLError as error:
         raise Malformed(_explained(error, text)) from error
-    except yaml.YAMLError as error:
-        raise Malformed(str(error).partition("\n")[0]) from error
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise Malformed(f"line {line}: {str(error).splitlines()[0]}") from error
     if wants_all:
         return json.dumps(documents)
     if len(documents) > 1:
@@ -53,7 +55,7 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
     if error.context_mark and error.context_mark.line != mark.line:
         message += f" {error.context} from {_place(error.context_mark)}"
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
-    if line.lstrip(" ").startswith("\t"):
+    if line[mark.column : mark.column + 1] == "\t" and not line[: mark.column].strip():
         return f"{message}. Indent with spaces, not tabs"
     if ":\xa0" in text:
         message += ". The text has a no-break space after a colon, where YAML needs a plain one"
@@ -177,8 +179,23 @@ class _Dumper(yaml.SafeDumper):
             style = '"'
         return self.represent_scalar(_CORE + "str", data, style)
 
+    def represent_fields(self, data: dict[str, Any]) -> yaml.Node:
+        """`{"!Ref": "x"}` is written as the tag that `parse` made it from."""
+        if len(data) == 1:
+            [(tag, value)] = data.items()
+            if _OWN_TAG.fullmatch(tag) and isinstance(value, str | list | dict):
+                node = (
+                    self.represent_dict(value)
+                    if type(value) is dict
+                    else self.represent_data(value)
+                )
+                node.tag = tag
+                return node
+        return self.represent_dict(data)
+
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(dict, _Dumper.represent_fields)
 
 
 def stringify(value_as_json: str) -> str:
