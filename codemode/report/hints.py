@@ -66,6 +66,20 @@ _INSTEAD = {
     }.items()
     for name in names.split()
 }
+_ALSO_VARIABLES = {"csv", "yaml", "xml", "html", "json", "path", "range", "location", "document"}
+_PARSED = {
+    "XML.parse": (
+        re.compile(r"\.(?:map|filter|forEach|find|flatMap|reduce)\b.* not a function|not iterable"),
+        'XML.parse gives an array only for an element that repeats, or is in {arrays: ["item"]}.',
+    ),
+    "HTML.select": (
+        re.compile(
+            r"\.(?:getAttribute|attr|textContent|inner(?:Text|HTML)|querySelector(?:All)?)\b"
+        ),
+        "A match is {text, attributes, html}. To search inside it: HTML.select(match, css)",
+    ),
+}
+"""For each parser: what shows, in an error or its line, that its result was misread, and advice."""
 _NOT_CARRIED_OVER = "If it is from an earlier cell, pass it on with store() and load()."
 _NOT_KEPT = "Of earlier cells, only top-level variables last: Object.keys(globalThis) lists them."
 
@@ -83,10 +97,11 @@ _DECLARED = re.compile(r"\b(?:const|let|var|function|class)\s{1,8}([\w$]{1,64})"
 _OUR_GLOBALS = {
     *("tools", "ALL_TOOLS", "text", "console", "store", "as_settled", "stream_settled"),
     *("yield_control", "JSON", "Math", "Object", "Array", "Promise", "undefined"),
-    *("CSV", "YAML", "XML", "HTML"),
+    *("CSV", "YAML", "XML", "HTML", "recall"),
 }
 _CALLED_GLOBAL = re.compile(
-    r"(?<![\w$.])(text|image|audio|store|load|recall|notify|exit|URL|(?:tools|console)(?=\.))[.\w$]*\("
+    r"(?<![\w$.])(text|image|audio|store|load|recall|notify|exit|URL"
+    r"|(?:tools|console|CSV|YAML|XML|HTML)(?=\.))(?:\.[\w$]+)?\("
 )
 _PYTHON_VALUE = re.compile(r"b?'|None|True|False|[\w.]{0,64}\(")
 _MAX_SCANNED = 100_000
@@ -151,7 +166,11 @@ def advise(
     elif error.message.startswith(("TypeError", "SyntaxError")):  # The second from JSON.parse.
         line = _surroundings(error, source)[0]
         yield from _misnamed_tool(line, catalog, missed_tools)
+        yield from _hidden_by_cell(error, line, source)
         yield from _missing_await(line, source)
+        for parser, (sign, advice) in _PARSED.items():
+            if parser in source and sign.search(f"{error.message[:_NEARBY]}\n{line}"):
+                yield advice
         if "AsyncGenerator" in error.message or "not iterable" in error.message:
             yield from _wrong_iteration(line or source[-_NEARBY:])
         yield from _real_shapes(calls)
@@ -170,6 +189,17 @@ def _of_kept_variables(error: CellError, source: str, variables: Collection[str]
                 return
 
 
+def _hidden_by_cell(error: CellError, line: str, source: str) -> Iterator[str]:
+    """As by `const text = await tools.read(); text(text.length)`."""
+    for call in _CALLED_GLOBAL.finditer(line):
+        name, callee = call[1], call[0][:-1]
+        failed = "" if _SOUND.match(callee) else f"{callee} is "  # As `sharpened` words it.
+        declares = rf"\b(?:const|let|var) (?:[{{\[][\w$, ]{{0,200}})?\b{name}\b|\b{name}\)? ?=>"
+        if error.message == f"TypeError: {failed}not a function" and re.search(declares, source):
+            yield f"This cell's own `{name}` hides the global. Rename it, or use globalThis.{name}."
+            return
+
+
 def _instead_of(name: str, error: CellError, source: str, variables: Collection[str] | None) -> str:
     """Why a name is not defined, by the likeliest cause that the source bears out."""
     line, at = _surroundings(error, source)
@@ -179,16 +209,19 @@ def _instead_of(name: str, error: CellError, source: str, variables: Collection[
     declared = set(_DECLARED.findall(source, 0, _MAX_SCANNED))
     if name in declared:
         return f"`{name}` is declared in another block or function. Declare it outside of that."
+    earlier = _NOT_CARRIED_OVER if variables is None else _NOT_KEPT
+    undeclared = f"This cell does not declare `{name}`, and it is no global. {earlier}"
+    if name in _ALSO_VARIABLES and re.search(rf"[(,{{]\s*{name}\s*[,)}}]", line):
+        return undeclared  # It is passed on, as a library seldom is.
     if name in _INSTEAD:
         return _INSTEAD[name]
-    earlier = _NOT_CARRIED_OVER if variables is None else _NOT_KEPT
     if guess := _near_miss(name, declared | _OUR_GLOBALS | set(variables or ())):
         return f"Did you mean `{guess}`?" + (f" {earlier}" if guess in declared else "")
     if in_template and name.isupper():
         return f"{_ESCAPE_IT} {earlier}"
     if name[0].isupper() and not name.isupper():
         return f"A cell has no {name}: it has standard JavaScript, and no libraries. {_USE_TOOLS}"
-    return f"This cell does not declare `{name}`, and it is no global. {earlier}"
+    return undeclared
 
 
 def _near_miss(name: str, names: set[str]) -> str | None:
