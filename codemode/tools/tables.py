@@ -1,4 +1,4 @@
-"""The tables of pandas, Polars and Arrow, and the rows of SQLAlchemy, as rows of objects.
+"""The tables of pandas, Polars and Arrow, and the rows of databases, as rows of objects.
 
 None of those is imported here: a value can be one of theirs only if the program has done so.
 """
@@ -18,12 +18,13 @@ from pydantic_core import to_jsonable_python
 
 from codemode._util.steps import step
 
-_LIBRARIES = "pandas", "polars", "pyarrow", "sqlalchemy", "numpy.dtypes"
+_LIBRARIES = "pandas", "polars", "pyarrow", "sqlalchemy", "sqlite3", "numpy.dtypes"
 _QUERIES = "polars.LazyFrame pyarrow.RecordBatchReader"
 _TABLES = f"pandas.DataFrame polars.DataFrame pyarrow.Table pyarrow.RecordBatch {_QUERIES}"
 _ROWS = "sqlalchemy.engine.Row sqlalchemy.engine.RowMapping"
 _COLUMNS = "pandas.Series polars.Series pyarrow.ChunkedArray"
-_LABELS = "pandas.Period pandas.Interval pandas.api.extensions.ExtensionDtype numpy.dtype"
+_DTYPES = "pandas.api.extensions.ExtensionDtype numpy.dtype polars.DataType pyarrow.DataType"
+_LABELS = f"pandas.Period pandas.Interval {_DTYPES}"
 _VALUES_IN_A_BATCH = 12_000
 _MIN_ROWS_IN_A_BATCH = 100
 _WRITTEN_AS_TEXT = date, datetime, time, timedelta, Decimal, UUID
@@ -154,7 +155,14 @@ def _counts_rows(index: Any) -> bool:
 
 def _label(name: Any) -> str:
     parts = name if isinstance(name, tuple) else (name,)
+    # NaT passes for a datetime, and NA cannot be compared.
+    parts = tuple(str(part) if _is_missing(part) else part for part in parts)
     return "_".join(str(to_jsonable_python(part, fallback=str)) for part in parts if part != "")
+
+
+def _is_missing(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (value is pandas.NaT or value is pandas.NA)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -178,13 +186,16 @@ def is_theirs(value: Any) -> bool:
 
 def simpler(value: Any) -> Any:
     """A built-in form of a row, a column or a scalar. Any other value is given back."""
-    if _is(value, "sqlalchemy.engine.Row"):
-        names = value._fields
+    is_sqlite = type(value) is getattr(sys.modules.get("sqlite3"), "Row", None)
+    if is_sqlite or _is(value, "sqlalchemy.engine.Row"):
+        names = value.keys() if is_sqlite else value._fields
         return dict(zip(names if len({*names}) == len(names) else _distinct(names), value))  # noqa: B905
-    if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
+    if _is_missing(value):
         return None
     if _is(value, "pyarrow.Scalar"):
         return value.as_py()
+    if _is(value, "pyarrow.Schema"):
+        return dict(zip(_distinct(value.names), value.types, strict=True))
     if _is(value, _LABELS):
         return str(value)
     if _is(value, "pandas.Series") and not _counts_rows(index := value.index):

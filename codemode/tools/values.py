@@ -368,6 +368,8 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, Sequence | Set | ValuesView):
         return list(value)
     if _has_methods(value, "tolist"):  # Arrays, and NumPy's scalars.
+        if type(value).__module__ == "numpy" and value.dtype.str.endswith("[ns]"):
+            value = value.astype(f"{value.dtype.kind}8[us]")  # Or times would be bare integers.
         return value.tolist()
     try:
         return pydantic_core.to_jsonable_python(value)  # Dates, decimals, paths, UUIDs...

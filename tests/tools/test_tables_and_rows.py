@@ -1,7 +1,9 @@
+import sqlite3
 import subprocess
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -81,6 +83,14 @@ async def test_a_table_arrives_as_exact_rows(table):
         (pd.DataFrame({"id": pd.Categorical([2**60 + 1, None])}),
          [{"id": 2**60 + 1}, {"id": None}]),
         (SALES[["n"]].dtypes, {"n": "int64"}),
+        (pl.DataFrame({"n": [1]}).schema, {"n": "Int64"}),
+        (pa.table({"n": [1]}).schema, {"n": "int64"}),
+        (pd.Series([1, 2], pd.to_datetime(["2026-01-02", None])),
+         {"2026-01-02T00:00:00": 1, "NaT": 2}),
+        (pd.Series([1, 2], pd.array(["a", None], dtype="string")), {"a": 1, "<NA>": 2}),
+        (pd.to_datetime(["2026-01-02", None]).as_unit("ns").values, ["2026-01-02T00:00:00", None]),
+        (pd.to_timedelta(["1D"]).as_unit("ns").values[0], "P1D"),
+        (pd.to_datetime(["2026-01-02"], utc=True).as_unit("ns"), ["2026-01-02T00:00:00Z"]),
         (SALES[:0], []),
         (pa.scalar(2**60 + 1), 2**60 + 1),
         (pd.DataFrame(), []),
@@ -99,6 +109,13 @@ async def test_a_table_arrives_as_exact_rows(table):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_order_labels_and_every_column_are_kept(value, expected):
     assert await arrives(value) == expected
+
+
+async def test_a_row_of_sqlite_keeps_columns_of_one_name():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        rows = db.execute("select 1 as id, 2 as id, 3 as ID").fetchall()
+    assert await arrives(rows) == [{"id": 1, "id_2": 2, "ID": 3}]
 
 
 async def test_arrows_reader_is_one_table_and_rows_are_declared_as_objects():
