@@ -72,33 +72,30 @@ class ResultReader:
         """What only the event loop can read is left for `read`, as `is_for_loop` tells."""
         if is_for_loop(output):
             return output
-        return run_in_steps(partial(self._read, output), lambda: self._is_abandoned)
-
-    async def read(self, output: Any) -> Any:
-        if type(output) in _BUILT_IN and not (type(output) is dict and _lazy_parts(output)):
-            try:
-                return self._tool._as_declared(output)
-            except Unserialisable as error:
-                raise cannot_be_serialised(self._tool.name, error) from error
-        if _is_iterator(output, AsyncIterator | Iterator):
-            try:
-                return await self._collect_on_loop(output)
-            except Unserialisable as error:
-                raise cannot_be_serialised(self._tool.name, error) from error
-        if found := list(filter(tables.is_table, _lazy_parts(output))):
-            # The tool has run, so its result must be recorded, unless the work is yet to come.
-            with anyio.CancelScope(shield=not any(map(tables.is_query, found))):
-                return await in_steps(partial(self._read, output))
-        return self._read(output)
-
-    def _read(self, output: Any) -> Any:
         try:
-            if _is_lazy(output):
-                return self._collect(output, self._tool._as_declared)
-            output = self._tool._as_declared(output)
-            return self._collect_fields(output) if _lazy_parts(output) else output
+            return run_in_steps(partial(self._read, output), lambda: self._is_abandoned)
         except Unserialisable as error:
             raise cannot_be_serialised(self._tool.name, error) from error
+
+    async def read(self, output: Any) -> Any:
+        try:
+            if type(output) in _BUILT_IN and not (type(output) is dict and _lazy_parts(output)):
+                return self._tool._as_declared(output)
+            if _is_iterator(output, AsyncIterator | Iterator):
+                return await self._collect_on_loop(output)
+            if found := list(filter(tables.is_table, _lazy_parts(output))):
+                # The tool has run, so its result must be recorded, unless the work is yet to come.
+                with anyio.CancelScope(shield=not any(map(tables.is_query, found))):
+                    return await in_steps(partial(self._read, output))
+            return self._read(output)
+        except Unserialisable as error:
+            raise cannot_be_serialised(self._tool.name, error) from error
+
+    def _read(self, output: Any) -> Any:
+        if _is_lazy(output):
+            return self._collect(output, self._tool._as_declared)
+        output = self._tool._as_declared(output)
+        return self._collect_fields(output) if _lazy_parts(output) else output
 
     def _collect_fields(self, output: dict[Any, Any]) -> Encoded:
         plain: dict[str, Any] = {}
