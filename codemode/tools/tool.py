@@ -86,7 +86,7 @@ ErrorTypes: TypeAlias = type[Exception] | Iterable[type[Exception]]
 
 
 def error_types(given: ErrorTypes, owner: str) -> tuple[type[Exception], ...]:
-    kinds = (given,) if isinstance(given, type) else tuple(given)
+    kinds = tuple(given) if isinstance(given, Iterable) else (given,)
     if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
         raise TypeError(f"The expose_errors of {owner} must list exception classes.")
     return kinds

@@ -110,3 +110,8 @@ async def test_a_fatal_error_ends_the_cell_and_no_catch_runs(raiser):
         assert (await runtime.session().call("spend")).output == "The quota is used up."
     assert (result.error.message, result.output) == ("The quota is used up.", "")
     assert [call.status for call in result.calls] == ["ok", "ok", "failed"]
+
+
+def test_expose_errors_is_no_flag():
+    with pytest.raises(TypeError, match="must list exception classes"):
+        raising(ValueError(), expose_errors=True)
