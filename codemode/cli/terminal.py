@@ -19,7 +19,7 @@ import anyio
 import codemode
 from codemode import Approval, ToolCall, ToolContext
 from codemode._util.text import inert
-from codemode.report.render import preview
+from codemode.tools.preview import preview
 
 _STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _PACKAGE = Path(codemode.__file__).parent

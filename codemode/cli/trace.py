@@ -21,10 +21,10 @@ from codemode.cli.terminal import Terminal, UsageError
 from codemode.cli.tree import draw_record, draw_turns, in_utc
 from codemode.durable.as_record import as_record
 from codemode.history import Record, RecordStatus, to_html
-from codemode.report.render import preview
 from codemode.storage.overview import latest_sessions, unrecorded_journals
 from codemode.storage.pages import MAX_PAGE_SIZE, Page
 from codemode.storage.sql import SqlStorage
+from codemode.tools.preview import preview
 from codemode.tools.values import to_plain
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from codemode.agent.records import Answered, Compacted, Requested, Said, Started
 from codemode.agent.records import Record as AgentRecord
 from codemode.cli.terminal import MAX_ROWS, milliseconds
 from codemode.history import DecisionRecord, Record, Run
-from codemode.report.render import preview
+from codemode.tools.preview import preview
 
 
 @dataclass(slots=True)

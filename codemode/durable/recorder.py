@@ -20,12 +20,12 @@ from codemode.durable.state import JournalState, Known, fill_in, save_in_steps
 from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
 from codemode.limits import Limits
 from codemode.report.record import CellRecord
-from codemode.report.render import preview
 from codemode.sandbox import protocol
 from codemode.sandbox.protocol import Call, CallResult, Enter, Reject, Resolve
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, ToolCall
+from codemode.tools.preview import preview
 
 
 class Diverged(Exception):

@@ -17,9 +17,9 @@ import pydantic_core
 
 from codemode._util.text import inert, shorten
 from codemode.history.record import CallRecord, Record, Run
-from codemode.report.render import preview
 from codemode.tools import values
 from codemode.tools.call import DecisionRecord
+from codemode.tools.preview import preview
 
 _GROUP = 100  # Calls. A browser lays out nothing in a group that is closed.
 _MAX_BUILT = 2000  # Calls. On a page with more, they are built only as their group is opened.

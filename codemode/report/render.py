@@ -1,10 +1,8 @@
 """Writes the text that the model reads."""
 
 import itertools
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any
 
 from codemode.cells.result import (
@@ -17,12 +15,13 @@ from codemode.cells.result import (
     TextBlock,
 )
 from codemode.tools.call import Approval, ToolCall
+from codemode.tools.preview import preview
 from codemode.tools.values import well_formed
 
 CALLS_MADE = "Calls already made (any effects stand):"
 
 _MAX_MESSAGE = 2000
-_MAX_PREVIEW = 100
+_MAX_FAILURE = 100
 _CALLS_LISTED = 12
 _CALLS_COUNTED = 10
 _EXCERPT = 120
@@ -97,7 +96,8 @@ def explain_edit(number: int, approval: Approval, before: Any) -> str:
             k for k in before | after if (k in before, before.get(k)) != (k in after, after.get(k))
         ]
         changes = [
-            f"{_leaf(k)} is {shown(after, k)}, not {shown(before, k)}" for k in keys[:_CALLS_LISTED]
+            f"{preview(k)} is {shown(after, k)}, not {shown(before, k)}"
+            for k in keys[:_CALLS_LISTED]
         ]
         more = len(keys) - len(changes)
         change = "; ".join([*changes, f"and {more} more"] if more else changes)
@@ -144,58 +144,11 @@ def _call_line(call: ToolCall) -> str:
     if call.success:
         outcome += f": {preview(call.output)}"
     elif call.status in ("failed", "cancelled", "unknown"):
-        outcome += f": {clip(' '.join(call.output[:1000].split()), _MAX_PREVIEW)}"
+        outcome += f": {clip(' '.join(call.output[:1000].split()), _MAX_FAILURE)}"
     elif call.status == "aborted":
         outcome += ": it may have taken effect, so check before any retry"
     number = call.id.rpartition("-")[2]
     return f"  {number}. {clip(call.name, 60)}({preview(call.input)}) {outcome}"
-
-
-def preview(plain: Any) -> str:
-    """The start of a value's JSON, at a cost that does not grow with the value."""
-    text = ""
-    for piece in _json_pieces(plain):
-        text += piece
-        if len(text) > _MAX_PREVIEW:
-            return text[:_MAX_PREVIEW] + "…"
-    return text
-
-
-def _json_pieces(plain: Any) -> Iterator[str]:
-    if isinstance(plain, dict):
-        yield "{"
-        for at, (key, item) in enumerate(plain.items()):
-            yield f"{',' if at else ''}{_leaf(key)}:"
-            yield from _json_pieces(item)
-        yield "}"
-    elif isinstance(plain, list):
-        yield "["
-        for at, item in enumerate(plain):
-            yield "," if at else ""
-            yield from _json_pieces(item)
-        yield "]"
-    else:
-        yield _leaf(plain)
-
-
-def _leaf(leaf: Any) -> str:
-    if isinstance(leaf, str):
-        return json.dumps(well_formed(leaf[:_MAX_PREVIEW]), ensure_ascii=False)
-    if isinstance(leaf, bytes):
-        return f"<{len(leaf)} bytes>"
-    if isinstance(leaf, float):
-        return _number(leaf)
-    if isinstance(leaf, int) and abs(leaf) >= 10**_MAX_PREVIEW:
-        return f"<an integer of {leaf.bit_length()} bits>"
-    # Middleware may have put anything in a record.
-    return json.dumps(leaf) if isinstance(leaf, int | None) else f"<{type(leaf).__name__}>"
-
-
-def _number(number: float) -> str:
-    """As JavaScript writes it."""
-    if 1e-6 <= abs(number) < 1e21:
-        return f"{Decimal(repr(number)):f}".removesuffix(".0")
-    return repr(number).replace("e-0", "e-") if number else "0"
 
 
 def clip(text: str, length: int) -> str:

@@ -31,6 +31,7 @@ from codemode.sandbox.protocol import (
     UnhandledError,
 )
 from codemode.tools.call import OTHER_CONTENT, Approval, ToolCall
+from codemode.tools.preview import preview
 from codemode.tools.resources import ResourceScope
 from codemode.tools.values import well_formed
 
@@ -338,7 +339,7 @@ class Transcript:
         }
         return [
             f"Note: {render.clip(name, 60)} also sent blocks, which are in its result's "
-            f".{OTHER_CONTENT} and do not print with it: {render.preview(blocks)}"
+            f".{OTHER_CONTENT} and do not print with it: {preview(blocks)}"
             for name, blocks in list(sent.items())[:_MAX_UNHANDLED]
         ]
 

@@ -13,7 +13,7 @@ from functools import partial
 import anyio
 
 from codemode._util.tasks import Tasks
-from codemode.report.render import preview
+from codemode.tools.preview import preview
 from codemode.tools.resources import BackgroundResources, ResourceScope
 from codemode.tools.tool import ToolContext, ToolError
 from codemode.workspace.shell.capture import Capture
