@@ -27,7 +27,7 @@ declare function stream_settled<T>(
 ): Promise<void>;
 
 /** Prints a line: a string as it is, anything else as JSON. */
-declare function text(value: unknown): void;
+declare function text(value: unknown, ...more: unknown[]): void;
 /** Outputs an image: a base64 `data:` URL, an object that holds one, or an MCP block. */
 declare function image(
   value:

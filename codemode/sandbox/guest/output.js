@@ -12,8 +12,20 @@ function print(line, deliver = host.send) {
   deliver(header("Print", kept, line.length - kept.length));
 }
 
+/** Whether these are what `items.forEach(text)` passes. */
+function isFromForEach(value, [key, items, ...rest]) {
+  if (rest.length || typeof items !== "object" || !items?.forEach) return false;
+  const isKeyed = items instanceof Map || items instanceof Set;
+  return isKeyed ? items.has(key) : Object.is(items[key], value);
+}
+
+function text(value, ...more) {
+  const isAlone = !more.length || isFromForEach(value, more);
+  print(isAlone ? show(value) : [value, ...more].map((each) => show(each)).join(" "));
+}
+
 const globals = {
-  text: (value) => print(show(value)),
+  text,
   notify: (value) => void host.send(header("Notify", wellFormed(clip(show(value))))),
 };
 
