@@ -41,7 +41,6 @@ def check_command(block):
 
 
 @pytest.mark.anyio
-@pytest.mark.timeout(180)  # A page may start several interpreters.
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, request):

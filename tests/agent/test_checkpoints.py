@@ -13,7 +13,6 @@ from codemode.storage import storage_at
 from codemode.testing import ScriptedModel
 
 
-@pytest.mark.timeout(180)
 @pytest.mark.parametrize("mode", ["code", "direct"])
 def test_a_host_killed_at_any_write_repeats_no_call_and_leaves_none_unanswered(mode, tmp_path):
     async def carry_on(moments):

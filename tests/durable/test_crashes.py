@@ -20,7 +20,6 @@ def reports(mode, url, folder):
     return [json.loads(line) for line in said.splitlines()]
 
 
-@pytest.mark.timeout(180)
 def test_a_host_killed_at_any_step_repeats_no_effect_and_loses_no_result(database_url, tmp_path):
     runs = reports("crash", database_url, tmp_path)
     resumed = [run for run in runs if run["saved"]]
@@ -47,7 +46,6 @@ def test_a_host_killed_at_any_step_repeats_no_effect_and_loses_no_result(databas
     assert any("unknown" in run["results"][0]["value"]["got"] for run in resumed)
 
 
-@pytest.mark.timeout(180)
 def test_four_processes_race_to_resume_and_each_call_runs_once(postgres_url, tmp_path):
     (report,) = reports("race", postgres_url, tmp_path)
     expected = [[f"x{n}/code-{call}", [n]] for n in range(200) for call in (1, 2)]

@@ -159,7 +159,6 @@ def launchers():
     anyio.run(launchers.aclose)
 
 
-@pytest.mark.timeout(180)
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("afterwards", AFTERWARDS)
 @pytest.mark.parametrize("fault", FAULTS)
@@ -178,7 +177,6 @@ schedules = st.dictionaries(
 )
 
 
-@pytest.mark.timeout(180)
 @settings(max_examples=settings().max_examples // 5)
 @given(schedule=schedules, shape=st.sampled_from(list(CELLS)))
 async def test_many_faults(sqlite_url, launchers, schedule, shape):

@@ -28,7 +28,7 @@ from codemode.temporal import CodeModePlugin, TemporalSession, codec
 from codemode.temporal import session as client_side
 from codemode.temporal.storage import CellStorage, SessionStorage
 
-pytestmark = [pytest.mark.anyio, pytest.mark.timeout(180)]
+pytestmark = pytest.mark.anyio
 
 HISTORIES = Path(__file__).with_name("histories_1")
 
