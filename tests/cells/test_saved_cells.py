@@ -221,7 +221,7 @@ def test_a_file_is_read_as_people_save_it(tmp_path, data):
         ("a.js", b"// @tool: {}\n// @tool: {}\n1", "line 2: a file has one @tool"),
         ("a.js", b"// @tool: {}\n", "no JavaScript follows"),
         ("a.js", b"// @tool: {}\n'\xe9'", "Save it as UTF-8"),
-        ("a.js", b"// @tool: " + b"[" * 5000 + b"\n1", "line 1"),
+        ("a.js", b"// @tool: " + b"[" * 5000 + b"!\n1", "line 1"),
         ("a.js", b"1" * 300_000, "over 256 KiB"),
         ("a.ts", b"// @tool: {}\n1", "Rename it to a.js"),
     ],

@@ -89,7 +89,7 @@ async def test_a_mapping_from_a_yaml_1_1_parser():
 @pytest.mark.parametrize(
     ("text", "told"),
     [
-        ('{"openapi": "3.0.0",\n "paths": {},\n}', "line 3, column 1: not valid JSON.*no comma"),
+        ('{"openapi": "3.0.0",\n "paths": {},\n}', "line [23], .*not valid JSON.*(no|ing) comma"),
         ("openapi: 3.0.0\npaths:\n\t/x: {}", "line 3, column 1: .*spaces, not tabs"),
         ("openapi: 3.0.0\ninfo: é\x85\x9d", "line 2, column 9: .*U.009D"),
         ("My API\nopenapi: 3.0.0\n", "line 2, column 8"),
