@@ -66,8 +66,10 @@ def test_one_launcher_serves_every_kind_of_test(pytester, run_pytest):
         @pytest.fixture(autouse=True)
         def count_launchers(monkeypatch):
             def start(*args, popen=subprocess.Popen, **options):
-                launchers.append(popen(*args, **options))
-                return launchers[-1]
+                process = popen(*args, **options)
+                if "boot.py" in str(process.args):  # Importing trio runs ldconfig.
+                    launchers.append(process)
+                return process
             monkeypatch.setattr(subprocess, "Popen", start)
 
         async def check_loop(arun_cell):
