@@ -257,7 +257,7 @@ class Calls(Runner[_NestedCall]):
                 self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
             result = dispatch.record_result()
             if not self._recorder.journal.is_durable:
-                self._lease.send(result, expect_more=bool(self._queue))
+                self._lease.send(result, expect_more=len(self._queue) + len(self._taken) > 1)
                 return
             self._undelivered.append((dispatch, result))
             failure = None

@@ -96,6 +96,8 @@ def read_envelope(result: dict[str, Any]) -> dict[str, Any]:
 def _block(given: Any) -> dict[str, Any]:
     if not isinstance(given, dict) or not given.keys() & {"type", "text"}:
         return {"type": "text", "text": _text(given)}
+    if len(given) == 2 and given.get("type") == "text" and isinstance(given.get("text"), str):
+        return given  # As most are.
     with suppress(ValidationError):
         return as_data(_BLOCK.validate_python(given, by_name=False))
     block = {"type": "text"} | {key: value for key, value in given.items() if value is not None}

@@ -29,13 +29,14 @@ from codemode.tools.values import to_plain
 with needs_extra("mcp"):
     from mcp.client.stdio import get_default_environment
     from mcp.shared.message import SessionMessage
-    from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
+    from mcp_types import JSONRPCMessage, JSONRPCRequest, JSONRPCResponse, jsonrpc_message_adapter
 
 _GRACE_SECONDS = 1.0
 _POLL_SECONDS = 0.01
 # The watchdog's input ends when the host dies, even by SIGKILL. It then kills process group $0.
 _WATCHDOG = 'read _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
 _READ_BYTES = 1 << 16
+_RESULTS_IN_A_TURN = 16  # Any other message is handled before the next is read.
 _NOISE_BYTES_PER_SECOND = 8 << 20
 _MESSAGE_MARK = b'"jsonrpc"'
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -43,7 +44,7 @@ _CLOSED = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Incoming(ObjectReceiveStream[SessionMessage]):
-    """The loop gets a turn between any two messages, and junk is read slowly and never parsed."""
+    """The loop gets a turn every few messages, and junk is read slowly and never parsed."""
 
     def __init__(
         self,
@@ -56,15 +57,18 @@ class Incoming(ObjectReceiveStream[SessionMessage]):
         self._link, self._on_end = link, on_end
         self._lines: deque[bytes | bytearray] = deque()
         self._unfinished = bytearray()
+        self._results = 0  # In a row.
 
     async def receive(self) -> SessionMessage:
         try:
             while True:
-                if self._lines:
+                if self._lines and not self._results % _RESULTS_IN_A_TURN:
                     await anyio.lowlevel.checkpoint()
                 while not self._lines:
                     await self._read_lines()
-                if (message := await _parse(line := self._lines.popleft())) is None:
+                message = await _parse(line := self._lines.popleft())
+                self._results = self._results + 1 if isinstance(message, JSONRPCResponse) else 0
+                if message is None:
                     self._note_junk([line])
                 # Answers to a server that asks without reading would pile up.
                 elif not (self._outgoing.is_full and isinstance(message, JSONRPCRequest)):

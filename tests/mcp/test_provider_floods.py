@@ -82,7 +82,7 @@ async def test_stderr_is_read_at_a_limited_rate(reply, monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(parsing, "_after_a_step"), (replies, "as_data"), (Redactor, "_masked")],
+    [(parsing, "_after_a_step"), (replies, "_block"), (Redactor, "_masked")],
     ids=["parsed", "checked", "redacted"],
 )
 async def test_a_large_result_is_handled_in_steps(reply, monkeypatch, owner, name):
