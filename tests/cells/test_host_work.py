@@ -20,15 +20,21 @@ async def test_pending_arguments_are_weighed_as_python_objects():
 
     async def save(data: list):
         arrived.append(len(data))
+        if len(arrived) == 4:
+            four_have_arrived.set()
         await hang()
 
-    async with Runtime([save], limits=SMALL) as runtime:
+    async def gate():
+        await four_have_arrived.wait()
+
+    four_have_arrived = anyio.Event()
+    async with Runtime([save, gate], limits=SMALL) as runtime:
         result = await runtime.run(
-            "const data = Array(1e5).fill({}); await Promise.all([...'abcdefgh'].map("
-            "() => tools.save({data})))"
+            "const data = Array(1e5).fill({}); for (const _ of 'abcd') tools.save({data});"
+            "await tools.gate(); await tools.save({data})"
         )
     assert result.error.kind == "memory" and "Arguments of unfinished calls" in result.text
-    assert len(result.calls) == 4 and set(arrived) == {100_000}
+    assert len(result.calls) == 5 and arrived == [100_000] * 4
 
 
 async def test_brackets_in_a_string_weigh_only_as_text():
