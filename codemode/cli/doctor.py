@@ -20,7 +20,7 @@ from codemode.cli.finding import add_finding_arguments, reading_options, with_un
 from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
 from codemode.cli.terminal import Terminal, as_usage_error
 from codemode.declarations import declare
-from codemode.dispatch.validation import compile_schema
+from codemode.dispatch.compiling import compile_schema
 from codemode.formats.neutral import Spec
 from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp import MCPProvider

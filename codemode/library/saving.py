@@ -15,7 +15,7 @@ import anyio.to_thread
 from codemode._util.files import UnreadableFile
 from codemode._util.tasks import log
 from codemode.cells.conversation import read_request
-from codemode.dispatch.validation import compile_schema
+from codemode.dispatch.compiling import compile_schema
 from codemode.library import cell_file
 from codemode.limits import Limits
 from codemode.report.render import Refused

@@ -7,7 +7,7 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from codemode.dispatch.validation import subschemas
+from codemode.dispatch.compiling import subschemas
 from codemode.errors import CodemodeError
 from codemode.integrations._standalone import as_tool
 from codemode.testing.strategies._builder import Builder

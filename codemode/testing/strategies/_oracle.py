@@ -10,7 +10,7 @@ import jsonschema_rs
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from codemode.dispatch.validation import compile_schema, subschemas
+from codemode.dispatch.compiling import compile_schema, subschemas
 from codemode.tools import values
 from codemode.tools.tool import Schema
 
