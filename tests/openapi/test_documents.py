@@ -1,6 +1,7 @@
 """From a document, as people save it, to tools."""
 
 import json
+import sys
 from contextlib import suppress
 
 import httpx2
@@ -86,10 +87,17 @@ async def test_a_mapping_from_a_yaml_1_1_parser():
     assert '"2024-01-01" | "1" | "true"' in declared and '"404"?: number' in declared
 
 
+TRAILING_COMMA = (
+    "line 2, column 13: not valid JSON: Illegal trailing comma"
+    if sys.version_info >= (3, 13)
+    else "line 3, column 1: not valid JSON.*no comma"
+)
+
+
 @pytest.mark.parametrize(
     ("text", "told"),
     [
-        ('{"openapi": "3.0.0",\n "paths": {},\n}', "line [23], .*not valid JSON.*(no|ing) comma"),
+        ('{"openapi": "3.0.0",\n "paths": {},\n}', TRAILING_COMMA),
         ("openapi: 3.0.0\npaths:\n\t/x: {}", "line 3, column 1: .*spaces, not tabs"),
         ("openapi: 3.0.0\ninfo: é\x85\x9d", "line 2, column 9: .*U.009D"),
         ("My API\nopenapi: 3.0.0\n", "line 2, column 8"),
