@@ -18,7 +18,7 @@ from history import postgres, sqlite
 from temporalio import activity, workflow
 from temporalio.worker import Worker
 
-from codemode import Runtime
+from codemode import Runtime, Session
 from codemode.temporal import CodeModePlugin, TemporalSession
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -48,13 +48,13 @@ class Plain:
         return sum([await call(n) for n in range(CALLS)])
 
 
+async def cell(session: Session | TemporalSession, at_once: bool) -> int:
+    return int((await session.exec(CELLS[at_once])).value)
+
+
 async def on_one_host(storage: str | None) -> list[float]:
     async with Runtime([echo], storage=storage) as runtime, runtime.session("s") as session:
-
-        async def cell(at_once: bool) -> int:
-            return int((await session.exec(CELLS[at_once])).value)
-
-        contenders = [partial(cell, False), partial(cell, True)]
+        contenders = [partial(cell, session, False), partial(cell, session, True)]
         return await medians(contenders, expect=sum(range(CALLS)), rounds=5)
 
 
@@ -65,9 +65,6 @@ async def measure() -> None:
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
         client = await server.client()
         session = TemporalSession(client, "s", task_queue="q")
-
-        async def cell(at_once: bool) -> int:
-            return int((await session.exec(CELLS[at_once])).value)
 
         async def plain(at_once: bool) -> int:
             id = uuid.uuid4().hex
@@ -81,7 +78,7 @@ async def measure() -> None:
                 header(f"{CALLS} calls on Temporal", "A cell", "Plain activities", "Ratio")
                 on_temporal = []
                 for title, at_once in ("In sequence", False), ("At once", True):
-                    contenders = [partial(cell, at_once), partial(plain, at_once)]
+                    contenders = [partial(cell, session, at_once), partial(plain, at_once)]
                     ours, theirs = await medians(contenders, expect=sum(range(CALLS)), rounds=3)
                     row(title, f"{ours:,.0f} ms", f"{theirs:,.0f} ms", f"{ours / theirs:.2f}")
                     on_temporal.append(ours)

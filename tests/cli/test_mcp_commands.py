@@ -111,7 +111,7 @@ def test_an_address_is_refused_before_anything_else(quick_command, monkeypatch, 
 def test_a_gateway_behind_a_script_does_not_loop(quick_command, configure, tmp_path):
     (tmp_path / "go.sh").write_text(
         "echo >> starts; [ $(wc -l < starts) -gt 8 ] && exit\n"  # In case the guard is broken.
-        f"exec {shlex.quote(str(warm.CODEMODE))} serve --mcp m.json"
+        f"exec {shlex.quote(warm.CODEMODE)} serve --mcp m.json"
     )
     configure(me={"command": "sh", "args": ["go.sh"]})
     (source,) = json.loads(quick_command("doctor", "--mcp", "m.json", "--json").stdout)["sources"]
