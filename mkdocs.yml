@@ -77,7 +77,7 @@ nav:
       - Agents: [embedding.md, frameworks.md, agent.md]
       - Sources of tools:
           [openapi.md, mcp.md, mcp-config.md, mcp-login.md, saved-cells.md, workspace.md, workspace-tools.md]
-      - Inside a cell: [cells.md, source.md, globals.md, intl.md]
+      - Inside a cell: [cells.md, source.md, globals.md, documents.md, intl.md]
       - Services: [operating.md, storage.md, tracing.md, temporal.md, gateway.md]
       - Tests and commands: [testing.md, fuzzing.md, cli.md]
       - Python API:
