@@ -1,12 +1,15 @@
-"""Masks secrets in text, however it escapes them, and even where only a part of one is shown."""
+"""Guesses which values are secrets, and masks them in text, however it escapes or cuts them."""
 
+import base64
 import html
 import json
+import os
 import re
 from collections.abc import Container, Hashable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import Any
+from urllib.parse import unquote
 
 from codemode._util.steps import step, stepwise
 
@@ -32,6 +35,92 @@ _LABEL = r"(?i:pass(?:word|wd)?|pwd|secret|token|key)"
 _ASSIGNED = rf"""(?:{_LABEL}\\?["']?[ ]?[=:][ ]?\\?["']?|://[^/\s:]{{0,64}}:|Bearer[ ])"""
 _ENDS_IN_LABEL = re.compile(r"(?i:pass(?:word|wd)?|pwd|secret|token|api_?key)$")
 
+# These read a name in lower case, with `_` between its words.
+_SURE_NAME = re.compile(
+    r"""(?x) (?: token | secrets? | pass(?:word|wd|phrase)s? | credentials? | cookies?
+        | authorization | (?:api|access|private|secret)_?keys? ) (?![a-z])
+    | (?<![a-z]) (?: bearer | jwt | pass | pat | pw ) (?![a-z]) | _pwd$"""
+)
+_LIKELY_NAME = re.compile(
+    r"(?:keys?|tokens|signature)(?![a-z])|(?<![a-z])(?:auth|dsn|sig|webhook)(?![a-z])"
+    r"|(?<![a-z])(?<!desktop_)session(?:_?id)?$"
+)
+_SETTING_NAME = re.compile(
+    r"""(?x) _ (?: algorithm | audience | dir | domain | enabled | endpoint | env | expiry | file
+        | host | issuer | length | limit | method | mode | name | path | port | prefix | provider
+        | region | scheme | scopes? | timeout | ttl | type | user(?:name)? | version
+        | (?<!session_) id | (?<!webhook_) ur[il] ) $
+    | (?<![a-z]) (?: board | cache | config | foreign | idempotency | issue | object | partition
+        | project | public | repo | routing | row | sort | space | team ) _?keys?
+        (?:_\d+)? $
+    | (?<![a-z]) max_"""
+)
+"""What is about a secret, such as `TOKEN_URL`, and the keys that identify things."""
+_SWITCH = re.compile(
+    r"(?i)true|false|none|null|(?:en|dis)abled?|required|optional|(?:x-[\w-]+|authorization)"
+)
+_SCHEME = re.compile(r"""(?i)\b(?:bearer|basic|token) +([^\s"']+)""")
+_USER_INFO = re.compile(r"://([^/\s]*)@")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]++)"?\s*+[=:]\s*+["']?(?=([^"'&;\s]{1,4096}))""")
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, header, flag or parameter of this name may well hold a credential."""
+    words = _words(name)
+    return not is_setting_name(name) and any(p.search(words) for p in (_SURE_NAME, _LIKELY_NAME))
+
+
+def is_setting_name(name: str) -> bool:
+    """Whether the name is that of something public, such as `TENANT_ID` or `PROJECT_KEY`."""
+    return bool(_SETTING_NAME.search("_" + _words(name)))
+
+
+def secrets_in(name: str, value: str) -> set[str]:
+    """Guess what to mask of a named value: all of it, or a password or token inside it.
+
+    A mask changes data, so a switch, a path that exists, or a plain word under a name as
+    vague as `KEY` is no secret. The caller may want only those of `MIN_GUESSED_LENGTH`.
+    """
+    found = [unquote(text) for text in _inside(value)] + [*_inside(value)]
+    if _is_secret(name, value := value.strip()):
+        found.append(bare[1] if (bare := _SCHEME.fullmatch(value)) else value)
+        if "cookie" in name.lower():
+            parts = (part.partition("=")[2] for part in value.split(";"))
+            found += [part for part in parts if _is_secret("key", part)]
+    return {text for text in found if len(text) >= MIN_SECRET_LENGTH}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if not is_secret_name(name) or _SWITCH.fullmatch(value):
+        return False
+    if os.sep in value and os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111 (Path's may raise)
+        return False
+    is_plain = len(value) < MIN_GUESSED_LENGTH or _WORD.fullmatch(value)
+    return not is_plain or bool(_SURE_NAME.search(_words(name)))
+
+
+def _inside(text: str) -> Iterator[str]:
+    """The credentials in a URL, a connection string, a header or JSON."""
+    yield from (token for token in _SCHEME.findall(text) if _is_secret("key", token))
+    for name, value in _ASSIGNMENT.findall(_SCHEME.sub(r"\1", text)):
+        if _is_secret(name, value):
+            yield value
+    for user_info in _USER_INFO.findall(text):
+        user, _, password = user_info.partition(":")
+        if password or looks_random(user):
+            # As in postgres:postgres, the password may be a common word in results.
+            yield user_info if password == user else password or user
+            yield base64.b64encode(_utf8(unquote(f"{user}:{password}"))).decode()
+
+
+def looks_random(run: str) -> bool:
+    """Letters and digits take turns in a key, and hardly ever in a name."""
+    return len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]", run)) >= 4
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
+
 
 class Redactor:
     """Text may also be bytes that were decoded as Latin-1, which keeps their offsets.
@@ -51,6 +140,7 @@ class Redactor:
         self._spare_words = spare_words
         self._stock = {secret.text for secret in self._secrets if secret.is_stock}
         self._mask = mask
+        self._has_masked = False
         self.reach = max((secret.max_length for secret in self._secrets), default=1) - 1
         """How many characters beyond a cut may belong to a secret that it splits."""
 
@@ -86,6 +176,7 @@ class Redactor:
                 if begin >= at or not pieces:  # Secrets that overlap share a mask.
                     pieces += text[at:begin], self._mask
                 at = end
+        self._has_masked |= bool(pieces)
         return "".join([*pieces, text[at:stop]])
 
     def data(self, value: Any, *, names: Container[str] = (), under: str = "") -> Any:
@@ -102,8 +193,13 @@ class Redactor:
         if not isinstance(value, str):
             return value
         if value in self._stock and _ENDS_IN_LABEL.search(under):
+            self._has_masked = True
             return self._mask
         return self._masked(value, is_name=under in names)
+
+    def is_mask_in(self, text: str) -> bool:
+        """Whether writing this text could put the mask in the place of a secret."""
+        return self._has_masked and self._mask in text
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of a stream may be the start of a secret."""
