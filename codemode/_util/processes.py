@@ -12,6 +12,9 @@ AT_PROCESS_LIMIT = (
     "container's pids.max): raise that, or run less at once"
 )
 
+STORAGE_FILES: dict[object, str] = {}
+"""The database of each storage that is open in this process. A workspace hides them all."""
+
 # Lists of folders without which some interpreters cannot find their own libraries.
 _SEARCH_PATHS = (
     *("LD_LIBRARY_PATH", "NIX_LD", "NIX_LD_LIBRARY_PATH", "PYTHONHOME"),
