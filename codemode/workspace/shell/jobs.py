@@ -58,6 +58,9 @@ class Job:
         stop = 'add chars: "\\u0003" to stop it'
         return f"the command {self.label} {state}. Read on with {call}, or {stop}."
 
+    def notes(self, cell_id: str) -> list[str]:
+        return []  # The table has them, since it outlives the job.
+
     def forget(self) -> None:
         self.table.remove(self)
         self.resources.release(self)
@@ -86,6 +89,7 @@ class JobTable:
         )
         self._supervisors: list[Supervisor] = []  # All but the last are exiting.
         self._jobs: dict[int, Job] = {}  # The least recently used first.
+        self._notes: dict[str, dict[str, None]] = {}  # By cell.
         self._tasks = Tasks()
 
     @property
@@ -123,6 +127,12 @@ class JobTable:
 
     def reminder(self) -> None:
         """None: each job has a reminder of its own."""
+
+    def add_note(self, cell_id: str, note: str) -> None:
+        self._notes.setdefault(cell_id, {})[note] = None
+
+    def notes(self, cell_id: str) -> list[str]:
+        return list(self._notes.pop(cell_id, ()))
 
     def kill(self) -> None:
         """Any thread may call this."""
