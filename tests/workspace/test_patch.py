@@ -121,6 +121,8 @@ def test_shapes_that_models_write(folder, shape):
         (wrap("*** Delete File: g"), "Cannot delete g: There is no such file"),
         (wrap(f"*** Delete File: f\n{CHANGE}"), "This patch has removed it"),
         (wrap("*** Update File: f\n*** Move to: d/e"), "put `*** Delete File: d/e` first"),
+        (wrap("*** Add File: f\n+a"), "put `*** Delete File: f` first"),
+        (wrap("*** Add File: g\n+a\n*** Add File: ./g\n+b"), "Cannot add ./g, which exists"),
         (wrap("*** Add File: f/g\n+a"), "Cannot write f/g: f is not a folder"),
         (wrap("*** Add File: n/g\n*** Add File: n"), "Cannot write n:"),
         (wrap("*** Add File: d"), "Cannot add d: It is a folder"),
@@ -138,10 +140,27 @@ def test_a_bad_patch_says_how_to_fix_it(folder, patch, advice):
 
 
 PLACINGS = {
-    "first match": ("x\nx\n", "-x\n+y", "y\nx\n"),
+    "one place above the next chunk": ("x\nb\nx\n", "-x\n+y\n@@\n-b", "y\nx\n"),
+    "below its anchor": ("a\nb\n", "@@ a\n+c\n@@ b\n+d", "a\nc\nb\nd\n"),
+    "below its anchor, with spacing": ("a\nb\n", "@@ a\n+c\n ", "a\nc\nb\n"),
+    "below stacked anchors": (
+        CLASSES,
+        "@@ class A:\n@@ def f():\n+    x",
+        CLASSES.replace("pass", "x\n    pass", 1),
+    ),
+    "in the second of two namesakes": (
+        "def f():\n  a\ndef g():\n  c\ndef f():\n  b\n",
+        "@@ def f():\n-  b",
+        "def f():\n  a\ndef g():\n  c\ndef f():\n",
+    ),
+    "from the next definition on": (
+        "def f():\n  a\ndef g():\n  b\n",
+        "@@ def f():\n def g():\n-  b",
+        "def f():\n  a\ndef g():\n",
+    ),
     "moves forward": ("x\nx\n", "-x\n+1\n@@\n-x\n+2", "1\n2\n"),
     "exact beats loose": (" x\nx \nx\n", "-x\n+y", " x\nx \ny\n"),
-    "loose context is kept": ("\ta  \n  b\n", " a\n-b\n+c", "\ta  \nc\n"),
+    "loose context is kept": ("\ta  \n  b\n", " a\n-  b\n+  c", "\ta  \n  c\n"),
     "punctuation": (
         "\u201ca\u201d \u2014\xa0b\nc\n",
         ' "a" - b\n-c',
@@ -154,13 +173,13 @@ PLACINGS = {
         "@@ def a\n-x",
         "def ab():\nx\ndef a():\n",
     ),
-    "anchor as first line": ("a\nx\na\nx\n", "@@ a\n a\n-x", "a\na\nx\n"),
+    "anchor as first line": ("a\nx\na\ny\n", "@@ a\n a\n-x", "a\na\ny\n"),
     "anchor twice": ("a\nx\nx\n", "@@ a\n-x\n+1\n@@ a\n-x\n+2", "a\n1\n2\n"),
     "stacked": (CLASSES, "@@ class B:\n@@ def f():\n-    pass", CLASSES.removesuffix("    pass\n")),
     "shared context": ("a\nb\nc\n", "-a\n+1\n b\n@@\n b\n-c\n+3", "1\nb\n3\n"),
     "end of file": ("x\nx\n", "-x\n+y\n*** End of File", "x\ny\n"),
     "end of file but for a blank": ("x\nx\n\n", "-x\n+y\n*** End of File", "x\ny\n\n"),
-    "only additions": ("a\nb\n", "+c\n\n+d\n\n@@\n-a", "b\nc\n\nd\n"),
+    "only additions": ("a\nb\n", "-a\n@@\n+c\n\n+d\n", "b\nc\n\nd\n"),
     "into an empty file": ("", "+a", "a\n"),
     "to an empty file": ("a\n", "-a", ""),
     "nearest to a line number": (
@@ -221,18 +240,15 @@ def test_a_character_that_the_encoding_lacks_is_refused(folder):
 
 def test_a_file_that_is_written_anew_keeps_its_form(folder):
     folder.write({"a": codecs.BOM_UTF8 + b"old\r\n", "b": b"caf\xe9\n"})
-    folder.apply("*** Add File: a\n+new\n*** Add File: b\n+→\n*** Add File: c.bat\n+cls\r")
+    deletions = "*** Delete File: a\n*** Delete File: b\n"
+    folder.apply(
+        f"{deletions}*** Add File: a\n+new\n*** Add File: b\n+→\n*** Add File: c.bat\n+cls\r"
+    )
     assert folder.files() == {
         "a": codecs.BOM_UTF8 + b"new\r\n",
         "b": "→\n".encode(),
         "c.bat": b"cls\r\n",
     }
-
-
-def test_additions_that_ignore_their_anchor_say_so(folder):
-    folder.write({"f": "a\nb\n"})
-    assert "went to the end of f" in folder.apply("*** Update File: f\n@@ a\n+c")
-    assert folder.files() == {"f": b"a\nb\nc\n"}
 
 
 def test_a_mismatch_names_the_file_and_chunk_and_shows_the_nearest_lines(folder):
@@ -255,6 +271,16 @@ def test_a_mismatch_names_the_file_and_chunk_and_shows_the_nearest_lines(folder)
         ("@@ class B:\n@@ def g():\n-    pass", "no such line below 'class B:'"),
         ("-class B:\n@@\n-class A:", "Its lines are at line 1, but"),
         ("-class B:\n@@ def g():\n-    pass", "Give chunks in order"),
+        ("-    pass\n+    x", "fits both at line 3 and at line 5"),
+        ("@@ def f():\n-    pass", "fits both at line 3 and at line 8"),
+        ("@@ def f():\n+    x", "fits both at line 3 and at line 8"),
+        ("@@ -4 +4 @@\n-    pass\n+    x", "fits both at line 3 and at line 5"),
+        ("@@ -20,0 +21 @@\n+x", "past the end of the file"),
+        ("@@ def g():\n-    pass\n@@ def g():\n+    x", "only + lines. Give it a line that stays"),
+        ("+import os\n@@\n-class B:", "would go to the end of the file"),
+        ("@@ def g():\n-pass\n+x", "has 'pass' where line 5 is '    pass'. Indent"),
+        (" def g():\n+  x", "has 'def g():' where line 4 is '  def g():'. Indent"),
+        ("-\tdef g():\n+\tdef h():", "Indent all of its lines"),
         ("-class A:\n*** End of File", "pinned to the end"),
         (" class B:\n-  def h():\n+  def f():", "may be applied already"),
         (" class B:\n   def f():\n     pass\n-more", "the file ends at line 8"),
@@ -263,6 +289,13 @@ def test_a_mismatch_names_the_file_and_chunk_and_shows_the_nearest_lines(folder)
 def test_a_mismatch_gives_its_cause(folder, chunks, advice):
     folder.write({"f": CLASSES})
     assert advice in folder.refusal(wrap(f"*** Update File: f\n{chunks}"))
+
+
+@pytest.mark.parametrize("form", ["def {}():", "export function {}() {{", "int {}(void) {{"])
+def test_a_chunk_stays_in_the_definition_that_it_names(folder, form):
+    a, b = form.format("a"), form.format("b")
+    folder.write({"f": f"{a}\n  one\n\n{b}\n  two\n"})
+    assert f"at line 5, in {b!r}" in folder.refusal(wrap(f"*** Update File: f\n@@ {a}\n-  two"))
 
 
 def test_a_large_file_that_repeats_itself_is_searched_once(folder, monkeypatch):
@@ -285,5 +318,5 @@ def test_files_have_limits(folder):
     folder.write({"long": "\n" * 2_000_001, "large": b"x" * ((32 << 20) + 1)})
     assert "limit of 2,000,000 lines" in folder.refusal(wrap("*** Update File: long\n+x"))
     assert "limit of 32 MiB" in folder.refusal(wrap("*** Update File: large\n+x"))
-    folder.apply("*** Delete File: long\n*** Add File: large\n+x")
+    folder.apply("*** Delete File: long\n*** Delete File: large\n*** Add File: large\n+x")
     assert folder.files() == {"large": b"x\n"}

@@ -89,7 +89,7 @@ def test_a_link_may_lead_to_a_name_that_is_not_utf8(folder):
 def test_paths_may_start_with_the_name_that_the_model_knows_the_root_by(folder):
     with sync.Runtime([patch_tool(folder.root, alias="/repo")]) as runtime:
         folder.session = runtime.session()
-        folder.apply("*** Add File: /repo/a\n+x")
+        folder.apply("*** Delete File: /repo/a\n*** Add File: /repo/a\n+x")
         assert folder.files()["a"] == b"x\n"
         assert "outside the" in folder.refusal(wrap("*** Add File: /repo/../outside/b"))
 

@@ -38,9 +38,10 @@ Pass the patch as one string:
 *** Delete File: unused.py
 *** End Patch
 
-`*** Move to:` is optional. `@@` starts a chunk, and may name a line above it. Give chunks in the
-file's order, each with about three lines that stay on either side: the first match is changed.
-A chunk of only `+` lines goes to the end of the file. `*** End of File` pins any chunk there.
+`*** Move to:` is optional. To replace a file, delete it and then add it. `@@` starts a chunk, and
+may name the function or class that it is in. Give chunks in the file's order, each with enough
+lines that stay (about three on either side) to fit one place only. A chunk of only `+` lines goes
+right below its `@@` line, or else to the end of the file. `*** End of File` pins any chunk there.
 In a template literal, escape each backslash, backtick and `${`."""
 
 _RESULT = {"type": "string", "description": "Lists the files: A added, M modified, D deleted."}
@@ -107,7 +108,6 @@ class _Drafts:
         self._budget = Budget()
         self._bytes_read = 0
         self._listed: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._notes: dict[str, None] = {}
 
     def apply(self, section: Section) -> None:
         action = section.action.removesuffix(" file")
@@ -123,12 +123,17 @@ class _Drafts:
 
     def summary(self) -> str:
         files = [f"{letter} {path}" for letter in "AMD" for path in self._listed[letter]]
-        return "\n".join(["Success. Updated the following files:", *files, *self._notes])
+        return "\n".join(["Success. Updated the following files:", *files])
 
     def _add(self, section: Section) -> None:
         draft, [chunk] = self._draft(section.path), section.chunks
-        if draft.exists and draft.before and draft.data is None:
-            require_file(draft.before)
+        if draft.exists:
+            if draft.before and draft.data is None:
+                require_file(draft.before)
+            raise ToolError(
+                f"Cannot add {section.path}, which exists. Use `*** Update File:`, or to replace "
+                f"it, put `*** Delete File: {section.path}` first."
+            )
 
         def written_like(style: Document) -> bytes:
             ends = ["\r\n" if section.wants_crlf else style.usual_end] * len(chunk.edits)
@@ -143,6 +148,7 @@ class _Drafts:
                 data = written_like(decode(self._read(draft), section.path))
         draft.data, draft.exists = data, True
         self._listed["A"][section.path] = None
+        self._listed["D"].pop(section.path, None)
 
     def _delete(self, section: Section) -> None:
         draft = self._existing(section.path, follow=False)
@@ -160,9 +166,6 @@ class _Drafts:
         if target is not draft or data != before:
             target.data = data
         self._listed["M"][section.move_to or section.path] = None
-        if any(chunk.anchors and not chunk.old and chunk.hint is None for chunk in section.chunks):
-            note = f"Note: a chunk of only + lines went to the end of {section.path}, not its @@."
-            self._notes[note] = None
 
     def _move(self, draft: _Draft, path: str, new_path: str) -> _Draft:
         source, target = self._draft(path, follow=False), self._draft(new_path, follow=False)

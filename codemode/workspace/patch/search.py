@@ -116,14 +116,21 @@ class Search:
     def is_at(self, run: Sequence[str], position: int) -> bool:
         return any(text.startswith(word, position) for text, word in self._spellings(run))
 
+    def again(self, run: Sequence[str], position: int, start: int, stop: int) -> int | None:
+        """Find a match in `start:stop` that is as close as the one at `position`."""
+        for text, word in self._spellings(run):
+            if text.startswith(word, position):
+                return self._find(text, word, start, stop + len(word) - 1)
+        return None
+
     def first_line(self, line: str, start: int) -> int | None:
         return self.first([line], start)
 
-    def first_with(self, words: str, start: int) -> int | None:
+    def first_with(self, words: str, start: int, stop: int | None = None) -> int | None:
         """The first line that holds these whole words."""
         words = words.strip()
         whole = re.compile(rf"(?<!\w){re.escape(words)}(?!(?<=\w)\w)")
-        for position in range(start, len(self._lines)):
+        for position in range(start, len(self._lines) if stop is None else stop):
             line = self._lines[position]
             self._budget.spend(_STEPS_IN_PYTHON + len(line))
             if words in line:
@@ -137,9 +144,10 @@ class Search:
             if (word := view.spell(run)) is not None:
                 yield view.text, word
 
-    def _find(self, text: str, word: str, start: int) -> int | None:
-        found = text.find(word, start)
-        self._budget.spend((len(text) if found < 0 else found) - start)
+    def _find(self, text: str, word: str, start: int, stop: int | None = None) -> int | None:
+        stop = len(text) if stop is None else min(max(stop, 0), len(text))
+        found = text.find(word, start, stop)
+        self._budget.spend((stop if found < 0 else found) - start)
         return None if found < 0 else found
 
 

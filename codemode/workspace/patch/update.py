@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from codemode.tools.tool import ToolError
 from codemode.workspace.patch.document import Document
+from codemode.workspace.patch.doubts import Doubts, Placed
 from codemode.workspace.patch.search import Budget, Search, nearest_lines
 from codemode.workspace.patch.syntax import Chunk, Edit, Section, quote
 
@@ -31,27 +32,36 @@ class _Update:
         self._cursor = 0  # The end of the last chunk, with the lines that it left as they were.
         self._anchors: list[str] = []  # Those of the last chunk that had any.
         self._appended: list[Edit] = []
+        self._doubts = Doubts(document.lines, search)
 
     def apply(self, chunk: Chunk, name: str) -> None:
-        start = self._cursor
+        start, anchors = self._cursor, []
         for depth in range(len(chunk.anchors)):
             start = self._after(chunk.anchors[: depth + 1], start, name)
+            anchors.append(start - 1)
         self._anchors = chunk.anchors or self._anchors
         if chunk.final_newline is not None:
             self._new.final_newline = chunk.final_newline
-        if not chunk.old and (chunk.hint is None or chunk.at_end):
+        if not chunk.old and (chunk.at_end or (chunk.hint is None and not anchors)):
             self._appended += chunk.edits
             return
+        if self._appended:
+            raise ToolError(
+                f"{name} follows a chunk of only + lines, which would go to the end of the file. "
+                "Give that one a line that stays, or put it last."
+            )
         for origin in self._origins(chunk, start):
             for reading in _readings(chunk):
                 position = self._place(reading, origin)
                 if position is not None and position >= self._settled:
+                    self._doubts.check(Placed(name, reading, origin, position, anchors))
                     self._change(position, reading.edits)
                     self._cursor = position + len(reading.old)
                     return
         raise ToolError(f"{name} does not match. {self._explain(chunk, start)}")
 
     def finish(self) -> Document:
+        self._doubts.require_one_place(before=len(self._old.lines))
         self._copy_to(len(self._old.lines))
         self._change(len(self._old.lines), self._appended)
         return self._new
@@ -96,6 +106,8 @@ class _Update:
             return None
         if chunk.hint is None:
             return self._search.first(run, start)
+        if not (run or start <= chunk.hint <= len(lines)):
+            return None
         return self._search.nearest(run, start, chunk.hint)
 
     def _change(self, position: int, edits: list[Edit]) -> None:
@@ -126,6 +138,8 @@ class _Update:
 
     def _explain(self, chunk: Chunk, start: int) -> str:
         search = self._search
+        if not chunk.old:
+            return "Its place is above the chunk before it, or past the end of the file."
         if chunk.at_end and (found := search.first(chunk.old, start)) is not None:
             return f"Its lines are at line {found + 1}, but it is pinned to the end of the file."
         if (found := search.first(chunk.old, 0)) is not None:
@@ -148,9 +162,9 @@ def _readings(chunk: Chunk) -> Iterator[Chunk]:
         edits.pop()
     kept = [index for index, edit in enumerate(edits) if edit.sign != "+"]
     if len(edits) < len(chunk.edits):
-        is_placed = bool(kept) or chunk.hint is not None
+        is_placed = bool(kept or chunk.anchors) or chunk.hint is not None
         yield replace(chunk, edits=edits, at_end=chunk.at_end or not is_placed)
-    elif kept and not (last := edits[kept[-1]]).text:
+    elif len(kept) > bool(chunk.anchors) and not (last := edits[kept[-1]]).text:
         # Splitting a file at its line ends shows an empty last line that it does not have.
         edits[kept[-1] : kept[-1] + 1] = [] if last.sign == "-" else [Edit("+", "")]
         yield replace(chunk, edits=edits[:-1] if edits[-1:] == [("+", "")] else edits, at_end=True)
