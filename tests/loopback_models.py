@@ -30,7 +30,7 @@ FALLBACK = {"type": "fallback", "from": {"model": "m"}, "to": {"model": "other"}
 
 @dataclass(frozen=True)
 class Stop:
-    """At the end of a step, Anthropic's `stop_reason`."""
+    """At the end of a step, Anthropic's `stop_reason` or Chat's `finish_reason`."""
 
     reason: str
 
@@ -242,6 +242,8 @@ def _chat(body, parts, serial, is_cut):
     message |= {"tool_calls": calls} if calls else {}
     head = {"id": f"chat_{serial}", "created": 0, "model": body["model"]}
     end = {"index": 0, "finish_reason": "length" if is_cut else "tool_calls" if calls else "stop"}
+    if parts and isinstance(stop := parts[-1][1], Stop):
+        end["finish_reason"] = stop.reason
     usage = {"usage": {"prompt_tokens": _size(body), "completion_tokens": 1}}
     choices = [{"index": 0, "delta": delta} for delta in deltas] + [end | {"delta": {}}]
     chunks = [head | {"object": "chat.completion.chunk", "choices": [c]} for c in choices]

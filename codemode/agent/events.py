@@ -41,6 +41,7 @@ class AgentEvent:
     text: str | None = None
     """A piece of the model's "text", or the message of "notify"."""
     call: ToolCall | None = None
+    """The call of "call_started" and "call_ended"."""
     parent_id: str | None = None
     """For what happens in a cell, the id of the `exec` call that began it."""
     approval: Approval | None = None

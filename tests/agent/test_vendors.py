@@ -355,6 +355,33 @@ async def test_a_response_that_anthropic_gave_up_on_runs_nothing(server, model, 
     assert (turn.status, turn.text, work.runs) == ("cut_off", "And", [])
 
 
+@pytest.mark.parametrize(
+    ("kind", "reason", "is_whole"),
+    [
+        (ChatModel, "model_length", False),
+        (ChatModel, "eos_token", True),
+        (ChatModel, "STOP", True),
+        (AnthropicModel, "a_new_reason", False),
+    ],
+)
+async def test_an_answer_is_whole_only_if_its_reason_says_so(server, model, kind, reason, is_whole):
+    server.steps += [[Call("note", {"text": "a"}), Stop(reason)], ["The total is 1", Stop(reason)]]
+    async with Runtime([(work := Work()).note]) as runtime:
+        turn = await Agent(model(kind), runtime, mode="direct").run("Go.")
+    assert (turn.status, work.runs) == (("completed", ["a"]) if is_whole else ("cut_off", []))
+
+
+@pytest.mark.parametrize("stream", [False])
+async def test_an_answer_that_the_server_gave_up_is_asked_for_again(server, model):
+    unfinished = Raw("application/json", json.dumps({"status": "in_progress", "output": []}))
+    async with Runtime() as runtime:
+        for kind, step in (ChatModel, ["It is 1", Stop("abort")]), (ResponsesModel, unfinished):
+            server.steps += [step, ["It is 12."]]
+            with pytest.raises(ModelError, match=r"abort|in_progress"):
+                await (agent := Agent(model(kind), runtime)).run("Sum?")
+            assert (await agent.resume()).text == "It is 12."
+
+
 async def test_only_the_calls_after_a_fallback_run(server, model):
     search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
     first, second = (Call("note", {"text": text}) for text in "ab")

@@ -48,7 +48,7 @@ _DEFAULTS: Item = {"max_tokens": 16_000, "cache_control": {"type": "ephemeral"}}
 _MAX_UNSTREAMED_TOKENS = 21_333
 _MAX_ATTEMPTS = 3
 _STOPS: dict[str, Stop] = {
-    **dict.fromkeys((*wire.CUT_SHORT, *wire.DISCARDED), "cut_off"),
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "done"),
     **dict.fromkeys(("compaction", "pause_turn"), "unfinished"),
 }
 _VENDOR_SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
@@ -177,7 +177,7 @@ def _read(raw: Any, prefix: str) -> Response:
             items.append({"type": "anthropic", "anthropic": _verbatim(block), "prefix": prefix})
         if block.type == "tool_search_tool_result":
             loaded += [each.tool_name for each in getattr(block.content, "tool_references", ())]
-    stop = _STOPS.get(raw.stop_reason, "done")
+    stop = _STOPS.get(raw.stop_reason, "cut_off")
     while stop == "cut_off" and items and items[-1]["type"] == "anthropic":
         if items[-1]["anthropic"]["type"] == "tool_search_tool_result":
             break

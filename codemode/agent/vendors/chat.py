@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 # The fields that other servers add to a message or a call, and want back. Some refuse the rest.
 _SENT_BACK = re.compile("reason|think|thought|signature|extra_content|provider_specific")
+# Servers invent reasons, so an answer is whole only if its reason is known to mean that.
+_FINISHED = re.compile("stop(_sequence)?|eos(_token)?|end_turn|tool_(calls?|use)|function_call")
+_FAILED = ("abort", "error", "insufficient_system_resource")
 _STREAMED_IN_PIECES = (
     "reasoning",
     "reasoning_content",
@@ -138,7 +141,9 @@ class _Reading:
             extras.pop("reasoning_content", None)
         if extras and (said or self._calls):
             said.insert(0, {"type": "chat", "model": self._model, **extras})
-        is_cut_off = self.finish_reason in wire.CUT_SHORT
+        if self.finish_reason in _FAILED:
+            raise ModelError(f"The server broke off its answer ({self.finish_reason}).")
+        is_cut_off = not _FINISHED.fullmatch(str(self.finish_reason or "stop").lower())
         return Response(
             items=said + self._calls, usage=self._usage, stop="cut_off" if is_cut_off else "done"
         )

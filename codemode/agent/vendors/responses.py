@@ -93,6 +93,7 @@ class ResponsesModel:
                     raise ModelError(event.message)
                 elif event.type in _ENDINGS:
                     final = event.response
+                    final.status = final.status or event.type.removeprefix("response.")
         if final is None:
             raise common.ended_early()
         final.output = final.output or done  # Some servers do not repeat the items.
@@ -157,9 +158,10 @@ def _write(item: Item, deferred: Mapping[str, ToolSpec]) -> Item | None:
 
 
 def _read(raw: Any) -> Response:
-    if raw.error or raw.status in ("failed", "cancelled"):
+    if raw.error or raw.status not in ("completed", "incomplete", None):
         raise ModelError(raw.error.message if raw.error else f"The response was {raw.status}.")
-    items, is_cut_off = _items(raw.output), raw.status == "incomplete"
+    items = _items(raw.output)
+    is_cut_off = raw.status == "incomplete" or bool(raw.incomplete_details)
     while items and items[-1]["type"] == "reasoning":  # It is refused without what follows it.
         items.pop()
     found = (
