@@ -33,6 +33,8 @@ class Conversation(Generic[Record]):
         self.session_id = session_id or new_id("session")
         self.unfinished: dict[str, Record] = {}
         """By id, the cells that are paused or have not been read to their end."""
+        self.outlasts_release = False
+        """Whether `release` leaves what it has stored in memory, as it does in durable storage."""
         self.calls_in_flight = 0
         self.last_used = anyio.current_time()
         self._runtime = runtime
@@ -80,7 +82,7 @@ class Conversation(Generic[Record]):
     async def release(self) -> None:
         """End its live cells. What is in durable storage stays, since any replica may need it."""
         holdings = self.holdings
-        if holdings.is_durable:
+        if holdings.is_durable or self.outlasts_release:
             await holdings.end_cells(self.unfinished)
             await holdings.end_resources()
         elif self._has_opened:  # Otherwise the runtime may still be starting.

@@ -1,14 +1,11 @@
 """What the frameworks' `CodeMode` classes share: conversations, approvals and resuming."""
 
-import hashlib
 import inspect
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
-from uuid import UUID
 
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.ranking import Ranker
@@ -21,7 +18,8 @@ from codemode.formats.offer import cell_specs
 from codemode.formats.turn import CallRouter
 from codemode.history import History, Record
 from codemode.history.store import Filters
-from codemode.hosting import Conversation, Conversations, Refusal
+from codemode.hosting import Conversations, Refusal
+from codemode.integrations._conversations import Chat, SessionIds, Unnamed
 from codemode.integrations._decisions import Approved, Decisions, Denied
 from codemode.integrations._nesting import Run, retry_with_approval
 from codemode.learning.learner import LearnTypes
@@ -36,9 +34,6 @@ from codemode.tools.tool import ErrorTypes, Tool
 
 T = TypeVar("T")
 Resume: TypeAlias = Callable[[Run], Awaitable[CellResult]]
-
-_PLAIN_ID = re.compile(r"(?!@)[ -~]{1,200}")
-"""A key that is its own session id. Any other is hashed, since storage cannot list a longer one."""
 
 
 class Options(TypedDict, total=False):
@@ -66,6 +61,9 @@ class Adapter(ABC):
     _tripwires: tuple[type[Exception], ...] = ()
     """The errors that end a conversation's paused cells, as well as its running ones."""
 
+    _needs_agent = False
+    """Whether `resume` must be given the agent, even if the cell's run is remembered."""
+
     def __init__(
         self, tools: Iterable[object], middleware: Iterable[Middleware], **options: Unpack[Options]
     ) -> None:
@@ -85,8 +83,8 @@ class Adapter(ABC):
         ours = [tool for tool in tools if isinstance(tool, Tool)]
         self._runtime = Runtime(ours, middleware=[*middleware, retry_with_approval], **settings)
         self._catalog = self._catalog_with(())
-        self._has_storage = settings.get("storage") is not None
-        self._conversations = Conversations[Conversation[Run]](capacity, evict_busy=True)
+        self._ids = SessionIds(has_storage=settings.get("storage") is not None)
+        self._conversations = Conversations[Chat](capacity, evict_busy=True)
 
     async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:
         """The approvals that paused cells await: in one conversation, or else in all."""
@@ -195,23 +193,33 @@ class Adapter(ABC):
         """A subclass that serves other threads sends `work` to the runtime's event loop."""
         return await work()
 
-    async def _answer(self, key: Hashable, call: ModelCall, run: Run) -> Answer:
-        """Run `exec` or `wait` in the conversation that `key` names."""
+    async def _answer(
+        self, key: Hashable, call: ModelCall, run: Run, begun_cell: str | None = None
+    ) -> Answer:
+        """Run `exec` or `wait` in the conversation that `key` names, or carry `begun_cell` on."""
         if key is None or key == "":  # Everyone without an id would share one conversation.
             raise ValueError(f"`conversation` must give the conversation's id, not {key!r}.")
-        session_id = self._session_id(key)
         try:
-            conversation = self._open(session_id or key, session_id)
+            conversation = self._open(self._ids.of(key))
+            if isinstance(key, Unnamed):
+                key.check(call)
         except Refusal as refused:
             return Answer(call, [TextBlock(str(refused))], is_error=True)
         async with self._conversations.using(conversation):
             await self._raise_if_stopped(conversation, run)  # By a cell that has yielded.
-            router = CallRouter(await self._session(conversation, run), run.catalog)
-            result = await run.drive(router.run(call))
+            session = await self._session(conversation, run)
+            router = CallRouter(session, run.catalog)
+            cell = _carry_on(session, begun_cell) if begun_cell else router.run(call)
+            result = await run.drive(cell)
+            if result.refusal == "interrupted":  # The model waits for a cell whose host has died.
+                result = await run.drive(_carry_on(session, result.cell_id))
             conversation.track(result, run)
             await self._raise_if_stopped(conversation, run)
         answer = router.answer(call, result)
-        return replace(answer, content=COMMON_MEDIA.apply(answer.content))
+        content = COMMON_MEDIA.apply(answer.content)
+        if isinstance(key, Unnamed) and not await conversation.is_empty():
+            content = key.added_to(content)
+        return replace(answer, content=content)
 
     async def _resume(
         self, key: Hashable, cell_id: str, decided: Decisions, given: Run | None
@@ -223,6 +231,7 @@ class Adapter(ABC):
                 return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
             async with self._conversations.using(conversation):
                 run = given or conversation.unfinished.get(cell_id)
+                run = None if self._needs_agent and not given else run
                 if run is None:
                     return await self._result_again(conversation, cell_id, decided)
                 # The caller is not the model, and has no `wait`.
@@ -241,21 +250,19 @@ class Adapter(ABC):
         return await self._on_own_loop(resume)
 
     async def _result_again(
-        self, conversation: Conversation[Run], cell_id: str, decided: Decisions
+        self, conversation: Chat, cell_id: str, decided: Decisions
     ) -> CellResult:
         """Resume a cell whose run is unknown here. That is safe only if it has ended."""
         session = conversation.session(self._catalog)
         unfinished = [*await session.interrupted(), *await conversation.holdings.unfinished_cells()]
         if cell_id in unfinished:
             raise TypeError(
-                f"The run that began cell {cell_id} is not in this process's memory. "
+                f"Cell {cell_id} cannot go on under the run that began it. "
                 "Write resume(..., agent=agent, context=...). Nothing was run."
             )
         return await session.resume(cell_id, **decided.keywords)
 
-    async def _session(
-        self, conversation: Conversation[Run], run: Run, limits: Limits | None = None
-    ) -> Session:
+    async def _session(self, conversation: Chat, run: Run, limits: Limits | None = None) -> Session:
         session = conversation.session(
             run.catalog,
             deps=run.context,
@@ -266,7 +273,7 @@ class Adapter(ABC):
         # Started here, so that a closed runtime raises to the developer and not to the model.
         return await session.__aenter__()
 
-    async def _raise_if_stopped(self, conversation: Conversation[Run], run: Run) -> None:
+    async def _raise_if_stopped(self, conversation: Chat, run: Run) -> None:
         """Raise a tool's error in the agent's run, and end the cells that would outlive it."""
         errors = (each.error for each in (run, *conversation.unfinished.values()))
         if (error := next((each for each in errors if each is not None), None)) is None:
@@ -281,19 +288,18 @@ class Adapter(ABC):
     def _catalog_with(self, tools: Iterable[Tool]) -> Catalog:
         return self._runtime._catalog_with(tools, keep_variables=self._keep_variables)
 
-    def _open(self, key: Hashable, session_id: str | None) -> Conversation[Run]:
-        found = self._conversations.get(key)
-        return found or self._conversations.add(Conversation(self._runtime, key, session_id))
+    def _open(self, session_id: str) -> Chat:
+        found = self._conversations.get(session_id)
+        return found or self._conversations.add(Chat(self._runtime, session_id, session_id))
 
-    async def _conversation_with(self, key: Hashable, cell_id: str) -> Conversation[Run]:
+    async def _conversation_with(self, key: Hashable, cell_id: str) -> Chat:
         """The conversation that has this cell, in memory or in storage."""
         ids = await self._session_ids(key, "paused", "interrupted", "running")
         if key is ...:  # A cell that has ended gives its result again.
             ids += [conversation.session_id for conversation in self._conversations]
         for id in ids:
             if await self._runtime._holdings(id).has_cell(cell_id):
-                known = (each for each in self._conversations if each.session_id == id)
-                return next(known, None) or self._open(id, id)
+                return self._open(id)
         raise Refusal(f"There is no cell {cell_id!r:.100} to resume. Nothing was run.")
 
     async def _session_ids(self, key: Hashable, *states: str) -> list[str]:
@@ -303,48 +309,21 @@ class Adapter(ABC):
         if key is None or key == "":
             return []
         await self._runtime._start()  # Storage cannot be read until it has started.
-        if session_id := self._session_id(key):
-            return [session_id]
-        return [known.session_id] if (known := self._conversations.get(key)) else []
-
-    def _session_id(self, key: Hashable) -> str | None:
-        """The same in every process. `None` for a key that only this process can recognise."""
-        if (text := _canonical(key)) is None:
-            if self._has_storage and not isinstance(key, Identity):
-                raise TypeError(
-                    "With storage, a conversation's id is a str, an int, a UUID or a tuple of "
-                    f"them, not {type(key).__name__}."
-                )
-            return None
-        if isinstance(key, str) and _PLAIN_ID.fullmatch(key):
-            return str.__str__(key)
-        return "@" + hashlib.sha256(text.encode()).hexdigest()
+        return [self._ids.of(key)]
 
 
-def _canonical(key: Hashable) -> str | None:
-    """This is a stored format: equal keys give the same text, and no others do."""
-    if isinstance(key, tuple):
-        parts = [_canonical(part) for part in key]
-        return None if None in parts else ascii(parts)
-    if isinstance(key, str):
-        return ascii(str.__str__(key))
-    if isinstance(key, int):
-        return hex(key)
-    return key.urn if isinstance(key, UUID) else None
+async def _carry_on(session: Session, cell_id: str) -> CellResult:
+    result = await session.resume(cell_id)
+    if not (result.refusal and result.error):
+        return result
+    # A refusal says that nothing was run, which is untrue of the call as a whole.
+    cause = "is lost" if result.refusal == "unknown_cell" else f"cannot go on ({result.refusal})"
+    message = (
+        f"This cell was begun before the run was interrupted, and {cause}. It was not run again. "
+        "Its calls may have taken effect: check, and send a cell that does only what is left."
+    )
+    return refusal(cell_id, CellError("crash", message), result.refusal)
 
 
 def specs_of(catalog: Catalog) -> list[Spec]:
     return cell_specs(catalog.layout, catalog.description.text)
-
-
-class Identity:
-    """A key for one object. It holds the object, so that no other can come to have its id."""
-
-    def __init__(self, of: object) -> None:
-        self._of = of
-
-    def __hash__(self) -> int:
-        return id(self._of)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Identity) and other._of is self._of

@@ -1,6 +1,8 @@
 """Takes a cell's calls to a framework's tools, and its requests for approval to ours."""
 
+import asyncio
 import inspect
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -37,12 +39,15 @@ class Run:
     invoke: Invoke
     context: Any
     """The framework's own. Our approver, middleware and tools find it in `ctx.deps`."""
+    on_first_call: Callable[[str | None], Awaitable[None]] | None = None
+    """Is given the cell's id. No call starts until it has returned."""
     has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""
     calls: list[ToolCall] = field(default_factory=list)
     """What a stopped cell had called, which the error cannot tell the model."""
     _needing_approval: set[str] = field(default_factory=set)  # By the id of the call.
+    _starting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def require_approval(self, call_id: str) -> None:
         """From now on, the call reaches `invoke` only once it has been approved."""
@@ -61,15 +66,19 @@ class Run:
         self.calls = result.calls if self.error else []
         return result
 
-    async def try_call(self, call_id: str, next: Next) -> Any:
+    async def try_call(self, ctx: ToolContext, next: Next) -> Any:
         """A framework may tell that a call needs approval only when it is tried."""
+        if self.on_first_call and not self.has_called:
+            async with self._starting:
+                if not self.has_called:
+                    await self.on_first_call(ctx.cell_id)
         refuse_if_stopped()
         self.has_called = True
-        if not self.needs_approval(call_id):
+        if not self.needs_approval(ctx.call_id):
             try:
                 return await next()
             except NeedsApproval:
-                self.require_approval(call_id)
+                self.require_approval(ctx.call_id)
         return await next()
 
     async def forward(self, name: str, arguments: Any, call_id: str) -> Any:
@@ -143,10 +152,21 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
     return None
 
 
+def calling(class_name: str) -> Any:
+    """The nearest object of this class among the callers, or `None`.
+
+    A framework shows a tool none of the guards around it, so they are read from what calls it.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_qualname.startswith(f"{class_name}."):
+            return frame.f_locals["self"]
+    return None
+
+
 @Transparent
 async def retry_with_approval(call: ToolCall, ctx: ToolContext, next: Next) -> Any:
     """The innermost middleware of an adapter's runtime."""
-    return await _current.get().try_call(ctx.call_id, next)
+    return await _current.get().try_call(ctx, next)
 
 
 def _needs_approval(arguments: Any, ctx: ToolContext) -> bool:

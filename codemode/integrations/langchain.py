@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, Self, Unpack
+from weakref import WeakValueDictionary
 
 from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, CellResult, TextBlock
 from codemode.formats.neutral import Answer, ModelCall, Spec, get, only_text
-from codemode.integrations._adapter import Adapter, Identity, Options, Resume, T, specs_of
+from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
+from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._loops import RuntimeLoop
-from codemode.integrations._nesting import Run, with_handler
+from codemode.integrations._nesting import Run, calling, with_handler
 from codemode.report.render import CALLS_MADE, list_calls
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool, ToolContext
@@ -23,20 +26,44 @@ with needs_extra("langchain"):
     from langchain_core.runnables.config import merge_configs
     from langchain_core.tools import BaseTool, StructuredTool
     from langgraph.graph import START, StateGraph
-    from langgraph.prebuilt import ToolRuntime
+    from langgraph.prebuilt import ToolNode, ToolRuntime
     from langgraph.runtime import Runtime
     from langgraph.store.memory import InMemoryStore
     from langgraph.types import Command
 
-    from codemode.integrations._langchain_calls import (
-        NestedTools,
-        RunLimits,
+    from codemode.integrations._langchain_calls import CellCalls, NestedTools
+    from codemode.integrations._langchain_graph import (
+        Caller,
+        CellState,
+        Channels,
+        Progress,
+        Write,
         channels_of,
+        command_of,
     )
+    from codemode.integrations._langchain_rules import Rule, Rules, RunLimits
 
 __all__ = ["CodeMode"]
 
 _MAX_RUNS = 1024
+
+_node = ContextVar[ToolNode | None]("codemode_tool_node", default=None)
+
+
+class _CellTool(StructuredTool):
+    """`exec` or `wait`. It notes which node calls it, since that has the agent's middleware."""
+
+    def invoke(self, *arguments: Any, **keywords: Any) -> Any:
+        _node.set(calling("ToolNode"))
+        return super().invoke(*arguments, **keywords)
+
+    async def ainvoke(self, *arguments: Any, **keywords: Any) -> Any:
+        _node.set(calling("ToolNode"))
+        return await super().ainvoke(*arguments, **keywords)
+
+
+class _Outbox(list[Write]):
+    """A thread's writes that wait for a reply. It lasts as long as any cell that may add to it."""
 
 
 class _RunState:
@@ -75,9 +102,11 @@ class CodeMode(Adapter):
     Use it with `async with`, or with `with` around the blocking `invoke` and `stream`.
 
     Args:
-        middleware: The agent's own. It sees only `exec` there, so it guards nested calls here.
-            A plain function in the list is codemode's middleware, and goes around the agent's.
-        conversation: Gives the conversation's id. The default is `thread_id`, or else the run.
+        middleware: The agent's own. What wraps the agent's calls is found without this, but an
+            `after_model` hook is not. A plain function is codemode's middleware, and goes outside.
+        exec_only: The agent's middleware that is to see only `exec`, and no call in a cell.
+        conversation: Gives the conversation's id. The default is `thread_id`. Without that, a run
+            goes on with the conversation that its messages belong to.
         **options: Those of `Runtime`, such as `storage` and `approver`; a session's `on_event`,
             `events` and `keep_variables`; and `max_conversations`, the most to remember (1,000).
     """
@@ -86,17 +115,19 @@ class CodeMode(Adapter):
         self,
         tools: Iterable[BaseTool | Tool | Callable[..., Any]],
         *,
-        middleware: Sequence[AgentMiddleware[Any, Any] | Middleware] = (),
+        middleware: Sequence[Rule | Middleware] = (),
+        exec_only: Sequence[Rule] = (),
         conversation: Callable[[ToolRuntime[Any, Any]], Hashable] | None = None,
         **options: Unpack[Options],
     ) -> None:
         ours = [each for each in middleware if not isinstance(each, AgentMiddleware)]
         super().__init__(tools := list(tools), ours, **options)
-        self._nested = NestedTools(
-            [tool for tool in tools if not isinstance(tool, Tool)],
-            [each for each in middleware if isinstance(each, AgentMiddleware)],
-        )
-        self._catalog = self._catalog_with(self._nested.for_cells())
+        theirs = [m for m in middleware if isinstance(m, AgentMiddleware) and m not in exec_only]
+        self._rules_with = partial(Rules, theirs, list(exec_only))
+        self._nested = NestedTools([tool for tool in tools if not isinstance(tool, Tool)])
+        self._needs_agent = any(result.may_write for result in self._nested.results.values())
+        self._catalog = self._catalog_with(self._nested.for_cells(self._rules_with()))
+        self._outboxes = WeakValueDictionary[Hashable, _Outbox]()
         self._conversation = conversation
         self._state_of = lru_cache(_MAX_RUNS)(lambda conversation, run: _RunState())
         self._loop = RuntimeLoop(self._runtime, self._describe_again)
@@ -141,18 +172,20 @@ class CodeMode(Adapter):
         )
 
     def _allows_edits(self, tool: str) -> bool:
-        return all("edit" in review["allowed_decisions"] for review in self._nested.reviews(tool))
+        reviews = self._rules_with().reviews(tool)
+        return all("edit" in review["allowed_decisions"] for review in reviews)
 
     def _expose(self, spec: Spec) -> BaseTool:
         async def answer(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
             caller = asyncio.get_running_loop()
-            work = partial(self._on_call, spec.name, arguments, runtime, caller)
+            work = partial(self._on_call, spec.name, arguments, runtime, _node.get(), caller)
             return await self._on_own_loop(work)
 
         def block(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
-            return self._loop.block_on(partial(self._on_call, spec.name, arguments, runtime, None))
+            work = partial(self._on_call, spec.name, arguments, runtime, _node.get(), None)
+            return self._loop.block_on(work)
 
-        return StructuredTool(
+        return _CellTool(
             name=spec.name,
             description=spec.description,
             args_schema=spec.parameters,
@@ -160,31 +193,52 @@ class CodeMode(Adapter):
             coroutine=answer,
         )
 
+    def _check(self, rules: Rules, channels: Channels) -> None:
+        rules.check_graph(channels)
+        for name in rules.tool_names:
+            if name not in self._nested.by_name and self._catalog.find(name):
+                raise ValueError(
+                    f"The agent's middleware names {name!r}, which is not a LangChain tool, so "
+                    "the rule would not hold. Use that tool's own `approval`, or our middleware."
+                )
+
+    def _key_of(self, runtime: ToolRuntime[Any, Any], run: object) -> Hashable:
+        if self._conversation:
+            return self._conversation(runtime)
+        names, messages = self._catalog.layout.reserved_names, _messages(runtime)
+        outputs = (m.content for m in messages if isinstance(m, ToolMessage) and m.name in names)
+        thread = _thread_of(runtime.config)
+        return thread or self._ids.for_run(run, lambda: named_in(outputs) or Unnamed())
+
     async def _on_call(
         self,
         name: str,
         arguments: Any,
         runtime: ToolRuntime[Any, Any],
-        caller: asyncio.AbstractEventLoop | None,
+        node: ToolNode | None,
+        caller: Caller,
     ) -> ToolMessage | Command[Any]:
-        channels = channels_of(runtime)
-        self._nested.check_graph(channels, self._catalog)
+        channels, rules = channels_of(runtime), self._rules_with(node, caller)
+        self._check(rules, channels)
         responses = _responses_of_run(runtime)
         first, last = (responses[0], responses[-1]) if responses else (None, None)
-        thread = runtime.config.get("configurable", {}).get("thread_id")
         # A run has no id here. The model's first call in it is an object that no other run has.
-        key: Hashable = Identity(first or runtime) if thread in (None, "") else str(thread)
-        key = self._conversation(runtime) if self._conversation else key
+        key = self._key_of(runtime, first or runtime)
         state = self._state_of(key, _id_of(first or runtime))
+        outbox = self._outboxes.setdefault((key, _thread_of(runtime.config)), _Outbox())
         call = ModelCall(id=runtime.tool_call_id, name=name, input=arguments)
         attempt = _id_of(last or runtime), call.id
         if reason := state.reason_to_refuse(attempt, runtime):
-            return _message(Answer(call, [TextBlock(reason)], is_error=True))
+            return _reply(Answer(call, [TextBlock(reason)], is_error=True), outbox, channels)
+        progress = Progress(runtime, arguments, caller)
+        begun_cell, writes = await progress.read()
+        outbox += writes
         state.run_limits.update(runtime)
-        invoke = partial(self._nested.call, runtime, caller, state.run_limits)
-        run = Run(self._catalog, invoke, runtime)
+        seen = CellState(runtime.state, channels, outbox, progress)
+        calls = CellCalls(self._nested, runtime, rules, seen, state.run_limits)
+        run = Run(self._catalog, calls, runtime, None if begun_cell else progress.save)
         try:
-            message = _message(await self._answer(key, call, run))
+            answer = await self._answer(key, call, run, begun_cell)
         except BaseException as error:
             if run.has_called:
                 state.note_stop(attempt, run, error)
@@ -193,32 +247,52 @@ class CodeMode(Adapter):
         # Two tools of one step may not write the same key, so the last of ours writes the counts.
         names = self._catalog.layout.reserved_names
         ours = [each["id"] for each in _unanswered(last, runtime) if each["name"] in names]
-        counts = {k: v for k, v in state.run_limits.changes(runtime).items() if k in channels}
-        if counts and all((attempt[0], id) in state.answered for id in ours):
-            return Command(update={"messages": [message], **counts})
-        return message
+        if all((attempt[0], id) in state.answered for id in ours):
+            outbox += (each for each in state.run_limits.changes(runtime) if each[0] in channels)
+        return _reply(answer, outbox, channels)
 
     async def _within_run(
         self, agent: Any, context: Any, key: Hashable, resume: Resume, *, config: Any = None
     ) -> CellResult:
-        self._nested.check_graph(agent.channels, self._catalog)
+        bound = (each.bound for each in agent.nodes.values() if isinstance(each.bound, ToolNode))
+        node = next((each for each in bound if self.tools[0].name in each.tools_by_name), None)
+        rules = self._rules_with(node, asyncio.get_running_loop())
+        rules = self._rules_with(node, None) if rules.needs_blocking else rules
+        self._check(rules, agent.channels)
         is_thread = self._conversation is None and isinstance(key, str)
         config = merge_configs(
             agent.config, {"configurable": {"thread_id": key} if is_thread else {}}, config
         )
-        state: Any = {"messages": []}
-        if agent.checkpointer and config.get("configurable", {}).get("thread_id") is not None:
+        thread, saved = _thread_of(config), None
+        if agent.checkpointer and thread:
             # Every checkpointer has the blocking methods, but not every one has the async.
-            state = (await asyncio.to_thread(agent.get_state, config)).values or state
+            saved = await asyncio.to_thread(agent.get_state, config)
+        elif self._needs_agent:
+            raise TypeError(
+                "A tool returns a Command, which would have no state to update. Give the agent a "
+                "checkpointer, and resume the thread's id as conversation or in config."
+            )
+        state = (saved and saved.values) or {"messages": []}
+        channels = {
+            name: each.from_checkpoint(state[name]) if name in state else each
+            for name, each in agent.channels.items()
+        }
+        outbox, run_limits = list[Write](), RunLimits()
 
         async def work(runtime: ToolRuntime[Any, Any]) -> CellResult:
-            run_limits = RunLimits()
             run_limits.update(runtime)
-            caller = None if self._nested.needs_blocking else asyncio.get_running_loop()
-            invoke = partial(self._nested.call, runtime, caller, run_limits)
-            return await resume(Run(self._catalog, invoke, runtime))
+            seen = CellState(state, channels, outbox)
+            calls = CellCalls(self._nested, runtime, rules, seen, run_limits)
+            try:
+                return await resume(Run(self._catalog, calls, runtime))
+            finally:
+                outbox.extend(each for each in run_limits.changes(runtime) if each[0] in channels)
 
-        return await _in_graph(work, state, context, agent.store, config, agent.context_schema)
+        try:
+            return await _in_graph(work, state, context, agent.store, config, agent.context_schema)
+        finally:
+            if saved and outbox:
+                await asyncio.to_thread(agent.update_state, config, command_of(outbox, channels))
 
 
 async def _in_graph(
@@ -246,13 +320,17 @@ async def _in_graph(
 
 def _standalone(tool: BaseTool | Callable[..., Any]) -> list[Tool]:
     """A tool with no agent around it. `ctx.deps` is its context, and its store starts empty."""
-    nested, store = NestedTools([tool], ()), InMemoryStore()
-    (declared,) = nested.for_cells()
+    nested, store = NestedTools([tool]), InMemoryStore()
+    (declared,) = nested.for_cells(Rules())
 
     async def handle(arguments: Any, ctx: ToolContext) -> Any:
         def call(runtime: ToolRuntime[Any, Any]) -> Awaitable[Any]:
-            loop, name = asyncio.get_running_loop(), declared.name
-            return nested.call(runtime, loop, RunLimits(), name, arguments, ctx.call_id, True)
+            rules, state = (
+                Rules(caller=asyncio.get_running_loop()),
+                CellState(runtime.state, {}, []),
+            )
+            calls = CellCalls(nested, runtime, rules, state, RunLimits())
+            return calls(declared.name, arguments, ctx.call_id, True)
 
         return await _in_graph(call, {"messages": []}, ctx.deps, store)
 
@@ -289,14 +367,22 @@ def _id_of(message: object) -> Hashable:
     return getattr(message, "id", None) or Identity(message)
 
 
-def _message(answer: Answer) -> ToolMessage:
+def _thread_of(config: Any) -> str:
+    thread = config.get("configurable", {}).get("thread_id")
+    return "" if thread is None else str(thread)
+
+
+def _reply(answer: Answer, outbox: list[Write], channels: Channels) -> ToolMessage | Command[Any]:
+    """Give the answer, with the writes to the state that are waiting."""
     text = only_text(answer.content)
-    return ToolMessage(
+    message = ToolMessage(
         list(map(_for_model, answer.content)) if text is None else text,
         name=answer.call.name,
         tool_call_id=answer.call.id,
         status="error" if answer.is_error else "success",
     )
+    writes, outbox[:] = outbox[:], []
+    return command_of([("messages", [message]), *writes], channels) if writes else message
 
 
 def _for_model(block: Block) -> str | dict[str, Any]:

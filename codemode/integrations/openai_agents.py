@@ -9,7 +9,7 @@ import copy
 import inspect
 import json
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Unpack
@@ -17,11 +17,13 @@ from weakref import WeakValueDictionary
 
 from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, CellResult, ImageBlock, TextBlock
-from codemode.formats.neutral import function_call, only_text
-from codemode.integrations._adapter import Adapter, Identity, Options, Resume, specs_of
+from codemode.formats.neutral import function_call, get, only_text
+from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
+from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._nesting import (
     NeedsApproval,
     Run,
+    calling,
     cannot_nest,
     nest,
     refuse_if_stopped,
@@ -48,8 +50,8 @@ class CodeMode(Adapter):
 
     Args:
         conversation: Gives the conversation's id from the run's context wrapper. Without it,
-            each run is a conversation of its own.
-        hooks: The `RunHooks` that you give the runner, which shows them only `exec`.
+            a run goes on with the conversation that its history or `conversation_id` belongs to.
+        hooks: `RunHooks` that see each call of a cell, beside the runner's. `resume` has no runner.
         **options: Those of `Runtime`, such as `storage` and `approver`; a session's `on_event`,
             `events` and `keep_variables`; and `max_conversations`, the most to remember (1,000).
     """
@@ -73,8 +75,7 @@ class CodeMode(Adapter):
         nested = [_NestedTool(tool) for tool in theirs]
         self._nested = {each.tool.qualified_name: each for each in nested}
         self._catalog = self._catalog_with(each.for_cells() for each in nested)
-        # The SDK has no id for a run, but each run has one `Usage`.
-        self._conversation = conversation or (lambda ctx: Identity(ctx.usage))
+        self._conversation = conversation or self._conversation_of
         self._slots = WeakValueDictionary[Identity, asyncio.Semaphore]()
         self._hooks = hooks
         self.tools: list[agents.Tool] = [
@@ -98,6 +99,23 @@ class CodeMode(Adapter):
         text = only_text(answer.content)
         return list(map(_for_model, answer.content)) if text is None else text
 
+    def _conversation_of(self, ctx: ToolContext[Any]) -> Hashable:
+        def choose() -> Hashable:
+            runner, names = _runner_of(ctx), self._catalog.layout.reserved_names
+            if on_server := runner.get("conversation_id"):
+                return str(on_server)
+            # A run that goes on from a `RunState` has earlier items that are not in its input.
+            earlier = runner.get("pre_step_items") or runner.get("original_pre_step_items") or ()
+            items = [*ctx.turn_input, *(item.raw_item for item in earlier)]
+            settings = getattr(ctx.run_config, "session_settings", None)
+            settings = settings or getattr(runner.get("session"), "session_settings", None)
+            is_trimmed = len(ctx.turn_input) > (get(settings, "limit") or len(ctx.turn_input))
+            is_hidden = is_trimmed or bool(runner.get("previous_response_id"))
+            return named_in(_outputs_of(names, items)) or Unnamed(is_history_hidden=is_hidden)
+
+        # The SDK has no id for a run, but each run has one `Usage`.
+        return self._ids.for_run(ctx.usage, choose)
+
     async def _within_run(
         self, agent: Any, context: Any, key: Hashable, resume: Resume, *, run_config: Any = None
     ) -> CellResult:
@@ -110,7 +128,9 @@ class CodeMode(Adapter):
 
     def _run(self, ctx: ToolContext[Any]) -> Run:
         self._check_stopping(getattr(ctx.agent, "tool_use_behavior", None))
-        return Run(self._catalog, partial(self._invoke, ctx, self._slots_for(ctx)), ctx)
+        runners = getattr(calling("_FunctionToolBatchExecutor"), "hooks", None)
+        hooks = [runners, None if self._hooks is runners else self._hooks]
+        return Run(self._catalog, partial(self._invoke, ctx, self._slots_for(ctx), hooks), ctx)
 
     def _check_stopping(self, behavior: Any) -> None:
         if callable(behavior):
@@ -143,6 +163,7 @@ class CodeMode(Adapter):
         self,
         run: ToolContext[Any],
         slots: list[asyncio.Semaphore],
+        hooks: list[Any],
         name: str,
         input: Any,
         call_id: str,
@@ -153,7 +174,7 @@ class CodeMode(Adapter):
                 await held.enter_async_context(slot)
             refuse_if_stopped()
             try:
-                return await self._nested[name].call(run, input, call_id, is_approved, self._hooks)
+                return await self._nested[name].call(run, input, call_id, is_approved, *hooks)
             except (ToolError, agents.AgentsException):
                 raise
             except Exception as error:
@@ -185,7 +206,7 @@ class _NestedTool:
         return nest(tool.qualified_name, tool.description, schema, result)
 
     async def call(
-        self, run: ToolContext[Any], input: Any, call_id: str, is_approved: bool, hooks: Any = None
+        self, run: ToolContext[Any], input: Any, call_id: str, is_approved: bool, *hooks: Any
     ) -> Any:
         tool, (ctx, call) = self.tool, self._context(run, input, call_id)
         if not await _result_of(tool.is_enabled, ctx, ctx.agent):
@@ -193,7 +214,7 @@ class _NestedTool:
         await self._check_approval(ctx, call, is_approved)
         is_traced = agents.get_current_trace() is not None
         with agents.function_span(tool.qualified_name, disabled=not is_traced) as span:
-            output = await self._run(ctx, [hooks, getattr(ctx.agent, "hooks", None)])
+            output = await self._run(ctx, [*hooks, getattr(ctx.agent, "hooks", None)])
             if ctx.run_config and ctx.run_config.trace_include_sensitive_data:
                 span.span_data.input, span.span_data.output = call.arguments, output
         if self._signature:
@@ -267,6 +288,31 @@ class _NestedTool:
         if has_failed:
             raise ToolError(output)
         return output
+
+
+def _runner_of(ctx: ToolContext[Any]) -> dict[str, Any]:
+    """Give the variables of the runner that waits for this call, in a task of its own.
+
+    Nothing else tells a tool that the run's history is on the server, or has been trimmed.
+    """
+    variables: dict[str, Any] = {}
+    for task in asyncio.all_tasks():
+        waiting: Any = task.get_coro()
+        while frame := getattr(waiting, "cr_frame", None):
+            is_runner = frame.f_globals.get("__name__", "").startswith("agents.run")
+            if is_runner and get(frame.f_locals.get("context_wrapper"), "usage") is ctx.usage:
+                variables |= {k: v for k, v in frame.f_locals.items() if v is not None}
+            waiting = waiting.cr_await
+    return variables
+
+
+def _outputs_of(names: Container[str], items: list[Any]) -> Iterator[Any]:
+    called = {}  # Ids may repeat, so an output belongs to the last call that had its id.
+    for item in items:
+        if get(item, "type") == "function_call":
+            called[get(item, "call_id")] = get(item, "name")
+        elif called.get(get(item, "call_id")) in names:
+            yield get(item, "output")
 
 
 def _noting_failures(tool: agents.FunctionTool) -> tuple[agents.FunctionTool, list[Exception]]:

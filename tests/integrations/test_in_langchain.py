@@ -1,6 +1,11 @@
 import asyncio
+import copy
+import operator
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Annotated
 
 import pytest
 
@@ -8,17 +13,20 @@ pytest.importorskip("langchain")
 import typed_results
 from applications import wipe
 from approval_cases import check_always, check_inline, check_pause
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     PIIMiddleware,
     ToolCallLimitMiddleware,
     ToolErrorMiddleware,
+    after_model,
     wrap_tool_call,
 )
 from langchain.tools import BaseTool, ToolRuntime, tool
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from scripted_langchain import model_of
@@ -77,7 +85,7 @@ async def test_an_interrupt_never_takes_the_answer_to_another_question():
         return await handler(request)
 
     paid, config = [], {"configurable": {"thread_id": "a"}}
-    async with CodeMode([payer(paid)]) as mode:
+    async with CodeMode([payer(paid)], exec_only=[ask]) as mode:
         assert "needs approval" in await run(mode, "tools.pay()")
         agent = agent_of(mode, "tools.pay()", middleware=[ask], checkpointer=InMemorySaver())
         await agent.ainvoke(GO, config)
@@ -210,7 +218,7 @@ async def test_a_graph_that_is_resumed_after_an_error_does_not_run_the_cell_agai
 
 async def test_a_model_that_was_shown_only_the_error_is_told_what_has_run():
     seen, shown = [], [ToolErrorMiddleware(lambda error, request: "It failed.")]
-    async with CodeMode([divider(seen)]) as mode:
+    async with CodeMode([divider(seen)], exec_only=shown) as mode:
         agent = agent_of(mode, FAILS, FAILS, "tools.divide({by: 2})", middleware=shown)
         messages = (await agent.ainvoke(GO))["messages"]
     assert seen == [1, 0, 2] and 'divide({"by":1}) ok' in messages[-4].content
@@ -275,3 +283,133 @@ async def test_a_graph_that_is_resumed_after_it_was_cancelled_does_not_run_the_c
         await asyncio.wait([running := asyncio.create_task(agent.ainvoke(GO, config))])
         state = await agent.ainvoke(None, config)
     assert seen == [1] and "may have taken effect" in state["messages"][-2].content
+
+
+def barring(name, seen):
+    def bar(request, handler):
+        seen.append((name, request.tool_call["name"]))
+        if request.tool_call["args"] == {"by": name}:
+            return ToolMessage("barred", tool_call_id=request.tool_call["id"], status="error")
+        return handler(request)
+
+    return bar
+
+
+THREE = "for (const by of [1, 2, 3]) await tools.divide({by}).catch(error => text(error.message))"
+
+
+@pytest.mark.parametrize("passed", [0, 1, 2])
+def test_what_wraps_the_agents_calls_wraps_a_cells_once_whether_passed_or_not(passed):
+    ran, seen = [], []
+    guards = [wrap_tool_call(barring(by, seen), name=f"no{by}") for by in (1, 2)]
+    with CodeMode([divider(ran)], middleware=guards[2 - passed :]) as mode:
+        agent_of(mode, THREE, middleware=guards).invoke(GO)
+    assert ran == [3] and [by for by, name in seen if name == "divide"] == [1, 1, 2, 1, 2]
+
+
+async def test_the_hook_of_a_tool_node_wraps_a_cells_calls():
+    async with CodeMode([divider(ran := [])]) as mode:
+        node = ToolNode(mode.tools, wrap_tool_call=barring(2, []))
+        graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools")
+        call = {"name": "exec", "id": "c", "args": {"code": THREE}}
+        await graph.compile().ainvoke({"messages": [AIMessage("", tool_calls=[call])]})
+    assert ran == [1, 3]
+
+
+@pytest.mark.parametrize("manner", ["answers", "drops", "jumps"])
+async def test_an_after_model_hook_is_shown_each_call_or_exec_refuses(manner):
+    @after_model(can_jump_to=["end"])
+    def screen(state, runtime):
+        for call in (last := state["messages"][-1]).tool_calls:
+            if call["args"] == {"by": 2}:
+                return {
+                    "answers": {"messages": [ToolMessage("No.", tool_call_id=call["id"])]},
+                    "drops": {"messages": [AIMessage("", id=last.id)]},
+                    "jumps": {"jump_to": "end"},
+                }[manner]
+        return None
+
+    async with CodeMode([divider(ran := [])]) as mode:
+        with pytest.raises(ValueError, match=r"screen .* exec_only"):
+            await run(mode, THREE, middleware=[screen])
+        await run(mode, "1", middleware=[PIIMiddleware("email")])
+    for option in "middleware", "exec_only":
+        async with CodeMode([divider(ran)], **{option: [screen]}) as mode:
+            await run(mode, THREE, middleware=[screen])
+    assert ran == [1, 3, 1, 2, 3]
+
+
+async def test_a_run_with_no_thread_goes_on_with_the_conversation_of_its_messages():
+    async with CodeMode([]) as mode:
+        first = await agent_of(mode, "store('k', 'kept')").ainvoke(GO)
+        again = {"messages": [*first["messages"], ("user", "again")]}
+        second = await agent_of(mode, "load('k')").ainvoke(again)
+    assert second["messages"][-2].content.endswith("\nkept")
+
+
+class Shop(AgentState):
+    cart: list
+    log: Annotated[list, operator.add]
+
+
+@tool
+async def add(item: str, runtime: ToolRuntime) -> Command:
+    """Add to the cart."""
+    cart = [*runtime.state.get("cart", []), item]
+    await asyncio.sleep(0)
+    answer = ToolMessage(f"{len(cart)} in all", tool_call_id=runtime.tool_call_id)
+    return Command(update={"cart": cart, "log": [item], "messages": [answer]})
+
+
+ADDS = "await tools.add({item: 'tea'}); await tools.add({item: 'jam'})"
+
+
+async def test_commands_update_the_state_and_later_calls_see_it():
+    async with CodeMode([add]) as mode:
+        state = await agent_of(mode, ADDS, state_schema=Shop).ainvoke(GO | {"log": ["in"]})
+        assert (state["cart"], state["log"]) == (["tea", "jam"], ["in", "tea", "jam"])
+        assert len(state["messages"]) == 4 and state["messages"][2].content.endswith("2 in all")
+        at_once = "await Promise.all(['tea', 'jam'].map(item => tools.add({item})))"
+        with pytest.raises(Exception, match="'cart' at once"):
+            await agent_of(mode, at_once, state_schema=Shop).ainvoke(GO)
+
+
+async def test_a_command_after_an_approval_updates_the_thread():
+    config = {"configurable": {"thread_id": "a"}}
+    rule = {"allowed_decisions": ["approve"], "when": lambda r: r.tool_call["args"]["item"] < "t"}
+    rules = [HumanInTheLoopMiddleware({"add": rule})]
+    async with CodeMode([add], middleware=rules) as mode:
+        saved = {"state_schema": Shop, "checkpointer": InMemorySaver()}
+        await (agent := agent_of(mode, ADDS, middleware=rules, **saved)).ainvoke(GO, config)
+        (approval,) = await mode.pending()
+        resume = partial(mode.resume, approval.cell_id, approve=[approval.id], conversation="a")
+        with pytest.raises(TypeError, match="agent=agent"):
+            await resume()
+        assert (await resume(agent=agent)).value == "2 in all"
+    state = agent.get_state(config)
+    assert state.values["cart"] == state.values["log"] == ["tea", "jam"] and not state.next
+
+
+@pytest.mark.parametrize(("has_storage", "by_id"), [(True, False), (True, True), (False, False)])
+async def test_a_checkpoint_that_another_host_resumes_repeats_no_call(tmp_path, has_storage, by_id):
+    """The first host's files and checkpoints are copied in mid-cell, as a kill would leave them."""
+    config, saver, left = {"configurable": {"thread_id": "a"}}, InMemorySaver(), InMemorySaver()
+
+    @tool
+    def ship() -> None:
+        """Ship."""
+        shipped.append(1)
+        for part in "storage", "writes", "blobs":
+            getattr(left, part).update(copy.deepcopy(getattr(saver, part)))
+        with closing(sqlite3.connect(tmp_path / "0")) as live:
+            live.execute("VACUUM INTO ?", [str(tmp_path / "1")])
+
+    shipped, cell = [], "await tools.add({item: 'tea'}); await tools.ship().catch(text);" + ADDS
+    for host, checkpointer in enumerate([saver, left]):
+        storage = f"sqlite:///{tmp_path}/{host}" if has_storage else None
+        async with CodeMode([add, ship], storage=storage) as mode:
+            agent = agent_of(mode, *[cell][host:], state_schema=Shop, checkpointer=checkpointer)
+            place = agent.get_state(config).config if host and by_id else config
+            state = await agent.ainvoke(None if host else GO, place, durability="sync")
+    assert shipped == [1] and "may have taken effect" in state["messages"][2].content
+    assert state["cart"] == state["log"] == (["tea", "tea", "jam"] if has_storage else ["tea"])

@@ -16,13 +16,13 @@ from codemode.integrations.openai_agents import CodeMode
 pytestmark = pytest.mark.anyio
 
 
-async def run(mode, *calls, user="ann"):
+async def run(mode, *calls, user="ann", input="go", **options):
     calls = [("exec", {"code": c}) if isinstance(c, str) else c for c in calls]
     steps = [[function_call(*call, call_id=f"c{n}")] for n, call in enumerate(calls)]
     model = ScriptedModel([*steps, [assistant_message("done")]])
     agent = Agent("test", model=model, tools=mode.tools)
     result = await Runner.run(
-        agent, "go", context=user, run_config=RunConfig(tracing_disabled=True)
+        agent, input, context=user, run_config=RunConfig(tracing_disabled=True), **options
     )
     return [i["output"] for i in result.to_input_list() if i.get("type") == "function_call_output"]
 
@@ -51,10 +51,43 @@ async def test_each_run_has_its_context_and_its_values():
         await run(mode, "1")
 
 
-async def test_the_stalest_conversation_is_forgotten():
-    count = "store('n', (load('n') ?? 0) + 1); load('n')"
-    async with CodeMode([], conversation=lambda c: c.context, max_conversations=2) as mode:
-        assert [(await run(mode, count, user=user))[0][-1] for user in "abacab"] == list("112131")
+COUNT = "store('n', (load('n') ?? 0) + 1); load('n')"
+
+
+@pytest.mark.parametrize("key", [str, frozenset])
+async def test_a_conversation_that_gave_way_has_its_values_again(key):
+    async with CodeMode([], conversation=lambda c: key(c.context), max_conversations=2) as mode:
+        assert [(await run(mode, COUNT, user=user))[0][-1] for user in "abacab"] == list("112132")
+
+
+async def test_a_run_goes_on_with_the_conversation_of_its_history():
+    async def count(**options):
+        return (await run(mode, COUNT, **options))[-1]
+
+    one, namesake = agents.SQLiteSession("chat"), agents.SQLiteSession("chat")
+    async with CodeMode([]) as mode:
+        assert [(await count(session=s))[-1] for s in (one, namesake, one)] == list("112")
+        history = [*await one.get_items(), {"role": "user", "content": "again"}]
+        assert (await count(input=history))[-1] == "3"
+        forged = [item | {"name": "fetch"} if "name" in item else item for item in history]
+        assert (await count(input=forged))[-1] == "1"
+        assert [(await count(conversation_id=id))[-1] for id in "aba"] == list("112")
+
+        one.session_settings = agents.SessionSettings(limit=1)
+        for hidden in {"previous_response_id": "r1"}, {"session": one}:
+            assert "CodeMode(conversation=" in await count(**hidden)
+        assert (await run(mode, "'download'", previous_response_id="r1"))[0].endswith("download")
+
+
+async def test_hooks_that_both_were_given_see_a_call_once():
+    class Hooks(agents.RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            seen.append(tool.name)
+
+    seen, hooks = [], Hooks()
+    async with CodeMode([greet], hooks=hooks) as mode:
+        await run(mode, "await tools.greet()", hooks=hooks)
+    assert seen == ["exec", "greet"]
 
 
 async def test_wait_reads_a_cell_of_its_own_conversation_only():

@@ -29,7 +29,7 @@ async def run(responses, effects, in_cell, *, tool=(), agent=(), config=(), stre
     ]
     model = ScriptedModel([*steps, [assistant_message("done")]])
     options = {"run_config": RunConfig(tracing_disabled=True, **dict(config)), **more}
-    async with CodeMode([send] if in_cell else [], hooks=more.get("hooks")) as mode:
+    async with CodeMode([send] if in_cell else []) as mode:
         agent = Agent("clerk", model=model, tools=mode.tools if in_cell else [send], **dict(agent))
         if streams:
             result = Runner.run_streamed(agent, "go", **options)
