@@ -2,13 +2,13 @@
 
 import hashlib
 import io
-import struct
 from contextlib import closing
 from functools import lru_cache
 from typing import NamedTuple
 
 import anyio
 import anyio.to_thread
+import imagesize  # type: ignore[import-untyped]
 from anyio.lowlevel import RunVar
 
 SCALED_SIDE = 2000
@@ -20,8 +20,7 @@ _MAX_SCALED_BYTES = 1 << 20
 _MAX_PIXELS = 8192 * 8192
 _MAX_SIDE = 65_535
 _MAX_JPEG_SCANS = 100
-_MAX_JPEG_SEGMENTS = 10_000
-_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MAX_HEADER_READS = 50_000
 
 _decoding = RunVar[anyio.CapacityLimiter]("decoding")
 
@@ -52,45 +51,22 @@ class CannotScale(Exception):
     """Its message says why, for the model to read."""
 
 
+class _Header(io.BytesIO):
+    """Ends after so many reads, since a JPEG may begin with millions of empty segments."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.reads += 1
+        return super().read(size) if self.reads <= _MAX_HEADER_READS else b""
+
+
 def size_of(data: bytes) -> Size | None:
     """The size that a PNG, GIF, WebP or JPEG declares. `None` if its header cannot be read."""
-    try:
-        if data.startswith(b"\x89PNG"):
-            return Size(*struct.unpack_from(">II", data, 16))
-        if data.startswith(b"GIF8"):
-            return Size(*struct.unpack_from("<HH", data, 6))
-        if data.startswith(b"RIFF"):
-            return _webp_size(data)
-        return _jpeg_size(data) if data.startswith(b"\xff\xd8") else None
-    except struct.error:
+    if not data.startswith((b"\x89PNG", b"GIF8", b"RIFF", b"\xff\xd8")):
         return None
-
-
-def _webp_size(data: bytes) -> Size | None:
-    match data[8:16]:
-        case b"WEBPVP8 ":
-            return Size(*(length & 0x3FFF for length in struct.unpack_from("<HH", data, 26)))
-        case b"WEBPVP8L":
-            (bits,) = struct.unpack_from("<I", data, 21)
-            return Size((bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1)
-        case b"WEBPVP8X":
-            lengths = struct.unpack_from("3s3s", data, 24)
-            return Size(*(int.from_bytes(length, "little") + 1 for length in lengths))
-    return None
-
-
-def _jpeg_size(data: bytes) -> Size | None:
-    at = 2
-    for _ in range(_MAX_JPEG_SEGMENTS):
-        lead, marker, length = struct.unpack_from(">BBH", data, at)
-        if lead != 0xFF or marker == 0xFF:  # Padding.
-            at += 1
-        elif marker in _JPEG_FRAMES:
-            height, width = struct.unpack_from(">HH", data, at + 5)
-            return Size(width, height)
-        else:
-            at += 2 + length
-    return None
+    size = Size(*imagesize.get(_Header(data), exif_rotation=False))
+    return size if size.width >= 0 else None
 
 
 async def scaled(data: bytes, size: Size) -> Scaled:
