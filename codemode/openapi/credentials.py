@@ -2,16 +2,13 @@
 
 import base64
 import inspect
-import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import anyio.to_thread
 import httpx2
 
-from codemode._util.redaction import MIN_GUESSED_LENGTH
 from codemode.openapi.document import Document, OpenAPIError
 from codemode.openapi.encoding import Pair, escape
 from codemode.openapi.operations import TOKEN, Place, member, place_of
@@ -22,10 +19,7 @@ ForEachCall: TypeAlias = T | Callable[[ToolContext], T | Awaitable[T]]
 Credential: TypeAlias = str | tuple[str, str]
 Auth: TypeAlias = Credential | Mapping[str, Credential | None] | httpx2.Auth | None
 
-_SECRET_NAME = re.compile(
-    r"auth|cookie|credential|(?<!idempotency-)key|pass|secret|session|sig|token", re.I
-)
-_AUTHORIZATION = ("header", "Authorization")
+_AUTHORIZATION = ("header", "authorization")
 
 
 @dataclass(slots=True, repr=False)
@@ -37,28 +31,6 @@ class Credentials:
     cookies: list[Pair] = field(default_factory=list)
     flow: httpx2.Auth | None = None
     secrets: list[str] = field(default_factory=list)
-
-
-class WatchedAuth(httpx2.Auth):
-    """Reports the headers and query parameters that `auth` adds, before they are sent or logged."""
-
-    def __init__(self, auth: httpx2.Auth, on_added: Callable[[set[Pair]], None]) -> None:
-        self._auth, self._on_added = auth, on_added
-
-    async def async_auth_flow(
-        self, request: httpx2.Request
-    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
-        before = _named_values(request)
-        async with aclosing(self._auth.async_auth_flow(request)) as flow:
-            with suppress(StopAsyncIteration):
-                request = await anext(flow)
-                while True:
-                    self._on_added(_named_values(request) - before)
-                    request = await flow.asend((yield request))
-
-
-def _named_values(request: httpx2.Request) -> set[Pair]:
-    return {*request.headers.multi_items(), *request.url.params.multi_items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +52,11 @@ class Security:
             spec = document.resolved(each, f"the security scheme {name!r}")
             kind, location = str(spec.get("type")).lower(), str(spec.get("in")).lower()
             if kind == "apikey" and location in ("header", "query", "cookie") and spec.get("name"):
-                self._schemes[name] = _Scheme(location, str(spec["name"]))
+                self._schemes[name] = _Scheme(*place_of(location, str(spec["name"])))
             elif kind in ("basic", "http", "oauth2", "openidconnect"):
                 word = kind if kind == "basic" else spec.get("scheme") if kind == "http" else None
                 self._schemes[name] = _Scheme(*_AUTHORIZATION, f"{word or 'bearer'} ".capitalize())
-        self.places = {place_of(each.location, each.name) for each in self._schemes.values()}
+        self.places = {(each.location, each.name) for each in self._schemes.values()}
 
     def choices(
         self, spec: Mapping[str, Any], places: Iterable[Place], *, is_used: bool
@@ -95,7 +67,7 @@ class Security:
         choices = [list(each) for each in listed if isinstance(each, Mapping) and each]
         if holder is not spec and not is_used:
             return None
-        own = [n for n, s in self._schemes.items() if place_of(s.location, s.name) in places]
+        own = [n for n, s in self._schemes.items() if (s.location, s.name) in places]
         return choices + [[name] for name in own]
 
     def check(self, auth: object) -> None:
@@ -110,7 +82,8 @@ class Security:
     ) -> Credentials:
         self.check(check_auth(auth))
         made = Credentials({}, flow=auth if isinstance(auth, httpx2.Auth) else None)
-        for scheme, credential in self._chosen(choices, auth):
+        given = checked_headers(headers)
+        for scheme, credential in self.chosen(choices, auth, given):
             if scheme.prefix == "Basic " or isinstance(credential, tuple):
                 pair = ":".join(credential) if isinstance(credential, tuple) else credential
                 user, _, password = pair.partition(":")
@@ -126,13 +99,14 @@ class Security:
                 made.cookies.append(
                     (scheme.name, checked_headers({"cookie": credential})["cookie"])
                 )
-        made.headers |= checked_headers(headers)
+        made.headers |= given
         made.secrets += [v for k, v in made.headers.items() if ("header", k) in self.places]
         return made
 
-    def _chosen(
-        self, choices: list[list[str]] | None, auth: Auth
+    def chosen(
+        self, choices: list[list[str]] | None, auth: Auth, headers: Collection[str]
     ) -> list[tuple[_Scheme, Credential]]:
+        """Where each credential goes. Raises `OpenAPIError` if a lone key has no one place."""
         usable = [[name] for name in self._schemes] if choices is None else choices
         if isinstance(auth, Mapping):
             given = {name: each for name, each in auth.items() if each}
@@ -145,11 +119,36 @@ class Security:
             return [(self._schemes[name], given[name]) for name in names if name in given]
         if not auth or isinstance(auth, httpx2.Auth) or choices == []:
             return []
-        schemes = [self._schemes[n] for names in usable for n in names if n in self._schemes]
-        is_pair = isinstance(auth, tuple)
-        fitting = [each for each in schemes if (each.prefix == "Basic ") == is_pair]
-        fallback = _Scheme(*_AUTHORIZATION, "Basic " if is_pair else "Bearer ")
-        return [((fitting or ([] if is_pair else schemes) or [fallback])[0], auth)]
+        if isinstance(auth, tuple):
+            return [(_Scheme(*_AUTHORIZATION, "Basic "), auth)]
+        return [(self._place_for(auth, usable, headers), auth)]
+
+    def _place_for(self, key: str, usable: list[list[str]], headers: Collection[str]) -> _Scheme:
+        def is_missing(name: str) -> bool:
+            scheme = self._schemes.get(name)
+            return bool(scheme and not (scheme.location == "header" and scheme.name in headers))
+
+        missing = [list(filter(is_missing, names)) for names in usable]
+        # A set that this key completes comes before one that needs more.
+        names = [each[0] for each in missing if len(each) == 1] or [n for m in missing for n in m]
+        left = {self._schemes[name]: name for name in names}
+        word, space, _ = key.strip().partition(" ")
+        is_key_header = any(s.location == "header" and not s.prefix for s in left)
+        plain_signs: list[Callable[[_Scheme], bool]] = [
+            lambda s: s.prefix != "Basic ",  # That takes a pair.
+            lambda s: s.location != "cookie",  # That is a browser's session.
+            lambda s: s.prefix == word + space,
+            lambda s: bool(space) and s == _Scheme(*_AUTHORIZATION),  # As in `Token abc`.
+            lambda s: not (is_key_header and s.location == "query"),  # One key, in two ways.
+        ]
+        for sign in plain_signs:
+            left = {scheme: name for scheme, name in left.items() if sign(scheme)} or left
+        if len(left) > 1:
+            raise OpenAPIError(
+                f"the key could be for {' or '.join(map(repr, left.values()))}. The host has to "
+                "name its scheme, as auth={SCHEME: key} or --openapi-auth SCHEME=VARIABLE"
+            )
+        return next(iter(left), _Scheme(*_AUTHORIZATION, "Bearer "))
 
 
 def check_auth(auth: object) -> object:
@@ -176,18 +175,6 @@ def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
         if not (isinstance(value, str) and value.strip().isprintable()):
             raise ValueError(f"The header {name} must be a string of one line.")
     return {name.lower(): value.strip() for name, value in (headers or {}).items()}
-
-
-def secrets_in(named: Iterable[Pair]) -> Iterator[str]:
-    """Values that their names give away, and their parts: a token, or a cookie's value."""
-    for name, value in named:
-        if _SECRET_NAME.search(name):
-            parts = [
-                value,
-                *(part.partition("=")[2] for part in value.split(";")),
-                *value.split()[1:],
-            ]
-            yield from (part for part in parts if len(part) >= MIN_GUESSED_LENGTH)
 
 
 async def for_call(setting: ForEachCall[T], ctx: ToolContext) -> T:

@@ -7,18 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from codemode._util.steps import step
-from codemode.openapi.operations import (
-    BODY,
-    CONTENT_TYPE,
-    TEMPLATE,
-    Body,
-    Operation,
-    Parameter,
-    kind_of,
-)
+from codemode.openapi.media import encoding_of, kind_of
+from codemode.openapi.operations import BODY, CONTENT_TYPE, Body, Operation, Parameter
+from codemode.openapi.paths import SLOT, check_path
 from codemode.tools.tool import InvalidArguments
 from codemode.tools.values import to_json_data, walk
 
@@ -58,6 +52,8 @@ def encode(
     spelt_out = [value for name, value in arguments.items() if not (is_whole and name == BODY)]
     if any(islice(enumerate(walk(spelt_out)), MAX_FIELDS, None)):
         raise InvalidArguments(f"a URL and a form hold at most {MAX_FIELDS:,} values")
+    if not operation.is_safe:
+        _refuse_empty_lists(operation, arguments)
     message, slots = Message(headers={"accept": operation.accept}), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
@@ -71,15 +67,36 @@ def encode(
         else:
             pairs = message.query if parameter.location == "query" else message.cookies
             pairs += _pairs(parameter, value, escape)
-    fill = partial(TEMPLATE.sub, lambda match: slots[match[1]])
+    fill = partial(SLOT.sub, lambda match: slots[match[1]])
     message.path = fill(operation.path)
-    _check_path(message.path, operation.path, paths[operation.method])
+    others = () if operation.is_path_pinned else paths[operation.method]
+    check_path(message.path, operation.path, others)
     if operation.query:
         fixed = [each.partition("=")[::2] for each in fill(operation.query).split("&")]
         message.query = overlaid(message.query, fixed)
     if operation.body and BODY in arguments:
         _add_body(message, operation.body, arguments)
     return message
+
+
+def _refuse_empty_lists(operation: Operation, arguments: Mapping[str, Any]) -> None:
+    """Only JSON can say "none". Elsewhere the field would be missing, which may well mean "all"."""
+    fields = [(name, each, arguments.get(name)) for name, each in operation.parameters.items()]
+    body, form = operation.body, arguments.get(BODY)
+    if body and body.kind in ("form", "multipart") and isinstance(form, dict):
+        fields += [(f"{BODY}.{name}", _form_field(body, name), form[name]) for name in form]
+    for name, parameter, value in fields:
+        if parameter.is_file or kind_of(parameter.media_type or "") == "json":
+            continue
+        parts = [value] if parameter.media_type is not None else walk(value)
+        is_blank = (
+            name in operation.parameters and value is not None and not _pairs(parameter, value, str)
+        )
+        if is_blank or any(isinstance(part, list) and not _items(part) for part in parts):
+            raise InvalidArguments(
+                f"{name} is empty or holds an empty list, which this request cannot carry: the "
+                "server would act as if it were not given. Skip the call, or leave that out"
+            )
 
 
 def overlaid(pairs: list[Pair], winners: list[Pair]) -> list[Pair]:
@@ -155,26 +172,9 @@ def _in_path(argument: str, parameter: Parameter, value: Any) -> str:
         text = "." + _joined(parameter, value, escape, "." if parameter.explode else ",")
     else:
         text = _joined(parameter, value, escape)
-    if not text:
+    if not text.replace("%2F", ""):
         raise InvalidArguments(f"{argument} is part of the path, and cannot be empty")
-    return text
-
-
-def _check_path(path: str, template: str, paths: Iterable[str]) -> None:
-    """Many servers undo the escapes before they route, so the path has to be safe that way too."""
-    plain = unquote(path)
-    if {".", ".."} & set(re.split(r"[/\\;]", plain)):
-        raise InvalidArguments(f"the path {plain!r:.200} would have a `.` or `..` segment")
-    if plain.count("/") > template.count("/"):
-        segments = plain.rstrip("/").split("/")
-        for other in paths:
-            slots = other.rstrip("/").split("/")
-            fits = len(slots) == len(segments) and all(
-                "{" in slot or slot == segment
-                for slot, segment in zip(slots, segments, strict=True)
-            )
-            if fits:
-                raise InvalidArguments(f"a value holds `/`, which would lead to {other}")
+    return text.replace("%2F", "/") if parameter.has_segments else text
 
 
 def _in_header(argument: str, text: str) -> str:
@@ -195,32 +195,49 @@ def _add_body(message: Message, body: Body, arguments: Mapping[str, Any]) -> Non
         # Servers that stream an upload need its fields first.
         message.parts = sorted(parts, key=lambda part: part[1][0] is not None)
         return
+    chosen = arguments.get(CONTENT_TYPE) if body.has_choice else None
+    media_type = _in_header(CONTENT_TYPE, chosen or body.media_type)
     if body.kind == "json":
         value = _json(value)
     elif isinstance(value, dict):
         value = joined(
             p for name, item in value.items() for p in _field(body, _key(name), item, escape)
         )
-    message.content = _bytes(value)
-    chosen = arguments.get(CONTENT_TYPE) if body.has_choice else None
-    message.headers["content-type"] = _in_header(CONTENT_TYPE, chosen or body.media_type)
+    elif isinstance(value, str) and not value.isascii():
+        value, media_type = _as_declared(value, media_type)
+    message.content, message.headers["content-type"] = _bytes(value), media_type
+
+
+def _as_declared(text: str, media_type: str) -> tuple[bytes, str]:
+    """Encode a text as its media type or its own markup says, and name the encoding if need be."""
+    encoding = encoding_of(text.removeprefix("\ufeff").encode(), media_type)
+    if media_type.startswith("text/") and "charset" not in media_type and encoding == "utf-8":
+        media_type += "; charset=utf-8"
+    try:
+        return text.encode(encoding), media_type
+    except UnicodeEncodeError as error:
+        raise InvalidArguments(
+            f"{BODY} is declared as {encoding}, which has no {text[error.start]!r}"
+        ) from None
 
 
 def _bytes(value: Any) -> bytes:
     return value if isinstance(value, bytes) else _text(value).encode()
 
 
+def _form_field(body: Body, name: str) -> Parameter:
+    return body.fields.get(name) or Parameter(name=name, media_type="")
+
+
 def _field(body: Body, name: str, value: Any, escape: Callable[[str], str]) -> list[Pair]:
-    """With no style, a list repeats its field. Objects take brackets, or as parts are JSON."""
-    if value is not None and (known := body.fields.get(name)) and known.media_type != "":
+    """Unless the document says otherwise, a list repeats its field, and an object is JSON."""
+    if value is not None and (known := _form_field(body, name)).media_type != "":
         return _pairs(known, value, escape)
-    if body.kind == "form" and any(isinstance(item, dict | list) for item in _items(value)):
-        return _pairs(Parameter(name=name, style="deepObject"), value, escape)
     return [(escape(name), escape(_text(item))) for item in _items(value)]
 
 
 def _parts(body: Body, name: str, value: Any) -> Iterator[Part]:
-    known = body.fields.get(name) or Parameter(name=name, media_type="")
+    known = _form_field(body, name)
     media_type = (known.media_type or "").partition(",")[0].strip()
     media_type = "" if "*" in media_type else _in_header(name, media_type)
     if known.is_file or any(isinstance(item, bytes) for item in _items(value)):

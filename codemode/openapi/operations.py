@@ -4,21 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from codemode._util.text import shorten
 from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
+from codemode.openapi.media import Kind, kind_of
+from codemode.openapi.paths import SLOT, read_template
 from codemode.openapi.schemas import BINARY, Converted, Schemas, Use
 
-Kind: TypeAlias = Literal["json", "form", "multipart", "text", "bytes"]
 Place: TypeAlias = tuple[str, str]
 """A parameter's location and name. A header's name is in lower case."""
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
 BODY, CONTENT_TYPE, WITH_HEADERS = "body", "content_type", "with_headers"
-TEMPLATE = re.compile(r"\{([^{}]+)\}")
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 MAX_DESCRIPTION_LENGTH = 2000
 
@@ -33,8 +32,13 @@ _NOT_FOR_THE_MODEL = re.compile(
     "accept(-encoding)?|(proxy-)?authorization|connection|content-(length|type)|cookie|host"
     "|transfer-encoding|upgrade|x-(http-)?method(-override)?"
 )
-_TEXT_TYPE = re.compile(r"^text/|[/+](x-)?(xml|yaml|ndjson|jsonl|json-seq|javascript|graphql|csv)$")
+# Servers that also serve browsers answer a bare `*/*` with a page or a redirect.
+_JSON_FIRST = "application/json, */*;q=0.8"
+_MERGE_PATCH = re.compile(r"(?i)merge-patch\+json")
+_RESOURCE_NAME = re.compile(r"\^?(\w+/.*\[\^/\].*?)\$?")  # As in `^shelves/[^/]+$`.
+_SPANNING_FLAGS = ("allowReserved", "x-ms-skip-url-encoding", "x-multi-segment")
 _KINDS: tuple[Kind, ...] = ("json", "form", "multipart", "text", "bytes")
+_RESULT_TYPES = {None: True, "text": {"type": "string"}, "bytes": BINARY}
 _WITH_HEADERS = {"type": "boolean", "description": "Gives `{status, headers, body}` instead."}
 
 
@@ -48,6 +52,11 @@ class Parameter(NamedTuple):
     media_type: str | None = None
     """With one, the value is written as that type, and not by its style. Empty: as it suits."""
     is_file: bool = False
+    has_segments: bool = False
+    """Whether its slashes are those of the path."""
+
+
+_ACCEPT = Parameter("accept", "header", "simple")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,16 +70,6 @@ class Body:
 
 def place_of(location: str, name: str) -> Place:
     return location, name.lower() if location == "header" else name
-
-
-@lru_cache(256)
-def kind_of(media_type: str) -> Kind:
-    essence = media_type.partition(";")[0].strip().lower()
-    if re.search(r"[/+](x-amz-)?json(-1\.\d)?$", essence):
-        return "json"
-    if essence in ("application/x-www-form-urlencoded", "multipart/form-data"):
-        return "multipart" if essence.startswith("multipart") else "form"
-    return "text" if _TEXT_TYPE.search(essence) else "bytes"
 
 
 def member(holder: Mapping[str, Any], key: str, kind: type[Any] = dict) -> Any:
@@ -87,7 +86,7 @@ class Operation:
     """What the model is shown of an operation, and how its arguments become a request.
 
     Args:
-        spec: The operation, with the `servers` of its path, and its path's `path_parameters`.
+        spec: The operation, with its path's `path_parameters`.
         hosts_own: The parameters that the host fills in, which the model never sees.
         headers_are_optional: Whether the host may fill in any header.
     """
@@ -105,9 +104,16 @@ class Operation:
     ) -> None:
         self._document, self._schemas, self._spec = document, schemas, spec
         self.method, self.is_safe = method, method in SAFE_METHODS
-        # Authors add a fragment to tell apart operations that share a path.
-        self.path, _, self.query = ("/" + path.removeprefix("/")).partition("#")[0].partition("?")
-        self.server = self._server()
+        listed = self._listed_parameters()
+        in_path = {name: each for (location, name), each in listed.items() if location == "path"}
+        self.path, self.query, self._spanning = read_template(path, in_path)
+        # The template has the last word, since documents often disagree with their own.
+        slots = SLOT.findall(self.path + self.query)
+        listed = {("path", name): in_path.get(name, {"name": name}) for name in slots} | {
+            place: each for place, each in listed.items() if place[0] != "path"
+        }
+        self.is_path_pinned = False
+        """Whether a pattern says which segments the path has, so that it can be no other's."""
         self.description = self._description()
         self.parameters: dict[str, Parameter] = {}
         """By the name of the argument."""
@@ -116,7 +122,9 @@ class Operation:
         self._required: list[str] = []
         self._parts: list[Converted] = []
 
-        listed = self._listed_parameters()
+        self.results: dict[str, Kind | None] = {}
+        """The media types on offer, each with the kind of result that it declares."""
+        self._usual, self.output_schema = self._read_results()
         self.places = frozenset(listed)
         own_names = self._read_body(listed) | {WITH_HEADERS: _WITH_HEADERS}
         offered = {
@@ -134,25 +142,36 @@ class Operation:
                 argument += "_"
             is_optional = location == "header" and headers_are_optional
             self._add_parameter(argument, location, parameter, is_optional=is_optional)
+        if len(self.results) > 1 and ("header", "accept") not in hosts_own:
+            self._add_accept("header_accept" if "accept" in uses else "accept")
         arguments = {"type": "object", "properties": self._arguments | own_names}
         closed = {"required": self._required, "additionalProperties": False}
         self.input_schema = schemas.complete(arguments | closed, self._parts)
-        self.accept, self.result_kind, self.output_schema = self._read_results()
 
-    def _server(self) -> str:
-        root = self._document.root
-        if self._document.is_swagger:
-            path = "/" + str(root.get("basePath") or "").removeprefix("/")
-            schemes = member(self._spec, "schemes", list) or member(root, "schemes", list)
-            scheme = next((f"{each}:" for each in ("https", "http") if each in schemes), "")
-            return f"{scheme}//{root['host']}{path}" if root.get("host") else path
-        servers = member(self._spec, "servers", list) or member(root, "servers", list)
-        server = self._document.resolved(servers[0], "a server") if servers else {}
-        variables = member(server, "variables")
-        return TEMPLATE.sub(
-            lambda match: str(member(variables, match[1]).get("default", match[0])),
-            str(server.get("url", "/")),
-        )
+    def expected(self, arguments: Mapping[str, Any]) -> dict[str, Kind | None]:
+        """The media types that a call asks for, each with the kind of result that it declares."""
+        chosen = (arguments.get(name) for name, each in self.parameters.items() if each is _ACCEPT)
+        if media_type := next(chosen, None):
+            return {media_type: self.results.get(media_type)}
+        return self._usual
+
+    @property
+    def accept(self) -> str:
+        """The header for a call that chooses no media type."""
+        is_open = self._usual in ({}, {"*/*": None}, {"*/*": "json"})
+        return _JSON_FIRST if is_open else ", ".join(self._usual)
+
+    def _add_accept(self, argument: str) -> None:
+        self.parameters[argument] = _ACCEPT
+        note = "Another type of result: text, or else bytes."
+        if any("*" in each for each in self.results):
+            schema: dict[str, Any] = {
+                "type": "string",
+                "description": f"{note} {', '.join(self.results)}",
+            }
+        else:
+            schema = {"enum": list(self.results), "description": note}
+        self._arguments[argument] = schema
 
     def _description(self) -> str:
         summary, more = (str(self._spec.get(k) or "").strip() for k in ("summary", "description"))
@@ -177,10 +196,7 @@ class Operation:
             if location == "header" and not TOKEN.fullmatch(str(name)):
                 raise OpenAPIError(f"{name!r:.60} is no name for a header")
             listed[place_of(location, str(name))] = parameter
-        # The template has the last word, since documents often disagree with their own.
-        slots = TEMPLATE.findall(self.path + self.query)
-        in_path = {("path", n): listed.get(("path", n), {"name": n}) for n in slots}
-        return in_path | {place: each for place, each in listed.items() if place[0] != "path"}
+        return listed
 
     def _add_parameter(
         self, argument: str, location: str, spec: Mapping[str, Any], *, is_optional: bool
@@ -191,7 +207,19 @@ class Operation:
         self._arguments[argument] = self._described(holder.get("schema", spec), "request", spec)
         if location == "path" or (is_true(spec.get("required")) and not is_optional):
             self._required.append(argument)
-        self.parameters[argument] = self._parameter(str(spec["name"]), location, spec, media_type)
+        parameter = self._parameter(str(spec["name"]), location, spec, media_type)
+        if location == "path":
+            parameter = parameter._replace(has_segments=self._read_segments(argument, spec))
+        self.parameters[argument] = parameter
+
+    def _read_segments(self, argument: str, spec: Mapping[str, Any]) -> bool:
+        """Say whether a path parameter spans segments, and hold it to those that it should have."""
+        name, schema = str(spec["name"]), self._arguments[argument]
+        own = _RESOURCE_NAME.fullmatch(schema.get("pattern", ""))
+        if pattern := f"^(?:{own[1]})$" if own else self._spanning.get(name):
+            self._arguments[argument], self.is_path_pinned = schema | {"pattern": pattern}, True
+        is_flagged = any(is_true(spec.get(flag)) for flag in _SPANNING_FLAGS)
+        return bool(pattern) or name in self._spanning or is_flagged
 
     def _parameter(
         self, name: str, location: str, spec: Mapping[str, Any], media_type: Any, **more: Any
@@ -280,43 +308,47 @@ class Operation:
             if kind == "bytes" or not self._schemas.is_text(node):
                 node = BINARY if kind == "bytes" else {"type": "string"}
             spec = {"description": media_type, **spec}
-        schema = self._described(node, "multipart" if kind == "multipart" else "request", spec)
+        alike = [
+            name for k, name, m in choices if (k, m.get("schema")) == (kind, media.get("schema"))
+        ]
+        is_patch = any(map(_MERGE_PATCH.search, alike))
+        use: Use = "multipart" if kind == "multipart" else "patch" if is_patch else "request"
+        schema = self._described(node, use, spec)
         if is_true(spec.get("required")):
             self._required.append(BODY)
         elif schema.get("properties") == {} and schema.get("additionalProperties") is False:
             return {}
         arguments = {BODY: schema}
-        alike = [
-            name for k, name, m in choices if (k, m.get("schema")) == (kind, media.get("schema"))
-        ]
+        has_choice = len(alike) > 1 and (is_patch or media_type != "application/json")
         if kind in ("text", "bytes") and any("*" in name for name in alike):
             arguments[CONTENT_TYPE] = {"type": "string", "description": ", ".join(alike)}
-        elif len(alike) > 1 and kind_of(media_type) == kind and media_type != "application/json":
+        elif has_choice and kind_of(media_type) == kind:
             arguments[CONTENT_TYPE] = {"enum": alike, "default": media_type}
         if "*" in media_type:
             usual = {"json": "application/json", "text": "text/plain"}
             media_type = usual.get(kind, "application/octet-stream")
         fields = self._form_fields(media) if kind in ("form", "multipart") else {}
-        has_choice = CONTENT_TYPE in arguments
-        self.body = Body(kind=kind, media_type=media_type, has_choice=has_choice, fields=fields)
+        self.body = Body(
+            kind=kind, media_type=media_type, has_choice=CONTENT_TYPE in arguments, fields=fields
+        )
         return arguments
 
     def _form_fields(self, media: Mapping[str, Any]) -> dict[str, Parameter]:
         encodings, files, fields = member(media, "encoding"), self._files(media), {}
         for name in dict.fromkeys([*files, *encodings]):
             encoding = member(encodings, name)
-            has_style = self._document.is_swagger or "style" in encoding or "explode" in encoding
+            has_style = self._document.is_swagger or {"style", "explode"} & encoding.keys()
             media_type = None if has_style else encoding.get("contentType", "")
             fields[name] = self._parameter(
                 name, "query", encoding, media_type, is_file=name in files
             )
         return fields
 
-    def _read_results(self) -> tuple[str, Kind | None, dict[str, Any]]:
-        """What to ask for, how the answer is declared, and its type."""
+    def _read_results(self) -> tuple[dict[str, Kind | None], dict[str, Any]]:
+        """Give the media types to ask for unless a call chooses, and the type of their result."""
         responses = {str(code): each for code, each in member(self._spec, "responses").items()}
         codes = sorted(code for code in responses if code.startswith("2"))
-        accepted: dict[str, Kind | None] = {}
+        usual: dict[str, Kind | None] = {}
         parts: list[Converted] = []
         for code in codes or responses.keys() & {"default"}:
             response = self._document.resolved(responses[code] or {}, f"the response {code}")
@@ -326,24 +358,26 @@ class Operation:
             if code in ("204", "205") or self.method == "HEAD":
                 parts.append(Converted({"type": "null"}))
             elif choices := self._choices(content):
+                self.results |= {choice[1]: self._result_kind(*choice) for choice in choices}
                 kind, media_type, media = choices[0]
-                accepted[media_type], part = self._result(kind, media_type, media.get("schema"))
-                parts.append(part)
+                usual[media_type] = declared = self.results[media_type]
+                if kind == "json":
+                    parts.append(self._schemas.convert(media.get("schema"), "result"))
+                else:
+                    parts.append(Converted(_RESULT_TYPES[declared]))
             else:
                 parts.append(Converted())
-        kinds = set(accepted.values())
-        schema = self._schemas.complete(_any_of(part.schema for part in parts), parts)
-        return ", ".join(accepted) or "*/*", kinds.pop() if len(kinds) == 1 else None, schema
+        if not usual and (not codes or set(codes) - {"204", "205"}):
+            usual["*/*"] = None
+        return usual, self._schemas.complete(_any_of(part.schema for part in parts), parts)
 
-    def _result(self, kind: Kind, media_type: str, node: Any) -> tuple[Kind | None, Converted]:
-        if kind == "json":
-            is_text = self._schemas.is_text(node)  # Or the text `12` would become a number.
-            return "text" if is_text else kind, self._schemas.convert(node, "result")
+    def _result_kind(self, kind: Kind, media_type: str, media: Mapping[str, Any]) -> Kind | None:
+        node = media.get("schema")
+        if kind == "json":  # The text `12` must not become a number.
+            return "text" if self._schemas.is_text(node) else kind if node else None
         if media_type == "*/*" and not node:
-            return None, Converted()
-        if kind == "bytes" or self._schemas.is_binary(node):
-            return "bytes", Converted(BINARY)
-        return "text", Converted({"type": "string"})
+            return None
+        return "bytes" if kind == "bytes" or self._schemas.is_binary(node) else "text"
 
 
 def _any_of(schemas: Iterable[Any]) -> dict[str, Any]:

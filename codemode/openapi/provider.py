@@ -4,14 +4,17 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
 import httpx2
 
+from codemode._util.caller import Caller, new_client
 from codemode._util.steps import in_steps, step
 from codemode._util.tasks import log
 from codemode.catalog.patterns import ToolPatterns
@@ -26,12 +29,15 @@ from codemode.openapi.credentials import (
 )
 from codemode.openapi.document import MAX_BYTES, Document, OpenAPIError, parse
 from codemode.openapi.encoding import Message, encode
-from codemode.openapi.exchange import Exchange, new_client
+from codemode.openapi.exchange import Exchange
 from codemode.openapi.operations import METHODS, WITH_HEADERS, Operation, member
+from codemode.openapi.paths import read_template
+from codemode.openapi.responses import Reply, Turns
 from codemode.openapi.schemas import Schemas
+from codemode.openapi.servers import GIVE_BASE_URL, Servers, base_of, shown
 from codemode.tools.provider import Provider
-from codemode.tools.tool import Tool, ToolContext, ToolError
-from codemode.tools.values import is_small
+from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
+from codemode.tools.values import is_small, walk
 
 MAX_OPERATIONS = 20_000
 MAX_DESCRIBED = 100
@@ -39,7 +45,8 @@ MAX_DESCRIBED = 100
 SECONDS = 120
 
 _MAX_NAME, _MAX_ID = 40, 200
-_NO_SERVER = "names no usable server. The host has to give base_url, or --openapi-url"
+_NO_SERVER = f"names no usable server. {GIVE_BASE_URL}"
+_MASK = "[redacted]"
 
 
 class _Entry(NamedTuple):
@@ -52,9 +59,23 @@ class _Entry(NamedTuple):
         return f"{self.method} {self.path}"
 
 
+class _Fetched(NamedTuple):
+    home: httpx2.URL
+    address: httpx2.URL
+    """Where redirects led."""
+    data: bytes
+
+
 class _OperationTool(Tool):
+    operation: Operation
+    paths: Mapping[str, list[str]]
+
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
+        encode(self.operation, arguments, self.paths)
+
     def _gives_declared(self, arguments: Any) -> bool:
-        return not arguments.get(WITH_HEADERS)
+        expected = self.operation.expected
+        return not arguments.get(WITH_HEADERS) and expected(arguments) == expected({})
 
 
 class OpenAPIProvider(Provider):
@@ -62,15 +83,18 @@ class OpenAPIProvider(Provider):
 
     Args:
         spec: A path, a URL or a mapping. It is read when the provider starts.
-        base_url: Where every request goes, in place of the document's servers.
+        base_url: Where every request goes, in place of the document's servers and their paths.
+            Give it for a document that you do not trust.
         headers: Sent with every request. It may be a function of `ToolContext`, sync or async.
         auth: A key, a `(user, password)` pair, a dict of those by the name of a security scheme,
             or an `httpx2.Auth`. It may be a function too.
-        client: Your own, for certificates, proxies or an app in this process. You close it.
+        client: Your own, for certificates, proxies or an app in this process. Its base URL,
+            headers, parameters and auth are used, but not its cookies. You close it.
         include: Patterns of the full names or routes to offer, like `shop__get*` or `GET /pets*`.
         exclude: Patterns of those to leave out.
         overrides: For each such pattern, keyword options of `Tool`. Later ones win.
         approve_writes: Every operation that is not a read needs approval.
+        max_response_bytes: The most that a response may hold, after decompression.
     """
 
     def __init__(
@@ -100,7 +124,7 @@ class OpenAPIProvider(Provider):
             raise ValueError("max_response_bytes is a whole number above 0.")
         if base_url is None and client:
             base_url = str(client.base_url) or None
-        self._base_url = None if base_url is None else _base(str(base_url))
+        self._base_url = None if base_url is None else base_of(str(base_url))
         if base_url is not None and not self._base_url:
             raise ValueError(
                 "The base URL is like https://example.com/v1: http or https and a host, with no "
@@ -116,6 +140,8 @@ class OpenAPIProvider(Provider):
         self._given_client = self._client = client
         self._tools: tuple[Tool, ...] | None = None
         self._paths: dict[str, list[str]] = defaultdict(list)
+        self._turns = WeakValueDictionary[str, Turns]()
+        self._has_masked = False
         self.name = name
         self.skipped: dict[str, str] = {}
         """Why an operation is no tool, by its id, or else by its route. Filled in at the start."""
@@ -144,38 +170,38 @@ class OpenAPIProvider(Provider):
             with anyio.CancelScope(shield=True):
                 await client.aclose()
 
-    async def _fetch(self, client: httpx2.AsyncClient, address: str) -> tuple[httpx2.URL, bytes]:
+    async def _fetch(self, client: httpx2.AsyncClient, address: str) -> _Fetched:
         """Fixed credentials go along only if the document is on the API's own origin."""
         try:
             url = httpx2.URL(address)
         except httpx2.InvalidURL as error:
             raise OpenAPIError(f"The URL of the document is not valid: {error}.") from None
-        source, credentials = _shown(url), None
+        source, credentials = shown(url), None
         if self._base_url and self._base_url.origin == url.origin:
             credentials = Credentials(self._fixed_headers)
-        exchange = Exchange(client, source, credentials, MAX_BYTES)
+        caller = Caller(client, source, ToolError, max_bytes=MAX_BYTES)
         message = Message(headers={"accept": "application/json, application/yaml, */*"})
         try:
             with anyio.fail_after(SECONDS):
-                response, data = await exchange.send("GET", url, message)
+                response, data = await Exchange(caller, credentials).send("GET", url, message)
             if not response.is_success:
-                await exchange.result(response, data, None, with_headers=False)  # It raises.
-            return response.url, data
+                raise await Reply(caller, response, data, {}).failure()
+            return _Fetched(url, response.url, data)
         except TimeoutError:
             raise OpenAPIError(f"{source} did not answer within {SECONDS} s.") from None
         except ToolError as error:
             raise OpenAPIError(f"Cannot fetch the document: {error}") from None
 
-    def _load(self, fetched: tuple[httpx2.URL, bytes] | None) -> tuple[Tool, ...]:
+    def _load(self, fetched: _Fetched | None) -> tuple[Tool, ...]:
         if fetched:
-            source = _shown(fetched[0])
-            document = Document(parse(source, fetched[1]), source)
+            source = shown(fetched.address)
+            document = Document(parse(source, fetched.data), source)
         elif isinstance(self._spec, Mapping):
             document = Document(self._spec, "The document")
         else:
             document = Document.read(Path(self._spec).expanduser())
         try:
-            tools = tuple(self._make_tools(document, document.source if fetched else "https:"))
+            tools = tuple(self._make_tools(document, fetched))
         except OpenAPIError as error:
             raise OpenAPIError(f"{document.source}: {error}.") from None
         if self.skipped:
@@ -185,7 +211,7 @@ class OpenAPIProvider(Provider):
             )
         return tools
 
-    def _make_tools(self, document: Document, address: str) -> Iterator[Tool]:
+    def _make_tools(self, document: Document, fetched: _Fetched | None) -> Iterator[Tool]:
         schemas, security = Schemas(document), Security(document)
         security.check(self._auth)
         entries = list(self._entries(document))
@@ -196,7 +222,9 @@ class OpenAPIProvider(Provider):
             e.spec.get("security") for e in entries
         )
         offered = self._offered(entries)
-        servers: dict[str, httpx2.URL | None] = {}
+        home, address, _ = fetched or (None, None, None)
+        servers = None if self._base_url else Servers(document, home, address)
+        lacks_server = False
         for entry, name in offered:
             step()
             try:
@@ -208,12 +236,14 @@ class OpenAPIProvider(Provider):
                     headers_are_optional=callable(self._headers),
                 )
                 choices = security.choices(entry.spec, operation.places, is_used=is_secured)
+                base = servers.of(entry.spec) if servers else self._base_url
             except OpenAPIError as error:
                 self._skip(entry.route, error, entry.spec.get("operationId"))
                 continue
-            if operation.server not in servers:
-                servers[operation.server] = self._base_url or _base(operation.server, address)
-            call = partial(self._call, operation, servers[operation.server], security, choices)
+            lacks_server |= base is None
+            if isinstance(self._auth, str) and not callable(self._headers):
+                security.chosen(choices, self._auth, self._fixed_headers)  # It may have to ask.
+            call = partial(self._call, operation, base, security, choices)
             options: dict[str, Any] = {
                 "output_schema": operation.output_schema,
                 "deferred": len(offered) > MAX_DESCRIBED,
@@ -225,8 +255,10 @@ class OpenAPIProvider(Provider):
             }
             options |= self._patterns.options(name, entry.route)
             description, schema = operation.description, operation.input_schema
-            yield _OperationTool(name, description, schema, call, **options)
-        if None in servers.values():
+            tool = _OperationTool(name, description, schema, call, **options)
+            tool.operation, tool.paths = operation, self._paths
+            yield tool
+        if lacks_server:
             log.warning("%s %s.", document.source, _NO_SERVER)
 
     def _offered(self, entries: list[_Entry]) -> list[tuple[_Entry, str]]:
@@ -258,7 +290,9 @@ class OpenAPIProvider(Provider):
                 if (count := count + 1) > MAX_OPERATIONS:
                     raise OpenAPIError(f"it has over {MAX_OPERATIONS:,} operations")
                 route = f"{method.upper()} {path}"
-                self._paths[method.upper()].append(re.split("[?#]", path)[0])
+                self._paths[method.upper()].append(
+                    read_template(path, re.findall(r"\w+", path)).path
+                )
                 try:
                     spec = document.resolved(item[method], "the operation")
                 except OpenAPIError as error:
@@ -282,19 +316,41 @@ class OpenAPIProvider(Provider):
             raise ToolError(f"{label} was not sent: {why}.")
         client, write = self._client, partial(encode, operation, arguments, self._paths)
         message = write() if is_small(arguments) else await in_steps(write)
+        if self._has_masked and not operation.is_safe and any(map(_has_mask, walk(arguments))):
+            raise InvalidArguments(
+                f"{_MASK} stands for a secret in an earlier result, and would overwrite it. "
+                "Leave that field out"
+            )
         auth, headers = await for_call(self._auth, ctx), await for_call(self._headers, ctx)
-        exchange = Exchange(
-            client, label, security.credentials(choices, auth, headers), self._limit
-        )
         try:
-            url = httpx2.URL(str(base).rstrip("/") + message.path)
-            response, data = await exchange.send(operation.method, url, message)
-        except httpx2.InvalidURL:
-            raise ToolError(f"{label} was not sent: its URL is too long or not valid.") from None
-        with_headers = arguments.get(WITH_HEADERS) is True
-        return await exchange.result(
-            response, data, operation.result_kind, with_headers=with_headers
-        )
+            credentials = security.credentials(choices, auth, headers)
+        except OpenAPIError as error:
+            raise ToolError(f"{label} was not sent: {error}.") from None
+        turns = self._turns.get(ctx.session_id) or self._turns.setdefault(ctx.session_id, Turns())
+        async with AsyncExitStack() as call:
+            caller = Caller(
+                client,
+                label,
+                ToolError,
+                max_bytes=self._limit,
+                secrets=credentials.secrets,
+                on_large=partial(turns.take, call),
+            )
+            try:
+                url = httpx2.URL(str(base).rstrip("/") + message.path)
+                answer = await Exchange(caller, credentials).send(operation.method, url, message)
+            except httpx2.InvalidURL:
+                raise caller.error("was not sent: its URL is too long or not valid") from None
+            reply = Reply(caller, *answer, operation.expected(arguments))
+            result = await reply.result(turns, with_headers=arguments.get(WITH_HEADERS) is True)
+        self._has_masked |= caller.redactor.is_mask_in(_MASK)
+        return result
+
+
+def _has_mask(value: Any) -> bool:
+    if isinstance(value, bytes):
+        return _MASK.encode() in value
+    return isinstance(value, str) and _MASK in value
 
 
 def _names(entries: Sequence[_Entry]) -> Iterator[str]:
@@ -309,16 +365,3 @@ def _names(entries: Sequence[_Entry]) -> Iterator[str]:
             name = f"{stem}_{counts[stem]}"
         taken.add(name)
         yield name
-
-
-def _base(address: str, relative_to: str = "") -> httpx2.URL | None:
-    try:
-        url = httpx2.URL(relative_to).join(address)
-    except (httpx2.InvalidURL, ValueError):
-        return None
-    is_plain = not (url.userinfo or re.search(r"[?#{}\s]", address))
-    return url if url.scheme in ("http", "https") and url.host and is_plain else None
-
-
-def _shown(url: httpx2.URL) -> str:
-    return str(url.copy_with(userinfo=b"", query=None, fragment=None))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import anyio
 import anyio.to_thread
@@ -22,6 +22,9 @@ from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 from codemode.workspace.endpoint import Endpoint
 from codemode.workspace.paths import failing_as, locate, read_file, unaliased
 from codemode.workspace.writing import Change, locked, write_all
+
+if TYPE_CHECKING:
+    from codemode._util.caller import Caller
 
 MAX_RECENT = 5
 MAX_SESSIONS = 4096
@@ -74,16 +77,13 @@ def _read_image(root: Path, path: str) -> str:
     """Give its data URL."""
     with failing_as("read", path):
         data = read_file(root, locate(root, path), MAX_IMAGE_BYTES)
-    if (image := _as_image(data)) is None:
+    if type_of(data) not in IMAGE_TYPES:
         raise ToolError(f"{path} is no PNG, JPEG, GIF or WebP image. Convert it to one first.")
-    return image.url
+    return _as_image(data).url
 
 
-def _as_image(data: bytes) -> ImageBlock | None:
-    """With the media type that its bytes show, if that is one that models can read."""
-    if (mime_type := type_of(data)) not in IMAGE_TYPES:
-        return None
-    return ImageBlock(mime_type=mime_type, data=base64.b64encode(data).decode())
+def _as_image(data: bytes) -> ImageBlock:
+    return ImageBlock(mime_type=str(type_of(data)), data=base64.b64encode(data).decode())
 
 
 class GeneratedImage(TypedDict):
@@ -123,13 +123,12 @@ def imagegen_tool(endpoint: Endpoint, root: Path, alias: str, recent: RecentImag
         if paths:
             urls = [await anyio.to_thread.run_sync(_read_image, root, path) for path in paths]
             body["images"] = [{"image_url": url} for url in urls]
-        reply = await service.post("/images/edits" if paths else "/images/generations", body)
-        remember = partial(recent.add, ctx.session_id)
+        route = "/images/edits" if paths else "/images/generations"
+        data = await service.post(route, body, _image_in)
         with anyio.CancelScope(shield=True):  # It has been paid for.
-            result = await anyio.to_thread.run_sync(_keep, root, _data_in(reply), remember)
-        if result is None:
-            raise service.error("answered HTTP 200, but with no image in data[0].b64_json", 200)
-        return result
+            remember = partial(recent.add, ctx.session_id)
+            return await anyio.to_thread.run_sync(_keep, root, data, remember)
+        raise AssertionError("a shield lets no cancellation in")
 
     return imagegen
 
@@ -149,15 +148,15 @@ def _references(paths: list[str], count: int | None, known: list[str]) -> list[s
     return known[-count:]
 
 
-def _data_in(reply: dict[str, Any]) -> bytes:
+def _image_in(reply: dict[str, Any], caller: "Caller") -> bytes:
     with suppress(LookupError, TypeError, ValueError):
-        return base64.b64decode(reply["data"][0]["b64_json"])
-    return b""
+        if type_of(data := base64.b64decode(reply["data"][0]["b64_json"])) in IMAGE_TYPES:
+            return data
+    raise caller.error("answered HTTP 200, but with no image in data[0].b64_json", {"status": 200})
 
 
-def _keep(root: Path, data: bytes, remember: Callable[[str], None]) -> GeneratedImage | None:
-    if (image := _as_image(data)) is None:
-        return None
+def _keep(root: Path, data: bytes, remember: Callable[[str], None]) -> GeneratedImage:
+    image = _as_image(data)
     path = f"{FOLDER}/{secrets.token_hex(8)}.{image.mime_type.removeprefix('image/')}"
     try:
         with failing_as("open", "the workspace"), locked(root):

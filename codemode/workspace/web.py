@@ -1,9 +1,12 @@
 """`web__run`: search and read the web, through a service."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext
 from codemode.workspace.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    from codemode._util.caller import Caller
 
 SECONDS = 45
 MAX_REPLY_BYTES = 1 << 20
@@ -78,15 +81,7 @@ def web_tool(endpoint: Endpoint) -> Tool:
             "settings": {"allowed_callers": ["direct"], "external_web_access": True},
             "max_output_tokens": MAX_OUTPUT_TOKENS,
         }
-        output = (await service.post("/alpha/search", body)).get("output")
-        if not isinstance(output, str):
-            raise service.error("answered HTTP 200, but with no `output` text", 200)
-        output = service.redact(output)
-        if output.lstrip().startswith(_FAILURES):
-            error = service.error(f"answered HTTP 200, but with an error: {output}", 200)
-            error.data["output"] = output  # The message is cut, and good results may follow.
-            raise error
-        return output
+        return await service.post("/alpha/search", body, _output)
 
     async def run(arguments: dict[str, Any], ctx: ToolContext) -> str:
         return "\n".join([await ask(commands, ctx.session_id) for commands in _requests(arguments)])
@@ -100,6 +95,16 @@ def web_tool(endpoint: Endpoint) -> Tool:
         concurrency="parallel",
         destructive=True,  # It costs money.
     )
+
+
+def _output(reply: dict[str, Any], caller: "Caller") -> str:
+    if not isinstance(reply.get("output"), str):
+        raise caller.error("answered HTTP 200, but with no `output` text", {"status": 200})
+    output = caller.redactor.text(reply["output"])
+    if output.lstrip().startswith(_FAILURES):
+        data = {"status": 200, "output": output}  # The message is cut, and good results may follow.
+        raise caller.error(f"answered HTTP 200, but with an error: {output}", data)
+    return output
 
 
 def _requests(arguments: dict[str, Any]) -> list[dict[str, Any]]:

@@ -45,6 +45,8 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     """Gives its `replies` in turn, and then `{}`."""
 
+    request_queue_size = 64
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.requests, self.replies = f"http://127.0.0.1:{self.server_port}", [], []
@@ -101,6 +103,21 @@ async def session_for(spec, server, deps=None, **options):
     provider = OpenAPIProvider(spec, base_url=server.url, **options)
     async with Runtime(providers=[provider]) as runtime, runtime.session(deps=deps) as session:
         yield session
+
+
+async def sent(server, spec, arguments, **options):
+    async with session_for(spec, server, **options) as session:
+        call = await session.call("op", arguments)
+    assert call.success, call.output
+    return server.requests[-1]
+
+
+async def refusal(server, spec, arguments, **options):
+    server.requests.clear()
+    async with session_for(spec, server, **options) as session:
+        call = await session.call("op", arguments)
+    assert (call.status, server.requests) == ("failed", [])
+    return call.output
 
 
 async def started(spec, **options):

@@ -3,7 +3,7 @@ import logging
 
 import httpx2
 import pytest
-from rest_apis import Server, one, parameter, reply, session_for, started
+from rest_apis import Server, content, one, parameter, refusal, reply, sent, session_for, started
 
 from codemode.openapi import OpenAPIError, OpenAPIProvider
 
@@ -14,6 +14,7 @@ SCHEMES = {
     "basic": {"type": "http", "scheme": "basic"},
     "bearer": {"type": "http", "scheme": "Bearer"},
     "oauth": {"type": "oauth2"},
+    "token": {"type": "apiKey", "in": "header", "name": "Authorization"},
     **{w: {"type": "apiKey", "in": w, "name": f"{w}-k"} for w in ("header", "query", "cookie")},
 }
 EVERYWHERE = {name: [] for name in ("bearer", "header", "query", "cookie")}
@@ -49,6 +50,13 @@ def credentials_of(request):
             {"header": "h", "query": "q", "oauth": "t"},
             ["h", "query-k=q"],
         ),
+        ([{"cookie": []}, {"token": []}], "Token t", ["Token t"]),
+        ([{"cookie": []}], "t", ["cookie-k=t"]),
+        ([{"query": []}, {"header": []}], "t", ["t"]),
+        ([{"oauth": []}, {"bearer": []}], "t", ["Bearer t"]),
+        ([{"header": []}, {"bearer": []}], "Bearer t", ["Bearer t"]),
+        ([{"bearer": []}, {"token": []}], "Token t", ["Token t"]),
+        ([{"header": [], "query": []}, {"bearer": []}], "t", ["Bearer t"]),
         (None, httpx2.BasicAuth("u", "p"), ["Basic dTpw"]),
         (None, lambda ctx: {"oauth": ctx.deps}, ["Bearer tenant"]),
     ],
@@ -57,6 +65,25 @@ async def test_each_goes_where_its_scheme_says(server, security, auth, expected)
     async with session_for(secured(security), server, "tenant", auth=auth) as session:
         assert (await session.call("op", {})).success
     assert credentials_of(server.requests[0]) == expected
+
+
+@pytest.mark.parametrize(
+    "security", [[{"header": []}, {"oauth": []}], [{"header": [], "bearer": []}]]
+)
+async def test_a_key_that_could_go_to_several_places_goes_to_none(server, security):
+    with pytest.raises(OpenAPIError, match="could be for 'header' or "):
+        await started(secured(security), auth="t")
+    assert "name its scheme" in await refusal(server, secured(security), {}, auth=lambda ctx: "t")
+    request = await sent(server, secured(security), {}, auth="t", headers={"Header-K": "h"})
+    assert credentials_of(request) == ["Bearer t", "h"]
+
+
+async def test_a_mask_is_not_written_over_its_secret(server):
+    server.replies += [reply({}), reply({"hook": f"/?key={KEY}"})]
+    async with session_for(one("put /x", requestBody=content({})), server, auth=KEY) as session:
+        assert (await session.call("op", {"body": "[redacted]"})).success
+        result = await session.exec("await tools.op({ body: await tools.op() })")
+    assert "would overwrite it" in result.error.message and len(server.requests) == 2
 
 
 async def test_the_host_wins(server):
@@ -156,7 +183,7 @@ async def test_a_redirect_takes_credentials_to_no_other_origin(server):
     assert credentials_of(same_origin) == ["Bearer k", "k", "cookie-k=k", "a=1&own=1&query-k=k"]
     assert (other.requests[0].path, sorted(other.requests[0].headers)) == (
         "/y?a=1",
-        ["Host", "accept"],
+        ["Host", "accept", "user-agent"],
     )
     assert credentials_of(back) == []
 

@@ -300,6 +300,7 @@ async def test_a_document_gets_the_headers_only_on_the_apis_origin(server):
             await started(f"{holder.url}/api?v=1", base_url=server.url, headers={"x-key": "k"})
     seen = [(each.path, each.headers["x-key"]) for each in server.requests + other.requests]
     assert seen == [("/api?v=1", "k"), ("/api?v=1", None)]
+    assert other.requests[0].headers["user-agent"] == "codemode"
     server.replies.append(reply(status=404))
     with pytest.raises(OpenAPIError, match="/api answered HTTP 404"):
         await started(f"{server.url}/api?key=hidden")

@@ -4,14 +4,16 @@ import json
 import socket
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
+from itertools import product
 from typing import Annotated
 
 import pytest
 import uvicorn
 from fastapi import Depends, FastAPI, Form, HTTPException, Response, UploadFile
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from codemode import Runtime
 from codemode.cli import main
@@ -56,17 +58,117 @@ def shop():
     return app
 
 
+class Note(BaseModel, extra="forbid"):
+    id: int = Field(0, json_schema_extra={"readOnly": True})
+    text: str
+
+
+def notebook():
+    """It also serves browsers, which it sends to a page when their sign-in has lapsed."""
+    app = FastAPI()
+    state = app.state
+    state.notes, state.files, state.lapsed = {2**53 + 1: "draft"}, {}, None
+
+    @app.middleware("http")
+    async def check_sign_in(request, proceed):
+        if state.lapsed and request.url.path != state.lapsed[0]:
+            return RedirectResponse(*state.lapsed)
+        return await proceed(request)
+
+    @app.api_route("/{page}.html", methods=["GET", "POST", "DELETE"], include_in_schema=False)
+    def page():
+        return HTMLResponse("<h1>Please sign in</h1>")
+
+    @app.get("/notes/{id}", operation_id="read")
+    def read(id: int) -> Note:
+        return Note(id=id, text=state.notes[id])
+
+    @app.put("/notes/{id}", operation_id="write", status_code=204)
+    def write(id: int, note: Note) -> None:
+        state.notes[id] = note.text
+
+    @app.post("/notes", operation_id="add", response_model=Note)
+    def add(note: Note):
+        state.notes[id := len(state.notes)] = note.text
+        return RedirectResponse(f"/notes/{id}", 303)
+
+    @app.delete("/notes/{id}", operation_id="remove", status_code=204)
+    def remove(id: int) -> None:
+        del state.notes[id]
+
+    @app.delete("/old/{status}/{id}", operation_id="remove_old")
+    def remove_old(id: int, status: int):
+        return RedirectResponse(f"/notes/{id}", status)
+
+    @app.post("/files", operation_id="upload")
+    async def upload(file: UploadFile) -> None:
+        state.files[file.filename] = await file.read()
+
+    @app.get("/files/{name:path}", operation_id="download")
+    def download(name: str):
+        return Response(state.files[name], media_type="application/pdf")
+
+    return app
+
+
 @pytest.fixture
 def app():
-    app = shop()
+    with serving(shop()) as running:
+        yield running
+
+
+@contextmanager
+def serving(app):
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         app.state.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
-        yield app
-        server.should_exit = True
-        thread.join()
+        try:
+            yield app
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_servers_state_is_what_each_cell_was_told():
+    with serving(notebook()) as app:
+        state, first = app.state, 2**53 + 1
+        async with Runtime(providers=[OpenAPIProvider(f"{state.url}/openapi.json")]) as runtime:
+            run = runtime.run
+            assert (
+                await run(f"""
+                const note = await tools.read({{ id: {first}n }});
+                await tools.write({{ id: note.id, body: {{ ...note, text: note.text + " é" }} }});
+            """)
+            ).success
+            assert state.notes == {first: "draft é"}
+
+            added = await run("await tools.add({ body: { text: 'new' } })")
+            assert (added.value, state.notes[1]) == ({"id": 1, "text": "new"}, "new")
+            for status, is_removed in [(302, False), (303, False), (307, True)]:
+                result = await run(f"await tools.remove_old({{ id: 1, status: {status} }})")
+                assert (result.success, 1 not in state.notes) == (is_removed, is_removed)
+
+            calls = [
+                f"remove({{ id: {first}n }})",
+                "add({ body: { text: '' } })",
+                "read({ id: 1 })",
+            ]
+            for state.lapsed in product(["/login.html", "/home.html"], [302, 303, 307]):
+                results = [await run(f"await tools.{call}") for call in calls]
+                assert all("answered HTTP" in each.error.message for each in results)
+            assert state.notes == {first: "draft é"}
+            state.lapsed = None
+
+            copy = await run("""
+                const content = Uint8Array.from({ length: 256 }, (_, byte) => byte);
+                await tools.upload({ body: { file: { content, filename: "a/b.pdf" } } });
+                return [...(await tools.download({ name: "a/b.pdf" }))];
+            """)
+            assert state.files == {"a/b.pdf": bytes(range(256))} and copy.value == [*range(256)]
 
 
 CELL = """

@@ -2,6 +2,7 @@
 
 import email
 import json
+from urllib.parse import parse_qsl
 
 import pytest
 from rest_apis import (
@@ -13,27 +14,17 @@ from rest_apis import (
     one,
     parameter,
     record,
-    ref,
+    refusal,
+    reply,
+    sent,
     session_for,
 )
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-
-
-async def sent(server, spec, arguments, **options):
-    async with session_for(spec, server, **options) as session:
-        call = await session.call("op", arguments)
-    assert call.success, call.output
-    return server.requests[-1]
-
-
-async def refusal(server, spec, arguments):
-    async with session_for(spec, server) as session:
-        call = await session.call("op", arguments)
-    assert (call.status, server.requests) == ("failed", [])
-    return call.output
+SPANNING = ["{p=**}", "{*p}", "{**p}", "{p+}", "{p*}", "{p:path}", "{p:.+}", "<path:p>"]
+SINGLE = [":p", ":p(\\d+)", ":p?", "{p:[0-9]+}", "{p:(?:[0-9]{1,3})}", "{p:int}", "{p?}", "<int:p>"]
 
 
 def swagger(route, *parameters, **operation):
@@ -114,15 +105,19 @@ async def test_paths_as_authors_write_them(server):
 
 
 async def test_a_nested_form(server):
-    media = content(record(), FORM, encoding={"doc": {"contentType": "application/json"}})
-    body = {"a": {"b": [{"c": "x y"}]}, "tags": [1, 2], "doc": {"k": 1}, "none": None}
-    request = await sent(server, one("post /x", requestBody=media), {"body": body})
-    assert request.body == b"a%5Bb%5D%5B0%5D%5Bc%5D=x%20y&tags=1&tags=2&doc=%7B%22k%22%3A1%7D"
-    server.requests.clear()
-    told = await refusal(
-        server, one("post /x", requestBody=media), {"body": {"a": {"b][admin": 1}}}
-    )
-    assert "cannot hold `]`" in told
+    encoding = {"doc": {"contentType": "application/json"}, "a": {"style": "deepObject"}}
+    spec = one("post /x", requestBody=content(record(), FORM, encoding=encoding))
+    assert "cannot hold `]`" in await refusal(server, spec, {"body": {"a": {"b][admin": 1}}})
+    body = {"a": {"b": [{"c": "x y"}]}, "tags": [1, 2], "doc": [1], "none": None}
+    request = await sent(server, spec, {"body": body | {"plain": {"k": []}, "rows": [{}, {}]}})
+    assert parse_qsl(request.body.decode()) == [
+        ("a[b][0][c]", "x y"),
+        ("tags", "1"),
+        ("tags", "2"),
+        ("doc", "[1]"),
+        ("plain", '{"k":[]}'),
+        *[("rows", "{}")] * 2,
+    ]
 
 
 async def test_an_upload(server):
@@ -172,18 +167,6 @@ async def test_the_media_type_of_a_body(server, types, schema, arguments, media_
     assert (request.headers["content-type"], request.body) == (media_type, data)
 
 
-async def test_schemas_that_would_refuse_every_value(server):
-    types = {
-        "Id": TEXT | {"readOnly": True},
-        "Base": record(id=ref("Id"), level=TEXT | {"enum": [1, 2]}),
-        "Pet": {"oneOf": [ref("Cat"), ref("Dog")], "discriminator": {"propertyName": "kind"}},
-        "Cat": {"allOf": [ref("Base"), {"required": ["id", "level"]}]},
-        "Dog": {"allOf": [ref("Base"), ref("Pet")]},
-    }
-    spec = one("post /x", requestBody=content(ref("Pet")), root={"components": {"schemas": types}})
-    assert json.loads((await sent(server, spec, {"body": {"level": "1"}})).body) == {"level": "1"}
-
-
 @pytest.mark.parametrize(
     ("value", "segment"),
     [
@@ -205,6 +188,87 @@ async def test_a_value_that_a_server_would_take_for_another_path(server, value):
     assert (await refusal(server, spec, {"id": value})).startswith("Invalid arguments for op: ")
 
 
+@pytest.mark.parametrize(
+    ("template", "declared", "value", "path"),
+    [
+        ("/v1/{+p}:count", {}, "a/b:c", "/v1/a/b%3Ac:count"),
+        ("/v1/{p=shelves/*}", {}, "shelves/7", "/v1/shelves/7"),
+        ("/v1/{p=shelves/*}", {}, "shelves/7/books/1", None),
+        ("/v1/{p}", {"schema": TEXT | {"pattern": "shelves/[^/]+"}}, "shelves/7", "/v1/shelves/7"),
+        ("/v1/{p}", {"schema": TEXT | {"pattern": "shelves/[^/]+"}}, "shelves/7/books/1", None),
+        ("/v1/{p}", {"schema": TEXT | {"pattern": "^\\w+/\\w+$"}}, "a/b", "/v1/a%2Fb"),
+        ("/f/{p}", {"x-ms-skip-url-encoding": True}, "a/b", "/f/a/b"),
+        *[(f"/f/{slot}", {}, "a/b c", "/f/a/b%20c") for slot in SPANNING],
+        *[(f"/f/{slot}/x", {}, "1/2", "/f/1%2F2/x") for slot in SINGLE],
+        ("/f/{+p}", {}, "a/../../admin", None),
+        ("/f/{+p}", {}, "a/keys", None),
+        ("/f/{+p}", {}, "/", None),
+        ("/text/:analyze/{p}", {}, "1", "/text/:analyze/1"),
+    ],
+)
+async def test_the_templates_of_routers(server, template, declared, value, path):
+    spec = one(f"get {template}", parameter("p", "path") | declared)
+    spec["paths"] |= {"/f/:id/keys": {"get": {}}, "/v1/shelves/{id}:move": {"get": {}}}
+    if path:
+        assert (await sent(server, spec, {"p": value})).path == path
+    else:
+        assert "Invalid arguments" in await refusal(server, spec, {"p": value})
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [
+        ({}, []),
+        ({}, [None]),
+        ({}, {"owner": None}),
+        ({"explode": False}, []),
+        ({"style": "deepObject"}, {"kind": "a", "ids": []}),
+        ({"in": "header"}, []),
+    ],
+)
+async def test_an_empty_filter_does_not_widen_a_write(server, where, value):
+    only = parameter("only", schema={}) | where
+    assert "only is empty" in await refusal(server, one("delete /x", only), {"only": value})
+    await sent(server, one("get /x", only), {"only": value})
+
+
+async def test_empty_lists_in_bodies(server):
+    spec = one("post /x", requestBody=content(record(), FORM))
+    told = await refusal(server, spec, {"body": {"ids": []}}, approve_writes=True)
+    assert "body.ids is empty" in told  # Nobody is asked to approve it first.
+    spec = one("post /x", requestBody=content(record(files=array(BINARY)), MULTIPART))
+    assert len(parts_of(await sent(server, spec, {"body": {"files": [], "a": 1}}))) == 1
+    spec = one("post /x", {"name": "q", "in": "query", **content({})}, requestBody=content({}))
+    request = await sent(server, spec, {"q": [], "body": {"ids": []}})
+    assert (request.path, request.body) == ("/x?q=%5B%5D", b'{"ids":[]}')
+
+
+async def test_a_text_is_sent_in_the_encoding_that_it_declares(server):
+    xml = '<?xml version="1.0" encoding="ISO-8859-1"?><a>ö</a>'
+    spec = one("put /x", requestBody=content(TEXT, "application/xml"))
+    assert (await sent(server, spec, {"body": xml})).body == xml.encode("latin-1")
+    assert "has no '日'" in await refusal(server, spec, {"body": xml.replace("ö", "日")})
+    request = await sent(
+        server, one("put /x", requestBody=content(TEXT, "text/csv")), {"body": "ö"}
+    )
+    assert (request.headers["content-type"], request.body) == (
+        "text/csv; charset=utf-8",
+        b"\xc3\xb6",
+    )
+
+
+async def test_a_large_id_goes_back_as_it_came(server):
+    listed = parameter("id", "path", INTEGER), parameter("q", schema=INTEGER)
+    spec = one("put /{id}", *listed, requestBody=content(record(id=INTEGER)))
+    server.replies.append(reply({"id": (id := 2**53 + 1)}))
+    async with session_for(spec, server) as session:
+        await session.exec("""
+            const { id } = await tools.op({ id: 1 });
+            await tools.op({ id, q: id, body: { id } });""")
+    request = server.requests[1]
+    assert (request.path, json.loads(request.body)) == (f"/{id}?q={id}", {"id": id})
+
+
 async def test_a_value_adds_no_header(server):
     spec = one("get /x", parameter("X-Note", "header"), parameter("Host", "header"))
     assert "control character" in await refusal(server, spec, {"X-Note": "a\r\nX-Admin: 1"})
@@ -218,21 +282,6 @@ async def test_a_form_cannot_be_far_larger_than_its_arguments(server):
     assert "at most 20,000 values" in await refusal(server, spec, {"body": {"k": [0] * 20_000}})
     request = await sent(server, one("post /x", requestBody=content({})), {"body": [0] * 20_000})
     assert len(json.loads(request.body)) == 20_000
-
-
-async def test_types_that_all_of_merges_take_each_others_fields(server):
-    closed = {"additionalProperties": False}
-    types = {
-        "Pet": record(kind=TEXT) | closed,
-        "Stored": {"required": ["id"]},
-        "Dog": {"allOf": [ref("Pet"), ref("Stored")]} | record(n=INTEGER, id={"readOnly": True}),
-    }
-    body = content(record(dog=ref("Dog"), pet={"allOf": [ref("Pet")]}))
-    spec = one("post /x", requestBody=body, root={"components": {"schemas": types}})
-    assert "pet.n is not a known" in await refusal(server, spec, {"body": {"pet": {"n": 1}}})
-    assert "dog.kind: expected" in await refusal(server, spec, {"body": {"dog": {"kind": 1}}})
-    dog = {"dog": {"kind": "pug", "n": 1}}
-    assert json.loads((await sent(server, spec, {"body": dog})).body) == dog
 
 
 async def test_what_converters_leave_in_a_document(server):

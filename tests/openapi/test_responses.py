@@ -1,17 +1,38 @@
 """Results, errors, retries and redirects."""
 
 import gzip
+import json
 import socket
 import time
 from email.utils import formatdate
 from types import SimpleNamespace
 
+import anyio
 import pytest
-from rest_apis import BINARY, HANG_UP, TEXT, Server, content, one, record, reply, session_for
+from rest_apis import (
+    BINARY,
+    HANG_UP,
+    INTEGER,
+    TEXT,
+    Server,
+    content,
+    one,
+    parameter,
+    record,
+    reply,
+    session_for,
+)
+
+from codemode.openapi import responses
 
 pytestmark = pytest.mark.anyio
+on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 MAY_HAVE_RUN = "It may have taken effect"
+PDF, HTML = b"%PDF\xe2\x00\xff", b"<!DOCTYPE html><style>p {}</style><h1>Sign in</h1>"
+PAGE = reply(HTML, content_type="text/html")
+CITY = '<?xml version="1.0" encoding="ISO-8859-1"?><a>Malmö</a>'
+OBJECT, CSV = content(record()), content(TEXT, "text/csv")
 
 
 @pytest.fixture
@@ -20,7 +41,8 @@ def waits(monkeypatch):
         seen.append(round(seconds))
 
     seen = []
-    monkeypatch.setattr("codemode.openapi.exchange.anyio", SimpleNamespace(sleep=sleep))
+    patched = SimpleNamespace(**vars(anyio) | {"sleep": sleep, "CancelScope": anyio.CancelScope})
+    monkeypatch.setattr("codemode._util.caller.anyio", patched)
     return seen
 
 
@@ -30,7 +52,7 @@ async def called(server, spec, *replies, arguments=None, **options):
         return await session.call("op", arguments or {})
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@on_asyncio
 @pytest.mark.parametrize(
     ("declared", "answer", "result"),
     [
@@ -44,11 +66,129 @@ async def called(server, spec, *replies, arguments=None, **options):
         ({}, reply(b"\xff", content_type="image/png"), b"\xff"),
         ({}, reply([1], content_type="application/hal+json"), [1]),
         ({}, reply(), None),
+        # The response's own type decides.
+        (content(TEXT, "*/*"), reply(PDF, content_type="application/pdf;charset=latin1"), PDF),
+        (content({}), reply(b"[1]", content_type="application/octet-stream"), b"[1]"),
+        (content({}), reply(b"1.10", content_type="text/plain"), "1.10"),
+        (content(INTEGER), reply(b"12", content_type="text/html"), 12),
+        (OBJECT, reply(b"{}", content_type="binary/octet-stream"), {}),
+        (CSV, reply({"a": 1}), {"a": 1}),
+        # A text names its encoding.
+        (CSV, reply(CITY.encode("latin-1"), content_type="application/xml"), CITY),
+        (CSV, reply(CITY.encode(), content_type="application/xml; charset=utf-8"), CITY),
+        (CSV, reply("é,日".encode("utf-16"), content_type="text/csv"), "é,日"),
+        (CSV, reply("é,日".encode("utf-32"), content_type="text/csv"), "é,日"),
+        (CSV, reply(b"\x82", content_type="text/csv; charset=cp850"), "é"),
+        (CSV, reply("é".encode(), content_type="text/csv; charset=binary"), "é"),
+        # A page may be what was asked for.
+        ({}, PAGE, HTML.decode()),
+        (content(TEXT, "text/html"), PAGE, HTML.decode()),
+        (content(BINARY, "application/octet-stream"), PAGE, HTML),
+        (content({}), reply(HTML, content_disposition="attachment"), HTML.decode()),
+        (content(TEXT, "text/xml"), reply(b"<rss/>", content_type="text/html"), "<rss/>"),
     ],
 )
 async def test_a_result(server, declared, answer, result):
     call = await called(server, one(responses={200: declared}), answer)
     assert (call.status, call.output) == ("ok", result)
+
+
+@on_asyncio
+@pytest.mark.parametrize(
+    ("responses", "answers"),
+    [
+        ({200: OBJECT}, [PAGE]),
+        ({200: content({})}, [reply(b"Sign in", content_type="text/html")]),
+        ({200: OBJECT}, [reply(HTML)]),
+        ({200: CSV}, [PAGE]),
+        ({200: content(BINARY, "application/pdf")}, [PAGE]),
+        ({204: {}}, [PAGE]),
+        ({200: content(BINARY, "*/*")}, [reply(status=302, location="/Login?to=x"), PAGE]),
+    ],
+)
+async def test_a_page_in_place_of_the_answer_is_a_failure(server, responses, answers):
+    call = await called(server, one(responses=responses), *answers)
+    assert call.status == "failed" and "with a web page" in call.output and "Sign in" in call.output
+
+
+@on_asyncio
+async def test_text_that_cannot_be_decoded_is_not_garbled(server):
+    server.replies.append(reply(b"Malm\xf6", content_type="text/csv"))
+    async with session_for(one(), server) as session:
+        result = await session.exec("await tools.op().catch(e => [e.message, e.data.body[4]])")
+    assert "not valid utf-8" in result.value[0] and result.value[1] == 0xF6
+
+
+@on_asyncio
+async def test_numbers_come_back_exactly(server):
+    numbers = {
+        "9007199254740993": 9007199254740993,
+        "9007199254740993.00": 9007199254740993,
+        "19.990000000000000000": 19.99,
+        "0.10000000000000001": 0.1,
+        "1.5E3": 1500,
+        "12345678901234567.89": "12345678901234567.89",
+        "1.000000000000000001": "1.000000000000000001",
+        "1e999": "1e999",
+        "1e-999": "1e-999",
+    }
+    answer = reply(f"[{','.join(numbers)}]".encode(), content_type="application/json")
+    assert (await called(server, one(), answer)).output == list(numbers.values())
+
+
+@on_asyncio
+async def test_a_cell_chooses_among_the_types_on_offer(server):
+    offer = {200: {"content": CSV["content"] | OBJECT["content"] | {"image/png": {}}}}
+    server.replies += [reply({}), reply(b"[1]", content_type="text/csv"), reply(b"x")]
+    async with session_for(one(responses=offer), server) as session:
+        ways = [{}, {"accept": "text/csv"}, {"accept": "image/png"}, {"accept": "text/xml"}]
+        *outputs, refusal = [(await session.call("op", way)).output for way in ways]
+    assert outputs == [{}, "[1]", b"x"] and "Invalid arguments" in refusal
+    asked = [each.headers["accept"] for each in server.requests]
+    assert asked == ["application/json", "text/csv", "image/png"]
+
+    both = {"accept": "yes", "header_accept": "text/csv"}
+    await called(server, one("get /x", parameter("accept"), responses=offer), arguments=both)
+    (sent,) = server.requests
+    assert (sent.path, sent.headers["accept"]) == ("/x?accept=yes", "text/csv")
+    await called(server, one())
+    assert server.requests[0].headers["accept"] == "application/json, */*;q=0.8"
+
+
+@on_asyncio
+@pytest.mark.parametrize(
+    "answer",
+    [
+        reply({"statusCode": 400, "error": "Bad Request", "message": ["no postcode"]}, 400),
+        reply({"message": "Validation Failed", "errors": [{"field": "postcode"}]}, 422),
+        reply({"trace": "at x\n" * 999, "error": "Bad Request", "message": "postcode"}, 400),
+        reply({"error": {"object": "x" * 9999, "message": "postcode"}}, 402),
+        reply({"postcode": "is required"}, 400),
+        reply(b"<style>" + b"p {}" * 999 + b"</style><p>postcode", 400, content_type="text/html"),
+        reply(status=401, www_authenticate='Bearer scope="postcode"'),
+        reply(b"postcode", 400, content_type="application/octet-stream"),
+    ],
+)
+async def test_an_error_keeps_the_apis_reason(server, answer):
+    assert "postcode" in (await called(server, one("post /x"), answer)).output
+
+
+async def test_a_session_reads_a_few_large_pages_at_a_time(server, monkeypatch):
+    held, most = set(), []
+
+    async def take(turns, call, take=responses.Turns.take):
+        await take(turns, call)
+        held.add(call)
+        call.callback(held.discard, call)
+        most.append(len(held))
+
+    monkeypatch.setattr(responses.Turns, "take", take)
+    rows = [{"id": 2**60 + n, "text": "x" * 1000} for n in range(300)]
+    server.replies += [reply(json.dumps(rows).encode(), content_type="application/json")] * 12
+    cell = "await Promise.all(Array.from({length: 12}, async () => `${(await tools.op())[1].id}`))"
+    async with session_for(one(), server) as session:
+        assert (await session.exec(cell)).value == [str(2**60 + 1)] * 12
+    assert len(most) == 12 and max(most) <= responses.MAX_LARGE_BODIES
 
 
 async def test_the_headers_are_given_on_request(server):
@@ -110,6 +250,39 @@ async def test_a_write_that_never_arrived_is_retried(waits):
         call = await called(SimpleNamespace(url=url, replies=[], requests=[]), one("post /x"))
     assert "nothing was sent" in call.output and MAY_HAVE_RUN not in call.output
     assert len(waits) == 2
+
+
+@on_asyncio
+@pytest.mark.parametrize(
+    ("method", "status", "location", "then"),
+    [
+        ("DELETE", 308, "/v2/x?id=1", "DELETE"),
+        ("POST", 303, "/x", "GET"),
+        ("POST", 302, "/x/7", "GET"),
+        ("PUT", 303, "/x", "GET"),
+        ("DELETE", 303, "/all", "GET"),
+        ("GET", 302, "/v2/x", "GET"),
+        ("DELETE", 302, "/all", None),
+        ("PATCH", 301, "/v2/x?id=1", None),
+        ("PUT", 303, "/v2/x?id=1", None),
+        ("POST", 302, "/v2/x/?id=1", None),
+        ("DELETE", 307, "/v2/x", None),  # It has lost its filter.
+        ("POST", 303, "/users/sign_in", None),
+        ("POST", 307, "/login?id=1", None),
+    ],
+)
+async def test_a_redirected_write_is_ok_only_if_it_was_made(server, method, status, location, then):
+    spec, moved = one(f"{method} /x", parameter("id")), reply(status=status, location=location)
+    call = await called(server, spec, moved, arguments={"id": "1"})
+    onward = [(each.method, each.path) for each in server.requests[1:]]
+    assert (call.success, onward) == ((True, [(then, location)]) if then else (False, []))
+    assert then or f"(location: {location})" in call.output
+
+
+@on_asyncio
+async def test_a_write_that_leads_to_a_page_is_in_doubt(server):
+    call = await called(server, one("post /x"), reply(status=303, location="/"), PAGE)
+    assert call.status == "failed" and MAY_HAVE_RUN in call.output
 
 
 async def test_redirects_of_a_write(server):

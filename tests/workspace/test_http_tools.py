@@ -64,7 +64,7 @@ def server():
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("codemode.workspace.http._RETRY_SECONDS", 0)
+    monkeypatch.setattr("codemode._util.caller._BACKOFF_SECONDS", 0)
 
 
 def runtime_for(root, url, **options):
@@ -185,8 +185,8 @@ async def test_other_failures_give_the_status_at_once(session, server):
         ((200, {"output": None}), "no `output` text"),
         ((200, b"<html>Sign in"), "no JSON object: <html>Sign in"),
         ((200, b"[" * 100_000), "no JSON object"),
-        ((200, {"output": "x" * (1 << 20)}), "over 1 MiB"),
-        ((200, bomb, {"Content-Encoding": "gzip"}), "over 1 MiB"),
+        ((200, {"output": "x" * (1 << 20)}), "over 1,048,576 bytes"),
+        ((200, bomb, {"Content-Encoding": "gzip"}), "over 1,048,576 bytes"),
     ]:
         server.steps, server.requests = [step], []
         output = await failure(session, "web__run", SEARCH)
