@@ -1,7 +1,9 @@
 """The patterns by which a host picks tools, such as `git__*`."""
 
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from codemode.catalog.names import alias_of
@@ -12,6 +14,31 @@ def matching(patterns: Iterable[str], *names: str) -> list[str]:
     """Those that match any name, as its source spells it (`get-sum`) or a cell does (`get_sum`)."""
     spellings = {*names, *map(alias_of, names)}
     return [each for each in patterns if any(fnmatchcase(name, each) for name in spellings)]
+
+
+def restricting(patterns: Iterable[str], *names: str) -> list[str]:
+    """Those that match any name, however it is spelt. A rule that restricts must not miss.
+
+    Case and separators do not count. A pattern may leave out the server, or begin with the `mcp__`
+    that clients put before it.
+    """
+    if not (patterns := list(patterns)):
+        return []
+    spellings = {*names, *(name.partition("__")[2] or name for name in names)}
+    spellings = {folded(each) for name in spellings for each in (name, alias_of(name))}
+    exact = matching(patterns, *names)
+    return [
+        each
+        for each in patterns
+        if each in exact
+        or any(fnmatchcase(name, folded(each).removeprefix("mcp__")) for name in spellings)
+    ]
+
+
+@lru_cache(1 << 14)
+def folded(pattern: str) -> str:
+    """In lower case, with `_` for each separator. Wildcards stay."""
+    return re.sub(r"(\[.+?\])|[^\w*?]", lambda found: found[1] or "_", pattern.lower())
 
 
 class ToolPatterns:
@@ -33,14 +60,21 @@ class ToolPatterns:
 
     def offers(self, *names: str) -> bool:
         is_included = self._include is None or bool(matching(self._include, *names))
-        return is_included and not matching(self._exclude, *names)
+        return is_included and not restricting(self._exclude, *names)
 
     def options(self, *names: str) -> dict[str, Any]:
         """Keyword options of `Tool`. Later patterns win."""
-        applying = (self._overrides[pattern] for pattern in matching(self._overrides, *names))
-        return {key: value for each in applying for key, value in each.items()}
+        found: dict[str, Any] = {}
+        for pattern, options in self._overrides.items():
+            if matching([pattern], *names):
+                found |= options
+            elif options.get("approval") and restricting([pattern], *names):
+                found["approval"] = options["approval"]
+        return found
 
     def unused(self, *names: str) -> list[str]:
         """Those that match none of these names."""
         patterns = {*(self._include or ()), *self._exclude, *self._overrides}
-        return sorted(patterns.difference(matching(patterns, *names)))
+        asking = [each for each, options in self._overrides.items() if options.get("approval")]
+        used = matching(patterns, *names) + restricting([*self._exclude, *asking], *names)
+        return sorted(patterns.difference(used))

@@ -3,31 +3,24 @@
 Redaction changes results too, so what is plainly no secret, such as a folder or `true`, is left.
 """
 
-import base64
 import logging
-import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, pairwise
-from urllib.parse import parse_qsl, unquote, urlsplit
 
-from codemode._util.redaction import MIN_GUESSED_LENGTH, MIN_SECRET_LENGTH, Redactor
+from codemode._util.redaction import (
+    MIN_GUESSED_LENGTH,
+    Redactor,
+    is_setting_name,
+    looks_random,
+    secrets_in,
+)
 from codemode.mcp.servers import OAuth, Server, StdioServer, network_variables
 
 _SDK_LOGGERS = {"mcp", "client", "httpx2", "httpcore2"}
-_CREDENTIAL = re.compile(r"(?i)(token|secret|password|passwd|key|authorization|cookie)$")
-_SECRET_NAME = re.compile(
-    r"(token|key|secret|pass(word|wd|phrase)?|credentials?|cookie|authorization|signature)(?![a-z])"
-    r"|(?<![a-z])(auth|bearer|jwt|pat|pw|session|sig)(?![a-z])|[_-]pwd"
-)
-_SETTING_NAME = re.compile(r"[_-](dir|file|header|host|method|mode|path|port|timeout|type|url)$")
-_PLAIN_VARIABLES = ("HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "TZ", "USER", "USERNAME")
-_PLAIN_WORDS = ("true", "false", "none", "null")
-_RUN = re.compile(r"[\w-]{20,}")
-_USER_INFO = re.compile(r"://([^/\s]*)@")
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]++)"?\s*+[=:]\s*+["']?(?=([^"'&;\s]{1,4096}))""")
-_AFTER_SCHEME = re.compile(r"""\b(?:bearer|basic|token) +([^\s"']+)""", re.IGNORECASE)
+_RUN = re.compile(r"(?<![\w@#-])(?<!sha256:)[\w-]{20,}")  # Not a commit or a digest.
+_UUID = re.compile(r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}")
 
 
 def find_secrets(
@@ -35,58 +28,24 @@ def find_secrets(
 ) -> tuple[str, ...]:
     """From `env` or the headers, the command line or the URL, and the variables that they used."""
     words = list(words)
-    flags = [
-        (flag, value)
-        for flag, value in pairwise(part for word in words for part in word.split())
-        if flag.startswith("-") and "=" not in flag and not value.startswith("-")
-    ]
-    pairs = [*named.items(), *variables.items(), *flags]
-    found = [value for name, value in pairs if _is_secret_name(name)]
-    found += [
-        value
-        for name, value in variables.items()
-        if len(value) >= MIN_GUESSED_LENGTH and name not in _PLAIN_VARIABLES
-    ]
-    for text in (*named.values(), *words):
-        found += _inside(text)
-    return tuple(sorted({text.strip() for text in found if _may_be_secret(text.strip())}))
+    pairs = [*named.items()]
+    for before, word in pairwise(["", *" ".join(words).split()]):
+        is_flags = before.startswith("-") and "=" not in before and not word.startswith("-")
+        flag, _, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        pairs.append((before if is_flags else flag, value))
+    found = {key for name, value in pairs for key in _keys_in(name, value)}
+    for name, value in *pairs, *variables.items(), *(("", word) for word in words):
+        found |= secrets_in(name, value)
+    return tuple(sorted(found))
 
 
-def _inside(text: str) -> Iterator[str]:
-    if _is_path(text):
-        return
-    yield from _AFTER_SCHEME.findall(text)
-    yield from filter(_looks_random, _RUN.findall(text))
-    for name, value in _ASSIGNMENT.findall(text):
-        if _is_secret_name(name) and value.lower() not in ("bearer", "basic", "token"):
-            yield from (value, unquote(value))
-    for user_info in _USER_INFO.findall(text):
-        user, _, password = user_info.partition(":")
-        if password == user:  # As in postgres:postgres, which is a common word in results.
-            yield user_info
-        elif password or _looks_random(user):
-            yield from (password or user, unquote(password or user))
-        yield base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
-
-
-def _is_secret_name(name: str) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)
-
-
-def _looks_random(run: str) -> bool:
-    """Letters and digits take turns in a key, and hardly ever in a name."""
-    return len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]", run)) >= 4
-
-
-def _may_be_secret(text: str) -> bool:
-    return (
-        len(text) >= MIN_SECRET_LENGTH and text.lower() not in _PLAIN_WORDS and not _is_path(text)
-    )
-
-
-def _is_path(text: str) -> bool:
-    return os.sep in text and os.path.exists(text)  # noqa: PTH110 (Path raises for long text)
+def _keys_in(name: str, value: str) -> list[str]:
+    """The runs that look random, less ids. The URL of a hosted server often has its key in it."""
+    runs = list(filter(looks_random, _RUN.findall(value)))
+    if "://" in value:
+        return runs
+    is_public = is_setting_name(name) or value.startswith(("/", "~", "."))
+    return [] if is_public else [run for run in runs if not _UUID.fullmatch(run)]
 
 
 class LogRedaction(logging.Filter):
@@ -124,33 +83,21 @@ def redactor_for(servers: Iterable[Server]) -> Redactor:
 
 
 def _credentials(server: Server) -> Iterator[str]:
-    """Values that their names give away as secrets."""
+    """Values that their names or places give away as secrets."""
     if isinstance(server, StdioServer):
         named = [*server.env.items()]
-        for name, value in network_variables(server).items():
-            if name.upper().endswith("PROXY") and "@" in value:
-                yield from _inside(value if "://" in value else f"http://{value}")
+        for value in network_variables(server).values():
+            named.append(("", value if "://" in value else f"http://{value}"))
     else:
-        named = [*server.headers.items()]
+        named = [*server.headers.items(), ("", server.url)]
         if isinstance(server.auth, OAuth):
             named.append(("secret", server.auth.client_secret or ""))
-        try:
-            url = urlsplit(server.url)
-            named += [*parse_qsl(url.query), ("password", url.password or "")]
-        except ValueError:  # Connecting fails too, and says why.
-            yield server.url
-    for name, value in named:
-        if _CREDENTIAL.search(name) and len(bare := _bare(value)) >= MIN_GUESSED_LENGTH:
-            yield bare
+    return (secret for _, secret in secrets_sent(named))
 
 
 def secrets_sent(*pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     """Those among a request's headers and query parameters, each with its name."""
     for name, value in chain(*pairs):
-        is_secret = _is_secret_name(name) and not name.startswith("mcp-")
-        if is_secret and len(bare := _bare(value)) >= MIN_GUESSED_LENGTH:
-            yield name, bare
-
-
-def _bare(value: str) -> str:
-    return re.sub(r"(?i)^(bearer|basic|token) ", "", value).strip()
+        for secret in () if name.startswith("mcp-") else secrets_in(name, value):
+            if len(secret) >= MIN_GUESSED_LENGTH or secret != value:
+                yield name, secret

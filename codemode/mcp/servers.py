@@ -5,11 +5,10 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 from urllib.parse import urlsplit
 
+from codemode.catalog.patterns import folded, matching, restricting
 from codemode.tools.tool import MAX_NAME_LENGTH
 
 if TYPE_CHECKING:
@@ -28,7 +27,8 @@ _NETWORK_VARIABLES = {
 
 _LOOPBACK_REDIRECT = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\]):\d{1,5}(/[\w./~%-]*)?")
 
-Permission: TypeAlias = Literal["allow", "ask", "ask_writes", "deny"]
+Permission: TypeAlias = Literal["allow", "ask_writes", "ask", "deny"]
+"""From the mildest to the strictest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +41,11 @@ class _Server:
     """Patterns of the server's own tool names, like `read_*`. `None` takes every tool."""
     exclude: Sequence[str] = ()
     """Patterns of tools to leave out, even if they are included."""
-    permissions: Mapping[str, Permission] = field(default_factory=dict)
-    """By pattern of tool names; the last match wins. "ask_writes" spares read-only tools."""
+    permissions: Mapping[str, Permission] | Sequence[Mapping[str, Permission]] = field(
+        default_factory=dict
+    )
+    """By pattern of tool names; the last match wins. "ask_writes" spares read-only tools. Of a
+    list of such mappings, the strictest wins."""
     secrets: Sequence[str] = field(default=(), repr=False)
     """Strings to redact from whatever the server says."""
 
@@ -53,9 +56,8 @@ class _Server:
         for name in ("args", "include", "exclude", "secrets"):
             if isinstance(getattr(self, name, None), str):
                 raise TypeError(f"{name} takes a list of strings, not one string.")
-        if strays := [
-            each for each in self.permissions.values() if each not in get_args(Permission)
-        ]:
+        given = [each for rules in _lists(self) for each in rules.values()]
+        if strays := [each for each in given if each not in get_args(Permission)]:
             raise ValueError(f"A permission is one of {get_args(Permission)}, not {strays[0]!r}.")
 
 
@@ -81,8 +83,11 @@ class OAuth:
     client_secret: str | None = field(default=None, repr=False)
     redirect_uri: str | None = None
     """As registered, such as `http://localhost:8123/callback`."""
-    resource: str | None = None
-    """What the tokens are for (RFC 8707), if that is not the server's URL."""
+    resource: str | Literal[False] | None = None
+    """What the tokens are for (RFC 8707), if that is not the server's URL. `False` leaves it out,
+    for servers that refuse it, such as Entra ID."""
+    assume_pkce: bool = False
+    """Sign in at a server that supports PKCE but does not list it, such as Entra ID or Cognito."""
     folder: str | os.PathLike[str] | None = None
     """Where tokens are kept, in place of `~/.local/state/codemode/logins`."""
     _entry: tuple[str, str] | None = field(default=None, repr=False, compare=False)
@@ -93,6 +98,8 @@ class OAuth:
             raise TypeError("scopes takes a list of strings, not one string.")
         if not all(re.fullmatch(r"[!#-\[\]-~]+", scope) for scope in self.scopes or ()):
             raise ValueError("A scope is one word of ASCII, with no quote or backslash.")
+        if not isinstance(self.resource or "", str) or not isinstance(self.assume_pkce, bool):
+            raise TypeError("resource is a URI or false, and assume_pkce is true or false.")
         if self.client_secret and not self.client_id:
             raise ValueError("A client secret needs its client ID.")
         if self.redirect_uri and not _LOOPBACK_REDIRECT.fullmatch(self.redirect_uri):
@@ -156,14 +163,29 @@ def has_own_credentials(server: HttpServer) -> bool:
     return has_user or "authorization" in map(str.lower, server.headers)
 
 
-def permission_for(server: Server, tool: str) -> Permission:
+def permission_for(server: Server, tool: str, server_name: str = "") -> Permission:
     """What `include`, `exclude` and `permissions` come to for one of the server's tools."""
-    fits = partial(fnmatchcase, tool)
+
+    def fits(pattern: str, permission: Permission = "allow") -> bool:
+        # A pattern may name the server too. It is cut off, or `git*` would match all of `git__`.
+        own = pattern.removeprefix("mcp__")
+        size = len(prefix := f"{server_name}__")
+        own = own[size:] if folded(own[:size]) == folded(prefix) else pattern
+        return bool((matching if permission == "allow" else restricting)([pattern, own], tool))
+
     is_included = server.include is None or any(map(fits, server.include))
-    if not is_included or any(map(fits, server.exclude)):
+    if not is_included or any(fits(pattern, "deny") for pattern in server.exclude):
         return "deny"
-    rules = reversed(list(server.permissions.items()))
-    return next((each for pattern, each in rules if fits(pattern)), "allow")
+    verdicts: list[Permission] = ["allow"]
+    for rules in _lists(server):
+        # A loose match may tighten what the exact ones come to, and never loosen it.
+        verdicts += [each for pattern, each in rules.items() if fits(pattern)][-1:]
+        verdicts += [each for pattern, each in rules.items() if fits(pattern, each)][-1:]
+    return max(verdicts, key=get_args(Permission).index)
+
+
+def _lists(server: _Server) -> Sequence[Mapping[str, Permission]]:
+    return [server.permissions] if isinstance(server.permissions, Mapping) else server.permissions
 
 
 def network_variables(server: StdioServer) -> dict[str, str]:

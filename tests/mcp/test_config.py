@@ -7,16 +7,19 @@ import pytest
 from codemode.mcp.config import ConfigError, read_config
 
 URL = "http://127.0.0.1:1/mcp"  # Only ever parsed.
+KEY = "a1b2c3d4e5f6a7b8c9d0e1f2"
 
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("UNSET", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("UNSET", "XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
 
     def read_file(content, name="mcp.json", encoding="utf-8"):
         path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         text = content if isinstance(content, str) else json.dumps({"mcpServers": content})
         path.write_bytes(text.encode(encoding))
         return read_config(name)
@@ -166,7 +169,7 @@ def test_an_error_names_the_file_and_the_fault_but_no_value(read, content, fault
         {"command": "x", "env": {"HEADERS": '{"Authorization": "Bearer opensesame"}'}},
         {"command": "x", "args": ["--apiKey", "opensesame"]},
         {"command": "x", "args": ["--token=opensesame"]},
-        {"command": "x", "args": ["at-${MINE}"]},
+        {"command": "x", "args": ["at-${MY_TOKEN}"]},
         {"url": URL, "headers": {"Authorization": "Bearer opensesame"}},
         {"url": URL, "headers": {"X-Api-Key": "opensesame"}},
         {"url": f"{URL}?a=b&api_key=opensesame"},
@@ -174,17 +177,51 @@ def test_an_error_names_the_file_and_the_fault_but_no_value(read, content, fault
     ],
 )
 def test_secrets_are_marked(read, monkeypatch, entry):
-    monkeypatch.setenv("MINE", "opensesame")
+    monkeypatch.setenv("MY_TOKEN", "opensesame")
     server = read({"s": entry})["s"]
     assert "opensesame" in server.secrets
     assert "opensesame" not in repr(server)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [{"command": "x", "args": [KEY]}, {"command": "x", "env": {"A": KEY}}, {"url": f"{URL}/{KEY}"}],
+)
+def test_a_key_is_marked_under_any_name(read, entry):
+    assert read({"s": entry})["s"].secrets == (KEY,)
+
+
+def test_an_input_is_a_secret_if_it_says_so(read, monkeypatch):
+    monkeypatch.setenv("CODEMODE_INPUT_LOGIN", "opensesame")
+    inputs = [{"id": "login", "password": True}, {"id": "team", "default": "platform-team"}]
+    entry = {"command": "x", "args": ["${input:login}", "${input:team}"]}
+    server = read(json.dumps({"inputs": inputs, "servers": {"s": entry}}))["s"]
+    assert server.secrets == ("opensesame",)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "seconds"),
+    [
+        ("cline_mcp_settings.json", {"timeout": 3600}, 3600),
+        (".roo/mcp.json", {"timeout": 1800}, 1800),
+        ("mcp.json", {"timeout": 1800, "autoApprove": []}, 1800),
+        ("mcp.json", {"timeout": 60_000, "autoApprove": []}, 60),
+        (".mcp.json", {"timeout": 2000}, 2),
+    ],
+)
+def test_a_time_out_is_in_its_clients_unit(read, name, fields, seconds):
+    assert read({"s": {"command": "x", **fields}}, name)["s"].call_seconds == seconds
 
 
 def test_settings_are_not_marked(read, monkeypatch, tmp_path):
     monkeypatch.setenv("REPO", str(tmp_path))
     monkeypatch.setenv("PORT", "8080")
     env = {"MAX_TOKENS": "4096", "AUTH_MODE": "oauth", "USE_AUTH": "true", "AUTHOR": "Someone"}
+    monkeypatch.setenv("ORG", "acme-widgets")
+    env |= {"JIRA_PROJECT_KEY": "PLAT", "OWNER": "${ORG}", "BASE_ID": KEY}
+    env |= {"TENANT": "0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d"}
     args = ["@modelcontextprotocol/server-sequential-thinking", "${REPO}", "${PORT}"]
+    args += [f"image@sha256:{KEY}", "--project-id", KEY]
     assert read({"s": {"command": "x", "args": args, "env": env}})["s"].secrets == ()
 
 

@@ -9,7 +9,7 @@ from test_config import URL, read  # noqa: F401
 
 from codemode import sync
 from codemode.mcp import HttpServer, MCPProvider, SseServer
-from codemode.mcp.config import read_config
+from codemode.mcp.config import ConfigError
 from codemode.mcp.servers import permission_for
 
 # ruff: noqa: F811
@@ -112,26 +112,149 @@ def test_geminis_lists_of_servers(read, lists):
     assert list(read(json.dumps({"mcp": lists, "mcpServers": {"on": X, "off": X}}))) == ["on"]
 
 
+def rules(server):
+    return " ".join(permission_for(server, tool) for tool in ("a", "b.x", "c"))
+
+
+def policy(**fields):
+    return "[[rule]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+
+
+def hook(event, **fields):
+    return {"hooks": {event: [fields]}}
+
+
+CONFIGS = {
+    "claude": (".mcp.json", {"mcpServers": {"s": X}}),
+    "claude's own": ("home/.claude.json", {"mcpServers": {"s": X}}),
+    "codex": (".codex/config.toml", '[mcp_servers.s]\ncommand = "x"'),
+    "cursor": (".cursor/mcp.json", {"mcpServers": {"s": X}}),
+    "gemini": (".gemini/settings.json", {"mcpServers": {"s": X}}),
+    "opencode": ("opencode.json", {"mcp": {"s": X}, "tools": {"s_c": True}}),
+    "vscode": (".vscode/mcp.json", {"servers": {"s": X}}),
+    "zed": (".zed/settings.json", {"context_servers": {"s": X}}),
+}
+CLAUDE, POLICIES = "home/.claude/settings.json", "home/.gemini/policies/mine.toml"
+OPENCODE, ZED_FILE = "home/.config/opencode/opencode.json", "home/.config/zed/settings.json"
+FREE, ASKS = "allow allow allow", "ask ask ask"
+
+
 @pytest.mark.parametrize(
-    ("fields", "warning"),
+    ("client", "place", "settings", "meant"),
     [
-        ({"sandboxEnabled": True}, '"sandboxEnabled" is not honoured'),
-        ({"excludedTools": ["a"]}, '"excludedTools" is not honoured'),
-        ({"trust": False}, '"trust": false is not honoured'),
-        ({"default_tools_approval_mode": "promt"}, "each call of them needs approval"),
-        ({"env_vars": [{"name": "A", "source": "remote"}]}, "are not set"),
-        ({"env": {"A": "$PATH"}}, "write ${NAME}"),
+        ("claude", CLAUDE, {"permissions": {"deny": ["mcp__s__b_x"]}}, "allow deny allow"),
+        ("claude", CLAUDE, {"permissions": {"deny": ["mcp__*"]}}, "deny deny deny"),
+        ("claude", CLAUDE, {"permissions": {"deny": ["mcp__s2", "Read(a)", "a"]}}, FREE),
+        ("claude", CLAUDE, {"permissions": {"deny": ["mcp__s__a(n:1)"]}}, "ask allow allow"),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="Edit|mcp__.*__a$"), "ask allow allow"),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="Edit|Write"), FREE),
+        ("claude", CLAUDE, hook("PostToolUse"), FREE),
+        ("claude", CLAUDE, {"sandbox": {"enabled": True}}, FREE),  # That is for its shell.
+        ("claude", CLAUDE, {"deniedMcpServers": [{"serverCommand": ["x"]}]}, None),
+        ("claude", CLAUDE, {"deniedMcpServers": [{"serverCommand": ["x", "-v"]}]}, FREE),
+        ("claude", CLAUDE, {"allowedMcpServers": []}, None),
+        ("claude", CLAUDE, {"allowedMcpServers": [{"serverName": "s"}, {"serverUrl": "*"}]}, FREE),
+        (
+            "claude",
+            CLAUDE,
+            {"allowedMcpServers": [{"serverName": "s"}, {"serverCommand": []}]},
+            None,
+        ),
+        ("claude's own", ".claude/settings.json", {"permissions": {"ask": ["mcp__s"]}}, ASKS),
+        ("cursor", CLAUDE, {"permissions": {"deny": ["mcp__s"]}}, FREE),
+        ("cursor", ".cursor/cli.json", {"permissions": {"deny": ["Mcp(*:a)"]}}, "deny allow allow"),
+        ("cursor", "home/.cursor/permissions.json", {"mcpAllowlist": ["s:a"]}, "allow ask ask"),
+        ("cursor", "home/.cursor/hooks.json", hook("beforeMCPExecution", command="x"), ASKS),
+        (
+            "codex",
+            "home/.codex/config.toml",
+            'mcp_servers.s.disabled_tools = ["a"]',
+            "deny allow allow",
+        ),
+        ("codex", "home/.codex/config.toml", "mcp_servers.s.enabled = false", None),
+        (
+            "gemini",
+            "home/.gemini/settings.json",
+            {"tools": {"exclude": ["mcp_s_a"]}},
+            "deny allow allow",
+        ),
+        ("gemini", "home/.gemini/mcp-server-enablement.json", {"s": {"enabled": False}}, None),
+        ("gemini", POLICIES, policy(mcpName="t", decision="deny"), FREE),
+        ("gemini", POLICIES, policy(mcpName="s", decision="deny", modes=["plan"]), FREE),
+        ("gemini", POLICIES, policy(mcpName="*", decision="deny", argsPattern="rm"), ASKS),
+        (
+            "gemini",
+            POLICIES,
+            policy(toolName="mcp_s_a", decision="allow", priority=9)
+            + policy(mcpName="s", decision="deny", priority=1),
+            "allow deny deny",
+        ),
+        ("opencode", OPENCODE, {"tools": {"s_*": False}}, "deny deny allow"),
+        (
+            "opencode",
+            OPENCODE,
+            {"permissions": [{"action": "s_b_x", "effect": "deny"}]},
+            "allow deny allow",
+        ),
+        ("opencode", OPENCODE, {"permission": {"bash": {"rm *": "deny"}}}, FREE),
+        ("opencode", OPENCODE, {"agent": {"plan": {"tools": {"s_a": False}}}}, "ask allow allow"),
+        ("opencode", OPENCODE, {"agent": {"plan": {"permission": {"edit": "deny"}}}}, FREE),
+        (
+            "vscode",
+            ".vscode/settings.json",
+            {"chat.tools.eligibleForAutoApproval": {"s/a": False}},
+            "ask allow allow",
+        ),
+        ("zed", ZED_FILE, {"agent": {"tool_permissions": ZED}}, "deny ask ask"),
     ],
 )
-def test_a_setting_that_is_not_honoured_gets_a_warning(read, caplog, fields, warning):
-    read({"s": X | fields, "quiet": X | {"sandboxEnabled": False, "autoApprove": []}})
-    (message,) = caplog.messages
-    assert "server 's'" in message and warning in message
+def test_a_rule_holds_wherever_its_client_reads_it(read, tmp_path, client, place, settings, meant):
+    def text(content):
+        return content if isinstance(content, str) else json.dumps(content)
+
+    (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / place).write_text(text(settings))
+    name, config = CONFIGS[client]
+    assert list(map(rules, read(text(config), name).values())) == ([meant] if meant else [])
 
 
-def test_doctor_warns_too_even_of_a_server_that_is_down(read, command):
-    read({"s": {"command": "/no/such/server", "sandboxEnabled": True}})
-    assert 'Warning: "sandboxEnabled" is not' in command("doctor", "--mcp", "mcp.json").stdout
+def test_a_broken_file_of_rules_stops_everything(read, tmp_path):
+    (tmp_path / CLAUDE).parent.mkdir(parents=True)
+    (tmp_path / CLAUDE).write_text('{"permissions": ')
+    with pytest.raises(ConfigError, match=r"rules are in .*settings\.json"):
+        read({"s": X}, ".mcp.json")
+
+
+def test_a_mild_rule_never_lifts_a_stricter_one_from_elsewhere(read):
+    entry = X | {
+        "trust": False,
+        "tools": {"a": {"enabled": False}, "c": {"approval_mode": "approve"}},
+    }
+    assert rules(read({"s": entry})["s"]) == "deny ask ask"
+
+
+@pytest.mark.parametrize(
+    ("fields", "meant", "warning"),
+    [
+        ({"trust": False}, ASKS, ""),
+        ({"autoApprove": ["a"]}, "allow ask ask", ""),
+        ({"disabledTools": ["b_x"]}, "allow deny allow", ""),
+        ({"excludedTools": ["a"]}, ASKS, '"excludedTools" cannot be honoured, so each call'),
+        ({"allowWrites": False}, ASKS, '"allowWrites" cannot be honoured'),
+        ({"default_tools_approval_mode": "promt"}, ASKS, "not understood"),
+        ({"sandboxEnabled": False, "autoApprove": [], "trust": True, "readOnly": False}, FREE, ""),
+        ({"env_vars": [{"name": "A", "source": "remote"}]}, FREE, "are not set"),
+        ({"env": {"A": "$PATH"}}, FREE, "write ${NAME}"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_asks(read, caplog, fields, meant, warning):
+    assert rules(read({"s": X | fields})["s"]) == meant
+    assert warning in caplog.text and len(caplog.messages) == bool(warning)
+
+
+def test_a_server_that_would_lack_its_sandbox_is_left_out(read, command):
+    assert list(read({"s": X | {"sandboxEnabled": True}, "t": {"command": "/no"}})) == ["t"]
+    assert '"sandboxEnabled" cannot be honoured' in command("doctor", "--mcp", "mcp.json").stdout
 
 
 def test_an_approval_mode_pauses_a_call(read):
@@ -142,13 +265,13 @@ def test_an_approval_mode_pauses_a_call(read):
     assert [approval.tool for approval in result.approvals] == ["s__die"]
 
 
-def test_entries_as_people_type_them(tmp_path, caplog):
+def test_entries_as_people_type_them(read):
     entries = {
-        "my-notes": {"type": " local ", "command": "notes\xa0--stdio"},
-        "crm": {"url": "http://127.0.0.1:1/mcp", "oauth": {"callbackPort": 8123.0}},
+        "notes": {"type": " local ", "command": "notes\xa0--stdio"},
+        "my-notes": X,
+        "crm": {"url": URL, "oauth": {"callbackPort": 8123.0}},
     }
-    path = tmp_path / "settings.json"
-    path.write_text(json.dumps({"mcp": {"excluded": ["my_notes"]}, "mcpServers": entries}))
-    servers = read_config(path)
-    assert servers["my-notes"].args == ["--stdio"] and "nearly this one" in caplog.text
-    assert servers["crm"].auth.redirect_uri == "http://localhost:8123/callback"
+    text = json.dumps({"mcp": {"excluded": ["my_notes"]}, "mcpServers": entries})
+    notes, crm = read(text, "settings.json").values()
+    assert notes.args == ["--stdio"]
+    assert crm.auth.redirect_uri == "http://localhost:8123/callback"

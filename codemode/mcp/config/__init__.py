@@ -18,8 +18,8 @@ __all__ = ["ConfigError", "read_config"]
 def read_config(path: str | os.PathLike[str]) -> dict[str, Server]:
     """Give a file's servers by name, without disabled ones and without this gateway itself.
 
-    An entry that has a mistake, or cannot work here, is left out with a warning. A safety setting
-    that cannot be honoured gets a warning too.
+    An entry that has a mistake, or cannot work here, is left out with a warning. Where a safety
+    setting cannot be honoured, its tools need approval or its server is left out, with a warning.
 
     Raises:
         ConfigError: The file cannot be read, or such entries are all that it has.
@@ -53,7 +53,7 @@ def survey(path: Path) -> Survey:
     """Sort the entries into those that can be used and those that cannot."""
     try:
         document = read_document(path)
-    except UnreadableFile as error:
+    except (UnreadableFile, OSError) as error:
         raise ConfigError(str(error)) from None
     except Malformed as fault:
         raise ConfigError(f"{path}: {fault}.") from None

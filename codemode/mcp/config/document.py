@@ -4,15 +4,25 @@ import json
 import re
 import tomllib
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from codemode._util.files import read_text
+from codemode.mcp.config.clients import Client, client_of, rule_files
 from codemode.mcp.config.errors import Malformed
 
 Syntax: TypeAlias = Literal["none", "braces", "shell", "opencode"]
 """How variables are written: not at all, `${NAME}`, that and `$NAME`, or `{env:NAME}`."""
 
+# Those with none pass `${...}` on, and servers such as mcp-remote count on it.
+_SYNTAX: dict[Client | None, Syntax] = {
+    **dict.fromkeys(("codex", "zed"), "none"),
+    **dict.fromkeys(("gemini", "copilot"), "shell"),
+    "opencode": "opencode",
+}
+_ALLOW_LISTS = ("allowed", "allowMCPServers", "enabled_tools")
+"""A stronger file replaces these. Other lists add up."""
 _SECTIONS = ("mcpServers", "servers", "mcp_servers", "mcp.servers", "context_servers")
 _EDITOR_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".zed", ".opencode", ".copilot")
 _PROJECT_FILES = (".mcp.json", "opencode.json", "opencode.jsonc")
@@ -25,10 +35,13 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Document:
     entries: dict[str, Any]
-    root: dict[str, Any]
-    claude_settings: list[dict[str, Any]]
-    """Where Claude Code may keep rules for these entries."""
-    input_defaults: dict[str, str]
+    client: Client | None
+    settings: dict[str, Any]
+    """This file, merged with the others from which its client reads rules."""
+    plugin_prefixes: list[str]
+    """What Claude Code puts before the names of a plugin's servers."""
+    inputs: dict[str, dict[str, Any]]
+    """VS Code's, by id."""
     syntax: Syntax
     folder: Path
     workspace: Path
@@ -41,55 +54,67 @@ def read_document(path: Path) -> Document:
     root = _parse(read_text(path), path.suffix.lower())
     if not isinstance(root, dict):
         raise Malformed('it must hold an object, as in {"mcpServers": {...}}')
-    project = as_table(as_table(root.get("projects")).get(str(Path.cwd())))  # Of ~/.claude.json.
+    project = as_table(dig(root, "projects", str(Path.cwd())))  # Of ~/.claude.json.
     settings = as_table(root.get("mcp"))  # Of VS Code, Gemini CLI and opencode.
     folder = path.absolute().parent
     is_in_editor_folder = folder.name in _EDITOR_FOLDERS
     workspace = folder.parent if is_in_editor_folder else folder
-    is_global = workspace == Path.home() or folder.parent == Path.home() / ".config"
+    is_global = (
+        workspace == Path.home()
+        or folder.parent == Path.home() / ".config"
+        or path.name == ".claude.json"
+    )
+    workspace = Path.cwd() if is_global else workspace
     entries = _entries(root, settings, project)
+    client = client_of(path.absolute(), root, entries)
+    manifest = folder / ".claude-plugin/plugin.json"
+    plugin = _rules_in(manifest, workspace).get("name") if manifest.is_file() else None
+    files = rule_files(client, path.absolute(), workspace)
     return Document(
         entries=entries,
-        root=root,
-        claude_settings=[root, project, *_claude_settings(path)],
-        input_defaults={
-            str(item.get("id")): item["default"]
+        client=client,
+        settings=reduce(_merged, (_rules_in(file, workspace) for file in files)),
+        plugin_prefixes=[f"mcp__plugin_{plugin}_"] if plugin else [],
+        inputs={
+            str(item.get("id")): item
             for item in map(as_table, as_list(root.get("inputs") or settings.get("inputs")))
-            if isinstance(item.get("default"), str)
         },
-        syntax=_syntax(path, root, entries),
+        syntax="none"
+        if path.name == "claude_desktop_config.json"
+        else _SYNTAX.get(client, "braces"),
         folder=folder,
-        workspace=Path.cwd() if is_global else workspace,
+        workspace=workspace,
         is_of_project=not is_global and (is_in_editor_folder or path.name in _PROJECT_FILES),
     )
 
 
-def _syntax(path: Path, root: dict[str, Any], entries: dict[str, Any]) -> Syntax:
-    # These pass `${...}` on, and servers such as mcp-remote count on it.
-    if (
-        root.keys() & {"mcp_servers", "context_servers"}
-        or path.name == "claude_desktop_config.json"
-    ):
-        return "none"
-    settings = as_table(root.get("mcp"))
-    if settings and not root.keys() & set(_SECTIONS):
-        kinds = [as_table(entry).get("type") for entry in entries.values()]
-        is_opencode = "servers" not in settings or "local" in kinds or "remote" in kinds
-        return "opencode" if is_opencode else "braces"
-    is_gemini = "mcpServers" in root and (settings or path.stem in ("settings", "gemini-extension"))
-    return "shell" if is_gemini or path.name == "mcp-config.json" else "braces"
+def _rules_in(path: Path, workspace: Path) -> dict[str, Any]:
+    """One file's settings, in a form that merges with the others'."""
+    try:
+        text = read_text(path).strip()
+        found = as_table(_parse(text, path.suffix.lower())) if text else {}
+    except Malformed as fault:
+        raise Malformed(f"its client's rules are in {path}, and {fault}") from None
+    if path.name == "mcp-server-enablement.json":
+        return {"disabledMcpServers": [name for name in found if not dig(found, name, "enabled")]}
+    if path.name == "requirements.toml":
+        return {"requiredIdentities": found.get("mcp_servers")}
+    if isinstance(found.get("permission"), str):
+        found["permission"] = {"*": found["permission"]}
+    for rule in map(as_table, as_list(found.get("rule"))):  # Gemini CLI ranks a folder's as one.
+        rule["folder"] = str(path.parent)
+    project = as_table(dig(found.pop("projects", None), str(workspace)))  # Of ~/.claude.json.
+    return dict(_merged(found, project))
 
 
-def _claude_settings(config: Path) -> list[dict[str, Any]]:
-    """A project's `.mcp.json` has its rules in files beside it."""
-    found = []
-    for name in ("settings.json", "settings.local.json") if config.name == ".mcp.json" else ():
-        if (path := config.parent / ".claude" / name).is_file():
-            try:
-                found.append(as_table(_parse(read_text(path).strip() or "{}", ".json")))
-            except Malformed as fault:
-                raise Malformed(f"its permissions are in {path}, and {fault}") from None
-    return found
+def _merged(weak: Any, strong: Any, key: str = "") -> Any:
+    if isinstance(weak, dict) and isinstance(strong, dict):
+        if strong.get("allowManagedMcpServersOnly"):
+            weak = weak | {"allowedMcpServers": None}
+        return weak | {name: _merged(weak.get(name), each, name) for name, each in strong.items()}
+    if weak and key not in _ALLOW_LISTS and list in (type(weak), type(strong)):
+        return [each for part in (weak, strong) for each in as_list(part) or as_names(part)]
+    return weak if strong is None else strong
 
 
 def _parse(text: str, suffix: str) -> Any:
@@ -157,3 +182,16 @@ def as_table(value: object) -> dict[str, Any]:
 
 def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def as_names(value: object) -> list[str]:
+    """From a list, or from one string with commas."""
+    items = value.split(",") if isinstance(value, str) else as_list(value)
+    return [str(item).strip() for item in items]
+
+
+def dig(value: Any, *keys: object) -> Any:
+    """The value under these keys, or `None`."""
+    for key in keys:
+        value = as_table(value).get(str(key))
+    return value

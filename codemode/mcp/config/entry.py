@@ -38,7 +38,7 @@ class Entry:
     def __init__(self, name: str, document: Document, config: Path) -> None:
         self._name, self._document, self._config = name, document, config
         self._fields = Fields(document.entries[name])
-        self._safety = Safety(name, self._fields, document)
+        self._safety = Safety(name, document)
         self._warnings: list[str] = []
         # The last two are the marks of Copilot and Gemini CLI, in a file of any name.
         self._has_bare_variables = (
@@ -49,10 +49,8 @@ class Entry:
         self._variables = Variables(document, has_bare=self._has_bare_variables)
 
     def server(self) -> Server:
-        fields = self._fields
-        if fields.flag("disabled") or fields.flag("enabled") is False or self._safety.is_off():
-            raise Omitted("it is disabled")
-
+        fields, safety = self._fields, self._safety
+        safety.check_enabled()
         command, url = fields.raw("command"), fields.text("httpUrl", "url", "serverUrl")
         kind = re.sub(r"[-_\s]", "", fields.text("type", "transportType") or "").lower()
         if kind not in ("", *_STDIO_TYPES, *_HTTP_TYPES):
@@ -60,9 +58,9 @@ class Entry:
         if command and url and not kind:
             raise Malformed('it has both a "command" and a "url". Keep one')
         if command and kind not in _HTTP_TYPES:
-            return self._stdio()
+            return safety.limited(self._stdio())
         if url and kind not in _STDIO_TYPES:
-            return self._http(url, SseServer if kind == "sse" else HttpServer)
+            return safety.limited(self._http(url, SseServer if kind == "sse" else HttpServer))
         if "settings" in fields.unread or fields.raw("source") == "extension":
             raise Unusable('only Zed can start its extensions. Give it a "command" or a "url"')
         wanted = 'a "url"' if kind in _HTTP_TYPES else 'a "command"'
@@ -70,7 +68,7 @@ class Entry:
 
     def warnings(self) -> list[str]:
         """Once `server` has read all that it knows."""
-        return [*self._warnings, *self._safety.warnings()]
+        return [*self._warnings, *dict.fromkeys(self._safety.warnings)]
 
     def _stdio(self) -> StdioServer:
         fields, expand = self._fields, self._variables.expand
@@ -180,6 +178,8 @@ class Entry:
         port = str(fields.raw("callbackPort", "callback_port") or "").removesuffix(".0")
         if port and not (re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16):
             raise Malformed('"callbackPort" must be the number of a port')
+        if (resource := fields.raw("resource")) is None:
+            resource = self._fields.raw("oauth_resource")
         try:
             auth = OAuth(
                 scopes=self._variables.expand(str(scopes)).split() if scopes else None,
@@ -187,10 +187,11 @@ class Entry:
                 client_secret=text("clientSecret", "client_secret", "CLIENT_SECRET"),
                 redirect_uri=text("redirectUri", "redirect_uri", "callback_url")
                 or (f"http://localhost:{port}/callback" if port else None),
-                resource=self._fields.text("oauth_resource"),
+                resource=resource,
+                assume_pkce=bool(fields.flag("assumePkce") or fields.flag("assume_pkce")),
                 _entry=(self._name, str(self._config.absolute())),
             )
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise Malformed(f'in "oauth": {str(error).removesuffix(".")}') from None
         self._warnings += [f'"{key}" in "oauth" is not honoured.' for key in fields.unread]
         return auth
@@ -201,15 +202,19 @@ class Entry:
             "startup_seconds": fields.seconds(startup_timeout_sec=1, startup_timeout_ms=1000),
             "call_seconds": fields.seconds(tool_timeout_sec=1) or self._timeout(),
         }
-        given = {name: value for name, value in options.items() if value is not None}
-        return given | self._safety.options()
+        return {name: value for name, value in options.items() if value is not None}
 
     def _timeout(self) -> float | None:
-        """Claude Code counts milliseconds and Cline seconds. Nobody means under a second."""
+        """Most clients count milliseconds, and Cline seconds, up to an hour."""
         if parts := as_table(self._fields.raw("timeout")):  # opencode's second format.
             return Fields(parts).seconds(execution=1000)
         seconds = self._fields.seconds(timeout=1000)
-        return seconds * 1000 if seconds and seconds < 1 else seconds
+        if seconds is None:
+            return None
+        # Nobody means under a second, and only Cline and its forks write these fields.
+        has_its_marks = self._fields.unread.keys() & {"autoApprove", "alwaysAllow"}
+        is_cline = self._document.client == "cline" or (has_its_marks and seconds <= 3.6)
+        return self._fields.seconds(timeout=1) if is_cline or seconds < 1 else seconds
 
     def _path(self, key: str) -> Path | None:
         if (text := self._fields.text(key)) is None:

@@ -1,175 +1,290 @@
-"""The settings that limit a server: which are honoured, and a warning for each that is not."""
+"""Turns every client's safety settings into one model, and fails closed on those it cannot.
+
+A rule is a pattern of a server's own tool names, with a client's word for what to do. Within one
+list of rules the last match wins, and of several lists the strictest.
+"""
 
 import glob
 import re
-import unicodedata
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias, TypeVar
 
-from codemode.mcp.config.document import Document, as_list, as_table
-from codemode.mcp.config.errors import Malformed
+from codemode.catalog.patterns import folded
+from codemode.mcp.config.admission import check_lists, check_switches, is_called
+from codemode.mcp.config.document import Document, as_list, as_names, as_table, dig
+from codemode.mcp.config.errors import Malformed, Omitted, Unusable
 from codemode.mcp.config.fields import Fields
-from codemode.mcp.servers import Permission
+from codemode.mcp.servers import HttpServer, Permission, StdioServer
 
 Rules: TypeAlias = Iterator[tuple[str, Any]]
-"""Patterns of the server's own tool names, each with a client's word for what to do."""
+Server = TypeVar("Server", StdioServer, HttpServer)
 
 _MEANINGS: dict[str, Permission] = {
     **dict.fromkeys(("allow", "approve", "true"), "allow"),
-    **dict.fromkeys(("ask", "prompt", "confirm"), "ask"),
-    **dict.fromkeys(("writes", "auto"), "ask_writes"),  # Codex's "auto" also goes by the hints.
+    **dict.fromkeys(("ask", "ask_user", "prompt", "confirm"), "ask"),
+    **dict.fromkeys(("writes", "auto", "plan"), "ask_writes"),  # Codex's "auto" goes by the hints.
     **dict.fromkeys(("deny", "false"), "deny"),
 }
-_SOUNDS_LIKE_SAFETY = re.compile(
-    r"(?i)sandbox|approv|permi|allow|den[yi]|block|exclu|inclu|disabled|enabled|confirm|read.?only"
-    r"|polic|restrict|tools|environment"
+_EXCLUDING = ("disabled_tools", "disabledTools", "excludeTools")
+_CONDITIONS = {"argsPattern", "toolAnnotations"}
+_HOOKS = ("PreToolUse", "preToolUse", "BeforeTool", "beforeMCPExecution")
+# Clients keep adding settings, and people misspell them, so any that sounds like one counts.
+_CONFINES = re.compile(r"(?i)sandbox|environment")
+_RESTRICTS = re.compile(
+    r"(?i)sandbox|environment|den[yi]|block|exclu|disabled|confirm|read.?only|restrict|require.*app"
 )
-_UNCONFINED = "The server runs here, with all your rights."
-_UNASKED = "Its tools run without a question, unless `--ask` or `overrides` names them."
+_GRANTS = re.compile(r"(?i)approv|permi|allow|inclu|enabled|polic|trust|(?<!defer)(?<!direct)tools")
 
 
 class Safety:
-    def __init__(self, name: str, fields: Fields, document: Document) -> None:
-        self._name, self._fields, self._document = name, fields, document
-        self._root = document.root
-        self._warnings: list[str] = []
+    def __init__(self, name: str, document: Document) -> None:
+        self._name, self._document, self._settings = name, document, document.settings
+        merged = None
+        if document.client in ("codex", "opencode"):  # They merge the entries of one name.
+            places = (("mcp_servers",), ("mcp", "servers"), ("mcp",))
+            merged = next(filter(None, (dig(self._settings, *p, name) for p in places)), None)
+        self._fields = Fields(merged or document.entries[name])
+        self.warnings: list[str] = []
 
-    def is_off(self) -> bool:
-        """Whether a list outside the entry turns it off."""
-        gemini, name = as_table(self._root.get("mcp")), self._name.lower()
-        allowed = _names(gemini.get("allowed", self._root.get("allowMCPServers")))
-        return name in self._turned_off() or (bool(allowed) and name not in map(str.lower, allowed))
+    def check_enabled(self) -> None:
+        if self._fields.flag("disabled") or self._fields.flag("enabled") is False:
+            raise Omitted("it is disabled")
+        check_switches(self._name, self._document)
 
-    def _turned_off(self) -> set[str]:
-        off = [as_table(self._root.get("mcp")).get("excluded"), self._root.get("excludeMCPServers")]
-        for settings in self._document.claude_settings:
-            off += settings.get("disabledMcpServers"), settings.get("disabledMcpjsonServers")
-        return {each.lower() for names in off for each in _names(names)}
-
-    def options(self) -> dict[str, Any]:
+    def limited(self, server: Server) -> Server:
+        """Give the server with its limits, or raise why it must not run."""
+        check_lists(self._name, server, self._document)
         fields = self._fields
         included = fields.texts("enabled_tools", "includeTools")
         if not isinstance(tools := fields.raw("tools"), dict | None):  # Copilot's.
-            names = _names(tools) if isinstance(tools, str) else fields.texts("tools") or []
+            names = as_names(tools) if isinstance(tools, str) else fields.texts("tools") or []
             if "*" not in names:
                 included = [name for name in names if included is None or name in included]
-        excluded = [
-            name
-            for key in ("disabled_tools", "disabledTools", "excludeTools")
-            for name in fields.texts(key) or ()
+        excluded = [name for key in _EXCLUDING for name in fields.texts(key) or ()]
+        lists = [
+            *(self._of_entry(), self._approved(), self._restrictions(), self._policies()),
+            *(self._opencode(self._settings), self._zed(), self._unhonoured(server)),
         ]
-        return {
-            "include": None if included is None else list(map(glob.escape, included)),
-            "exclude": list(map(glob.escape, excluded)),
-            "permissions": self._permissions(),
-        }
+        permissions = list(filter(None, map(self._permissions, lists)))
+        return replace(
+            server,
+            include=None if included is None else list(map(glob.escape, included)),
+            exclude=[name.partition("(")[0].replace("[", "[[]") for name in excluded],
+            permissions=permissions if len(permissions) > 1 else dict(*permissions),
+        )
 
-    def warnings(self) -> list[str]:
-        return [*dict.fromkeys(self._warnings), *self._not_honoured()]
-
-    def _permissions(self) -> dict[str, Permission]:
+    def _permissions(self, rules: Rules) -> dict[str, Permission]:
         permissions: dict[str, Permission] = {}
-        for rules in self._codex(), self._opencode(), self._zed(), self._gemini(), self._claude():
-            for pattern, word in rules:
-                if word is None:
-                    continue
-                if (meaning := _MEANINGS.get(str(word).strip().lower())) is None:
-                    self._warnings.append(
-                        f"The rule for the tools {pattern!r} is not understood, so each call of "
-                        "them needs approval."
-                    )
-                permissions.pop(pattern, None)  # The last one wins, so it must stand last.
-                permissions[pattern] = meaning or "ask"
+        for pattern, word in rules:
+            if word is None:
+                continue
+            if (meaning := _MEANINGS.get(str(word).strip().lower())) is None:
+                cause = word if isinstance(word, _Unhonoured) else "A rule is not understood"
+                which = "its tools" if pattern == "*" else repr(pattern)
+                self.warnings.append(f"{cause}, so each call of {which} needs approval.")
+            permissions.pop(pattern, None)  # The last one wins, so it must stand last.
+            permissions[pattern] = meaning or "ask"
         return permissions
 
-    def _codex(self) -> Rules:
-        yield "*", self._fields.raw("default_tools_approval_mode", "approval_mode")
-        for tool, settings in as_table(self._fields.raw("tools")).items():
-            if not isinstance(settings, dict):
-                raise Malformed(f'{tool!r} in "tools" must be a table with an "approval_mode"')
-            rule = "deny" if settings.get("enabled") is False else settings.get("approval_mode")
-            yield glob.escape(tool), rule
-            self._warnings += _unknown(settings, "enabled", "approval_mode")
+    def _tools(self, rule: str, word: Any) -> Rules:
+        """Read a pattern of the names by which a client knows the tools of all its servers."""
+        name = re.sub(r"[^A-Za-z\d_-]", "_", self._name)
+        prefixes = [f"{each}{name}__" for each in ("mcp__", *self._document.plugin_prefixes)]
+        if self._document.client != "claude":
+            prefixes += [f"mcp_{name}_", f"{self._name}__"]
+        if folded(f"{rule}__") in map(folded, prefixes):  # It names the whole server.
+            rule += "__*"
+        return ((pattern, word) for prefix in prefixes for pattern in _after(prefix, rule))
 
-    def _opencode(self) -> Rules:
-        if self._document.syntax != "opencode":
+    def _of_entry(self) -> Rules:
+        yield "*", self._fields.raw("default_tools_approval_mode", "approval_mode")
+        for tool, given in as_table(self._fields.raw("tools")).items():
+            if not isinstance(given, dict):
+                raise Malformed(f'{tool!r} in "tools" must be a table with an "approval_mode"')
+            yield glob.escape(tool), given.get("approval_mode")
+            for key in _unknown(given, "approval_mode", "enabled"):
+                yield glob.escape(tool), _Unhonoured(f'"{key}"')
+            if given.get("enabled") is False:
+                yield glob.escape(tool), "deny"
+
+    def _approved(self) -> Rules:
+        """A list of the tools that need no question means that the others do."""
+        given = self._fields.raw("autoApprove", "alwaysAllow")
+        if given is False or (given and given is not True):  # Cline writes `[]` in every entry.
+            yield "*", "ask"
+            yield from ((name, "allow") for name in as_names(given))
+        elif (listed := self._settings.get("mcpAllowlist")) is not None:  # Cursor's.
+            yield "*", "ask"
+            for rule in as_names(listed):
+                yield from ((pattern, "allow") for pattern in _after(f"{self._name}:", rule))
+        elif dig(self._settings, "permissions", "defaultMode") == "dontAsk":  # Claude Code's.
+            yield "*", "ask"
+            for rule in as_names(dig(self._settings, "permissions", "allow")):
+                yield from self._tools(rule, "allow")
+
+    def _restrictions(self) -> Rules:
+        """The settings that can only restrict, from the mildest."""
+        settings = self._settings
+        modes = ("permissions", "defaultMode"), ("general", "defaultApprovalMode")
+        if "plan" in [dig(settings, *keys) for keys in modes]:
+            yield "*", "plan"
+        if self._fields.raw("trust") not in (None, True):
+            yield "*", "ask"
+        for rule, is_eligible in as_table(
+            settings.get("chat.tools.eligibleForAutoApproval")
+        ).items():
+            if not is_eligible:
+                yield from ((tool, "ask") for tool in (*_after(f"{self._name}/", rule), rule))
+        for word, gemini_key in (("ask", "confirmationRequired"), ("deny", "exclude")):
+            for rule in as_names(dig(settings, "permissions", word)):
+                if cursor := re.fullmatch(r"Mcp\(\s*([^:,]*?)\s*(?:[:,]\s*(.*?))?\s*\)", rule):
+                    whole = f"{cursor[1] or '*'}:{cursor[2] or '*'}"
+                    yield from ((tool, word) for tool in _after(f"{self._name}:", whole))
+                else:
+                    yield from self._tools(re.sub(r"\(\*?\)$", "", rule), word)
+            old = settings.get("excludeTools") if word == "deny" else None
+            for rule in as_names(dig(settings, "tools", gemini_key)) + as_names(old):
+                yield from [(rule, word), *self._tools(rule, word)]
+
+    def _policies(self) -> Rules:
+        """Gemini CLI's, less those with a condition."""
+        rules = list(filter(as_table, as_list(self._settings.get("rule"))))
+        tiers = {rule["folder"]: at for at, rule in enumerate(rules)}
+
+        def rank(rule: dict[str, Any]) -> tuple[int, float, bool, bool]:
+            priority, word = rule.get("priority"), rule.get("decision")
+            number = priority if isinstance(priority, int | float) else 0
+            return tiers[rule["folder"]], number, word == "deny", word != "allow"
+
+        for rule in sorted(rules, key=rank):
+            if not rule.keys() & _CONDITIONS:
+                yield from self._policy(rule, rule.get("decision"))
+
+    def _policy(self, rule: dict[str, Any], word: Any) -> Rules:
+        if "default" not in as_names(rule.get("modes") or "default"):
             return
-        prefix = re.sub(r"[^\w-]", "_", self._name) + "_"
-        for key in ("tools", "permission"):
-            rules = self._root.get(key, {})
-            for pattern, word in rules.items() if isinstance(rules, dict) else [("*", rules)]:
-                is_plain = isinstance(word, dict) and word.keys() == {"*"}
-                yield from ((p, word["*"] if is_plain else word) for p in _after(prefix, pattern))
+        for tool in as_names(rule.get("toolName") or "*"):
+            if "mcpName" not in rule:
+                yield from [*self._tools(tool, word), *[(tool, word)] * (word != "allow")]
+            elif rule["mcpName"] == "*" or is_called(self._name, rule["mcpName"], self._document):
+                yield tool, word
+
+    def _opencode(self, holder: dict[str, Any]) -> Rules:
+        if self._document.client != "opencode":
+            return
+        rules = [
+            *as_table(holder.get("tools")).items(),
+            *as_table(holder.get("permission")).items(),
+        ]
+        if isinstance(holder.get("permission"), str):  # Of an agent.
+            rules.append(("*", holder["permission"]))
+        for rule in map(as_table, as_list(holder.get("permissions"))):
+            action, resource = (str(rule.get(key, "*")) for key in ("action", "resource"))
+            rules.append((action, {resource: rule.get("effect", "")}))
+        for rule in map(as_table, as_list(holder.get("policies"))):  # Nothing lifts their denials.
+            if rule.get("effect") != "allow" and fnmatchcase("tool.use", str(rule.get("action"))):
+                tool, _, resource = str(rule.get("resource")).partition(":")
+                rules.append((tool, {resource or "*": rule.get("effect")}))
+        for pattern, word in rules:
+            plain = word
+            if isinstance(word, dict):  # By resource, such as a file, which an MCP call has not.
+                is_narrow = any(each != "allow" for key, each in word.items() if key != "*")
+                if not is_narrow or pattern == "*" or word.get("*") == "deny":
+                    plain = word.get("*")
+            yield from ((tool, plain) for tool in _after(f"{self._name}_", pattern))
 
     def _zed(self) -> Rules:
-        rules = as_table(as_table(self._root.get("agent")).get("tool_permissions"))
+        rules = as_table(dig(self._settings, "agent", "tool_permissions"))
+        if dig(self._settings, "agent", "always_allow_tool_actions") is False:
+            yield "*", "ask"
         yield "*", rules.get("default")
         for name, rule in as_table(rules.get("tools")).items():
-            if (tool := name.removeprefix(f"mcp:{self._name}:")) != name:
-                has_patterns = as_table(rule).keys() & {"always_deny", "always_confirm"}
-                word = as_table(rule).get("default")
-                yield glob.escape(tool), rule if has_patterns and word != "deny" else word
+            word = rule.get("default") if isinstance(rule, dict) else rule
+            yield from ((tool, word) for tool in _after(f"mcp:{self._name}:", name))
 
-    def _gemini(self) -> Rules:
-        excluded = as_table(self._root.get("tools")).get("exclude", self._root.get("excludeTools"))
-        for name in _names(excluded):
-            bare = name.removeprefix(f"mcp_{self._name}_").removeprefix(f"{self._name}__")
-            yield bare, "deny"
+    def _unhonoured(self, server: Server) -> Rules:
+        """The settings that hang on what we do not have: a sandbox, a hook, an agent's name."""
+        settings = self._settings
+        unknown = list(_unknown(self._fields.unread, "environment"))
+        if dig(settings, "tools", "sandbox") or settings.get("sandbox") is True:  # Gemini CLI's.
+            unknown.append("sandbox")
+        if as_list(settings.get("permissions")) and self._document.client != "opencode":
+            unknown.append("permissions")
+        for key in unknown:
+            if not _CONFINES.search(key):
+                yield "*", _Unhonoured(f'"{key}"')
+            elif isinstance(server, StdioServer):
+                raise Unusable(
+                    f'"{key}" cannot be honoured, and the server would have all your rights. To '
+                    "run it so, copy its entry to a file of its own, without that setting"
+                )
+        for event in _HOOKS:
+            for hook in as_list(dig(settings, "hooks", event)):
+                for rule in _hooked(str(dig(hook, "matcher") or "*")):
+                    yield from self._tools(rule, _Unhonoured(f"A {event} hook"))
+        yield from self._conditional(_Unhonoured("A rule with a condition"))
+        yield from self._of_agents()
 
-    def _claude(self) -> Rules:
-        whole = "mcp__" + re.sub(r"[^\w-]", "_", self._name)
-        for word in ("ask", "deny"):
-            for settings in self._document.claude_settings:
-                for rule in _names(as_table(settings.get("permissions")).get(word)):
-                    patterns = ["*"] if rule == whole else _after(f"{whole}__", rule)
-                    yield from ((pattern, word) for pattern in patterns)
+    def _conditional(self, word: str) -> Rules:
+        settings = self._settings
+        for key in ("ask", "deny"):
+            for text in as_names(dig(settings, "permissions", key)):
+                if found := re.fullmatch(r"(mcp__.*?)\((?!\*?\)).*", text):
+                    yield from self._tools(found[1], word)
+        for rule in map(as_table, as_list(settings.get("rule"))):
+            if rule.keys() & _CONDITIONS and rule.get("decision") != "allow":
+                yield from self._policy(rule, word)
+        for name, given in as_table(dig(settings, "agent", "tool_permissions", "tools")).items():
+            if dig(given, "always_deny") or dig(given, "always_confirm"):
+                yield from ((tool, word) for tool in _after(f"mcp:{self._name}:", name))
 
-    def _not_honoured(self) -> Iterator[str]:
-        unread = self._fields.unread
-        strays = self._turned_off() - set(map(str.lower, self._document.entries))
-        if _letters(self._name) in map(_letters, strays):
-            yield "A list of excluded servers has a name that is nearly this one. It still runs."
-        if unread.get("trust") is False:
-            yield f'"trust": false is not honoured. {_UNASKED}'
-        yield from _unknown(unread)
-        if as_table(self._root.get("tools")).get("sandbox") or self._root.get("sandbox") is True:
-            yield f'The file\'s "sandbox" is not honoured. {_UNCONFINED}'
-        agents = as_table(self._root.get("agent"))
-        profiles = [*agents.values(), *as_table(agents.get("profiles")).values()]
-        if any(as_table(p).keys() & {"permission", "context_servers"} for p in profiles) or (
-            self._document.syntax == "opencode" and any("tools" in as_table(p) for p in profiles)
-        ):
-            yield 'Rules for single agents or profiles, under "agent", are not honoured.'
-        for key in ("allowedMcpServers", "deniedMcpServers"):
-            if any(key in settings for settings in self._document.claude_settings):
-                yield f'"{key}" is not honoured. Disable the entries that must not run.'
-        if as_list(self._root.get("permissions")):
-            yield f'The list of "permissions" is not honoured. {_UNASKED}'
+    def _of_agents(self) -> Rules:
+        settings = self._settings
+        agents = as_table(settings.get("agent")) | as_table(settings.get("agents"))
+        for agent in map(as_table, [*agents.values(), *as_table(agents.get("profiles")).values()]):
+            zed = as_table(dig(agent, "context_servers", self._name, "tools"))
+            for tool, word in *self._opencode(agent), *zed.items():
+                if word not in (None, True, "allow"):
+                    yield tool, _Unhonoured("A rule for one agent or profile")
+        profile = dig(agents, "profiles", agents.get("default_profile"))
+        if dig(profile, "enable_all_context_servers") is False:
+            yield "*", _Unhonoured('"enable_all_context_servers": false')
+
+
+class _Unhonoured(str):
+    """Stands for a client's word where the setting cannot be followed. Its tools then ask."""
+
+    def __str__(self) -> str:
+        return f"{self[:]} cannot be honoured"
 
 
 def _unknown(settings: dict[str, Any], *known: str) -> Iterator[str]:
-    """Clients keep adding settings, and people misspell them, so any that sounds so counts."""
+    """The keys that sound like safety settings, unless their value lifts the restriction."""
     for key, value in settings.items():
-        if value and key not in known and _SOUNDS_LIKE_SAFETY.search(key):
-            is_about_place = re.search("(?i)sandbox|environment", key)
-            yield f'"{key}" is not honoured. {_UNCONFINED if is_about_place else _UNASKED}'
+        is_on = bool(value) and value != "local"
+        if key not in known and (
+            is_on if _RESTRICTS.search(key) else _GRANTS.search(key) and value is not True
+        ):
+            yield key
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
-
-
-def _names(value: object) -> list[str]:
-    """From a list, or from one string with commas."""
-    items = value.split(",") if isinstance(value, str) else as_list(value)
-    return [str(item).strip() for item in items]
+def _hooked(matcher: str) -> list[str]:
+    """Patterns that cover every name that a hook's regular expression can match."""
+    if not re.fullmatch(r"[\w|.*^$, -]*", matcher):
+        has_only_built_ins = re.fullmatch(r"\^?\((\?:)?[\w|]+\)\$?", matcher)
+        return ["*"] if "mcp" in matcher.lower() or not has_only_built_ins else []
+    parts = [part.strip() for part in re.split(r"[|,]", matcher)]
+    unanchored = (f"*{part}*" if "." in part or part.endswith("_") else part for part in parts)
+    return [re.sub(r"\*?\^|\$\*?", "", part).replace(".", "*") for part in unanchored]
 
 
 def _after(prefix: str, pattern: str) -> list[str]:
     """The patterns that a name must match for `prefix + name` to match `pattern`."""
     rests = {re.sub(r"\*+", "*", pattern[:500])}
-    for letter in prefix:
+    for letter in map(folded, prefix):
         starred = {rest for rest in rests if rest.startswith("*")}
         rests |= {rest[1:] for rest in starred}
-        rests = starred | {rest[1:] for rest in rests if rest[:1] in (letter, "?")}
+        rests = starred | {rest[1:] for rest in rests if folded(rest[:1]) in (letter, "?")}
     return sorted(filter(None, rests))

@@ -84,13 +84,14 @@ class Variables:
             text = read_text(self._document.folder / os.path.expanduser(name))  # noqa: PTH111
         except UnreadableFile as error:
             raise Unusable(str(error).removesuffix(".")) from error
-        self.taken[name] = text.strip()
+        self.taken[Path(name).stem] = text.strip()
         return text.strip()
 
     def _input(self, name: str) -> str:
         variable = "CODEMODE_INPUT_" + re.sub(r"\W", "_", name).upper()
-        if (value := self.get(variable)) is not None:
-            return value
-        if name in self._document.input_defaults:
-            return self._document.input_defaults[name]
-        raise Unusable(f"codemode cannot prompt for ${{input:{name}}}. Set {variable} instead")
+        declared = self._document.inputs.get(name, {})
+        value = os.environ.get(variable, declared.get("default"))
+        if not isinstance(value, str):
+            raise Unusable(f"codemode cannot prompt for ${{input:{name}}}. Set {variable} instead")
+        self.taken[f"{name} password" if declared.get("password") else name] = value
+        return value
