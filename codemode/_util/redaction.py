@@ -197,9 +197,12 @@ class Redactor:
             return self._mask
         return self._masked(value, is_name=under in names)
 
-    def is_mask_in(self, text: str) -> bool:
-        """Whether writing this text could put the mask in the place of a secret."""
-        return self._has_masked and self._mask in text
+    def is_mask_in(self, text: str, *, is_resumed: bool = False) -> bool:
+        """Whether writing this text could put the mask in the place of a secret.
+
+        A call that `is_resumed` may have got its text from another process.
+        """
+        return (self._has_masked or (is_resumed and bool(self))) and self._mask in text
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of a stream may be the start of a secret."""

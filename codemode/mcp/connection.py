@@ -19,7 +19,7 @@ from codemode.mcp.link import Link
 from codemode.mcp.relay import Relay, Unanswered, current_relay
 from codemode.mcp.remote import open_http, open_sse
 from codemode.mcp.replies import as_data
-from codemode.mcp.servers import Server, SseServer, StdioServer
+from codemode.mcp.servers import Permission, Server, SseServer, StdioServer, permission_for
 from codemode.mcp.stdio import open_stdio
 from codemode.tools.tool import ToolError
 from codemode.tools.values import is_small
@@ -71,6 +71,7 @@ class Connection:
         self.instructions = ""
         self.capabilities: frozenset[str] = frozenset()
         self.error: str | None = None
+        """Why it is down, in words that a model may read."""
         self.tried = anyio.Event()
         """Set when the first attempt has ended, either way."""
         self._redactor, self._on_change = redactor, on_change
@@ -78,6 +79,7 @@ class Connection:
         self._credentials = Credentials(name, server, redactor)
         self._signed_in_at: int | None = None
         """As of the start of the latest attempt."""
+        self._stderr = ""
         self._callers: list[Relay | None] = []
         self._link = Link(redactor.text)
         self._reported_link: Link | None = None
@@ -93,6 +95,14 @@ class Connection:
     def is_up(self) -> bool:
         return self._client is not None and not self._link.lost.is_set()
 
+    @property
+    def report(self) -> str | None:
+        """`error`, with the end of the server's stderr."""
+        return self.error and self.error + self._stderr
+
+    def permission(self, tool: str) -> Permission:
+        return permission_for(self.server, tool, self.name)
+
     async def run(self) -> None:
         login = self._credentials.login
         try:
@@ -107,7 +117,8 @@ class Connection:
                     )
                     self._retry_at = -math.inf
         finally:
-            self._client, self._retry_at, self.error = None, math.inf, "it was closed."
+            self._client, self._retry_at = None, math.inf
+            self.error, self._stderr = "it was closed.", ""
             self._attempt.set()
 
     async def _connect(self) -> None:
@@ -192,9 +203,10 @@ class Connection:
         if link is self._reported_link:
             return
         self._reported_link = link
-        if (error := link.explain()) != self.error:
-            log.warning("MCP server %r is down: %s", self.name, error)
-        was_up, self._client, self.error = self._client is not None, None, error
+        before, self.error, self._stderr = self.report, link.explain(), link.stderr_tail()
+        if self.report != before:
+            log.warning("MCP server %r is down: %s", self.name, self.report)
+        was_up, self._client = self._client is not None, None
         delay = _BACK_OFF_SECONDS[min(self._failures + (not was_up), len(_BACK_OFF_SECONDS) - 1)]
         self._retry_at = anyio.current_time() + delay
         self._failures += 1
@@ -326,10 +338,9 @@ class Connection:
             raise await self._failure(error, link) from None  # The cause may hold secrets.
         finally:
             self._callers.remove(caller)
-        raise ToolError(
-            f"MCP server {self.name!r} did not answer within call_seconds ({seconds:g}). "
-            f"The call was cancelled, but may have taken effect.{link.stderr_tail()}"
-        )
+        late = f"MCP server {self.name!r} did not answer within call_seconds ({seconds:g})."
+        log.warning("%s%s", late, link.stderr_tail())
+        raise ToolError(f"{late} The call was cancelled, but may have taken effect.")
 
     async def _failure(self, error: Exception, link: Link) -> ToolError:
         server, reason = (
@@ -344,7 +355,8 @@ class Connection:
         if isinstance(error.__cause__, _UNREACHABLE):
             link.lose(reason)  # The call may still have run: this can be a try at resuming it.
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-            if link.http_error and "session" in reason.lower():  # Many send 400 in place of 404.
+            status = link.http_error or "HTTP 400"  # For that one, the transport has checked.
+            if "session" in reason.lower() and not status.startswith("HTTP 400"):
                 link.lose(reason)
             if not link.http_error and error.code not in (
                 types.CONNECTION_CLOSED,

@@ -37,8 +37,9 @@ class Link:
 
     def explain(self) -> str:
         reason = self._redact(self._reason[:_KEPT_BYTES])[:_SHOWN_LENGTH].rstrip(".")
-        return f"{inert(reason)}.{self.stderr_tail()}"
+        return f"{inert(reason)}."
 
     def stderr_tail(self) -> str:
+        """For the host alone. All sessions share a server, and it may log what any of them sent."""
         tail = self._redact(self._stderr.decode(errors="replace")).strip()[-_SHOWN_LENGTH:]
         return f" Its stderr ends with:\n{inert(tail)}" if tail else ""

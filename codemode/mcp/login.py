@@ -4,6 +4,7 @@ The SDK does the protocol, and lets only one process at a time spend a refresh t
 """
 
 import hashlib
+import re
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -54,16 +55,20 @@ class Login:
     async def sign_in(self, show: Show, more_scopes: Sequence[str] = ()) -> None:
         """Raises the SDK's `OAuthError`, or `OSError` if the folder cannot be written."""
         self._issuer = ""  # The server may have moved to another since the last time.
-        self._issuer = (await self.auth.discover()).authorization_server.issuer
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder.chmod(0o700)
         params = {"error": "insufficient_scope", "scope": " ".join(more_scopes)}
-        await oauth.authorize_in_browser(
-            self.auth,
-            oauth.Challenge(server_url=self._url, params=params) if more_scopes else None,
-            open_url=lambda local: show(self._steps.pending, local),
-            timeout=_WAIT_SECONDS,
-        )
+        try:
+            self._issuer = (await self.auth.discover()).authorization_server.issuer
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.chmod(0o700)
+            await oauth.authorize_in_browser(
+                self.auth,
+                oauth.Challenge(server_url=self._url, params=params) if more_scopes else None,
+                open_url=lambda local: show(self._steps.pending, local),
+                timeout=_WAIT_SECONDS,
+            )
+        except oauth.OAuthError as error:
+            error.args = (_with_our_options(error),)
+            raise
         self._mark.touch(0o600)
 
     async def sign_out(self) -> bool | None:
@@ -93,10 +98,15 @@ class Login:
                 issuer=issuer, client_id=options.client_id, client_secret=options.client_secret
             )
         redirect_uri = options.redirect_uri or (_REGISTERED_REDIRECT if client else None)
+        left_out = {"resource": None} if options.resource is False else {}
         return oauth.ServerSettings(
             client=client,
             scopes=options.scopes,
-            resource=options.resource,
+            # With none sent, there is no resource in the server's metadata to agree with.
+            resource=self._url if options.resource is False else options.resource or None,
+            authorization_params=left_out,
+            token_params=left_out,
+            assume_pkce_support=options.assume_pkce,
             redirect_uri=redirect_uri,
             allow_fixed_redirect_uri=redirect_uri is not None,
         )
@@ -108,6 +118,21 @@ class Login:
         stored = await self._store.get(oauth.StoreKey(kind="tokens", context=context))
         tokens = oauth.StoredTokens.model_validate_json(stored).tokens if stored else None
         return tokens.authorization_server.issuer if tokens else None
+
+
+def _with_our_options(error: oauth.OAuthError) -> str:
+    """The SDK's advice names settings that our users cannot reach."""
+    message = re.sub(r"\. (If|To) [^.]*ServerSettings.*", "", str(error)).removesuffix(".")
+    if error.reason == "pkce_not_advertised":
+        case, name, key, value = "supports it", "assume_pkce", "assumePkce", "true"
+    elif error.reason == "resource_mismatch":
+        case, name, key, value = "is the right one", "resource", "resource", '"<its URI>"'
+    elif error.error_code == "invalid_target" or "resource" in (error.description or "").lower():
+        case, name, key, value = "refuses any resource", "resource", "resource", "false"
+    else:
+        return message
+    in_python = f"OAuth({name}={value.capitalize() if value.isalpha() else value})"
+    return f'{message}. If it {case}, use {in_python}, or "oauth": {{"{key}": {value}}} in a config'
 
 
 class _Store(oauth.FileOAuthStore):

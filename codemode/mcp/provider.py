@@ -13,7 +13,7 @@ from codemode.catalog.patterns import ToolPatterns
 from codemode.mcp.relay import Relay, current_relay
 from codemode.mcp.results import RESOURCE_TOOLS, error_message, result_schema, unwrapped
 from codemode.mcp.secrets import LogRedaction, redactor_for
-from codemode.mcp.servers import MAX_SERVER_NAME, Server, permission_for
+from codemode.mcp.servers import MAX_SERVER_NAME, Server
 from codemode.tools.provider import Provider
 from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
 from codemode.tools.values import to_json_data
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from codemode.mcp.connection import Connection, Definitions, OnNotice
 
 _MAX_INSTRUCTIONS = 8_000
+_ALWAYS_ASKS = "anthropic/requiresUserInteraction"
 _NAMES_IN_SCHEMAS = ("name", "type", "required", "enum", "const", "$ref")
 
 
@@ -157,7 +158,7 @@ class MCPProvider(Provider):
         }
         return ServerStatus(
             is_up=connection.is_up,
-            error=connection.error,
+            error=connection.report,
             tools=tuple(tools),
             definitions=tuple(tools.values()),
             left_out={each["name"]: reason for each in listed if (reason := _why_not(each))},
@@ -192,7 +193,7 @@ class MCPProvider(Provider):
         for definition in *listed, *ours:
             own_name = definition["name"]
             name = f"{connection.name}__{own_name}"
-            is_denied = permission_for(connection.server, own_name) == "deny"
+            is_denied = connection.permission(own_name) == "deny"
             if len(name) > MAX_NAME_LENGTH:
                 log.warning("The MCP tool %.80r is left out, as its name is too long.", name)
             elif self._patterns.offers(name) and not is_denied and not _why_not(definition):
@@ -215,15 +216,20 @@ class MCPProvider(Provider):
         self, connection: "Connection", own_name: str, definition: dict[str, Any], *, is_ours: bool
     ) -> Tool:
         name, unwrap = f"{connection.name}__{own_name}", self._unwrap or is_ours
-        handler = partial(self._get_resources if is_ours else self._call, connection, own_name)
         is_read_only = definition.get("annotations", {}).get("readOnlyHint") is True
+        call = self._get_resources if is_ours else self._call if is_read_only else self._write
+        handler = partial(call, connection, own_name)
         options: dict[str, Any] = {
             "output_schema": result_schema(definition.get("outputSchema"), unwrap=unwrap),
             "concurrency": "parallel" if is_read_only else "cell",
             "destructive": not is_read_only,
         }
-        permission = permission_for(connection.server, own_name)
-        if permission == "ask" or (permission == "ask_writes" and not is_read_only):
+        permission = connection.permission(own_name)
+        if (
+            permission == "ask"
+            or (permission == "ask_writes" and not is_read_only)
+            or definition.get("_meta", {}).get(_ALWAYS_ASKS) is True
+        ):
             options["approval"] = True
         options |= self._patterns.options(name)
         description = definition.get("description") or definition.get("title", "")
@@ -242,6 +248,15 @@ class MCPProvider(Provider):
         is_offered = connection.error and self._patterns.offers(name)
         return [Tool(name, description, schema, check, destructive=True)] if is_offered else []
 
+    async def _write(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
+        if self._redactor and self._redactor.is_mask_in(repr(args), is_resumed=ctx.resumed):
+            raise ToolError(
+                "The call was not made: its arguments hold [redacted], which stands for a secret, "
+                "so writing it could destroy the real value. Change only the other parts. If you "
+                "mean the word itself, leave its brackets off."
+            )
+        return await self._call(connection, tool, args, ctx)
+
     async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
         from codemode.mcp.requests import call_tool
 
@@ -256,7 +271,7 @@ class MCPProvider(Provider):
         if envelope.get("isError"):
             failure = [error_message(envelope), envelope.get("structuredContent")]
             raise ToolError(*await connection.redacted(failure))
-        return await connection.redacted(await unwrapped(envelope, for_cell=bool(ctx.cell_id)))
+        return await connection.redacted(await unwrapped(envelope))
 
     async def _get_resources(
         self, connection: "Connection", tool: str, args: Any, ctx: ToolContext

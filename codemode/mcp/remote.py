@@ -1,5 +1,6 @@
 """The transports of a server at a URL: streamable HTTP, and the old HTTP+SSE."""
 
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
@@ -19,6 +20,8 @@ with needs_extra("mcp"):
     import httpx2
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
+
+_PROBE = "codemode_probe"
 
 
 @asynccontextmanager
@@ -69,6 +72,8 @@ def _new_client(
     server: HttpServer, credentials: Credentials, link: Link, *, is_sse: bool
 ) -> httpx2.AsyncClient:
     async def note_status(response: httpx2.Response) -> None:
+        if response.request.extensions.get(_PROBE):
+            return
         if is_sse or response.request.method == "POST":  # The SDK's errors leave the status out.
             status = f"HTTP {response.status_code} {response.reason_phrase}"
             link.http_error = status if response.is_error else None
@@ -77,8 +82,10 @@ def _new_client(
             may_retry = credentials.auth and response.status_code in (401, 403)
             if is_sse and link.http_error and not may_retry:
                 link.lose(link.http_error)  # The SDK then sends nothing more, and says nothing.
+            if response.status_code == 400 and await _is_forgotten(http, response.request):
+                response.status_code = 404  # As the specification has it, and the SDK expects.
 
-    return httpx2.AsyncClient(
+    http = httpx2.AsyncClient(
         headers=dict(server.headers),
         timeout=httpx2.Timeout(None, connect=server.startup_seconds),
         auth=credentials.auth,
@@ -88,6 +95,25 @@ def _new_client(
             "response": [note_status, _limit_body],
         },
     )
+    return http
+
+
+async def _is_forgotten(http: httpx2.AsyncClient, refused: httpx2.Request) -> bool:
+    """Whether a 400 was about the session. If so, a request that cannot be wrong gets one too."""
+    if "mcp-session-id" not in refused.headers:
+        return False
+    names = ("accept", "mcp-session-id", "mcp-protocol-version")
+    probe = http.stream(
+        "POST",
+        refused.url,
+        headers={name: refused.headers[name] for name in names if name in refused.headers},
+        json={"jsonrpc": "2.0", "id": uuid.uuid4().hex, "method": "tools/list"},
+        extensions={_PROBE: True},
+    )
+    with suppress(httpx2.HTTPError):
+        async with probe as response:
+            return response.status_code in (400, 404)
+    return False
 
 
 async def _limit_body(response: httpx2.Response) -> None:

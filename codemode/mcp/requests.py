@@ -87,17 +87,32 @@ async def result_of(request: Awaitable[object]) -> Data:
 
 
 async def all_pages(list_page: Callable[..., Awaitable[object]], key: str) -> list[Any]:
+    """An empty cursor is a cursor, though some servers end with one, or with their last again."""
     items: list[Any] = []
-    cursor = None
+    names: set[str] = set()
+    cursors: list[str | None] = [None]
     for _ in range(_MAX_PAGES):
-        page = await result_of(list_page(cursor=cursor))
-        items += page[key] if isinstance(page.get(key), list) else ()
+        try:
+            page = await result_of(list_page(cursor=cursors[-1]))
+        except MCPError as error:
+            if cursors[-1] == "" and error.code != types.CONNECTION_CLOSED:
+                return items
+            raise
+        listed = page[key] if isinstance(page.get(key), list) else []
+        items += (new := [item for item in listed if _identity(item) not in names])
+        names.update(map(_identity, new))
         if len(items) > _MAX_ITEMS:
             break
-        if not (cursor := page.get("nextCursor")):
+        cursor = page.get("nextCursor")
+        if cursor is None or cursor is False or (str(cursor) in cursors and not new):
             return items
-        cursor = str(cursor)
+        cursors.append(str(cursor))
     raise ValueError(f"its list goes on past {_MAX_ITEMS:,} {key} or {_MAX_PAGES:,} pages")
+
+
+def _identity(item: Any) -> str:
+    fields = item if isinstance(item, dict) else {}
+    return str(fields.get("uri") or fields.get("uriTemplate") or fields.get("name") or item)
 
 
 async def list_items(

@@ -1,10 +1,12 @@
 """What a cell gets from an MCP call, and the schema that tells the model so."""
 
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import anyio.lowlevel
 import pydantic_core
 
 from codemode._util.parsing import TooManyValues, parse_json
@@ -17,6 +19,7 @@ _UNWRAPPED = {
 }
 _BLOCKS = {"type": "array", "items": {"type": "object"}, "description": "ContentBlock[]"}
 _MAX_COMPARED = 20
+_BLOCKS_IN_A_TURN = 200
 
 
 def _object(*required: str, **properties: Any) -> dict[str, Any]:
@@ -52,16 +55,15 @@ RESOURCE_TOOLS: tuple[dict[str, Any], ...] = (
 """For a server that has resources, in the form of its own tools."""
 
 
-async def unwrapped(envelope: Mapping[str, Any], *, for_cell: bool) -> Any:
+async def unwrapped(envelope: Mapping[str, Any]) -> Any:
     blocks = envelope["content"]
     if (structured := envelope.get("structuredContent")) is None:
         return await _value_of(blocks[0]) if len(blocks) == 1 and _is_text(blocks[0]) else blocks
-    if not for_cell or await _say_the_same(blocks, structured):
+    if not (others := await _adding_to(structured, blocks)):
         return structured
     if isinstance(structured, dict):
-        return {OTHER_CONTENT: blocks} | structured
-    # Only an object can carry them. A summary in words is not worth another shape.
-    return structured if all(map(_is_text, blocks)) else {"result": structured, "content": blocks}
+        return {OTHER_CONTENT: others} | structured
+    return {"result": structured, "content": others}
 
 
 def _is_text(block: Mapping[str, Any]) -> bool:
@@ -77,19 +79,30 @@ async def _value_of(block: Mapping[str, Any]) -> Any:
     return block["text"]
 
 
-async def _say_the_same(blocks: list[Any], structured: Any) -> bool:
-    """Most servers repeat their structured content as text: whole, by field, or item by item."""
+async def _adding_to(structured: Any, blocks: list[Any]) -> list[Any]:
+    """The blocks that do not repeat it, as most do: whole, by field, or item by item."""
     fields = structured.values() if isinstance(structured, dict) else ()
     parts = [structured, *islice(fields, _MAX_COMPARED)]
-    if len(blocks) > _MAX_COMPARED:  # Too many to parse again, so their number must do.
-        return any(isinstance(part, list) and len(part) == len(blocks) for part in parts)
-    parts += [item for part in parts if isinstance(part, list) for item in part[:_MAX_COMPARED]]
-    scalars = [part for part in parts if not isinstance(part, str | dict | list)]
-    parts += ["", *(pydantic_core.to_json(each).decode() for each in scalars)]
-    for block in blocks:
-        if block.get("text", block) not in parts and await _value_of(block) not in parts:
-            return False
-    return True
+    lists: list[list[Any]] = [[], *(part for part in parts if isinstance(part, list))]
+    longest = max(lists, key=len)
+    items = deque(longest)
+    parts += [item for each in lists for item in each[:_MAX_COMPARED]]
+    others = []
+    for at, block in enumerate(blocks, start=1):
+        text, value = block.get("text", block), await _value_of(block)
+        if items and _repeats(text, value, items[0]):
+            items.popleft()
+        elif text != "" and not any(_repeats(text, value, part) for part in parts):
+            others.append(block)
+        if not at % _BLOCKS_IN_A_TURN:
+            await anyio.lowlevel.checkpoint()
+    return others
+
+
+def _repeats(text: Any, value: Any, part: Any) -> bool:
+    if isinstance(part, str | dict | list):
+        return part in (text, value)
+    return bool(text == pydantic_core.to_json(part).decode())
 
 
 def error_message(envelope: Mapping[str, Any]) -> str:

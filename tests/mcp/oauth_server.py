@@ -16,6 +16,7 @@ import uvicorn
 from mcp.server import MCPServer
 from mcp.server.auth import provider
 from mcp.server.auth.middleware.auth_context import get_access_token
+from mcp.server.auth.routes import build_metadata
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
 from mcp.shared.auth import OAuthToken
 from sse_starlette.sse import AppStatus
@@ -31,6 +32,8 @@ class Authority:
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
         self.issued, self.counts = [], Counter()
         self.lifetime, self.declines, self.extra_scope = 3600, False, None
+        self.is_like_entra = False
+        """It does not list PKCE, and it refuses `resource`."""
         self.may_refresh = threading.Event()
         self.may_refresh.set()
 
@@ -61,6 +64,8 @@ class Authority:
         )
         self.codes[code.code] = code
         answer = {"error": "access_denied"} if self.declines else {"code": code.code}
+        if self.is_like_entra and params.resource:
+            answer = {"error": "invalid_target"}
         return provider.construct_redirect_uri(str(code.redirect_uri), state=params.state, **answer)
 
     async def load_authorization_code(self, client, code):
@@ -112,6 +117,12 @@ def _app(authority, is_sse, can_register):
         if token and (wanted := authority.extra_scope) and wanted not in token.scopes:
             challenge = f'Bearer error="insufficient_scope", scope="{wanted}"'
             answer = Response(status_code=403, headers={"WWW-Authenticate": challenge})
+        if authority.is_like_entra and scope.get("path", "").endswith("authorization-server"):
+            metadata = build_metadata(
+                settings.issuer_url, None, settings.client_registration_options, RevocationOptions()
+            )
+            unlisted = {"code_challenge_methods_supported"}
+            answer = Response(metadata.model_dump_json(exclude=unlisted, exclude_none=True))
         await answer(scope, receive, send)
 
     return front

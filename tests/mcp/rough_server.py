@@ -64,8 +64,10 @@ def answer(method, params):
         case "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "rough", "version": "1"}}
             return {"result": {"protocolVersion": "2025-06-18", **about}}
+        case "tools/list" if "pages" in SCRIPT:  # By cursor.
+            return SCRIPT["pages"][json.dumps((params or {}).get("cursor"))]
         case "tools/list":
-            more = {"nextCursor": "again"} if "endless" in sys.argv else {}
+            more = {"nextCursor": str(time.monotonic())} if "endless" in sys.argv else {}
             return {"result": {"tools": [] if more else TOOLS, **more}}
         case "tools/call":
             return call(params["name"], params["arguments"])

@@ -14,7 +14,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import ToolsListChanged
 
-names = ["echo", "big", "grow", "hang", "hanging", "whoami"]
+names = ["echo", "big", "grow", "hang", "hanging", "session", "whoami"]
 hanging = set()
 bus = InMemorySubscriptionBus()
 
@@ -45,6 +45,8 @@ async def call_tool(ctx, params):
                 hanging.remove(args["id"])
         case "hanging":
             args = sorted(hanging)
+        case "session":
+            args = [ctx.request.headers.get("mcp-session-id")]
         case "whoami":
             args = [ctx.request.headers.get("x-user"), ctx.protocol_version]
     return types.CallToolResult(content=[types.TextContent(text=json.dumps(args))])
@@ -70,7 +72,7 @@ def serve_http(descriptor):
     from starlette.responses import Response
 
     app = server.streamable_http_app()
-    sessions, forgotten = set(), set()
+    sessions, forgotten, refusals = set(), set(), []
 
     sse = SseServerTransport("/messages")
 
@@ -92,8 +94,13 @@ def serve_http(descriptor):
             answer = sse.handle_post_message
         elif scope.get("path") == "/private":
             answer = Response(status_code=401)
+        elif scope.get("path") == "/refuse_once":
+            refusals.append(Response("No session_id in the arguments", 400))
+            answer = Response()
+        elif refusals and scope["method"] == "POST":
+            answer = refusals.pop()
         elif session in forgotten:
-            answer = Response(status_code=404)
+            answer = Response(status_code=int(headers.get(b"x-status", 404)))
         elif b"x-legacy" in headers and headers.get(b"mcp-method") == b"server/discover":
             answer = Response(status_code=400)
         await answer(scope, receive, send)

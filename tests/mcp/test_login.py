@@ -15,7 +15,7 @@ import pytest
 import warm
 from gateways import ask, config, stdio
 from mcp import Client
-from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
+from mcp.client.oauth import InMemoryOAuthStore, OAuthApp, OAuthError
 from mcp.shared.auth import OAuthClientInformationFull
 from oauth_server import oauth_server
 
@@ -107,6 +107,23 @@ async def test_sign_in_refresh_revocation_and_sign_in_again(kind, home, tmp_path
     assert b"[redacted]" in written
     assert "[redacted]" in str(logged) or kind is HttpServer  # That one logs no results.
     assert not any(token in f"{logged}{written}" for token in crm.issued)
+
+
+@on_asyncio
+async def test_each_refusal_names_the_option_that_gets_past_it(crm, tmp_path):
+    crm.is_like_entra = True
+    with pytest.raises(OAuthError, match=r"S256\. If it supports it, use OAuth\(assume_pkce=True"):
+        await OAuth().login(crm.url, show=browse)
+    with pytest.raises(
+        OAuthError, match=r'OAuth\(resource=False\), or "oauth": {"resource": false'
+    ):
+        await OAuth(assume_pkce=True).login(crm.url, show=browse)
+    entry = {"url": crm.url, "oauth": {"assumePkce": True, "resource": False}}
+    auth = read_config(config(tmp_path, {"crm": entry})[1])["crm"].auth
+    await auth.login(crm.url, show=browse)
+    crm.access.clear()
+    async with connected(crm.url, auth) as runtime:
+        assert "with [redacted]" in await said(runtime) and crm.counts["refresh"] == 1
 
 
 @on_asyncio

@@ -6,7 +6,7 @@ import anyio
 import httpx2
 import pytest
 import warm
-from mcp_servers import SDK_SERVER, http_server, installed, rough
+from mcp_servers import SDK_SERVER, http_server, installed, rough, scripted
 from support import eventually
 
 from codemode import Runtime
@@ -125,8 +125,8 @@ async def test_bytes_go_out_as_base64(origin):
 
 async def test_results_are_data(tmp_path):
     cases = [
-        ({"content": [text("no")], "structuredContent": {"a": None}}, {"a": None}),
-        ({"content": [text("no")], "structuredContent": {}}, {}),
+        ({"content": [text('{"a": null}')], "structuredContent": {"a": None}}, {"a": None}),
+        ({"content": [text("{}")], "structuredContent": {}}, {}),
         ({"content": [text(' [1, {"id": 9007199254740993}]')]}, [1, {"id": 2**53 + 1}]),
         *(({"content": [text(words)]}, words) for words in ("42", "", "[INFO] up", "[NaN]")),
         ({"content": [text("a"), text("b")]}, [text("a"), text("b")]),
@@ -246,3 +246,24 @@ async def test_it_starts_in_one_task_closes_in_another_and_starts_again(tmp_path
         async with Runtime(providers=[provider]) as runtime:
             assert await value(runtime, "tools.s__reply({content: []})") == []
         assert not provider.status()["s"].is_up
+
+
+@asyncio_only
+async def test_a_rule_that_restricts_holds_however_the_name_is_spelt(tmp_path):
+    always_asks = {"name": "pay", "_meta": {"anthropic/requiresUserInteraction": True}}
+    tools = ["drop-table", "dropped", "files.delete", always_asks]
+
+    async def seen(own, shared):
+        provider = MCPProvider({"my-db": scripted(tmp_path, tools, **own)}, **shared)
+        await provider.start()
+        listed = provider.status()["my-db"].tools
+        await provider.aclose()
+        return " ".join(tool.name[7:] + "?" * bool(tool.approval) for tool in listed)
+
+    for name in ("drop_table", "Drop_*", "my_db__drop-table", "mcp__my-db__drop_table"):
+        assert await seen({"exclude": [name]}, {}) == "dropped files.delete pay?"
+        assert await seen({}, {"exclude": [name]}) == "dropped files.delete pay?"
+    asks = {"permissions": {"my-db__drop-table": "ask", "my*": "deny"}}
+    overrides = {"overrides": {"my-db__files_delete": {"approval": True}}}
+    assert await seen(asks, overrides) == "drop-table? dropped files.delete? pay?"
+    assert await seen({"include": ["my-db__drop_table", "DROPPED"]}, {}) == "drop-table"
