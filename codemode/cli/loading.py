@@ -5,6 +5,8 @@ import importlib
 import importlib.util
 import inspect
 import json
+import os
+import re
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -101,6 +103,23 @@ def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]
     return tools, providers
 
 
+def source_places(options: argparse.Namespace) -> list[str]:
+    """Name the loaded sources, in the same way from any working directory and in any order."""
+
+    def whole(place: str) -> str:
+        return place if "://" in place else os.path.realpath(os.path.expanduser(place))  # noqa: PTH111
+
+    places = [*options.mcp, *options.cells, *filter(None, [options.workspace])]
+    found = list(map(whole, places))
+    for place, attribute in map(_parted, options.tools):
+        found.append(f"{whole(getattr(_import(place), '__file__', None) or place)}:{attribute}")
+    for flag, value in options.openapi:
+        if flag in ("--openapi", "--openapi-url", "--openapi-auth"):
+            name, spec = re.findall(r"(?s)^([\w-]+=)?(.*)", value)[0]
+            found.append(name + whole(spec) if flag == "--openapi" else value)
+    return sorted(found)
+
+
 def load_local(options: argparse.Namespace) -> tuple[list[Any], list[Provider]]:
     """Give the tools and the providers of `--tools`, `--cells` and `--workspace`."""
     tools, providers = _load_python(options.tools)
@@ -165,10 +184,13 @@ def _load_python(sources: Sequence[str]) -> tuple[list[Any], list[Provider]]:
     return tools, [item for item in found if isinstance(item, Provider)]
 
 
-def _load(source: str) -> Iterator[Any]:
+def _parted(source: str) -> tuple[str, str]:
     place, _, attribute = source.rpartition(":")
-    if not place or source.endswith(".py"):
-        place, attribute = source, ""
+    return (source, "") if not place or source.endswith(".py") else (place, attribute)
+
+
+def _load(source: str) -> Iterator[Any]:
+    place, attribute = _parted(source)
     found = load_attribute(source) if attribute else _tools_of(_import(place), place)
     return _flatten(found, source)
 

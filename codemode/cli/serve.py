@@ -5,13 +5,20 @@ import math
 import os
 import signal
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
 
 from codemode import CellLibrary, Provider, Runtime
 from codemode.cli.finding import add_finding_arguments, finding_options
-from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
+from codemode.cli.loading import (
+    add_tool_arguments,
+    failed_start,
+    load_sources,
+    read_limits,
+    source_places,
+)
 from codemode.cli.terminal import Terminal, UsageError, as_usage_error
 
 if TYPE_CHECKING:
@@ -36,6 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"{meaning} the tools that match, such as 'git__*'; may be repeated",
         )
     parser.add_argument(
+        "--ask-writes",
+        action="store_true",
+        help="ask the user before running any tool that is not marked read-only",
+    )
+    parser.add_argument(
         "--keep-variables", action="store_true", help="variables last from cell to cell"
     )
     parser.add_argument(
@@ -44,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const="8765",
         metavar="[ADDRESS:]PORT",
         help="serve HTTP, not stdio (default 127.0.0.1:8765); "
-        "any address but loopback needs a bearer token in $CODEMODE_TOKEN",
+        "clients send the bearer token in $CODEMODE_TOKEN, or else the one that is printed",
     )
     parser.add_argument(
         "--storage",
@@ -52,9 +64,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="keep stored values and paused cells across restarts, as in sqlite:///gateway.db",
     )
     parser.add_argument(
+        "--history",
+        action="store_true",
+        help="keep a record of every cell in --storage, for `codemode trace`",
+    )
+    parser.add_argument(
         "--session",
         metavar="ID",
-        help="over stdio, which conversation of --storage to carry on (default 'gateway')",
+        help="over stdio, which conversation of --storage to carry on (default: this config's)",
     )
     parser.add_argument(
         "--max-conversations",
@@ -81,6 +98,8 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
         )
     if options.session and (options.http or not options.storage):
         raise UsageError("--session needs --storage, and is for stdio only.")
+    if options.history and not options.storage:
+        raise UsageError("--history needs a place to keep it: --storage sqlite:///gateway.db.")
     options.learn_types |= options.share_types
     if options.http is None:
         return await _over_stdio(options, terminal)
@@ -98,10 +117,10 @@ async def _over_stdio(options: argparse.Namespace, terminal: Terminal) -> int:
 
 
 async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
-    from codemode.mcp.gateway.http import TOKEN_VARIABLE, Endpoint, http_transport
+    from codemode.mcp.gateway.http import TOKEN_VARIABLE, Endpoint, http_transport, read_token
 
     with as_usage_error(f"--http {options.http}: "):
-        endpoint = Endpoint.read(options.http, os.environ.get(TOKEN_VARIABLE))
+        endpoint, token = Endpoint.read(options.http), read_token()
     gateway = _gateway(options, idle_seconds=options.idle_seconds)
     try:
         listener = endpoint.listen()
@@ -109,31 +128,44 @@ async def _over_http(options: argparse.Namespace, terminal: Terminal) -> int:
         reason = os.strerror(error.errno or 0)
         raise UsageError(f"--http {options.http}: {reason}. Choose another.") from error
     with listener:
-        terminal.note(f"Serving at http://{endpoint.host}:{listener.getsockname()[1]}/mcp")
-        return await _serve(gateway, http_transport(gateway, endpoint, listener))
+        url = f"http://{endpoint.host}:{listener.getsockname()[1]}/mcp"
+        shown = f"${TOKEN_VARIABLE}" if TOKEN_VARIABLE in os.environ else token
+        terminal.note(f"Serving at {url} to clients that send Authorization: Bearer {shown}")
+        return await _serve(gateway, http_transport(gateway, endpoint, listener, token))
 
 
 def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
     from codemode.mcp import MCPProvider
     from codemode.mcp.gateway.gateway import Gateway
+    from codemode.mcp.gateway.names import Names
     from codemode.mcp.gateway.passthrough import Passthrough
     from codemode.mcp.gateway.rules import GatedProvider, Rules, gated
     from codemode.openapi import OpenAPIProvider  # The `mcp` extra has all that it needs.
 
     tools, providers = load_sources(options)
-    rules = Rules(allow=options.allow, deny=options.deny, ask=options.ask)
+    rules = Rules(
+        allow=options.allow, deny=options.deny, ask=options.ask, ask_writes=options.ask_writes
+    )
+    # A saved cell's own calls are asked about as it makes them.
+    for_cells = replace(rules, ask_writes=False)
     with as_usage_error():
         registered = gated(tools, rules)
         # With any provider there is `tool_search`, on which the short description relies.
         runtime = Runtime(
             registered,
-            providers=[GatedProvider(each, rules) for each in providers] or [Provider()],
+            providers=[
+                GatedProvider(each, for_cells if isinstance(each, CellLibrary) else rules)
+                for each in providers
+            ]
+            or [Provider()],
             limits=read_limits(options),
+            history=options.history,
             **finding_options(options, is_one_user=options.http is None or options.share_types),
         )
     saved = [t for p in providers if isinstance(p, CellLibrary) for t in p.available_tools()]
     clients = [p for p in providers if isinstance(p, MCPProvider)]
     apis = [p.name for p in providers if isinstance(p, OpenAPIProvider) and p.name]
+    config = [source_places(options), sorted(options.allow), sorted(options.deny)]
     return Gateway(
         runtime,
         servers=[name for client in clients for name in client.status()] + apis,
@@ -142,7 +174,7 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
         max_conversations=options.max_conversations,
         idle_seconds=idle_seconds,
         passthrough=Passthrough(clients, rules),
-        stdio_session=options.session or "gateway",
+        names=Names(runtime, config, options.session),
         keep_variables=options.keep_variables,
     )
 

@@ -98,10 +98,12 @@ def test_commands_take_a_config(quick_command, configure, tmp_path, arguments, e
 
 @pytest.mark.parametrize(
     ("address", "advice"),
-    [("192.0.2.1:8765", "needs a bearer token"), ("soon", "write a port"), ("70000", "65535")],
+    [("0", "16 or more"), ("soon", "write a port"), ("70000", "65535")],
 )
-def test_an_address_is_refused_before_anything_else(quick_command, monkeypatch, address, advice):
-    monkeypatch.delenv("CODEMODE_TOKEN", raising=False)
+def test_an_address_or_a_token_is_refused_before_anything_else(
+    quick_command, monkeypatch, address, advice
+):
+    monkeypatch.setenv("CODEMODE_TOKEN", "short")
     # Were the address let through, the missing file would stop it from being bound.
     done = quick_command("serve", "--tools", "missing.py", "--http", address)
     assert done.returncode == 2

@@ -5,14 +5,18 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
+import httpx2
 import pytest
-from mcp import StdioServerParameters
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 from warm import CODEMODE
 
 NODE_MODULES = Path(__file__).parents[2] / "node_modules"
+TOKEN = "a-token-for-these-tests"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
 either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
 
@@ -28,13 +32,22 @@ def gateway(*arguments, program=CODEMODE, **options):
 
 
 @contextmanager
-def http_gateway(*arguments, **variables):
-    with gateway("--http", "0", *arguments, env=os.environ | variables) as process:
+def http_gateway(*arguments):
+    with gateway("--http", "0", *arguments, env=os.environ | {"CODEMODE_TOKEN": TOKEN}) as process:
         process.stdin.close()
         yield re.search(r"http://127\.0\.0\.1:\d+/mcp", process.stderr.readline())[0]
         process.terminate()
         assert process.wait(20) == 143
         assert "Traceback" not in process.stderr.read()
+
+
+@asynccontextmanager
+async def connect(url, headers=BEARER, **options):
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http,
+        Client(streamable_http_client(url, http_client=http), **options) as client,
+    ):
+        yield client
 
 
 def stdio(*arguments):
@@ -65,4 +78,5 @@ def typescript_client(*target, script="test_gateway_client.mjs"):
     if not (shutil.which("node") and (NODE_MODULES / "@modelcontextprotocol/sdk").exists()):
         pytest.skip("needs node, and npm install")
     script = Path(__file__).with_name(script)
-    return json.loads(subprocess.check_output(["node", script, *target], timeout=60))
+    env = os.environ | {"CODEMODE_TOKEN": TOKEN}
+    return json.loads(subprocess.check_output(["node", script, *target], timeout=60, env=env))

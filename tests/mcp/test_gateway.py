@@ -6,16 +6,20 @@ import re
 import shutil
 import signal
 import sys
+from functools import partial
 
 import anyio
 import httpx2
 import pytest
 import warm
 from gateways import (
+    BEARER,
     NODE_MODULES,
+    TOKEN,
     ask,
     cell_id,
     config,
+    connect,
     either_protocol,
     gateway,
     handle,
@@ -24,12 +28,10 @@ from gateways import (
     typescript_client,
 )
 from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 from support import CODEMODE, children, eventually, is_running
 
 pytestmark = pytest.mark.anyio
 
-TOKEN = "a-token-for-these-tests"
 SLEEP = "await new Promise(wake => setTimeout(wake, 500_000))"
 HOLD = f"yield_control(); {SLEEP}"
 TOOLS = """
@@ -110,6 +112,10 @@ def descendants(pid):
     return [each for child in children(pid) for each in (child, *descendants(child))]
 
 
+def status_of(url, headers):
+    return httpx2.post(url, json=INITIALIZE, headers=headers, trust_env=False).status_code
+
+
 def send(process, message):
     print(json.dumps(message), file=process.stdin, flush=True)
 
@@ -136,7 +142,7 @@ async def test_stdio_is_one_conversation_whatever_tools_print_and_carries_media(
 
 @either_protocol
 async def test_bad_calls_say_what_to_send(url, mode):
-    async with Client(url, mode=mode) as client:
+    async with connect(url, mode=mode) as client:
         for name, arguments, advice in [
             ("exec", {}, '{"code": "..."}'),
             ("exec", {"code": 7}, '{"code": "..."}'),
@@ -150,9 +156,9 @@ async def test_bad_calls_say_what_to_send(url, mode):
 
 async def test_sessions_share_nothing(url):
     async with (
-        Client(url, mode="legacy") as owner,
-        Client(url, mode="legacy") as other,
-        Client(url) as stateless,
+        connect(url, mode="legacy") as owner,
+        connect(url, mode="legacy") as other,
+        connect(url) as stateless,
     ):
         cell = cell_id(await ask(owner, code=f"store('k', 'mine'); {HOLD}"))
         for stranger in (other, stateless):
@@ -170,14 +176,14 @@ async def test_variables_can_be_kept(tools):
 
 
 async def test_a_cell_that_is_worth_recalling_gets_a_handle(url):
-    async with Client(url) as client:
+    async with connect(url) as client:
         failed = await ask(client, code="await tools.double({n: 21}); oops")
         recalled = await ask(client, code="recall().calls[0].result", conversation=handle(failed))
         assert "\n42" in recalled
 
 
 async def test_handles_stand_in_for_sessions(url):
-    async with Client(url) as client:
+    async with connect(url) as client:
         assert "conversation" in (await client.list_tools()).tools[0].input_schema["properties"]
         assert "conv_" not in await ask(client, code="1")
         first = await ask(client, code=f"store('k', 'mine'); {HOLD}")
@@ -198,7 +204,7 @@ async def test_a_long_cell_sends_progress(url, mode):
             scope.cancel()
 
     code = f"notify('halfway'); {SLEEP}"
-    async with Client(url, mode=mode) as client:
+    async with connect(url, mode=mode) as client:
         with anyio.CancelScope() as scope:
             await client.call_tool("exec", {"code": code}, progress_callback=hear)
     assert messages == ["halfway", "Running. Tool calls so far: 0."][: 2 if mode == "auto" else 1]
@@ -206,22 +212,32 @@ async def test_a_long_cell_sends_progress(url, mode):
 
 async def test_conversations_are_bounded(tools):
     with http_gateway(*tools, "--max-conversations", "1", "--limit", "yield_seconds=0.5") as url:
-        async with Client(url) as client:
+        async with connect(url) as client:
             oldest = handle(await ask(client, code="store('k', 1)"))
-            async with Client(url, mode="legacy") as busy:
+            async with connect(url, mode="legacy") as busy:
                 assert cell_id(await ask(busy, code=SLEEP))
                 assert "expired" in await ask(client, code="1", conversation=oldest)
                 assert "Too many conversations" in await ask(client, code="1")
             assert "Script completed" in await ask(client, code="1")
 
 
+async def test_a_session_is_told_that_its_values_are_gone(tools):
+    with http_gateway(*tools, "--max-conversations", "1") as url:
+        async with connect(url, mode="legacy") as first, connect(url, mode="legacy") as second:
+            await ask(first, code="store('k', 1)")
+            await ask(second, code="1")
+            assert "are gone, so nothing was run" in await ask(first, code="load('k')")
+            assert "Script completed" in await ask(first, code="1")
+            assert "Script completed" in await ask(second, code="1")  # It had nothing to lose.
+
+
 async def test_what_a_call_left_running_lasts_as_long_as_its_conversation(tmp_path):
     (tmp_path / "jobs.py").write_text(LEFTOVERS)
     with http_gateway("--tools", str(tmp_path / "jobs.py"), "--max-conversations", "2") as url:
-        async with Client(url) as client:
+        async with connect(url) as client:
             kept = handle(await ask(client, code="tools.start_job()"))
             count = {"code": "`${await tools.jobs()} jobs`", "conversation": kept}
-            async with Client(url, mode="legacy") as other:
+            async with connect(url, mode="legacy") as other:
                 await ask(other, code="tools.start_job()")
                 assert "Too many conversations" in await ask(client, code="1")
                 assert "2 jobs" in await ask(client, **count)
@@ -232,7 +248,7 @@ async def test_what_a_call_left_running_lasts_as_long_as_its_conversation(tmp_pa
 
 async def test_an_idle_conversation_expires_with_its_cell(tools):
     with http_gateway(*tools, "--max-conversations", "1", "--idle-seconds", "0.2") as url:
-        async with Client(url) as client:
+        async with connect(url) as client:
             cell = cell_id(await ask(client, code=HOLD))
             with anyio.fail_after(20):
                 while "Too many" in await ask(client, code="1"):
@@ -249,17 +265,29 @@ async def test_an_idle_conversation_expires_with_its_cell(tools):
     ],
 )
 def test_host_and_origin_are_checked(url, headers, status):
-    assert httpx2.post(url, json=INITIALIZE, headers=headers, trust_env=False).status_code == status
+    assert status_of(url, BEARER | headers) == status
 
 
-async def test_a_token_is_required_once_set(tools):
-    with http_gateway(*tools, CODEMODE_TOKEN=TOKEN) as url:
-        async with httpx2.AsyncClient(trust_env=False) as http:
-            for wrong in ({}, {"Authorization": "Bearer no"}, {"Authorization": f"Basic {TOKEN}"}):
-                assert (await http.post(url, json=INITIALIZE, headers=wrong)).status_code == 401
-            http.headers["Authorization"] = f"Bearer {TOKEN}"
-            async with Client(streamable_http_client(url, http_client=http)) as client:
-                assert (await ask(client, code="6 * 7")).endswith("42")
+def test_only_the_token_admits(url):
+    for wrong in ({}, {"Authorization": "Bearer no"}, {"Authorization": f"Basic {TOKEN}"}):
+        assert status_of(url, wrong) == 401
+
+
+def test_with_no_token_set_one_is_made_printed_and_kept(tools, tmp_path):
+    env = {name: value for name, value in os.environ.items() if name != "CODEMODE_TOKEN"}
+    start = partial(gateway, "--http", "0", *tools, env=env | {"HOME": str(tmp_path)})
+    printed = []
+    for _ in range(2):
+        with start() as process:
+            url, bearer = re.search(r"(http\S+).*: (Bearer .*)", process.stderr.readline()).groups()
+            printed.append(bearer)
+            assert [status_of(url, {}), status_of(url, {"Authorization": printed[0]})] == [401, 200]
+    (kept,) = (tmp_path / ".local/state/codemode").iterdir()
+    assert printed == [f"Bearer {kept.read_text().strip()}"] * 2
+    assert kept.stat().st_mode & 0o777 == 0o600
+    kept.chmod(0o644)
+    with start() as process:
+        assert "other users may have read" in process.stderr.read()
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])

@@ -13,7 +13,9 @@ client.setRequestHandler(ElicitRequestSchema, ({ params }) => {
 });
 await client.connect(
   target.startsWith("http:")
-    ? new StreamableHTTPClientTransport(new URL(target))
+    ? new StreamableHTTPClientTransport(new URL(target), {
+        requestInit: { headers: { Authorization: `Bearer ${process.env.CODEMODE_TOKEN}` } },
+      })
     : new StdioClientTransport({ command: target, args }),
 );
 

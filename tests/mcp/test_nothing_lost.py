@@ -9,6 +9,7 @@ from gateways import (
     ask,
     cell_id,
     config,
+    connect,
     either_protocol,
     handle,
     http_gateway,
@@ -18,7 +19,7 @@ from gateways import (
 from mcp import Client, MCPError, types
 from mcp_servers import installed, rough, scripted
 
-from codemode import Limits, Runtime
+from codemode import Limits, Runtime, Tool
 from codemode.mcp import MCPProvider
 
 pytestmark = pytest.mark.anyio
@@ -116,6 +117,11 @@ async def test_blocks_beside_structured_content_stay_reachable(tmp_path):
         assert ".mcpContent" in told.text and "the answer" in told.text
         shown = await runtime.run(f"image({shot}.mcpContent[1])")
         assert [block.data for block in shown.content if block.type == "image"] == [PNG]
+        rows = [{"n": n} for n in range(30)]
+        warned = call([*(text(json.dumps(row)) for row in rows), text("Only 30 of 900.")], rows)
+        assert "Only 30 of 900." in (await runtime.run(warned)).text
+        envelope = {"content": [text("Only 2.")], "structuredContent": {"rows": [1, 2]}}
+        assert "Only 2." in str((await runtime.session().call("s__reply", envelope)).output)
         repeats = [
             call([text('{"a": [1]}')], {"a": [1]}),
             call([text("42")], {"result": 42}),
@@ -151,13 +157,15 @@ def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("servers")
     servers = {name: entry(library(folder / name, name)) for name in ("a", "b", "hidden")}
     servers["asking"] = {"command": warm.PYTHON, "args": ["-c", ASKING_SERVER]}
+    servers["denied"] = entry(library(folder / "denied", "denied")) | {"disabledTools": ["*"]}
     with http_gateway(*config(folder, servers), "--deny", "hidden__*") as address:
         yield address
 
 
 @either_protocol
 async def test_the_resources_and_prompts_of_several_servers(url, mode):
-    async with Client(url, mode=mode) as client:
+    async with connect(url, mode=mode) as client:
+        assert mode == "auto" or client.server_capabilities.resources.list_changed
         uris = [each.uri for each in (await client.list_resources()).resources]
         assert uris == ["doc://a", "codemode://b/doc://a"]
         texts = [(await client.read_resource(uri)).contents[0].text for uri in uris]
@@ -182,7 +190,7 @@ async def test_an_update_names_a_resource_as_the_client_subscribed_to_it(url):
             await send.send(message.params.uri)
 
     with send, updates, anyio.fail_after(10):
-        async with Client(url, mode="legacy", message_handler=on_message) as client:
+        async with connect(url, mode="legacy", message_handler=on_message) as client:
             await client.list_resources()
             params = types.SubscribeRequestParams(uri="codemode://b/doc://a")
             request = types.SubscribeRequest(params=params)
@@ -198,7 +206,7 @@ async def test_a_servers_question_reaches_only_the_user_who_called(url, mode):
             assert params.message == "Who?"
             return types.ElicitResult(action="accept", content={"name": name})
 
-        async with Client(url, mode=mode, elicitation_callback=answer) as client:
+        async with connect(url, mode=mode, elicitation_callback=answer) as client:
             code = "text('first'); [await tools.asking__greet(), await tools.asking__greet()]"
             said = await ask(client, code=code)
         assert "first" in said and said.count(f"Hello, {name}") == 2
@@ -206,7 +214,7 @@ async def test_a_servers_question_reaches_only_the_user_who_called(url, mode):
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(greet, "Ada")
         tasks.start_soon(greet, "Bob")
-    async with Client(url, mode=mode) as client:
+    async with connect(url, mode=mode) as client:
         assert "has no form elicitation" in await ask(client, code="tools.asking__greet()")
 
 
@@ -242,16 +250,19 @@ async def test_storage_keeps_the_conversation_of_a_pipe(stored, tmp_path):
 async def test_storage_keeps_handles_questions_and_running_cells(stored, tmp_path):
     sleeps = "await tools.pay({n: 0}); yield_control(); await new Promise(r => setTimeout(r, 1e6))"
     with http_gateway(*stored) as url:
-        async with Client(url, elicitation_callback=accept) as client:
+        async with connect(url, elicitation_callback=accept) as client:
             conversation = handle(await ask(client, code="store('k', 'kept')"))
+            failed = handle(await ask(client, code="(await tools.pay({n: ''.length})).a.b"))
             ended = cell_id(await ask(client, code=sleeps))
             running = cell_id(await ask(client, code="await tools.sure();" + sleeps))
             call = client.session.call_tool
             question = await call("exec", {"code": PAUSES}, allow_input_required=True)
     with http_gateway(*stored, "--limit", "yield_seconds=0.2") as url:
-        async with Client(url, elicitation_callback=accept) as client:
+        async with connect(url, elicitation_callback=accept) as client:
             said = await ask(client, code="load('k')", conversation=conversation)
             assert "kept" in await finished(client, said)
+            said = await ask(client, code="recall().calls[0].input", conversation=failed)
+            assert '{"n":0}' in await finished(client, said)
             answers = dict.fromkeys(question.input_requests, await accept(None, None))
             result = await client.call_tool(
                 "exec",
@@ -262,7 +273,34 @@ async def test_storage_keeps_handles_questions_and_running_cells(stored, tmp_pat
             assert "done" in await finished(client, "".join(b.text for b in result.content))
             assert "Script running" in await ask(client, "wait", cell_id=running)
             assert "1. pay(" in await ask(client, "wait", cell_id=ended)
-    assert (tmp_path / "paid").read_text() == "0012"
+    assert (tmp_path / "paid").read_text() == "00012"
+
+
+async def test_each_config_has_its_own_conversations_and_the_first_takes_the_old(stored, tmp_path):
+    old = "conv_" + "0" * 32  # Release 0.2.0 named sessions so, and gave out bare ids of cells.
+    sure = Tool("sure", "", {"type": "object"}, lambda args, ctx: "sure", approval=True)
+    async with Runtime([sure], storage=stored[-1]) as runtime:
+        await runtime.session("gateway").exec("store('k', 'old')")
+        paused = await runtime.session(old).exec("await tools.sure({})")
+    other = (*stored, "--deny", "pay")
+
+    async def over_stdio(arguments, code):
+        async with Client(stdio(*arguments)) as client:
+            return (await ask(client, code=code)).splitlines()[-1]
+
+    assert await over_stdio(stored, "load('k')") == "old"
+    assert await over_stdio(other, "const k = load('k'); store('k', 'new'); k ?? 'none'") == "none"
+    assert await over_stdio((*other, "--ask-writes"), "load('k')") == "new"
+    assert await over_stdio((*other, "--session", "gateway"), "load('k')") == "old"
+    with http_gateway(*stored, "--history") as url, http_gateway(*other) as other_url:
+        async with connect(url, elicitation_callback=accept) as client, connect(other_url) as far:
+            assert (await ask(client, "wait", cell_id=paused.cell_id)).count("\nsure") == 1
+            mine = handle(await ask(client, code="store('k', 'mine')"))
+            assert "unknown or has expired" in await ask(far, code="load('k')", conversation=mine)
+    async with Runtime(storage=stored[-1]) as runtime:
+        assert [each.source for each in await runtime.session(mine).history()] == [
+            "store('k', 'mine')"
+        ]
 
 
 async def finished(client, said):

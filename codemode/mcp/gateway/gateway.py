@@ -1,8 +1,6 @@
 """Answers `exec` and `wait` for many clients, whatever carries their requests."""
 
 import math
-import re
-import secrets
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,10 +27,12 @@ from codemode.mcp.gateway.handler import (
     UnreadCell,
     Work,
 )
+from codemode.mcp.gateway.names import Names, parted
 from codemode.mcp.gateway.relay import Elicit, ReportProgress
 from codemode.mcp.gateway.rules import Question, Response, Rules
 from codemode.mcp.relay import Unanswered
 from codemode.runtime import Runtime
+from codemode.storage.base import StorageError
 
 if TYPE_CHECKING:
     from codemode.mcp.gateway.passthrough import Passthrough
@@ -67,9 +67,15 @@ _LEFT_OVER = (
     "Note: these cells were unfinished when the gateway last stopped: {}. "
     "`wait` carries one on, or terminates it."
 )
-_STATES_SEARCHED = ("ended", "running", "interrupted", "paused")  # The last comes first.
-_MAX_SEARCHED = 1000
-_HANDLE_FORM = re.compile("conv_[0-9a-f]{32}")
+_OUTPUT_LOST = (
+    "Note: the gateway restarted, so what this cell printed before that is not shown. "
+    "Once it has ended, recall().output has all of it."
+)
+_EXPIRED = (
+    "This conversation was idle, and its stored values, variables and cells are gone, so nothing "
+    "was run. Send the call again to begin a new one."
+)
+_MAX_REMEMBERED = 100_000
 _HANDLE = "conversation"
 _HANDLE_NOTE = f'To reach what this cell stored, kept or started, pass exec "{_HANDLE}": "{{}}"'
 _HANDLE_SCHEMA = {
@@ -97,8 +103,7 @@ class Caller:
 class Gateway:
     """Takes a runtime that has not started, so that clients are served while it does.
 
-    `servers` and `tools` are the names for its description. With durable storage, `stdio_session`
-    is the id under which the conversation on a pipe is kept.
+    `servers` and `tools` are the names for its description.
     """
 
     def __init__(
@@ -111,16 +116,18 @@ class Gateway:
         max_conversations: int,
         idle_seconds: float,
         passthrough: "Passthrough",
-        stdio_session: str,
+        names: Names,
         keep_variables: bool = False,
     ) -> None:
         self._runtime, self._rules, self.passthrough = runtime, rules, passthrough
-        self._stdio_session = stdio_session
-        self._is_durable = runtime._holdings(stdio_session).is_durable
+        self._names = names
+        self._is_durable = runtime._holdings(STDIO).is_durable
         tools = list(filter(rules.permits, tools))
         self._specs = listed_specs(servers, tools, runtime.limits, keep_variables=keep_variables)
         self._catalog = runtime._catalog_with((), keep_variables=keep_variables)
-        self._idle_seconds = idle_seconds
+        self.idle_seconds = idle_seconds
+        self._holding: dict[str, None] = {}
+        """The protocol's sessions that have held something, which must not vanish unnoticed."""
         # A newcomer never ends another client's cell or process.
         self.conversations = Conversations[ClientConversation](max_conversations, evict_busy=False)
         self._started, self._closing = anyio.Event(), anyio.Event()
@@ -130,7 +137,7 @@ class Gateway:
         lifetime = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_runtime, lifetime)
-            tasks.start_soon(self.conversations.expire_idle, self._idle_seconds)
+            tasks.start_soon(self.conversations.expire_idle, self.idle_seconds)
             try:
                 yield
             finally:
@@ -153,23 +160,31 @@ class Gateway:
             await self._started.wait()
         return self._started.is_set()
 
+    def end_session(self, session: str) -> None:
+        self._holding.pop(session, None)
+        self.conversations.end(session)
+
     async def answer(
         self, name: str, arguments: Mapping[str, Any], caller: Caller
     ) -> Answer | Question | Forwarded:
+        if caller.session is None and name == WAIT and isinstance(arguments.get("cell_id"), str):
+            cell_id, handle = parted(arguments["cell_id"])
+            arguments = {**arguments, "cell_id": cell_id, _HANDLE: handle or arguments.get(_HANDLE)}
         call = ModelCall(id=new_id("call"), name=name, input=arguments)
         if self._is_durable and not await self.ready():
             return _refused(call, _STARTING)
-        notes = await self._restore(caller, call) if self._is_durable else []
         try:
+            notes = await self._restore(caller, call) if self._is_durable else []
             conversation = self._conversation_of(caller, call)
         except Refusal as refusal:
             return _refused(call, str(refusal))
         try:
             async with self.conversations.using(conversation):
                 answer = await self._handle(conversation, call, caller)
+                await self._note_holding(conversation, caller.session)
         finally:
             # Most cells leave nothing behind, and should not crowd out those that do.
-            is_new = name == EXEC and not arguments.get(_HANDLE)
+            is_new = name == EXEC and not (arguments.get(_HANDLE) or notes)
             is_spent = conversation.has_handle and is_new and await conversation.is_empty()
             if is_spent and not conversation.questions:
                 self.conversations.end(conversation.key)
@@ -179,43 +194,44 @@ class Gateway:
             notes.append(_HANDLE_NOTE.format(conversation.key))
         return replace(answer, content=[*answer.content, *map(TextBlock, notes)])
 
+    async def _note_holding(self, conversation: ClientConversation, session: str | None) -> None:
+        if session is None or session == STDIO or session in self._holding:
+            return
+        with suppress(StorageError):  # The call's result must still reach its caller.
+            if not await conversation.is_empty():
+                self._holding[session] = None
+        if len(self._holding) > _MAX_REMEMBERED:
+            del self._holding[next(iter(self._holding))]
+
     async def _restore(self, caller: Caller, call: ModelCall) -> list[str]:
         """Bring back from storage what this call refers to. Give notes for the model."""
         runtime, response, notes = self._runtime, caller.response, []
-        cell_id = response.cell_id if response else str(call.input.get("cell_id") or "")[:100]
-        key = await self._stored_key(caller, call, cell_id)
-        if key is None:
-            return []
+        given = response.cell_id if response else str(call.input.get("cell_id") or "")
+        cell_id, key = parted(given[:200])
+        if caller.session == STDIO:
+            key, session_id = STDIO, await self._names.session_of_pipe()
+        elif caller.session is None:
+            key = session_id = key or str(call.input.get(_HANDLE) or "")
+            if cell_id and not key and not any(cell_id in c.unfinished for c in self.conversations):
+                key = session_id = await self._names.handle_of(cell_id)
+            if not (key and (self.conversations.get(key) or await self._names.is_stored(key))):
+                return []
+        else:
+            return []  # An HTTP session ends with the process.
         if key == STDIO and not self.conversations.get(key) and call.name == EXEC and not response:
-            session = runtime.session(self._stdio_session)
+            session = runtime.session(session_id)
             paused = [str(each.cell_id) for each in await session.pending()]
             if cells := list(dict.fromkeys([*await session.interrupted(), *paused]))[:10]:
                 notes.append(_LEFT_OVER.format(", ".join(cells)))
-        with suppress(Refusal):  # It comes again when the conversation is looked up.
-            conversation = self.conversations.get(key) or self._begin(key, has_handle=key != STDIO)
-            if cell_id and await conversation.holdings.has_cell(cell_id):
-                unread = UnreadCell(runtime.limits.max_output_tokens, key)
-                conversation.unfinished.setdefault(cell_id, unread)
-                if response and response.token not in conversation.questions:
-                    await conversation.restore_question(response.token, cell_id)
+        conversation = self.conversations.get(key) or self._begin(key, session_id, key != STDIO)
+        is_ours = conversation.has_handle or caller.session == STDIO
+        if is_ours and cell_id and await conversation.holdings.has_cell(cell_id):
+            unread = UnreadCell(runtime.limits.max_output_tokens, key)
+            conversation.unfinished.setdefault(cell_id, unread)
+            if response and response.token not in conversation.questions:
+                await conversation.restore_question(response.token, cell_id)
+                notes.append(_OUTPUT_LOST)
         return notes
-
-    async def _stored_key(self, caller: Caller, call: ModelCall, cell_id: str) -> str | None:
-        """An HTTP session ends with the process. The pipe's conversation and handles do not."""
-        runtime, handle = self._runtime, str(call.input.get(_HANDLE))
-        if caller.session is not None:
-            return STDIO if caller.session == STDIO else None
-        if cell_id:
-            known = [str(each.key) for each in self.conversations if cell_id in each.unfinished]
-            stored = [] if known else await runtime._stored_sessions(*_STATES_SEARCHED)
-            for key in known or reversed(stored[-_MAX_SEARCHED:]):
-                if _HANDLE_FORM.fullmatch(key) and await runtime._holdings(key).has_cell(cell_id):
-                    return key
-        elif _HANDLE_FORM.fullmatch(handle):
-            holdings = runtime._holdings(handle)
-            if await holdings.has_values() or await holdings.unfinished_cells():
-                return handle
-        return None
 
     def _conversation_of(self, caller: Caller, call: ModelCall) -> ClientConversation:
         if call.name not in (EXEC, WAIT):
@@ -226,22 +242,31 @@ class Gateway:
         if caller.response:
             return self._by_question(caller.session, caller.response.token)
         if caller.session is not None:
-            return self.conversations.get(caller.session) or self._begin(caller.session)
+            return self._by_session(caller.session)
         if call.name == WAIT:
             return self._by_cell(str(call.input.get("cell_id")))
         return self._by_handle(call.input.get(_HANDLE))
 
-    def _begin(self, key: str, *, has_handle: bool = False) -> ClientConversation:
-        lasting_id = key if has_handle else self._stdio_session if key == STDIO else None
-        session_id = lasting_id if self._is_durable else None
+    def _begin(
+        self, key: str, session_id: str | None = None, has_handle: bool = False
+    ) -> ClientConversation:
         return self.conversations.add(
             ClientConversation(self._runtime, key, session_id, has_handle=has_handle)
         )
 
+    def _by_session(self, session: str) -> ClientConversation:
+        if found := self.conversations.get(session):
+            return found
+        if session in self._holding:
+            del self._holding[session]
+            raise Refusal(_EXPIRED)
+        return self._begin(session)
+
     def _by_handle(self, handle: object) -> ClientConversation:
         """A call with no handle begins a conversation. A client can never choose its handle."""
         if handle is None or handle == "":
-            return self._begin(f"conv_{secrets.token_hex(16)}", has_handle=True)
+            handle = self._names.new_handle()
+            return self._begin(handle, handle, has_handle=True)
         found = self.conversations.get(handle) if isinstance(handle, str) else None
         if found is None or not found.has_handle:
             raise Refusal(

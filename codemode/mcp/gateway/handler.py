@@ -15,6 +15,7 @@ from codemode.formats.neutral import Answer, ModelCall
 from codemode.formats.turn import CallRouter
 from codemode.hosting import Conversation
 from codemode.limits import BYTES_PER_TOKEN, Limits
+from codemode.mcp.gateway.names import joined
 from codemode.mcp.gateway.relay import CellRelay, ServerQuestion
 from codemode.mcp.gateway.rules import TOO_LONG, Question, Rules, Verdict, new_token, wording
 from codemode.mcp.relay import current_relay
@@ -117,6 +118,9 @@ class ClientConversation(Conversation[UnreadCell]):
         self.questions: dict[str, Question | Forwarded] = {}
         """By token, oldest first. Answered ones stay, for a client that repeats its response."""
 
+    def shown_id(self, cell_id: str) -> str:
+        return joined(cell_id, str(self.key)) if self.has_handle else cell_id
+
     def add_question(self, question: Asked) -> Asked:
         if len(self.questions) >= _MAX_QUESTIONS:
             del self.questions[min(self.questions.values(), key=_is_open).token]
@@ -192,7 +196,7 @@ class RequestHandler:
                             approvals=approvals,
                             texts=texts,
                             round=rounds + 1,
-                            token=new_token(cell_id),
+                            token=new_token(self.conversation.shown_id(cell_id)),
                         )
                     )
                 for each in approvals:
@@ -202,7 +206,11 @@ class RequestHandler:
         self.conversation.track(result, self.cell)
         if cell_id:  # A malformed call has no cell.
             result = self.cell.release_into(result)
-        return self._router().answer(self.call, result)
+        answer = self._router().answer(self.call, result)
+        if result.status == "running" and isinstance(first := answer.content[0], TextBlock):
+            text = first.text.replace(cell_id, self.conversation.shown_id(cell_id), 1)
+            return replace(answer, content=[TextBlock(text), *answer.content[1:]])
+        return answer
 
     async def _decide(
         self, cell_id: str, approvals: Sequence[Approval], verdicts: Mapping[str, Verdict]

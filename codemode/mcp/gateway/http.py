@@ -1,17 +1,21 @@
 """Serves many clients over streamable HTTP."""
 
 import ipaddress
+import os
 import secrets
 import socket
+import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 import anyio
 
 from codemode._util.extras import needs_extra
+from codemode._util.files import read_text
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.resources import Context
 from codemode.mcp.gateway.server import is_stateless, mcp_server
@@ -26,6 +30,9 @@ with needs_extra("mcp"):
 
 TOKEN_VARIABLE = "CODEMODE_TOKEN"
 
+# Not from XDG_STATE_HOME, which one way of starting the gateway may have and the next lack.
+_TOKEN_FILE = "~/.local/state/codemode/gateway-token"
+_TOKEN_VERSION = "cm1_"
 _MIN_TOKEN_LENGTH = 16
 _SESSION_HEADER = "mcp-session-id"
 
@@ -34,31 +41,18 @@ _SESSION_HEADER = "mcp-session-id"
 class Endpoint:
     address: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
-    token: str | None = field(repr=False)
 
     @classmethod
-    def read(cls, text: str, token: str | None) -> Self:
+    def read(cls, text: str) -> Self:
         """From `PORT` or `ADDRESS:PORT`. Raises `ValueError` before anything is bound."""
         host, _, port = text.rpartition(":")
         try:
             host = "127.0.0.1" if host in ("", "localhost") else host.strip("[]")
-            endpoint = cls(ipaddress.ip_address(host), int(port), token)
+            endpoint = cls(ipaddress.ip_address(host), int(port))
         except ValueError:
             raise ValueError("write a port, or an IP address and a port: 127.0.0.1:8765.") from None
         if not 0 <= endpoint.port <= 65535:
             raise ValueError("a port is from 0 to 65535.")
-        if token is None and not endpoint.address.is_loopback:
-            raise ValueError(
-                "other machines could run your tools, so this address needs a bearer token. "
-                f"Put one in the environment variable {TOKEN_VARIABLE}."
-            )
-        if token is not None and (
-            len(token) < _MIN_TOKEN_LENGTH or not all("!" <= letter <= "~" for letter in token)
-        ):
-            raise ValueError(
-                f"{TOKEN_VARIABLE} needs {_MIN_TOKEN_LENGTH} or more ASCII characters, with no "
-                "spaces. Make one with: openssl rand -hex 32"
-            )
         return endpoint
 
     @property
@@ -72,15 +66,46 @@ class Endpoint:
         return listener
 
 
+def read_token() -> str:
+    """Give the variable's token, or else the user's own, which is made on first use."""
+    source, token = TOKEN_VARIABLE, os.environ.get(TOKEN_VARIABLE)
+    if token is None:
+        source = str(path := Path(_TOKEN_FILE).expanduser())
+        try:
+            token = _kept_token(path)
+        except OSError as error:
+            raise ValueError(
+                f"no token can be kept in {path}: {error.strerror}. Set {TOKEN_VARIABLE} instead."
+            ) from error
+    if len(token) < _MIN_TOKEN_LENGTH or not all("!" <= letter <= "~" for letter in token):
+        raise ValueError(
+            f"{source} needs {_MIN_TOKEN_LENGTH} or more ASCII characters, with no spaces. "
+            "Remove it, and a token is made for you."
+        )
+    return token
+
+
+def _kept_token(path: Path) -> str:
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # It appears whole and private, and of two gateways that start at once, one wins.
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+            print(_TOKEN_VERSION + secrets.token_hex(24), file=draft, flush=True)
+            os.link(draft.name, path)
+    if path.stat().st_mode & 0o077:
+        raise ValueError(f"other users may have read {path}. Delete it, and a new token is made.")
+    return read_text(path).strip()
+
+
 def http_transport(
-    gateway: Gateway, endpoint: Endpoint, listener: socket.socket
+    gateway: Gateway, endpoint: Endpoint, listener: socket.socket, token: str
 ) -> Callable[[], Awaitable[None]]:
     """It serves until cancelled."""
     app = mcp_server(gateway, _client_of).streamable_http_app(
-        transport_security=_security(endpoint)
+        transport_security=_security(endpoint), session_idle_timeout=gateway.idle_seconds
     )
     config = uvicorn.Config(
-        _Middleware(app, gateway, endpoint.token),
+        _Middleware(app, gateway, token),
         interface="asgi3",
         log_config=None,
         access_log=False,
@@ -115,7 +140,7 @@ class _Middleware:
 
     app: ASGIApp
     gateway: Gateway
-    token: str | None = field(repr=False)
+    token: str = field(repr=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -130,14 +155,12 @@ class _Middleware:
 
         async def watch(message: Message) -> None:
             if message.get("status") == 200:
-                self.gateway.conversations.end(headers.get(_SESSION_HEADER, ""))
+                self.gateway.end_session(headers.get(_SESSION_HEADER, ""))
             await send(message)
 
         await self.app(scope, receive, watch if scope["method"] == "DELETE" else send)
 
     def _admits(self, authorization: str) -> bool:
-        if self.token is None:
-            return True
         scheme, _, given = authorization.partition(" ")
         is_right = secrets.compare_digest(given.strip().encode(), self.token.encode())
         return is_right and scheme.lower() == "bearer"

@@ -3,10 +3,9 @@
 Each keeps its URI or name, unless an earlier server has the same one.
 """
 
-import glob
-import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
@@ -20,10 +19,12 @@ from codemode.mcp.connection import Connection, OnNotice
 from codemode.mcp.gateway.rules import Rules
 from codemode.mcp.provider import MCPProvider
 from codemode.mcp.requests import Data
+from codemode.mcp.servers import permission_for
 from codemode.tools.tool import ToolError
 
 with needs_extra("mcp"):
     from mcp import Client, MCPError, types
+    from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 
 _LIST_SECONDS = 20
 
@@ -75,6 +76,9 @@ class Passthrough:
         """Nobody could be asked about a request that is no call, so `--ask` hides it too."""
         name = f"{connection.name}__{kind.tool}"
         is_free = self._rules.permits(name) and not self._rules.asks(name)
+        # A list of the tools to keep says nothing of these, and only a user picks a prompt.
+        own = permission_for(replace(connection.server, include=None), kind.tool, connection.name)
+        is_free &= own != "deny" and (own != "ask" or kind is PROMPTS)
         return is_free and kind.capability in connection.capabilities
 
     async def items(self, kind: Kind) -> list[Data]:
@@ -142,4 +146,8 @@ class Passthrough:
         if key in self._listed.get((kind, connection.name), ()):
             return True
         templates = () if kind is PROMPTS else self._listed.get((TEMPLATES, connection.name), ())
-        return any(fnmatchcase(key, re.sub(r"\{[^{}]*\}", "*", glob.escape(t))) for t in templates)
+        for template in templates:
+            with suppress(InvalidUriTemplate):  # A completion names the template itself.
+                if key == template or UriTemplate.parse(template).match(key) is not None:
+                    return True
+        return False

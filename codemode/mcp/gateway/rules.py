@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from codemode.catalog.patterns import matching
+from codemode.catalog.patterns import matching, restricting
 from codemode.formats.neutral import Answer
 from codemode.tools import values
 from codemode.tools.call import Approval
@@ -33,40 +33,41 @@ _STRING_LENGTHS = (4000, 1000, 200)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rules:
-    """The patterns of `--allow`, `--deny` and `--ask`."""
+    """The patterns of `--allow`, `--deny` and `--ask`, and `--ask-writes`."""
 
     allow: Sequence[str] = ()
     """With none, all that is not denied is allowed."""
     deny: Sequence[str] = ()
     ask: Sequence[str] = ()
+    ask_writes: bool = False
 
     def permits(self, name: str) -> bool:
         is_allowed = not self.allow or bool(matching(self.allow, name))
-        return is_allowed and not matching(self.deny, name)
+        return is_allowed and not restricting(self.deny, name)
 
     def asks(self, name: str) -> bool:
-        return bool(matching(self.ask, name))
+        return bool(restricting(self.ask, name))
 
     def unused(self, names: Collection[str]) -> list[str]:
         """The patterns that match nothing. A misspelt one would deny nothing, in silence."""
-        patterns = [*self.allow, *self.deny, *self.ask]
-        used = matching(patterns, *names)
-        return [pattern for pattern in patterns if pattern not in used]
+        used = matching(self.allow, *names) + restricting([*self.deny, *self.ask], *names)
+        return [pattern for pattern in (*self.allow, *self.deny, *self.ask) if pattern not in used]
 
 
 def gated(tools: Iterable[ToolLike], rules: Rules) -> tuple[Tool, ...]:
-    """The tools, with a copy that needs approval in place of each that `--ask` matches."""
-    return tuple(_gated(tool) if rules.asks(tool.name) else tool for tool in map(as_tool, tools))
+    """The tools, with a copy that needs approval in place of each that the rules ask about."""
+    return tuple(_gated(tool, rules) for tool in map(as_tool, tools))
 
 
-def _gated(tool: Tool) -> Tool:
-    tool = copy.copy(tool)
-    tool.approval = True
+def _gated(tool: Tool, rules: Rules) -> Tool:
+    if rules.asks(tool.name) or (rules.ask_writes and not getattr(tool, "read_only", False)):
+        tool = copy.copy(tool)
+        tool.approval = True
     return tool
 
 
 class GatedProvider(Provider):
-    """Applies `--ask` to the tools of another provider."""
+    """Applies `--ask` and `--ask-writes` to the tools of another provider."""
 
     def __init__(self, provider: Provider, rules: Rules) -> None:
         self._provider, self._rules = provider, rules

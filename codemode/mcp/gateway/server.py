@@ -29,7 +29,7 @@ from codemode.mcp.replies import as_data
 
 with needs_extra("mcp"):
     from mcp import MCPError, types
-    from mcp.server import NotificationOptions, Server
+    from mcp.server import InitializationOptions, NotificationOptions, Server
     from mcp.server.stdio import stdio_server
     from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -46,6 +46,13 @@ _DENIALS = {
     "decline": "the user declined",
     "cancel": "the user dismissed the question",
 }
+
+
+class _Server(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """Declare that changes are announced. The SDK's HTTP app has no argument for that."""
+        changes = NotificationOptions(prompts_changed=True, resources_changed=True)
+        return super().create_initialization_options(changes)
 
 
 def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> Server[Any]:
@@ -81,7 +88,7 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
 
     resources = Resources(gateway, client_of, _media_of)
     gateway.passthrough.listen(resources.announce)
-    return Server(
+    return _Server(
         "codemode",
         version=version("codemode"),
         on_list_tools=list_tools,
@@ -237,10 +244,9 @@ class StdioStreams:
 def stdio_transport(gateway: Gateway, streams: StdioStreams) -> Callable[[], Awaitable[None]]:
     """It serves until the end of input. On every protocol, the pipe is the session."""
     server = mcp_server(gateway, lambda _: STDIO)
-    changes = NotificationOptions(prompts_changed=True, resources_changed=True)
 
     async def serve() -> None:
         async with stdio_server(cast(Any, streams), cast(Any, streams)) as (read, write):
-            await server.run(read, write, server.create_initialization_options(changes))
+            await server.run(read, write, server.create_initialization_options())
 
     return serve
