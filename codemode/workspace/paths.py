@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 from codemode.tools.tool import ToolError
+from codemode.workspace.private import credentials, homes, storage_files
 
 MAX_PATH_LENGTH = 4096
 MAX_DEPTH = 128
@@ -52,6 +53,10 @@ def locate(
     if path.startswith("~/") or not here.is_relative_to(root):
         how = "leads through a link to a place" if links else "is"
         raise ToolError(f"{path} {how} outside the workspace. Give a path relative to its root.")
+    has_home = any(home.is_relative_to(root) for home in homes())
+    private = storage_files() + (credentials() if has_home else [])
+    if any(here.is_relative_to(each) and root in each.parents for each in private):
+        raise ToolError(f"{path} is private: it holds credentials, or the runtime's storage.")
     if here == root or path.endswith("/"):
         raise ToolError(f"{path} is a folder. Name a file.")
     return here.relative_to(root)

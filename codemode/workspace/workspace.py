@@ -14,8 +14,9 @@ from codemode.workspace.images import RecentImages, imagegen_tool, view_image_to
 from codemode.workspace.patch import patch_tool
 from codemode.workspace.plan import plan_tool
 from codemode.workspace.shell import landlock
+from codemode.workspace.shell.environment import Environment
 from codemode.workspace.shell.jobs import JobTables
-from codemode.workspace.shell.settings import Settings, default_shell
+from codemode.workspace.shell.settings import Settings, allows_mounts, default_shell
 from codemode.workspace.shell.tools import ShellTools
 from codemode.workspace.web import web_tool
 from codemode.workspace.writing import locked, recover
@@ -42,9 +43,11 @@ class Workspace:
         root: The folder in which commands start, and which patches cannot leave.
         shell: The program that runs commands. By default the user's own, or bash.
         env: Variables for commands, over those of the host. `None` removes one.
-        shown_directory, shown_shell: What the model is told in place of the real ones.
-        writable: More folders or files that commands may write to.
-        network: Let commands use TCP.
+        shown_directory, shown_shell: What the model is told in place of the real ones. They are
+            mapped back in arguments and in a patch's paths, but not in a command or its output.
+        readable: More folders or files that commands may read, such as some in the home folder.
+        writable: More folders or files that commands may read and write.
+        network: Let commands use the network, and the Unix sockets of services.
         confine: If false, commands run with the host's rights and need no approval.
         web, image_gen: Each adds its tool.
     """
@@ -57,17 +60,17 @@ class Workspace:
         env: Mapping[str, str | None] | None = None,
         shown_directory: _PathLike | None = None,
         shown_shell: str | None = None,
+        readable: Iterable[_PathLike] = (),
         writable: Iterable[_PathLike] = (),
         network: bool = False,
         confine: bool = True,
         web: Endpoint | None = None,
         image_gen: Endpoint | None = None,
     ) -> None:
-        root = _existing("root", root)
+        named_root, root = root, _existing("root", root)
         if not root.is_dir():
             raise ValueError(f"The root {str(root)!r} is a file. Name a folder.")
-        if isinstance(writable, str | os.PathLike):
-            raise TypeError(f"writable is a list of paths, as in [{writable!r}].")
+        readable, writable = _paths("readable", readable), _paths("writable", writable)
         for name, switch in (("network", network), ("confine", confine)):
             if not isinstance(switch, bool):
                 raise TypeError(f"{name} is True or False, not {switch!r}.")
@@ -75,6 +78,7 @@ class Workspace:
             if not isinstance(endpoint, Endpoint | None):
                 raise TypeError(f"Write {name}=Endpoint(url, key=...).")
         program = default_shell() if shell is None else _program(shell)
+        version = landlock.kernel_version() if confine else 0
         self._settings = settings = Settings(
             root=root,
             shell=program,
@@ -83,15 +87,21 @@ class Workspace:
             env=_variables({} if env is None else env),
             keys=tuple(endpoint.key for endpoint in (web, image_gen) if endpoint),
             confine=confine,
-            landlock_version=landlock.kernel_version() if confine else 0,
+            landlock_version=version,
+            has_mounts=bool(version) and allows_mounts(os.geteuid()),
+            readable=tuple(_existing("readable path", path) for path in readable),
             writable=(root, *(_existing("writable path", path) for path in writable)),
+            as_named=tuple(
+                Path(path).expanduser().absolute() for path in (named_root, *readable, *writable)
+            ),
             network=network,
         )
         self._tables = JobTables(settings)
         alias, recent = settings.shown_directory, RecentImages()
+        environment = Environment(settings)
         self._tools = [
-            *ShellTools(settings, self._tables).tools(),
-            patch_tool(root, alias),
+            *ShellTools(settings, self._tables, environment).tools(),
+            patch_tool(root, alias, environment),
             plan_tool(),
             view_image_tool(root, alias, recent),
         ]
@@ -110,7 +120,7 @@ class Workspace:
 
     @property
     def confinement(self) -> frozenset[str]:
-        """What is enforced on commands in full: any of "files", "tcp" and "signals"."""
+        """What is enforced in full: any of files, reads, modes, tcp, sockets and signals."""
         return self._settings.protections
 
     def tools(self, *, without: Iterable[str] = ()) -> list[Tool]:
@@ -161,6 +171,12 @@ def _text(option: str, given: object, default: str | None = None) -> str:
     if "\0" in text:
         raise ValueError(f"The {option} must not hold a NUL character.")
     return text
+
+
+def _paths(option: str, given: Iterable[_PathLike]) -> list[_PathLike]:
+    if isinstance(given, str | os.PathLike):
+        raise TypeError(f"{option} is a list of paths, as in [{given!r}].")
+    return list(given)
 
 
 def _existing(option: str, given: _PathLike) -> Path:

@@ -15,6 +15,13 @@ needs_landlock = pytest.mark.skipif(kernel_version() < 6, reason="needs Landlock
 once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755 if text.startswith("#!") else 0o644)
+
+
 def python(source):
     return shlex.join([sys.executable, "-S", "-c", source])
 

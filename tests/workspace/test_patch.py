@@ -295,7 +295,8 @@ def test_a_mismatch_gives_its_cause(folder, chunks, advice):
 def test_a_chunk_stays_in_the_definition_that_it_names(folder, form):
     a, b = form.format("a"), form.format("b")
     folder.write({"f": f"{a}\n  one\n\n{b}\n  two\n"})
-    assert f"at line 5, in {b!r}" in folder.refusal(wrap(f"*** Update File: f\n@@ {a}\n-  two"))
+    for chunks in (f"@@ {a}\n-  two", f"@@ {a}\n-  one\n@@ {a}\n-  two"):
+        assert f"at line 5, in {b!r}" in folder.refusal(wrap(f"*** Update File: f\n{chunks}"))
 
 
 def test_a_large_file_that_repeats_itself_is_searched_once(folder, monkeypatch):

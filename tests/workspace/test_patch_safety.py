@@ -16,7 +16,6 @@ from patching import folder_in, snapshot, wrap
 from codemode import Runtime, sync
 from codemode.workspace import Workspace, writing
 from codemode.workspace import patch as patch_module
-from codemode.workspace.patch import patch_tool
 
 FILES = {"a": "1\n", "d/b": "2\n", "c": "3\n"}
 EVERYTHING = (
@@ -87,7 +86,7 @@ def test_a_link_may_lead_to_a_name_that_is_not_utf8(folder):
 
 
 def test_paths_may_start_with_the_name_that_the_model_knows_the_root_by(folder):
-    with sync.Runtime([patch_tool(folder.root, alias="/repo")]) as runtime:
+    with sync.Runtime(Workspace(folder.root, shown_directory="/repo").tools()) as runtime:
         folder.session = runtime.session()
         folder.apply("*** Delete File: /repo/a\n*** Add File: /repo/a\n+x")
         assert folder.files()["a"] == b"x\n"
@@ -201,7 +200,7 @@ def dies_at(step, work, *, has_links=True):
 
 
 def patch_in(root, body=EVERYTHING):
-    return patch_tool(root, str(root)).handler(wrap(body), None)
+    return patch_module.apply(root, str(root), wrap(body), root)
 
 
 def killed_between_renames(root):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from shells import Shell, once, pids_in, python, shell_in
 from support import eventually
 
-from codemode import Runtime
+from codemode import Limits, Runtime
 from codemode._util.redaction import Redactor
 from codemode.workspace import Endpoint, Workspace
 from codemode.workspace.shell import capture, command
@@ -138,6 +138,44 @@ async def test_long_output_keeps_its_start_and_its_end(sh):
     assert "original_token_count" not in await sh.run("printf 1234", max_output_tokens=1)
 
 
+async def in_cell(sh, cmd, **options):
+    arguments = json.dumps({"cmd": cmd, "login": False, "yield_time_ms": 30_000, **options})
+    call = f"tools.exec_command({arguments})"
+    return (await sh.session.exec(f"await {call}.catch(e => [e.message, e.data])")).value
+
+
+@once
+async def test_a_cell_gets_the_whole_output_or_an_error(sh):
+    result = await in_cell(sh, "seq 400000", max_output_tokens=10)
+    assert result["output"] == "".join(f"{n}\n" for n in range(1, 400_001))
+    message, data = await in_cell(sh, r"printf 'caf\351'; exit 2")
+    assert "is not UTF-8" in message
+    assert (data["output"], data["exit_code"]) == ("caf\ufffd", 2)
+    assert (await in_cell(sh, r"printf '\357\277\275\0'"))["output"] == "\ufffd\0"
+    unknown = await sh.session.exec("await tools.write_stdin({session_id: 1})")
+    assert "Unknown session_id 1" in unknown.error.message
+
+
+@once
+async def test_output_over_max_value_bytes_fails_the_call(tmp_path):
+    limits = Limits(max_value_bytes=100_000)
+    async with Runtime(Workspace(tmp_path, confine=False).tools(), limits=limits) as runtime:
+        sh = Shell(runtime.session())
+        assert len((await in_cell(sh, "printf %99000s"))["output"]) == 99_000
+        message, data = await in_cell(sh, "seq 100000")
+    assert "ran, but its output is over max_value_bytes (100,000)" in message
+    assert (data["output"][-7:], data["exit_code"]) == ("100000\n", 0)
+
+
+@once
+async def test_a_line_that_a_terminal_would_cut_is_refused(sh, tmp_path):
+    id = await sh.start("cat > copy", tty=True)
+    assert "nothing was sent" in await sh.refusal("write_stdin", session_id=id, chars="x" * 4096)
+    await sh.write(id, "x" * 4095 + "\n")
+    await sh.finish(id, "\x04")
+    assert (tmp_path / "copy").read_text() == "x" * 4095 + "\n"
+
+
 @pytest.mark.parametrize("cmd", ["yes €", "cat /dev/urandom"])
 async def test_endless_and_binary_output_stay_within_the_cap(sh, cmd):
     id, tokens = await sh.start(cmd), 0
@@ -165,15 +203,13 @@ async def test_a_character_or_a_secret_that_two_calls_split_comes_out_whole(tmp_
 )
 def test_no_split_or_cut_reveals_a_secret(words, steps, half):
     text = "".join(words)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(capture, "_HALF", half)
-        captured, rest, shown = capture.Capture(Redactor([SECRET], "#")), text.encode(), []
-        for size, is_read in [*steps, (len(rest), False)]:
-            captured.add(rest[:size])
-            rest = rest[size:]
-            if is_read:
-                shown.append(captured.take(1000, is_last=False))
-        shown.append(captured.take(1000, is_last=True))
+    captured, rest, shown = capture.Capture(Redactor([SECRET], "#"), 2 * half), text.encode(), []
+    for size, is_read in [*steps, (len(rest), False)]:
+        captured.add(rest[:size])
+        rest = rest[size:]
+        if is_read:
+            shown.append(captured.take(4000, is_last=False))
+    shown.append(captured.take(4000, is_last=True))
     whole = "".join(excerpt.text for excerpt in shown)
     assert not set(re.sub("…truncated.*…", "", whole)) & set("2-c")  # Only the secret has these.
     if not any(excerpt.original_tokens for excerpt in shown):
@@ -200,6 +236,33 @@ async def test_the_hosts_secrets_are_withheld_and_masked(tmp_path, monkeypatch):
     assert not {*withheld, "DATABASE_URL", "MONKEY"} & set(seen)
     assert [seen[name] for name in kept[1:]] == ["plain"] * 3
     assert (seen["CI"], seen["GIVEN_TOKEN"], seen["GIT_PAGER"]) == ("1", "[REDACTED]", "cat")
+
+
+@once
+async def test_a_secret_inside_another_variable_is_withheld(tmp_path, monkeypatch):
+    holders = {"DB": "host=db password=made-up-1", "COPY": f"-x {SECRET}", "MY_TOKEN": SECRET}
+    for name, value in {**holders, "AUTH_MODE": "disabled"}.items():
+        monkeypatch.setenv(name, value)
+    async with shell_in(tmp_path) as sh:
+        assert await sh.output('echo "$DB$COPY$MY_TOKEN" $AUTH_MODE') == " disabled\n"
+
+
+@once
+async def test_the_mask_is_never_written_over_a_secret(tmp_path):
+    (tmp_path / ".env").write_text(before := f"MY_TOKEN={SECRET}\n")
+
+    def patch(body):
+        return sh.session.call("apply_patch", f"*** Begin Patch\n{body}\n*** End Patch")
+
+    async with shell_in(tmp_path, env={"MY_TOKEN": SECRET}) as sh:
+        await sh.output("echo [REDACTED] > log")
+        seen, id = await sh.output("cat .env"), await sh.start("cat >> .env")
+        assert "stood for a secret" in await sh.refusal("exec_command", cmd=f"echo '{seen}' > .env")
+        assert "stood for a secret" in await sh.refusal("write_stdin", session_id=id, chars=seen)
+        assert not (await patch(f"*** Delete File: .env\n*** Add File: .env\n+{seen}")).success
+        assert "is 'MY_TOKEN=[REDACTED]'" in (await patch("*** Update File: .env\n-MY=1")).output
+        assert (await patch("*** Update File: log\n-[REDACTED]\n+a [REDACTED]")).success
+    assert (tmp_path / ".env").read_text() == before
 
 
 @once
@@ -247,9 +310,9 @@ def test_output_that_cannot_be_shown_is_not_searched():
             searched.append(len(text))
             return super().text(text, *edges)
 
-    captured = capture.Capture(Counting([SECRET]))
+    captured = capture.Capture(Counting([SECRET]), 1 << 20)
     captured.add(b"first " + b"\xff" * 900_000 + f" {SECRET} last".encode())
-    text, tokens = captured.take(100, is_last=True)
+    text, tokens, _ = captured.take(400, is_last=True)
     assert re.fullmatch(r"(?s)first .* \[redacted\] last", text)
     assert tokens > 900_000 / 4
     assert sum(searched) < 20_000

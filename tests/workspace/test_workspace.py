@@ -56,6 +56,8 @@ def test_a_standard_name_is_taken_unless_it_is_left_out(tmp_path):
         ({"env": {"CI": 1}}, "must be a string"),
         ({"env": {"A=B": ""}}, "with no ="),
         ({"env": ["CI=1"]}, "env maps names"),
+        ({"readable": "/tmp"}, "readable is a list of paths"),
+        ({"readable": ["/no/such"]}, "readable path '/no/such' cannot be used"),
         ({"writable": "/tmp"}, "list of paths"),
         ({"writable": ["/no/such"]}, "writable path '/no/such' cannot be used"),
         ({"network": "no"}, "True or False"),

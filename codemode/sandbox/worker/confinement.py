@@ -10,9 +10,10 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
-from codemode._util import bpf
+from codemode._util import bpf, linux
 
 OVER_ANY_LIMIT = 1e8, 1 << 41
 """Arguments with which to try `limit` out, since a limit can never be raised again."""
@@ -20,19 +21,9 @@ OVER_ANY_LIMIT = 1e8, 1 << 41
 _STACK_BYTES = 8 << 20
 _INTERPRETER_ADDRESS_SPACE = 512 << 20
 _MAX_DESCRIPTOR = 1 << 16  # The launcher holds a handful, plus one for each dying worker.
-_PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 22, 38
-_SECCOMP_MODE_FILTER = 2
 _SIGKILL = int(signal.SIGKILL)
 _ON_LINUX = sys.platform == "linux"
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-
-if _ON_LINUX:
-    _libc = ctypes.PyDLL(None)
-    _prctl, _capset = _libc.prctl, _libc.capset
-    _ON_AND_ZEROS = tuple(map(ctypes.c_ulong, (1, 0, 0, 0)))
-    _THIS_PROCESS = (ctypes.c_uint32 * 2)(0x20080522, 0)  # Version 3 of the capability header.
-    _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
-
 
 # name: (x86-64, aarch64). A worker talks on its socket, manages its memory and reads the clock.
 ALLOWED: dict[str, tuple[int, int | None]] = {
@@ -121,9 +112,8 @@ def make_room_for_stack() -> None:
 def drop_privileges() -> bool:
     """This part is inherited, so a launcher that forks does it once for all its workers."""
     # Root could raise its limits again, unless it gives up its capabilities.
-    is_unprivileged = (_ON_LINUX and not _capset(_THIS_PROCESS, _NO_CAPABILITIES)) or os.geteuid()
-    if _ON_LINUX:
-        _prctl(_PR_SET_NO_NEW_PRIVS, *_ON_AND_ZEROS)  # Without it, a filter is refused.
+    is_unprivileged = _works(linux.drop_capabilities) or os.geteuid()
+    _works(linux.prctl, linux.NO_NEW_PRIVILEGES, 1)  # Without it, a filter is refused.
     return all((_lower(resource.RLIMIT_CORE, 0), _lower(resource.RLIMIT_FSIZE, 0), is_unprivileged))
 
 
@@ -186,8 +176,17 @@ def _lower(kind: int, value: int) -> bool:
 
 
 def _die_with_parent() -> bool:
-    return _ON_LINUX and not _prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+    return _works(linux.prctl, linux.PARENT_DEATH_SIGNAL, _SIGKILL)
 
 
 def _install(syscalls: bpf.Filter) -> bool:
-    return not _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(syscalls))
+    return _works(linux.prctl, linux.SECCOMP, linux.SECCOMP_FILTER, ctypes.byref(syscalls))
+
+
+def _works(on_linux: Callable[..., None], *arguments: object) -> bool:
+    try:
+        if _ON_LINUX:
+            on_linux(*arguments)
+    except OSError:
+        return False
+    return _ON_LINUX

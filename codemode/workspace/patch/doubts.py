@@ -31,10 +31,10 @@ class Doubts:
 
     def check(self, placed: Placed) -> None:
         self.require_one_place(before=placed.position)
-        self._last = placed
         if placed.anchors:
             self._require_scope(placed)
         self._require_indentation(placed)
+        self._last = placed
 
     def require_one_place(self, before: int) -> None:
         """Refuse the last chunk if it fits a second place that also keeps the chunks in order."""
@@ -73,13 +73,13 @@ class Doubts:
     def _require_scope(self, placed: Placed) -> None:
         """Refuse a match in the body of another definition than the one that `@@` names."""
         lines, text, anchor = self._lines, placed.chunk.anchors[-1], placed.anchors[-1]
-        is_there = text.strip() in lines[anchor] or self._search.is_at([text], anchor)
-        if not (placed.chunk.old or is_there):  # The chunk before it has passed that line.
+        if not placed.chunk.old and placed.position != anchor + 1:  # Another chunk has passed it.
             raise ToolError(f"{placed.name} has only + lines. Give it a line that stays.")
         if not _DEFINITION.match(lines[anchor][:MAX_QUOTED]):
             return
         depth = len(_indent(lines[anchor]))
-        for number in range(min(placed.position, len(lines) - 1), anchor, -1):
+        checked = self._last.position if self._last and anchor in self._last.anchors else anchor
+        for number in range(min(placed.position, len(lines) - 1), checked, -1):
             line = lines[number]
             if len(_indent(line)) <= depth and line.strip()[:1].isalpha():
                 is_other = _DEFINITION.match(line[:MAX_QUOTED]) and text.strip() not in line

@@ -31,15 +31,17 @@ class _Update:
         self._settled = 0  # Lines before this one have been copied or removed.
         self._cursor = 0  # The end of the last chunk, with the lines that it left as they were.
         self._anchors: list[str] = []  # Those of the last chunk that had any.
+        self._anchor_lines: list[int] = []
         self._appended: list[Edit] = []
         self._doubts = Doubts(document.lines, search)
 
     def apply(self, chunk: Chunk, name: str) -> None:
         start, anchors = self._cursor, []
         for depth in range(len(chunk.anchors)):
-            start = self._after(chunk.anchors[: depth + 1], start, name)
-            anchors.append(start - 1)
-        self._anchors = chunk.anchors or self._anchors
+            anchors.append(self._anchor(chunk.anchors[: depth + 1], start, name))
+            start = max(start, anchors[-1] + 1) if self._continues(anchors) else anchors[-1] + 1
+        if anchors:
+            self._anchors, self._anchor_lines = chunk.anchors, anchors
         if chunk.final_newline is not None:
             self._new.final_newline = chunk.final_newline
         if not chunk.old and (chunk.at_end or (chunk.hint is None and not anchors)):
@@ -66,18 +68,22 @@ class _Update:
         self._change(len(self._old.lines), self._appended)
         return self._new
 
-    def _after(self, anchors: list[str], start: int, name: str) -> int:
-        """The line after the last of `anchors`. Those before it have led to `start`."""
+    def _continues(self, lines: list[int]) -> bool:
+        return lines == self._anchor_lines[: len(lines)]
+
+    def _anchor(self, anchors: list[str], start: int, name: str) -> int:
+        """The line of the last of `anchors`. Those before it have led to `start`."""
         *outer, anchor = anchors
         for find in (self._search.first_line, self._search.first_with):
             if (position := find(anchor, start)) is not None:
-                return position + 1
+                return position
             if (position := find(anchor, 0)) is None:
                 continue
             if anchors == self._anchors[: len(anchors)]:
-                return start  # It is still in the class or function of the last chunk.
+                # It is still in the class or function of the last chunk.
+                return self._anchor_lines[len(outer)]
             if not outer:
-                return position + 1
+                return position
         below = f" below {quote(outer[-1])}" if outer else ""
         raise ToolError(
             f"{name} has {quote(anchor)} after its @@, but the file has no such line{below}. "

@@ -5,5 +5,6 @@ host ── supervisor      one for each session; outside the confinement, and e
                └─ reaper    one for each command; inherits whatever the shell leaves behind
                     └─ shell
 
-`boot`, `supervisor` and `landlock` run in those processes, which have the standard library alone.
+`boot`, `supervisor`, `policy`, `mounts` and `landlock` run in those processes, which have the
+standard library alone.
 """

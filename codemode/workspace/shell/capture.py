@@ -1,4 +1,4 @@
-"""A command's unread output: its start and its end, in bounded memory."""
+"""A command's unread output: whole up to a limit, and past that its start and its end."""
 
 import codecs
 from typing import NamedTuple
@@ -6,8 +6,6 @@ from typing import NamedTuple
 from codemode._util.redaction import Redactor
 from codemode.limits import BYTES_PER_TOKEN
 
-MAX_CAPTURE_BYTES = 1 << 20
-_HALF = MAX_CAPTURE_BYTES // 2
 _SLACK = 4096  # Masks may be shorter than their secrets.
 
 
@@ -15,29 +13,32 @@ class Excerpt(NamedTuple):
     text: str
     original_tokens: int | None
     """The size of the whole, if `text` is less than that."""
+    is_utf8: bool
 
 
 class Capture:
     """Secrets are masked as output is taken, so that what is dropped costs nothing to search."""
 
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, redactor: Redactor, max_bytes: int) -> None:
+        self._half = -(-max_bytes // 2)
         self._redactor = redactor
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._is_utf8 = True
         self._taken = b""  # The last bytes before `_head`, in which a secret may have begun.
         self._head, self._tail = bytearray(), bytearray()
         self._dropped = 0
 
     def add(self, data: bytes) -> None:
-        room = max(0, _HALF - len(self._head))
+        room = max(0, self._half - len(self._head))
         self._head += data[:room]
         self._tail += data[room:]
-        if (excess := len(self._tail) - _HALF) > 0:
+        if (excess := len(self._tail) - self._half) > 0:
             del self._tail[:excess]
             self._dropped += excess
 
-    def take(self, max_tokens: int, *, is_last: bool) -> Excerpt:
+    def take(self, budget: int, *, is_last: bool) -> Excerpt:
         """Half of a character or of a secret is left for the next time, if there will be one."""
-        budget = min(max_tokens * BYTES_PER_TOKEN, MAX_CAPTURE_BYTES)
+        self._is_utf8 = True
         self._keep_ends(budget + 2 * self._redactor.reach + _SLACK)
         redactor, reach, dropped = self._redactor, self._redactor.reach, self._dropped
         data, start, before_gap = self._taken + self._head, len(self._taken), b""
@@ -58,9 +59,9 @@ class Capture:
 
         size = len(before_gap) + dropped + len(rest)
         if not dropped and size <= budget:
-            return Excerpt(rest.decode(), None)
+            return Excerpt(rest.decode(), None, self._is_utf8)
         tokens = -(-size // BYTES_PER_TOKEN)
-        return Excerpt(_shortened(before_gap or rest, rest, budget, tokens), tokens)
+        return Excerpt(_shortened(before_gap or rest, rest, budget, tokens), tokens, self._is_utf8)
 
     def _keep_ends(self, size: int) -> None:
         """Drop what cannot be shown before it is searched and decoded."""
@@ -74,7 +75,12 @@ class Capture:
 
     def _decode(self, data: bytes, is_last: bool) -> bytes:
         """As valid UTF-8, which may be three times as long as binary data was."""
-        return self._decoder.decode(data, is_last).encode()
+        text = self._decoder.decode(data, is_last)
+        try:
+            return text.encode()
+        except UnicodeEncodeError:
+            self._is_utf8 = False
+            return text.encode(errors="surrogateescape").decode(errors="replace").encode()
 
 
 def _shortened(head: bytes, tail: bytes, budget: int, tokens: int) -> str:

@@ -8,18 +8,18 @@ import termios
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
-from pathlib import Path
 
 import anyio
 
 from codemode._util import processes
 from codemode.sandbox.host.connection import NO_SIGPIPE, for_child, socket_pair
 from codemode.workspace.shell.capture import Capture
+from codemode.workspace.shell.settings import boot_command
 from codemode.workspace.shell.supervisor import INTERRUPT, LENGTH, Order, ShellConfig
 
-_BOOT = str(Path(__file__).with_name("boot.py"))
 CLOSE_SECONDS = 10
 _TERMINAL_SIZE = (50, 200)
+_MAX_TYPED_LINE = 4095
 _END_OF_INPUT = b"\x04"
 _READ_BYTES = 64 << 10
 _MAX_PIPE_BYTES = 1 << 20
@@ -38,7 +38,7 @@ class Supervisor:
             self._host_link, host_link = _linked_sockets(ours, theirs)
             self._orders, orders = _linked_sockets(ours, theirs)
             self._process = subprocess.Popen(
-                [*processes.python_command(), "-X", "utf8", _BOOT, json.dumps(config)],
+                boot_command("supervise"),
                 stdin=theirs.enter_context(for_child(host_link)),
                 stdout=theirs.enter_context(for_child(orders)),
                 stderr=subprocess.DEVNULL,
@@ -46,11 +46,19 @@ class Supervisor:
                 env=processes.python_environment(),
                 start_new_session=True,  # Ctrl-C is for the host alone.
             )
+            # Not as an argument, which has a limit and which every process can see.
+            self._host_link.setblocking(True)
+            self._host_link.sendall(json.dumps(config).encode() + b"\n", NO_SIGPIPE)
             ours.pop_all()
 
     def spawn(self, descriptors: Sequence[int]) -> None:
         """Raises `ConnectionError` if the spawner is gone."""
         socket.send_fds(self._orders, [b"\0"], descriptors, NO_SIGPIPE)
+
+    def retire(self) -> None:
+        """It ends its processes and exits, but leaves the temporary folder."""
+        with suppress(OSError):
+            self._host_link.send(INTERRUPT, NO_SIGPIPE)
 
     def stop(self) -> None:
         """It ends every process of the session, removes the temporary folder, and exits."""
@@ -90,7 +98,7 @@ class Command:
         """Every process that it started has exited too."""
         self.callers = 0
         """How many calls are writing to it or waiting for it."""
-        self._order = order
+        self.order = order
         self._writing = anyio.Lock()
         with ExitStack() as ours, ExitStack() as theirs:
             self._link, link = _linked_sockets(ours, theirs)
@@ -139,17 +147,24 @@ class Command:
         finally:
             self.callers -= 1
 
+    def would_cut(self, data: bytes) -> bool:
+        """Whether a terminal that collects lines would drop the end of one."""
+        if not self.order.tty or self._input.closed:
+            return False
+        is_long = max(map(len, data.splitlines()), default=0) > _MAX_TYPED_LINE
+        return is_long and bool(termios.tcgetattr(self._input)[3] & termios.ICANON)
+
     async def write(self, data: bytes) -> int:
         """Give the number of bytes that the command took, in a bounded time."""
         # Once the shell has exited, a terminal has nobody to turn Ctrl-C into a signal for.
-        if data == INTERRUPT and (not self._order.tty or self.exited.is_set()):
+        if data == INTERRUPT and (not self.order.tty or self.exited.is_set()):
             with suppress(OSError):
                 self._link.send(INTERRUPT, NO_SIGPIPE)
             return len(data)
         rest = memoryview(data)
         with anyio.move_on_after(_MAX_WRITE_SECONDS), suppress(OSError, anyio.ClosedResourceError):
             async with self._writing:
-                if data == _END_OF_INPUT and not self._order.tty:
+                if data == _END_OF_INPUT and not self.order.tty:
                     self._close_input()
                     return len(data)
                 while rest and not self._input.closed:
@@ -181,7 +196,7 @@ class Command:
                 await anyio.wait_readable(self._link)
 
     async def _send_order(self) -> None:
-        body = json.dumps(self._order).encode()
+        body = json.dumps(self.order).encode()
         rest = memoryview(LENGTH.pack(len(body)) + body)
         with suppress(OSError):  # The report, or the lack of one, says why.
             while rest:

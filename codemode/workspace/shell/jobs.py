@@ -3,12 +3,13 @@
 import itertools
 import os
 import random
-import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import anyio
 
@@ -16,8 +17,12 @@ from codemode._util.tasks import Tasks
 from codemode.tools.preview import preview
 from codemode.tools.resources import BackgroundResources, ResourceScope
 from codemode.tools.tool import ToolContext, ToolError
+from codemode.workspace.private import storage_files
+from codemode.workspace.shell.access import new_temporary_folder, policy_for
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.command import CLOSE_SECONDS, Command, Supervisor
+from codemode.workspace.shell.git import GitSettings
+from codemode.workspace.shell.policy import HIDDEN, WRITE, Policy
 from codemode.workspace.shell.settings import Settings
 from codemode.workspace.shell.supervisor import Order, ShellConfig, remove_folder
 
@@ -26,12 +31,15 @@ _POLL_SECONDS = 0.005
 
 # Not from 1: an id from before a restart must not lead to another command.
 _ids = itertools.count(random.SystemRandom().randrange(1000, 900_000))
+# A fork makes SQLite write its log anew, and the new file is not covered.
+_forks: Counter[str] = Counter()
+os.register_at_fork(after_in_parent=lambda: _forks.update(made=1))
 
 
 @dataclass(eq=False, slots=True)
 class Job:
     id: int
-    label: str
+    cmd: str
     command: Command
     resources: ResourceScope
     table: "JobTable"
@@ -48,15 +56,16 @@ class Job:
         await (self.command.gone if self._exit_is_reported else self.command.exited).wait()
 
     def reminder(self) -> str:
+        label = preview(self.cmd)
         call = f"tools.write_stdin({{session_id: {self.id}}})"
         if not self.command.exited.is_set():
             state = "is still running"
         elif self.command.gone.is_set():
-            return f"the command {self.label} has ended. Read the rest with {call}."
+            return f"the command {label} has ended. Read the rest with {call}."
         else:
             state = "left processes in the background"
         stop = 'add chars: "\\u0003" to stop it'
-        return f"the command {self.label} {state}. Read on with {call}, or {stop}."
+        return f"the command {label} {state}. Read on with {call}, or {stop}."
 
     def notes(self, cell_id: str) -> list[str]:
         return []  # The table has them, since it outlives the job.
@@ -77,17 +86,16 @@ class JobTable:
     """One session's commands, supervisor and temporary folder."""
 
     def __init__(self, settings: Settings, on_close: Callable[["JobTable"], None]) -> None:
-        self.temporary = os.path.realpath(tempfile.mkdtemp(prefix="codemode-"))
+        self.temporary = new_temporary_folder()
         self.is_closed = False
         self._on_close = on_close
-        self._config = ShellConfig(
-            host=os.getpid(),
-            temporary=self.temporary,
-            landlock_version=settings.landlock_version,
-            writable=list(map(str, settings.writable)),
-            network=settings.network,
-        )
-        self._supervisors: list[Supervisor] = []  # All but the last are exiting.
+        self.policy: Policy | None = None
+        self.reading_profile = anyio.Lock()
+        self._settings, self._host = settings, os.getpid()
+        self._foreseen: set[object] = set()  # What the policy has taken into account.
+        self._git: GitSettings | None = None
+        self._supervisor: Supervisor | None = None  # The one that starts commands.
+        self._supervisors: list[Supervisor] = []
         self._jobs: dict[int, Job] = {}  # The least recently used first.
         self._notes: dict[str, dict[str, None]] = {}  # By cell.
         self._tasks = Tasks()
@@ -95,11 +103,37 @@ class JobTable:
     @property
     def is_ours(self) -> bool:
         """False in a forked copy of the host."""
-        return self._config.host == os.getpid()
+        return self._host == os.getpid()
 
     @property
     def ids(self) -> list[int]:
         return sorted(self._jobs)
+
+    def prepare(self, environment: dict[str, str]) -> None:
+        """Settle what the next command may reach, and give it its git settings."""
+        if not (settings := self._settings).landlock_version:
+            return
+        if not self._git:
+            plain = policy_for(settings, self.temporary, {})
+            self._git = GitSettings(self.temporary, environment, plain)
+        if self._git.path:
+            environment["GIT_CONFIG_GLOBAL"] = self._git.path
+        storage: set[object] = {
+            (file, file.exists(), _forks["made"]) if settings.may_write(file) else file
+            for file in storage_files()
+        }
+        facts = {*storage, *environment.get("PATH", "").split(os.pathsep)}
+        if facts <= self._foreseen:
+            return
+        policy = policy_for(settings, self.temporary, environment, self._git.needed)
+        _require_enforceable(policy)
+        if policy != self.policy or not storage <= self._foreseen:
+            # Confinement cannot be changed, so commands that are running keep theirs.
+            if all(job.command.gone.is_set() for job in self._jobs.values()):
+                for supervisor in self._supervisors:
+                    supervisor.retire()
+            self.policy, self._supervisor = policy, None
+        self._foreseen = facts
 
     def start(
         self,
@@ -112,7 +146,7 @@ class JobTable:
         self._make_room()
         command = Command(order, capture, self._spawn)
         self._tasks.spawn(command.run)
-        job = Job(next(_ids), preview(cmd), command, resources, self)
+        job = Job(next(_ids), cmd, command, resources, self)
         self._jobs[job.id] = job
         resources.keep(job, cell_id)
         return job
@@ -169,13 +203,15 @@ class JobTable:
         return has_ended
 
     def _spawn(self, descriptors: Sequence[int]) -> None:
-        if self._supervisors:
+        if self._supervisor:
             with suppress(ConnectionError):
-                return self._supervisors[-1].spawn(descriptors)
-            self._supervisors[-1].stop()
-        self._supervisors = [each for each in self._supervisors if not each.has_exited]
-        self._supervisors.append(Supervisor(self._config))
-        return self._supervisors[-1].spawn(descriptors)
+                return self._supervisor.spawn(descriptors)
+        for exited in [each for each in self._supervisors if each.has_exited]:
+            exited.stop()
+            self._supervisors.remove(exited)
+        self._supervisor = Supervisor(ShellConfig(self._host, self.temporary, self.policy))
+        self._supervisors.append(self._supervisor)
+        return self._supervisor.spawn(descriptors)
 
     def _make_room(self) -> None:
         if len(self._jobs) < MAX_JOBS:
@@ -186,6 +222,16 @@ class JobTable:
         oldest = next((job for job in idle if job.command.gone.is_set()), idle[0])
         oldest.kill()
         oldest.forget()
+
+
+def _require_enforceable(policy: Policy) -> None:
+    for path in policy.paths(HIDDEN):
+        if not policy.has_mounts and policy.around(path) == WRITE:
+            advice = "Move the storage out of it" if path in policy.storage else "Use another root"
+            raise ToolError(
+                f"No command can run: {path} is private, but {Path(path).parent} is writable, and "
+                f"this system refuses the mount namespace that would hide it. {advice}."
+            )
 
 
 class JobTables:

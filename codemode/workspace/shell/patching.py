@@ -6,8 +6,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from codemode._util.processes import python_command, python_environment
-from codemode.workspace.shell.settings import Settings
+from codemode._util.processes import python_environment
+from codemode.workspace.shell.settings import Settings, boot_command
 
 _HERE = Path(__file__).parent
 _BARE_TAG = re.compile(
@@ -22,13 +22,12 @@ def with_apply_patch(cmd: str, environment: dict[str, str], settings: Settings) 
     """
     if "apply_patch" not in cmd:
         return cmd
-    folders = [str(_HERE.parents[2]), *filter(os.path.isabs, sys.path)]
+    folders = filter(os.path.isabs, sys.path)
     variables = python_environment() | {"PYTHONPATH": os.pathsep.join(folders)}
     environment["CODEMODE_APPLY_PATCH"] = shlex.join(
         [
             *("/usr/bin/env", "-i", *(f"{name}={value}" for name, value in variables.items())),
-            *(*python_command(), "-X", "utf8", "-m", "codemode.workspace.patch"),
-            *(str(settings.root), settings.shown_directory),
+            *(*boot_command("patch"), str(settings.root), settings.shown_directory),
         ]
     )
     environment["PATH"] = f"{environment.get('PATH') or os.defpath}{os.pathsep}{_HERE / 'bin'}"

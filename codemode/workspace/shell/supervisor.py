@@ -6,7 +6,6 @@ come `RECEIVED` and then one line: the exit code, or why there is none. The link
 process is gone.
 """
 
-import ctypes
 import fcntl
 import json
 import os
@@ -25,9 +24,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from codemode._util import linux
 from codemode._util.processes import why_not_started
 from codemode.sandbox.worker.confinement import reset_signals
 from codemode.workspace.shell import landlock
+from codemode.workspace.shell.policy import Policy
 
 LENGTH = struct.Struct("=I")
 INTERRUPT = b"\x03"
@@ -35,7 +36,6 @@ RECEIVED = b" "
 GRACE_SECONDS = 0.5
 """Between SIGTERM and SIGKILL: enough for git to remove its lock files."""
 
-_PR_SET_CHILD_SUBREAPER = 36
 _RESCAN_SECONDS = 0.05  # No signal says that an orphan has been inherited.
 
 
@@ -44,10 +44,7 @@ class ShellConfig(NamedTuple):
 
     host: int
     temporary: str
-    landlock_version: int
-    """0 for no confinement."""
-    writable: list[str]
-    network: bool
+    policy: Policy | None
 
 
 class Order(NamedTuple):
@@ -59,9 +56,13 @@ class Order(NamedTuple):
     """Whether the shell starts with no stderr, and joins it to stdout itself."""
 
 
-def run_supervisor(config_json: str) -> None:
-    """Descriptor 0 closes when the host is gone, and descriptor 1 brings its orders."""
-    config = ShellConfig(*json.loads(config_json))
+def run_supervisor(config_json: bytes) -> None:
+    """Descriptor 0 closes when the host is gone, and descriptor 1 brings its orders.
+
+    An `INTERRUPT` on the first means that another supervisor takes over the temporary folder.
+    """
+    host, temporary, policy = json.loads(config_json)
+    config = ShellConfig(host, temporary, policy and Policy(*policy))
     host_link, orders = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
     for standard in (0, 1):
         os.dup2(2, standard)
@@ -76,12 +77,14 @@ def run_supervisor(config_json: str) -> None:
 
     tree.follow(_fork(become_spawner))
     orders.close()
+    is_replaced = False
     # A forked copy of the host may keep the link open, so the parent is checked too.
     while tree.reap() and tree.exit_code is None and os.getppid() == config.host:
         if tree.wait(host_link, seconds=1):
+            is_replaced = _reads_interrupt(host_link)
             break
     # If the spawner was killed, another supervisor will follow.
-    session_goes_on = bool(tree.exit_code)
+    session_goes_on = is_replaced or bool(tree.exit_code)
     tree.end()
     if not session_goes_on:
         remove_folder(config.temporary)
@@ -117,9 +120,8 @@ def _fork(work: Callable[[], None]) -> int:
 def _run_spawner(config: ShellConfig, orders: socket.socket) -> None:
     refusal = None
     try:
-        if config.landlock_version:
-            writable = [*config.writable, config.temporary]
-            landlock.confine(config.landlock_version, writable, network=config.network)
+        if config.policy:
+            landlock.confine(config.policy, config.temporary)
     except OSError as error:
         refusal = f"it could not be confined: {error}"
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody needs a reaper's exit code.
@@ -212,7 +214,8 @@ class ProcessTree:
 
     def __init__(self) -> None:
         if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+            with suppress(OSError):
+                linux.prctl(linux.CHILD_SUBREAPER, 1)
         self._head = 0
         self.exit_code: int | None = None
         """That of the followed child, as a shell would give it."""

@@ -11,25 +11,29 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from codemode._util.processes import why_not_started
+from codemode.limits import BYTES_PER_TOKEN
 from codemode.tools.function import tool
 from codemode.tools.tool import Tool, ToolContext, ToolError
 from codemode.tools.values import well_formed
 from codemode.workspace.paths import unaliased
 from codemode.workspace.shell.capture import Capture
+from codemode.workspace.shell.environment import Environment
+from codemode.workspace.shell.hints import hint_for
 from codemode.workspace.shell.jobs import MAX_JOBS, Job, JobTables
 from codemode.workspace.shell.patching import with_apply_patch
-from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings, environment_for, redactor_for
+from codemode.workspace.shell.profile import read_profile
+from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings
 from codemode.workspace.shell.supervisor import Order
 
 MAX_COMMAND_BYTES = 128_000  # Linux takes 128 KiB in one argument.
-_DEFAULT_TOKENS = 10_000
+_DEFAULT_TOKENS, _MAX_SHOWN_BYTES, _EXCERPT_CHARACTERS = 10_000, 1 << 20, 4000
 # In milliseconds: the least, the default and the most.
 _START_WAIT = (250, 10_000, 30_000)
 _WRITE_WAIT = (250, 250, 30_000)
 _POLL_WAIT = (5_000, 5_000, 300_000)
-# A login profile may complain of the read-only home before every command, as pyenv does, or set
-# PATH afresh and lose an active virtual environment, as Debian's does.
-_AFTER_PROFILE = 'exec 2>&1; PATH=${2:+$2:}$PATH; _cmd=$1; set --; eval "$_cmd"'
+# What a command can read of the profiles may complain of the read-only home, set PATH afresh as
+# Debian's does, or export a secret.
+_AFTER_PROFILE = 'exec 2>&1; PATH=${2:-$PATH}; eval "unset _cmd $3"; _cmd=$1; set --; eval "$_cmd"'
 
 _Tokens = Annotated[int, Field(ge=0)] | None
 
@@ -44,12 +48,15 @@ class CommandResult(TypedDict):
     session_id: NotRequired[int]
     """Present while it runs. Pass it to write_stdin."""
     original_token_count: NotRequired[int]
-    """Present if the middle of the output was cut."""
+    """Present if the middle of the output was cut, which it never is in a script."""
+    hint: NotRequired[str]
+    """Present if confinement seems to have refused something."""
     chunk_id: NotRequired[str]
 
 
 class ShellTools:
-    def __init__(self, settings: Settings, tables: JobTables) -> None:
+    def __init__(self, settings: Settings, tables: JobTables, environment: Environment) -> None:
+        self._environment = environment
         self._settings = settings
         self._tables = tables
 
@@ -93,20 +100,27 @@ class ShellTools:
             login: Whether the shell reads its login profile.
             tty: Give it a terminal, for a program that prompts.
             yield_time_ms: How long to wait for its end: 250 to 30000, by default 10000.
-            max_output_tokens: By default 10000.
+            max_output_tokens: For a direct call, by default 10000. A script gets all the output.
             sandbox_permissions: Ignored, like the next two: no command gets more rights.
         """
         began, settings, tables = time.monotonic(), self._settings, self._tables
         _check(cmd := well_formed(cmd))
+        self._environment.refuse_mask(cmd, ctx)
         directory = self._directory(workdir)
         try:
+            if login and Path(settings.shell).name in BOURNE_SHELLS:
+                async with tables.open(ctx).reading_profile:
+                    if self._environment.profile is None:
+                        self._environment.profile = await read_profile(settings, self._environment)
             table = tables.open(ctx)
-            environment = environment_for(settings, ctx.session_id, table.temporary)
-            environment["PWD"] = directory
+            environment = self._environment.variables(table.temporary, login=login)
+            withheld = self._environment.withheld_from_profile(environment)
+            environment |= {"PWD": directory, "CODEX_THREAD_ID": ctx.session_id}
+            table.prepare(environment)
             program = self._program(shell, directory, environment)
             script = with_apply_patch(cmd, environment, settings)
-            order = _order(program, script, directory, environment, login=login, tty=tty)
-            capture = Capture(redactor_for(settings))
+            order = _order(program, script, directory, environment, withheld, login=login, tty=tty)
+            capture = Capture(self._environment.redactor(), _max_bytes(ctx))
             job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
             raise ToolError(f"The command did not start: {why_not_started(error)}.") from error
@@ -116,7 +130,7 @@ class ShellTools:
         except BaseException:
             await job.aclose()  # Nobody has its id, so nobody could get back to it.
             raise
-        return _result(job, began, max_output_tokens)
+        return _result(job, ctx, began, max_output_tokens)
 
     async def write_stdin(
         self,
@@ -133,13 +147,20 @@ class ShellTools:
                 interrupts the command and "\\u0004" ends its input.
             yield_time_ms: How long to wait for its end. With chars, 250 (the default) to 30000;
                 without, 5000 (the default) to 300000.
-            max_output_tokens: By default 10000.
+            max_output_tokens: As for exec_command.
         """
         began, table = time.monotonic(), self._tables.find(ctx)
         if not (table and (job := table.use(session_id))):
             message = _unknown(session_id, table.ids if table else [])
+            if ctx.cell_id:  # A script would take it for the command's own output.
+                raise ToolError(message)
             return {"output": message, "wall_time_seconds": 0.0, "exit_code": 1}
-        data = well_formed(chars).encode()
+        self._environment.refuse_mask(chars, ctx)
+        if job.command.would_cut(data := well_formed(chars).encode()):
+            raise ToolError(
+                "A terminal cuts a line at 4,095 bytes, so nothing was sent. "
+                "Send shorter lines, or start the command without tty."
+            )
         with job.command.in_use():
             taken = await job.command.write(data) if data else 0
             await _wait(job, yield_time_ms, _WRITE_WAIT if data else _POLL_WAIT)
@@ -149,7 +170,7 @@ class ShellTools:
                 "The rest was not sent. It is still running: call again without chars to read on.",
                 {"bytes_written": taken},
             )
-        return _result(job, began, max_output_tokens)
+        return _result(job, ctx, began, max_output_tokens)
 
     def _directory(self, workdir: str | None) -> str:
         root, shown = self._settings.root, self._settings.shown_directory
@@ -182,10 +203,9 @@ def _describe(settings: Settings) -> str:
     if "files" in settings.protections:
         places = ", ".join(["the working directory", *map(str, settings.writable[1:])])
         text += f" Commands can write only in {places} and $TMPDIR (use that, not /tmp)."
-        if not settings.may_write("/dev/shm"):  # Its own error names no path.
-            text += " Python's multiprocessing fails unless the user makes /dev/shm writable."
+        text += " The home folder is hidden, but for its toolchains."
     if "tcp" in settings.protections:
-        text += " They have no TCP, not even to localhost."
+        text += " They have no TCP or other network, not even to localhost."
     return text
 
 
@@ -207,10 +227,18 @@ def _check(cmd: str) -> None:
 
 
 def _order(
-    shell: str, cmd: str, directory: str, environment: dict[str, str], *, login: bool, tty: bool
+    shell: str,
+    cmd: str,
+    directory: str,
+    environment: dict[str, str],
+    withheld: list[str],
+    *,
+    login: bool,
+    tty: bool,
 ) -> Order:
     mutes_profile = login and Path(shell).name in BOURNE_SHELLS
-    script = [_AFTER_PROFILE, shell, cmd, environment.get("PATH", "")] if mutes_profile else [cmd]
+    path = environment.get("PATH", "")
+    script = [_AFTER_PROFILE, shell, cmd, path, " ".join(withheld)] if mutes_profile else [cmd]
     flags = ["-l", "-c"] if login else ["-c"]
     return Order([shell, *flags, *script], directory, environment, tty, mutes_profile)
 
@@ -222,14 +250,21 @@ async def _wait(job: Job, milliseconds: float | None, bounds: tuple[int, int, in
         await job.wait()
 
 
-def _result(job: Job, began: float, max_tokens: int | None) -> CommandResult:
-    command = job.command
+def _max_bytes(ctx: ToolContext) -> int:
+    return getattr(ctx, "_max_value_bytes", 16 << 20)
+
+
+def _result(job: Job, ctx: ToolContext, began: float, max_tokens: int | None) -> CommandResult:
+    command, budget = job.command, _max_bytes(ctx)
     if is_gone := command.gone.is_set():
         job.forget()
-    budget = _DEFAULT_TOKENS if max_tokens is None else max_tokens
-    output, original_tokens = command.capture.take(budget, is_last=is_gone)
+    if not ctx.cell_id:  # Only what a model reads is cut.
+        tokens = _DEFAULT_TOKENS if max_tokens is None else max_tokens
+        budget = min(tokens * BYTES_PER_TOKEN, _MAX_SHOWN_BYTES)
+    output, original_tokens, is_utf8 = command.capture.take(budget, is_last=is_gone)
+    hint = _hint(job, ctx, command.failure or output)
     if command.failure:
-        raise ToolError(command.failure, {"output": output} if output else None)
+        raise ToolError(f"{command.failure} {hint}".strip(), _ending(output) if output else None)
     result: CommandResult = {
         "output": output,
         "wall_time_seconds": round(time.monotonic() - began, 3),
@@ -238,10 +273,36 @@ def _result(job: Job, began: float, max_tokens: int | None) -> CommandResult:
         result["exit_code"] = exit_code
     else:
         result["session_id"] = job.id
+    if hint:
+        result["hint"] = hint
+    if ctx.cell_id and (original_tokens or not is_utf8):
+        fault = (
+            f"is over max_value_bytes ({budget:,}). Filter it, or send it to a file and read parts"
+            if original_tokens
+            else "is not UTF-8. Pass it through base64, or iconv (-c drops the odd bytes)"
+        )
+        raise ToolError(
+            f"The command ran, but its output {fault}. error.data has the result, with only the "
+            "end of the output.",
+            {**result, **_ending(output)},
+        )
     if original_tokens is not None:
         result["original_token_count"] = original_tokens
     result["chunk_id"] = os.urandom(3).hex()
     return result
+
+
+def _ending(output: str) -> dict[str, str]:
+    return {"output": output[-_EXCERPT_CHARACTERS:]}
+
+
+def _hint(job: Job, ctx: ToolContext, said: str) -> str:
+    if not (policy := job.table.policy):
+        return ""
+    directory, failed = job.command.order.directory, job.command.exit_code != 0
+    if (hint := hint_for(job.cmd, said, directory, policy, failed=failed)) and ctx.cell_id:
+        job.table.add_note(ctx.cell_id, hint)  # The cell may not print the result.
+    return hint
 
 
 def _unknown(session_id: int, ids: list[int]) -> str:

@@ -17,7 +17,3 @@ def main(root: str, alias: str, *given: str) -> None:
         sys.exit("The patch is not UTF-8. No file was changed.")
     except ToolError as error:
         sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
