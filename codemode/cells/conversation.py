@@ -62,6 +62,7 @@ class Conversation:
             call_id=call_id,
             deps=self.deps,
             resumed=resumed,
+            _max_value_bytes=self.limits.max_value_bytes,
             _resources=self.resources,
             _may_define=self.dispatcher.catalog.may_define,
             _as_observed=observed.shown if (observed := self.dispatcher.observed) else None,

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from codemode._util.processes import STORAGE_FILES
 from codemode.storage.base import NotWritten, StorageError
 from codemode.storage.locks import WriterLock
 from codemode.storage.schema import Sql, migrate, version_of
@@ -46,6 +47,7 @@ class Sqlite:
         self._in_use = threading.Lock()
 
     def open(self, attempt: Attempt) -> None:
+        STORAGE_FILES[self] = str(self._path)
         if sqlite3.sqlite_version_info < _MIN_VERSION:
             raise StorageError(
                 f"{self.name} needs SQLite 3.35 or later, and this Python has "
@@ -62,6 +64,7 @@ class Sqlite:
                 self._writer_lock.acquire()
 
     def close(self) -> None:
+        STORAGE_FILES.pop(self, None)
         with self._in_use:
             self._is_closed = True
             self._writer_lock.remove()

@@ -38,6 +38,7 @@ class ResourceScope:
     ) -> None:
         self._all, self._session_id = background, session_id
         self._is_for_one_cell = for_one_cell
+        self._notes: dict[str, dict[str, None]] = {}  # By cell.
 
     @property
     def session(self) -> Hashable:
@@ -56,11 +57,16 @@ class ResourceScope:
         if not held:
             self._all.pop(self._session_id, None)
 
+    def note(self, cell_id: str, text: str) -> None:
+        """Have the model read this once after the cell, whatever the cell prints."""
+        self._notes.setdefault(cell_id, {})[text] = None
+
     def reminders(self, cell_id: str) -> list[str]:
         held = self._all.get(self._session_id, {})
         of_cell = [resource for resource, origin in held.items() if origin.cell_id == cell_id]
         texts = [text for resource in of_cell if (text := resource.reminder())]
-        return [_ENDS_NOW] if texts and self._is_for_one_cell else texts
+        notes = list(self._notes.pop(cell_id, ()))
+        return notes + ([_ENDS_NOW] if texts and self._is_for_one_cell else texts)
 
     async def aclose(self, *, whole_session: bool = False) -> None:
         """End those that were kept through this object, or through any with its id."""

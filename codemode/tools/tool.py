@@ -45,6 +45,7 @@ class ToolContext(Generic[Deps]):
     resumed: bool = False
     """Whether the call has been through the middleware before: it paused there for approval, or a
     crash cut it off. Middleware that charges for calls skips these, and so charges once."""
+    _max_value_bytes: int = field(default=16 << 20, repr=False, compare=False)
     _resources: ResourceScope | None = field(default=None, repr=False, compare=False)
     _may_define: "Callable[[str, Callable[[Tool], bool]], bool] | None" = field(
         default=None, repr=False, compare=False

@@ -67,9 +67,6 @@ class Job:
         stop = 'add chars: "\\u0003" to stop it'
         return f"the command {label} {state}. Read on with {call}, or {stop}."
 
-    def notes(self, cell_id: str) -> list[str]:
-        return []  # The table has them, since it outlives the job.
-
     def forget(self) -> None:
         self.table.remove(self)
         self.resources.release(self)
@@ -97,7 +94,6 @@ class JobTable:
         self._supervisor: Supervisor | None = None  # The one that starts commands.
         self._supervisors: list[Supervisor] = []
         self._jobs: dict[int, Job] = {}  # The least recently used first.
-        self._notes: dict[str, dict[str, None]] = {}  # By cell.
         self._tasks = Tasks()
 
     @property
@@ -161,12 +157,6 @@ class JobTable:
 
     def reminder(self) -> None:
         """None: each job has a reminder of its own."""
-
-    def add_note(self, cell_id: str, note: str) -> None:
-        self._notes.setdefault(cell_id, {})[note] = None
-
-    def notes(self, cell_id: str) -> list[str]:
-        return list(self._notes.pop(cell_id, ()))
 
     def kill(self) -> None:
         """Any thread may call this."""

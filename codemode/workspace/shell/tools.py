@@ -120,7 +120,7 @@ class ShellTools:
             program = self._program(shell, directory, environment)
             script = with_apply_patch(cmd, environment, settings)
             order = _order(program, script, directory, environment, withheld, login=login, tty=tty)
-            capture = Capture(self._environment.redactor(), _max_bytes(ctx))
+            capture = Capture(self._environment.redactor(), ctx._max_value_bytes)
             job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
             raise ToolError(f"The command did not start: {why_not_started(error)}.") from error
@@ -250,12 +250,8 @@ async def _wait(job: Job, milliseconds: float | None, bounds: tuple[int, int, in
         await job.wait()
 
 
-def _max_bytes(ctx: ToolContext) -> int:
-    return getattr(ctx, "_max_value_bytes", 16 << 20)
-
-
 def _result(job: Job, ctx: ToolContext, began: float, max_tokens: int | None) -> CommandResult:
-    command, budget = job.command, _max_bytes(ctx)
+    command, budget = job.command, ctx._max_value_bytes
     if is_gone := command.gone.is_set():
         job.forget()
     if not ctx.cell_id:  # Only what a model reads is cut.
@@ -301,7 +297,7 @@ def _hint(job: Job, ctx: ToolContext, said: str) -> str:
         return ""
     directory, failed = job.command.order.directory, job.command.exit_code != 0
     if (hint := hint_for(job.cmd, said, directory, policy, failed=failed)) and ctx.cell_id:
-        job.table.add_note(ctx.cell_id, hint)  # The cell may not print the result.
+        job.resources.note(ctx.cell_id, hint)  # The cell may not print the result.
     return hint
 
 
