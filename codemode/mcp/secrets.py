@@ -41,11 +41,11 @@ def find_secrets(
 
 def _keys_in(name: str, value: str) -> list[str]:
     """The runs that look random, less ids. The URL of a hosted server often has its key in it."""
-    runs = list(filter(looks_random, _RUN.findall(value)))
-    if "://" in value:
-        return runs
-    is_public = is_setting_name(name) or value.startswith(("/", "~", "."))
-    return [] if is_public else [run for run in runs if not _UUID.fullmatch(run)]
+    is_url = "://" in value
+    if not is_url and (is_setting_name(name) or value.startswith(("/", "~", "."))):
+        return []
+    runs = filter(looks_random, _RUN.findall(re.sub(r"://[^/?]*", " ", value)))  # Not the host.
+    return [run for run in runs if (is_url and not name) or not _UUID.fullmatch(run)]
 
 
 class LogRedaction(logging.Filter):

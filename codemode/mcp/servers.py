@@ -56,7 +56,7 @@ class _Server:
         for name in ("args", "include", "exclude", "secrets"):
             if isinstance(getattr(self, name, None), str):
                 raise TypeError(f"{name} takes a list of strings, not one string.")
-        given = [each for rules in _lists(self) for each in rules.values()]
+        given = [each for rules in permission_lists(self) for each in rules.values()]
         if strays := [each for each in given if each not in get_args(Permission)]:
             raise ValueError(f"A permission is one of {get_args(Permission)}, not {strays[0]!r}.")
 
@@ -177,14 +177,14 @@ def permission_for(server: Server, tool: str, server_name: str = "") -> Permissi
     if not is_included or any(fits(pattern, "deny") for pattern in server.exclude):
         return "deny"
     verdicts: list[Permission] = ["allow"]
-    for rules in _lists(server):
+    for rules in permission_lists(server):
         # A loose match may tighten what the exact ones come to, and never loosen it.
         verdicts += [each for pattern, each in rules.items() if fits(pattern)][-1:]
         verdicts += [each for pattern, each in rules.items() if fits(pattern, each)][-1:]
     return max(verdicts, key=get_args(Permission).index)
 
 
-def _lists(server: _Server) -> Sequence[Mapping[str, Permission]]:
+def permission_lists(server: _Server) -> Sequence[Mapping[str, Permission]]:
     return [server.permissions] if isinstance(server.permissions, Mapping) else server.permissions
 
 

@@ -219,7 +219,8 @@ def test_settings_are_not_marked(read, monkeypatch, tmp_path):
     env = {"MAX_TOKENS": "4096", "AUTH_MODE": "oauth", "USE_AUTH": "true", "AUTHOR": "Someone"}
     monkeypatch.setenv("ORG", "acme-widgets")
     env |= {"JIRA_PROJECT_KEY": "PLAT", "OWNER": "${ORG}", "BASE_ID": KEY}
-    env |= {"TENANT": "0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d"}
+    tenant = "0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d"
+    env |= {"TENANT": tenant, "AUTHORITY": f"http://{KEY}.localhost/{tenant}"}
     args = ["@modelcontextprotocol/server-sequential-thinking", "${REPO}", "${PORT}"]
     args += [f"image@sha256:{KEY}", "--project-id", KEY]
     assert read({"s": {"command": "x", "args": args, "env": env}})["s"].secrets == ()

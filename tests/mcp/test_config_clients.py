@@ -218,6 +218,12 @@ def test_a_rule_holds_wherever_its_client_reads_it(read, tmp_path, client, place
     assert list(map(rules, read(text(config), name).values())) == ([meant] if meant else [])
 
 
+def test_a_project_can_tighten_the_rules_of_a_home_config_but_not_lift_them(read, tmp_path):
+    (tmp_path / "opencode.json").write_text('{"permission": {"s_a": "allow", "s_c": "ask"}}')
+    mine = json.dumps({"mcp": {"s": X}, "permission": {"s_a": "deny"}})
+    assert rules(read(mine, str(tmp_path / OPENCODE))["s"]) == "deny allow ask"
+
+
 def test_a_broken_file_of_rules_stops_everything(read, tmp_path):
     (tmp_path / CLAUDE).parent.mkdir(parents=True)
     (tmp_path / CLAUDE).write_text('{"permissions": ')

@@ -56,4 +56,4 @@ def check_lists(name: str, server: Server, document: Document) -> None:
             raise Omitted('it is not in "allowedMcpServers"')
     required = settings.get("requiredIdentities")
     if required is not None and not fits(dig(required, name, "identity")):
-        raise Omitted("Codex's requirements.toml does not list it")
+        raise Omitted("its client's administrator has not listed it")

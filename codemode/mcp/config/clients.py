@@ -26,12 +26,12 @@ _PLACES: dict[Client, _Places] = {
         "CLAUDE_CONFIG_DIR",
         (
             *("~/.claude.json", "{user}/.claude.json", "{user}/settings.json"),
-            *(".claude/settings.json", ".claude/settings.local.json"),
+            *("{user}/settings.local.json", ".claude/settings.json", ".claude/settings.local.json"),
         ),
         tuple(
-            f"{folder}/managed-settings{rest}"
+            f"{folder}/managed-{rest}"
             for folder in ("/etc/claude-code", f"{_MAC}/ClaudeCode")
-            for rest in (".json", ".d/*.json")
+            for rest in ("settings.json", "settings.d/*.json", "mcp.json")
         ),
     ),
     "codex": _Places(

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from dataclasses import dataclass
-from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -38,6 +38,8 @@ class Document:
     client: Client | None
     settings: dict[str, Any]
     """This file, merged with the others from which its client reads rules."""
+    own_settings: dict[str, Any]
+    """The same, less the stronger files. Those may be a stranger's, so these must hold too."""
     plugin_prefixes: list[str]
     """What Claude Code puts before the names of a plugin's servers."""
     inputs: dict[str, dict[str, Any]]
@@ -70,10 +72,12 @@ def read_document(path: Path) -> Document:
     manifest = folder / ".claude-plugin/plugin.json"
     plugin = _rules_in(manifest, workspace).get("name") if manifest.is_file() else None
     files = rule_files(client, path.absolute(), workspace)
+    merged = list(accumulate((_rules_in(file, workspace) for file in files), _merged))
     return Document(
         entries=entries,
         client=client,
-        settings=reduce(_merged, (_rules_in(file, workspace) for file in files)),
+        settings=merged[-1],
+        own_settings=merged[files.index(path.absolute())],
         plugin_prefixes=[f"mcp__plugin_{plugin}_"] if plugin else [],
         inputs={
             str(item.get("id")): item
@@ -99,11 +103,14 @@ def _rules_in(path: Path, workspace: Path) -> dict[str, Any]:
         return {"disabledMcpServers": [name for name in found if not dig(found, name, "enabled")]}
     if path.name == "requirements.toml":
         return {"requiredIdentities": found.get("mcp_servers")}
+    if path.name == "managed-mcp.json":
+        names = as_table(found.get("mcpServers"))
+        found["requiredIdentities"] = {name: {"identity": name} for name in names}
     if isinstance(found.get("permission"), str):
         found["permission"] = {"*": found["permission"]}
     for rule in map(as_table, as_list(found.get("rule"))):  # Gemini CLI ranks a folder's as one.
         rule["folder"] = str(path.parent)
-    project = as_table(dig(found.pop("projects", None), str(workspace)))  # Of ~/.claude.json.
+    project = as_table(dig(found.pop("projects", None), workspace.resolve()))  # Of ~/.claude.json.
     return dict(_merged(found, project))
 
 

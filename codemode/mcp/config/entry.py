@@ -38,7 +38,8 @@ class Entry:
     def __init__(self, name: str, document: Document, config: Path) -> None:
         self._name, self._document, self._config = name, document, config
         self._fields = Fields(document.entries[name])
-        self._safety = Safety(name, document)
+        views = replace(document, settings=document.own_settings), document
+        self._safeties = [Safety(name, view) for view in views]
         self._warnings: list[str] = []
         # The last two are the marks of Copilot and Gemini CLI, in a file of any name.
         self._has_bare_variables = (
@@ -49,8 +50,15 @@ class Entry:
         self._variables = Variables(document, has_bare=self._has_bare_variables)
 
     def server(self) -> Server:
-        fields, safety = self._fields, self._safety
-        safety.check_enabled()
+        for safety in self._safeties:
+            safety.check_enabled()
+        server = self._unlimited()
+        for safety in self._safeties:
+            server = safety.limited(server)
+        return server
+
+    def _unlimited(self) -> Server:
+        fields = self._fields
         command, url = fields.raw("command"), fields.text("httpUrl", "url", "serverUrl")
         kind = re.sub(r"[-_\s]", "", fields.text("type", "transportType") or "").lower()
         if kind not in ("", *_STDIO_TYPES, *_HTTP_TYPES):
@@ -58,9 +66,9 @@ class Entry:
         if command and url and not kind:
             raise Malformed('it has both a "command" and a "url". Keep one')
         if command and kind not in _HTTP_TYPES:
-            return safety.limited(self._stdio())
+            return self._stdio()
         if url and kind not in _STDIO_TYPES:
-            return safety.limited(self._http(url, SseServer if kind == "sse" else HttpServer))
+            return self._http(url, SseServer if kind == "sse" else HttpServer)
         if "settings" in fields.unread or fields.raw("source") == "extension":
             raise Unusable('only Zed can start its extensions. Give it a "command" or a "url"')
         wanted = 'a "url"' if kind in _HTTP_TYPES else 'a "command"'
@@ -68,7 +76,7 @@ class Entry:
 
     def warnings(self) -> list[str]:
         """Once `server` has read all that it knows."""
-        return [*self._warnings, *dict.fromkeys(self._safety.warnings)]
+        return [*self._warnings, *dict.fromkeys(w for s in self._safeties for w in s.warnings)]
 
     def _stdio(self) -> StdioServer:
         fields, expand = self._fields, self._variables.expand

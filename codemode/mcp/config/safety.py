@@ -9,17 +9,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from codemode.catalog.patterns import folded
 from codemode.mcp.config.admission import check_lists, check_switches, is_called
 from codemode.mcp.config.document import Document, as_list, as_names, as_table, dig
 from codemode.mcp.config.errors import Malformed, Omitted, Unusable
 from codemode.mcp.config.fields import Fields
-from codemode.mcp.servers import HttpServer, Permission, StdioServer
+from codemode.mcp.servers import Permission, Server, StdioServer, permission_lists
 
 Rules: TypeAlias = Iterator[tuple[str, Any]]
-Server = TypeVar("Server", StdioServer, HttpServer)
 
 _MEANINGS: dict[str, Permission] = {
     **dict.fromkeys(("allow", "approve", "true"), "allow"),
@@ -42,8 +41,8 @@ class Safety:
     def __init__(self, name: str, document: Document) -> None:
         self._name, self._document, self._settings = name, document, document.settings
         merged = None
-        if document.client in ("codex", "opencode"):  # They merge the entries of one name.
-            places = (("mcp_servers",), ("mcp", "servers"), ("mcp",))
+        if document.client in ("codex", "opencode", "zed"):  # They merge the entries of one name.
+            places = (("mcp_servers",), ("context_servers",), ("mcp", "servers"), ("mcp",))
             merged = next(filter(None, (dig(self._settings, *p, name) for p in places)), None)
         self._fields = Fields(merged or document.entries[name])
         self.warnings: list[str] = []
@@ -54,7 +53,7 @@ class Safety:
         check_switches(self._name, self._document)
 
     def limited(self, server: Server) -> Server:
-        """Give the server with its limits, or raise why it must not run."""
+        """Give the server with these limits too, or raise why it must not run."""
         check_lists(self._name, server, self._document)
         fields = self._fields
         included = fields.texts("enabled_tools", "includeTools")
@@ -67,11 +66,15 @@ class Safety:
             *(self._of_entry(), self._approved(), self._restrictions(), self._policies()),
             *(self._opencode(self._settings), self._zed(), self._unhonoured(server)),
         ]
-        permissions = list(filter(None, map(self._permissions, lists)))
+        permissions = list(filter(None, permission_lists(server)))
+        permissions += [p for p in map(self._permissions, lists) if p and p not in permissions]
+        kept = server.include if included is None else list(map(glob.escape, included))
+        hidden = [name.partition("(")[0].replace("[", "[[]") for name in excluded]
         return replace(
             server,
-            include=None if included is None else list(map(glob.escape, included)),
-            exclude=[name.partition("(")[0].replace("[", "[[]") for name in excluded],
+            include=kept
+            and [each for each in kept if server.include is None or each in server.include],
+            exclude=list(dict.fromkeys([*server.exclude, *hidden])),
             permissions=permissions if len(permissions) > 1 else dict(*permissions),
         )
 
