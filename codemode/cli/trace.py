@@ -30,6 +30,10 @@ from codemode.tools.values import to_plain
 T = TypeVar("T")
 
 _DEFAULT_COUNT, _MAX_COUNT = 200, 100_000
+_NONE_IN_HISTORY = (
+    "No cell in the history matches. Cells that ran without history=True or `serve --history` are "
+    "found only if you name their session."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -144,7 +148,7 @@ class _Trace:
         if options.html:
             self._write_page(to_html(found, title=f"Session {id}" if id else "Cells"))
         elif not found:
-            self._terminal.note("No cell matches.")
+            self._terminal.note("No cell matches." if id else _NONE_IN_HISTORY)
         else:
             for record in found:
                 if options.json:

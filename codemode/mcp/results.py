@@ -63,6 +63,8 @@ async def unwrapped(envelope: Mapping[str, Any]) -> Any:
         return structured
     if isinstance(structured, dict):
         return {OTHER_CONTENT: others} | structured
+    if all(map(_is_text, others)):  # A cell is given the value out of this.
+        return {OTHER_CONTENT: others, "mcpResult": structured}
     return {"result": structured, "content": others}
 
 

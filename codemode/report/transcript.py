@@ -49,6 +49,7 @@ VARIABLES_UNSAVED = (
     "Variables may be as they were before it."
 )
 
+_MAX_OTHER_CONTENT = 1000
 _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSING_TOOLS = 16
@@ -333,15 +334,19 @@ class Transcript:
 
     def _other_content(self) -> list[str]:
         sent = {
-            call.name: call.output[OTHER_CONTENT]
+            (call.name, render.clip(" ".join(map(_words_of, blocks)), _MAX_OTHER_CONTENT)): None
             for call in (self.calls if OTHER_CONTENT not in self._source else ())
-            if type(call.output) is dict and call.output.get(OTHER_CONTENT)
+            if type(call.output) is dict
+            and type(blocks := call.output.get(OTHER_CONTENT)) is list
+            and blocks
         }
-        return [
-            f"Note: {render.clip(name, 60)} also sent blocks, which are in its result's "
-            f".{OTHER_CONTENT} and do not print with it: {preview(blocks)}"
-            for name, blocks in list(sent.items())[:_MAX_UNHANDLED]
+        notes = [
+            f"Note: beside its result, {render.clip(name, 60)} sent this (an object or array has "
+            f"it in .{OTHER_CONTENT}): {text}"
+            for name, text in list(sent)[:_MAX_UNHANDLED]
         ]
+        more = len(sent) - len(notes)
+        return notes + [f"Note: {more:,} more results came with such blocks."] * bool(more)
 
     def _reminders(self) -> list[str]:
         notes = [self._unkept_variables, *self._resources.reminders(self._cell_id)]
@@ -360,3 +365,8 @@ class Transcript:
         if (more := self._unhandled_total - len(self._unhandled)) > 0:
             lines.append(f"  …and {more} more")
         return lines
+
+
+def _words_of(block: object) -> str:
+    text = block.get("text") if isinstance(block, dict) else None
+    return text if isinstance(text, str) else preview(block)

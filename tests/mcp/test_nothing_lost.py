@@ -119,7 +119,8 @@ async def test_blocks_beside_structured_content_stay_reachable(tmp_path):
         assert [block.data for block in shown.content if block.type == "image"] == [PNG]
         rows = [{"n": n} for n in range(30)]
         warned = call([*(text(json.dumps(row)) for row in rows), text("Only 30 of 900.")], rows)
-        assert "Only 30 of 900." in (await runtime.run(warned)).text
+        told = await runtime.run(f"[{warned}, {call([text('Rounded.')], 0)}]")
+        assert told.value == [rows, 0] and "Only 30 of 900." in told.text and "Rounded" in told.text
         envelope = {"content": [text("Only 2.")], "structuredContent": {"rows": [1, 2]}}
         assert "Only 2." in str((await runtime.session().call("s__reply", envelope)).output)
         repeats = [

@@ -77,9 +77,13 @@ function land(id) {
 }
 
 function resolve(id, value, mayHaveTags) {
-  const result = decode(value, mayHaveTags);
+  let result = decode(value, mayHaveTags);
   // Blocks beside an MCP result are there for whoever asks, and leave its declared shape alone.
-  if (dialect > 1 && result?.mcpContent) Reflect.defineProperty(result, "mcpContent", { enumerable: false });
+  if (dialect > 1 && result?.mcpContent) {
+    const blocks = { value: result.mcpContent, enumerable: false };
+    if (result.mcpResult != null) result = result.mcpResult; // It is no object, so it came in one.
+    if (typeof result === "object") Reflect.defineProperty(result, "mcpContent", blocks);
+  }
   land(id).resolve(result);
 }
 
