@@ -103,6 +103,7 @@ class Operation:
         headers_are_optional: bool,
     ) -> None:
         self._document, self._schemas, self._spec = document, schemas, spec
+        self._composition = schemas.composition
         self.method, self.is_safe = method, method in SAFE_METHODS
         listed = self._listed_parameters()
         in_path = {name: each for (location, name), each in listed.items() if location == "path"}
@@ -164,14 +165,10 @@ class Operation:
     def _add_accept(self, argument: str) -> None:
         self.parameters[argument] = _ACCEPT
         note = "Another type of result: text, or else bytes."
-        if any("*" in each for each in self.results):
-            schema: dict[str, Any] = {
-                "type": "string",
-                "description": f"{note} {', '.join(self.results)}",
-            }
+        if "*" in (listed := ", ".join(self.results)):
+            self._arguments[argument] = {"type": "string", "description": f"{note} {listed}"}
         else:
-            schema = {"enum": list(self.results), "description": note}
-        self._arguments[argument] = schema
+            self._arguments[argument] = {"enum": list(self.results), "description": note}
 
     def _description(self) -> str:
         summary, more = (str(self._spec.get(k) or "").strip() for k in ("summary", "description"))
@@ -273,15 +270,16 @@ class Operation:
         """The media types of a body, from the easiest for a cell to the hardest."""
         choices: list[tuple[Kind, str, Mapping[str, Any]]] = []
         for media_type, each in content.items():
-            if not re.fullmatch("[ -~]+", media_type := str(media_type) or "*/*"):
+            media_type = str(media_type) or "*/*"
+            if not (media_type.isascii() and media_type.isprintable()):
                 raise OpenAPIError(f"{media_type!r:.60} is no media type")
             media = self._document.resolved(each or {}, "a media type")
             kind, schema = kind_of(media_type), media.get("schema")
-            if kind in ("json", "bytes") and self._schemas.is_binary(schema):
+            if kind in ("json", "bytes") and self._composition.is_binary(schema):
                 kind = "bytes"
             elif "*" in media_type and kind in ("json", "bytes") and schema:
                 kind = "json"
-            elif kind == "multipart" and len(content) > 1 and self._schemas.is_binary(schema):
+            elif kind == "multipart" and len(content) > 1 and self._composition.is_binary(schema):
                 continue  # It has no field to put the file in.
             choices.append((kind, media_type, media))
 
@@ -294,8 +292,8 @@ class Operation:
         return sorted(choices, key=rank)
 
     def _files(self, media: Mapping[str, Any]) -> list[str]:
-        fields = self._schemas.properties(media.get("schema")).items()
-        return [name for name, each in fields if self._schemas.is_binary(each, or_items=True)]
+        fields = self._composition.properties(media.get("schema")).items()
+        return [name for name, each in fields if self._composition.is_binary(each, or_items=True)]
 
     def _read_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> dict[str, Any]:
         """Give the arguments that the body takes."""
@@ -305,7 +303,7 @@ class Operation:
         kind, media_type, media = choices[0]
         node = media.get("schema")
         if kind in ("text", "bytes"):
-            if kind == "bytes" or not self._schemas.is_text(node):
+            if kind == "bytes" or not self._composition.is_text(node):
                 node = BINARY if kind == "bytes" else {"type": "string"}
             spec = {"description": media_type, **spec}
         alike = [
@@ -361,8 +359,12 @@ class Operation:
                 self.results |= {choice[1]: self._result_kind(*choice) for choice in choices}
                 kind, media_type, media = choices[0]
                 usual[media_type] = declared = self.results[media_type]
-                if kind == "json":
-                    parts.append(self._schemas.convert(media.get("schema"), "result"))
+                node = media.get("schema")
+                if "*" in media_type and isinstance(node, OBJECT) and node.get("format") == "byte":
+                    # Java's byte[], whose response may well be a file.
+                    parts.append(Converted({"anyOf": [BINARY, {"type": "string"}]}))
+                elif kind == "json":
+                    parts.append(self._schemas.convert(node, "result"))
                 else:
                     parts.append(Converted(_RESULT_TYPES[declared]))
             else:
@@ -374,10 +376,10 @@ class Operation:
     def _result_kind(self, kind: Kind, media_type: str, media: Mapping[str, Any]) -> Kind | None:
         node = media.get("schema")
         if kind == "json":  # The text `12` must not become a number.
-            return "text" if self._schemas.is_text(node) else kind if node else None
+            return "text" if self._composition.is_text(node) else kind if node else None
         if media_type == "*/*" and not node:
             return None
-        return "bytes" if kind == "bytes" or self._schemas.is_binary(node) else "text"
+        return "bytes" if kind == "bytes" or self._composition.is_binary(node) else "text"
 
 
 def _any_of(schemas: Iterable[Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ _SPELLINGS = re.compile(
     r"|<(?:(?P<converter>\w+):)?(?P<angled>\w+)>"
     r"|(?<=[/.-]):(?P<colon>\w+)(?:\([^()]*+\))?(?:\?(?=/|$))?"
 )
+_PLAIN = re.compile(r"/(?:[\w/.-]|\{\w+\})*+")
 _BRACED = re.compile(r"(?P<before>\+|\*{0,2})(?P<name>.+?)(?P<after>[+*?]?)(?P<rule>[:=].*)?")
 _SPANNING_RULE = re.compile(r":(path|\.[*+]\??)|=.*(/|\*\*).*")
 
@@ -30,6 +31,8 @@ class Template(NamedTuple):
 def read_template(route: str, declared: Collection[str]) -> Template:
     """`declared` has the names of the operation's path parameters."""
     spanning: dict[str, str | None] = {}
+    if _PLAIN.fullmatch(route):
+        return Template(route, "", spanning)
 
     def plain(match: re.Match[str]) -> str:
         if not (parts := _BRACED.fullmatch(match["braced"] or "")):

@@ -286,13 +286,12 @@ class OpenAPIProvider(Provider):
             except OpenAPIError as error:
                 self._skip(path, error)
                 continue
+            template = read_template(path, re.findall(r"\w+", path)).path
             for method in (str(key) for key in item if str(key).lower() in METHODS):
                 if (count := count + 1) > MAX_OPERATIONS:
                     raise OpenAPIError(f"it has over {MAX_OPERATIONS:,} operations")
                 route = f"{method.upper()} {path}"
-                self._paths[method.upper()].append(
-                    read_template(path, re.findall(r"\w+", path)).path
-                )
+                self._paths[method.upper()].append(template)
                 try:
                     spec = document.resolved(item[method], "the operation")
                 except OpenAPIError as error:
