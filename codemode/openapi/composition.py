@@ -71,16 +71,21 @@ class Composition:
         return named > 1 or (named == 1 and sum("properties" in p for p in self.parts(node)) > 1)
 
     def stray_names(self, node: Any) -> set[str]:
-        """The names that a type with a list of fields requires, and does not list."""
+        """The names in `required` that are plainly mistakes.
+
+        Those are the ones that a closed type lacks, and other spellings of a type's fields.
+        """
         parts = self.parts(node, ("allOf",))
         lists = (part["required"] for part in parts if isinstance(part.get("required"), list))
         if not (required := {str(name) for names in lists for name in names}):
             return required
-        if any(part.get("additionalProperties") or "patternProperties" in part for part in parts):
-            return set()
         known = self.properties(node)
-        is_closed = any(part.get("additionalProperties") is False for part in parts)
-        return required - known.keys() if known or is_closed else set()
+        if not (strays := required - known.keys()) or any("patternProperties" in p for p in parts):
+            return set()
+        if any(part.get("additionalProperties") is False for part in parts):
+            return strays
+        spellings = set(map(_letters, known))
+        return {name for name in strays if _letters(name) in spellings}
 
     def flagged_fields(self, node: Any, flag: str) -> set[str]:
         return {
@@ -117,7 +122,8 @@ class Composition:
             # With no mapping, servers often use other values than the names of the types.
             usual = {"description": f'Usually "{ref.rpartition("/")[2]}".'}
             tag = {"enum": values[key]} if values[key] else usual
-            choices.append({"$ref": ref, "properties": {str(told.get("propertyName")): tag}})
+            fields = {str(told.get("propertyName")): tag}
+            choices.append({"$ref": ref, "type": "object", "properties": fields})
         return {"anyOf": [*choices, base]} if choices else base
 
     @cached_property
@@ -150,6 +156,10 @@ class Composition:
 
     def _extends(self, node: Any, parent: Any) -> bool:
         return any(heir is node for _, heir in self._heirs.get(id(parent), ()))
+
+
+def _letters(name: str) -> str:
+    return re.sub("[-_]", "", name).lower()
 
 
 def _names_fields(node: Mapping[str, Any]) -> bool:

@@ -16,7 +16,7 @@ Place: TypeAlias = tuple[str, str]
 """A parameter's location and name. A header's name is in lower case."""
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
-SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE", "QUERY")
 BODY, CONTENT_TYPE, WITH_HEADERS = "body", "content_type", "with_headers"
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 MAX_DESCRIPTION_LENGTH = 2000

@@ -1,5 +1,6 @@
 """Generated arguments go to a loopback server, and openapi-core has to read the same ones back."""
 
+import base64
 import copy
 import json
 import os
@@ -115,6 +116,8 @@ def holds(decoded, sent):
         return all(name in decoded and holds(decoded[name], item) for name, item in sent.items())
     if isinstance(sent, list):
         return len(decoded) == len(sent) and all(map(holds, decoded, sent))
+    if isinstance(sent, bytes) and isinstance(decoded, str):  # It was inside JSON.
+        return base64.b64decode(decoded) == sent
     if sent in FORMATS.values():
         return bool(decoded)
     return decoded == sent and isinstance(decoded, bool) == isinstance(sent, bool)

@@ -76,7 +76,7 @@ def taking(schema, media_type="application/json", **types):
             [{"a": "", "b": ""}],
             [{"b": ""}],
         ),
-        (taking(BARE | {"required": ["a"]}), [{"a": 1}], [{}]),
+        (taking(record(b=TEXT) | {"required": ["a"]}), [{"a": 1}], [{}]),
         (taking(TEXT | {"pattern": "/^[a-z]+$/i"}), ["a"], [1]),
         (
             taking(ref("Alert"), **ALERTS),
