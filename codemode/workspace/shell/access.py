@@ -55,25 +55,26 @@ def policy_for(
 
     wanted = [*_toolchains(settings, environment), *_repository(settings.root), *more]
     found = {path: real(path) for path in wanted if os.path.exists(path)}  # noqa: PTH110
+    ways = {path: list(_links(path)) for path in (*found, *settings.as_named)}
     closed, folders = credentials(), homes()
     # No guess opens a private place as a whole, or anything that a command could have put there.
     needed = [
         place
         for path, place in found.items()
         if _is_in(place, hidden)
-        and not (_is_in(place, closed) or any(home.is_relative_to(place) for home in folders))
-        and not any(settings.may_write(link.parent) for link, _ in _links(path))
+        and not (_is_in(place, closed) or any(_is_in(home, [place]) for home in folders))
+        and not any(_is_in(link, settings.writable) for link, _ in ways[path])
     ]
-    readable = [path for path in (*needed, *settings.readable) if not settings.may_write(path)]
+    readable = [
+        path for path in (*needed, *settings.readable) if not _is_in(path, settings.writable)
+    ]
     rules = {
         **{str(path): READ for path in readable},
         **{str(path): HIDDEN for path in hidden if path.exists() and path not in given},
         **dict.fromkeys(storage, HIDDEN),
         **{str(path): WRITE for path in (*settings.writable, temporary)},
     }
-    links = {
-        str(link): target for path in (*found, *settings.as_named) for link, target in _links(path)
-    }
+    links = {str(link): target for way in ways.values() for link, target in way}
     return Policy(
         settings.landlock_version, settings.has_mounts, settings.network, rules, links, storage
     )
@@ -89,7 +90,8 @@ def new_temporary_folder() -> str:
 
 
 def _is_in(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    # `is_relative_to` is slow enough to hold up the event loop.
+    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
 
 
 def _toolchains(settings: Settings, environment: Mapping[str, str]) -> Iterator[Path]:
