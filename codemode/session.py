@@ -35,7 +35,7 @@ from codemode.report.render import Refused, refusal
 from codemode.storage.base import Storage
 from codemode.storage.pages import Page
 from codemode.tools import values
-from codemode.tools.call import Approval, Middleware, ToolCall
+from codemode.tools.call import OTHER_CONTENT, Approval, Middleware, ToolCall
 from codemode.tools.provider import Provider
 from codemode.tools.resources import ResourceScope
 from codemode.tools.tool import Tool
@@ -313,6 +313,9 @@ class Session:
             self._direct_calls.discard(direct)
             if not self._direct_calls and not self._providers.tool_sets:
                 self._shared.open_sessions.discard(self)
+        if type(call.output) is dict and type(call.output.get(OTHER_CONTENT)) is list:
+            rest = dict(call.output)
+            call._other_content, call.output = rest.pop(OTHER_CONTENT), rest.get("mcpResult", rest)
         return call
 
     async def aclose(self) -> None:

@@ -128,10 +128,11 @@ def _call_content(call: ToolCall, max_tokens: int) -> list[Block]:
         output.add_line(bare("paused", call.approval.cell_id or "", [call.approval]).text)
     elif not call.success:
         output.add_line(f"Error: {call.output}")  # OpenAI's formats have no flag for it.
-    elif not any(map(_media, parts)):
+    elif not (call._other_content or any(map(_media, parts))):
         output.add_line(_as_text(call.output))
     else:
-        for part in parts:
+        own = parts if any(map(_media, parts)) else [_as_text(call.output)]
+        for part in *call._other_content, *own:
             if media := _media(part):
                 output.add_media(media)
                 part = part.get("output_hint")

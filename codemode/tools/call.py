@@ -100,6 +100,8 @@ class ToolCall:
     """What a "paused" call awaits."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """For the host alone: never shown to the model, and never serialised."""
+    _other_content: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
+    """The blocks beside a direct call's result, which the model reads before it."""
 
     @property
     def success(self) -> bool:

@@ -20,6 +20,7 @@ from mcp import Client, MCPError, types
 from mcp_servers import installed, rough, scripted
 
 from codemode import Limits, Runtime, Tool
+from codemode.formats.neutral import content_of
 from codemode.mcp import MCPProvider
 
 pytestmark = pytest.mark.anyio
@@ -121,8 +122,10 @@ async def test_blocks_beside_structured_content_stay_reachable(tmp_path):
         warned = call([*(text(json.dumps(row)) for row in rows), text("Only 30 of 900.")], rows)
         told = await runtime.run(f"[{warned}, {call([text('Rounded.')], 0)}]")
         assert told.value == [rows, 0] and "Only 30 of 900." in told.text and "Rounded" in told.text
-        envelope = {"content": [text("Only 2.")], "structuredContent": {"rows": [1, 2]}}
-        assert "Only 2." in str((await runtime.session().call("s__reply", envelope)).output)
+        envelope = {"content": [text("Only 2.")], "structuredContent": [1, 2]}
+        direct = await runtime.session().call("s__reply", envelope)
+        assert direct.output == [1, 2]
+        assert [block.text for block in content_of(direct, 100)] == ["Only 2.", "[1,2]"]
         repeats = [
             call([text('{"a": [1]}')], {"a": [1]}),
             call([text("42")], {"result": 42}),

@@ -125,8 +125,8 @@ async def test_bytes_go_out_as_base64(origin):
 
 async def test_results_are_data(tmp_path):
     cases = [
-        ({"content": [text('{"a": null}')], "structuredContent": {"a": None}}, {"a": None}),
-        ({"content": [text("{}")], "structuredContent": {}}, {}),
+        ({"content": [text("no")], "structuredContent": {"a": None}}, {"a": None}),
+        ({"content": [text("no")], "structuredContent": {}}, {}),
         ({"content": [text(' [1, {"id": 9007199254740993}]')]}, [1, {"id": 2**53 + 1}]),
         *(({"content": [text(words)]}, words) for words in ("42", "", "[INFO] up", "[NaN]")),
         ({"content": [text("a"), text("b")]}, [text("a"), text("b")]),
