@@ -116,7 +116,7 @@ def leads_to_sign_in(start: httpx2.URL, end: httpx2.URL) -> bool:
 
 def _points_to_result(hop: _Hop, status: int, target: httpx2.URL) -> bool:
     """Whether a redirect says "done, see there", and not that the resource has moved."""
-    has_other_name = _name(target) != _name(hop.url)
+    has_other_name = _name(target) not in (_name(hop.url), "")  # The home page is no result.
     if hop.method == "POST":
         return status == 303 or (status == 302 and has_other_name)
     if hop.method in SAFE_METHODS:

@@ -54,7 +54,7 @@ class Reply:
         expected: Mapping[str, Kind | None],
     ) -> None:
         self._caller, self._response, self._data = caller, response, data
-        self._type = response.headers.get("content-type") or "text/plain"
+        self._type = response.headers.get("content-type") or _type_of_unlabelled(data)
         self._expected, kinds = expected, set(expected.values())
         self._kind = kinds.pop() if len(kinds) == 1 else None
         self._wants_json = self._kind == "json" or (
@@ -163,6 +163,13 @@ class Reply:
             return not re.fullmatch(rb'|true|false|null|[-\d.]+|".*', start.rstrip(), re.DOTALL)
         is_open = any("*" in each or "octet-stream" in each for each in self._expected)
         return is_labelled and bool(_PAGE_TAG.search(start)) and not is_open
+
+
+def _type_of_unlabelled(data: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        if "\0" not in data.decode():
+            return "text/plain"
+    return "application/octet-stream"
 
 
 def _number(text: str) -> float | int | str:

@@ -73,6 +73,7 @@ async def called(server, spec, *replies, arguments=None, **options):
         (content(INTEGER), reply(b"12", content_type="text/html"), 12),
         (OBJECT, reply(b"{}", content_type="binary/octet-stream"), {}),
         (CSV, reply({"a": 1}), {"a": 1}),
+        ({}, reply(PDF), PDF),
         # A text names its encoding.
         (CSV, reply(CITY.encode("latin-1"), content_type="application/xml"), CITY),
         (CSV, reply(CITY.encode(), content_type="application/xml; charset=utf-8"), CITY),
@@ -263,6 +264,7 @@ async def test_a_write_that_never_arrived_is_retried(waits):
         ("DELETE", 303, "/all", "GET"),
         ("GET", 302, "/v2/x", "GET"),
         ("DELETE", 302, "/all", None),
+        ("POST", 302, "/", None),
         ("PATCH", 301, "/v2/x?id=1", None),
         ("PUT", 303, "/v2/x?id=1", None),
         ("POST", 302, "/v2/x/?id=1", None),
