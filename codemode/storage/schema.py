@@ -150,4 +150,6 @@ def migrate(sql: Sql, dialect: Dialect, name: str, *, is_new: bool) -> None:
     for step in MIGRATIONS[dialect][version_of(sql, dialect, name) :]:
         for statement in step:
             sql.rows(statement)
+        if dialect == "postgres":  # If it is published, a table with no key cannot be updated.
+            sql.rows("ALTER TABLE codemode_version REPLICA IDENTITY FULL")
         sql.rows("UPDATE codemode_version SET version = version + 1")
