@@ -53,7 +53,7 @@ class CellSession(Session):
         """Run the cell and answer its clients, until it has paused or ended and nobody asks."""
         supervisor, local = await self._start()
         channel, storage = self._channel, cast("Storage", self._storage)
-        remote = RemoteCalls(channel, local.dispatcher.catalog, task_queues)
+        remote = RemoteCalls(channel, local.dispatcher.catalog, task_queues, self.limits)
         journals = Journals(storage, are_known=True)
         conversation = replace(
             local,

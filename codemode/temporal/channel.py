@@ -18,14 +18,17 @@ from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, Workflo
 from codemode.catalog.catalog import Catalog
 from codemode.dispatch.dispatcher import Prior, RemoteOutcome
 from codemode.durable.entries import Ended, parse
+from codemode.limits import Limits
 from codemode.storage.base import NotWritten, StorageError
 from codemode.temporal import codec
 from codemode.temporal.rpc import NotFound, with_retries
-from codemode.temporal.workflows import BATCH_CHARACTERS, Exchange, Inbound
+from codemode.temporal.workflows import BATCH_CHARACTERS, TOO_LONG, Exchange, Inbound, packed
 from codemode.tools.call import ToolCall
 
 # After an outcome, the cell usually posts more. Polling at once would waste an exchange.
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 0.005
+_MAX_ASKED_BYTES = 2_000_000
+"""Of the approvals in one pause. Each enters the history twice more, and no room is held for it."""
 
 
 class Replaced(StorageError):
@@ -44,6 +47,7 @@ class Channel:
         self._requests: set[str] = set()
         self._wanted, self._progress = anyio.Event(), anyio.Event()
         self._dependents: set[anyio.CancelScope] = set()
+        self._querying = anyio.Lock()
         self.is_closed = False
 
     @contextmanager
@@ -70,7 +74,7 @@ class Channel:
         """Add to the journal. The workflow then drops the outcomes of the calls that have ended."""
         text = "".join(f"{line}\n" for line in lines)
         for start in range(0, len(text), BATCH_CHARACTERS):
-            self._post("text", text[start : start + BATCH_CHARACTERS])
+            self._post("packed", packed(text[start : start + BATCH_CHARACTERS]))
         ended = [each.call for each in parse(lines, "this cell") if isinstance(each, Ended)]
         keys = (_key(number, is_decided) for number in ended for is_decided in (False, True))
         self._post("commit", state, *keys)
@@ -94,15 +98,16 @@ class Channel:
         self._wanted.set()
         try:
             await self._awaited[key].wait()
-            return self._outcomes.pop(key)
+            return self._outcomes[key]
         finally:
+            self._outcomes.pop(key, None)
             self._awaited.pop(key)
 
     async def run(self, requests: Mapping[str, str], serve: Callable[[str, str], None]) -> None:
         """Exchange messages until cancelled or `Replaced`. Each request is served once."""
         try:
             async with anyio.create_task_group() as listening:
-                self._take(Inbound(requests=dict(requests)), serve)
+                await self._take(Inbound(requests=dict(requests)), serve)
                 number = 0
                 with anyio.move_on_after(_QUIET_SECONDS):
                     await self._wanted.wait()
@@ -154,36 +159,55 @@ class Channel:
         wanted: anyio.Event,
         serve: Callable[[str, str], None],
     ) -> None:
-        self._take(await with_retries(result), serve)
+        await self._take(await with_retries(result), serve)
         is_busy = len(self._awaited) > len(self._outcomes)
         await anyio.sleep(_BUSY_SECONDS if is_busy else _QUIET_SECONDS)
         wanted.set()
 
-    def _take(self, inbound: Inbound, serve: Callable[[str, str], None]) -> None:
+    async def _take(self, inbound: Inbound, serve: Callable[[str, str], None]) -> None:
         if inbound.is_replaced:
             raise Replaced
-        for key, outcome in inbound.outcomes.items():
-            if key in self._awaited:
-                self._outcomes[key] = outcome
-                self._awaited[key].set()
         for id in inbound.requests.keys() - self._requests:
             self._requests.add(id)
             serve(id, inbound.requests[id])
+        known = self._outcomes.keys()
+        self._note({key: text for key, text in inbound.outcomes.items() if key not in known})
+        if "" in inbound.outcomes.values():
+            async with self._querying:  # A server holds only one query for a busy workflow.
+                while long := [key for key, text in self._outcomes.items() if not text]:
+                    self._note(await with_retries(partial(self._handle.query, "outcomes", long)))
+
+    def _note(self, outcomes: Mapping[str, str]) -> None:
+        for key, text in outcomes.items():
+            if key in self._awaited:
+                self._outcomes[key] = text
+                if text:
+                    self._awaited[key].set()
 
 
 class RemoteCalls:
     """Has the workflow run each of a cell's calls as an activity."""
 
-    def __init__(self, channel: Channel, catalog: Catalog, task_queues: Mapping[str, str]) -> None:
+    def __init__(
+        self, channel: Channel, catalog: Catalog, task_queues: Mapping[str, str], limits: Limits
+    ) -> None:
         self._channel, self._catalog, self._task_queues = channel, catalog, task_queues
+        self._room = str(codec.room_for_outcome(limits))
+        self._asked_bytes = 0
 
     async def __call__(self, call: ToolCall, prior: Prior) -> RemoteOutcome:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
         key = _key(int(call.id.rpartition("-")[2]), is_decided=prior.decision is not None)
         queue = self._task_queues.get(tool.name, "") if tool else ""
         retry = "idempotent" if tool and tool.idempotent else ""
-        order = call.name[:200], queue, retry, codec.write_call(call, prior)
-        return codec.read_outcome(await self._channel.outcome(key, *order), call)
+        order = call.name[:200], queue, retry, codec.write_call(call, prior), self._room
+        outcome = codec.read_outcome(text := await self._channel.outcome(key, *order), call)
+        if call.status == "paused":
+            self._asked_bytes += len(text)
+            if self._asked_bytes > _MAX_ASKED_BYTES:
+                call.approval = None
+                return codec.read_outcome(TOO_LONG, call)
+        return outcome
 
 
 def _key(call_number: int, is_decided: bool) -> str:

@@ -12,7 +12,7 @@ from codemode.durable.entries import Result
 from codemode.durable.state import read_result, save_result
 from codemode.limits import Limits
 from codemode.report import render
-from codemode.temporal.workflows import BATCH_CHARACTERS, LOST, TOO_LONG, digest
+from codemode.temporal.workflows import BATCH_CHARACTERS, LOST, TOO_LONG, digest, packed, unpacked
 from codemode.tools import values
 from codemode.tools.call import Approval, DecisionRecord, ToolCall
 
@@ -27,6 +27,10 @@ CEILINGS = {
 """What fits in Temporal's payloads, its history and its 2,000 pending activities."""
 MAX_STORE_BYTES = 1 << 20
 
+_MAX_MESSAGE_BYTES = 20_000
+_MAX_PLAIN = 2000
+"""Longer text is packed. Shorter stays readable in Temporal's own tools."""
+
 _NO_ROOM = "The call was not run: this cell has filled its Temporal history. Go on in a new cell."
 _LEFT_OUT = "Note: this result was too large for Temporal, so its images and sounds were left out."
 
@@ -34,6 +38,11 @@ _LEFT_OUT = "Note: this result was too large for Temporal, so its images and sou
 def within_ceilings(limits: Limits, *, has_database: bool) -> Limits:
     ceilings = CEILINGS if has_database else {**CEILINGS, "max_store_bytes": MAX_STORE_BYTES}
     return limits.model_copy(update={n: min(getattr(limits, n), c) for n, c in ceilings.items()})
+
+
+def room_for_outcome(limits: Limits) -> int:
+    """A value that does not compress, or a failure's message here and in the journal."""
+    return max(limits.max_value_bytes, 2 * _MAX_MESSAGE_BYTES) * 4 // 3 + _MAX_PLAIN
 
 
 def cell_id_of(session_id: str, call_id: str) -> str:
@@ -51,11 +60,12 @@ def write_call(call: ToolCall, prior: Prior) -> str:
     approval, decision = prior.approval, prior.decision
     given = None if approval and approval.input == call.input else _wire(call.input)
     decided = decision and {name: _wire(value) for name, value in decision._asdict().items()}
-    return _json([call.id, call.name, given, approval and _write_approval(approval), decided])
+    asked = approval and _write_approval(approval)
+    return _short(_json([call.id, call.name, given, asked, decided]))
 
 
 def read_call(text: str) -> tuple[ToolCall, Prior]:
-    id, name, given, asked, decided = json.loads(text)
+    id, name, given, asked, decided = _fields(text)
     approval = asked and _read_approval(asked)
     decision = decided and Decision(**{name: _plain(wire) for name, wire in decided.items()})
     call = ToolCall(id=id, name=name, input=_plain(asked["input"] if given is None else given))
@@ -67,8 +77,11 @@ def write_outcome(call: ToolCall, outcome: RemoteOutcome) -> str:
     reply, fatal, source, decisions = outcome
     decided = [_write_decision(decision) for decision in decisions]
     message, approval = "" if call.success else call.output, call.approval
+    if message and len(data := message.encode()) > _MAX_MESSAGE_BYTES:
+        message = data[:_MAX_MESSAGE_BYTES].decode(errors="ignore") + " [cut]"
     asked = approval and _write_approval(approval)
-    return _json([call.name, call.status, message, reply.decode(), asked, fatal, source, decided])
+    fields = [call.name, call.status, message, reply.decode(), asked, fatal, source, decided]
+    return _short(_json(fields))
 
 
 def read_outcome(text: str, call: ToolCall) -> RemoteOutcome:
@@ -79,7 +92,7 @@ def read_outcome(text: str, call: ToolCall) -> RemoteOutcome:
     if text == TOO_LONG:
         call.status, call.output = "failed", _NO_ROOM
         return RemoteOutcome(fatal="limit")
-    call.name, call.status, message, reply, asked, fatal, source, decided = json.loads(text)
+    call.name, call.status, message, reply, asked, fatal, source, decided = _fields(text)
     call.output = _plain(reply) if call.success else message
     call.approval = asked and _read_approval(asked)
     return RemoteOutcome(reply.encode(), fatal, source, tuple(map(_read_decision, decided)))
@@ -107,7 +120,7 @@ def write_result(result: CellResult, source: str) -> str:
 
 def read_answer(text: str) -> tuple[CellResult, str]:
     """Give the result, and the digest of its cell's source."""
-    cell_id, source_digest, refusal, asked, saved = json.loads(text)
+    cell_id, source_digest, refusal, asked, saved = _fields(text)
     approvals = {fields["id"]: _read_approval(fields) for fields in asked}
     result = read_result(Result(json.dumps(saved).encode()), cell_id, approvals.__getitem__)
     return replace(result, refusal=refusal), source_digest
@@ -116,7 +129,7 @@ def read_answer(text: str) -> tuple[CellResult, str]:
 def _write_result(result: CellResult, source: str) -> str:
     saved = json.loads(save_result(result).value)
     asked = list(map(_write_approval, result.approvals))
-    return _json([result.cell_id, digest(source), result.refusal, asked, saved])
+    return _short(_json([result.cell_id, digest(source), result.refusal, asked, saved]))
 
 
 def _write_approval(approval: Approval) -> dict[str, Any]:
@@ -141,6 +154,14 @@ def _read_decision(fields: dict[str, Any]) -> DecisionRecord:
 
 def _json(fields: Any) -> str:
     return json.dumps(fields, separators=(",", ":"))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _MAX_PLAIN else packed(text)
+
+
+def _fields(text: str) -> Any:
+    return json.loads(text if text.startswith("[") else unpacked(text))
 
 
 def _wire(plain: Any) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -12,9 +12,11 @@ from weakref import WeakValueDictionary
 
 import anyio
 from temporalio import activity
-from temporalio.client import WorkflowHistory
+from temporalio.client import WorkflowHistoryEventFilterType
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
+from temporalio.plugin import SimplePlugin
+from temporalio.service import RPCError
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from codemode._util.tasks import log, unwrapped
@@ -23,17 +25,17 @@ from codemode.dispatch.runner import Runner
 from codemode.limits import Limits, overlay
 from codemode.runtime import Runtime
 from codemode.storage.base import StorageError
-from codemode.temporal import codec, workflows
+from codemode.temporal import codec, versioned, workflows
 from codemode.temporal.attempt import CellSession
 from codemode.temporal.channel import Channel
 from codemode.temporal.storage import CellStorage, SessionStorage
 from codemode.temporal.workflows import Attempt, AttemptEnd, CallOrder, Options
 
-_MESSAGE_BYTES = 1 << 20
+_CELLS_SUFFIX = workflows.CELLS_QUEUE.format("")
 _HEARTBEAT = timedelta(seconds=1)
 
 
-class CodeModePlugin(Plugin):
+class CodeModePlugin(SimplePlugin):
     """Makes a `temporalio.worker.Worker` run cells and their calls on `runtime`.
 
     Args:
@@ -54,16 +56,24 @@ class CodeModePlugin(Plugin):
             raise TypeError(f"CodeModePlugin takes an async codemode.Runtime, not {runtime!r}.")
         self._runtime, self._deps, self._task_queues = runtime, deps, dict(task_queues or {})
         self._cell_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        super().__init__(
+            "codemode",
+            activities=[self._run_call, self._describe],
+            workflows=list(versioned.VARIANTS),
+            workflow_runner=_passing_through,
+        )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        _add_workflows(config)
-        config["activities"] = [*config.get("activities", ()), self._run_call, self._describe]
-        # An activity hears that it is cancelled only in the answer to a heartbeat.
-        interval = config.get("max_heartbeat_throttle_interval", _HEARTBEAT)
-        config["max_heartbeat_throttle_interval"] = min(interval, _HEARTBEAT)
+        if config["task_queue"].endswith(_CELLS_SUFFIX):  # A client's plugins reach our worker too.
+            return config
+        config = super().configure_worker(config)
+        if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
+            config["workflows"] = [versioned.VARIANTS.get(w, w) for w in config["workflows"]]
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        if worker.task_queue.endswith(_CELLS_SUFFIX):
+            return await next(worker)
         await self._runtime._start()
         for name in self._task_queues:
             if self._runtime._catalog.find(name) is None:
@@ -74,28 +84,14 @@ class CodeModePlugin(Plugin):
             activities=[self._run_cell],
             max_concurrent_activities=self._runtime.limits.max_live_cells,
             max_heartbeat_throttle_interval=_HEARTBEAT,
+            deployment_config=worker.config(active_config=True).get("deployment_config"),
         ):
-            await next(worker)
-
-    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
-        _add_workflows(config)
-        return config
-
-    def run_replayer(
-        self,
-        replayer: Replayer,
-        histories: AsyncIterator[WorkflowHistory],
-        next: Callable[..., AbstractAsyncContextManager[Any]],
-    ) -> AbstractAsyncContextManager[Any]:
-        return next(replayer, histories)
+            return await next(worker)
 
     def _settings(self, options: Options) -> dict[str, Any]:
         """The arguments of a session."""
         limits = overlay(self._runtime.limits, Limits(**options.limits))
         has_database = self._runtime._shared.storage.is_durable
-        # Every call carries the options, and those that start together share one message.
-        at_once = min(limits.max_concurrent_calls, _MESSAGE_BYTES // len(json.dumps(vars(options))))
-        limits = limits.model_copy(update={"max_concurrent_calls": at_once})
         return {
             "allow": None if options.allow is None else frozenset(options.allow).__contains__,
             "limits": codec.within_ceilings(limits, has_database=has_database),
@@ -132,7 +128,10 @@ class CodeModePlugin(Plugin):
             runner.open()
             runner.submit(dispatch)
             try:
-                await runner.join()
+                async with anyio.create_task_group() as watching:
+                    watching.start_soon(_when_workflow_closes, runner.cancel)
+                    await runner.join()
+                    watching.cancel_scope.cancel()
             finally:
                 await runner.aclose()
         outcome = RemoteOutcome(dispatch.reply, dispatch.fatal, dispatch.source, dispatch.decisions)
@@ -141,7 +140,7 @@ class CodeModePlugin(Plugin):
     @activity.defn(name=workflows.RUN_CELL)
     async def _run_cell(self, attempt: Attempt) -> AttemptEnd:
         info, client = activity.info(), activity.client()
-        queue = info.task_queue.removesuffix(workflows.CELLS_QUEUE.format(""))
+        queue = info.task_queue.removesuffix(_CELLS_SUFFIX)
         handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
         try:
             # An earlier attempt on this host must have let go of the cell.
@@ -185,10 +184,24 @@ async def _heartbeats() -> AsyncIterator[None]:
         timer.cancel()
 
 
-def _add_workflows(config: WorkerConfig | ReplayerConfig) -> None:
-    ours = workflows.CellWorkflow, workflows.SessionWorkflow, workflows.DescribeWorkflow
-    config["workflows"] = [*config.get("workflows", ()), *ours]
-    if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
-        # So that a user's workflow can import `exec_in_workflow`.
-        restrictions = runner.restrictions.with_passthrough_modules("codemode")
-        config["workflow_runner"] = replace(runner, restrictions=restrictions)
+async def _when_workflow_closes(act: Callable[[], None]) -> None:
+    """A heartbeat's answer would say so too, but the worker sends one only every few seconds."""
+    await anyio.sleep(_HEARTBEAT.total_seconds() / 2)
+    info = activity.info()
+    handle = activity.client().get_workflow_handle(
+        info.workflow_id or "", run_id=info.workflow_run_id
+    )
+    only_the_end = WorkflowHistoryEventFilterType.CLOSE_EVENT
+    with suppress(RPCError):
+        async for _ in handle.fetch_history_events(
+            wait_new_event=True, event_filter_type=only_the_end, skip_archival=True
+        ):
+            act()
+
+
+def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """Let a user's workflow import `exec_in_workflow`."""
+    assert runner
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("codemode"))

@@ -16,7 +16,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from codemode.storage.base import StorageError
-from codemode.temporal.workflows import BUSY
+from codemode.temporal.workflows import BUSY, POLLED_OUT
 
 T = TypeVar("T")
 
@@ -32,8 +32,9 @@ _TRANSIENT = {
     RPCStatusCode.UNKNOWN,
     RPCStatusCode.FAILED_PRECONDITION,  # A query, while no worker has been seen.
 }
-# The second is the server's word for an update that a worker dropped, as one can under load.
-_NOT_TAKEN = BUSY, "UnprocessedUpdate"
+_DROPPED = "UnprocessedUpdate"
+"""The server's word for an update that a worker dropped, as one can under load."""
+_MAX_DROPS = 100
 _NOT_TAKEN_SECONDS = 0.2
 
 
@@ -65,12 +66,19 @@ async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
 
 async def until_taken(update: Callable[[], Awaitable[T]]) -> T:
     """Send an update again while the workflow has no room for it, or never saw it."""
+    drops = 0
     while True:
         try:
             return await with_retries(update)
         except WorkflowUpdateFailedError as error:
-            if not (isinstance(error.cause, ApplicationError) and error.cause.type in _NOT_TAKEN):
+            kind = error.cause.type if isinstance(error.cause, ApplicationError) else None
+            if kind == POLLED_OUT:
+                raise StorageError(f"The cell was not asked: {error.cause}") from error
+            if kind not in (BUSY, _DROPPED):
                 raise
+            if (drops := drops + (kind == _DROPPED)) == _MAX_DROPS:
+                message = f"Temporal's workers dropped a request {drops} times. See their logs."
+                raise StorageError(message) from error
         await anyio.sleep(_NOT_TAKEN_SECONDS)
 
 

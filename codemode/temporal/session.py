@@ -33,7 +33,7 @@ from codemode.storage.base import StorageError
 from codemode.temporal import codec
 from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
 from codemode.temporal.storage import SessionStorage
-from codemode.temporal.workflows import CELL, DESCRIBE, CellStart, Options, digest
+from codemode.temporal.workflows import CELL, CLOSED, DESCRIBE, CellStart, Options, digest
 from codemode.tools import values
 from codemode.tools.call import Approval
 
@@ -236,6 +236,8 @@ class TemporalSession:
                 while not (answer := await until_taken(send)):
                     pass  # The workflow has continued as new.
             except (NotFound, WorkflowAlreadyStartedError, WorkflowUpdateFailedError):
+                answer = CLOSED
+            if answer == CLOSED:
                 answer = await with_retries(handle.result)
         except NotFound:
             message = f"Unknown cell ID {cell_id!r}: no such cell was found in this session."

@@ -1,7 +1,8 @@
 """The workflows. They hold a cell's journal and schedule its calls, and understand neither.
 
 Recorded histories must replay under every later release. So the order of the commands here, and
-these names and fields, are a stored format. Change behaviour only behind `workflow.patched`.
+these names and fields, are a stored format. Change behaviour only behind `workflow.patched`, or for
+messages that no earlier release sent.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-VERSION = 1
+VERSION = 2
 CELL, SESSION, DESCRIBE = "codemode.cell", "codemode.session", "codemode.describe"
 RUN_CELL, RUN_CALL = "codemode.run_cell", "codemode.run_call"
 CELLS_QUEUE = "{}.codemode-cells"
@@ -32,12 +33,21 @@ STORED, FULL, CHANGED = "stored", "full", "changed"
 """The outcomes of a `Write`."""
 BUSY = "codemode.busy"
 """The type of the error that tells a client to send its request again later."""
+POLLED_OUT = "codemode.polled_out"
+"""The type of the error for a `wait` that would use up what a paused cell needs to go on."""
+CLOSED = "closed"
+"""The answer to a request that the cell ended without hearing."""
 
 _IDLE_SECONDS = 30 * 24 * 3600
 _MAX_CELLS_LISTED = 100
 _MAX_CARRIED = 1_400_000
-# A server ends a workflow at 51,200 events or 50 MB, and takes 2,000 updates.
-_MAX_EVENTS, _MAX_HISTORY_BYTES, _MAX_UPDATES = 45_000, 35_000_000, 1800
+_MAX_INLINE = 16_000
+# A server ends a workflow at 51,200 events or 50 MiB, and takes 2,000 updates.
+_MAX_EVENTS, _MAX_HISTORY_BYTES, _MAX_UPDATES = 49_000, 48_000_000, 1900
+_EVENTS_PER_CALL, _UPDATES_PER_CALL = 14, 2  # At most.
+_MAX_POLLS = 1500
+_MAX_PACKED_JOURNAL = 11_500_000
+_MAX_TASK_BYTES = 1_000_000  # Of calls. One message of 4 MB holds all that a workflow task does.
 # It also takes only ten updates at a time. If clients had them all, the host could answer none.
 _MAX_REQUESTS = 5
 _MAX_FAULTS = 10
@@ -105,9 +115,11 @@ class Exchange:
     messages: list[list[str]]
     """Each is one of these.
 
-    - `["text", text]`: the next piece of the journal, which counts only once it is committed.
+    - `["packed", text]`: the next piece of the journal, which counts only once it is committed.
+      Version 1 sent it plain, as `["text", text]`.
     - `["commit", state, *keys]`: with the keys of the calls whose end the journal now has.
-    - `["call", key, name, task queue, "idempotent" or "", call]`.
+    - `["call", key, name, task queue, "idempotent" or "", call, room]`, where `room` is the most
+      that its outcome can take. Version 1 had no `room`, and started all its calls at once.
     - `["response", id, result]`: the answer to a client's request.
     """
     awaited: list[str]
@@ -117,6 +129,7 @@ class Exchange:
 @dataclass
 class Inbound:
     outcomes: dict[str, str] = field(default_factory=dict)
+    """A long one is empty here, and is read by a query, which adds nothing to the history."""
     requests: dict[str, str] = field(default_factory=dict)
     is_replaced: bool = False
 
@@ -142,7 +155,10 @@ class CellWorkflow:
         self._cell = _CellState(**_unpack(start.carried))
         self._running: dict[str, workflow.ActivityHandle[str]] = {}
         self._uncommitted: list[str] = []
-        self._exchanges = self._updates = 0
+        self._exchanges = self._updates = self._journal_bytes = 0
+        self._room: dict[str, int] = {}  # What each running call's outcome may take.
+        self._task, self._task_bytes = 0, 0  # The workflow task, and the calls that it has started.
+        self._next_task: asyncio.Task[None] | None = None
         self._can_continue = True
         self._result: str | None = None  # Set as the run closes, and empty if it continues.
 
@@ -185,7 +201,7 @@ class CellWorkflow:
         if id not in cell.responses:
             cell.requests[id] = request
         await workflow.wait_condition(lambda: id not in cell.requests or self._result is not None)
-        return cell.responses.get(id) or self._result or ""
+        return cell.responses.get(id) or (CLOSED if self._result else "")
 
     @request.validator
     def _check_room(self, id: str, request: str, terminates: bool = False) -> None:
@@ -193,6 +209,10 @@ class CellWorkflow:
         room = _MAX_REQUESTS if terminates else _MAX_REQUESTS - 1
         if len(self._cell.requests) >= room and id not in self._cell.requests:
             raise ApplicationError("The cell has too many requests to answer.", type=BUSY)
+        is_poll = self._cell.state == "paused" and request.startswith('["wait"') and not terminates
+        if is_poll and not self._can_continue and self._updates > _MAX_POLLS:
+            message = "It is still paused, and has answered too many waits. Resume or terminate it."
+            raise ApplicationError(message, type=POLLED_OUT)
 
     @workflow.update
     async def exchange(self, exchange: Exchange) -> Inbound:
@@ -212,6 +232,7 @@ class CellWorkflow:
         def inbound() -> Inbound:
             outcomes = {key: cell.outcomes[key] for key in exchange.awaited if key in cell.outcomes}
             requests = {k: v for k, v in cell.requests.items() if k not in exchange.known_requests}
+            outcomes = {k: v if len(v) <= _MAX_INLINE else "" for k, v in outcomes.items()}
             return Inbound(_batch(outcomes), _batch(requests))
 
         await workflow.wait_condition(lambda: is_over() or inbound() != Inbound())
@@ -228,11 +249,21 @@ class CellWorkflow:
         text = "".join(f"{line}\n" for line in self._cell.journal)
         return [self._cell.state, text[offset : offset + BATCH_CHARACTERS]]
 
+    @workflow.query
+    def outcomes(self, keys: list[str]) -> dict[str, str]:
+        """The first of these, as many as fit in one message."""
+        return _batch({key: self._cell.outcomes.get(key, LOST) for key in keys})
+
     def _apply(self, kind: str, fields: list[str]) -> None:
         cell = self._cell
         match kind, *fields:
             case "text", text:
                 self._uncommitted.append(text)
+            case "packed", text:
+                self._uncommitted.append(unpacked(text))
+                self._journal_bytes += len(text)
+                # Calls must not be held back for a next run that could not be given the journal.
+                self._can_continue &= self._journal_bytes <= 2 * _MAX_CARRIED
             case "commit", state, *settled:
                 cell.journal += "".join(self._uncommitted).splitlines()
                 cell.state, self._uncommitted = state, []
@@ -282,7 +313,7 @@ class CellWorkflow:
 
     async def _continue_as_new(self) -> None:
         cell = self._cell
-        if len(_pack(asdict(cell))) > _MAX_CARRIED:
+        if not _can_carry(asdict(cell)):
             self._can_continue = False
             self._start_queued()
             return
@@ -300,25 +331,53 @@ class CellWorkflow:
     def _start_queued(self) -> None:
         """While the run is about to continue as new, calls stay queued, for the next run."""
         cell, info = self._cell, workflow.info()
-        if cell.state == "ended" or self._should_continue():
+        if cell.state == "ended" or self._should_continue() or not cell.queued:
             return
-        is_full = (
-            info.get_current_history_length() > _MAX_EVENTS
-            or info.get_current_history_size() > _MAX_HISTORY_BYTES
-            or self._updates > _MAX_UPDATES
-        )
-        queued, cell.queued = cell.queued, {}
-        for key, order in queued.items():
-            if is_full:
+        if self._task != info.get_current_history_length():
+            self._task, self._task_bytes = info.get_current_history_length(), 0
+        options_bytes = len(json.dumps(vars(self._start.options)))
+        for key, (name, queue, retry, call, *room) in list(cell.queued.items()):
+            size = options_bytes + len(call)
+            if not self._has_room_for(size + int(room[0]) if room else None):
+                if room and self._running:  # They may leave some of the room that they hold.
+                    return
                 cell.outcomes[key] = TOO_LONG
+            elif room and self._task_bytes and self._task_bytes + size > _MAX_TASK_BYTES:
+                self._next_task = self._next_task or asyncio.create_task(self._start_in_next_task())
+                return
             else:
-                self._start_call(key, *order)
+                self._task_bytes += size
+                self._room |= {key: int(room[0])} if room else {}
+                self._start_call(key, name, queue, retry, call)
+            del cell.queued[key]
+
+    def _has_room_for(self, call_bytes: int | None) -> bool:
+        """Whether the history can take one more call, whatever the running ones then give."""
+        info, calls = workflow.info(), len(self._running) + 1
+        events, size = info.get_current_history_length(), info.get_current_history_size()
+        if call_bytes is None:  # As version 1 judged it.
+            return events <= 45_000 and size <= 35_000_000 and self._updates <= 1800
+        # The rest of the journal may yet arrive, and its arguments a second time, as calls.
+        unsettled = sum(map(len, self._cell.outcomes.values()))
+        size += max(unsettled, 2 * (_MAX_PACKED_JOURNAL - self._journal_bytes))
+        return (
+            size + self._task_bytes + sum(self._room.values()) + call_bytes <= _MAX_HISTORY_BYTES
+            and events + calls * _EVENTS_PER_CALL <= _MAX_EVENTS
+            and self._updates + calls * _UPDATES_PER_CALL <= _MAX_UPDATES
+        )
+
+    async def _start_in_next_task(self) -> None:
+        await workflow.sleep(0.001)
+        self._next_task = None
+        self._start_queued()
 
     def _start_call(self, key: str, name: str, queue: str, retry: str, call: str) -> None:
         def finish(activity: "asyncio.Future[str]") -> None:
             del self._running[key]
             has_failed = activity.cancelled() or activity.exception()
             self._cell.outcomes[key] = LOST if has_failed else activity.result()
+            if self._room.pop(key, None):
+                self._start_queued()
 
         options = self._start.options
         self._running[key] = activity = workflow.start_activity(
@@ -443,9 +502,27 @@ def _check_version(version: int) -> None:
         raise RuntimeError(f"This workflow has format {version}. Upgrade codemode on this worker.")
 
 
+def packed(text: str) -> str:
+    """As a JSON string, text can grow fourfold. This grows by a third at most."""
+    return base64.b64encode(zlib.compress(text.encode(errors="surrogatepass"))).decode()
+
+
+def unpacked(text: str) -> str:
+    return zlib.decompress(base64.b64decode(text)).decode(errors="surrogatepass")
+
+
+def _can_carry(state: dict[str, Any]) -> bool:
+    """It stops early, since a workflow that computes for two seconds is taken for stuck."""
+    data, packer, size = json.dumps(state).encode(), zlib.compressobj(), 0
+    for start in range(0, len(data), _MAX_CARRIED):
+        if (size := size + len(packer.compress(data[start : start + _MAX_CARRIED]))) > _MAX_CARRIED:
+            return False
+    return (size + len(packer.flush())) * 4 <= _MAX_CARRIED * 3
+
+
 def _pack(state: dict[str, Any]) -> str:
-    return base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
+    return packed(json.dumps(state))
 
 
 def _unpack(text: str) -> dict[str, Any]:
-    return json.loads(zlib.decompress(base64.b64decode(text))) if text else {}
+    return json.loads(unpacked(text)) if text else {}

@@ -1,5 +1,7 @@
 import base64
 import os
+from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,9 +12,12 @@ import test_cases
 from own_workflow import Report
 from support import TOOLS, Held
 from temporalio import activity
+from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
 from temporalio.client import Client, WorkflowHandle, WorkflowHistory, WorkflowUpdateFailedError
+from temporalio.common import WorkerDeploymentVersion
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import Replayer
+from temporalio.service import RPCError
+from temporalio.worker import Replayer, Worker, WorkerDeploymentConfig
 
 from codemode import (
     CellLibrary,
@@ -24,13 +29,13 @@ from codemode import (
     ToolError,
     tool,
 )
-from codemode.temporal import CodeModePlugin, TemporalSession, codec
+from codemode.temporal import CodeModePlugin, TemporalSession, codec, rpc, workflows
 from codemode.temporal import session as client_side
 from codemode.temporal.storage import CellStorage, SessionStorage
 
 pytestmark = pytest.mark.anyio
 
-HISTORIES = Path(__file__).with_name("histories_1")
+HISTORIES = sorted(Path(__file__).parent.glob("histories_*/*.json"))
 
 
 class Shop:
@@ -45,6 +50,11 @@ class Shop:
     async def refund(self, amount: int, ctx: ToolContext) -> str:
         self.done.append((amount, ctx.deps))
         return f"refunded {amount}"
+
+
+async def noise() -> str:
+    """200,000 characters that do not compress."""
+    return base64.b64encode(os.urandom(150_000)).decode()
 
 
 async def until(look):
@@ -384,7 +394,7 @@ async def test_middleware_limits_and_exclusive_tools_apply(serving):
             raise ToolError("No more.", fatal=True)
         return await next()
 
-    tools = [*TOOLS, large, tool(alone, concurrency="exclusive")]
+    tools = [*TOOLS, large, noise, tool(alone, concurrency="exclusive")]
     async with serving(tools, middleware=[quota]) as open_session:
         session = open_session("s", limits=Limits(max_calls=3))
         assert (await session.exec("Promise.all([1, 2, 3].map(() => tools.alone()))")).value == [
@@ -394,8 +404,10 @@ async def test_middleware_limits_and_exclusive_tools_apply(serving):
         assert "max_calls (3)" in (await session.exec("for (;;) await tools.alone()")).text
         assert "max_value_bytes (262,144)" in (await session.exec("tools.large()")).text
         assert "max_source_bytes" in (await session.exec("1;" * 200_000)).text
-        picture = "image('data:image/png;base64,' + 'AAAA'.repeat(60000))"
-        pictures = await session.exec(f"text('kept'); for (let i = 0; i < 12; i++) {picture}")
+        picture = "image('data:image/png;base64,' + await tools.noise())"
+        pictures = await open_session("s").exec(
+            f"text('kept'); for (let i = 0; i < 4; i++) {picture}"
+        )
     assert pictures.output == "kept" and "images and sounds were left out" in pictures.text
 
 
@@ -435,12 +447,83 @@ async def test_a_long_cell_continues_as_new(serving, client, queue, monkeypatch)
 async def test_a_journal_that_is_too_large_to_carry_stays_in_its_run(serving, monkeypatch):
     monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 100)
 
-    async def noise() -> str:
-        return base64.b64encode(os.urandom(150_000)).decode()
-
     source = "let n = 0; for (let i = 0; i < 14; i++) n += (await tools.noise()).length; n"
     async with serving([noise]) as open_session:
         assert (await open_session("s").exec(source)).value == 14 * 200_000
+
+
+def at_once(count, call):
+    return f"(await Promise.all(Array.from({{length: {count}}}, () => {call}))).length"
+
+
+async def test_results_that_would_overfill_the_history_end_the_cell_at_a_limit(serving):
+    async def download() -> str:
+        ran.append(1)
+        return await noise()
+
+    ran, limits = [], Limits(max_concurrent_calls=300, yield_seconds=None)
+    async with serving([download], limits=limits) as open_session:
+        session = open_session("s", heartbeat_seconds=120)
+        result = await session.exec(at_once(300, "tools.download()"))
+    assert result.error.kind == "limit"
+    assert sum(call.status in ("ok", "cancelled") for call in result.calls) >= len(ran) >= 64
+
+
+async def test_large_calls_that_start_together_all_run(serving):
+    async def upload(data: str) -> str:
+        ran.append(len(data))
+        if len(ran) == 24:
+            all_in.set()
+        with anyio.fail_after(30):
+            await all_in.wait()
+        return '"字' * 40_000
+
+    ran, all_in = [], anyio.Event()
+    source = "const data = await tools.noise();" + at_once(24, "tools.upload({data})")
+    async with serving([noise, upload], limits=Limits(yield_seconds=None)) as open_session:
+        result = await open_session("s", heartbeat_seconds=120).exec(source)
+    assert (result.value, ran) == (24, [200_000] * 24)
+
+
+async def test_polling_leaves_a_paused_cell_room_to_go_on(serving, monkeypatch):
+    monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 1)
+    monkeypatch.setattr(workflows, "_MAX_CARRIED", 1)
+    monkeypatch.setattr(workflows, "_MAX_POLLS", 1)
+    source = "for (const what of 'abc') await tools.note({what}); tools.refund({amount: 5})"
+    async with serving(Shop().tools) as open_session:
+        (approval,) = (await (session := open_session("s")).exec(source)).approvals
+        with pytest.raises(StorageError, match="too many waits"):
+            await session.wait(approval.cell_id)
+        assert (await session.resume(approval.cell_id, approve=[approval.id])).value == "refunded 5"
+
+
+async def test_an_update_that_workers_always_drop_is_given_up(client, queue, monkeypatch):
+    async def drop(*arguments, **options):
+        raise WorkflowUpdateFailedError(ApplicationError("Dropped.", type="UnprocessedUpdate"))
+
+    monkeypatch.setattr(WorkflowHandle, "execute_update", drop)
+    monkeypatch.setattr(rpc, "_NOT_TAKEN_SECONDS", 0)
+    with pytest.raises(StorageError, match="dropped a request 100 times"):
+        await TemporalSession(client, "s", task_queue=queue).wait("c" + "0" * 16)
+
+
+async def test_the_plugin_joins_a_versioned_worker_and_leaves_its_settings(client, queue):
+    async def is_current():
+        request = SetWorkerDeploymentCurrentVersionRequest(
+            namespace="default", deployment_name=queue, build_id="1"
+        )
+        with suppress(RPCError):  # Until the server has seen the worker.
+            return await client.workflow_service.set_worker_deployment_current_version(request)
+
+    versioning = WorkerDeploymentConfig(WorkerDeploymentVersion(queue, "1"), True)
+    async with Runtime(TOOLS) as runtime:
+        client = Client(**client.config() | {"plugins": [CodeModePlugin(runtime)]})
+        async with Worker(client, task_queue=queue, deployment_config=versioning) as worker:
+            await until(is_current)
+            async with TemporalSession(client, "s", task_queue=queue) as session:
+                result = await session.exec("store('k', await tools.add({a: 1, b: 2})); load('k')")
+    throttle = worker.config(active_config=True)["max_heartbeat_throttle_interval"]
+    assert (result.value, throttle) == (3, timedelta(seconds=60))
 
 
 async def test_a_workflow_of_your_own_can_run_a_cell(serving, client, queue):
@@ -466,10 +549,10 @@ async def test_mistakes_say_what_to_do(client, queue, monkeypatch):
         await session.__aenter__()
 
 
-@pytest.mark.parametrize("name", ["cell-1", "cell-2", "session"])
-async def test_histories_of_format_1_replay(name):
+@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+async def test_histories_of_every_format_replay(path):
     """record_histories.py made them. A new format gets new files, and these stay."""
-    history = WorkflowHistory.from_json(name, (HISTORIES / f"{name}.json").read_text())
+    history = WorkflowHistory.from_json(path.stem, path.read_text())
     async with Runtime() as runtime:
         replayed = await Replayer(workflows=[], plugins=[CodeModePlugin(runtime)]).replay_workflow(
             history
