@@ -225,8 +225,16 @@ declare namespace CSV {
   interface Options {
     /** By default, whichever of `,` `;` tab and `|` fits. */
     delimiter?: string;
-    /** Lines to pass over at the top. */
+    /** `false` if quotes are just text, as in much tab-separated output. */
+    quote?: boolean;
+    /** Lines to pass over at the top. The header is then the first row. */
     skipLines?: number;
+    /** Rows that make up the header. Their names are joined. */
+    headerRows?: number;
+    /** `false` keeps the empty rows between others. */
+    skipEmptyLines?: boolean;
+    /** What to do with a row that adds up others. */
+    totals?: "keep" | "drop";
     /** Take the spaces off both ends of each value. */
     trim?: boolean;
   }
@@ -236,13 +244,18 @@ declare const CSV: {
   /** An object for each row, keyed by the header or by the given names. Values are strings. */
   parse(text: CSV.Source, options?: CSV.Options & { header?: true | string[] }): Record<string, string>[];
   parse(text: CSV.Source, options: CSV.Options & { header: false }): string[][];
-  stringify(rows: readonly object[], options?: { delimiter?: string; header?: boolean; columns?: string[] }): string;
+  /** Throws for text that a spreadsheet would run, unless `formulas` says what to do with it. */
+  stringify(
+    rows: readonly object[],
+    options?: { delimiter?: string; header?: boolean; columns?: string[]; formulas?: "escape" | "keep" },
+  ): string;
 };
 
 declare const YAML: {
-  /** Reads one document, with the values of YAML 1.2: `no` and dates are strings. */
+  /** Reads one document, with the values of YAML 1.2: `no`, dates and `0440` are strings. */
   parse(text: CSV.Source): any;
   parseAll(text: CSV.Source): any[];
+  /** A value that was parsed is written as it was spelt. */
   stringify(value: unknown): string;
 };
 
@@ -266,5 +279,7 @@ declare namespace HTML {
 declare const HTML: {
   /** What a reader sees: a line for each block, and tabs between the cells of a row. */
   text(html: CSV.Source | HTML.Match): string;
+  /** Each table as rows of objects, keyed by its header. A cell that spans fills each place. */
+  tables(html: CSV.Source | HTML.Match): Record<string, string>[][];
   select(html: CSV.Source | HTML.Match, css: string): HTML.Match[];
 };

@@ -10,7 +10,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from codemode._util.files import UnreadableFile, read_stream, read_text
-from codemode._util.yaml import InvalidYAML, load_yaml
+from codemode._util.steps import step
+from codemode._util.tasks import log
+from codemode._util.yaml import Reader
+from codemode._util.yaml_syntax import InvalidYAML
 
 MAX_BYTES = 64 << 20
 
@@ -22,7 +25,6 @@ _HINTS = {
     r"(?m)^```": "Remove the Markdown fence.",
     "\xa0": "Replace the no-break spaces with plain ones.",
     r"(?m)^\s*/[/*]|,\s*[]}]": "JSON has no comments, and no comma after the last item.",
-    r"(?m)^ *\t *[^\s\"{}\]]": "Indent with spaces, not tabs.",
 }
 
 
@@ -133,6 +135,13 @@ def _references(root: Any) -> Iterator[dict[str, Any]]:
                 yield node
 
 
+class _YAMLReader(Reader):
+    pause = staticmethod(step)
+
+    def repeated(self, key: str) -> None:
+        log.warning("An OpenAPI document repeats the key %.80r. The last counts.", key)
+
+
 def parse(source: str, data: bytes | None = None) -> Any:
     """With no `data`, `source` is the path of a file."""
     try:
@@ -148,13 +157,17 @@ def parse(source: str, data: bytes | None = None) -> Any:
             except json.JSONDecodeError:
                 if not source.lower().endswith((".yaml", ".yml")):
                     raise
-        return load_yaml(text)
+        documents = [each for each in _YAMLReader().documents(text) if each is not None]
     except json.JSONDecodeError as error:
         line, column, problem = error.lineno, error.colno, f"not valid JSON: {error.msg}"
     except InvalidYAML as error:
-        line, column, problem = error.line, error.column, error.problem
+        line, column, problem = error.line, error.column, f"not usable YAML: {error.problem}"
     except (RecursionError, ValueError) as error:
         raise OpenAPIError(f"{source} is nested too deep, or has a huge number.") from error
+    else:
+        if len(documents) > 1:
+            raise OpenAPIError(f"{source}: `---` parts it into several documents. Keep one.")
+        return documents[0] if documents else None
     near = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
     hint = next((f" {hint}" for sign, hint in _HINTS.items() if re.search(sign, near[-500:])), "")
     raise OpenAPIError(f"{source}, line {line}, column {column}: {problem}.{hint}")

@@ -104,7 +104,7 @@ TRAILING_COMMA = (
         ("<!doctype html><title>Swagger UI</title>", "no OpenAPI document.*/openapi.json"),
         ("\n<html><script>\nui({\n  url: 'a',\n  b: 1})", "no OpenAPI document.*/openapi.json"),
         ("// Ours\n{}", "line 1, column 1: not valid JSON.*no comments"),
-        ("```yaml\nopenapi: 3.0.0\n```", "line 1, column 1: .*Markdown fence"),
+        ("```yaml\nopenapi: 3.0.0\n```", "line 2, .*Markdown fence"),
         ("openapi:\xa03.0.0\ninfo: {}", "line 2, .*no-break spaces"),
         ("", "no OpenAPI document"),
         ("openapi: 4.0.0", "version '4.0.0'"),

@@ -48,10 +48,12 @@ const NAMES = [isNames, "an array of names"];
 const FLAG = [(value) => typeof value === "boolean", "true or false"];
 const COUNT = [(value) => Number.isSafeInteger(value) && value >= 0, "a number of lines"];
 const HEADER = [(value) => FLAG[0](value) || isNames(value), "true, false or an array of names"];
+const ROWS = [(value) => Number.isSafeInteger(value) && value > 0, "a number of rows, from 1"];
+const either = (one, other) => [(value) => value === one || value === other, `"${one}" or "${other}"`];
 const DELIMITER = [(value) => typeof value === "string" && /^[^"\r\n]$/.test(value), "one character"];
 
 // Other libraries' options for what happens here anyway.
-const NEEDLESS = /^(skipEmptyLines|skip_empty_lines|columns|headers|bom)$/;
+const NEEDLESS = /^(skip_empty_lines|columns|headers|bom)$/;
 
 /** An option that was ignored would give a wrong result in silence. */
 function checked(name, options, kinds) {
@@ -69,39 +71,106 @@ function checked(name, options, kinds) {
   return options ?? {};
 }
 
-function csvField(value, delimiter) {
+const FORMULA = /^\s*[-+=@＝＋－＠][^]*?[\w\xc0-\uffff]/;
+const AMOUNT = /^\s*[-+] ?[$€£¥]?[.,]?\d[\d.,' \xa0]*(?![\d.,' \xa0])(?:e[-+]?\d+)?[%$€£¥°a-z]*\s*$/i;
+const PHONE = /^\s*\+[ (]*\d[-\d ()./\xa0]*(?:(?:x|ext\.?) ?\d+)?\s*$/i;
+const NEEDS_QUOTES = /["\r\n;\t|,]|^[\s\x1c-\x1f\x85#`]|[\s\x1c-\x1f\x85]$/;
+// What worker/documents/csv_layout.py would ask about, were it not in quotes.
+const TOTAL = /^(?:(?:grand |sub-?)?total|totaal|sum|gesamt|итого|合[计計])/i;
+const FIGURE = /^\s*[-+($€£¥]{0,2}\d/;
+
+function csvText(value, formulas) {
+  if (typeof value === "number") return `${value}`;
+  if (typeof value === "string" && !FORMULA.test(value)) return value;
+  if (value instanceof Promise || typeof value === "function") {
+    throw new TypeError(`CSV.stringify cannot write ${value instanceof Promise ? kindOf(value) : "a function"}.`);
+  }
   const text = value instanceof Date ? (value.toJSON() ?? "") : show(value ?? "");
-  const needsQuotes = text.includes(delimiter) || /["\r\n;\t|,]|^[\s#]|\s$/.test(text);
-  return needsQuotes ? `"${text.replaceAll('"', '""')}"` : text;
+  if (formulas === "keep" || !FORMULA.test(text) || AMOUNT.test(text) || PHONE.test(text)) return text;
+  if (formulas === "escape") return `'${text}`;
+  throw new TypeError(
+    `CSV.stringify: a spreadsheet would run ${JSON.stringify(text.slice(0, 60))} as a formula. Pass ` +
+      `{formulas: "escape"} for a spreadsheet, which puts ' before it, or {formulas: "keep"} for a program.`,
+  );
+}
+
+function csvLines(table, hasHeader, delimiter) {
+  const hasText = (text) => text.trim() !== "";
+  const spansRows = (text) => text.includes("\n") && text.includes(delimiter);
+  const announcesQuotes = "\t|".includes(delimiter) && table.some((row) => row.some(spansRows));
+  const quoted = (text) => `"${text.replaceAll('"', '""')}"`;
+  const field = (text) => (NEEDS_QUOTES.test(text) || text.includes(delimiter) ? quoted(text) : text);
+
+  function couldBeName(text, line, column) {
+    if (line === 0) return hasHeader && text === "";
+    if (line > 1 && table[line - 1].some(hasText)) return false;
+    return text && !FIGURE.test(text) && table.slice(line + 1, line + 101).some((row) => FIGURE.test(row[column]));
+  }
+
+  return table.map((row, line) => {
+    const fields = row.map(line < 100 ? (text, n) => (couldBeName(text, line, n) ? quoted(text) : field(text)) : field);
+    const label = row.findIndex(hasText);
+    if (label < 0 || (line === 0 && announcesQuotes)) fields[0] = quoted(row[0] ?? "");
+    else if (line > 0 && TOTAL.test(row[label])) fields[label] = quoted(row[label]);
+    return `${fields.join(delimiter)}\n`;
+  });
 }
 
 const CSV = {
   parse(source, options) {
-    const kinds = { delimiter: DELIMITER, header: HEADER, skipLines: COUNT, trim: FLAG };
-    const { delimiter = null, header = true, skipLines = 0, trim = false } = checked("CSV.parse", options, kinds);
-    return python("CSV.parse", [textOf("CSV.parse", source), delimiter, header, skipLines, trim]);
+    const kinds = {
+      ...{ delimiter: DELIMITER, quote: FLAG, trim: FLAG, skipLines: COUNT, skipEmptyLines: FLAG },
+      ...{ header: HEADER, headerRows: ROWS, totals: either("keep", "drop") },
+    };
+    return python("CSV.parse", [textOf("CSV.parse", source), { ...checked("CSV.parse", options, kinds) }]);
   },
 
   stringify(rows, options) {
-    const kinds = { delimiter: DELIMITER, header: FLAG, columns: NAMES };
-    let { delimiter = ",", header = true, columns } = checked("CSV.stringify", options, kinds);
-    if (!isArray(rows) || !rows.every((row) => typeof row === "object" && row !== null)) {
-      throw new TypeError("CSV.stringify takes an array of rows, each an object or an array.");
+    const kinds = { delimiter: DELIMITER, header: FLAG, columns: NAMES, formulas: either("escape", "keep") };
+    let { delimiter = ",", header = true, columns, formulas } = checked("CSV.stringify", options, kinds);
+    const isRow = (row) => isArray(row) || row instanceof Map || Object.prototype.toString.call(row) === "[object Object]";
+    if (!isArray(rows) || !rows.every(isRow)) {
+      throw new TypeError("CSV.stringify takes an array of rows, each an object, a Map or an array.");
     }
+    const named = (map) => new Map([...map].map(([key, value]) => [show(key), value]));
+    rows = rows.map((row) => (row instanceof Map ? named(row) : row));
     if (!columns) {
       const names = new Set();
-      for (const row of rows) if (!isArray(row)) for (const name of Object.keys(row)) names.add(name);
+      for (const row of rows) {
+        if (!isArray(row)) for (const name of row instanceof Map ? row.keys() : Object.keys(row)) names.add(name);
+      }
       columns = [...names];
     }
-    const fieldsOf = (row) => (isArray(row) ? row : columns.map((name) => (Object.hasOwn(row, name) ? row[name] : "")));
-    const line = (row) => `${fieldsOf(row).map((value) => csvField(value, delimiter)).join(delimiter)}\n`;
-    return (header && columns.length ? line(columns) : "") + rows.map(line).join("");
+    const valueOf = (row, name) => (row instanceof Map ? row.get(name) : Object.hasOwn(row, name) ? row[name] : "");
+    const textsOf = (row) =>
+      isArray(row)
+        ? Array.from(row, (value) => csvText(value, formulas))
+        : columns.map((name) => csvText(valueOf(row, name), formulas));
+    const hasHeader = header && columns.length > 0;
+    if (hasHeader && !columns.some(Boolean)) throw new TypeError("CSV.stringify: no column has a name.");
+    return csvLines((hasHeader ? [columns, ...rows] : rows).map(textsOf), hasHeader, delimiter).join("");
   },
 };
 
+// How a mapping's values were spelt. As a symbol it is left out of `Object.keys` and of JSON, and yet
+// goes along in `{...mapping}` and in a kept variable.
+const SPELLINGS = Symbol.for("codemode.spellings");
+const SPELLINGS_FIELD = "\0spellings";
+
 function fromYaml(key, value) {
+  if (key === SPELLINGS_FIELD) return void (this[SPELLINGS] = value);
   if (typeof value !== "string" || value[0] !== "\0") return value;
   return { n: BigInt, f: Number, s: String }[value[1]](value.slice(2));
+}
+
+/** A copy in which the spellings are fields again. `encode` deals with all that is not plain data. */
+function withSpellings(value, holders = []) {
+  if (typeof value !== "object" || value === null || holders.includes(value)) return value;
+  const inner = [...holders, value];
+  if (isArray(value)) return value.map((item) => withSpellings(item, inner));
+  if (Object.getPrototypeOf(value) !== Object.prototype) return value;
+  const fields = Object.entries(value).map(([key, item]) => [key, withSpellings(item, inner)]);
+  return Object.fromEntries(value[SPELLINGS] ? [...fields, [SPELLINGS_FIELD, value[SPELLINGS]]] : fields);
 }
 
 // Python reads a number that is too large as an infinity.
@@ -114,7 +183,7 @@ const FOR_YAML = {
 const YAML = {
   parse: (source) => python("YAML.parse", [textOf("YAML.parse", source), false], fromYaml),
   parseAll: (source) => python("YAML.parse", [textOf("YAML.parseAll", source), true], fromYaml),
-  stringify: (value) => python("YAML.stringify", [encode(value, FOR_YAML) || "null"]),
+  stringify: (value) => python("YAML.stringify", [encode(withSpellings(value), FOR_YAML) || "null"]),
 };
 
 const XML = {
@@ -127,13 +196,16 @@ const XML = {
 const htmlOf = (name, source) => textOf(name, source?.attributes ? source.html : source);
 
 const HTML = {
-  text: (source) => python("HTML.text", [htmlOf("HTML.text", source)]),
+  text: (source) => (source?.attributes ? source.text : python("HTML.text", [htmlOf("HTML.text", source)])),
+  tables: (source) => python("HTML.tables", [htmlOf("HTML.tables", source)]),
 
   select(source, css) {
     if (typeof css !== "string") throw new TypeError('HTML.select takes a CSS selector: HTML.select(html, "a[href]")');
-    return python("HTML.select", [htmlOf("HTML.select", source), css.toWellFormed()]).map(
-      // The markup is not enumerable, so that a printed match stays short.
-      ([text, attributes, html]) => Object.defineProperty({ text, attributes }, "html", { value: html }),
+    const [matches, texts, markup] = python("HTML.select", [htmlOf("HTML.select", source), css.toWellFormed()]);
+    const slice = (wholes, [which, start, end]) => wholes[which].slice(start, end);
+    // The markup is not enumerable, so that a printed match stays short.
+    return matches.map(([attributes, text, html]) =>
+      Object.defineProperty({ text: slice(texts, text), attributes }, "html", { value: slice(markup, html) }),
     );
   },
 };
@@ -143,7 +215,7 @@ refuse(YAML, "YAML", "load safeLoad loadAll parseDocument parseAllDocuments", "U
 refuse(YAML, "YAML", "dump safeDump", "Use YAML.stringify(value).");
 refuse(XML, "XML", "stringify build", "Write it with a template literal, and escape &, < and quotes.");
 refuse(XML, "XML", "select text", "XML.parse(text) gives plain objects.");
-refuse(HTML, "HTML", "parse load querySelector querySelectorAll", "Use HTML.select(html, css) or HTML.text(html).");
+refuse(HTML, "HTML", "parse load querySelector querySelectorAll", "Use HTML.select(html, css), HTML.tables(html) or HTML.text(html).");
 
 const globals = { CSV, YAML, XML, HTML };
 for (const [name, object] of Object.entries(globals)) tag(object, name);

@@ -2,24 +2,45 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
 MAX_DEPTH = 200
 
 MODULES = (
-    *(f"{__name__}.{name}" for name in ("csv", "html", "xml", "yaml")),
-    *("csv", "_csv", "pyexpat", "selectolax", "selectolax.lexbor", "yaml"),
-    *(f"yaml.{name}" for name in ("_yaml", "composer", "constructor", "cyaml", "dumper")),
-    *(f"yaml.{name}" for name in ("emitter", "error", "events", "loader", "nodes", "parser")),
-    *(f"yaml.{name}" for name in ("reader", "representer", "resolver", "scanner", "serializer")),
-    *("yaml.tokens", "base64", "datetime", "_datetime"),
+    *(f"{__name__}.{name}" for name in ("csv", "csv_layout", "html", "html_text", "xml")),
+    *(f"{__name__}.{name}" for name in ("yaml", "yaml_writer")),
+    *("csv", "_csv", "pyexpat", "selectolax", "selectolax.lexbor", "bisect", "_bisect"),
+    *("ryml", "ryml.ryml", "ryml._ryml", "ryml.version", "__future__"),
+    *("codemode._util.yaml", "codemode._util.yaml_syntax"),
 )
 """All that the parsers import, and the launcher has not."""
+
+# The libraries import these for functions that are not used here. Each would bring a dozen others.
+_STAND_INS: dict[str, dict[str, object]] = {
+    "logging": {"getLogger": lambda name: None},
+    "deprecation": {"deprecated": lambda **notice: lambda function: function},
+}
 
 
 class Malformed(Exception):
     """Its message is for the model."""
+
+
+def column_keys(header: Sequence[str | None]) -> list[str]:
+    """Give each column a key, so that none is lost for want of a name of its own."""
+    names = [f"column_{n}" if name is None else name for n, name in enumerate(header, 1)]
+    taken, repeats, keys = set(names), dict[str, int](), []
+    for name in names:
+        key = name
+        while name in repeats and key in taken:
+            repeats[name] += 1
+            key = f"{name}_{repeats[name]}"
+        repeats.setdefault(name, 1)
+        taken.add(key)
+        keys.append(key)
+    return keys
 
 
 def run(request: str) -> str:
@@ -36,9 +57,8 @@ def run(request: str) -> str:
 
 def _parser(name: str) -> ModuleType:
     sys.dont_write_bytecode = True  # A worker that writes a file is killed.
-    if "logging" not in sys.modules:
-        # selectolax makes a logger that only its editing methods use. The real module would
-        # bring a dozen others with it.
-        sys.modules["logging"] = stand_in = ModuleType("logging")
-        vars(stand_in)["getLogger"] = lambda name: None
+    for module, contents in _STAND_INS.items():
+        if module not in sys.modules:
+            sys.modules[module] = ModuleType(module)
+            vars(sys.modules[module]).update(contents)
     return import_module(f"{__name__}.{name}")

@@ -1,51 +1,46 @@
-"""`HTML`. Lexbor builds the tree as a browser would, and this lays its text out in lines."""
+"""`HTML`. Lexbor builds the tree as a browser would, and html_text reads what it shows."""
 
 import json
 import re
-from collections.abc import Collection
+from collections import defaultdict
 from functools import lru_cache
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from codemode.sandbox.worker.documents import Malformed
+from codemode.sandbox.worker.documents import Malformed, column_keys
+from codemode.sandbox.worker.documents.html_text import Page, Row, Slices, is_shown, js_length
 
-# Marks in the text while its white space is collapsed. No parsed text has a lone surrogate.
-_BLOCK, _ROW, _SPACE, _LINE_END, _TAB = "\ud800", "\ud801", "\ud802", "\ud803", "\ud804"
-_PROTECT = str.maketrans({" ": _SPACE, "\n": _LINE_END, "\t": _TAB})
-_RESTORE = str.maketrans({_SPACE: " ", _LINE_END: "\n", _TAB: "\t"})
-_GAP = re.compile(f"[ \t\r\n\f\xa0{_BLOCK}]+")
-_AROUND_TAB = re.compile(f"[ {_BLOCK}]?{_TAB}[ {_BLOCK}]?")
-_BREAKS = re.compile(f"[ {_BLOCK}{_ROW}{_LINE_END}]{{2,}}|[{_BLOCK}{_ROW}]")
-
-_BLOCKS = """address article aside blockquote body caption center dd details dialog div dl dt
-    fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr legend li main menu
-    nav ol option p pre section summary table textarea title ul"""
-_EDGES = dict.fromkeys(_BLOCKS.split(), _BLOCK) | {"tr": _ROW}
-_UNSEEN = {"head", "iframe", "noembed", "noframes", "noscript", "script", "style", "template"}
-_VERBATIM = {"pre", "script", "style", "textarea"}
 _TABLE_PART = re.compile(r"\s*<(?:t[rdh]|thead|tbody|tfoot|caption|colgroup)[\s>]", re.IGNORECASE)
+_NTH = re.compile(
+    r"""(?i)"[^"]*"|'[^']*'|\\.|:nth-(last-)?(child|of-type)\(\s*"""
+    r"(odd|even|[-+]?\d{1,9}|[-+]?\d{0,9}n(?:\s*[-+]\s*\d{1,9})?)\s*\)"
+)
+_EDGE = "\U0010fffd\U0010fffc"  # For private use, and so in no page.
 
 
 def text(html: str) -> str:
-    root = _parse(html).root
-    return json.dumps(_texts([root])[0] if root else "")
+    tree = _parse(html)
+    return json.dumps(Page(tree).text(tree.root) if tree.root else "")
 
 
 def select(html: str, css: str) -> str:
-    try:
-        # A node that matches several selectors of a list is one match.
-        nodes = list({node.mem_id: node for node in _parse(html).css(css)}.values())
-    except SelectolaxError as error:
-        raise Malformed(
-            f"{json.dumps(css[:200])} is no CSS selector. In place of :contains(), :eq() or "
-            ":first, filter the matches in JavaScript"
-        ) from error
-    return json.dumps(
-        [
-            (text, {name: value or "" for name, value in node.attributes.items()}, node.html)
-            for node, text in zip(nodes, _texts(nodes), strict=True)
-        ]
-    )
+    """A match inside another is given as a slice of it, or else nesting would be quadratic."""
+    tree = _parse(html)
+    nodes = _matches(tree, css)
+    texts = Page(tree).texts(nodes)
+    markup = _markup(nodes)
+    matches = [
+        ({name: value or "" for name, value in node.attributes.items()}, texts[key], markup[key])
+        for node in nodes
+        for key in [node.mem_id]
+    ]
+    return json.dumps([matches, texts.wholes, markup.wholes])
+
+
+def tables(html: str) -> str:
+    tree = _parse(html)
+    page = Page(tree)
+    return json.dumps([_records(page, page.rows(table)) for table in page.tables()])
 
 
 @lru_cache(maxsize=1)  # A cell often puts several questions to one page.
@@ -54,53 +49,106 @@ def _parse(html: str) -> LexborHTMLParser:
     return LexborHTMLParser(f"<table>{html}" if _TABLE_PART.match(html) else html)
 
 
-def _texts(nodes: list[LexborNode]) -> list[str]:
-    """A node inside another takes its text from the walk of that one."""
-    wanted = {node.mem_id for node in nodes}
-    found: dict[int, str] = {}
-    for node in nodes:
-        if node.mem_id not in found:
-            found |= _walk(node, wanted)
-    return [found[node.mem_id] for node in nodes]
+def _matches(tree: LexborHTMLParser, css: str) -> list[LexborNode]:
+    """Lexbor would count each element's siblings anew, so :nth-child() becomes an attribute."""
+    marked: list[tuple[LexborNode, str]] = []
+
+    def as_attribute(nth: re.Match[str]) -> str:
+        if not nth[2]:
+            return nth[0]
+        name = f"codemode-nth-{nth.start()}"
+        for node in _nth(tree, nth[3].lower(), bool(nth[1]), nth[2].lower() == "of-type"):
+            node.attrs[name] = ""
+            marked.append((node, name))
+        return f"[{name}]"
+
+    try:
+        # A node that matches several selectors of a list is one match.
+        return list({node.mem_id: node for node in tree.css(_NTH.sub(as_attribute, css))}.values())
+    except SelectolaxError as error:
+        raise Malformed(
+            f"{json.dumps(css[:200])} is no CSS selector. In place of :contains(), :eq() or "
+            ":first, filter the matches in JavaScript"
+        ) from error
+    finally:
+        for node, name in marked:
+            del node.attrs[name]
 
 
-def _walk(root: LexborNode, wanted: Collection[int]) -> dict[int, str]:
-    pieces: list[str] = []
-    found: dict[int, str] = {}
-    # Each node is on the stack twice: to be entered, and then with where its text starts.
-    stack: list[tuple[LexborNode, bool, int | None]] = [(root, False, None)]
-    while stack:
-        node, is_verbatim, start = stack.pop()
-        tag = node.tag or ""
-        if start is not None:
-            if node.mem_id in wanted:
-                found[node.mem_id] = _laid_out("".join(pieces[start:]))
-            pieces.append(_EDGES.get(tag, ""))
-        elif node.is_text_node:
-            content = node.text_content or ""
-            pieces.append(content.translate(_PROTECT) if is_verbatim else content)
-        elif node.is_element_node and (node is root or tag not in _UNSEEN):
-            if tag == "br":
-                pieces.append(_LINE_END)
-            elif tag in ("td", "th") and _follows_a_cell(node):
-                pieces.append(_TAB)
-            pieces.append(_EDGES.get(tag, ""))
-            stack.append((node, is_verbatim, len(pieces)))
-            is_verbatim = is_verbatim or tag in _VERBATIM
-            children = list(node.iter(include_text=True))
-            stack += [(child, is_verbatim, None) for child in reversed(children)]
+def _nth(tree: LexborHTMLParser, formula: str, from_end: bool, by_type: bool) -> list[LexborNode]:
+    formula = {"odd": "2n+1", "even": "2n"}.get(formula) or "".join(formula.split())
+    factor, n, offset = formula.rpartition("n")
+    step = int(factor if factor.strip("+-") else factor + "1") if n else 0
+    first = int(offset or 0)
+    counts: dict[object, int] = defaultdict(int)
+    found = []
+    for node in tree.css("*")[:: -1 if from_end else 1]:
+        siblings = (parent := node.parent) and parent.mem_id, by_type and node.tag
+        counts[siblings] += 1
+        distance = counts[siblings] - first
+        if distance == 0 or (distance * step > 0 and distance % step == 0):
+            found.append(node)
     return found
 
 
-def _follows_a_cell(cell: LexborNode) -> bool:
-    before = cell.prev
-    while before and before.tag not in ("td", "th"):
-        before = before.prev
-    return before is not None
+def _markup(nodes: list[LexborNode]) -> Slices:
+    """Serialise the outermost matches, with a mark at each edge of those inside them."""
+    is_within = {node.mem_id: True for node in nodes}  # Is it a match, or inside one?
+    outermost = []
+    for number, node in enumerate(nodes):
+        path, above = [], node.parent
+        while above and above.mem_id not in is_within:
+            path.append(above.mem_id)
+            above = above.parent
+        is_inner = bool(above and is_within[above.mem_id])
+        is_within |= dict.fromkeys(path, is_inner)
+        if is_inner:
+            _parse.cache_clear()
+            node.insert_before(f"{_EDGE}{number}{_EDGE}")
+            node.insert_after(f"{_EDGE}{number}{_EDGE}")
+        else:
+            outermost.append(node)
+    slices = Slices()
+    for node in outermost:
+        parts = (node.html or "").split(_EDGE)
+        edges, length = {node.mem_id: [0]}, js_length(parts[0])
+        for mark, after in zip(parts[1::2], parts[2::2], strict=True):
+            edges.setdefault(nodes[int(mark)].mem_id, []).append(length)
+            length += js_length(after)
+        edges[node.mem_id].append(length)
+        slices.add("".join(parts[::2]), edges)
+    return slices
 
 
-def _laid_out(marked: str) -> str:
-    marked = _GAP.sub(lambda gap: _BLOCK if _BLOCK in gap[0] else " ", marked)
-    marked = _AROUND_TAB.sub(_TAB, marked).strip(f" {_BLOCK}{_ROW}{_LINE_END}")
-    marked = _BREAKS.sub(lambda run: "\n" * max(1, run[0].count(_LINE_END)), marked)
-    return marked.translate(_RESTORE)
+def _records(page: Page, rows: list[Row]) -> list[dict[str, str]]:
+    """The header is the <thead>, or else the first rows that have nothing but <th>."""
+    rows = [row for row in rows if row.cells]
+    texts = {
+        cell.mem_id: page.text(cell) if is_shown(cell) else ""
+        for row in rows
+        for cell in row.own.values()
+    }
+    width = max((column + 1 for row in rows for column in row.own), default=0)
+
+    def is_heading(row: Row) -> bool:
+        tags = {cell.tag for cell in row.cells.values() if cell.tag == "th" or texts[cell.mem_id]}
+        return tags == {"th"}
+
+    height = sum(row.group == "thead" for row in rows) or next(
+        (n for n, row in enumerate(rows) if not is_heading(row)), 1
+    )
+    header, body = rows[:height], rows[height:]
+    # A heading across the whole table is its title.
+    header = [
+        row
+        for row in header
+        if len({c.mem_id for c in row.cells.values()}) > 1 or len(row.cells) == 1
+    ] or header[-1:]
+    above = ({row.cells[n].mem_id: None for row in header if n in row.cells} for n in range(width))
+    keys = column_keys(
+        [" ".join(" ".join(texts[key] for key in cells).split()) or None for cells in above]
+    )
+    return [
+        {key: texts[row.cells[n].mem_id] if n in row.cells else "" for n, key in enumerate(keys)}
+        for row in body
+    ]

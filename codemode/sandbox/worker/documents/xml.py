@@ -9,9 +9,14 @@ from codemode.sandbox.worker.documents import MAX_DEPTH, Malformed
 
 _SPACE = " \t\r\n"
 _OTHER_ENTITY = re.compile(r"&(?!#|(?:amp|lt|gt|quot|apos);)")
+_DECLARATION = re.compile(r"\A<\?xml\s[^>]*\?>")
+_STANDALONE = '<?xml version="1.0" standalone="yes"?>\n'
 _FOR_HTML = "For HTML, use HTML.select(html, css)"
 _ADVICE = {
-    "undefined entity": f"XML knows only &amp; &lt; &gt; &quot; &apos; and numbers. {_FOR_HTML}",
+    "undefined entity": (
+        "XML knows only &amp; &lt; &gt; &quot; &apos; and numbers, and an external DTD is never "
+        f"read. {_FOR_HTML}"
+    ),
     "mismatched tag": _FOR_HTML,
     "not well-formed (invalid token)": "In text, write & as &amp; and < as &lt;",
     "junk after document element": "Put several elements inside one: `<all>${text}</all>`",
@@ -42,13 +47,13 @@ class _Reader:
         parser.EndElementHandler = self._end
         parser.CharacterDataHandler = self._text
         parser.EntityDeclHandler = self._check_entity
-        parser.SkippedEntityHandler = self._unknown_entity
 
     def read(self, text: str) -> dict[str, Any]:
-        body = text.lstrip(_SPACE)  # A template literal often starts with a line end.
-        self._lines_skipped = text.count("\n", 0, len(text) - len(body))
+        # Unless a document stands alone, expat drops an unknown entity from an attribute unsaid.
+        body = _DECLARATION.sub(lambda old: re.sub(".", " ", old[0]), text.lstrip(_SPACE), count=1)
+        self._lines_skipped = text.count("\n") - body.count("\n") - 1
         try:
-            self._parser.Parse(body, True)
+            self._parser.Parse(_STANDALONE + body, True)
         except pyexpat.ExpatError as error:
             fault = str(pyexpat.ErrorString(error.code))
             if "amplification" in fault:
@@ -88,9 +93,6 @@ class _Reader:
             self._fail(f"the entity {name} is external, and those are never read")
         if _OTHER_ENTITY.search(value):
             self._fail(f"the entity {name} refers to another, and so could expand without end")
-
-    def _unknown_entity(self, name: str, is_parameter: int) -> None:
-        self._fail(f"the entity {name} is not defined here, and an external DTD is never read")
 
     def _fail(self, message: str) -> NoReturn:
         line = self._parser.CurrentLineNumber + self._lines_skipped

@@ -1,47 +1,116 @@
-"""`YAML`. PyYAML reads the syntax, and this gives it the values of YAML 1.2's core schema."""
+"""`YAML`: the values that a cell gets, and how each was spelt.
+
+Readers disagree on `0440`, `no` or `1.0`, so a file keeps its meaning only if they are written back
+as they were. Each mapping therefore takes its spellings along, in a field that the cell cannot see.
+"""
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import defaultdict
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import yaml
+from codemode._util.yaml import TYPE_TAGS, Reader
+from codemode._util.yaml_syntax import InvalidYAML
+from codemode.sandbox.worker.documents import Malformed
+from codemode.sandbox.worker.documents.yaml_writer import (
+    LOOKS_TYPED,
+    TAG,
+    Spelt,
+    Tagged,
+    quoted,
+    spelling,
+    write,
+)
 
-from codemode.sandbox.worker.documents import MAX_DEPTH, Malformed
-
-MAX_ALIASED = 10_000_000
-"""What aliases may add to a text: their characters, and ten for each value."""
-
-_CORE = "tag:yaml.org,2002:"
-_OWN_TAG = re.compile(r"![A-Za-z][\w:.-]*", re.ASCII)
+_SPELLINGS = "\0spellings"  # guest/documents.js hides this field, and puts it back.
 _MAX_SAFE_INTEGER = 2**53 - 1
-_TYPES: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "null": (r"~|null|Null|NULL|", lambda text: None),
-    "bool": (r"true|True|TRUE|false|False|FALSE", lambda text: text[0] in "tT"),
-    "int": (
-        r"[-+]?[0-9]{1,4000}|0o[0-7]{1,4000}|0x[0-9a-fA-F]{1,3000}",
-        lambda text: int(text, 0 if text[:2] in ("0o", "0x") else 10),
-    ),
-    "float": (
-        r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
-        r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)",
-        lambda text: float(text.replace(".", "") if text[-1].isalpha() else text),
-    ),
-}
-_PLAIN = re.compile("|".join(f"(?P<{name}>{pattern})" for name, (pattern, _) in _TYPES.items()))
+_RADIX = re.compile(r"0o[0-7]{1,4000}|0x[0-9a-fA-F]{1,3000}")
+_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
+_NO_NEWS = {"!", "!!str", "!!seq", "!!map"}
+_STYLE = object()
+
+# By key and value. A key's own spelling is under None, and its texts' style under _STYLE.
+_Spellings = dict[tuple[str, object], set[str]]
+_seen: _Spellings = defaultdict(set)
+"""All that this cell has read, for a mapping that was copied without its hidden field."""
+
+
+class _Scalar(NamedTuple):
+    value: str | float
+    spelling: str
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class _Key(str):
+    spelling: str
+
+
+@lru_cache(maxsize=4096)
+def _key(text: str, is_plain: bool) -> str:
+    if not (LOOKS_TYPED.fullmatch(text) or TAG.fullmatch(text)):
+        return text
+    key = _Key(text)
+    key.spelling = (text or "null") if is_plain else spelling(text)
+    return key
+
+
+class _Reader(Reader):
+    key = staticmethod(_key)
+
+    def scalar(self, text: str, is_plain: bool, tag: str | None) -> Any:
+        if not (tag or LOOKS_TYPED.fullmatch(text)):
+            return text
+        value = super().scalar(text, is_plain, tag)
+        if tag in TYPE_TAGS if tag else is_plain:
+            value = _exact(value, text)
+        if value is None or isinstance(value, bool) or (tag and not _is_standard(tag)):
+            return value
+        if tag and tag not in _NO_NEWS:
+            return _Scalar(value, f"{tag} {text if tag in TYPE_TAGS else quoted(text)}")
+        if tag and not LOOKS_TYPED.fullmatch(text):
+            return value
+        return _Scalar(value, text if is_plain and not tag else spelling(text))
+
+    def tagged(self, value: Any, tag: str) -> Any:
+        bare = value.value if isinstance(value, _Scalar) else value
+        is_long_number = tag in ("!!int", "!!float") and re.fullmatch(r"[-+\d.eE]+", str(bare))
+        if tag in TYPE_TAGS and not (isinstance(bare, TYPE_TAGS[tag]) or is_long_number):
+            raise ValueError(f"{json.dumps(str(bare)[:100])} is no {tag}")
+        is_kept = isinstance(value, dict | list) or not _is_standard(tag)
+        return {tag: value} if is_kept and tag not in _NO_NEWS else value
+
+
+def _is_standard(tag: str) -> bool:
+    """As against an application's own, such as `!Ref`."""
+    return tag == "!" or tag.startswith(("!!", "!<"))
+
+
+def _exact(value: Any, text: str) -> Any:
+    """Add the numbers that JSON lacks. One with more digits than a float holds stays text."""
+    if isinstance(value, float):
+        digits = re.sub(r"[eE].*|\D", "", text).strip("0")
+        rounded = re.sub(r"e.*|\D", "", f"{value:.{len(digits[1:])}e}").strip("0")
+        return value if digits in (rounded, re.sub(r"e.*|\D", "", repr(value)).strip("0")) else text
+    if _RADIX.fullmatch(text):
+        return int(text, 0)
+    return float(text.replace(".", "")) if _NOT_FINITE.fullmatch(text) else value
 
 
 def parse(text: str, wants_all: bool) -> str:
-    # Neither loader makes a Python object of a tag, and only their events are used.
-    events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     try:
-        documents = list(_Builder(events).documents())
-    except yaml.MarkedYAMLError as error:
-        raise Malformed(_explained(error, text)) from error
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, text.find(chr(error.character))) + 1
-        raise Malformed(f"line {line}: {str(error).splitlines()[0]}") from error
+        documents = [_for_guest(each, "", []) for each in _Reader().documents(text)]
+    except InvalidYAML as error:
+        line = "".join(re.split("\r\n?|\n", text, maxsplit=error.line)[error.line - 1 : error.line])
+        shown = f". The line is {json.dumps(line[:120])}" if line else ""
+        if ":\xa0" in text:
+            shown += ". The text has a no-break space after a colon, where YAML needs a plain one"
+        raise Malformed(
+            f"line {error.line}, column {error.column}: {error.problem}{shown}"
+        ) from error
     if wants_all:
         return json.dumps(documents)
     if len(documents) > 1:
@@ -49,120 +118,24 @@ def parse(text: str, wants_all: bool) -> str:
     return json.dumps(documents[0] if documents else None)
 
 
-def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
-    mark: Any = error.problem_mark
-    message = f"{_place(mark)}: {error.problem}"
-    if error.context_mark and error.context_mark.line != mark.line:
-        message += f" {error.context} from {_place(error.context_mark)}"
-    line = "".join(text.splitlines()[mark.line : mark.line + 1])
-    if line[mark.column : mark.column + 1] == "\t" and not line[: mark.column].strip():
-        return f"{message}. Indent with spaces, not tabs"
-    if ":\xa0" in text:
-        message += ". The text has a no-break space after a colon, where YAML needs a plain one"
-    return f"{message}. The line is {json.dumps(line[:120])}" if line else message
-
-
-def _place(mark: Any) -> str:
-    return f"line {mark.line + 1}, column {mark.column + 1}"
-
-
-class _Builder:
-    """Makes values in the form that guest/documents.js reads."""
-
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # The value, its size and its height.
-        self._size = self._aliased = self._deepest = 0
-
-    def documents(self) -> Iterator[Any]:
-        """An empty one, as a last "---" leaves, does not count."""
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                self._anchors.clear()
-                root = next(self._events)
-                if root.start_mark.index != root.end_mark.index or not hasattr(root, "value"):
-                    yield self._value(root, 0)
-
-    def _value(self, event: Any, depth: int) -> Any:
-        return _for_guest(self._node(event, depth))
-
-    def _node(self, event: Any, depth: int) -> Any:
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, depth)
-        size, deepest, self._deepest = self._size, self._deepest, 0
-        self._grow(event, 10 + len(getattr(event, "value", "")), depth)
-        if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._children()]
-        else:
-            value = self._mapping(depth + 1)
-        if event.tag and event.tag.startswith("!") and event.tag != "!":
-            value = {event.tag: _for_guest(value)}  # An application's own, such as "!Ref".
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._size - size, self._deepest - depth
-        self._deepest = max(self._deepest, deepest)
-        return value
-
-    def _alias(self, event: Any, depth: int) -> Any:
-        if event.anchor not in self._anchors:
-            raise _fault(event, f"*{event.anchor} names no anchor that is complete by then")
-        value, size, height = self._anchors[event.anchor]
-        self._aliased += size
-        if self._aliased > MAX_ALIASED:
-            raise _fault(event, f"aliases expand to over {MAX_ALIASED:,} characters")
-        self._grow(event, size, depth + height)
-        return value
-
-    def _grow(self, event: Any, size: int, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise _fault(event, f"it is nested over {MAX_DEPTH} deep")
-        self._size += size
-        self._deepest = max(self._deepest, depth)
-
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
-
-    def _mapping(self, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        fields: dict[str, Any] = {}
-        for event in self._children():
-            key, value = self._node(event, depth), self._value(next(self._events), depth)
-            if isinstance(key, dict | list):
-                raise _fault(event, "a key is a mapping or a list. Quote text such as {{ name }}")
-            if key == "<<" and not getattr(event, "style", None):
-                for source in value if isinstance(value, list) else [value]:
-                    if not isinstance(source, dict):
-                        raise _fault(event, "<< merges only mappings")
-                    merged |= {name: item for name, item in source.items() if name not in merged}
-                continue
-            # As it is written, so that the keys 1.10 and 1.1 stay apart.
-            name = str(getattr(event, "value", key))
-            if name in fields:
-                raise _fault(event, f"the key {json.dumps(name[:100])} is there twice")
-            fields[name] = value
-        return merged | fields
-
-
-def _fault(event: Any, message: str) -> Malformed:
-    return Malformed(f"{_place(event.start_mark)}: {message}")
-
-
-def _scalar(event: Any) -> Any:
-    text: str = event.value
-    if event.tag is None:
-        match = None if event.style else _PLAIN.fullmatch(text)
-        return _TYPES[str(match.lastgroup)][1](text) if match else text
-    if not (kind := _TYPES.get(name := event.tag.removeprefix(_CORE))):
-        return text
-    if not re.fullmatch(kind[0], text):
-        raise _fault(event, f"{json.dumps(text[:100])} is no !!{name}")
-    return kind[1](text)
-
-
-def _for_guest(value: Any) -> Any:
-    """What JSON lacks becomes a string that starts with NUL and a letter."""
+def _for_guest(value: Any, key: str, found: list[tuple[str, object, str]]) -> Any:
+    """Move the spellings to `found`. What JSON lacks becomes a NUL, a letter and its text."""
+    if isinstance(value, list):
+        return [_for_guest(item, key, found) for item in value]
+    if isinstance(value, dict):
+        found = [(name, None, name.spelling) for name in value if isinstance(name, _Key)]
+        for name, _, spelt in found:
+            _seen[name, None].add(spelt)
+        fields = {name: _for_guest(item, name, found) for name, item in value.items()}
+        if any(
+            not isinstance(each, int | float) or text != spelling(each) for _, each, text in found
+        ):
+            fields[_SPELLINGS] = json.dumps(found)
+        return fields
+    if isinstance(value, _Scalar):
+        found.append((key, *value))
+        _seen[key, value.value].add(value.spelling)
+        value = value.value
     if type(value) is int and abs(value) > _MAX_SAFE_INTEGER:
         return f"\0n{value}"
     if type(value) is float and not math.isfinite(value):
@@ -170,35 +143,55 @@ def _for_guest(value: Any) -> Any:
     return f"\0s{value}" if type(value) is str and value.startswith("\0") else value
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes a string that YAML 1.1 or 1.2 would read as something else."""
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in data else '"' if _PLAIN.fullmatch(data) else None
-        if re.search("[\x85\u2028\u2029]", data):  # Line ends in 1.1 only.
-            style = '"'
-        return self.represent_scalar(_CORE + "str", data, style)
-
-    def represent_fields(self, data: dict[str, Any]) -> yaml.Node:
-        """`{"!Ref": "x"}` is written as the tag that `parse` made it from."""
-        if len(data) == 1:
-            [(tag, value)] = data.items()
-            if _OWN_TAG.fullmatch(tag) and isinstance(value, str | list | dict):
-                node = (
-                    self.represent_dict(value)
-                    if type(value) is dict
-                    else self.represent_data(value)
-                )
-                node.tag = tag
-                return node
-        return self.represent_dict(data)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-_Dumper.add_representer(dict, _Dumper.represent_fields)
-
-
 def stringify(value_as_json: str) -> str:
-    value = json.loads(value_as_json)
-    text = yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1 << 30)
-    return json.dumps(text if isinstance(value, dict | list) else text.removesuffix("...\n"))
+    return json.dumps(write(_respelt(json.loads(value_as_json), "", _seen)))
+
+
+def _respelt(value: Any, key: str, known: _Spellings) -> Any:
+    """Give each scalar that was read the spelling that it had."""
+    if isinstance(value, list):
+        return [_respelt(item, key, known) for item in value]
+    if not isinstance(value, dict):
+        return value if value is None or isinstance(value, bool) else _recalled(key, value, known)
+    known = _seen
+    if _SPELLINGS in value:
+        known = defaultdict(set)
+        for name, each, spelt in json.loads(value.pop(_SPELLINGS)):
+            known[name, each].add(spelt)
+            if isinstance(each, str):
+                known[name, _STYLE].add("plain" if each == spelt else "quoted")
+    if len(value) == 1:
+        [(name, item)] = value.items()
+        if (
+            TAG.fullmatch(name)
+            and (name, None) not in known
+            and isinstance(item, str | list | dict)
+        ):
+            return Tagged(name, item if isinstance(item, str) else _respelt(item, name, known))
+    return {
+        _recalled(name, None, known) or name: _respelt(item, name, known)
+        for name, item in value.items()
+    }
+
+
+def _is_typed_text(value: object) -> bool:
+    """Without quotes it is text here, and something else to other readers."""
+    read = isinstance(value, str) and _Reader().scalar(value, True, None)
+    return read == _Scalar(str(value), str(value))
+
+
+def _recalled(key: str, value: object, known: _Spellings) -> object:
+    spellings = known.get((key, value))
+    if not spellings and known.get((key, _STYLE)) == {"plain"} and _is_typed_text(value):
+        return Spelt(str(value))  # `yes` was changed to "no", and means what `no` does.
+    spellings = spellings or _seen.get((key, value), set())
+    if len(spellings) == 1:
+        return Spelt(*spellings)
+    if spellings and isinstance(value, str):
+        one, other = sorted(spellings)[:2]
+        raise Malformed(
+            f"{json.dumps(key)} was read as both {one} and {other}, which some readers tell "
+            "apart, and this value could be either. Change the parsed objects, not a deep copy. "
+            f'Or set it to true or a number, or for text to {{"!!str": {json.dumps(value)}}}'
+        )
+    return value
