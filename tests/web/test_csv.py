@@ -100,6 +100,10 @@ def test_a_title_as_wide_as_the_header_is_not_taken_for_it(run, title):
     assert rows == [{"city": "Oslo", "total": "5"}]
 
 
+def test_a_long_run_of_empty_rows_is_passed_over(run):
+    assert run(r"CSV.parse('a,b\n' + ',\n'.repeat(5e4) + '1,2')").value == table("a b", "1 2")
+
+
 STRAY_QUOTES = 'n\tname\n1\t"Big\n2\tpipe12"\n3\tlid\n'
 TOTALS = "k;n\na;1,5\nb;1.000\nSubtotal;1.001,5\nc;2\nSubtotal;2\nTotal:;1.003,5"
 

@@ -72,8 +72,8 @@ function checked(name, options, kinds) {
 }
 
 const FORMULA = /^\s*[-+=@＝＋－＠][^]*?[\w\xc0-\uffff]/;
-const AMOUNT = /^\s*[-+] ?[$€£¥]?[.,]?\d[\d.,' \xa0]*(?![\d.,' \xa0])(?:e[-+]?\d+)?[%$€£¥°a-z]*\s*$/i;
-const PHONE = /^\s*\+[ (]*\d[-\d ()./\xa0]*(?:(?:x|ext\.?) ?\d+)?\s*$/i;
+const AMOUNT = /^[-+] ?[$€£¥]?[.,]?\d[\d.,' \xa0]*(?![\d.,' \xa0])(?:e[-+]?\d+)?[%$€£¥°a-z]*$/i;
+const PHONE = /^\+[ (]*\d[-\d ()./\xa0]*(?:(?:x|ext\.?) ?\d+)?$/i;
 const NEEDS_QUOTES = /["\r\n;\t|,]|^[\s\x1c-\x1f\x85#`]|[\s\x1c-\x1f\x85]$/;
 // What worker/documents/csv_layout.py would ask about, were it not in quotes.
 const TOTAL = /^(?:(?:grand |sub-?)?total|totaal|sum|gesamt|итого|合[计計])/i;
@@ -86,7 +86,7 @@ function csvText(value, formulas) {
     throw new TypeError(`CSV.stringify cannot write ${value instanceof Promise ? kindOf(value) : "a function"}.`);
   }
   const text = value instanceof Date ? (value.toJSON() ?? "") : show(value ?? "");
-  if (formulas === "keep" || !FORMULA.test(text) || AMOUNT.test(text) || PHONE.test(text)) return text;
+  if (formulas === "keep" || !FORMULA.test(text) || [AMOUNT, PHONE].some((kind) => kind.test(text.trim()))) return text;
   if (formulas === "escape") return `'${text}`;
   throw new TypeError(
     `CSV.stringify: a spreadsheet would run ${JSON.stringify(text.slice(0, 60))} as a formula. Pass ` +

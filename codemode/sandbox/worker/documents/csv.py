@@ -11,7 +11,7 @@ from codemode.sandbox.worker.documents import Malformed, column_keys
 from codemode.sandbox.worker.documents import csv_layout as layout
 from codemode.sandbox.worker.documents.csv_layout import ROWS_SAMPLED, Row
 
-_LINE = re.compile(r"[^\r\n]*+(?:\r*\n|\r)|[^\r\n]+")
+_LINE = re.compile(r"[^\r\n]*+(?:\r{0,2}\n|\r)|[^\r\n]+")
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _RULED = re.compile(
     r'\s*+(?!")[^\r\n|]*+\|[^\r\n]*+[\r\n]++((?=[|: ]*+--|[ :-]*+\|[ :]*+-)[-|+: ]++)(?![^\r\n])'

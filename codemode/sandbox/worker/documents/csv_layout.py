@@ -29,7 +29,7 @@ _UNIT_OR_NAME = re.compile(
 _WORDS = re.compile(r"\w(?:[\w ]*\w)?")
 _TOTAL = r"(?:(?:grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt|итого|合计|合計)"
 _TOTAL_LABEL = re.compile(rf"(?i)\s*{_TOTAL}(?: ?:| \(.*\))?\s*")
-_TOTAL_FIELD = re.compile(rf'[\r\n][\s,;|"]*+(?i:{_TOTAL})\b')
+_TOTAL_FIELD = re.compile(rf'[\r\n][ \t,;|"]*+(?i:{_TOTAL})\b')
 
 
 class Row:

@@ -195,11 +195,13 @@ class _Lines:
         self.edges: dict[int, list[int]] = {}
         self._length = 0
         self._unplaced: list[int] = []  # Nodes that were entered, and have no text yet.
-        self._gap: list[str] = []
+        self._gap: set[str] = set()
+        self._line_ends = 0
 
     def enter(self, key: int | None, edge: str) -> None:
         if edge:
-            self._gap.append(edge)
+            self._gap.add(edge)
+            self._line_ends += edge == "br"
         if key is not None:
             self.edges[key] = []
             self._unplaced.append(key)
@@ -210,32 +212,34 @@ class _Lines:
                 self.edges[self._unplaced.pop()].append(self._length)
             self.edges[key].append(self._length)
         if edge in _SET_APART:
-            self._gap = [each for each in self._gap if each != edge] + ["apart"]
+            self._gap.discard(edge)
+            self._gap.add("apart")
         elif edge:
-            self._gap.append(edge)
+            self._gap.add(edge)
 
     def tab(self, count: int) -> None:
-        self._gap = ["tr"] if "tr" in self._gap else []
+        self._gap &= {"tr"}
         self._put("\t" * count)
 
     def write(self, text: str, context: _Context) -> None:
         if context.is_invisible:
-            self._gap.append("space")
+            self._gap.add("space")
         elif context.is_verbatim and not context.is_one_line:
             self._put(text)
         else:
             text = _SPACE.sub(" ", text)
             if text[:1] == " ":
-                self._gap.append("space")
+                self._gap.add("space")
             self._put(text.strip(" "))
             if text[-1:] == " ":
-                self._gap.append("space")
+                self._gap.add("space")
 
     def _put(self, text: str) -> None:
         if not text:
             return
         between = self._between(self.pieces[-1][-1], text) if self._gap and self.pieces else ""
         self._gap.clear()
+        self._line_ends = 0
         self._length += len(between)
         while self._unplaced:
             self.edges[self._unplaced.pop()].append(self._length)
@@ -247,7 +251,7 @@ class _Lines:
         if last == "\t" and "tr" not in gap:
             return ""
         if "br" in gap:
-            return "\n" * gap.count("br")
+            return "\n" * self._line_ends
         if "tr" in gap or "block" in gap:
             return "" if last == "\n" else "\n"
         space = " " * ("space" in gap)
