@@ -7,7 +7,7 @@ import tempfile
 from contextlib import closing
 
 import anyio
-from shop import shop
+from released.shop import shop
 
 from codemode import Limits, Runtime
 from codemode.agent import Agent
