@@ -55,7 +55,7 @@ class Limits(BaseModel, frozen=True, extra="forbid", defer_build=True):
     yield_seconds: _SecondsOrZero | None = 50
     """How long `exec` and `wait` block before they report a running cell. `None`: to its end."""
     linger_seconds: _SecondsOrZero = 5
-    """How long calls in flight may go on after the cell's body has ended."""
+    """How long a `read_only` call may go on after the cell's code has ended. Writes finish."""
     approval_seconds: _Seconds = 7 * 24 * 3600
     """How long a paused call can be approved."""
     max_live_cells: _Count = Field(default_factory=_cells_that_fit)

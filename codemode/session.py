@@ -238,19 +238,13 @@ class Session:
             raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
-        standby, cell = supervisor.standbys.take((self.id, cell_id)), None
         try:
-            claimed = await conversation.saved_cells().claim(
-                cell_id, approve, deny or {}, by, edit, standby.known if standby else None
-            )
-            if isinstance(claimed, CellResult):
-                return claimed
-            cell = supervisor.resume(conversation, claimed, standby)
+            claimed = await conversation.saved_cells().claim(cell_id, approve, deny or {}, by, edit)
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
-        finally:
-            if standby and not cell:
-                standby.worker.dispose()
+        if isinstance(claimed, CellResult):
+            return claimed
+        cell = supervisor.resume(conversation, claimed)
         if self._is_closed:  # While it was being claimed.
             cell.release()
         return await _first_poll(supervisor, cell, cell.request.yield_seconds)
@@ -293,17 +287,16 @@ class Session:
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         """Call a tool directly, through the same dispatcher as a cell's calls."""
         supervisor, conversation = await self._start()
-        call = ToolCall(
-            id=call_id or new_id("call"), name=values.well_formed(str(name)), input=None
-        )
-        ctx = conversation.context(None, call.id)
+        key = new_id("call")
+        call = ToolCall(id=call_id or key, name=values.well_formed(str(name)), input=None)
+        ctx = conversation.context(None, key)
         order = supervisor.lock(self.id, "direct calls", self.limits.max_concurrent_calls)
         make: Callable[..., Dispatch] = Dispatch
         if self._catalog.is_saved_cell(call.name):
             make = partial(CallInCell, partial(self._exec, call_id=call.id, may_yield=False))
         dispatch = make(conversation.dispatcher, call, ctx, given_id=call_id, order=order)
         dispatch.set_input({} if input is None else input)
-        self._direct_calls.add(direct := DirectCall(conversation, call.id))
+        self._direct_calls.add(direct := DirectCall(conversation, call.id, key))
         self._shared.open_sessions.add(self)
         direct.submit(dispatch)
         try:

@@ -1,6 +1,7 @@
 """Tools and probes that many tests share."""
 
 import os
+import re
 import sys
 import threading
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import Any
 import anyio
 
 import codemode
-from codemode import Tool, ToolError
+from codemode import Tool, ToolError, tool
 
 CODEMODE = str(Path(sys.executable).with_name("codemode"))
 ORDERS = [
@@ -51,12 +52,18 @@ async def panic() -> None:
     raise KeyError("a secret")
 
 
+@tool(read_only=True)
 async def hang() -> None:
     """Never return."""
     await anyio.sleep_forever()
 
 
 TOOLS = [list_orders, add, echo, python_repr, fail, panic, hang]
+
+
+def short(call_id):
+    """A nested call's id, without the random part that makes it unique."""
+    return re.sub(r"/[0-9a-f]{24}/", "/", call_id)
 
 
 class Held:

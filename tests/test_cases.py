@@ -16,7 +16,7 @@ import anyio
 import pytest
 from support import add, echo, fail, python_repr
 
-from codemode import Limits, sync
+from codemode import Limits, sync, tool
 
 ORDERS = [
     {"id": 1, "customer": "ada", "total": 10.5, "placed_at": "2026-03-01T09:00:00Z"},
@@ -42,6 +42,7 @@ async def panic() -> None:
     raise KeyError("password=hunter2")
 
 
+@tool(read_only=True)
 async def sleep(ms: int) -> int:
     """Wait, then return ms."""
     await anyio.sleep(ms / 1000)

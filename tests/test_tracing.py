@@ -90,7 +90,7 @@ async def test_attributes_follow_the_conventions(otel):
         "gen_ai.tool.description": "Return the value.",
         "gen_ai.conversation.id": "chat",
         "codemode.cell.id": result.cell_id,
-        "codemode.call.id": "call_1/code-1",
+        "codemode.call.id": result.calls[0].id,
         "codemode.status": "ok",
     }
     assert otel.one("js").attributes["gen_ai.tool.call.id"] == "call_1"

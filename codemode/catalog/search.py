@@ -127,7 +127,7 @@ def search_tool(
         handle,
         output_schema=_OUTPUT,
         concurrency="parallel",
-        idempotent=True,
+        read_only=True,
     )
 
 

@@ -14,6 +14,7 @@ import anyio.lowlevel
 from codemode._util.long_json import USUAL_GROWTH, footprint
 from codemode._util.steps import in_steps
 from codemode._util.tasks import log
+from codemode._util.text import shorten
 from codemode.cells.conversation import Conversation, new_cell_id
 from codemode.cells.events import Events
 from codemode.cells.result import CellError, CellResult, CellStatus, Usage
@@ -53,7 +54,10 @@ class _NestedCall(Dispatch):
         prior: Prior,
         footprint: int,
     ) -> None:
-        ctx = conversation.context(recorder.past.cell_id, call.id, resumed=prior is not NO_PRIOR)
+        past = recorder.past
+        ctx = conversation.context(
+            past.cell_id, past.call_key(message.call), resumed=prior is not NO_PRIOR
+        )
         super().__init__(conversation.dispatcher, call, ctx, prior=prior)
         self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
         self.place = math.inf
@@ -96,6 +100,10 @@ class Calls(Runner[_NestedCall]):
         # Saved cells that are under way, each with the bytes and the footprint of its input.
         self._entered: dict[int, tuple[int, int]] = {}
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
+        self._read_seconds: float | None = None
+        self._has_written = False
+        self.cut_writes = 0
+        """How many were cancelled, or never started."""
         self._recorded_bytes = 0
         self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
         self.bytes_in = self.bytes_out = 0
@@ -131,7 +139,10 @@ class Calls(Runner[_NestedCall]):
         self._transcript.begin_call(number, call, message.value)
         if isinstance(known, Prior):
             self._pending_footprint += size
-            self.submit(_NestedCall(self._conversation, self._recorder, message, call, known, size))
+            dispatch = _NestedCall(self._conversation, self._recorder, message, call, known, size)
+            if self._read_seconds is not None:
+                dispatch.limit_read(self._read_seconds)
+            self.submit(dispatch)
         elif call.status == "running":
             self._pending_footprint += size
             self._entered[number] = len(message.value), size
@@ -153,7 +164,10 @@ class Calls(Runner[_NestedCall]):
         call = self._transcript.calls[message.call - 1]
         reply = message.value
         if message.error:
-            call.status, call.output = "failed", values.well_formed(message.error[:_MAX_MESSAGE])
+            call.status, call.output = (
+                "failed",
+                values.well_formed(shorten(message.error, _MAX_MESSAGE)),
+            )
         else:
             reply = reply or b"null"
             try:
@@ -172,15 +186,6 @@ class Calls(Runner[_NestedCall]):
             if tool and observed.is_news(tool, call.output, reply):
                 await observed.learn(tool, call.input, call.output)
 
-    async def carry_on(self, before: "Calls") -> None:
-        """In place of a replay: only the calls that were paused are made again."""
-        self.bytes_in, self.bytes_out = before.bytes_in, before.bytes_out
-        self._recorded_bytes = before._recorded_bytes
-        self._recorded_footprint = before._recorded_footprint
-        for number in sorted(paused.number for paused in before._paused):
-            message = Call(number, *self._recorder.past.issued[number - 1])
-            self._begin(message, *await values.decode_within(message.value or b"{}", sys.maxsize))
-
     def catch_up(self) -> None:
         """The replay has matched the journal so far, so the calls that never ended may go on."""
         self._recorder.catch_up(len(self._transcript.calls))
@@ -190,9 +195,20 @@ class Calls(Runner[_NestedCall]):
     def has_paused(self) -> bool:
         return bool(self._paused)
 
+    def limit_reads(self, seconds: float) -> None:
+        """The cell's code has ended, so each call that only reads gets this long."""
+        self._read_seconds = seconds
+        for dispatch in self.unfinished + list(self._held):
+            dispatch.limit_read(seconds)
+
     @property
-    def is_in_saved_cell(self) -> bool:
-        return bool(self._entered)
+    def writes_in_flight(self) -> list[ToolCall]:
+        return [d.call for d in sorted(self.unfinished, key=lambda d: d.number) if d.is_write]
+
+    def take_write_news(self) -> bool:
+        """Whether a write has ended since this was last asked."""
+        has_written, self._has_written = self._has_written, False
+        return has_written
 
     @property
     def approvals(self) -> dict[int, Approval]:
@@ -215,6 +231,7 @@ class Calls(Runner[_NestedCall]):
     async def _cancel_saved(self) -> None:
         for number in list(self._entered):
             call = self._transcript.calls[number - 1]
+            self.cut_writes += 1
             call.status, call.output = "cancelled", STATUS_MESSAGES["cancelled"]
             await self._leave(number, b"", is_news=not self._recorder.is_replaying)
 
@@ -249,7 +266,7 @@ class Calls(Runner[_NestedCall]):
         if dispatch.fatal:
             self._fail_cell(CellError(dispatch.fatal, call.output))
             if dispatch.fatal == "script":
-                self.cancel()
+                self.limit_reads(0)
         elif call.status == "paused":
             self._lease.send(Hold())
         elif call.status != "not_started":
@@ -298,6 +315,10 @@ class Calls(Runner[_NestedCall]):
         if dispatch.source:  # It ends in the worker.
             return
         self._pending_footprint -= dispatch.footprint
+        if self._read_seconds is not None and dispatch.is_write:
+            self._has_written = True
+        if call.status in ("cancelled", "not_started") and dispatch.is_write:
+            self.cut_writes += 1
         if not (dispatch.has_started or call.success or call.status == "unknown"):
             self._unstarted.append((dispatch.place, call))
         reply, weight = dispatch.reply, 0
@@ -335,6 +356,8 @@ class Calls(Runner[_NestedCall]):
         """`held` is the footprint of the input, and `weight` that of the reply, if it is known."""
         if recording := self._transcript.recording:
             recording.add_result(number, call, reply)
+            if edited := self._recorder.past.edited_input(number, call.name):
+                recording.replace_input(number, edited)
         limits, output = self._limits, reply if call.success else call.output
         self.bytes_in += len(output) if call.success else len(output) + len(reply)
         self._recorded_bytes += input_bytes + len(output)
@@ -348,15 +371,15 @@ class Calls(Runner[_NestedCall]):
             self._recorded_footprint += held
         if not is_kept or self._recorded_footprint > limits.memory_bytes:
             call.cut, call.input, call.exception = True, _CUT, None
-            call.output = _CUT if call.success else call.output[:_MAX_SHORT_MESSAGE]
+            call.output = _CUT if call.success else shorten(call.output, _MAX_SHORT_MESSAGE)
 
 
 class DirectCall(Runner[Dispatch]):
     """A runner for one call that no cell made."""
 
-    def __init__(self, conversation: Conversation, call_id: str) -> None:
+    def __init__(self, conversation: Conversation, call_id: str, key: str) -> None:
         super().__init__(1, conversation.events(None, call_id))
-        self._conversation = conversation
+        self._conversation, self._key = conversation, key
         self._cell_id = new_cell_id()  # If it pauses. Its record has this name either way.
         self._history = conversation.run_without_journal(
             self._cell_id, call_id, None, is_direct=True
@@ -378,7 +401,9 @@ class DirectCall(Runner[Dispatch]):
         cell_id, limits = self._cell_id, conversation.limits
         approval = call.approval = replace(call.approval, cell_id=cell_id)
         source = f"return await tools[{json.dumps(approval.tool)}]()"
-        begun = entries.Begun(entries.VERSION, call.id, source, "0" * 32, is_direct=True)
+        begun = entries.Begun(
+            entries.VERSION, call.id, source, "0" * 32, is_direct=True, key=self._key
+        )
         journal = conversation.journals.open(conversation.id, cell_id, limits)
         recorder = Recorder.begin(journal, begun, limits)
         try:

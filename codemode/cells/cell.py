@@ -3,19 +3,19 @@
 import asyncio
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import Signal, current_task, log, new_signal, runs_inside
+from codemode._util.tasks import Signal, call_later, current_task, log, new_signal, runs_inside
+from codemode._util.text import shorten
 from codemode.cells.calls import Calls, storage_failure
 from codemode.cells.conversation import Conversation, Request
 from codemode.cells.phases import Lifecycle, Move, Phase
 from codemode.cells.result import CellError, CellResult, ErrorKind, Usage
-from codemode.cells.standby import Standby
 from codemode.cells.worker import Bridge, WorkerLease
 from codemode.dispatch.dispatcher import unknown_tool
 from codemode.durable.entries import Shown, Unread
@@ -40,6 +40,15 @@ _WORKER_KINDS: dict[str, ErrorKind] = {
 }
 _MAX_MESSAGE_LENGTH = 20_000
 _NO_SLOT = "A cell that a tool started found max_live_cells reached, and cannot wait."
+_CUT_WRITES = (
+    "{} before {} of its calls had finished, and they were stopped. Await every call, "
+    "as in `await Promise.all(items.map(...))`, and do only what is left."
+)
+_DROPPED = (
+    "The cell ended while a timer was pending, which would have gone on to call {}. That call was "
+    "not made. Await the work that sets the timer, and do only what is left."
+)
+_MIN_CHECK_SECONDS = 0.1
 _RUNNING = Outcome("running")
 
 
@@ -61,7 +70,6 @@ class Cell:
         request: Request,
         recorder: Recorder,
         lease: WorkerLease,
-        standby: Standby | None = None,
     ) -> None:
         past = recorder.past
         self.id = past.cell_id
@@ -69,14 +77,16 @@ class Cell:
         self.is_unattended = False
         """It paused with nobody waiting, so its result is in storage, for any replica."""
         self._limits = conversation.limits
-        self._recorder, self._lease, self._standby = recorder, lease, standby
+        self._recorder, self._lease = recorder, lease
         self._life = Lifecycle()
         self._outcome = _RUNNING  # Until it has closed.
         self._task: anyio.CancelScope | None = None
         self._scope = anyio.CancelScope(deadline=recorder.deadline)
         self._began = time.perf_counter()
         self._saved_seconds: float | None = None
-        self._has_yielded = self._has_failed_soundly = self._can_stand_by = False
+        self._has_yielded = self._has_failed_soundly = self._is_terminated = False
+        self._stop_lingering: Callable[[], None] | None = None
+        self._is_overdue = False  # Its code ended a while ago, and its writes go on.
         self._polls: list[_Poll] = []
         self._transcript = transcript = Transcript(
             self.id,
@@ -98,7 +108,7 @@ class Cell:
         events = conversation.events(self.id, past.begun.exec_id, resumed=recorder.is_resumed)
         self._events = events
         self._calls = Calls(conversation, recorder, lease, transcript, events, self._fail)
-        self._bridge = Bridge(conversation, recorder, transcript, events)
+        self._bridge = Bridge(conversation, recorder, transcript, events, self._history)
 
     # For those who wait for it.
 
@@ -130,7 +140,8 @@ class Cell:
         if outcome is _RUNNING:
             self._recorder.journal.add(Shown(*delta.extent))
         seconds = self._saved_seconds or time.perf_counter() - began
-        result = self._transcript.result(delta, outcome, seconds, max_tokens, self._usage())
+        shown = self._while_overdue() if outcome is _RUNNING and self._is_overdue else outcome
+        result = self._transcript.result(delta, shown, seconds, max_tokens, self._usage())
         if self._history and outcome is _RUNNING:
             self._history.note(result)
         if self._transcript.has_offered_recall:
@@ -139,6 +150,7 @@ class Cell:
 
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
+        self._is_terminated = True
         if self._calls.has_paused:
             self._life.move(Move.HOLD)
         self._life.move(Move.TERMINATE)
@@ -153,9 +165,10 @@ class Cell:
         brought it. Its calls in flight get `linger_seconds`.
         """
         if self._recorder.is_resumed:
-            self._move(Move.INTERRUPT)
-            if self._recorder.is_replaying:
-                self._scope.cancel()
+            if self._life.is_live or self._calls.writes_in_flight:
+                self._move(Move.INTERRUPT)
+            seconds = 0 if self._recorder.is_replaying else self._limits.linger_seconds
+            self._scope.deadline = min(self._scope.deadline, anyio.current_time() + seconds)
         elif self._life.phase is not Phase.PAUSED:
             self.terminate()
 
@@ -179,10 +192,15 @@ class Cell:
             bytes_out=max(before.bytes_out, calls.bytes_out + bridge.bytes_out),
         )
 
+    def _while_overdue(self) -> Outcome:
+        return replace(self._life.so_far, writes=self._calls.writes_in_flight)
+
     def _take_delta(self) -> OutputDelta:
         self._has_yielded = False
         # While an ending is being saved, "not started" is not yet sure to stay true.
-        return self._transcript.take(with_calls=self._life.is_live or self.has_ended)
+        return self._transcript.take(
+            with_calls=self._life.is_live or self._is_overdue or self.has_ended
+        )
 
     def _yield(self) -> None:
         self._has_yielded = True
@@ -231,20 +249,11 @@ class Cell:
                 self._outcome = outcome = outcome or self._life.outcome
                 self._life.move(Move.CLOSE)
                 self._lease.leave()
-                self._standby = None
-                self._can_stand_by &= outcome.status == "paused" and not self.is_unattended
-                if self._transcript.recording and not self._can_stand_by:
+                if self._transcript.recording:
                     self._transcript.recording.release()
                 if span:
                     span.add_usage(self._usage(), self._used_before, outcome.status)
                     span.end_cell(outcome.status, outcome.value, outcome.error)
-
-    def standby(self) -> Standby | None:
-        """After `live`: what a quick resume could go on from. The caller owns its worker."""
-        if not self._can_stand_by:
-            return None
-        worker, known = self._lease.hand_over(), self._recorder.known()
-        return Standby(worker, known, self._limits, self._transcript, self._calls, self._bridge)
 
     async def announce_end(self) -> None:
         """After `live`. The result is final, so nothing here can change it."""
@@ -277,7 +286,7 @@ class Cell:
         life = self._life
         attempts = SPARES + 2  # Every spare may have died with the launcher.
         while life.phase in (Phase.RUNNING, Phase.RETURNED):
-            worker = await self._carry_on() or await self._start_worker()
+            worker = await self._start_worker()
             try:
                 while life.is_live:
                     if life.has_returned:
@@ -299,19 +308,6 @@ class Cell:
         for result in self._recorder.past_results():
             worker.send(result, expect_more=True)
         return worker
-
-    async def _carry_on(self) -> Worker | None:
-        """Give the worker with which the cell paused, if it can go on in place of a replay."""
-        standby, self._standby = self._standby, None
-        if not (standby and await self._lease.wake(standby.worker)):
-            return None
-        self._recorder.skip_replay()
-        self._transcript.carry_on(standby.transcript)
-        self._bridge.carry_on(standby.bridge)
-        await self._calls.carry_on(standby.calls)
-        if self._life.phase is Phase.RUNNING:
-            self._calls.catch_up()
-        return standby.worker
 
     async def _cut_short(self) -> None:
         """Terminated, or out of time. What the worker had already said still counts."""
@@ -361,22 +357,20 @@ class Cell:
                 self._calls.catch_up()
                 self._transcript.hear(message)
                 worker.retire(message)
-                self._finish()
+                self._finish(message.dropped_call)
             case protocol.Failed("missing_tool", name, line, column) if min(line, column) > 0:
                 fault = unknown_tool(values.well_formed(name), self.conversation.dispatcher.catalog)
                 self._fail(CellError("script", f"Nothing was run. {fault}", line, column))
             case protocol.Failed(kind, text, line, column):
                 if kind not in _WORKER_KINDS or min(line, column) < 0:
                     raise protocol.ProtocolError("a malformed failure")
-                text = values.well_formed(text[:_MAX_MESSAGE_LENGTH])
+                text = values.well_formed(shorten(text, _MAX_MESSAGE_LENGTH))
                 self._recorder.check_failure(len(self._transcript.calls), text)
                 self._has_failed_soundly = message.keeps_variables
                 error = CellError(_WORKER_KINDS[kind], text, line or None, column or None)
                 self._fail(sharpened(error, self.request.source))
-            case protocol.SawPromise() | protocol.Unhandled() | protocol.UnhandledError():
+            case protocol.Unhandled() | protocol.UnhandledError():
                 self._transcript.hear(message)
-            case protocol.Habit():
-                self._transcript.note_habit(message)
             case protocol.Yield():
                 if not self._recorder.is_replaying:
                     self._yield()
@@ -387,9 +381,6 @@ class Cell:
             case protocol.Idle():
                 if not self._calls.has_paused:
                     raise protocol.ProtocolError("a pause that nothing asked for")
-                if self._is_worth_keeping(message):
-                    worker.retire(message)
-                    self._can_stand_by = True
                 self._move(Move.IDLE)
             case protocol.Store():
                 if breach := await self._bridge.store(message):
@@ -404,14 +395,6 @@ class Cell:
             case _:
                 if not self._scope.cancel_called:
                     await self._bridge.answer(message, worker)
-
-    def _is_worth_keeping(self, idle: protocol.Idle) -> bool:
-        """One pause is no loop. And a replay sets timers anew, which a kept worker would not."""
-        recorder = self._recorder
-        is_looping = recorder.is_resumed and not recorder.is_replaying
-        has_clock = idle.unfired_timers or self.conversation.virtual_clock
-        is_plain = self._life.phase is Phase.RUNNING and not self._calls.is_in_saved_cell
-        return is_looping and is_plain and not has_clock
 
     async def _take_returned(self, wire: bytes) -> None:
         limit = self._limits.memory_bytes
@@ -431,29 +414,63 @@ class Cell:
         self._life.fail(error)
         self._wind_down()
 
-    def _finish(self) -> None:
+    def _finish(self, dropped_call: str = "") -> None:
+        """`dropped_call` names the tool that a timer would have called, had it fired."""
+        tool = dropped_call and self.conversation.dispatcher.catalog.find(dropped_call)
+        if tool and not tool.read_only:
+            self._has_failed_soundly = True
+            self._fail(CellError("script", _DROPPED.format(tool.name)))
         if self._calls.has_paused:
             self._move(Move.HOLD)
         self._move(Move.FINISH)
 
     def _wind_down(self) -> None:
-        """On reaching an ending. Only a cell that has completed still starts its queued calls."""
+        """On reaching an ending."""
         self._lease.kill_worker()
-        if self._life.phase is not Phase.COMPLETED:
-            self._calls.stop()
-        if self._transcript.calls:
+        self._calls.stop(may_start=not self._recorder.is_replaying)
+        if self._calls.unfinished:
             self._linger()
 
     def _linger(self) -> None:
-        """Start the time that calls in flight are given, unless it is already running."""
-        linger_end = anyio.current_time() + self._limits.linger_seconds
-        if linger_end < self._scope.deadline:
-            self._scope.deadline = linger_end
+        """The cell's code has ended. Start the time that its calls get, unless that is running."""
+        if not self._stop_lingering:
+            self._calls.limit_reads(seconds := self._limits.linger_seconds)
+            self._stop_lingering = call_later(seconds, self._check_on_writes)
+
+    def _check_on_writes(self) -> None:
+        """Go on while writes do, since each may lead to the next, and tell whoever waits."""
+        has_written, is_writing = self._calls.take_write_news(), self._calls.writes_in_flight
+        if not (has_written or is_writing):
+            self._scope.cancel()
+            return
+        if is_writing and not self._is_overdue and self._life.phase is not Phase.INTERRUPTED:
+            self._is_overdue = True
+            self._yield()
+        seconds = max(self._limits.linger_seconds, _MIN_CHECK_SECONDS)
+        self._stop_lingering = call_later(seconds, self._check_on_writes)
+
+    def _answer_for_cut_writes(self) -> None:
+        """A cell that left work undone has not completed."""
+        if self._is_terminated:
+            self._life.move(Move.CUT)
+        elif self._life.phase is Phase.COMPLETED and not self._calls.has_paused:
+            is_late = anyio.current_time() >= self._recorder.deadline
+            limit = f"It passed wall_seconds ({self._limits.wall_seconds:g})"
+            text = _CUT_WRITES.format(
+                limit if is_late else "The cell ended", self._calls.cut_writes
+            )
+            self._has_failed_soundly = True
+            self._life.fail(CellError("timeout" if is_late else "script", text), by=Move.LOSE)
 
     async def _wind_up(self) -> Outcome:
         with anyio.CancelScope(shield=True):
+            if self._stop_lingering:
+                self._stop_lingering()
+            self._is_overdue = False
             await self._lease.release_worker()
             await self._calls.aclose()
+            if self._calls.cut_writes:
+                self._answer_for_cut_writes()
             if not (self._calls.has_paused or self._recorder.journal.may_be_saved):
                 await self._write_variables()
                 self._leave_for_recall(self._record())

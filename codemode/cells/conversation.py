@@ -90,9 +90,11 @@ class Conversation:
         )
         return RunWriter(self.history, name, record)
 
-    def beginning(self, source: str, exec_id: str) -> Begun:
+    def beginning(self, source: str, exec_id: str | None) -> Begun:
+        """Models repeat their ids, so those of the calls get a random part too."""
         seed, keeps = self.random_bytes(16).hex(), self.dispatcher.catalog.layout.keeps_variables
-        return Begun(VERSION, exec_id, source, seed, is_direct=False, keeps_variables=keeps)
+        key = new_id("exec") if exec_id is None else f"{exec_id}/{os.urandom(12).hex()}"
+        return Begun(VERSION, exec_id or key, source, seed, False, keeps, key)
 
     def start(self, begun: Begun, replay: str) -> Start:
         """All that a worker is told of its cell."""

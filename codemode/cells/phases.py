@@ -26,7 +26,8 @@ class Move(IntEnum):
     FAIL = auto()
     IDLE = auto()  # All that the cell waits for is approval.
     HOLD = auto()  # The cell is over, but calls of it await approval.
-    LOSE = auto()  # The pause could not be saved.
+    LOSE = auto()  # The pause could not be saved, or a write was cut off.
+    CUT = auto()  # A write was cut off because the cell was terminated.
     TERMINATE = auto()
     INTERRUPT = auto()
     STOP = auto()  # There is nothing more to wait for.
@@ -52,8 +53,14 @@ _MOVES: dict[Phase, dict[Move, Phase]] = {
         Move.HOLD: Phase.TERMINATED,
         Move.STOP: Phase.TERMINATED,
     },
-    Phase.COMPLETED: {**_CLOSE, Move.HOLD: Phase.PAUSED},
-    Phase.FAILED: _CLOSE,
+    Phase.COMPLETED: {
+        **_CLOSE,
+        Move.HOLD: Phase.PAUSED,
+        Move.LOSE: Phase.FAILED,
+        Move.CUT: Phase.TERMINATED,
+        Move.INTERRUPT: Phase.INTERRUPTED,
+    },
+    Phase.FAILED: {**_CLOSE, Move.INTERRUPT: Phase.INTERRUPTED},
     Phase.TERMINATED: _CLOSE,
     Phase.PAUSED: {**_CLOSE, Move.TERMINATE: Phase.TERMINATED, Move.LOSE: Phase.FAILED},
     Phase.INTERRUPTED: {**_CLOSE, Move.TERMINATE: Phase.TERMINATED},
@@ -82,6 +89,12 @@ class Lifecycle:
     @property
     def has_returned(self) -> bool:
         return self._returned is not None
+
+    @property
+    def so_far(self) -> Outcome:
+        """What a cell that waits for its writes has come to."""
+        known = self._failed or self._returned or Outcome("running")
+        return Outcome("running", known.value, note=known.error.message if known.error else "")
 
     @property
     def outcome(self) -> Outcome:

@@ -39,6 +39,8 @@ class CallInCell(Dispatch):
         if result.status == "paused":
             call.approval = result.approvals[0]
             self._end("paused")
+        elif result.status == "terminated":
+            self._end("cancelled")
         elif result.success:
             has_only_printed = result.value is None and result.output not in ("", "null")
             call.status, call.output = "ok", result.output if has_only_printed else result.value

@@ -13,9 +13,8 @@ import anyio.lowlevel
 
 from codemode._util.tasks import Tasks
 from codemode.cells.cell import Cell
-from codemode.cells.conversation import Conversation, Request, new_cell_id, new_id, settings_of
+from codemode.cells.conversation import Conversation, Request, new_cell_id, settings_of
 from codemode.cells.recall import EndedCells
-from codemode.cells.standby import Standby, Standbys
 from codemode.cells.worker import WorkerLease
 from codemode.dispatch.admission import FairSemaphore, ReadWriteLock, Threads
 from codemode.durable.recorder import Recorder
@@ -42,7 +41,6 @@ class Supervisor:
         self.journals = Journals(storage)
         self.history = HistoryStore(storage.records, history)
         self.ended_cells = EndedCells()
-        self.standbys = Standbys()
         self.background: BackgroundResources = {}
         self.is_closed = False
         self._slots = FairSemaphore(limits.max_live_cells, max_sessions=limits.max_live_cells)
@@ -69,7 +67,7 @@ class Supervisor:
     def begin(
         self, conversation: Conversation, request: Request, exec_id: str | None, cell_id: str = ""
     ) -> Cell:
-        begun = conversation.beginning(request.source, exec_id or new_id("exec"))
+        begun = conversation.beginning(request.source, exec_id or None)
         lease = WorkerLease(self.pool, self._slots, conversation.id, conversation.start(begun, ""))
         if not self.is_closed:
             lease.start_if_free()
@@ -79,17 +77,12 @@ class Supervisor:
         recorder = Recorder.begin(journal, begun, conversation.limits)
         return self._adopt(Cell(conversation, request, recorder, lease), journal, lease, exec_id)
 
-    def resume(
-        self, conversation: Conversation, recorder: Recorder, standby: Standby | None = None
-    ) -> Cell:
+    def resume(self, conversation: Conversation, recorder: Recorder) -> Cell:
         """Run a cell that has just been claimed."""
         begun = recorder.past.begun
         start = conversation.start(begun, recorder.trace())
-        idle = standby.worker if standby else None
-        lease = WorkerLease(self.pool, self._slots, conversation.id, start, idle)
-        request = settings_of(begun.source, conversation.limits)
-        fits = standby and standby.fits(conversation, recorder)
-        cell = Cell(conversation, request, recorder, lease, standby if fits else None)
+        lease = WorkerLease(self.pool, self._slots, conversation.id, start)
+        cell = Cell(conversation, settings_of(begun.source, conversation.limits), recorder, lease)
         if unread := self.cells(conversation.id).get(cell.id):
             self.forget(unread)
         return self._adopt(cell, recorder.journal, lease, None)
@@ -159,7 +152,6 @@ class Supervisor:
                 await self.end_resources(session_id)
             await self.threads.aclose()
         finally:
-            self.standbys.clear()
             self._cells.clear()
             self._unread.clear()
             self.ended_cells.clear()
@@ -174,8 +166,6 @@ class Supervisor:
             finally:
                 cell.conversation.journals.release(journal)
                 self._file(cell)
-                if standby := cell.standby():
-                    self.standbys.keep(journal.key, standby)
                 await cell.announce_end()
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
         finally:

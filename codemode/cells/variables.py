@@ -22,7 +22,7 @@ from codemode.sandbox.protocol import (
 )
 from codemode.storage.base import Storage, StorageError, StorageFull, StoreFull, cost_of
 
-VERSION = 1
+VERSION = 2
 """Of the index and of the bundles."""
 MAX_VARIABLES = 2000
 """In a session. Past it, those that were assigned longest ago are forgotten."""
@@ -51,6 +51,8 @@ class _Entry(NamedTuple):
     is_const: bool = False
     lost: str = ""
     """With no bundle: what it held that could not be kept."""
+    assignment: str = "0"
+    """It changes when the variable is assigned, and not when its object is changed."""
 
 
 @dataclass(slots=True)
@@ -87,8 +89,8 @@ class Variables:
             return json.dumps([[name, entry.is_const] for name, entry in index.items()]).encode()
         while (entry := index.get(question.name, _Entry())).bundle:
             if bundle := await self._load(_PREFIX + entry.bundle):
-                names = [name for name, other in index.items() if other.bundle == entry.bundle]
-                head = json.dumps({"key": entry.bundle, "names": names})
+                names = {n: e.assignment for n, e in index.items() if e.bundle == entry.bundle}
+                head = json.dumps({"key": entry.bundle, "names": [*names], "assignments": names})
                 return b'%b,"bundle":%b}' % (head[:-1].encode(), bundle)
             # Another cell has replaced it since the index was read.
             if index == (index := _parse(await self._load(_INDEX))):
@@ -153,12 +155,17 @@ def _merged(before: dict[str, _Entry], snapshot: _Snapshot) -> dict[str, _Entry]
             index.pop(name, None)
             if change.reason:
                 index[name] = _Entry(lost=change.reason)
+        elif (
+            change.read_from
+            and index.get(name, _Entry(assignment="")).assignment != change.read_from
+        ):
+            pass  # Another cell has assigned or deleted it, and this one has only the old value.
         elif not change.unchanged_in:
             index.pop(name, None)
-            fits = bundle in snapshot.bundles
-            index[name] = _Entry(bundle, change.is_const) if fits else _Entry(lost=_NO_ROOM)
+            kept = _Entry(bundle, change.is_const, "", change.read_from or bundle)
+            index[name] = kept if bundle in snapshot.bundles else _Entry(lost=_NO_ROOM)
         elif bundle in snapshot.bundles and index.get(name, _Entry()).bundle == change.unchanged_in:
-            index[name] = _Entry(bundle, change.is_const)  # Unless another cell has assigned it.
+            index[name] = index[name]._replace(bundle=bundle, is_const=change.is_const)
     return dict(list(index.items())[-MAX_VARIABLES:])
 
 

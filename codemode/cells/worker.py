@@ -1,5 +1,6 @@
 """A cell's dealings with its worker: getting one, and serving what it asks of the host's data."""
 
+import base64
 import re
 import signal
 import time
@@ -17,6 +18,7 @@ from codemode.cells.zones import time_zone
 from codemode.declarations import declare_tool, signature
 from codemode.dispatch.admission import FairSemaphore, Ticket, current_ticket
 from codemode.durable.recorder import Recorder
+from codemode.history.store import RunWriter
 from codemode.report.transcript import VARIABLES_UNSAVED, VARIABLES_VOID, Transcript
 from codemode.sandbox.host.connection import Connection
 from codemode.sandbox.host.pool import Worker, WorkerPool, describe_exit
@@ -35,6 +37,7 @@ from codemode.sandbox.protocol import (
     Print,
     ProtocolError,
     Question,
+    RandomBytes,
     Recall,
     Start,
     Store,
@@ -47,6 +50,7 @@ from codemode.tools import values
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
 _QUOTED_BASE64 = re.compile(rb'"[A-Za-z0-9+/=]+"')
 _DETAILS = ("", "auto", "low", "high", "original")
+_MAX_RANDOM_BYTES = 1 << 16
 _OUT_OF_CPU = -signal.SIGPROF, -signal.SIGXCPU
 
 
@@ -54,21 +58,14 @@ class WorkerLease:
     """A hold on one of `max_live_cells`, and on a worker."""
 
     def __init__(
-        self,
-        pool: WorkerPool,
-        slots: FairSemaphore,
-        session_id: str,
-        start: Start,
-        idle: Worker | None = None,
+        self, pool: WorkerPool, slots: FairSemaphore, session_id: str, start: Start
     ) -> None:
-        """`idle` is the worker with which the cell paused."""
         self._pool, self._slots, self._start = pool, slots, start
         self._ticket = Ticket(session_id)
         self._has_slot = False
-        self._used = [idle] if idle else []
+        self._used = list[Worker]()
         self._listening: Worker | None = None  # The worker, until it is killed.
         self._began = 0.0
-        self._charged = 0.0  # What the worker had spent before this lease.
         self.worker: Worker | None = None
         self.cpu_seconds, self.peak_memory_bytes = 0.0, 0
         """Of the workers that it has released."""
@@ -93,18 +90,6 @@ class WorkerLease:
         if self.worker and self.worker.has_lost_launcher():
             await self.release_worker()
         return self.worker or self._begin(await self._pool.take())
-
-    async def wake(self, idle: Worker) -> bool:
-        """Go on with the worker with which the cell paused, if it is still there."""
-        charged = idle.cost[0] / 1e6 if idle.cost else 0.0
-        if has_woken := await idle.wake():
-            self._use(idle)
-            self._charged = charged
-        return has_woken
-
-    def hand_over(self) -> Worker:
-        """Give up the last worker, which has retired, in place of disposing of it."""
-        return self._used.pop()
 
     def send(self, message: HostMessage, *, expect_more: bool = False) -> None:
         if self._listening:
@@ -132,9 +117,9 @@ class WorkerLease:
         finally:
             # With no count from the kernel, the worker is charged all that it could have used.
             most = min(time.perf_counter() - self._began, self._start.cpu_seconds)
-            spent = worker.cost[0] / 1e6 - self._charged if worker.cost else most
+            spent = worker.cost[0] / 1e6 if worker.cost else most
             if exit_code in _OUT_OF_CPU:  # The timer counts whole ticks, so it may fire early.
-                spent = max(spent, self._start.cpu_seconds - self._charged)
+                spent = max(spent, self._start.cpu_seconds)
             self.cpu_seconds += max(spent, 0)
             self.peak_memory_bytes = max(self.peak_memory_bytes, (worker.cost or (0, 0))[1])
 
@@ -159,12 +144,9 @@ class WorkerLease:
     def _begin(self, worker: Worker) -> Worker:
         worker.start(self._start)
         self._used.append(worker)
-        self._use(worker)
-        return worker
-
-    def _use(self, worker: Worker) -> None:
         self.worker = self._listening = worker
         self._began = time.perf_counter()
+        return worker
 
 
 class Bridge:
@@ -176,17 +158,15 @@ class Bridge:
         recorder: Recorder,
         transcript: Transcript,
         events: Events | None,
+        history: RunWriter | None,
     ) -> None:
-        self._conversation, self._recorder = conversation, recorder
+        self._conversation, self._recorder, self._history = conversation, recorder, history
         self._transcript, self._events = transcript, events
         self.bytes_in = self.bytes_out = 0
         self._variables = None
         if recorder.past.begun.keeps_variables:
             limit = conversation.limits.max_store_bytes
             self._variables = Variables(conversation.storage, conversation.id, limit)
-
-    def carry_on(self, before: "Bridge") -> None:
-        self.bytes_in, self.bytes_out = before.bytes_in, before.bytes_out
 
     async def show(self, message: Print | Media | Notify) -> None:
         transcript = self._transcript
@@ -206,6 +186,8 @@ class Bridge:
             return
         if isinstance(message, Print):
             transcript.add_line(line, message.omitted)
+            if self._history:
+                self._history.add_line(text, is_whole=not message.omitted)
         else:
             transcript.notify(text)
         if self._events:
@@ -286,6 +268,9 @@ class Bridge:
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case TimeZone(name):
                 answer = time_zone(name)
+            case RandomBytes(size):
+                random = conversation.random_bytes(min(max(size, 0), _MAX_RANDOM_BYTES))
+                answer = b'"%b"' % base64.b64encode(random)
             case ListVariables() | LoadVariable():
                 answer = await self._kept_variables().answer(question)
             case ListEnded() | Recall():

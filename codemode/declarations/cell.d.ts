@@ -283,3 +283,43 @@ declare const HTML: {
   tables(html: CSV.Source | HTML.Match): Record<string, string>[][];
   select(html: CSV.Source | HTML.Match, css: string): HTML.Match[];
 };
+
+/** Exact arithmetic, as in decimal.js. It reaches a tool as a string of its digits. */
+interface Decimal {
+  plus(other: Decimal.Value): Decimal;
+  minus(other: Decimal.Value): Decimal;
+  times(other: Decimal.Value): Decimal;
+  /** A quotient that never ends is rounded to 40 digits. */
+  div(other: Decimal.Value): Decimal;
+  mod(other: Decimal.Value): Decimal;
+  pow(other: Decimal.Value): Decimal;
+  abs(): Decimal;
+  neg(): Decimal;
+  round(): Decimal;
+  floor(): Decimal;
+  ceil(): Decimal;
+  cmp(other: Decimal.Value): number;
+  eq(other: Decimal.Value): boolean;
+  lt(other: Decimal.Value): boolean;
+  lte(other: Decimal.Value): boolean;
+  gt(other: Decimal.Value): boolean;
+  gte(other: Decimal.Value): boolean;
+  isZero(): boolean;
+  isNeg(): boolean;
+  /** It rounds half up, unless `rounding` says otherwise. */
+  toDecimalPlaces(places: number, rounding?: number): Decimal;
+  toFixed(places?: number, rounding?: number): string;
+  toNumber(): number;
+}
+
+declare namespace Decimal {
+  type Value = Decimal | string | number | bigint;
+}
+
+declare const Decimal: {
+  new (value: Decimal.Value): Decimal;
+  (value: Decimal.Value): Decimal;
+  sum(...values: Decimal.Value[]): Decimal;
+  min(...values: Decimal.Value[]): Decimal;
+  max(...values: Decimal.Value[]): Decimal;
+} & Record<`ROUND_${"UP" | "DOWN" | "CEIL" | "FLOOR" | "HALF_UP" | "HALF_DOWN" | "HALF_EVEN"}`, number>;

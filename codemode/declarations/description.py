@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from codemode.declarations.selection import BREAK, in_order, prefix_of, shared_fairly, size_of
 from codemode.limits import BYTES_PER_TOKEN
-from codemode.tools.tool import Tool
+from codemode.tools.tool import DECIMAL, Tool
 
 _CELLS = """\
 Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back to you, \
@@ -31,7 +31,8 @@ uncut, even if it failed.
 - `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive.
 - As in Node: `URL`, `URLSearchParams`, `Buffer`, `TextEncoder`, `TextDecoder`, \
 `structuredClone`, `crypto.randomUUID`, `Intl`.
-- `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`, `HTML.select(html, css)`."""
+- `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, \
+`HTML.text`/`tables`, `HTML.select(html, css)`."""
 
 _AFRESH = "Each cell starts afresh, with no"
 _KEEPING = (
@@ -75,6 +76,11 @@ HOW_TO_SEARCH = (
     "Print the declarations; any tool can be called at once."
 )
 HOW_TO_USE_OWN_SEARCH = "Find them with `tools.tool_search`, or in `ALL_TOOLS`."
+
+HOW_TO_USE_DECIMALS = (
+    "A `format: decimal` string is exact. Compute with the global `Decimal`, as in decimal.js: "
+    "`Decimal.sum(...prices).times(rate).toFixed(2)`."
+)
 
 MAX_SOURCES = 500
 MAX_OTHER_GROUPS = 12
@@ -128,6 +134,8 @@ def describe_exec(
 
     def compose(shown: Mapping[str, str], max_groups: int = MAX_SOURCES) -> str:
         sections = [opening]
+        if any(f"format: {DECIMAL}" in text for text in shown.values()):
+            sections.append(HOW_TO_USE_DECIMALS)
         if shown:
             names = sorted(shown, key=lambda name: (name != SEARCH_TOOL, name))
             sections.append(f"Tools:\n```ts\n{BREAK.join(map(shown.__getitem__, names))}\n```")

@@ -1,21 +1,22 @@
 """The one way to a handler, for nested and direct calls: resolve, validate, admit, run, record."""
 
 import inspect
+import math
 import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import anyio
 import anyio.lowlevel
 
-from codemode._util.steps import in_steps
 from codemode._util.tasks import is_cancellation, is_only, log, unwrapped
+from codemode._util.text import shorten
 from codemode.catalog.catalog import Catalog
 from codemode.catalog.names import MAX_COMPARED, nearest
 from codemode.declarations import signature
@@ -26,7 +27,16 @@ from codemode.dispatch.admission import (
     Ticket,
     current_ticket,
 )
-from codemode.dispatch.approval import Approver, Decision, Denied, approval_for, ask, what_changed
+from codemode.dispatch.approval import (
+    Approver,
+    Decision,
+    Denied,
+    approval_for,
+    ask,
+    complete,
+    what_changed,
+    with_schema_defaults,
+)
 from codemode.dispatch.tracing import Tracing
 from codemode.dispatch.validation import Validation
 from codemode.learning.learner import ObservedTypes
@@ -43,6 +53,8 @@ from codemode.tools.call import (
 from codemode.tools.results import ResultReader, ResultTooLarge, cannot_be_serialised, is_for_loop
 from codemode.tools.saved import SavedTool
 from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
+
+T = TypeVar("T")
 
 _MAX_MESSAGE_LENGTH = 100_000
 STATUS_MESSAGES = {
@@ -131,6 +143,17 @@ class Dispatch:
         self._bad_input: str | None = None
         self._is_withdrawn = False
         self._queuing: anyio.CancelScope | None = None
+        self._reading: anyio.CancelScope | None = None
+        self._read_seconds = math.inf
+        self.is_approved = prior.decision is not None and prior.decision.denial is None
+        """A person's consent outlives the cell's code, so such a call is never withdrawn."""
+        self.was_queued = False
+        """Whether it came when `max_concurrent_calls` were already running."""
+
+    @property
+    def is_write(self) -> bool:
+        tool = self._tool or self._dispatcher.catalog.find(self.call.name)
+        return self.is_approved or not (tool and tool.read_only)
 
     def set_input(self, given: Any) -> None:
         """Record the Python values of a direct call as a cell would have sent them."""
@@ -148,6 +171,12 @@ class Dispatch:
         self._is_withdrawn = True
         if self._queuing:
             self._queuing.cancel()
+
+    def limit_read(self, seconds: float) -> None:
+        """Give a call that only reads so much more time to run. Then it is cancelled."""
+        self._read_seconds = min(seconds, self._read_seconds)
+        if reading := self._reading:
+            reading.deadline = min(reading.deadline, anyio.current_time() + seconds)
 
     def abandon(self) -> None:
         """Close the record of a call that will never be run."""
@@ -180,7 +209,7 @@ class Dispatch:
                 self._succeed(*values.encode_simple(output) or await _encoded(call.name, output))
         except BaseException as error:
             if is_only(_Withdrawn, error):
-                self._end("not_started")
+                self._end("cancelled" if self.has_started else "not_started")
             elif is_only(_Paused, error):
                 self._end("paused")
             elif is_only(_Entered, error):
@@ -209,7 +238,7 @@ class Dispatch:
             await self._take_turn(self._dispatcher.lock, ticket, alone=alone)
             await self.before_start()
             self.has_started = True
-            outcome = await remote(self.call, self._prior)
+            outcome = await self._as_read(remote(self.call, self._prior))
             self.reply, self.fatal, self.source, self.decisions = outcome
         finally:
             ticket.release()
@@ -255,11 +284,16 @@ class Dispatch:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
             arguments = await self._dispatcher.validation.validated(tool, call.input)
-            if tool.approval and not is_approved:
-                await self._seek_approval(tool, arguments, ctx)
+            if approval and is_approved:
+                ctx = replace(ctx, _defaults=approval.defaults)
+            elif tool.approval:
+                ctx = replace(ctx, _defaults=await self._seek_approval(tool, arguments, ctx))
             if isinstance(tool, SavedTool) and ctx.cell_id:
                 self.call.name, self.source = tool.name, tool.source
-                self.reply = values.encode(tool.with_defaults(arguments))[1]
+                # The declaration promises them, and the body has no signature to supply them.
+                self.reply = values.encode((await with_schema_defaults(tool, arguments)).arguments)[
+                    1
+                ]
                 raise _Entered
             return await self._handle(tool, arguments, ctx)
         except InvalidArguments as error:
@@ -268,20 +302,14 @@ class Dispatch:
             # Its frames hold copies of the arguments, which the call's record would keep.
             raise ToolError(message) from error.with_traceback(None)
 
-    async def _seek_approval(self, tool: Tool, arguments: Any, ctx: ToolContext) -> None:
-        dispatcher = self._dispatcher
-        approval = await approval_for(tool, arguments, ctx, dispatcher.limits.approval_seconds)
-        if approval is None:
-            return
+    async def _seek_approval(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
+        """Give the defaults that the rule, and any approver, was shown."""
+        dispatcher, seconds = self._dispatcher, self._dispatcher.limits.approval_seconds
         in_thread = partial(dispatcher.threads.call, ctx.session_id)
-        # Nobody should be asked about a call that the tool itself would refuse.
-        check = partial(tool._check_arguments, await values.copied(arguments), ctx)
-        if not tool._is_async:
-            await in_thread(check)
-        elif values.is_small(arguments):
-            check()
-        else:
-            await in_steps(check)
+        completed = await complete(tool, arguments, ctx, in_thread)
+        approval = await approval_for(tool, arguments, completed, self.call.id, ctx, seconds)
+        if approval is None:
+            return completed.defaults
         if dispatcher.approver is None:
             self.call.approval = approval
             raise _Paused
@@ -291,6 +319,8 @@ class Dispatch:
             self.decisions += (decision_on(approval, denied.reason),)
             raise
         self.decisions += (decision_on(approval, None),)
+        self.is_approved = True
+        return completed.defaults
 
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         dispatcher, ticket = self._dispatcher, Ticket(ctx.session_id, current_ticket.get())
@@ -306,15 +336,24 @@ class Dispatch:
                 await self._take_turn(dispatcher.threads.semaphore(ticket), ticket)
             await self.before_start()
             self.has_started = True
+            work = self._invoke(tool, arguments, ctx, ticket)
             if tool.cancellable and tool.timeout is None:
-                return await self._invoke(tool, arguments, ctx, ticket)
+                return await (self._as_read(work) if tool.read_only else work)
             timeout = tool.timeout if tool.cancellable else None
             with anyio.move_on_after(timeout, shield=not tool.cancellable):
-                return await self._invoke(tool, arguments, ctx, ticket)
+                return await (self._as_read(work) if tool.cancellable else work)
             raise ToolError(f"{tool.name} timed out after {timeout:g} s. It may have taken effect.")
         finally:
             ticket.release()
             current_ticket.reset(token)
+
+    async def _as_read(self, work: Awaitable[T]) -> T:
+        """Await it, within what `limit_read` allows if the call only reads."""
+        if self.is_write:
+            return await work
+        with anyio.CancelScope(deadline=anyio.current_time() + self._read_seconds) as self._reading:
+            return await work
+        raise _Withdrawn
 
     async def _invoke(self, tool: Tool, arguments: Any, ctx: ToolContext, ticket: Ticket) -> Any:
         reader = ResultReader(tool, self._dispatcher.limits.max_value_bytes)
@@ -339,6 +378,9 @@ class Dispatch:
 
     async def _wait_for_turn(self, wait: Callable[[], Awaitable[None]]) -> None:
         """`withdraw` ends the wait, and the call with it."""
+        if self.is_approved:
+            await wait()
+            return
         if not self._is_withdrawn:
             with anyio.CancelScope() as self._queuing:
                 await wait()
@@ -369,7 +411,7 @@ class Dispatch:
         with suppress(Exception):
             message = str(error) if isinstance(error, ToolError) else str(error) or message
         call.status = "denied" if isinstance(error, Denied) else "failed"
-        call.output = values.well_formed(message[:_MAX_MESSAGE_LENGTH])
+        call.output = values.well_formed(shorten(message, _MAX_MESSAGE_LENGTH))
         if isinstance(error, ToolError) and error.fatal:
             self.fatal = "limit" if isinstance(error, ResultTooLarge) else "script"
         if isinstance(error, ToolError) and error.data is not None:

@@ -9,18 +9,16 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from codemode._util.steps import stepwise
 from codemode._util.text import without_middle
 from codemode.catalog.names import nearest
 from codemode.declarations import type_text
+from codemode.dispatch.places import NOTHING, Judge, Part, Path, Walker, as_part, each_of
 from codemode.tools import values
-
-if TYPE_CHECKING:
-    from jsonschema_rs import Validator
 
 MAX_FAULTS = 5
 
@@ -36,27 +34,6 @@ _OTHER_RULES = (
     *("not", "contains", "minContains", "maxContains", "propertyNames", "dependencies"),
     *("unevaluatedProperties", "unevaluatedItems"),
 )
-
-Path = tuple[str | int, ...]
-Part = dict[str, Any]
-"""A subschema. `_part` writes `true` and `false` as one too."""
-
-_ANYTHING: Part = {}
-_NOTHING: Part = {"not": {}}
-
-
-class Judge(Protocol):
-    """Gives verdicts on the parts of one schema."""
-
-    schema: Any
-
-    def fits(self, part: Any, value: Any) -> bool: ...
-
-    def target(self, ref: str) -> Any:
-        """The part that a `$ref` names."""
-
-    def of_keywords(self, keywords: Part) -> "Validator":
-        """A validator for keywords that refer to nothing else."""
 
 
 def explain(judge: Judge, value: Any) -> str:
@@ -81,7 +58,7 @@ def quote(value: Any) -> str:
     return text
 
 
-def _place(path: Path) -> str:
+def place(path: Path) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:_MAX_QUOTED]}" for step in path)
     return without_middle("".join(steps).removeprefix("."), _MAX_PLACE_LENGTH) or "the argument"
 
@@ -94,15 +71,15 @@ class _Lead(NamedTuple):
     path: Path
 
 
-class _Search:
+class _Search(Walker):
     def __init__(self, judge: Judge) -> None:
-        self._judge, self._fits = judge, judge.fits
+        super().__init__(judge)
         self._misfits: dict[tuple[int, int], float] = {}
 
     def faults(self, value: Any) -> Iterator[str]:
         """Depth first, and without recursion, since a deep value would use up Python's stack."""
         seen: set[tuple[int, Path]] = set()  # `allOf` may lead to one subschema many times.
-        stack = [self._examine(_part(self._judge.schema), value, ())]
+        stack = [self._examine(as_part(self.judge.schema), value, ())]
         while stack:
             found = next(stack[-1], None)
             if found is None:
@@ -114,8 +91,8 @@ class _Search:
                 stack.append(self._examine(*found))
 
     def _examine(self, part: Part, value: Any, path: Path) -> Iterator[str | _Lead]:
-        if part is _NOTHING:
-            yield f"{_place(path)} is not allowed"
+        if part is NOTHING:
+            yield f"{place(path)} is not allowed"
         elif not self._has_kind(part, value):
             yield self._mismatch(part, value, path)
         else:
@@ -131,96 +108,43 @@ class _Search:
         fields = part.get("properties", {})
         for name in _missing(part, value):
             expected = f" (expected {self._type(fields[name])})" if name in fields else ""
-            yield f"{_place((*path, name))} is missing{expected}"
+            yield f"{place((*path, name))} is missing{expected}"
         if part.get("additionalProperties") is False and isinstance(value, dict):
-            yield from _unknown_fields(self._additional(part, value), fields, path)
+            yield from _unknown_fields(self.additional(part, value), fields, path)
         bounds = {key: bound for key, bound in part.items() if _BOUND.fullmatch(key)}
-        if not bounds or (validator := self._judge.of_keywords(bounds)).is_valid(value):
+        if not bounds or (validator := self.judge.of_keywords(bounds)).is_valid(value):
             return
         if isinstance(value, list | dict) and not values.is_small(value):
             yield _breach(bounds, value, path)
             return
         for error in validator.iter_errors(value):
-            yield f"{_place(path)}: {without_middle(error.message, _MAX_FAULT_LENGTH // 2)}"
+            yield f"{place(path)}: {without_middle(error.message, _MAX_FAULT_LENGTH // 2)}"
 
     def _leads(self, part: Part, value: Any, path: Path) -> Iterator[str | _Lead]:
-        for child, item, key in self._children(part, value):
-            if not self._fits(child, item):
-                yield _Lead(_part(child), item, (*path, key))
-        for other in self._conjuncts(part, value):
-            if not self._fits(other, value):
+        for child, item, key in self.children(part, value):
+            if not self.fits(child, item):
+                yield _Lead(as_part(child), item, (*path, key))
+        for other in self.conjuncts(part, value):
+            if not self.fits(other, value):
                 yield _Lead(other, value, path)
         for keyword in ("anyOf", "oneOf"):
-            members = _each(part, keyword)
-            matches = sum(self._fits(member, value) for member in members)
+            members = each_of(part, keyword)
+            matches = sum(self.fits(member, value) for member in members)
             if members and not matches:
                 meant = self._meant(members, value)
                 yield _Lead(meant, value, path) if meant else self._mismatch(part, value, path)
             elif keyword == "oneOf" and matches > 1:
-                yield f"{_place(path)}: {quote(value)} fits more than one of the schemas in oneOf"
+                yield f"{place(path)}: {quote(value)} fits more than one of the schemas in oneOf"
 
     def _last_resort(self, part: Part, value: Any, path: Path) -> Iterator[str]:
         if part.get("unevaluatedProperties") is False and isinstance(value, dict):
-            parts = self._in_place(part, value)
+            parts = self.in_place([part], value)
             fields = {name for each in parts for name in each.get("properties", ())}
             if unknown := [name for name in stepwise(value) if name not in fields]:
                 yield from _unknown_fields(unknown, fields, path)
                 return
         rules = {key: part[key] for key in _OTHER_RULES if key in part}
         yield _breach(rules, value, path) if rules else self._mismatch(part, value, path)
-
-    def _children(self, part: Part, value: Any) -> Iterator[tuple[Any, Any, str | int]]:
-        """Each field or item, with a subschema that it must fit."""
-        if isinstance(value, dict):
-            for name, child in part.get("properties", {}).items():
-                if name in value:
-                    yield child, value[name], name
-            for pattern, child in part.get("patternProperties", {}).items():
-                for name in filter(self._matcher(pattern), value):
-                    yield child, value[name], name
-            if isinstance(child := part.get("additionalProperties"), dict):
-                for name in self._additional(part, value):
-                    yield child, value[name], name
-        elif isinstance(value, list):
-            is_old_style = isinstance(part.get("items"), list)
-            first, rest = ("items", "additionalItems") if is_old_style else ("prefixItems", "items")
-            others = itertools.repeat(part[rest]) if rest in part else ()
-            yield from zip(itertools.chain(part.get(first, ()), others), value, itertools.count())
-
-    def _additional(self, part: Part, value: dict[str, Any]) -> Iterator[str]:
-        fields = part.get("properties", ())
-        matchers = list(map(self._matcher, part.get("patternProperties", ())))
-        for name in stepwise(value):
-            if name not in fields and not any(matches(name) for matches in matchers):
-                yield name
-
-    def _matcher(self, pattern: str) -> Callable[[str], bool]:
-        return self._judge.of_keywords({"pattern": pattern}).is_valid
-
-    def _conjuncts(self, part: Part, value: Any) -> Iterator[Part]:
-        """The other subschemas that the same value must fit."""
-        if "$ref" in part:
-            yield self._followed(part)
-        yield from _each(part, "allOf")
-        if "if" in part:
-            yield _part(part.get("then" if self._fits(part["if"], value) else "else", True))
-        if isinstance(value, dict):
-            dependents = part.get("dependentSchemas", {}).items()
-            yield from (_part(dependent) for name, dependent in dependents if name in value)
-
-    def _followed(self, part: Part) -> Part:
-        return _part(self._judge.target(part["$ref"])) if "$ref" in part else part
-
-    def _in_place(self, start: Part, value: Any) -> Iterable[Part]:
-        """`start`, and every subschema that it applies to the same value."""
-        found, pending = {}, [start]
-        while pending:
-            if id(part := pending.pop()) not in found:
-                found[id(part)] = part
-                members = [*_each(part, "anyOf"), *_each(part, "oneOf")]
-                pending += self._conjuncts(part, value)
-                pending += (member for member in members if self._fits(member, value))
-        return found.values()
 
     def _meant(self, members: list[Part], value: Any) -> Part | None:
         """The member of a union that the value was evidently meant to be."""
@@ -235,46 +159,38 @@ class _Search:
         key = id(part), id(value)
         if key not in self._misfits:
             self._misfits[key] = 0  # A reference may lead back here.
-            unions = filter(None, (_each(part, "anyOf"), _each(part, "oneOf")))
+            unions = filter(None, (each_of(part, "anyOf"), each_of(part, "oneOf")))
             self._misfits[key] = (
                 self._own_misfit(part, value)
-                + sum(self._misfit(other, value) for other in self._conjuncts(part, value))
+                + sum(self._misfit(other, value) for other in self.conjuncts(part, value))
                 + sum(min(self._misfit(member, value) for member in union) for union in unions)
             )
         return self._misfits[key]
 
     def _own_misfit(self, part: Part, value: Any) -> float:
-        if part is _NOTHING or not self._has_kind(part, value):
+        if part is NOTHING or not self._has_kind(part, value):
             return math.inf
         misfit = len(_missing(part, value))
         for name, field in part.get("properties", {}).items() if isinstance(value, dict) else ():
             if name not in value:
                 continue
-            if isinstance(value[name], list | dict) or self._fits(field, value[name]):
+            if isinstance(value[name], list | dict) or self.fits(field, value[name]):
                 misfit -= 1
-            elif _is_tag(self._followed(_part(field))):
+            elif _is_tag(self.followed(as_part(field))):
                 return math.inf
         return misfit
 
     def _has_kind(self, part: Part, value: Any) -> bool:
         kinds = {key: part[key] for key in _KINDS if key in part}
-        return not kinds or self._judge.of_keywords(kinds).is_valid(value)
+        return not kinds or self.judge.of_keywords(kinds).is_valid(value)
 
     def _mismatch(self, part: Part, value: Any, path: Path) -> str:
-        return f"{_place(path)}: expected {self._type(part)}, got {quote(value)}"
+        return f"{place(path)}: expected {self._type(part)}, got {quote(value)}"
 
     def _type(self, schema: Any) -> str:
         is_integer = isinstance(schema, dict) and schema.get("type") == "integer"
-        text = type_text(schema, self._judge.schema)
+        text = type_text(schema, self.judge.schema)
         return "an integer number" if is_integer and text == "number" else text
-
-
-def _part(schema: Any) -> Part:
-    return schema if isinstance(schema, dict) else _ANYTHING if schema else _NOTHING
-
-
-def _each(part: Part, keyword: str) -> list[Part]:
-    return list(map(_part, part.get(keyword, ())))
 
 
 def _is_tag(field: Part) -> bool:
@@ -289,9 +205,9 @@ def _missing(part: Part, value: Any) -> list[str]:
 def _unknown_fields(names: Iterable[str], fields: Collection[str], path: Path) -> Iterator[str]:
     for name in names:
         advice = f" (did you mean {guess}?)" if (guess := nearest(name, fields)) else ""
-        yield f"{_place((*path, name))} is not a known field{advice}"
+        yield f"{place((*path, name))} is not a known field{advice}"
 
 
 def _breach(rules: Part, value: Any, path: Path) -> str:
     text = without_middle(json.dumps(rules, ensure_ascii=False), _MAX_FAULT_LENGTH)
-    return f"{_place(path)}: {quote(value)} does not meet {text}"
+    return f"{place(path)}: {quote(value)} does not meet {text}"

@@ -7,16 +7,19 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from codemode._util.steps import step, stepwise
 from codemode.dispatch.compiling import MAX_BACKTRACKS, subschemas, validator_options
 from codemode.dispatch.faults import explain, quote
+from codemode.dispatch.places import Walker
 from codemode.tools import values
 from codemode.tools.tool import InvalidArguments, RegexSyntax
 
 if TYPE_CHECKING:
     from jsonschema_rs import Registry, Validator
+
+T = TypeVar("T")
 
 MAX_BACKTRACKED_LENGTH = 10_000
 MAX_PATTERN_SECONDS = 1
@@ -60,6 +63,13 @@ class GuardedValidator:
             faults = f"{where}: got a Uint8Array where a string is expected"
         if run.refusal or faults:
             raise InvalidArguments(run.refusal or faults)
+
+    def walk(self, read: Callable[[Walker], T]) -> T:
+        token = _run.set(_Run(self, MAX_PATTERN_SECONDS))
+        try:
+            return read(Walker(self))
+        finally:
+            _run.reset(token)
 
     def check_keys(self, data: Any, patterns: list[str]) -> None:
         """The validator takes no guard for `patternProperties`, so each key is tried beforehand."""

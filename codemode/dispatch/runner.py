@@ -40,7 +40,7 @@ class _Stage(IntEnum):
     HOLDING = auto()  # Calls queue, and none starts yet.
     OPEN = auto()
     DRAINING = auto()  # No more calls will come.
-    STOPPED = auto()  # Calls that have started go on. The others never start.
+    STOPPED = auto()  # Only calls that have started, or were approved, go on.
     CANCELLED = auto()
 
 
@@ -71,6 +71,7 @@ class Runner(Generic[D]):
         if self._stage is not _Stage.OPEN:
             self._held.append(dispatch)
             return
+        dispatch.was_queued = len(self._taken) + len(self._queue) >= self._max_concurrent
         self._queue.append(dispatch)
         if self._idle:
             self._wake_idle_task()
@@ -78,14 +79,34 @@ class Runner(Generic[D]):
             self._context = contextvars.copy_context()
             self._add_task()
 
-    def stop(self) -> None:
-        """Calls within `max_concurrent` go on. The others never start."""
-        self._stop_at(_Stage.STOPPED)
-        for dispatch in *self._taken, *self._queue:
+    def stop(self, *, may_start: bool) -> None:
+        """Calls that did not have to queue go on, as do approved ones. The others never start.
+
+        With `may_start`, approved calls start even if the runner was never opened.
+        """
+        if self._stage >= _Stage.STOPPED or not (may_start or self._stage > _Stage.HOLDING):
+            self._stage = max(self._stage, _Stage.STOPPED)
+            return
+        for dispatch in self._held:
+            dispatch.was_queued = True
+        waiting, self._stage = [*self._queue, *self._held], _Stage.STOPPED
+        self._queue.clear()
+        self._held.clear()
+        for dispatch in waiting:
+            goes_on = dispatch.is_approved or not dispatch.was_queued
+            (self._queue if goes_on else self._held).append(dispatch)
+        for dispatch in self.unfinished:
             dispatch.withdraw()
+        if not self._tasks:
+            self._share_queue()
+
+    @property
+    def unfinished(self) -> list[D]:
+        """The calls that are running, or are going to."""
+        return [*self._taken, *self._queue]
 
     def cancel(self) -> None:
-        self._stop_at(_Stage.CANCELLED)
+        self._stage = _Stage.CANCELLED
         self._tasks.cancel()
 
     async def join(self) -> None:
@@ -116,11 +137,6 @@ class Runner(Generic[D]):
     async def _abandon(self, dispatch: D) -> None:
         dispatch.abandon()
         await self.finish(dispatch)
-
-    def _stop_at(self, stage: _Stage) -> None:
-        self._stage = max(self._stage, stage)
-        while self._queue and len(self._taken) + len(self._queue) > self._max_concurrent:
-            self._held.appendleft(self._queue.pop())
 
     def _add_task(self) -> None:
         self._context.run(self._tasks.spawn, self._work)

@@ -5,19 +5,28 @@ on each part of a value, so recursion costs it nothing extra. It cannot be inter
 some keywords can be made slow. So large or risky arguments go to a guarded validator, in a thread.
 """
 
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import anyio
 
 from codemode._util.steps import in_steps
 from codemode.dispatch.compiling import compile_schema, subschemas
+from codemode.dispatch.faults import place
 from codemode.dispatch.guards import GuardedValidator, can_backtrack
+from codemode.dispatch.places import Part, Walker
 from codemode.tools import values
 from codemode.tools.tool import InvalidArguments, Schemas, Tool
 
+T = TypeVar("T")
+
 _BYTES_STAND_IN = 0.5
+_ID = re.compile(r"(?:(?:^|[_.-])ids?|I[dD]s?)$")
 
 
 class Validation:
@@ -32,8 +41,7 @@ class Validation:
 
     async def validated(self, tool: Tool, arguments: Any) -> Any:
         """Give a copy for the handler, which may then change it without changing the record."""
-        if (checker := _checkers.get(tool._schemas)) is None:
-            checker = _checkers[tool._schemas] = _Checker(tool)
+        checker = _checker_of(tool)
         if not self._in_line and checker.accepts_as_is(arguments):
             return dict(arguments)
         is_quick = checker.is_quick(arguments)
@@ -46,6 +54,19 @@ class Validation:
                 return check() if is_quick else await in_steps(check)
         finally:
             self._in_line -= 1
+
+
+async def walk_schema(tool: Tool, arguments: Any, read: Callable[[Walker], T]) -> T:
+    """Read the tool's schema beside arguments that it has accepted."""
+    checker = _checker_of(tool)
+    work = partial(checker.guarded.walk, read)
+    return work() if checker.is_quick(arguments) else await in_steps(work)
+
+
+def _checker_of(tool: Tool) -> "_Checker":
+    if (checker := _checkers.get(tool._schemas)) is None:
+        checker = _checkers[tool._schemas] = _Checker(tool)
+    return checker
 
 
 class _Checker:
@@ -74,7 +95,7 @@ class _Checker:
 
     def checked(self, arguments: Any, is_quick: bool) -> Any:
         try:
-            copy, has_bytes, has_big_integer = values.to_arguments(
+            copy, has_bytes, has_big_integer, has_big_float = values.to_arguments(
                 arguments, has_steps=not is_quick
             )
         except values.Unserialisable as error:
@@ -84,14 +105,16 @@ class _Checker:
         # The validator compares integers as floats first, so large ones collide.
         is_safe = is_quick and not (has_big_integer and self._has_unique_items)
         if not (is_safe and self._plain.is_valid(data)):
-            self._guarded.check_keys(data, self._slow_key_patterns)
-            self._guarded.check(data)
+            self.guarded.check_keys(data, self._slow_key_patterns)
+            self.guarded.check(data)
         if has_bytes:
             self._for_bytes.check(values.map_bytes(copy, lambda _: _BYTES_STAND_IN))
+        if has_big_float:
+            self.guarded.walk(partial(_refuse_rounded_integers, data))
         return copy
 
     @cached_property
-    def _guarded(self) -> "GuardedValidator":
+    def guarded(self) -> "GuardedValidator":
         return GuardedValidator(self._schema, self._syntax)
 
     @cached_property
@@ -103,6 +126,29 @@ class _Checker:
                 kinds = node["type"] if isinstance(node["type"], list) else [node["type"]]
                 node["type"] = list({*kinds, "number"})
         return GuardedValidator(schema, self._syntax, has_stand_ins=True)
+
+
+def _refuse_rounded_integers(arguments: Any, walker: Walker) -> None:
+    """Past 2^53 a JavaScript number stands for many integers. It passes only as a float."""
+    for path, value, parts in walker.places(arguments):
+        if type(value) is not float or abs(value) <= values.MAX_SAFE_INTEGER:
+            continue
+        kinds = {kind for part in parts for kind in _types_of(part)}
+        name = next((key for key in reversed(path) if isinstance(key, str)), "")
+        # Many servers declare their ids as plain numbers.
+        may_be_integer = "integer" in kinds or _ID.search(name)
+        is_round = float(f"{value:.13g}") == value or abs(math.frexp(value)[0]) == 0.5
+        is_integer = kinds & {"integer", "number"} == {"integer"}
+        if is_integer or (may_be_integer and abs(value) < 2**64 and not is_round):
+            raise InvalidArguments(
+                f"{place(path)}: {Decimal(repr(value)):f} is past 2^53, where a number is rounded. "
+                'Write the exact integer as a BigInt, such as 123n or BigInt("123"), '
+                "and never pass it through Number()"
+            )
+
+
+def _types_of(part: Part) -> list[str]:
+    return [kind] if isinstance(kind := part.get("type", []), str) else kind
 
 
 _checkers: WeakKeyDictionary[Schemas, _Checker] = WeakKeyDictionary()

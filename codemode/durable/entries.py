@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 from codemode._util.steps import in_steps, step
 from codemode.storage.base import StorageError
 
-VERSION = 2
+VERSION = 3
 """It is also the dialect of the cell, which keeps to the end the rules that it began under."""
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What `parse_line` raises for a line that is no entry."""
@@ -25,6 +25,8 @@ class Begun(NamedTuple):
     is_direct: bool
     """It stands for a direct call that needed approval, and its one call keeps `exec_id`."""
     keeps_variables: bool = False
+    key: str = ""
+    """What the ids of its calls begin with. Unlike `exec_id`, no other cell has it."""
 
 
 class Issued(NamedTuple):
@@ -114,6 +116,7 @@ class Asked(NamedTuple):
     schema_digest: str
     """What the schema made of the input: see `meaning_of`. Release 0.1.0 wrote a hash."""
     expires_at: float
+    defaults: bytes = b""
 
 
 class Resumed(NamedTuple):
@@ -221,10 +224,10 @@ def parse_line(line: str, name: str) -> Entry:
             f"The journal of {name} has format {fields[0]}, and this codemode reads up to "
             f"{VERSION}. Upgrade codemode."
         )
-    if kind is Begun and len(fields) < len(types):  # As in version 1.
-        fields.append(False)
     for at, field_type in enumerate(types):
-        if field_type is bytes:
+        if at == len(fields):  # An earlier version lacked it.
+            fields.append(kind._field_defaults[kind._fields[at]])
+        elif field_type is bytes:
             fields[at] = fields[at].encode(errors="surrogateescape")
     if list(map(type, fields)) != types:
         raise TypeError(kind_name)

@@ -16,12 +16,12 @@ from codemode.cells.result import CellResult
 from codemode.dispatch.approval import Decision, meaning_of
 from codemode.dispatch.dispatcher import NO_PRIOR, Prior
 from codemode.durable import entries
-from codemode.durable.state import JournalState, Known, fill_in, save_in_steps
+from codemode.durable.state import JournalState, fill_in, save_in_steps
 from codemode.durable.writer import Journal, State, WriteConflict, finishing_by
 from codemode.limits import Limits
 from codemode.report.record import CellRecord
 from codemode.sandbox import protocol
-from codemode.sandbox.protocol import Call, CallResult, Enter, Reject, Resolve
+from codemode.sandbox.protocol import Call, CallResult, Enter, Forget, Reject, Resolve
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, ToolCall
@@ -38,7 +38,6 @@ class Recorder:
         self, journal: Journal, past: JournalState, limits: Limits, resumed_from: State | None
     ) -> None:
         self.journal, self.past = journal, past
-        self._read = journal.length  # How many entries are in `past`.
         self.is_resumed = resumed_from is not None
         self.deadline = anyio.current_time() + limits.wall_seconds
         self._undo_to = resumed_from  # Until the replay has caught up.
@@ -72,15 +71,6 @@ class Recorder:
 
     def past_results(self) -> Iterator[CallResult]:
         return map(_as_message, self.past.ended.values())
-
-    def skip_replay(self) -> None:
-        """The worker has had all its answers, and has made its writes."""
-        self._answers.clear()
-        self._writes_to_skip = 0
-
-    def known(self) -> Known:
-        """For the next claim on the cell, once its pause is saved."""
-        return Known(self.past, self._read, self.journal.saved)
 
     def catch_up(self, calls_made: int) -> None:
         if calls_made < len(self.past.issued):
@@ -136,7 +126,7 @@ class Recorder:
             message = "" if self._sources.get(call.name) == source else source
             self._sources[call.name] = source
         ended = entries.Ended(number, call.name, call.status, message, reply, began, call.duration)
-        self.journal.add(ended, len(reply) + len(message))
+        self.journal.add(ended, len(reply) + len(message.encode(errors="replace")))
         self._marked_started.discard(number)
         return _as_message(ended)
 
@@ -145,7 +135,7 @@ class Recorder:
         if is_new := number not in self.past.outcomes:
             message = "" if call.success else call.output
             ended = entries.SavedEnded(number, call.status, message, reply, call.duration)
-            self.journal.add(ended, len(reply) + len(message))
+            self.journal.add(ended, len(reply) + len(message.encode(errors="replace")))
         return is_new
 
     def leave_open(self, number: int, *, has_started: bool) -> None:
@@ -204,12 +194,12 @@ class Recorder:
         result: CellResult,
         *marks: entries.Unread,
     ) -> None:
-        questions = [
-            _question(number, approval, catalog)
-            for number, approval in approvals.items()
-            if approval.id not in self.past.asked
-        ]
         with finishing_by(self.deadline):
+            questions = [
+                await _question(number, approval, catalog)
+                for number, approval in approvals.items()
+                if approval.id not in self.past.asked
+            ]
             await self.journal.save("paused", [*questions, *marks, await save_in_steps(result)])
 
     async def mark_read(self, shown: entries.Shown) -> None:
@@ -226,11 +216,11 @@ class Recorder:
         return await self.journal.close("ended", closing, self.deadline)
 
 
-def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:
+async def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:
     tool, wire = catalog.find(approval.tool), values.encode(approval.input)[1]
-    meaning = meaning_of(tool, approval.input) if tool else ""
-    expiry = approval.expires_at.timestamp()
-    return entries.Asked(number, approval.id, approval.tool, wire, meaning, expiry)
+    meaning = await meaning_of(tool, approval.input) if tool else ""
+    expiry, defaults = approval.expires_at.timestamp(), values.encode(approval.defaults)[1]
+    return entries.Asked(number, approval.id, approval.tool, wire, meaning, expiry, defaults)
 
 
 def _as_message(ended: entries.Ended) -> CallResult:
@@ -238,6 +228,8 @@ def _as_message(ended: entries.Ended) -> CallResult:
         return Enter(ended.call, ended.name, ended.message, ended.value)
     if ended.status == "ok":
         return Resolve(ended.call, ended.value)
+    if ended.status == "cancelled":
+        return Forget(ended.call)
     return Reject(ended.call, ended.message, ended.value)
 
 

@@ -17,7 +17,6 @@ from codemode.durable.recorder import Recorder
 from codemode.durable.state import (
     EXPIRED,
     JournalState,
-    Known,
     calls_in,
     new_run,
     save_result,
@@ -111,12 +110,8 @@ class SavedCells:
         deny: Mapping[str, str],
         by: str | None = None,
         edit: Mapping[str, Any] | None = None,
-        known: Known | None = None,
     ) -> Recorder | CellResult:
-        """Take the cell, for the caller to run. If another resume took it, give its result.
-
-        The recorder has the state in `known` only if nobody has written to the journal since.
-        """
+        """Take the cell, for the caller to run. If another resume took it, give its result."""
         if not isinstance(edit := {} if edit is None else edit, Mapping):
             raise TypeError("edit maps the id of an approval to all its new arguments.")
         if by is not None and not (isinstance(by, str) and len(by) <= _MAX_NAME_LENGTH):
@@ -132,11 +127,12 @@ class SavedCells:
         limits, pause = self._limits, _FIRST_POLL_SECONDS
         patience = limits.wall_seconds if limits.yield_seconds is None else limits.yield_seconds
         deadline = anyio.current_time() + patience
-        while found := (known and await self._read_on(known)) or await self._find(cell_id):
-            past, known = found.past, None
+        while found := await self._find(cell_id):
+            past = found.past
             if strange := [id for id in named if id not in past.asked]:
                 message = f"Cell {cell_id} has no approval {strange[0]!r:.100}."
                 raise _refused("unknown_approval", message)
+            _refuse_contrary(claim, past)
             edits = [await self._edited(past, id, given) for id, given in edit.items()]
             open_ids = [id for id in named if id not in past.decided]
             if named and not open_ids:
@@ -183,7 +179,7 @@ class SavedCells:
         if id in past.decided and given == values.decode(asked.input):
             return None  # A repeated resume gives its result again, even if the tool is gone.
         tool = self._tool_of(asked)
-        call_id = past.call_id(asked.call)
+        call_id = past.call_key(asked.call)
         ctx = ToolContext(
             session_id=past.session_id, cell_id=past.cell_id, call_id=call_id, deps=None
         )
@@ -195,7 +191,9 @@ class SavedCells:
         is_same = values.decode(wire) == values.decode(asked.input)
         if id in past.decided and not is_same:  # Or its author would believe that it had been run.
             raise _refused("bad_request", f"Approval {id} is already decided, without this edit.")
-        return None if is_same else entries.Edited(id, wire, meaning_of(tool, values.decode(wire)))
+        if is_same:
+            return None
+        return entries.Edited(id, wire, await meaning_of(tool, values.decode(wire)))
 
     def _tool_of(self, asked: entries.Asked) -> Tool:
         tool = self._catalog.find(asked.tool)
@@ -256,17 +254,6 @@ class SavedCells:
         cells = [await self._find(name) for name in dict.fromkeys(names)]
         return [found for found in cells if found and found.state == state]
 
-    async def _read_on(self, known: Known) -> _Found | None:
-        past, read, length = known
-        log = await self._storage.read(self._session_id, past.cell_id, read)
-        if not log or (log.state, read + len(log.entries)) != ("paused", length):
-            return None
-        if self._journals.holds(self._session_id, past.cell_id):  # Another resume is claiming it.
-            return None
-        for entry in await entries.parse_all(log.entries, f"cell {past.cell_id}"):
-            past.apply(entry)
-        return None if past.unread else _Found(past, length, "paused")
-
     async def _find(self, cell_id: str) -> _Found | None:
         key = self._session_id, cell_id
         await self._journals.flush(*key)
@@ -283,6 +270,17 @@ class SavedCells:
             cell_id, await entries.parse_all(log.entries, f"cell {cell_id}"), self._session_id
         )
         return _Found(past, len(log.entries), state)
+
+
+def _refuse_contrary(claim: entries.Resumed, past: JournalState) -> None:
+    """Or the second person would believe that their decision had gone through."""
+    for id in filter(past.denials.__contains__, claim.approved):
+        if past.denials[id] == EXPIRED:
+            raise _refused("expired", f"Approval {id} has expired.")
+        raise _refused("bad_request", f"Approval {id} is already decided: it was denied.")
+    for id in claim.denied:
+        if id in past.decided and id not in past.denials:
+            raise _refused("bad_request", f"Approval {id} is already decided: it was approved.")
 
 
 def _refused(reason: Refusal, message: str) -> render.Refused:

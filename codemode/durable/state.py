@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from codemode._util.steps import in_steps
 from codemode.cells.result import (
@@ -44,6 +44,7 @@ from codemode.report.record import CellRecord, RecordedCall
 from codemode.storage.base import StorageError
 from codemode.tools import values
 from codemode.tools.call import Approval, CallStatus, DecisionRecord, ToolCall, decision_on
+from codemode.tools.defaults import shaped_like
 
 _BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
 _UNUSED = Usage()
@@ -135,19 +136,36 @@ class JournalState:
     def undecided(self) -> list[Asked]:
         return [asked for asked in self.asked.values() if asked.approval_id not in self.decided]
 
+    def call_key(self, number: int) -> str:
+        """The call's `ctx.call_id`."""
+        key = self.begun.key or self.begun.exec_id
+        return key if self.begun.is_direct else f"{key}/code-{number}"
+
     def call_id(self, number: int) -> str:
-        return self.begun.exec_id if self.begun.is_direct else f"{self.begun.exec_id}/code-{number}"
+        """The id of the call's record."""
+        return self.begun.exec_id if self.begun.is_direct else self.call_key(number)
 
     def approval(self, asked: Asked) -> Approval:
         return Approval(
             id=asked.approval_id,
             tool=asked.tool,
-            input=values.decode(asked.input),
+            input=(given := values.decode(asked.input)),
+            defaults=values.decode(asked.defaults) if asked.defaults else _defaults(asked, given),
             expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
             cell_id=self.cell_id,
             call_id=self.call_id(asked.call),
             session_id=self.session_id,
         )
+
+    def edited_input(self, number: int, tool: str) -> bytes | None:
+        """The arguments with which a call ran, if they were edited or it was a direct one."""
+        for asked in map(self.asked.get, self.asked if self.begun.is_direct else self.unedited):
+            if asked and (asked.call, asked.tool) == (number, tool):
+                return asked.input
+        return None
+
+    def input_of(self, number: int, tool: str) -> bytes:
+        return self.edited_input(number, tool) or self.issued[number - 1].input or b"{}"
 
     def decisions(self) -> list[DecisionRecord]:
         """Those of the last claim."""
@@ -168,14 +186,24 @@ class JournalState:
         }
 
 
-class Known(NamedTuple):
-    """What a host has already read of a paused cell's journal."""
+def _defaults(asked: Asked, given: Any) -> Any:
+    """Release 0.2.0 kept them only by their paths, in the approval's meaning."""
+    by_path = json.loads(asked.schema_digest)["defaults"] if asked.schema_digest[:1] == "{" else {}
 
-    past: JournalState
-    read: int
-    """How many entries are in `past`."""
-    length: int
-    """How many there were when the cell had paused."""
+    def within(value: Any, path: str) -> Any:
+        if isinstance(value, list):
+            found = {at: within(item, f"{path}[]") for at, item in enumerate(value)}
+            return shaped_like(value, {at: inner for at, inner in found.items() if inner})
+        if not isinstance(value, dict):
+            return {}
+        own = {
+            name: json.loads(texts[0])
+            for place, texts in by_path.items()
+            if place == f"{path}.{(name := place.rpartition('.')[2])}" and name not in value
+        }
+        return own | {k: inner for k, v in value.items() if (inner := within(v, f"{path}.{k}"))}
+
+    return within(given, "")
 
 
 def without_voided(entries: Sequence[Entry]) -> list[Entry]:
@@ -238,14 +266,15 @@ def saved_result(past: JournalState, place: int = -1) -> CellResult:
 def saved_record(past: JournalState) -> CellRecord:
     """Of a cell that has ended."""
     calls = []
-    for number, (name, input) in enumerate(past.issued, start=1):
+    for number, (name, _) in enumerate(past.issued, start=1):
         if ended := past.outcomes.get(number):
             name, status, message = ended.name, ended.status, ended.message
         else:
             status = _open_status(past, number)
             message = STATUS_MESSAGES[status]
         result = ended.value if ended and status == "ok" else values.encode(message)[1]
-        calls.append(RecordedCall(values.well_formed(name), status, input or b"{}", result))
+        input = past.input_of(number, name)
+        calls.append(RecordedCall(values.well_formed(name), status, input, result))
     try:
         fields = json.loads(past.results[-1].value)
         value, output = fields["value"], fields.get("printed", fields["output"])
@@ -338,9 +367,8 @@ def terminated(past: JournalState) -> CellResult:
 
 
 def call_in(past: JournalState, number: int) -> ToolCall:
-    name, wire = past.issued[number - 1]
-    given = values.decode(wire) if wire else {}
-    call = ToolCall(id=past.call_id(number), name=values.well_formed(name), input=given)
+    name = values.well_formed(past.issued[number - 1].name)
+    call = ToolCall(id=past.call_id(number), name=name, input=None)
     if ended := past.outcomes.get(number):
         fill_in(call, ended)
         if call.success:
@@ -348,10 +376,7 @@ def call_in(past: JournalState, number: int) -> ToolCall:
     else:
         call.status = _open_status(past, number)
         call.output = STATUS_MESSAGES[call.status]
-    # A direct call's cell sends no arguments of its own.
-    for asked in map(past.asked.get, past.asked if past.begun.is_direct else past.unedited):
-        if asked and (asked.call, asked.tool) == (number, call.name):
-            call.input = values.decode(asked.input)
+    call.input = values.decode(past.input_of(number, call.name))
     return call
 
 

@@ -157,6 +157,9 @@ class Journals:
         self._retrying = Tasks()
 
     def open(self, session_id: str, cell_id: str, limits: Limits, saved: int = 0) -> Journal:
+        """Raise `WriteConflict` if it is held. With no `await`, so only one caller can take it."""
+        if self.holds(session_id, cell_id):
+            raise WriteConflict("another resume has taken the cell")
         journal = Journal(
             self._storage, session_id, cell_id, limits, saved, is_known=self._are_known
         )

@@ -19,7 +19,14 @@ from codemode.formats.neutral import (
 
 MEDIA = OPENAI_MEDIA
 MAX_TOOLS = 128
-CUT_SHORT = ("length", "content_filter")
+CUT_SHORT = (
+    "abort",
+    "error",
+    "model_length",
+    "insufficient_system_resource",
+    "length",
+    "content_filter",
+)
 
 
 def write_specs(specs: Sequence[Spec]) -> list[Item]:

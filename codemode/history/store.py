@@ -29,6 +29,7 @@ _RETRY_SECONDS = 1, 5, 25
 _FLUSH_SECONDS = 2
 _THREADS = 4
 _MAX_OUTPUT_BYTES = 1 << 20
+_MAX_REDACTED_BYTES, _LINE_BYTES = 16 << 20, 64
 _SMALL_PAGE_BYTES = 1 << 18
 
 
@@ -62,6 +63,10 @@ class HistoryStore:
     @property
     def is_on(self) -> bool:
         return self._settings is not None
+
+    @property
+    def redacts(self) -> bool:
+        return self._settings is not None and self._settings.redact is not None
 
     def save(
         self, name: str, record: Callable[[History], Record], session_id: str
@@ -180,13 +185,21 @@ class RunWriter:
         """`record` has one run, which has just begun. Every run of a cell has the same `name`."""
         self._store, self._name, self._record = store, name, record
         self._output: list[str] = []
-        self._shown_bytes = 0
+        self._lines: list[str] | None = []  # Before any cut, for `redact`. `None` if too many.
+        self._shown_bytes = self._line_bytes = 0
         self._write: _Write | None = None
 
     def start(self) -> None:
         """So that a cell is on record while it runs, and if its host dies."""
         record = self._record
         self._store.save(self._name, lambda _: record, record.session_id)
+
+    def add_line(self, line: str, *, is_whole: bool) -> None:
+        if self._store.redacts and self._lines is not None:
+            self._line_bytes += len(line) + _LINE_BYTES
+            self._lines.append(line if is_whole else stored.TOO_LONG)
+            if self._line_bytes > _MAX_REDACTED_BYTES:
+                self._lines = None
 
     def note(self, result: CellResult) -> None:
         """Count a result as given to the model."""
@@ -207,7 +220,7 @@ class RunWriter:
         run = replace(
             ended(begun, status, datetime.now(UTC), result),
             decisions=[] if result.refusal else [*begun.decisions, *decisions],
-            output="\n".join(self._output),
+            output=self._whole_output() if self._store.redacts else "\n".join(self._output),
             shown_bytes=self._shown_bytes,
         )
 
@@ -216,6 +229,12 @@ class RunWriter:
             return replace(record, cell_id=result.cell_id or None, runs=[replace(run, calls=made)])
 
         self._write = self._store.save(self._name, whole, record.session_id)
+
+    def _whole_output(self) -> str:
+        """A secret that a cut has split would no longer match."""
+        if self._lines is None:
+            return stored.TOO_LONG
+        return "\n".join(self._lines) or stored.uncut("\n".join(self._output))
 
     async def saved(self, deadline: float = math.inf) -> None:
         if self._write:

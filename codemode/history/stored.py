@@ -4,6 +4,7 @@ Each value is the text of its wire form, so a record can be merged without readi
 """
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
@@ -23,6 +24,8 @@ VERSION = 1
 MAX_TOOLS = 1000
 """Names by which one record can be found. A cell can invent any number."""
 
+TOO_LONG = "[left out, since it was cut before it could be redacted]"
+
 _MAX_SECONDS = 100 * 365 * 24 * 3600
 _MAX_NAME_LENGTH = 1000
 _MAX_SOURCE_BYTES = 1 << 20
@@ -37,7 +40,9 @@ class History:
     values: bool = True
     """If false, source, arguments, results, output, messages and reasons are left out."""
     redact: Callable[[Any], Any] | None = None
-    """Gets a copy of each of those, in a thread, and gives what to keep in its place."""
+    """Gets a copy of each of those, in a thread, and gives what to keep in its place.
+
+    It gets the output before any cut. A message that had been cut is left out."""
     max_value_bytes: int = 64 << 10
     """Of a longer value, only the start of its JSON is kept."""
     max_bytes: int = 2 << 20
@@ -66,8 +71,10 @@ class _Values:
         self._has_complained = False
         self.cuts = 0
 
-    def write(self, value: Any) -> str | None:
+    def write(self, value: Any, *, is_message: bool = False) -> str | None:
         step()
+        if is_message and self._settings.redact and isinstance(value, str):
+            value = uncut(value)
         if value is None or not self._settings.values:
             return None
         if self._room <= 0:
@@ -90,6 +97,14 @@ class _Values:
         return wire.decode()
 
 
+def uncut(message: str) -> str:
+    """Each of our cuts leaves an ellipsis. Of such a message, only what names its kind is kept."""
+    if "…" not in message:
+        return message
+    kind = re.match(r"[A-Za-z_ ]{1,100}: ", message)
+    return (kind[0] if kind else "") + TOO_LONG
+
+
 def to_stored(record: Record, settings: History) -> dict[str, Any]:
     source = _Values(settings, _MAX_SOURCE_BYTES, _MAX_SOURCE_BYTES).write(record.source)
     runs = [_stored_run(run, settings) for run in record.runs]
@@ -100,7 +115,8 @@ def _stored_run(run: Run, settings: History) -> dict[str, Any]:
     # Apart, so that no amount of data keeps an error or a decision out.
     data, rest = (_Values(settings, settings.max_bytes, settings.max_value_bytes) for _ in range(2))
     stored = _shallow(run) | {
-        "error": run.error and asdict(run.error) | {"message": rest.write(run.error.message)},
+        "error": run.error
+        and asdict(run.error) | {"message": rest.write(run.error.message, is_message=True)},
         "usage": asdict(run.usage),
         "decisions": [_written(each, rest, "input", "edit", "reason") for each in run.decisions],
         "value": rest.write(run.value),
@@ -110,7 +126,8 @@ def _stored_run(run: Run, settings: History) -> dict[str, Any]:
     # Replayed calls take their room last, since an earlier run usually has them.
     for call in sorted(run.calls, key=lambda call: call.started_at < run.started_at):
         cuts = data.cuts
-        kept = calls[call.id] = _written(call, data, "input", "output")
+        kept = calls[call.id] = _written(call, data, "input")
+        kept["output"] = data.write(call.output, is_message=not call.success)
         kept |= {"name": call.name[:_MAX_NAME_LENGTH], "cut": call.cut or data.cuts > cuts}
         for name in "exception", "traceback":  # With no values, these come without messages.
             text = kept[name]

@@ -44,7 +44,8 @@ _INSTEAD = {
         "jsyaml jsYaml parseYAML parseYaml yaml": (
             "A cell has no {name}. Use YAML.parse(text) and YAML.stringify(value)."
         ),
-        "XLSX Decimal Big BigNumber mathjs zod pd np pandas numpy": (
+        "Big BigNumber Dinero currency": "A cell has no {name}. Decimal does exact arithmetic.",
+        "XLSX mathjs zod pd np pandas numpy": (
             f"{_NO_LIBRARIES} Write what you need of {{name}} in plain JavaScript, or use a tool."
         ),
         "fs path os child_process __dirname __filename Deno Bun open": (

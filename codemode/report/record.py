@@ -70,6 +70,9 @@ class Recording:
         self._room -= _CALL_BYTES + len(call.name)
         self._inputs.append(self._fitted(input or b"{}"))
 
+    def replace_input(self, number: int, input: bytes) -> None:
+        self._inputs[number - 1] = self._fitted(input)
+
     def add_result(self, number: int, call: ToolCall, reply: bytes) -> None:
         self._results[number] = self._fitted(reply if call.success else _message_of(call))
 

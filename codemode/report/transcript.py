@@ -18,15 +18,13 @@ from codemode.cells.result import (
     Usage,
 )
 from codemode.learning.learner import ObservedTypes
-from codemode.report import habits, render
+from codemode.report import render
 from codemode.report.hints import advise
 from codemode.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
 from codemode.report.record import Recording
 from codemode.sandbox.protocol import (
     Finished,
-    Habit,
     Returned,
-    SawPromise,
     Unhandled,
     UnhandledError,
 )
@@ -54,7 +52,6 @@ _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSING_TOOLS = 16
 _MAX_EDITS = 20
-_MAX_DETAIL = 100
 _RECALL = re.compile(r"(?<![\w$.])recall\((\d{0,3})\)")
 
 
@@ -66,6 +63,8 @@ class Outcome:
     approvals: Sequence[Approval] = ()
     refusal: Refusal | None = None
     note: str = ""
+    writes: Sequence[ToolCall] = ()
+    """Those that a running cell waits for, though its code has ended. `note` has any error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,18 +117,9 @@ class Transcript:
         self._edits: dict[int, str] = {}
         self._unhandled: list[UnhandledError] = []
         self._unhandled_total = self._unfired_timers = 0
-        self._habits: list[Habit] = []
         self._variables: set[str] | None = None
         self._unkept_variables = ""
         self._missing_tools: deque[str] = deque(maxlen=_MAX_MISSING_TOOLS)
-
-    def carry_on(self, before: "Transcript") -> None:
-        """Take what a replay would tell again from the run that paused, all of which was read."""
-        self.recording, self.calls = before.recording, list(before.calls)
-        self._outputs = before._outputs
-        self._unhandled, self._unhandled_total = before._unhandled, before._unhandled_total
-        self._habits, self._variables = before._habits, before._variables
-        self._saw_promise = before._saw_promise
 
     # What the cell does.
 
@@ -145,7 +135,9 @@ class Transcript:
         """`line` comes from `shortened`."""
         self._output.add_plain_line(line, omitted)
         self._has_output = True
-        self._saw_promise = self._saw_promise or "[object Promise]" in line
+        self._saw_promise = (
+            self._saw_promise or "[object Promise]" in line or "[Promise: await it first]" in line
+        )
 
     def add_media(self, block: ImageBlock | AudioBlock) -> None:
         self._output.add_media(block)
@@ -155,9 +147,6 @@ class Transcript:
         self._notifications.append(render.clip(message, MAX_NOTIFICATION_LENGTH))
 
     def begin_call(self, number: int, call: ToolCall, input: bytes) -> None:
-        if number <= len(self.calls):  # It was paused, and the cell carries on.
-            self.calls[number - 1] = call
-            return
         self.calls.append(call)
         if self.recording:
             self.recording.add_call(call, input)
@@ -167,7 +156,7 @@ class Transcript:
         if self._has_returned and not call.success:
             self._loose_ends.append((number, call))
 
-    def hear(self, message: Returned | Finished | SawPromise | Unhandled | UnhandledError) -> None:
+    def hear(self, message: Returned | Finished | Unhandled | UnhandledError) -> None:
         match message:
             case Returned(value):
                 self._has_returned = True
@@ -175,8 +164,6 @@ class Transcript:
                     self.recording.add_value(value)
             case Finished(unfired_timers):
                 self._unfired_timers = unfired_timers
-            case SawPromise():
-                self._saw_promise = True
             case Unhandled(total):
                 self._unhandled_total, self._unhandled = total, []
             case UnhandledError() if len(self._unhandled) < _MAX_UNHANDLED:
@@ -185,10 +172,6 @@ class Transcript:
 
     def note_missing_tool(self, name: str) -> None:
         self._missing_tools.append(name)
-
-    def note_habit(self, habit: Habit) -> None:
-        if len(self._habits) < habits.MAX_HABITS:
-            self._habits.append(habit._replace(detail=well_formed(habit.detail[:_MAX_DETAIL])))
 
     def note_edit(self, number: int, approval: Approval, before: Any) -> None:
         self._edits[number] = render.explain_edit(number, approval, before)
@@ -252,6 +235,10 @@ class Transcript:
             lines += self._on_completion()
         elif outcome.status == "paused":
             lines += render.list_approvals(outcome.approvals)
+        elif outcome.writes:
+            end = f"failed ({render.clip(outcome.note, 300)})" if outcome.note else "ended"
+            heading = f"Note: the code has {end}, but these calls go on. Do not repeat them:"
+            return lines + render.list_calls(heading, outcome.writes)
         elif outcome.status != "running":
             lines += self._on_failure(outcome.error)
         if self._observed:
@@ -299,7 +286,7 @@ class Transcript:
                 "Note: a promise was printed in place of its value. "
                 "Write `await` before a call, or `await Promise.all(...)` for a list of them."
             )
-        lines += self._habit_notes() + self._other_content()
+        lines += self._other_content()
         if self._unfired_timers:
             lines.append(
                 f"Note: {self._unfired_timers} pending timer(s) did not fire. "
@@ -320,17 +307,10 @@ class Transcript:
             missing = list(self._missing_tools)
             hints = advise(error, self._source, calls, self._catalog, missing, self._variables)
             lines += [f"Hint: {hint}" for hint in hints]
-        lines += self._habit_notes() + self._other_content()
+        lines += self._other_content()
         lines += self._unhandled_errors()
         lines += render.list_calls(render.CALLS_MADE, calls)
         return lines + self._reminders()
-
-    def _habit_notes(self) -> list[str]:
-        # The note on a printed promise says it already.
-        told = [h for h in self._habits if not (self._saw_promise and h.kind == "promise_value")]
-        if self.calls and (use := habits.blind_use(self._source)):
-            told += [use] * all(habit.line != use.line for habit in told)
-        return list(habits.notes(told, self._source))
 
     def _other_content(self) -> list[str]:
         sent = {

@@ -42,8 +42,8 @@ class Start(NamedTuple):
     """In milliseconds since the epoch."""
     replay: str = ""
     """For a cell that has run before, its trace. The results that it had follow at once."""
-    dialect: int = 2
-    """1 for a cell that release 0.1.0 began. What has been refused or added since is not for it."""
+    dialect: int = 3
+    """Lower for a cell that an earlier release began. What has been added since is not for it."""
     missing_tools: tuple[str, ...] = ()
     """Names that the source seems to call, and that no tool has or can come to have."""
     keeps_variables: bool = False
@@ -71,12 +71,14 @@ class Enter(NamedTuple):
     """The arguments."""
 
 
+class Forget(NamedTuple):
+    """In place of a result: the call was cancelled, and none of its callbacks is to run."""
+
+    call: int
+
+
 class Hold(NamedTuple):
     """One call awaits approval and will get no result. Timers stop."""
-
-
-class Wake(NamedTuple):
-    """After `Idle`: the calls are no longer held. The worker answers `CaughtUp`."""
 
 
 class Answer(NamedTuple):
@@ -148,6 +150,10 @@ class TimeZone(NamedTuple):
     name: str
 
 
+class RandomBytes(NamedTuple):
+    size: int
+
+
 class ListEnded(NamedTuple):
     """The ids of the cells that can be recalled."""
 
@@ -178,6 +184,8 @@ class KeepVariable(NamedTuple):
     is_const: bool
     unchanged_in: str
     """The bundle that it was read from, if it is still as it was there."""
+    read_from: str
+    """The assignment that gave it the value that was read, unless the cell has assigned another."""
 
 
 class DropVariable(NamedTuple):
@@ -188,18 +196,6 @@ class DropVariable(NamedTuple):
 
 class KeptAll(NamedTuple):
     """Ends an account of all the cell's changes to variables, which replaces any earlier one."""
-
-
-class SawPromise(NamedTuple):
-    """The cell turned a promise into JSON, so it probably forgot an `await`."""
-
-
-class Habit(NamedTuple):
-    """The cell did what is allowed, but seldom meant. report/habits.py lists the kinds."""
-
-    kind: str
-    detail: str
-    line: int
 
 
 class Unhandled(NamedTuple):
@@ -232,10 +228,6 @@ class CaughtUp(NamedTuple):
 class Idle(NamedTuple):
     """Every call in flight is held, so the cell can go no further."""
 
-    unfired_timers: int
-    cpu_microseconds: int
-    peak_memory_bytes: int
-
 
 class Returned(NamedTuple):
     """The cell's body is done. Calls may still be in flight."""
@@ -249,6 +241,8 @@ class Finished(NamedTuple):
     unfired_timers: int
     cpu_microseconds: int
     peak_memory_bytes: int
+    dropped_call: str = ""
+    """The tool that one of those timers would have gone on to call."""
 
 
 class Failed(NamedTuple):
@@ -274,14 +268,15 @@ Question: TypeAlias = (
     | ListTools
     | Declaration
     | TimeZone
+    | RandomBytes
     | ListEnded
     | Recall
     | ListVariables
     | LoadVariable
 )
 VariableChange: TypeAlias = KeepBundle | KeepVariable | DropVariable | KeptAll
-CallResult: TypeAlias = Resolve | Reject | Enter
-HostMessage: TypeAlias = Start | Resolve | Reject | Enter | Hold | Wake | Answer
+CallResult: TypeAlias = Resolve | Reject | Enter | Forget
+HostMessage: TypeAlias = Start | CallResult | Hold | Answer
 WorkerMessage: TypeAlias = (
     Call
     | SavedEnded
@@ -292,8 +287,6 @@ WorkerMessage: TypeAlias = (
     | Store
     | Question
     | VariableChange
-    | SawPromise
-    | Habit
     | Unhandled
     | UnhandledError
     | ClockRead

@@ -9,7 +9,7 @@ from typing import Any
 from codemode.integrations._standalone import as_tool
 from codemode.testing.gate import Gate
 from codemode.tools.function import FunctionTool, ToolLike
-from codemode.tools.tool import Tool, ToolContext
+from codemode.tools.tool import Completed, Tool, ToolContext
 
 _UNSET: Any = object()
 
@@ -53,6 +53,7 @@ class Fake(Tool):
             cancellable=real.cancellable,
             approval=real.approval,
             idempotent=real.idempotent,
+            read_only=real.read_only,
         )
         self._schemas = real._schemas  # With the way that its patterns are read.
         self.is_freeform = real.is_freeform
@@ -84,8 +85,9 @@ class Fake(Tool):
             raise answer.with_traceback(None)  # Or it would grow with every call.
         return answer
 
-    def _for_rule(self, arguments: Any) -> Any:
-        return self._real._for_rule(arguments)
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> Completed | None:
+        is_typed = isinstance(self._real, FunctionTool)
+        return self._real._check_arguments(arguments, ctx) if is_typed else None
 
     def _as_declared(self, result: Any) -> Any:
         return self._real._as_declared(result)

@@ -27,11 +27,13 @@ class Approval:
     """The tool's name."""
     input: Any
     """The validated arguments. If approved, the call runs with exactly these."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """The defaults that the call relies on, each in the place where `input` leaves it out."""
     expires_at: datetime
     cell_id: str | None
     """What to pass to `resume`. `None` only when an approver is asked about a direct call."""
     call_id: str
-    session_id: str = ""
+    session_id: str
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form. Bytes are written as base64."""
@@ -39,6 +41,7 @@ class Approval:
             "id": self.id,
             "tool": self.tool,
             "input": to_json_data(self.input),
+            "defaults": to_json_data(self.defaults),
             "expires_at": self.expires_at.isoformat(),
             "cell_id": self.cell_id,
             "call_id": self.call_id,

@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack
 
 from codemode._util.steps import in_steps, run_in_steps
 from codemode.tools.signature import Signature, innermost
-from codemode.tools.tool import Tool, ToolContext, ToolOptions, is_async
+from codemode.tools.tool import Completed, Tool, ToolContext, ToolOptions, is_async
 from codemode.tools.values import is_flat, is_small
 
 P = ParamSpec("P")
@@ -80,11 +80,10 @@ class FunctionTool(Tool, Generic[P, R]):
     def _is_unbound(self) -> bool:
         return self._signature.needs_instance and not inspect.ismethod(self.__wrapped__)
 
-    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
-        self._bind(arguments, ctx)
-
-    def _for_rule(self, arguments: Any) -> Any:
-        return self._signature.with_decimals(arguments)
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> Completed:
+        has_steps = not is_small(arguments)
+        complete = partial(self._signature.complete, arguments, has_steps=has_steps)
+        return run_in_steps(complete) if has_steps else complete()
 
     def _as_declared(self, result: Any) -> Any:
         return self._signature.as_declared(result)

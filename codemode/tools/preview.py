@@ -1,6 +1,7 @@
 """A glimpse of a call's arguments or result, for a model or a person."""
 
 import json
+import math
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -52,6 +53,8 @@ def _leaf(leaf: Any) -> str:
 
 def _number(number: float) -> str:
     """As JavaScript writes it."""
+    if not math.isfinite(number):
+        return json.dumps(number)
     if 1e-6 <= abs(number) < 1e21:
         return f"{Decimal(repr(number)):f}".removesuffix(".0")
     return repr(number).replace("e-0", "e-") if number else "0"

@@ -108,6 +108,8 @@ class ResultReader:
                 wire = b"%b%b}" % (wire.removesuffix(b"null}"), array.wire)
             plain |= field
             wires.append(wire[1:-1])
+        if len(plain) < len(output):
+            values.refuse_colliding_keys(output)
         return Encoded(plain, b"{%b}" % b",".join(wires))
 
     def _collect(self, source: Any, as_declared: Callable[[list[Any]], Any]) -> Encoded:

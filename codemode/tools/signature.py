@@ -17,10 +17,18 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, 
 from pydantic.json_schema import GenerateJsonSchema
 
 from codemode.tools.coercion import Coercer
-from codemode.tools.decimals import MARK, Decimals
+from codemode.tools.defaults import Defaults
+from codemode.tools.filters import result_filter
 from codemode.tools.returns import as_collected, holds_other_objects, read_attributes
 from codemode.tools.tables import is_table_class
-from codemode.tools.tool import InvalidArguments, RegexSyntax, Schema, ToolContext
+from codemode.tools.tool import (
+    DECIMAL,
+    Completed,
+    InvalidArguments,
+    RegexSyntax,
+    Schema,
+    ToolContext,
+)
 from codemode.tools.values import dump_with
 
 _RESHAPING = ("serialization_alias", "serialization_exclude", "serialization_exclude_if")
@@ -58,6 +66,7 @@ class _DeclaredResult(NamedTuple):
     models: tuple[type, ...] = ()
     """Those that it names, if any of them has `from_attributes`."""
     is_reshaped: bool = False
+    filter: Callable[[Any], Any] | None = None
 
 
 class Signature:
@@ -106,12 +115,14 @@ class Signature:
     def as_declared(self, result: Any) -> Any:
         """Read objects into the models that are declared for them, with `from_attributes`.
 
-        Also apply aliases and exclusions that only the annotation knows of, as in a `TypedDict`.
+        Also apply aliases and exclusions that only the annotation knows of, as in a `TypedDict`,
+        and leave out the fields that it does not declare.
         """
-        _, adapter, models, is_reshaped = self._declared_result
+        _, adapter, models, is_reshaped, filter = self._declared_result
         if models and holds_other_objects(result, models):
             result = read_attributes(adapter, result)
-        return dump_with(adapter.serializer, result) if is_reshaped else result
+        result = dump_with(adapter.serializer, result) if is_reshaped else result
+        return filter(result) if filter else result
 
     @cached_property
     def _declared_result(self) -> _DeclaredResult:
@@ -126,23 +137,33 @@ class Signature:
             return _DeclaredResult()  # The values that it returns may still be serialisable.
         reads_attributes = any(m.model_config.get("from_attributes") for m in writer.models)
         models = tuple(writer.models) if reads_attributes else ()
-        return _DeclaredResult(schema or None, adapter, models, writer.saw_reshaped_field)
+        return _DeclaredResult(
+            schema or None,
+            adapter,
+            models,
+            writer.saw_reshaped_field,
+            result_filter(adapter.core_schema),
+        )
 
-    def with_decimals(self, arguments: Any) -> Any:
-        """Plain arguments, but with a `Decimal` wherever the function takes one."""
-        return self._decimals.convert(arguments)
+    def complete(self, arguments: Any, *, has_steps: bool) -> Completed:
+        return self._defaults.complete(self._coerce(arguments, has_steps), arguments)
 
     @cached_property
-    def _decimals(self) -> Decimals:
-        return Decimals(self._validator.json_schema(schema_generator=_DecimalMarker))
+    def _defaults(self) -> Defaults:
+        return Defaults(self._coercer.spellings)
+
+    def _coerce(self, arguments: Any, has_steps: bool) -> Any:
+        if not self._reserved.isdisjoint(arguments):
+            raise InvalidArguments("an argument has a name that the tool keeps for itself")
+        return self._coercer.coerce(arguments, has_steps=has_steps)
 
     def bind(
         self, arguments: Any, ctx: ToolContext, *, has_steps: bool = False
     ) -> tuple[list[Any], dict[str, Any]]:
         """Turn JSON arguments into the function's own types."""
-        if not self._reserved.isdisjoint(arguments):
-            raise InvalidArguments("an argument has a name that the tool keeps for itself")
-        keywords = self._coercer.coerce(arguments, has_steps=has_steps)
+        keywords = self._coerce(arguments, has_steps)
+        if ctx._defaults:
+            self._defaults.pin(keywords, arguments, ctx._defaults)
         for name in self._contexts:
             keywords[name] = ctx
         return [keywords.pop(name) for name in self._positional], keywords
@@ -291,7 +312,9 @@ class _SchemaWriter(GenerateJsonSchema):
             return True
         return super().field_is_required(field, total)
 
-
-class _DecimalMarker(_SchemaWriter):
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        return {MARK: True}
+        written = super().decimal_schema(schema)
+        for member in written.get("anyOf", [written]):
+            if member.get("type") == "string":
+                member["format"] = DECIMAL
+        return written

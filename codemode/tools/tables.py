@@ -119,6 +119,8 @@ def _values(column: Any) -> list[Any]:
         gaps = zip(values, column.is_null().to_list(), strict=True)
         values = [None if is_null else value for value, is_null in gaps]
     kinds = set(map(type, values)) - {NoneType}
+    if float in kinds:  # In a table, NaN stands for a missing value.
+        values = [None if value != value else value for value in values]
     if kinds and all(issubclass(kind, _WRITTEN_AS_TEXT) for kind in kinds):
         values = to_jsonable_python(values)  # One call is many times as fast as one for each.
     return values
@@ -149,8 +151,10 @@ def _flattened(frame: Any) -> Any:
 
 
 def _counts_rows(index: Any) -> bool:
-    """The numbers that pandas gives, which sorting and filtering leave out of order."""
-    return index.name is None and (index.dtype.kind in "iu" or index.empty)
+    """The numbers that pandas gives, in any order. Others may be labels, such as years or ids."""
+    if index.name is not None or not (index.dtype.kind in "iu" or index.empty):
+        return False
+    return bool(index.empty or (index.min() == 0 and index.max() == index.nunique() - 1))
 
 
 def _label(name: Any) -> str:

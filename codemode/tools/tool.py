@@ -9,6 +9,7 @@ from typing import (
     Any,
     Generic,
     Literal,
+    NamedTuple,
     Protocol,
     Self,
     TypeAlias,
@@ -29,6 +30,8 @@ RegexSyntax: TypeAlias = Literal["ecma262", "engine"]
 """How a schema's patterns are read: as JavaScript does, or as pydantic does, with Unicode `\\w`."""
 
 MAX_NAME_LENGTH = 256
+DECIMAL = "decimal"
+"""The `format` of a string that holds an exact number."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,13 +42,17 @@ class ToolContext(Generic[Deps]):
     cell_id: str | None
     """`None` in a direct call."""
     call_id: str
-    """The `id` of this call's record, usable as an idempotency key."""
+    """An idempotency key: no other call has it, and it stays the same when this one is resumed.
+
+    It is the `id` of the call's record, except in a direct call that was given an id."""
     deps: Deps = field(repr=False)
     """What was given as `deps` to `Runtime.session` or `Runtime.run`."""
     resumed: bool = False
     """Whether the call has been through the middleware before: it paused there for approval, or a
     crash cut it off. Middleware that charges for calls skips these, and so charges once."""
     _max_value_bytes: int = field(default=16 << 20, repr=False, compare=False)
+    _defaults: Any = field(default=None, repr=False, compare=False)
+    """Those that a rule or a person was shown. A `default_factory` must not give others now."""
     _resources: ResourceScope | None = field(default=None, repr=False, compare=False)
     _may_define: "Callable[[str, Callable[[Tool], bool]], bool] | None" = field(
         default=None, repr=False, compare=False
@@ -65,7 +72,7 @@ class ToolError(CodemodeError):
     Args:
         message: What the cell finds in the error's `message`.
         data: What the cell finds in the error's `data`.
-        fatal: End the cell too. No `catch` runs, and its other calls are cancelled.
+        fatal: End the cell too. No `catch` runs, and only writes that have started go on.
     """
 
     # For a subclass that does not call this `__init__`.
@@ -109,6 +116,13 @@ class _GivenSchemas:
     regex_syntax: RegexSyntax = "ecma262"
 
 
+class Completed(NamedTuple):
+    """Arguments with the defaults that their handler will get."""
+
+    arguments: Any
+    defaults: dict[str, Any]
+
+
 class ToolOptions(TypedDict, total=False):
     """The options that `Tool`, `Tool.freeform` and `@tool` share."""
 
@@ -120,6 +134,7 @@ class ToolOptions(TypedDict, total=False):
     destructive: bool
     approval: bool | ApprovalRule
     idempotent: bool
+    read_only: bool
 
 
 class Tool:
@@ -142,6 +157,8 @@ class Tool:
         destructive: It does what cannot be undone, so the fuzzer calls it only when it is named.
         approval: Whether a call needs consent: always, or when `approval(args, ctx)` says so.
         idempotent: A call whose end is unknown after a crash may be run again.
+        read_only: It changes nothing, and so is idempotent. Only such a call is cancelled when it
+            outlives its cell's code by `linger_seconds`.
     """
 
     is_freeform = False
@@ -165,6 +182,7 @@ class Tool:
         destructive: bool = False,
         approval: bool | ApprovalRule = False,
         idempotent: bool = False,
+        read_only: bool = False,
     ) -> None:
         _check_name(name)
         if not isinstance(description, str):
@@ -194,7 +212,8 @@ class Tool:
         self.cancellable = cancellable
         self.destructive = destructive
         self.approval = approval
-        self.idempotent = idempotent
+        self.idempotent = idempotent or read_only
+        self.read_only = read_only
         self._is_async = is_async(handler)
 
     @property
@@ -221,16 +240,15 @@ class Tool:
         made.is_freeform = True
         return made
 
-    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
-        """Raise `InvalidArguments` for what the schema accepts and the handler would not."""
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> Completed | None:
+        """Raise `InvalidArguments` for what the schema accepts and the handler would not.
+
+        Give what the handler would make of them, unless the schema says it all.
+        """
 
     def _gives_declared(self, arguments: Any) -> bool:
         """Whether `output_schema` describes the result of a call with these arguments."""
         return True
-
-    def _for_rule(self, arguments: Any) -> Any:
-        """The arguments, a copy of which is given, as an approval rule is to see them."""
-        return arguments
 
     def _renamed(self, name: str) -> Self:
         _check_name(name)

@@ -1,7 +1,8 @@
 """Values on their way into and out of a cell.
 
-*Plain* data is JSON's, plus `bytes` and integers of any size. On the wire, what JSON lacks travels
-as a string that starts with NUL and a letter; guest/values.js does the same in the cell.
+*Plain* data is JSON's, plus `bytes`, integers of any size, NaN and the infinities.
+On the wire, what JSON lacks travels as a string that starts with NUL and a letter.
+guest/values.js does the same in the cell.
 """
 
 import base64
@@ -12,10 +13,11 @@ import json
 import marshal
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 import pydantic_core
@@ -40,6 +42,11 @@ _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * len(str(MAX_SAFE_INTEGER))
 _LONG_INTEGERS = [before + _LONG_NUMBER for before in (b":", b",", b"[", b"-")]
 _FOR_ORM_OBJECTS = ". The tool needs a return type that is a pydantic model with from_attributes"
+_FROM_TAG: dict[str, Callable[[str], Any]] = {
+    "b": base64.b64decode,
+    "n": partial(int, base=16),
+    "f": float,
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -75,10 +82,12 @@ async def copied(plain: Any) -> Any:
     return await in_steps(lambda: _Copier(has_steps=True).copy(plain))
 
 
-def to_arguments(value: Any, *, has_steps: bool = False) -> tuple[Any, bool, bool]:
-    """Copy arguments as plain data, refusing NaN. Also say if they hold bytes, or big integers."""
+def to_arguments(value: Any, *, has_steps: bool = False) -> tuple[Any, bool, bool, bool]:
+    """Copy arguments as plain data, refusing NaN. Also say if they hold bytes, big integers
+    and big floats.
+    """
     copier = _Copier(refuse_nan=True, has_steps=has_steps)
-    return copier.copy(value), copier.saw_bytes, copier.saw_big_integer
+    return copier.copy(value), copier.saw_bytes, copier.saw_big_integer, copier.saw_big_float
 
 
 def is_flat(value: Any) -> bool:
@@ -212,7 +221,7 @@ def _parse(wire: bytes) -> Any:
 def _encode_by_copying(value: Any, *, has_steps: bool = False) -> tuple[Any, bytes]:
     copier = _Copier(has_steps=has_steps)
     plain = copier.copy(value)
-    if not copier.saw_bytes and not copier.saw_big_integer:
+    if not (copier.saw_bytes or copier.saw_big_integer or copier.saw_big_float):
         wire = pydantic_core.to_json(plain)
         if not has_tag(wire):
             return plain, wire
@@ -256,8 +265,14 @@ def _decode_within(wire: bytes, room: int) -> tuple[Any, int]:
 
 
 def to_json_data(plain: Any) -> Any:
-    """Write bytes as base64, for readers that have only JSON."""
-    return map_bytes(plain, _base64)
+    """For readers that have only JSON: bytes as base64, and NaN or an infinity as its name."""
+    return map_leaves(plain, _as_json_leaf)
+
+
+def _as_json_leaf(leaf: Any) -> Any:
+    if type(leaf) is float and not math.isfinite(leaf):
+        return json.dumps(leaf)
+    return _base64(leaf) if type(leaf) is bytes else leaf
 
 
 def map_bytes(plain: Any, change: Callable[[bytes], Any]) -> Any:
@@ -281,6 +296,8 @@ def _tag(leaf: Any) -> Any:
         return "\0b" + _base64(leaf)
     if type(leaf) is int and abs(leaf) > MAX_SAFE_INTEGER:
         return f"\0n{leaf:x}"
+    if type(leaf) is float and not math.isfinite(leaf):
+        return "\0f" + json.dumps(leaf)
     return "\0s" + leaf if type(leaf) is str and leaf.startswith("\0") else leaf
 
 
@@ -290,13 +307,13 @@ def _untag(leaf: Any) -> Any:
     if type(leaf) is not str or not leaf.startswith("\0"):
         return leaf
     letter, text = leaf[1:2], leaf[2:]
-    return base64.b64decode(text) if letter == "b" else int(text, 16) if letter == "n" else text
+    return _FROM_TAG.get(letter, str)(text)
 
 
 class _Copier:
     def __init__(self, *, refuse_nan: bool = False, has_steps: bool = False) -> None:
         self._refuse_nan, self._has_steps = refuse_nan, has_steps
-        self.saw_bytes = self.saw_big_integer = False
+        self.saw_bytes = self.saw_big_integer = self.saw_big_float = False
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
@@ -307,7 +324,7 @@ class _Copier:
                 self.saw_big_integer = True
             return value
         if kind is float:
-            return value if math.isfinite(value) else self._not_finite(value)
+            return value if -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER else self._big(value)
         if value is None or kind is bool:
             return value
         if kind is bytes:
@@ -318,17 +335,31 @@ class _Copier:
         copy, deeper = self.copy, depth + 1
         if kind is dict:
             items = stepwise(value.items()) if self._has_steps and len(value) > 8 else value.items()
-            return {
+            fields = {
                 key if type(key) is str and key.isascii() else _key(key): copy(item, deeper)
                 for key, item in items
             }
+            return fields if len(fields) == len(value) else refuse_colliding_keys(value)
         if kind is list:
             return [copy(item, deeper) for item in (stepwise(value) if self._has_steps else value)]
-        return copy(_simpler(value), depth)
+        if isinstance(value, Iterator | range) and not tables.is_table(value):
+            # Each is copied as it comes, since a generator may change an item after yielding it.
+            lazy = [copy(item, deeper) for item in itertools.islice(value, MAX_LAZY_ITEMS + 1)]
+            if len(lazy) > MAX_LAZY_ITEMS:
+                raise Unserialisable(f"an iterator or range has over {MAX_LAZY_ITEMS:,} items")
+            return lazy
+        return copy(simpler(value), depth)
 
-    def _not_finite(self, number: float) -> None:
-        if self._refuse_nan:
-            raise Unserialisable(f"{'NaN' if math.isnan(number) else 'Infinity'} is no JSON value")
+    def _big(self, number: float) -> float:
+        if self._refuse_nan and not math.isfinite(number):
+            raise Unserialisable(f"{json.dumps(number)} is no JSON value")
+        self.saw_big_float = True
+        return number
+
+
+def refuse_colliding_keys(keys: Iterable[Any]) -> NoReturn:
+    ((text, _),) = Counter(map(_key, keys)).most_common(1)
+    raise Unserialisable(f"two keys of a dict would both be {text[:100]!r}")
 
 
 def _key(key: Any) -> str:
@@ -338,7 +369,7 @@ def _key(key: Any) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain)
 
 
-def _simpler(value: Any) -> Any:
+def simpler(value: Any) -> Any:
     """Take one step from a rich Python value toward plain data."""
     if type(value) is tuple:
         return list(value)
@@ -356,15 +387,10 @@ def _simpler(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if tables.is_table(value):
         return [row for batch in as_table(value).batches() for row in batch.rows]
-    if tables.is_theirs(value) and (simpler := tables.simpler(value)) is not value:
-        return simpler
+    if tables.is_theirs(value) and (built_in := tables.simpler(value)) is not value:
+        return built_in
     if isinstance(value, Mapping) or _has_methods(value, "keys", "__getitem__"):  # Database rows.
         return dict(value)
-    if isinstance(value, Iterator | range):
-        items = list(itertools.islice(value, MAX_LAZY_ITEMS + 1))
-        if len(items) > MAX_LAZY_ITEMS:
-            raise Unserialisable(f"an iterator or range has over {MAX_LAZY_ITEMS:,} items")
-        return items
     if isinstance(value, Sequence | Set | ValuesView):
         return list(value)
     if _has_methods(value, "tolist"):  # Arrays, and NumPy's scalars.

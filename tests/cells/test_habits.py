@@ -11,23 +11,51 @@ ADD = "await tools.add({a: 1, b: 2});\n"
 @pytest.mark.parametrize(
     ("source", "told"),
     [
-        ("const r = tools.list_orders();\nr.next_page ?? 0", "on line 2, `next_page` was looked"),
+        ("const r = tools.list_orders();\nr.next_page ?? 0", "line 2: r.next_page"),
         ("const {items = []} = tools.list_orders(); items", "`items`"),
         ("[1, 2].map((page) => tools.list_orders({page})).map((r) => r?.items)", "`items`"),
         ("const get = async () => [1]; get().length > 0", "`length`"),
         ("Promise.all([tools.list_orders()])[0] ?? 0", "`0`"),
         ("'items' in tools.list_orders()", "`items`"),
         ("if (tools.echo({value: false})) text('yes')", "always counts as true"),
-        ("const ok = tools.echo({value: false});\n!ok && text('no')", "on line 2, `ok` gives"),
-        ("const r = tools.list_orders(); Object.keys(r).length", "has no keys"),
-        ("({ ...tools.list_orders() })", "has no keys"),
+        ("const ok = tools.echo({value: false});\n!ok && text('no')", "`ok` gives"),
+        ("const r = tools.list_orders(); Object.keys(r).length", "none of the result's fields"),
+        ("({ ...tools.list_orders() })", "none of the result's fields"),
         ("tools.add({a: 1, b: 2}) > 2", "used as a number"),
         ("if (!tools.list_orders().items) throw new Error('none')", "`items`"),
     ],
 )
-def test_a_field_of_a_promise_is_noted(run, source, told):
-    text = run(source).text
-    assert told in text and "Await the call first" in text
+def test_a_promise_that_is_taken_for_its_value_fails_the_cell(run, source, told):
+    result = run(source)
+    assert told in result.text and "Await the call first" in result.error.message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "const r = tools.list_orders(); try { if (!r.paid) throw 1 } catch {}",
+        "const r = tools.list_orders(); if (!r.paid) r.paid = true",
+        "const isStale = (id) => tools.echo({value: id}); while (isStale(0)) break",
+        "async function isStale() { return false }; const n = isStale() ? 1 : 2",
+        "let ok = tools.echo({value: 0}); if (1 && ok) text(1)",
+        "if (tools.echo({value: 1}).then((n) => n > 1) === true) text(1)",
+        "for (const key in tools.list_orders()) text(key)",
+        "[1].filter(async () => false)",
+        "const api = {is: (value) => tools.echo({value})}; [0, 1].some((n) => n && api.is(false))",
+        "[{value: 0}].values().find(tools.echo)",
+        "[2, 1].sort(async (a, b) => a - b)",
+        "const label = `${tools.list_orders()}`.length",
+        "const json = JSON.stringify({r: tools.list_orders()}); text(json); store('k', json)",
+    ],
+)
+def test_a_missing_await_stops_the_cell_before_its_next_call(run, source):
+    result = run(f"{source};\nawait tools.add({{a: 1, b: 2}})")
+    assert "Await" in result.error.message and "add" not in [call.name for call in result.calls]
+
+
+def test_printing_a_promise_is_only_noted(run):
+    result = run("const p = tools.list_orders(); text(p, `${p}`, JSON.stringify(p));" + ADD)
+    assert result.value == 3 and "a promise was printed" in result.text
 
 
 @pytest.mark.parametrize(
@@ -35,6 +63,13 @@ def test_a_field_of_a_promise_is_noted(run, source, told):
     [
         "const p = tools.add({a: 1, b: 2}); p.then(() => p.done = true); if (!p.done) await p; 3",
         "const p = tools.add({a: 1, b: 2}); p instanceof Object && p.hasOwnProperty('x'); await p",
+        "const cache = {}, get = (a) => cache[a] ??= tools.add({a, b: 2}); get(1); await get(1)",
+        "const all = [0, 1].map((a) => a && tools.add({a, b: 2})); await all.filter(Boolean)[0]",
+        "const open = new Map([[3, tools.add({a: 1, b: 2})]]); [2, 3].find((n) => open.get(n))",
+        "const seen = []; [1].filter((a) => seen.push(tools.add({a, b: 2}))); await seen[0]",
+        "const p = 1 ? tools.add({a: 1, b: 2}) : null; if (p !== null) await p",
+        "const p = tools.add({a: 1, b: 2}); if (p) await p",
+        "const p = tools.add({a: 1, b: 2}); p.cancel?.(); [{p: 1}].filter(({p}) => p); await p",
         "let p; if (!p) p = tools.add({a: 1, b: 2}); if (await p) p",
         "await Promise.race([tools.add({a: 1, b: 2}).finally(() => {})])",
         "store('k', [{a: 1, b: new Uint8Array(1), c: 2n ** 70n, d: null}]); 3",
@@ -207,11 +242,7 @@ def test_a_declaration_is_read_on_demand_and_never_printed():
             "JSON.parse",
             "not J",
         ),
-        ("store('k', {at: new Date(0)})", "a string for a Date", "Map"),
-        ("store('k', [new Set([1])])", "an array for a Set", "Map"),
-        ("store('k', new (class Order { id = 1 }))", "no Order", "Map"),
-        ("store('k', 0 / 0)", "null for NaN", "Map"),
-        (r"new RegExp('\d+')", r"\d loses its backslash", "patch"),
+        (r"new RegExp('\d+')", r"\d would lose its backslash", "patch"),
         ("await tools.panic().catch(() => 'fine')", "may have taken effect", "secret"),
     ],
 )
@@ -221,14 +252,18 @@ def test_what_the_model_is_told_is_true(run, source, told, untrue):
     assert told in advice and untrue not in advice
 
 
-def test_the_way_to_keep_a_function_works():
-    with sync.Runtime() as runtime, runtime.session() as session:
-        keep, restore = "store(key, String(f))", "eval(`(${load(key)})`)"
-        start = "const key = 'f', f = (n) => n * 2;"
-        message = session.exec(f"{start} store(key, f)").error.message
-        assert keep in message and restore in message
-        session.exec(start + keep)
-        assert session.exec(f"const key = 'f'; {restore}(4)").value == 8
+@pytest.mark.parametrize(
+    "text",
+    [r"'s/\./,/'", r"`\d+`", r"'s/(a)/\1/'", r"RegExp('\bx')", r"'grep \bword\b'", r"'a\_%'"],
+)
+def test_a_string_that_would_lose_a_backslash_runs_nothing(run, text):
+    result = run(f"{ADD}text({text})")
+    assert result.calls == [] and (result.error.kind, result.error.line) == ("syntax", 2)
+
+
+def test_escapes_that_keep_their_meaning_run(run):
+    result = run(r"""["<\/a> \" \' \033[0m \b\f", `\` \${a} \$5`, String.raw`\.`]""")
+    assert result.value == ["</a> \" ' \033[0m \b\f", "` ${a} $5", r"\."]
 
 
 def patch(line, tag=""):
@@ -236,7 +271,8 @@ def patch(line, tag=""):
 
 
 @pytest.mark.parametrize(
-    "line", [r"r'\d+\.'", r"r'\bword'", r"\1", "Run `make` first", "${NAME:-x}", "${user.name}"]
+    "line",
+    [r"'\t'", r"r'\d+\.'", r"r'\bword'", r"\1", "Run `make` first", "${NAME:-x}", "${user.name}"],
 )
 def test_a_patch_that_its_template_would_spoil_is_not_sent(run, line):
     result = run(patch(line))
@@ -244,16 +280,14 @@ def test_a_patch_that_its_template_would_spoil_is_not_sent(run, line):
     assert "escape" in result.text
 
 
-def test_a_patch_with_escapes_that_may_be_meant_is_sent(run):
-    for source, sent, told in [
-        (patch(r"\\d \` \${a}"), r"\d ` ${a}", None),
-        (patch(r"\d", "String.raw"), r"\d", None),
-        (patch(r"'\t'"), "'\t'", r"read \t in the patch as an escape"),
-        (patch(r"\`", "String.raw"), r"\`", "keeps the backslash"),
+def test_a_patch_with_escapes_that_are_meant_is_sent(run):
+    for source, sent in [
+        (patch(r"\\d \` \${a}"), r"\d ` ${a}"),
+        (patch(r"\d", "String.raw"), r"\d"),
+        (patch(r"\treturn"), "\treturn"),
     ]:
-        result = run(source)
-        assert result.value.split("\n")[1] == f"+{sent}"
-        assert told in result.text if told else "Note" not in result.text
+        assert run(source).value.split("\n")[1] == f"+{sent}"
+    assert "would keep the backslash" in run(patch(r"\`", "String.raw")).error.message
 
 
 @pytest.mark.parametrize(
@@ -261,7 +295,6 @@ def test_a_patch_with_escapes_that_may_be_meant_is_sent(run):
     [
         ("for (const order of tools.list_orders()) text(order)", "await tools.list_orders("),
         ("const [first] = tools.list_orders()", "await tools.list_orders("),
-        ("await as_settled([1])", "for await"),
         ("for (const each of as_settled([1])) text(each)", "for await"),
     ],
 )

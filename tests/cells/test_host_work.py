@@ -8,7 +8,7 @@ import anyio.lowlevel
 import pytest
 from support import counting_work, echo, hang
 
-from codemode import Limits, Runtime, Tool
+from codemode import Limits, Runtime, Tool, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -18,6 +18,7 @@ SMALL = Limits(memory_bytes=32 << 20, linger_seconds=0)
 async def test_pending_arguments_are_weighed_as_python_objects():
     arrived = []
 
+    @tool(read_only=True)
     async def save(data: list):
         arrived.append(len(data))
         if len(arrived) == 4:

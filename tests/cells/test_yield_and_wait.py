@@ -3,7 +3,7 @@ import json
 
 import anyio
 import pytest
-from support import TOOLS, Held
+from support import TOOLS, Held, short
 
 from codemode import Limits, Runtime
 from codemode.cells import supervisor
@@ -23,7 +23,7 @@ async def test_each_look_reports_only_what_is_new():
     assert first.text.startswith(f"Script running with cell ID {first.cell_id}\nWall time ")
     assert (first.output, first.notifications, first.success) == ("a", ["n"], True)
     assert (last.output, last.notifications, last.value) == ("b\nreleased", [], "released")
-    assert [call.id for call in first.calls + last.calls] == ["x/code-2", "x/code-1"]
+    assert [short(call.id) for call in first.calls + last.calls] == ["x/code-2", "x/code-1"]
     assert again.error.kind == "script" and "Unknown cell ID" in again.text
 
 

@@ -1,6 +1,6 @@
 """Tools with effects that can be counted."""
 
-from support import TOOLS
+from support import TOOLS, short
 
 from codemode import ToolContext, tool
 
@@ -15,7 +15,7 @@ class Bank:
         return len(self.done)
 
     async def refund(self, amount: int, ctx: ToolContext) -> str:
-        self.done.append((amount, ctx.call_id, ctx.deps))
+        self.done.append((amount, short(ctx.call_id), ctx.deps))
         return f"refunded {amount}"
 
 

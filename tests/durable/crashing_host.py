@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import sys
 from contextlib import chdir
@@ -62,9 +63,9 @@ def take(file):
 
 
 async def write(what: list, ctx: ToolContext) -> str:
-    note("effects", [ctx.call_id, what])
+    note("effects", [re.sub("/.*/", "/", ctx.call_id), what])
     step()
-    return ctx.call_id
+    return re.sub("/.*/", "/", ctx.call_id)
 
 
 TOOLS = [write, tool(write, name="put", idempotent=True), tool(write, name="pay", approval=True)]

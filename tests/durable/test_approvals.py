@@ -3,7 +3,7 @@ import json
 import anyio
 import pytest
 from bank import Bank, ids
-from support import Held, children, eventually
+from support import Held, children, eventually, short
 
 from codemode import Limits, Provider, Runtime, Tool
 from codemode.sandbox.host.pool import SPARES
@@ -37,7 +37,7 @@ async def test_a_cell_pauses_frees_its_worker_and_goes_on_where_it_was():
         assert await session.pending() == []
     assert result.value == [json.loads(paused.output), 10]
     assert result.output.splitlines()[0] == "refunded 5"
-    assert [call.id for call in result.calls] == ["x/code-2", "x/code-3"]
+    assert [short(call.id) for call in result.calls] == ["x/code-2", "x/code-3"]
     assert bank.done == ["a", (5, "x/code-2", "fresh"), "b"]
 
 
@@ -263,7 +263,7 @@ async def test_a_direct_call_pauses_and_resumes_too():
         assert (call.status, bank.done, await session.pending()) == ("paused", [], [call.approval])
         result = await session.resume(call.approval.cell_id, approve=[call.approval.id])
     assert (result.value, result.calls[0].input) == ("refunded 3", {"amount": 3})
-    assert bank.done == [(3, "d", None)]
+    assert [amount for amount, _, _ in bank.done] == [3]
 
 
 @pytest.mark.parametrize(

@@ -98,11 +98,11 @@ async def test_a_cell_whose_end_was_not_saved_is_listed_and_repeats_nothing(sqli
     assert runs == [1]
 
 
-@pytest.mark.parametrize(("edit", "told"), [('["Begun",3,', "Upgrade"), ('["Begun",', "corrupt")])
+@pytest.mark.parametrize(("edit", "told"), [('["Begun",9,', "Upgrade"), ('["Begun",', "corrupt")])
 async def test_a_newer_or_corrupt_journal_is_refused(sqlite_url, edit, told):
     async with Runtime(TOOLS, storage=sqlite_url) as runtime, runtime.session("s") as session:
         cell_id = (await session.exec("tools.echo({value: 1})")).cell_id
-        change = """UPDATE codemode_entries SET entry = replace(entry, '["Begun",2,', ?)"""
+        change = """UPDATE codemode_entries SET entry = replace(entry, '["Begun",3,', ?)"""
         runtime._shared.storage._database.transact(lambda sql: sql.rows(change, edit), writes=True)
         with pytest.raises(StorageError, match=f"{cell_id}.*{told}"):
             await session.resume(cell_id)

@@ -163,7 +163,7 @@ class Stall:
 
 
 async def test_a_call_cancelled_before_a_pause_is_not_run_again(url):
-    bank, held = Bank(), Held()
+    bank, held = Bank(), Held(read_only=True)
 
     async def entered() -> None:
         await held.entered.wait()

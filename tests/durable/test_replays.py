@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CODEMODE, TOOLS
+from support import CODEMODE, TOOLS, short
 
 from codemode import Limits, StorageError, sync, tool
 from codemode.formats import as_message
@@ -111,7 +111,7 @@ def test_a_recording_replays_after_a_formatter_has_been_over_it(recording):
         ('"call": 1', '"call": "1"', ', line 3: "call" must be a whole number'),
         ('"page": 1', '"page": NaN', ", line 2: NaN is no JSON value"),
         ('"page": 1', "page: 1", ", line 2: bad JSON"),
-        ('"version": 2, "exec_id"', '"version": 3, "id"', " has format 3.*Upgrade"),
+        ('"version": 3, "exec_id"', '"version": 9, "id"', " has format 9.*Upgrade"),
         ("(?s).*", "", " does not begin a journal"),
     ],
 )
@@ -143,7 +143,7 @@ def test_respond_answers_a_pause_at_once_and_its_end_comes_as_a_message(durable,
         reply = session.respond("anthropic", calls)
         for answer in reply.items[0]["content"]:
             assert "approval" in answer["content"][0]["text"] and "is_error" not in answer
-        assert [approval.call_id for approval in reply.approvals] == ["a/code-1", "b"]
+        assert [short(approval.call_id) for approval in reply.approvals] == ["a/code-1", "b"]
         results = [session.resume(each.cell_id, approve=[each.id]) for each in reply.approvals]
     messages = [as_message(format, result) for result in results]
     assert all("approved" in str(message) and message["role"] == "user" for message in messages)

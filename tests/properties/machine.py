@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import anyio
 import anyio.lowlevel
 from plans import Plan
-from support import children, eventually, is_running
+from support import children, eventually, is_running, short
 
 from codemode import Session
 
@@ -213,7 +213,7 @@ class Machine:
     def _check_cell(self, cell, ended):
         planned = cell.plan.calls(cell.name)
         made = [(ended[key], batch) for _, key, batch in planned if key in ended]
-        assert [(call.id, call.name) for call, _ in made] == [
+        assert [(short(call.id), call.name) for call, _ in made] == [
             (f"{cell.name}/code-{number}", tool)
             for number, (tool, _, _) in enumerate(planned[: len(made)], 1)
         ]

@@ -34,7 +34,7 @@ def kill_all(pids, number=signal.SIGKILL):
 
 @pytest.mark.parametrize("victim", ["worker", "launcher"])
 async def test_a_killed_cell_keeps_its_record_and_the_next_one_runs(victim):
-    held, limits = Held(), Limits(linger_seconds=0)
+    held, limits = Held(read_only=True), Limits(linger_seconds=0)
     async with runtime_and_launcher([echo, held.tool], limits=limits) as (runtime, launcher):
         session = runtime.session()
         source = "yield_control(); text(await tools.echo({value: 1})); await tools.held()"
@@ -164,7 +164,7 @@ async def test_a_worker_that_says_it_has_finished_and_stays_is_killed(rogue_work
     async with runtime_and_launcher() as (runtime, launcher):
         await eventually(lambda: len(children(launcher)) == pool.SPARES)
         first = children(launcher)
-        last_words = raw(b'["Returned"]', b"1") + raw(b'["Finished",0,0,0]')
+        last_words = raw(b'["Returned"]', b"1") + raw(b'["Finished",0,0,0,""]')
         for _ in first:
             assert (await runtime.run("raw " + last_words.hex())).value == 1
         await eventually(lambda: not set(first) & set(children(launcher)))
@@ -177,8 +177,8 @@ async def test_a_malformed_or_oversized_frame_ends_that_cell_as_a_crash(rogue_wo
         raw(b'["Call",1,"echo"]', b"{broken"),
         raw(b'["Call",5,"echo"]', b"{}"),
         raw(b'["Returned"]', b'"\\u0000nxyz"'),
-        raw(b'["Finished",0,0,0]'),
-        raw(b'["Returned"]') + raw(b'["Finished",0,-1,0]'),
+        raw(b'["Finished",0,0,0,""]'),
+        raw(b'["Returned"]') + raw(b'["Finished",0,-1,0,""]'),
         raw(b'["Failed","approved","",0,0]'),
         raw(b'["Media","image","image/png",""]', b'"http://example.invalid"'),
     ]

@@ -59,6 +59,6 @@ def test_rewriting_keeps_the_meaning(run, statements, last):
 
     assert bool(actual.error) == bool(expected.error)
     if last:
-        assert (actual.value, actual.output) == (expected.value, expected.output)
+        assert (repr(actual.value), actual.output) == (repr(expected.value), expected.output)
     else:  # The value of `eval` also comes from assignments, blocks and loops.
         assert effects(actual) == effects(expected)

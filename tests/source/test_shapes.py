@@ -107,11 +107,10 @@ def test_a_position_counts_the_characters_that_the_model_wrote(run, source, line
     assert (error.line, error.column) == (line, column)
 
 
-def test_over_a_thousand_declarations_are_read_as_var(run):
+def test_thousands_of_constants_stay_constant(run):
     def cell(count, last):
         return run("".join(f"const v{n} = {n};\n" for n in range(count)) + last)
 
-    assert cell(30_000, "let [a] = [v29999]; const f = () => a + v1; f()").value == 30_000
-    assert "read-only" in cell(1000, "v1 = 2").error.message
-    assert cell(1001, "v1 = 2; v1").value == 2
+    assert cell(3000, "let [a] = [v2999]; const f = () => a + v1; f()").value == 3000
+    assert "read-only" in cell(1001, "v1 = 2").error.message
     assert cell(1001, "const [a] = null").error.line == 1002

@@ -46,14 +46,13 @@ def test_plain_data_survives_the_round_trip():
 @pytest.mark.parametrize(
     ("value", "plain"),
     [
-        (float("nan"), None),
         ("a\ud800", "a\ufffd"),
         (datetime(2026, 1, 2, tzinfo=UTC), "2026-01-02T00:00:00Z"),
         ({1: Decimal("1.10"), None: {2}}, {"1": "1.10", "null": [2]}),
         (File(data=b"\xff", day=date(2026, 1, 2)), {"data": b"\xff", "day": "2026-01-02"}),
         (array.array("i", [1]), [1]),
         ({"pair": (1, 2)}, {"pair": [1, 2]}),
-        ([b"ab", float("inf"), {1: 2}], [b"ab", None, {"1": 2}]),
+        ([b"ab", float("inf"), {1: 2}], [b"ab", float("inf"), {"1": 2}]),
     ],
     ids=ascii,
 )

@@ -92,6 +92,9 @@ async def test_a_table_arrives_as_exact_rows(table):
         (pd.to_timedelta(["1D"]).as_unit("ns").values[0], "P1D"),
         (pd.to_datetime(["2026-01-02"], utc=True).as_unit("ns"), ["2026-01-02T00:00:00Z"]),
         (SALES[:0], []),
+        (pd.DataFrame({"n": [5]}, index=[2023]), [{"index": 2023, "n": 5}]),
+        (pd.Series({1001: 5}), [{"index": 1001, "value": 5}]),
+        (pd.DataFrame({"n": [float("inf")]}), [{"n": float("inf")}]),
         (pa.scalar(2**60 + 1), 2**60 + 1),
         (pd.DataFrame(), []),
         (SALES.n.sort_values(), [1, 3, 5]),
@@ -213,13 +216,13 @@ async def test_sqlalchemy_rows_and_objects():
         return User(id="secret")
 
     def unchecked() -> UserOut:
-        return {"other": 1}
+        return {"userId": "one", "other": 1}
 
     assert (await call(rows)).output == [{"id": 1, "id_2": 2, "name": None}]
     assert (await call(bosses)).output == [{"userId": 1, "staff": [{"userId": 2, "staff": []}]}]
     assert (await call(maybe)).output == [{"userId": 3, "staff": []}]
     assert (await call(unfit)).output.endswith("the return type at id (int parsing)")
-    assert (await call(unchecked)).output == {"other": 1}
+    assert (await call(unchecked)).output == {"userId": "one"}
     assert "from_attributes" in (await call(constant("f", User()))).output
 
 

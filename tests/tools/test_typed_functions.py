@@ -95,7 +95,7 @@ async def test_context_is_filled_in_and_hidden():
 
     async with Runtime([f]) as runtime, runtime.session("chat", deps="ada") as session:
         result = await session.exec("await tools.f()", call_id="c")
-        assert result.value == ["chat", "c/code-1", "ada", result.cell_id]
+        assert result.value == ["chat", result.calls[0].id, "ada", result.cell_id]
         assert (await session.call("f", {"ctx": 1})).status == "failed"
         assert "ctx" not in runtime.declarations()
 

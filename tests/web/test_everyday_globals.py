@@ -14,7 +14,7 @@ from node import differences, node_output
         ('Buffer.from("w6k", "base64url").toString()', "é"),
         ('await tools.python_repr({value: Buffer.from("hi")})', "b'hi'"),
         ('new TextDecoder("latin1").decode(Uint8Array.of(0x80, 0xe9))', "€é"),
-        ('Date.parse("Q2 2024")', None),
+        ('String(Date.parse("Q2 2024"))', "NaN"),
         ('new Date("Jan 5, 2024 3:04\u202fPM EST").toISOString()', "2024-01-05T20:04:00.000Z"),
         ("`${new Date(0)}`", "Thu Jan 01 1970 00:00:00 GMT+0000 (Coordinated Universal Time)"),
         ("let a = []; for (let i = 0; i < 2e4; i++) a = [a]; structuredClone(a).length", 1),

@@ -1,5 +1,6 @@
 // Compiles a cell, runs it, and reports how its body ended.
 
+const { checkAwaits, sources } = require("./awaits.js");
 const { printReturned } = require("./media.js");
 const rejections = require("./rejections.js");
 const { origin, padding, savedOrigin } = require("./stack.js");
@@ -11,6 +12,8 @@ const { defineProperty } = Object;
 const globalEval = eval;
 const enqueue = queueMicrotask;
 const MAX_MESSAGE_LENGTH = 20000;
+
+const BUILT_IN = new Set(); // The names of the globals, once main.js has defined them all.
 
 let compiled;
 let scope = { prologue: () => "", evaluate: globalEval };
@@ -30,16 +33,45 @@ function compile(bodyJson, skipped) {
   const declaration = `async function __cell__(${skipped ? "args" : ""}) {${above}${body}\n}`;
   try {
     // The hoisted function is thrown out before anything runs, whatever brackets the body closes.
-    (skipped ? globalEval : scope.evaluate)(`{ throw __cell__; ${declaration} }`);
+    const block = `{ throw __cell__; ${declaration} }`;
+    if (skipped) evaluateWith(ownGlobals(body), block);
+    else scope.evaluate(block);
   } catch (thrown) {
     if (typeof thrown !== "function") return syntaxFault(thrown, body);
     compiled = thrown;
   }
+  sources.push(body);
   const length = compiled.toString().length;
   if (length < declaration.length) {
     const lines = declaration.slice(0, length).split("\n");
     return header("SyntaxError: unmatched '}'", lines.length - above.length, lines.at(-1).length);
   }
+}
+
+/** Runs a block in which the fields of `names` are in scope. */
+function evaluateWith(names, block) {
+  defineProperty(globalThis, "__scope__", { value: names, configurable: true });
+  try {
+    return globalEval(`with (__scope__) ${block}`);
+  } finally {
+    delete globalThis.__scope__;
+  }
+}
+
+/** For a saved cell, so that a name that it does not declare never reaches its caller's. */
+function ownGlobals(body) {
+  const names = { __proto__: null };
+  for (const name of new Set(body.match(/[\p{ID_Start}$_][\p{ID_Continue}$]*/gu))) {
+    if (BUILT_IN.has(name) || name in Object.prototype) continue;
+    defineProperty(names, name, {
+      configurable: true,
+      get() {
+        if (!RegExp(`typeof[\\s(]+${RegExp.escape(name)}\\b`).test(body)) throw new ReferenceError(`${name} is not defined`);
+      },
+      set: (value) => defineProperty(names, name, { value, writable: true }),
+    });
+  }
+  return names;
 }
 
 function syntaxFault(error, body) {
@@ -60,14 +92,27 @@ async function lingerFor(work) {
   }
 }
 
+/** A body sets `isImplicit` when its value is only that of its last statement. */
 const takeCompiled = () => defineProperty(compiled, "background", { set: lingerFor });
+
+/** Nobody asked for an implicit value, so one that has no JSON form is no fault. */
+function encodeValueOf(body, value, policy) {
+  try {
+    return encode(value, policy);
+  } catch (error) {
+    if (!(body.isImplicit && error instanceof TypeError)) throw error;
+    return "";
+  }
+}
 
 async function run() {
   try {
     compiled.enter = scope.enter;
-    const value = await takeCompiled()();
-    const encoded = encode(value, RESULT);
+    const body = takeCompiled();
+    const value = await body();
+    const encoded = encodeValueOf(body, value, RESULT);
     if (value !== undefined) printReturned(value);
+    checkAwaits();
     host.returned(header("Returned"), encoded);
   } catch (thrown) {
     fail(thrown);
@@ -110,4 +155,4 @@ const globals = {
   },
 };
 
-module.exports = { setScope, compile, takeCompiled, run, fail, globals };
+module.exports = { BUILT_IN, setScope, evaluateWith, encodeValueOf, compile, takeCompiled, run, fail, globals };

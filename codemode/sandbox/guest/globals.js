@@ -1,8 +1,8 @@
 // Defines properties as the built-in ones are: replaceable, and left out of enumeration.
 
 function define(target, members) {
-  for (const [name, member] of Object.entries(Object.getOwnPropertyDescriptors(members))) {
-    Object.defineProperty(target, name, { ...member, enumerable: false });
+  for (const name of Reflect.ownKeys(members)) {
+    Object.defineProperty(target, name, { ...Object.getOwnPropertyDescriptor(members, name), enumerable: false });
   }
 }
 

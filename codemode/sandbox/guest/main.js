@@ -2,11 +2,15 @@
 
 const { defineGlobals } = require("./globals.js");
 const cell = require("./cell.js");
+const awaits = require("./awaits.js");
+const decimal = require("./decimal.js");
 const documents = require("./documents.js");
+const random = require("./random.js");
 const recall = require("./recall.js");
 const rejections = require("./rejections.js");
 const saved = require("./saved.js");
 const settled = require("./settled.js");
+const store = require("./store.js");
 const timers = require("./timers.js");
 const tools = require("./tools.js");
 
@@ -16,11 +20,11 @@ defineGlobals(timers.globals);
 defineGlobals(tools.globals);
 defineGlobals(require("./output.js").globals);
 defineGlobals(require("./media.js").globals);
-defineGlobals(require("./store.js").globals);
+defineGlobals(store.globals);
 defineGlobals(recall.globals);
 defineGlobals(documents.globals);
+defineGlobals(decimal.globals);
 require("./clock.js");
-require("./random.js");
 require("./web/index.js");
 require("./intl/index.js");
 
@@ -30,6 +34,7 @@ for (const name of ["WeakRef", "FinalizationRegistry", "SharedArrayBuffer", "Ato
 }
 
 const variables = require("./variables/index.js"); // Last, since it lists the globals.
+store.useGraphs(require("./variables/graph.js"));
 
 module.exports = {
   keepVariables: (listing) => cell.setScope(variables.begin(listing)),
@@ -37,9 +42,12 @@ module.exports = {
   compile: cell.compile,
   run(dialect, testsForTools) {
     if (dialect === 1) for (const name in { ...settled.globals, ...recall.globals, ...documents.globals }) delete globalThis[name];
+    if (dialect < 3) delete globalThis.Decimal;
+    random.reset(dialect);
     tools.reset(dialect, testsForTools);
     cell.run();
   },
+  watchPredicates: () => awaits.watchPredicates(tools.countCalls),
   resolve: tools.resolve,
   reject: tools.reject,
   declareSaved: saved.declare,

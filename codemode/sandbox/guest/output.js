@@ -1,15 +1,20 @@
 // Lines for the model, and messages for the host.
 
+const { notePrinted } = require("./awaits.js");
+const { define } = require("./globals.js");
 const { show } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
 const { parse, stringify } = JSON;
+const { apply } = Reflect;
 const wellFormed = Function.prototype.call.bind(String.prototype.toWellFormed);
 
 function print(line, deliver = host.send) {
-  if (line.length > host.maxTextLength) line = parse(host.shorten(stringify(line))) ?? line;
+  notePrinted(line);
+  const { length } = line;
+  if (length > host.maxTextLength) line = parse(host.shorten(stringify(line))) ?? line;
   const kept = wellFormed(clip(line)); // The host would be slow to mend millions of halves.
-  deliver(header("Print", kept, line.length - kept.length));
+  deliver(header("Print", kept, length - kept.length));
 }
 
 /** Whether these are what `items.forEach(text)` passes. */
@@ -24,9 +29,24 @@ function text(value, ...more) {
   print(isAlone ? show(value) : [value, ...more].map((each) => show(each)).join(" "));
 }
 
+// These give a callback only an index too, which nothing tells from `text("count", 0)`.
+for (const [holder, name, at] of [[Array, "from", 1], [Iterator.prototype, "forEach", 0]]) {
+  const native = holder[name];
+  define(holder, {
+    [name](...args) {
+      if (args[at] === text) args[at] = (value) => text(value);
+      return apply(native, this, args);
+    },
+  });
+}
+
 const globals = {
   text,
-  notify: (value) => void host.send(header("Notify", wellFormed(clip(show(value))))),
+  notify(value) {
+    const message = show(value);
+    notePrinted(message);
+    host.send(header("Notify", wellFormed(clip(message))));
+  },
 };
 
 module.exports = { print, globals };

@@ -2,7 +2,9 @@
 // itself in every worker, since they are all forked from one process.
 
 const { define } = require("./globals.js");
+const { header } = require("./wire.js");
 
+const { parse } = JSON;
 const { imul } = Math;
 const rotate = (word, bits) => (word << bits) | (word >>> (32 - bits));
 
@@ -24,4 +26,21 @@ function nextWord() {
 
 define(Math, { random: () => ((nextWord() >>> 5) * 2 ** 26 + (nextWord() >>> 6)) / 2 ** 53 });
 
-module.exports = { nextWord };
+const POOL_BYTES = 4096;
+let pool = new Uint8Array(0);
+let isFromSeed;
+
+const reset = (dialect) => (isFromSeed = dialect < 3);
+
+/** For `crypto`. They come from the host, so that `Math.random` gives none of them away. */
+function randomise(bytes) {
+  if (isFromSeed) return bytes.forEach((_, at) => (bytes[at] = nextWord() >>> 24));
+  if (pool.length < bytes.length) {
+    const wanted = Math.max(bytes.length, Math.min(POOL_BYTES, 4 * pool.buffer.byteLength));
+    pool = Uint8Array.fromBase64(parse(host.ask(header("RandomBytes", wanted))));
+  }
+  bytes.set(pool.subarray(0, bytes.length));
+  pool = pool.subarray(bytes.length);
+}
+
+module.exports = { reset, randomise };

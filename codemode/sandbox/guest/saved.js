@@ -3,7 +3,7 @@
 const cell = require("./cell.js");
 const { addFile, savedOrigin } = require("./stack.js");
 const tools = require("./tools.js");
-const { decode, describe, encode, RESULT } = require("./values.js");
+const { decode, describe, encode, RESULT, STORED } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
 const { parse, stringify } = JSON;
@@ -57,7 +57,7 @@ async function enter(id, name, args) {
   let value;
   host.background(1); // Like a call in flight, its timers make the cell linger.
   try {
-    value = encode(await body(decode(args)), RESULT);
+    value = cell.encodeValueOf(body, await body(decode(args)), STORED);
   } catch (thrown) {
     const message = thrown instanceof ToolError ? `${thrown.message}` : describe(thrown);
     return fail(id, located(message, file, savedOrigin(thrown)?.line ?? 0), dataOf(thrown));

@@ -1,5 +1,6 @@
 // `tools` and `ALL_TOOLS`. The catalog stays in the host, so a cell pays only for what it touches.
 
+const { checkAwaits } = require("./awaits.js");
 const { decode, encode, ARGUMENT } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
@@ -29,6 +30,7 @@ function reset(cellDialect, cellTestsForTools) {
   listing = known = undefined;
 }
 
+const countCalls = () => lastCall;
 const expectTests = () => (testsForTools = true);
 
 function call(tool, input = {}, extra) {
@@ -42,6 +44,7 @@ function call(tool, input = {}, extra) {
       if (!(cause instanceof TypeError)) throw cause;
       throw filled(error, tool, `Invalid arguments for ${tool}: ${cause.message}`);
     }
+    checkAwaits(encoded);
     inFlight[++lastCall] = { tool, error, resolve, reject };
     host.call(header("Call", lastCall, clip(tool, MAX_NAME_LENGTH)), encoded);
   });
@@ -161,4 +164,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, expectTests, resolve, reject, callOf, isTool, globals, DECLARATION };
+module.exports = { reset, countCalls, expectTests, resolve, reject, callOf, isTool, globals, DECLARATION };

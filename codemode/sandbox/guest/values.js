@@ -1,15 +1,15 @@
 // Turns values into JSON text and back, for the host and for the model.
 //
 // For the host, what JSON lacks travels as a string that starts with NUL and a letter: `n` and hex
-// digits for a BigInt, `b` and base64 for bytes, `s` before a real string that starts with NUL.
-// values.py is the other half.
+// digits for a BigInt, `b` and base64 for bytes, `f` and the name of NaN or an infinity, `s` before
+// a real string that starts with NUL. values.py is the other half.
 
+const { unwatched } = require("./awaits.js");
 const { define } = require("./globals.js");
-const { header } = require("./wire.js");
 
 const { parse, rawJSON, isRawJSON, stringify } = JSON;
 const { isArray } = Array;
-const { isFinite } = Number;
+const { isFinite, isNaN, isSafeInteger } = Number;
 const { getPrototypeOf, prototype: plainObject } = Object;
 const { isError } = Error;
 const errorText = Function.prototype.call.bind(Error.prototype.toString);
@@ -23,7 +23,7 @@ const refuse = (what, key) => {
   throw new TypeError(`${what}${key === "" ? "" : ` (at "${key}")`} cannot be serialised`);
 };
 const ARGUMENT = { tagged: true, notFinite: refuse, notData: refuse, promise: refuse, cycle: refuse };
-const STORED = { ...ARGUMENT, notFinite: () => null };
+const STORED = { ...ARGUMENT, notFinite: (text) => `\0f${text}` };
 const RESULT = {
   ...STORED,
   notData: (what, key) => (key === "" ? refuse(what, key) : what),
@@ -31,13 +31,18 @@ const RESULT = {
 };
 const SHOWN = { ...RESULT, tagged: false, notData: (what) => what, cycle: (what) => what };
 
+let sawNotFinite = false;
+SHOWN.notFinite = (text) => ((sawNotFinite = true), STORED.notFinite(text));
+
 /** `substitute` may give a stand-in for a plain object. */
 function serialise(root, policy, substitute) {
   const holders = []; // What `stringify` is inside of now,
   const originals = []; // and the values that those were made from.
   let depth = 0;
 
-  return stringify(root, function (key, value) {
+  return unwatched(() => stringify(root, replace));
+
+  function replace(key, value) {
     policy.watch?.(this[key]);
     switch (typeof value) {
       case "string":
@@ -52,6 +57,7 @@ function serialise(root, policy, substitute) {
         return policy.notData(value.toString(), key);
       case "object":
         if (value !== null) break;
+        return this[key] instanceof Date ? policy.notData("[Invalid Date]", key) : value;
       default:
         return value;
     }
@@ -69,11 +75,11 @@ function serialise(root, policy, substitute) {
     originals[depth] = original;
     value = isPlain ? (substitute?.(value) ?? value) : asData(value, key, policy);
     return (holders[depth++] = value);
-  });
+  }
 }
 
 function asData(value, key, policy) {
-  if (value instanceof Map) return mapAsObject(value);
+  if (value instanceof Map) return mapAsObject(value, key, policy);
   if (value instanceof Set) return [...value];
   if (value instanceof ArrayBuffer) value = new Uint8Array(value);
   if (value instanceof Uint8Array && policy.tagged) return `\0b${value.toBase64()}`;
@@ -88,11 +94,13 @@ function asData(value, key, policy) {
 }
 
 /** An ordinary object would sort keys that are numbers, and so undo the cell's own order. */
-function mapAsObject(map) {
+function mapAsObject(map, place, policy) {
   const fields = { __proto__: null };
   const keys = new Set();
   for (const [key, value] of map) {
-    const name = show(key);
+    let name = show(key);
+    if (keys.has(name) && policy.tagged) refuse(`A Map with two keys that read ${name.slice(0, 100)}`, place);
+    while (keys.has(name)) name += "'";
     keys.add(name);
     fields[name] = value;
   }
@@ -105,6 +113,7 @@ function untag(key, value) {
   if (typeof value !== "string" || value[0] !== "\0") return value;
   const text = value.slice(2);
   if (value[1] === "b") return Uint8Array.fromBase64(text);
+  if (value[1] === "f") return Number(text);
   if (value[1] === "n") return text[0] === "-" ? -BigInt(`0x${text.slice(1)}`) : BigInt(`0x${text}`);
   return text;
 }
@@ -123,9 +132,11 @@ const show = (value) => showWith(value);
 function showWith(value, substitute) {
   if (typeof value === "string") return value;
   if (typeof value !== "object" && typeof value !== "function") return String(value);
-  const json = serialise(value, SHOWN, substitute) ?? "undefined";
+  let json = serialise(value, SHOWN, substitute) ?? "undefined";
+  if (sawNotFinite) json = json.replace(/"\\u0000f(NaN|-?Infinity)"/g, "$1");
+  sawNotFinite = false;
   // A label needs no quotes, but a date, being data, keeps them.
-  return json[0] === '"' && !(value instanceof Date) ? parse(json) : json;
+  return json[0] === '"' && !(value instanceof Date && !isNaN(+value)) ? parse(json) : json;
 }
 
 /** A thrown value, as the model reads it. */
@@ -137,22 +148,29 @@ function describe(thrown) {
   }
 }
 
-// It still gives `{}`, as in Node, but the model is told.
-define(Promise.prototype, {
-  toJSON() {
-    host.post(header("SawPromise"));
-    return this;
-  },
-});
-
 define(BigInt.prototype, {
   toJSON() {
     return rawJSON(`${this}`);
   },
 });
 
+// The engine's own search is slow in a long text.
+const mayHaveBigInteger = (text) =>
+  text.length < 1000 ? /\d{16}/.test(text) : host.hasLongInteger([" ", text.toWellFormed()].join(""));
+
+/** As in a tool's result, an integer past 2^53 is a BigInt. A round one is taken for a quantity. */
+const withExactIntegers = (reviver) =>
+  function (key, value, context) {
+    const isRounded = typeof value === "number" && !isSafeInteger(value) && /^-?\d+$/.test(context.source);
+    if (isRounded && !/^-?\d{1,13}0{6,}$/.test(context.source)) value = BigInt(context.source);
+    return typeof reviver === "function" ? reviver.call(this, key, value, context) : value;
+  };
+
 // A replacer must still see the BigInt itself: turning it into a string is the usual idiom.
 define(JSON, {
+  parse(text, reviver) {
+    return parse((text = `${text}`), mayHaveBigInteger(text) ? withExactIntegers(reviver) : reviver);
+  },
   stringify(value, replacer, space) {
     if (typeof replacer !== "function") return stringify(value, replacer, space);
     function withBigInts(key, part) {

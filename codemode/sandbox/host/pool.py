@@ -21,7 +21,6 @@ from codemode.errors import CodemodeError
 from codemode.sandbox.host.connection import (
     NO_SIGPIPE,
     Connection,
-    WorkerGone,
     drop_inherited_sockets,
     for_child,
     socket_pair,
@@ -32,11 +31,8 @@ from codemode.sandbox.protocol import (
     NOT_STARTED,
     ORDER,
     READY,
-    CaughtUp,
     Finished,
-    Idle,
     ProtocolError,
-    Wake,
 )
 
 FULL_ISOLATION = frozenset({"process", "rlimits", "cpu_timer", "parent_death", "fork", "seccomp"})
@@ -75,25 +71,14 @@ class Worker(Connection):
     def has_lost_launcher(self) -> bool:
         return not self._launcher.is_alive()
 
-    def retire(self, last: Finished | Idle) -> None:
+    def retire(self, last: Finished) -> None:
         """It has nothing more to do, so the kill can wait for `dispose`, once the result is out."""
         if not self._is_ending:
-            if not all(0 <= figure < 1 << 62 for figure in last):
+            if not all(0 <= figure < 1 << 62 for figure in last[:3]):
                 raise ProtocolError("a malformed end")
             self._is_ending = self._is_retired = True
             self.cost = last.cpu_microseconds, last.peak_memory_bytes
             self._writer.cancel()
-            if isinstance(last, Idle):
-                self._reader.stop()  # It may be woken on another event loop.
-
-    async def wake(self) -> bool:
-        """Take an idle worker out of retirement. False if it does not answer."""
-        self.send(Wake())
-        with anyio.move_on_after(_ORDER_SECONDS), suppress(WorkerGone, ProtocolError):
-            if [type(message) for message in await self.receive()] == [CaughtUp]:
-                self._is_ending = self._is_retired = False
-                self.cost = None
-        return not self._is_retired
 
     def kill(self) -> None:
         """Takes effect with no `await`. `ended` must follow."""

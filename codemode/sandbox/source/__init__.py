@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection
 
+from codemode.sandbox.source.awaits import has_predicate, may_hold_promise, missing_await
 from codemode.sandbox.source.doomed import doomed_call
 from codemode.sandbox.source.draft import Compiler, Draft, Fault, position
-from codemode.sandbox.source.escapes import HOW_TO_ESCAPE, doubtful_escape, has_patch
+from codemode.sandbox.source.escapes import HOW_TO_ESCAPE, has_patch, lost_backslash
+from codemode.sandbox.source.integers import exact_integers
 from codemode.sandbox.source.rewrites import (
     branch_values,
     ending,
-    many_as_var,
     position_marks,
     with_entry_called,
     without_exports,
@@ -35,7 +36,7 @@ class Program:
     def __init__(
         self,
         source: str,
-        dialect: int = 2,
+        dialect: int = 3,
         *,
         argument: str | None = None,
         keeps_variables: bool = False,
@@ -45,8 +46,10 @@ class Program:
         self._keeps_variables = keeps_variables
         self._draft = Draft(source)  # What the engine was last given.
         self.tests_for_tools = tests_for_tools(source)
-        self.habit: tuple[str, str, int] | None = None
-        """Once it is compiled, the fields of a `Habit` that its text shows."""
+        self.may_test_promises = has_predicate(source) and (
+            keeps_variables or may_hold_promise(source)
+        )
+        """Whether a callback of `filter` and its kin could give a promise."""
 
     @property
     def body(self) -> str:
@@ -85,24 +88,23 @@ class Program:
             return min(line, self._source.rstrip().count("\n") + 1), 0
         return position(self._source, self._draft.origin(line, column))
 
+    def missing_await(self) -> Fault | None:
+        """Of the compiled cell."""
+        if not (found := missing_await(self._draft.text)):
+            return None
+        return found[0], *position(self._source, self._draft.first_offset(found[1]))
+
     def _check_escapes(self) -> Fault | None:
-        if not (escape := doubtful_escape(self._source)):
+        if not (found := lost_backslash(self._source, in_patches_only=self._dialect < 3)):
             return None
-        line, column = position(self._source, escape.offset)
-        if escape.kind != "spoils_patch":
-            self.habit = escape.kind, escape.text, line
-            return None
-        lost = f"SyntaxError: {escape.text} would lose its backslash, and spoil the patch."
-        return f"{lost} Nothing was run. {HOW_TO_ESCAPE}", line, column
+        return f"SyntaxError: {found[0]} Nothing was run.", *position(self._source, found[1])
 
     def _compile(self, draft: Draft, compiler: Compiler) -> Fault | None:
-        draft = without_exports(draft, compiler, self._argument)
+        draft = without_exports(draft.edited(exact_integers(draft.text)), compiler, self._argument)
         statements = split(draft.text, compiler)
         called = with_entry_called(draft, statements, self._argument, self._keeps_variables)
         if called is not draft:
             draft, statements = called, split(called.text, compiler)
-        if self._dialect > 1 and not self._keeps_variables:
-            draft = draft.edited(many_as_var(statements))
         marks = position_marks(draft.text, statements, compiler)
         values = branch_values(draft.text, statements, compiler) if self._dialect > 1 else []
         ways = ending(draft.text, statements, values)

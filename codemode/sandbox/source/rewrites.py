@@ -141,6 +141,7 @@ def _append(draft: Draft, expression: str) -> Draft:
 # refuses this anywhere but at the start of a statement of the top level.
 # The `0` makes it record the line.
 _GUARD = "let __last__; 0; "
+_IMPLICIT = "__cell__.isImplicit = true; "
 _BACKGROUND = "__cell__.background = "  # A setter, in guest/cell.js.
 
 # These read an outline.
@@ -178,7 +179,7 @@ def ending(source: str, statements: list[Statement], branches: list[Edit]) -> li
     if branches:
         ways.insert(0, branches + [edit for edit in edits if edit[0] < branches[0][0]])
     elif _has_value(source, last) and not (edits and edits[-1][0] == last.start):
-        keep = [(last.start, last.start, f"{_GUARD}return ("), (last.end, last.end, ")")]
+        keep = [(last.start, last.start, f"{_GUARD}{_IMPLICIT}return ("), (last.end, last.end, ")")]
         ways.insert(0, edits + keep)
     return ways
 
@@ -203,7 +204,9 @@ def branch_values(source: str, statements: list[Statement], compiler: Compiler) 
     for start, end in _branch_ends(source, _final_branches(statements), compiler, _MAX_DEPTH):
         edits += (start, start, f" {_BRANCH_VALUE} = ("), (end, end, ")")
     if edits:
-        edits.append((len(source), len(source), f"\n;var {_BRANCH_VALUE}; return {_BRANCH_VALUE}"))
+        edits.append(
+            (len(source), len(source), f"\n;var {_BRANCH_VALUE}; {_IMPLICIT}return {_BRANCH_VALUE}")
+        )
     return edits
 
 
@@ -270,24 +273,6 @@ def _unawaited_starts(source: str, statements: list[Statement]) -> list[tuple[St
         and (call["name"] in names or _ASYNC_FUNCTION.match(source, statement.start))
         and (call["void"] or statement is not statements[-1])
     ]
-
-
-MAX_LEXICAL = 1000
-# It reads an outline.
-_LEXICAL = re.compile(r"(?:const|let)(?=\s+(?!in\b|instanceof\b)[\w$]|\s*[\[{])")
-
-
-def many_as_var(statements: list[Statement]) -> list[Edit]:
-    """The engine's time for a scope's `const` and `let` is quadratic, and for `var` it is not.
-
-    Each edit keeps the length of the text.
-    """
-    if len(statements) <= MAX_LEXICAL:
-        return []
-    found = [(start, word[0]) for start, _, shape in statements if (word := _LEXICAL.match(shape))]
-    if len(found) <= MAX_LEXICAL:
-        return []
-    return [(start, start + len(word), "var".ljust(len(word))) for start, word in found]
 
 
 _MAX_DEPTH = 4  # Each level is scanned once more.

@@ -341,6 +341,7 @@ def _text_of(node: Node | None, source: str) -> str:
 def parse(source: str) -> Node:
     """Every character becomes one byte, so that offsets in the tree count characters."""
     narrow = _NOT_ASCII.sub(lambda match: " " if match[0].isspace() else "_", source)
+    narrow = re.sub(r"\?\.(?=\d)", "? ", narrow)  # It would read `a ?.5 : b` as an optional chain.
     return Parser(_GRAMMAR).parse(narrow.encode()).root_node
 
 

@@ -49,7 +49,7 @@ _INTL_TABLES = {
 class Engine:
     host: Any
     """The cell that is running. The context is built first, in the launcher."""
-    _reader: variables.SourceReader
+    reader: variables.SourceReader
 
     def __init__(self) -> None:
         self._context = context = _quickjs.Context()
@@ -57,7 +57,7 @@ class Engine:
         for name in _HOST_METHODS:
             context.add_callable(f"host_{name}", self._forward("host", name))
         for name in variables.METHODS:
-            context.add_callable(f"host_{name}", self._forward("_reader", name))
+            context.add_callable(f"host_{name}", self._forward("reader", name))
         functions = {
             "source": lambda name: _guest_file(name).decode(),
             "shorten": _shorten,
@@ -74,6 +74,7 @@ class Engine:
         self._save_variables = export("saveVariables")
         self._compile = export("compile")
         self._run = export("run")
+        self._watch_predicates = export("watchPredicates")
         self._resolve = export("resolve")
         self._reject = export("reject")
         self._declare_saved = export("declareSaved")
@@ -90,9 +91,8 @@ class Engine:
         # Half as much again, so that the worker sees the breach before allocations start to fail.
         self._context.set_memory_limit(memory_bytes * 3 // 2 + _GUEST_HEAP_BYTES)
 
-    def keep_variables(self, listing: bytes, reader: variables.SourceReader) -> None:
+    def keep_variables(self, listing: bytes) -> None:
         """Call it before `compile`, with the answer to `ListVariables`."""
-        self._reader = reader
         self._keep_variables(listing.decode())
 
     def save_variables(self, max_bytes: int) -> None:
@@ -103,8 +103,10 @@ class Engine:
         fault = self._compile(quote(body), skipped_lines)
         return tuple(json.loads(fault)) if fault else None
 
-    def run(self, dialect: int, *, tests_for_tools: bool) -> None:
-        self._run(dialect, tests_for_tools)
+    def run(self, dialect: int, program: Program) -> None:
+        if program.may_test_promises:
+            self._watch_predicates()
+        self._run(dialect, program.tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
         self._resolve(call, value.decode(), has_tag(value))  # The engine's own search is slow.
@@ -117,6 +119,9 @@ class Engine:
         self._declare_saved(json.dumps([name, source, skipped_lines]))
         program = Program(source, argument="args")
         fault = program.compile(lambda body: self.compile(body, skipped_lines))
+        fault = fault or program.missing_await()
+        if program.may_test_promises:
+            self._watch_predicates()
         self._define_saved(json.dumps([name, program.tests_for_tools, fault]))
 
     def enter(self, call: int, name: str, arguments: bytes) -> None:

@@ -11,7 +11,7 @@ from codemode.sandbox.protocol import (
     Enter,
     Failed,
     Finished,
-    Habit,
+    Forget,
     Hold,
     Idle,
     ListVariables,
@@ -19,7 +19,6 @@ from codemode.sandbox.protocol import (
     Resolve,
     Start,
     TimerFired,
-    Wake,
     encode,
     encode_for_worker,
     frame,
@@ -35,6 +34,7 @@ from codemode.sandbox.worker.variables import SourceReader
 _MEMORY_SLACK = 12 << 20
 _EXIT_DELAY_SECONDS = 0.05
 _LINES_ADDED = 16  # More than the rewrites of a source ever add to its end.
+_TIMER_TRIES, _MAX_TIMER_TRIES = 4, 1000  # For each that is left, since one may set another.
 _HEAP_TO_TOUCH = 1 << 15
 # What a failed allocation looks like when the engine has no memory left for an error object.
 _UNCAUGHT_NULL = "Uncaught null"
@@ -62,6 +62,7 @@ def serve(engine: Engine) -> NoReturn:
     cell = _Execution(engine, channel)
     confinement.limit(cell.start.cpu_seconds, cell.start.memory_bytes)
     cell.run()
+    cell.try_timers()
     cell.finish()
 
 
@@ -88,10 +89,12 @@ class _Execution:
         self._is_catching_up = bool(start.replay)
         self._calls_made = self._calls_held = self._background_work = 0
         self._has_returned = self._has_unsaved_variables = False
+        self._unfired_timers = 0  # Until `try_timers`.
         self._unsent_return = b""
         self._last_source, self._lines = start.source, 0  # And the lines above it.
         self._memory_at_start = confinement.peak_memory()
         engine.host = self
+        engine.reader = SourceReader(self._program)
         engine.limit_memory(start.memory_bytes)
 
     def run(self) -> None:
@@ -101,22 +104,34 @@ class _Execution:
             if self.start.keeps_variables:
                 self._post(encode(ListVariables()))
                 listing = self._channel.answer()
-                self._engine.keep_variables(listing, SourceReader(self._program))
+                self._engine.keep_variables(listing)
                 missing = () if b'"tools"' in listing else missing  # A variable hides them.
             if fault := self._program.compile(self._engine.compile):
                 self._fail(Failed("syntax", *fault))
             if missing and (call := self._program.doomed_call(missing)):
                 self._fail(Failed("missing_tool", *call))
-            if self._program.habit:
-                self._post(encode(Habit(*self._program.habit)))
+            if fault := self._program.missing_await():
+                self._fail(Failed("script", f"Nothing was run. {fault[0]}", *fault[1:]))
             self._has_unsaved_variables = self.start.keeps_variables
-            self._engine.run(self.start.dialect, tests_for_tools=self._program.tests_for_tools)
+            self._engine.run(self.start.dialect, self._program)
             while self._end_turn():
                 self._begin_turn()
         except MemoryError:
             self._fail_for_memory()
         except EngineError as error:  # Thrown from a job, outside any promise.
             self._fail(Failed("script", str(error).partition("\n")[0] or _UNCAUGHT_NULL))
+
+    def try_timers(self) -> None:
+        """Fire those that are left, unheard by the host, to learn whether one would make a call."""
+        if not (timers := self._clock.pending_timers):
+            return
+        self._save_variables()
+        self._unfired_timers = timers
+        with suppress(EngineError, MemoryError):
+            for _ in range(min(_TIMER_TRIES * timers, _MAX_TIMER_TRIES)):
+                if self._clock.seconds_to_wait(has_calls=False) is not None:
+                    self._fire(self._clock.next_timer)
+                    self._engine.drain_jobs()
 
     def _end_turn(self) -> bool:
         """Run the jobs that are ready, and say whether the cell goes on."""
@@ -133,19 +148,11 @@ class _Execution:
             if not self._clock.pending_timers:
                 self._fail(Failed("script", _STUCK))
         elif self._calls_made == self._trace.results + self._calls_held:
-            self._stand_by()
+            self._post(encode(Idle()))  # The host kills the worker now.
+            self._channel.flush()
         if not self._is_catching_up:
             self._channel.flush()
         return True
-
-    def _stand_by(self) -> None:
-        """The host either kills the worker now, or wakes it soon."""
-        self._post(encode(Idle(self._clock.pending_timers, *confinement.cost())))
-        self._channel.flush()
-        while not isinstance(self._channel.receive(), Wake):
-            pass
-        self._calls_held = 0
-        self._post(encode(CaughtUp()))
 
     def _begin_turn(self) -> None:
         """Deliver one result or timer. One at a time, so that a race has one order to replay."""
@@ -157,7 +164,7 @@ class _Execution:
         if not (self._is_catching_up or self._calls_held):
             delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
-        if isinstance(message, (Resolve, Reject, Enter)):
+        if isinstance(message, (Resolve, Reject, Enter, Forget)):
             self._deliver(message)
         elif isinstance(message, Hold):
             self._calls_held += 1
@@ -174,7 +181,7 @@ class _Execution:
             self._engine.resolve(*result)
         elif isinstance(result, Reject):
             self._engine.reject(*result)
-        else:
+        elif isinstance(result, Enter):
             if result.source:
                 self._lines += self._last_source.count("\n") + _LINES_ADDED
                 self._last_source = result.source
@@ -188,8 +195,9 @@ class _Execution:
         self._engine.fire(timer)
 
     def _post(self, message: bytes) -> None:
-        self._trace.report()
-        self._channel.post(message)
+        if not self._unfired_timers:
+            self._trace.report()
+            self._channel.post(message)
 
     def _save_variables(self) -> None:
         """The host hears of a return only after this, since it then gives the cell little time."""
@@ -226,10 +234,14 @@ class _Execution:
         self._channel.flush()
 
     def ask(self, header: str) -> str:
+        if self._unfired_timers:
+            self.finish()
         self.post(header)
         return self._channel.answer().decode()
 
     def call(self, header: str, arguments: str) -> None:
+        if self._unfired_timers:
+            self.finish(json.loads(header)[2])
         self._calls_made += 1
         self.post(header, arguments)
 
@@ -247,11 +259,12 @@ class _Execution:
         message, line, column = json.loads(report)
         self._fail(Failed("script", message, *self._program.locate(line, column)))
 
-    def finish(self) -> NoReturn:
-        self._exit(Finished(self._clock.pending_timers, *confinement.cost()))
+    def finish(self, dropped_call: str = "") -> NoReturn:
+        timers = self._unfired_timers or self._clock.pending_timers
+        self._exit(Finished(timers, *confinement.cost(), dropped_call))
 
     def now(self) -> float:
-        return self._trace.read(self._clock.now)
+        return self._clock.now() if self._unfired_timers else self._trace.read(self._clock.now)
 
     def seed(self) -> str:
         return self.start.seed
@@ -283,9 +296,12 @@ class _Execution:
         self._exit(Failed("memory", message))
 
     def _exit(self, final: Finished | Failed) -> NoReturn:
+        if isinstance(final, Failed) and self._unfired_timers:  # That timer never really fired.
+            self.finish()
         if isinstance(final, Finished) or (isinstance(final, Failed) and final.keeps_variables):
             self._save_variables()
-        self._post(encode(final))
+        self._trace.report()
+        self._channel.post(encode(final))
         self._channel.flush()
         # Exiting takes a millisecond of CPU, so let the host deliver the result first.
         self._channel.is_readable(_EXIT_DELAY_SECONDS)

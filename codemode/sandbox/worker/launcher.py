@@ -18,7 +18,7 @@ from typing import NoReturn
 from codemode._util.bpf import Filter
 from codemode._util.processes import python_command, python_environment, why_not_started
 from codemode.sandbox.protocol import CREATE, NOT_STARTED, ORDER, READY, RECEIVED
-from codemode.sandbox.worker import confinement, documents, execution
+from codemode.sandbox.worker import confinement, decimals, documents, execution
 from codemode.sandbox.worker.engine import Engine
 from codemode.sandbox.worker.preload import preload
 
@@ -63,7 +63,8 @@ def _be_worker(engine: Engine, launcher: int, seccomp: Filter | None) -> NoRetur
 
 def _forking(seccomp: Filter) -> Callable[[int], int]:
     engine = Engine()
-    preload(documents.MODULES)  # A worker that is spawned has no filter, and imports from files.
+    # A worker that is spawned has no filter, and imports from files.
+    preload([*documents.MODULES, *decimals.MODULES])
     # The interpreter rewrites code as it warms up, and each worker would copy those pages.
     for _ in range(_WARM_UPS):
         execution.warm_up(engine)

@@ -9,10 +9,14 @@ from typing import Any
 
 from ada_url import URL  # Node's own URL parser.
 
+from codemode.sandbox.worker import decimals
+
 _URL_PARTS = (
     *("href", "protocol", "username", "password", "host", "hostname", "port"),
     *("pathname", "search", "hash", "origin"),
 )
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789:,[\t\r\n", b"000000000      ")
+_LONG = b"0" * 16
 _DECODERS = {
     "utf-8": codecs.utf_8_decode,
     "utf-16le": codecs.utf_16_le_decode,
@@ -52,8 +56,16 @@ def decode_text(request: str) -> str:
     return json.dumps(decoded, ensure_ascii=False)
 
 
+def has_long_integer(text: str) -> bool:
+    """Whether it has sixteen digits in a row, other than after a decimal point."""
+    digits = text.encode().translate(_DIGITS_AS_ZEROS)
+    return _LONG in digits and any(before + _LONG in digits for before in (b" ", b"-"))
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "parseUrl": parse_url,
     "changeUrl": change_url,
     "decodeText": decode_text,
+    "hasLongInteger": has_long_integer,
+    "decimal": decimals.compute,
 }

@@ -1,11 +1,11 @@
 // Functions and classes are kept as code, which source/scopes.py checks and writes.
 
+const { evaluateWith } = require("../cell.js");
 const { padding } = require("../stack.js");
 const { header } = require("../wire.js");
 
 const { parse } = JSON;
-const { defineProperty, getOwnPropertyDescriptor, getOwnPropertyDescriptors, values } = Object;
-const globalEval = eval;
+const { getOwnPropertyDescriptor, getOwnPropertyDescriptors, values } = Object;
 const { apply } = Reflect;
 const sourceOf = Function.prototype.call.bind(Function.prototype.toString);
 const lineGetter = getOwnPropertyDescriptor(Function.prototype, "lineNumber").get;
@@ -13,15 +13,7 @@ const lineGetter = getOwnPropertyDescriptor(Function.prototype, "lineNumber").ge
 /** The variables that have the name of a global. They hide it from cells, but not from our code. */
 const shadows = { __proto__: null };
 
-/** Runs a block in which `shadows` is in scope. */
-function evaluate(block) {
-  defineProperty(globalThis, "__shadows__", { value: shadows, configurable: true });
-  try {
-    return globalEval(`with (__shadows__) ${block}`);
-  } finally {
-    delete globalThis.__shadows__;
-  }
-}
+const evaluate = (block) => evaluateWith(shadows, block);
 
 const recipes = new WeakMap();
 const byPlace = new Map();

@@ -7,6 +7,7 @@
 // `[kind, content, prototype, properties, lock]`, as in KINDS, where the last three may be left out.
 
 const { expectTests, isTool, globals } = require("../tools.js");
+const { owners } = require("../web/url.js");
 const { builtins, paths, proxies } = require("./builtins.js");
 const { classOf, isInborn, recipeOf, remake } = require("./functions.js");
 
@@ -115,7 +116,11 @@ const KINDS = {
   String: boxed(String),
   Boolean: boxed(Boolean),
   URL: viaText(URL),
-  URLSearchParams: viaText(URLSearchParams),
+  URLSearchParams: {
+    save: (params, writer) => (owners.has(params) ? writer.value(owners.get(params)) : `${params}`),
+    create: (content, read) => (isArray(content) ? read(content).searchParams : new URLSearchParams(content)),
+  },
+  Decimal: viaText(Decimal),
   TextEncoder: { save: () => null, create: () => new TextEncoder() },
   // These are not told by their prototypes.
   symbol: { save: (symbol) => symbol.description ?? null, create: (text) => Symbol(text ?? undefined) },
@@ -182,11 +187,13 @@ function otherKeys(value, kind, content) {
 class Writer {
   #numbers = new Map();
   #owners = []; // For each number, the variable that has that node.
-  #objectsLeft = MAX_OBJECTS;
+  #objectsLeft;
   #maxBytes;
   #variable;
 
-  constructor(maxBytes) {
+  /** The objects that the cell has read are on top of its own. */
+  constructor(maxBytes, objectsRead = 0) {
+    this.#objectsLeft = MAX_OBJECTS + objectsRead;
     this.#maxBytes = maxBytes;
   }
 

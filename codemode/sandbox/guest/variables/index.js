@@ -4,6 +4,7 @@
 // accessors of the global object, which fetch a value when it is first used. A function that is made
 // again finds both through those accessors, and so it sees the latest declaration of each name.
 
+const { BUILT_IN } = require("../cell.js");
 const { describe } = require("../values.js");
 const { clip, header } = require("../wire.js");
 const { watchProxies } = require("./builtins.js");
@@ -19,10 +20,12 @@ const NOT_KEPT = /^(?:__\w+__|eval|arguments)$/; // Those of the first kind are 
 const STRICT = /^(?:\s|\/\/.*\n|\/\*[^]*?\*\/)*(["'])use strict\1/;
 const NO_VALUE = Symbol();
 
-const ORIGINAL_GLOBALS = new Set(Object.getOwnPropertyNames(globalThis));
+for (const name of Object.getOwnPropertyNames(globalThis)) BUILT_IN.add(name);
+
 const variables = new Map();
 const fetched = []; // In order, so that those that did not change are written as they were read.
 let listing;
+let objectsRead = 0;
 
 const isKept = (name) => name.length <= MAX_NAME_LENGTH && !NOT_KEPT.test(name);
 
@@ -40,7 +43,7 @@ class Variable {
     this.name = name;
     this.#isStored = isStored;
     this.#wasConst = wasConst;
-    this.#holder = ORIGINAL_GLOBALS.has(name) || name in Object.prototype ? shadows : globalThis;
+    this.#holder = BUILT_IN.has(name) || name in Object.prototype ? shadows : globalThis;
     const set = (value) => this.#assign(value);
     defineProperty(this.#holder, name, { get: this.#get, set, enumerable: true, configurable: true });
     variables.set(name, this);
@@ -121,14 +124,15 @@ function isConstant(local) {
 
 /** Gives a variable its value, and so too those that share objects with it. */
 function fetch(name) {
-  const { lost, key, names, bundle } = parse(host.ask(header("LoadVariable", name)));
+  const { lost, key, names, assignments, bundle } = parse(host.ask(header("LoadVariable", name)));
   if (lost) throw new ReferenceError(`${name} was not kept, since it held ${lost}. Declare it again.`);
   if (!bundle) return;
   const texts = bundle.map(toText);
+  for (const [, , nodes] of bundle) objectsRead += nodes.length;
   const values = readAll(bundle);
   const current = new Set(names); // The others have been assigned since.
   bundle.forEach(([name], at) => {
-    const origin = { key, text: texts[at], bundleSize: bundle.length };
+    const origin = { key, text: texts[at], bundleSize: bundle.length, value: values[at], assignment: assignments?.[name] ?? "0" };
     if (current.has(name)) variables.get(name)?.receive(values[at], origin);
   });
 }
@@ -160,7 +164,7 @@ function touched() {
   // As after `total = 0` or `globalThis.total = 0`, with no declaration.
   for (const name of Object.keys(globalThis)) {
     const found = getOwnPropertyDescriptor(globalThis, name);
-    if ("value" in found && isKept(name) && !ORIGINAL_GLOBALS.has(name)) {
+    if ("value" in found && isKept(name) && !BUILT_IN.has(name)) {
       states.set(name, { value: found.value, isConst: false });
     }
   }
@@ -171,7 +175,7 @@ const drop = (name, reason) => host.post(header("DropVariable", name, clip(reaso
 
 /** Writes the variables, and gives them in bundles: those of a bundle share objects. */
 function bundles(maxBytes) {
-  const writer = new Writer(maxBytes);
+  const writer = new Writer(maxBytes, objectsRead);
   const written = new Map();
   for (const [name, { value, isConst, origin }] of touched()) {
     let text, uses;
@@ -183,7 +187,8 @@ function bundles(maxBytes) {
     }
     const used = [...uses].map((other) => written.get(other));
     const isUnchanged = origin?.text === text && used.every((other) => other.origin);
-    const entry = { name, text, isConst, origin: isUnchanged ? origin : undefined, place: written.size };
+    const readFrom = origin && Object.is(origin.value, value) ? origin.assignment : "";
+    const entry = { name, text, isConst, readFrom, origin: isUnchanged ? origin : undefined, place: written.size };
     const joined = [entry, ...new Set(used.flatMap((other) => other.bundle))];
     for (const member of joined.sort((a, b) => a.place - b.place)) member.bundle = joined;
     written.set(name, entry);
@@ -197,8 +202,8 @@ function save(maxBytes) {
     if (bundle.every(({ origin }) => origin?.bundleSize === bundle.length)) continue;
     const json = ["[", bundle.map(({ text }) => text).join(), "]"].join(""); // A flat string.
     const fits = host.offer(header("KeepBundle"), json);
-    for (const { name, isConst, origin } of bundle) {
-      if (fits) host.post(header("KeepVariable", name, isConst, origin?.key ?? ""));
+    for (const { name, isConst, readFrom, origin } of bundle) {
+      if (fits) host.post(header("KeepVariable", name, isConst, origin?.key ?? "", readFrom));
       else if (!origin) drop(name, tooLarge(maxBytes));
     }
   }

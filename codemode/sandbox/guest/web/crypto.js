@@ -1,15 +1,10 @@
-// The random part of `crypto`. It draws on the cell's seed, so it is for ids and not for secrets.
+// The random part of `crypto`.
 
-const { nextWord } = require("../random.js");
+const { randomise } = require("../random.js");
 const { viewBytes } = require("./encoding.js");
 const { refuse, tag } = require("./support.js");
 
 const MAX_RANDOM_BYTES = 65536;
-
-function randomise(bytes) {
-  for (let at = 0; at < bytes.length; at++) bytes[at] = nextWord() >>> 24;
-  return bytes;
-}
 
 const crypto = {
   getRandomValues(array) {
@@ -24,7 +19,8 @@ const crypto = {
   },
 
   randomUUID() {
-    const bytes = randomise(new Uint8Array(16));
+    const bytes = new Uint8Array(16);
+    randomise(bytes);
     bytes[6] = 0x40 | (bytes[6] & 0x0f); // The version,
     bytes[8] = 0x80 | (bytes[8] & 0x3f); // and the variant.
     return bytes.toHex().replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");

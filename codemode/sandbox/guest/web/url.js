@@ -47,6 +47,7 @@ function matching(name, value) {
   return (pair) => pair[0] === name && (value === undefined || pair[1] === value);
 }
 
+const owners = new WeakMap(); // The URL that gave each `searchParams`.
 let link; // Refills the parameters from a URL's query, and has them report their changes.
 
 class URLSearchParams {
@@ -207,6 +208,7 @@ class URL {
   get searchParams() {
     if (!this.#params) {
       this.#params = new URLSearchParams();
+      owners.set(this.#params, this);
       this.#linkParams();
     }
     return this.#params;
@@ -225,4 +227,4 @@ refuse(URL, "URL", "createObjectURL revokeObjectURL", "Build a data: URL.");
 tag(URL.prototype, "URL");
 tag(URLSearchParams.prototype, "URLSearchParams");
 
-module.exports = { globals: { URL, URLSearchParams } };
+module.exports = { owners, globals: { URL, URLSearchParams } };
