@@ -31,7 +31,7 @@ _RESULT = {"type": "object", "additionalProperties": False}
 
 def plan_tool() -> Tool:
     return Tool(
-        "update_plan", _DESCRIPTION, _ARGUMENTS, _update, output_schema=_RESULT, idempotent=True
+        "update_plan", _DESCRIPTION, _ARGUMENTS, _update, output_schema=_RESULT, read_only=True
     )
 
 

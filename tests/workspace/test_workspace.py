@@ -150,3 +150,8 @@ def test_doctor_and_serve_take_a_workspace_alone(command):
     (source,) = json.loads(command("doctor", "--workspace", ".", "--json").stdout)["sources"]
     assert "exec_command" in source["tools"]
     assert command("serve", "--workspace", ".", stdin="").returncode == 0
+
+
+def test_only_the_tools_that_change_nothing_are_read_only(tmp_path):
+    tools = Workspace(tmp_path).tools(without=["view_image"])
+    assert names(tool for tool in tools if tool.read_only) == ["update_plan"]
