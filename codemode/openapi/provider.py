@@ -254,6 +254,9 @@ class OpenAPIProvider(Provider):
                 "approval": bool(self._approve_writes) and not operation.is_safe,
             }
             options |= self._patterns.options(name, entry.route)
+            # An override may say that a GET has effects after all.
+            is_read = operation.is_safe and options["idempotent"] and not options["destructive"]
+            options.setdefault("read_only", is_read)
             description, schema = operation.description, operation.input_schema
             tool = _OperationTool(name, description, schema, call, **options)
             tool.operation, tool.paths = operation, self._paths

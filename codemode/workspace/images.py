@@ -60,7 +60,7 @@ class ViewedImage(TypedDict):
 
 
 def view_image_tool(root: Path, alias: str, recent: RecentImages) -> Tool:
-    @tool(concurrency="parallel", idempotent=True)
+    @tool(concurrency="parallel", read_only=True)
     def view_image(
         ctx: ToolContext, path: str, detail: Literal["high", "original"] | None = None
     ) -> ViewedImage:

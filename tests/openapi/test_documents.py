@@ -250,6 +250,13 @@ async def test_names_and_options(caplog):
     assert list((await started(document(paths), include=["*_2"])).tools) == ["save_2"]
 
 
+async def test_a_safe_method_is_read_only_unless_the_host_knows_better():
+    paths = {"/a": {"get": {}, "head": {}, "put": {}, "post": {}}, "/send": {"get": {}}}
+    overrides = {"GET /send": {"idempotent": False}, "POST *": {"read_only": True}}
+    tools = (await started(document(paths), overrides=overrides)).tools
+    assert [name for name, tool in tools.items() if tool.read_only] == ["get_a", "head_a", "post_a"]
+
+
 async def test_each_direction_has_its_own_fields():
     user = record(
         id=INTEGER | {"readOnly": True}, password=TEXT | {"writeOnly": True}, boss=ref("User")
