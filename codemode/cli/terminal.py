@@ -119,8 +119,12 @@ class TerminalApprover:
         self._one_at_a_time = anyio.Lock()
 
     async def __call__(self, approval: Approval, ctx: ToolContext) -> bool | str:
-        arguments = json.dumps(approval.to_dict()["input"], ensure_ascii=False)
-        question = inert(f"Run {json.dumps(approval.tool)[1:-1]}({arguments})? [y/N] ")
+        data = approval.to_dict()
+        given, defaults = (
+            json.dumps(data[key], ensure_ascii=False) for key in ("input", "defaults")
+        )
+        also = f", and by default {defaults}" if approval.defaults else ""
+        question = inert(f"Run {json.dumps(approval.tool)[1:-1]}({given}){also}? [y/N] ")
         async with self._one_at_a_time:
             try:
                 # Not standard input, which may hold the cell or another program's output.

@@ -216,13 +216,15 @@ class MCPProvider(Provider):
         self, connection: "Connection", own_name: str, definition: dict[str, Any], *, is_ours: bool
     ) -> Tool:
         name, unwrap = f"{connection.name}__{own_name}", self._unwrap or is_ours
-        is_read_only = definition.get("annotations", {}).get("readOnlyHint") is True
+        overrides, hints = self._patterns.options(name), definition.get("annotations", {})
+        is_read_only = overrides.get("read_only", hints.get("readOnlyHint") is True)
         call = self._get_resources if is_ours else self._call if is_read_only else self._write
         handler = partial(call, connection, own_name)
         options: dict[str, Any] = {
             "output_schema": result_schema(definition.get("outputSchema"), unwrap=unwrap),
             "concurrency": "parallel" if is_read_only else "cell",
             "destructive": not is_read_only,
+            "read_only": is_read_only and overrides.get("idempotent", True),  # It implies that.
         }
         permission = connection.permission(own_name)
         if (
@@ -231,7 +233,7 @@ class MCPProvider(Provider):
             or definition.get("_meta", {}).get(_ALWAYS_ASKS) is True
         ):
             options["approval"] = True
-        options |= self._patterns.options(name)
+        options |= overrides
         description = definition.get("description") or definition.get("title", "")
         return Tool(name, description, definition["inputSchema"], handler, **options)
 
@@ -246,7 +248,8 @@ class MCPProvider(Provider):
         description = f"MCP server {connection.name!r} is down: {connection.error}"
         schema = {"type": "object", "properties": {}}
         is_offered = connection.error and self._patterns.offers(name)
-        return [Tool(name, description, schema, check, destructive=True)] if is_offered else []
+        tool = Tool(name, description, schema, check, destructive=True, read_only=True)
+        return [tool] if is_offered else []
 
     async def _write(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
         if self._redactor and self._redactor.is_mask_in(repr(args), is_resumed=ctx.resumed):

@@ -9,7 +9,7 @@ import pytest
 import warm
 from gateways import ask, cell_id, config, connect, either_protocol, http_gateway, stdio
 from mcp import Client, types
-from mcp_servers import SDK_SERVER
+from mcp_servers import SDK_SERVER, scripted
 
 pytestmark = pytest.mark.anyio
 
@@ -104,6 +104,7 @@ async def test_an_approved_call_runs_once_and_no_output_is_lost(url, mode):
     assert [re.search(r"(\w+)\(", text)[1] for text in user.questions] == ["pay", "refund"]
     assert user.questions[0].endswith(
         f'    pay(\n      "who": "{user.name}"\n      "what": 2\n    )'
+        '\n    and by default:\n      "memo": null'
     )
 
 
@@ -274,3 +275,24 @@ async def test_a_servers_tools_are_asked_about_over_stdio(tmp_path, mode):
     async with Client(target, mode=mode, elicitation_callback=user) as client:
         assert (await ask(client, code=code)).endswith('[{"a":"yes"},"denied"]')
     assert len(user.questions) == 2
+
+
+async def test_ask_writes_spares_reads_and_shows_defaults_and_exact_numbers(tmp_path):
+    fields = {"id": {"type": "integer"}, "dryRun": {"type": "boolean", "default": False}}
+    tools = [
+        {"name": "latest", "annotations": {"readOnlyHint": True}},
+        {"name": "reply", "inputSchema": {"type": "object", "properties": fields}},
+    ]
+    big = 2**63 - 25
+    latest = {"result": {"content": [], "structuredContent": {"id": big, "extra": 1}}}
+    server = scripted(tmp_path, tools, {"latest": latest})
+    entry = {"command": server.command, "args": server.args, "cwd": str(tmp_path)}
+    user = User()
+    async with Client(
+        stdio(*config(tmp_path, {"s": entry}), "--ask-writes"), elicitation_callback=user
+    ) as client:
+        said = await ask(client, code="`${(await tools.s__reply(await tools.s__latest())).id}`")
+        assert said.endswith(f"\n{big}")
+        (question,) = user.questions
+        assert f'"id": {big}' in question and '"extra": 1' in question
+        assert question.endswith('and by default:\n      "dryRun": false')

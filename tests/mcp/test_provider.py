@@ -267,3 +267,21 @@ async def test_a_rule_that_restricts_holds_however_the_name_is_spelt(tmp_path):
     overrides = {"overrides": {"my-db__files_delete": {"approval": True}}}
     assert await seen(asks, overrides) == "drop-table? dropped files.delete? pay?"
     assert await seen({"include": ["my-db__drop_table", "DROPPED"]}, {}) == "drop-table"
+
+
+@asyncio_only
+async def test_a_read_only_mark_is_taken_unless_it_is_overridden(tmp_path):
+    server = rough(tmp_path, permissions={"*": "ask_writes"})
+    provider = MCPProvider({"a": server, "b": server}, overrides={"b__*": {"read_only": False}})
+    async with Runtime(providers=[provider]) as runtime:
+        tools = runtime.session().tools()
+        seen = [(tools[n].read_only, tools[n].approval) for n in ("a__reply", "a__die", "b__reply")]
+    assert seen == [(True, False), (False, True), (False, True)]
+
+
+@asyncio_only
+async def test_whole_numbers_cross_http_exactly(origin):
+    provider = MCPProvider({"s": HttpServer(url=f"{origin}/mcp")})
+    async with Runtime(providers=[provider]) as runtime:
+        echoed = await value(runtime, f"tools.s__echo(await tools.s__echo({{n: {2**70 + 1}n}}))")
+    assert echoed == {"n": 2**70 + 1}

@@ -60,7 +60,7 @@ def gated(tools: Iterable[ToolLike], rules: Rules) -> tuple[Tool, ...]:
 
 
 def _gated(tool: Tool, rules: Rules) -> Tool:
-    if rules.asks(tool.name) or (rules.ask_writes and not getattr(tool, "read_only", False)):
+    if rules.asks(tool.name) or (rules.ask_writes and not tool.read_only):
         tool = copy.copy(tool)
         tool.approval = True
     return tool
@@ -131,12 +131,13 @@ def new_token(cell_id: str = "") -> str:
 
 
 def wording(approval: Approval) -> str | None:
-    """Every argument is there, and only long strings are cut. `None` if that cannot be done."""
-    arguments = values.to_json_data(approval.input)
+    """Show every argument and default, and cut only long strings. `None` if that cannot be done."""
+    arguments = values.to_json_data([approval.input, approval.defaults])
     for length in (_MAX_CHARACTERS, *_STRING_LENGTHS):
         try:
             shown = _with_strings_cut(arguments, length)
-            lines = [f"{_json(approval.tool)[1:-1]}(", *_lines(shown), ")"]
+            lines = [f"{_json(approval.tool)[1:-1]}(", *_lines(shown[0]), ")"]
+            lines += ["and by default:", *_lines(shown[1])] if shown[1] else []
         except ValueError:  # An integer with more digits than Python will print.
             return None
         if sum(map(len, lines)) > _MAX_CHARACTERS:
