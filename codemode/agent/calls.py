@@ -43,6 +43,19 @@ class Decisions:
     def ids(self) -> set[str]:
         return {*self.approve, *self.deny, *self.edit}
 
+    def on(self, ids: Collection[str]) -> "Decisions":
+        return Decisions(
+            approve=[id for id in ids if id in self.approve],
+            deny={id: self.deny[id] for id in ids if id in self.deny},
+            edit={id: self.edit[id] for id in ids if id in self.edit},
+            by=self.by,
+        )
+
+    async def send(self, session: Session, cell_id: str) -> CellResult:
+        return await session.resume(
+            cell_id, approve=self.approve, deny=self.deny, edit=self.edit, by=self.by
+        )
+
 
 class Calls:
     def __init__(
@@ -58,6 +71,15 @@ class Calls:
         awaited = {id for call in self._history.open_calls for id in call.approval_ids}
         approvals = await self._session.pending() if awaited else []
         return [approval for approval in approvals if approval.id in awaited]
+
+    async def refuse_contrary(self, decisions: Decisions) -> None:
+        """Raise for a decision that differs from one which the turn has already acted on."""
+        awaited = {id for call in self._history.open_calls for id in call.approval_ids}
+        for id in decisions.ids - awaited:
+            cell_id = self._history.approval_cells[id] or ""
+            if (result := await decisions.on([id]).send(self._session, cell_id)).refusal:
+                assert result.error
+                raise ValueError(result.error.message)
 
     async def answer(self, decisions: Decisions) -> None:
         """Run the calls in order until one pauses, or together if all tools are "parallel"."""
@@ -80,7 +102,7 @@ class Calls:
         """Before a new message: finish what has started, and deny what awaits approval."""
         for call in self._history.open_calls:
             if call.cell_id:
-                denials = dict.fromkeys(call.approval_ids, _NOT_APPROVED)
+                denials = {approval.id: _NOT_APPROVED for approval in await self.pending()}
                 await self._continue(call, Decisions(deny=denials))
             if call.cell_id and call.approval_ids:
                 await self._record(call, await self._session.wait(call.cell_id, terminate=True))
@@ -157,15 +179,7 @@ class Calls:
                 await self._record(call, _failure(call, _INTERRUPTED))
             return
         began = datetime.now(UTC)
-        ids, deny = call.approval_ids, decisions.deny
-        # An expired approval counts as denied, and `resume` would refuse its id.
-        awaited = {approval.id for approval in await self.pending()} if deny else set()
-        own = Decisions(
-            approve=[id for id in ids if id in decisions.approve],
-            deny={id: deny[id] for id in ids if id in deny and id in awaited},
-            edit={id: decisions.edit[id] for id in ids if id in decisions.edit},
-            by=decisions.by,
-        )
+        own = decisions.on(call.approval_ids)
         result = await self._resume(call, cell_id, own)
         if isinstance(result, CellResult):
             if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
@@ -177,13 +191,7 @@ class Calls:
     async def _resume(
         self, call: OpenCall, cell_id: str, decisions: Decisions
     ) -> CellResult | ToolCall:
-        result = await self._session.resume(
-            cell_id,
-            approve=decisions.approve,
-            deny=decisions.deny,
-            edit=decisions.edit,
-            by=decisions.by,
-        )
+        result = await decisions.send(self._session, cell_id)
         if not (result.refusal and result.error):
             return result
         with anyio.CancelScope(shield=True):
@@ -191,6 +199,8 @@ class Calls:
             # A refusal says that nothing was run, which is untrue of the call as a whole.
             if (decisions.approve or decisions.edit) and cell.status == "paused":
                 raise ValueError(f"{result.error.message} Deny it, or send a new message.")
+            if result.refusal == "bad_request":  # Somebody else has decided otherwise.
+                raise ValueError(f"{result.error.message} Call resume() to go on.")
             result = await self._session.wait(cell_id, terminate=True)
         return result if result.success else _failure(call, _INTERRUPTED)
 

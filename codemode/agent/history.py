@@ -54,7 +54,8 @@ class History:
         """`None` until the model has answered in this turn."""
         self.issuers: dict[str, int] = {}
         """For every call's id, the number of the request that issued it."""
-        self.approval_ids: set[str] = set()
+        self.approval_cells: dict[str, str | None] = {}
+        """For every approval's id, the cell that asked."""
         self.live_cells: set[str] = set()
         self._step: dict[str, OpenCall] = {}
         self._is_uncounted = False
@@ -112,7 +113,7 @@ class History:
     def _answer(self, record: Answered) -> None:
         call = self._step[record.call_id]
         call.cell_id, call.approval_ids = record.cell_id, record.approval_ids
-        self.approval_ids.update(record.approval_ids)
+        self.approval_cells |= dict.fromkeys(record.approval_ids, record.cell_id)
         if record.cell_id:
             is_live = record.status == "running"
             (self.live_cells.add if is_live else self.live_cells.discard)(record.cell_id)

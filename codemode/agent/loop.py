@@ -85,10 +85,11 @@ class Loop:
 
     async def resume(self, decisions: Decisions, emit: Emit) -> Turn:
         async with self._claimed(emit) as calls:
-            if strange := decisions.ids - self._history.approval_ids:
+            if strange := decisions.ids - self._history.approval_cells.keys():
                 raise ValueError(
                     f"This session has no approval {strange.pop()!r}. Nothing was run."
                 )
+            await calls.refuse_contrary(decisions)
             await calls.answer(decisions)
             turn = await self._take_steps(calls, emit)
         return await _announce(turn, emit)

@@ -18,6 +18,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
+from pydantic import TypeAdapter
 
 from codemode.formats.neutral import as_list
 from codemode.integrations._langchain_graph import CellState, Write, without_answers, writes_of
@@ -25,13 +26,14 @@ from codemode.integrations._langchain_rules import Rule, Rules, RunLimits
 from codemode.integrations._loops import run_on
 from codemode.integrations._nesting import (
     NeedsApproval,
+    Nested,
+    arguments_with_defaults,
     cannot_nest,
-    nest,
     refuse_if_stopped,
-    typed_result,
 )
+from codemode.integrations._types import typed_result
 from codemode.tools import values
-from codemode.tools.tool import Tool, ToolError
+from codemode.tools.tool import ToolError
 
 
 class NestedTools:
@@ -40,7 +42,7 @@ class NestedTools:
         self.by_name = self.node.tools_by_name
         self.results = {name: _Result(tool) for name, tool in self.by_name.items()}
 
-    def for_cells(self, rules: Rules) -> Iterator[Tool]:
+    def for_cells(self, rules: Rules) -> Iterator[Nested]:
         for name, tool in self.by_name.items():
             if any("approve" not in review["allowed_decisions"] for review in rules.reviews(name)):
                 raise cannot_nest(name, "its allowed_decisions leave out 'approve'")
@@ -49,7 +51,18 @@ class NestedTools:
             if (function := convert_to_openai_tool(tool).get("function")) is None:
                 raise cannot_nest(name, "it is not a function tool")
             parameters = function.get("parameters", {"type": "object"})
-            yield nest(name, tool.description, parameters, self.results[name].schema)
+            result, types = self.results[name].schema, partial(_types_of, tool)
+            yield Nested(name, tool.description, parameters, result, types=types)
+
+
+def _types_of(tool: BaseTool) -> TypeAdapter[Any]:
+    """The class that the model is shown lacks injected fields, but also validators and settings."""
+    whole, shown = tool.args_schema, tool.tool_call_schema
+    if not hasattr(shown, "model_fields"):
+        raise TypeError("It has a JSON Schema, or a model of pydantic 1.")
+    is_whole = getattr(whole, "model_fields", {}).keys() == shown.model_fields.keys()
+    model: Any = whole if whole and is_whole else shown
+    return TypeAdapter(model)
 
 
 @dataclass
@@ -69,8 +82,10 @@ class CellCalls:
         call: Any = {"type": "tool_call", "id": call_id, "name": name, "args": input}
         request = ToolCallRequest(call, self.tools.by_name[name], self.state.current, runtime)
         reviews = () if is_approved else self.rules.reviews(name)
-        if any(not review.get("when") or review["when"](request) for review in reviews):
-            raise NeedsApproval(name)
+        for review in reviews:
+            judged = request.override(tool_call=call | {"args": arguments_with_defaults.get()})
+            if not review.get("when") or review["when"](judged):
+                raise NeedsApproval(name)
         for limit in self.rules.limits:
             self.run_limits.count(limit, request)
         try:
@@ -116,7 +131,6 @@ class _Result:
         if schema and tool.response_format == "content_and_artifact":
             content, *_ = schema.get("prefixItems", [None])
             schema = content | {"$defs": schema.get("$defs", {})} if content else None
-            self.signature = None
         self.schema = schema
 
     def reads_as_json(self, text: str) -> bool:
@@ -212,7 +226,13 @@ class _Call:
             return response
         signature = self._result.signature if tool.name == self._request.tool_call["name"] else None
         try:
-            plain = values.to_plain(signature.as_declared(value) if signature else value)
+            if signature:
+                value = (
+                    signature.as_declared((value, None))[0]
+                    if has_artifact
+                    else signature.as_declared(value)
+                )
+            plain = values.to_plain(value)
         except values.Unserialisable:
             return response
         self._values.append(plain)

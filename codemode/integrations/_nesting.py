@@ -1,20 +1,29 @@
 """Takes a cell's calls to a framework's tools, and its requests for approval to ours."""
 
 import asyncio
+import copy
 import inspect
 import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeAlias
+
+from pydantic import TypeAdapter
 
 from codemode.catalog.catalog import Catalog
 from codemode.cells.result import CellResult
+from codemode.integrations._types import ArgumentTypes, with_pinned
 from codemode.tools.call import Next, ToolCall, Transparent
-from codemode.tools.signature import Signature
-from codemode.tools.tool import ApprovalRule, Handler, Schema, Tool, ToolContext, ToolError
+from codemode.tools.tool import (
+    ApprovalRule,
+    Completed,
+    Handler,
+    Schema,
+    Tool,
+    ToolContext,
+    ToolError,
+)
 
 Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
 """Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.
@@ -93,6 +102,8 @@ class Run:
 
 
 _current = ContextVar[Run]("codemode_agent_run")
+arguments_with_defaults = ContextVar[Any]("codemode_arguments")
+"""Those of the call that is being made, for the framework's rule to judge."""
 
 
 def refuse_if_stopped() -> None:
@@ -105,31 +116,50 @@ def _stopped() -> ToolError:
     return ToolError("The agent's run was stopped.", fatal=True)
 
 
-def nest(
-    name: str,
-    description: str,
-    input_schema: Schema,
-    output_schema: Schema | None,
-    is_exclusive: bool = False,
-) -> Tool:
-    """A framework's tool as cells see it."""
-    return Tool(
-        name,
-        description,
-        input_schema,
-        partial(_forward, name),
-        approval=_needs_approval,
-        output_schema=output_schema,
-        concurrency="exclusive" if is_exclusive else "cell",
-    )
+class Nested(Tool):
+    """A framework's tool as cells see it. Having a rule, it has every call's arguments checked."""
 
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        input_schema: Schema,
+        output_schema: Schema | None,
+        is_exclusive: bool = False,
+        *,
+        types: Callable[[], TypeAdapter[Any]] | None = None,
+    ) -> None:
+        super().__init__(
+            name,
+            description,
+            input_schema,
+            self._forward,
+            approval=_needs_approval,
+            output_schema=output_schema,
+            concurrency="exclusive" if is_exclusive else "cell",
+        )
+        self._types = types and ArgumentTypes(types, input_schema)
 
-def with_handler(nested: Tool, handler: Handler, approval: bool | ApprovalRule = False) -> Tool:
-    """The same declaration, with a handler that needs no agent's run."""
-    name, description, schema = nested.name, nested.description, nested.input_schema
-    return Tool(
-        name, description, schema, handler, output_schema=nested.output_schema, approval=approval
-    )
+    def alone(self, handler: Handler, rule: bool | ApprovalRule = False) -> Tool:
+        """The same tool, with a handler that needs no agent's run."""
+
+        async def checked(arguments: Any, ctx: ToolContext) -> Any:
+            self._check_arguments(arguments, ctx)
+            return await handler(arguments, ctx)
+
+        twin = copy.copy(self)
+        twin.handler, twin.approval = checked, rule
+        return twin
+
+    def _check_arguments(self, arguments: Any, ctx: ToolContext) -> Completed | None:
+        return self._types.complete(arguments) if self._types else None
+
+    async def _forward(self, arguments: Any, ctx: ToolContext) -> Any:
+        run = _current.get()
+        is_approved = run.needs_approval(ctx.call_id)
+        if is_approved and (now := self._check_arguments(arguments, ctx)):
+            arguments = with_pinned(arguments, ctx._defaults, now.defaults)
+        return await run.forward(self.name, arguments, ctx.call_id)
 
 
 def cannot_nest(name: str, reason: str) -> ValueError:
@@ -137,19 +167,6 @@ def cannot_nest(name: str, reason: str) -> ValueError:
         f"Tool {name!r} cannot be called from a cell: {reason}. "
         "Give it to the agent directly, beside exec."
     )
-
-
-def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
-    """The function's signature, if it declares a result that names none of the types `unless`.
-
-    Those are the framework's own containers, which reach a cell in another shape.
-    """
-    with suppress(TypeError, ValueError):  # It is no function, or takes *args.
-        annotation = str(inspect.signature(function).return_annotation)
-        signature = Signature("", function, {})
-        if signature.output is not None and not any(name in annotation for name in unless):
-            return signature
-    return None
 
 
 def calling(class_name: str) -> Any:
@@ -170,8 +187,5 @@ async def retry_with_approval(call: ToolCall, ctx: ToolContext, next: Next) -> A
 
 
 def _needs_approval(arguments: Any, ctx: ToolContext) -> bool:
+    arguments_with_defaults.set(arguments)
     return _current.get().needs_approval(ctx.call_id)
-
-
-async def _forward(name: str, arguments: Any, ctx: ToolContext) -> Any:
-    return await _current.get().forward(name, arguments, ctx.call_id)

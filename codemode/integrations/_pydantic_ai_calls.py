@@ -5,15 +5,18 @@ number and overlap of calls, and a cell's calls do not pass through it, so that 
 """
 
 import asyncio
+import inspect
 import json
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
 import anyio
 import anyio.lowlevel
+from pydantic import TypeAdapter
 from pydantic_ai import BinaryContent, RunContext, ToolReturn, exceptions
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.tool_manager import ToolManager
@@ -22,7 +25,9 @@ from pydantic_ai.toolsets import ToolsetTool
 
 from codemode._util.tasks import unwrapped
 from codemode.integrations._nesting import NeedsApproval, refuse_if_stopped
+from codemode.integrations._types import typed_result
 from codemode.tools import values
+from codemode.tools.signature import Signature, _adapter_for
 from codemode.tools.tool import ToolError
 
 Tools: TypeAlias = dict[str, ToolsetTool[Any]]
@@ -76,8 +81,14 @@ class Caller:
     """Makes one cell's calls, as the agent would make those of one response."""
 
     def __init__(
-        self, ctx: RunContext[Any], manager: ToolManager[Any], tools: Tools, run_limits: RunLimits
+        self,
+        ctx: RunContext[Any],
+        manager: ToolManager[Any],
+        tools: Tools,
+        run_limits: RunLimits,
+        unwrapped_tools: Tools,
     ) -> None:
+        self._unwrapped_tools = unwrapped_tools
         self._ctx, self._tools, self._allowance = ctx, tools, run_limits
         self._manager = replace(
             manager, ctx=ctx, tools={t.tool_def.name: t for t in tools.values()}
@@ -122,10 +133,56 @@ class Caller:
         del self._repeats[name, text]
         if isinstance(output, ToolDenied):
             raise ToolError(output.message)
+        extra: Any = None
         if isinstance(output, ToolReturn):
             extra = [output.content] if isinstance(output.content, str) else output.content
-            output = [output.return_value, *extra] if extra else output.return_value
+            output = output.return_value
+        function = function_of(self._unwrapped_tools[name])
+        if signature := function and _typed_result(function.function):
+            output = signature.as_declared(output)
+        output = [output, *extra] if extra else output
         return _for_cell(output)
+
+
+class Function(NamedTuple):
+    """The Python function behind a tool."""
+
+    function: Callable[..., Any]
+    takes_ctx: bool
+    single_arg_name: str | None
+    """The one parameter whose own fields are the tool's arguments."""
+
+    @classmethod
+    def of(cls, schema: Any) -> "Function":
+        return cls(schema.function, schema.takes_ctx, schema.single_arg_name)
+
+    def types(self) -> TypeAdapter[Any]:
+        function = partial(self.function, None) if self.takes_ctx else self.function
+        signature = Signature("", function, {})
+        if self.single_arg_name is None:
+            return signature._validator
+        annotation = inspect.signature(function).parameters[self.single_arg_name].annotation
+        return _adapter_for(signature._resolve(annotation))
+
+
+def function_of(tool: Any) -> Function | None:
+    while hasattr(tool, "source_tool"):  # Of a combined toolset.
+        tool = tool.source_tool
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return Function.of(schema) if hasattr(schema, "takes_ctx") else None
+
+
+@lru_cache(1024)
+def _typed_result(function: Callable[..., Any]) -> Signature | None:
+    """Read the declared result, of which a `ToolReturn[T]` gives a cell only the `T`."""
+
+    def stand_in() -> None: ...
+
+    with suppress(NameError, TypeError, ValueError):
+        declared = inspect.signature(function, eval_str=True).return_annotation
+        if get_origin(declared) is ToolReturn:
+            stand_in.__annotations__["return"], function = get_args(declared)[0], stand_in
+    return typed_result(function, unless=("ToolReturn", "BinaryContent", "BinaryImage"))
 
 
 def _for_cell(output: Any) -> Any:

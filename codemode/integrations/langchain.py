@@ -14,7 +14,7 @@ from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
 from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._loops import RuntimeLoop
-from codemode.integrations._nesting import Run, calling, with_handler
+from codemode.integrations._nesting import Run, calling
 from codemode.report.render import CALLS_MADE, list_calls
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool, ToolContext
@@ -334,7 +334,7 @@ def _standalone(tool: BaseTool | Callable[..., Any]) -> list[Tool]:
 
         return await _in_graph(call, {"messages": []}, ctx.deps, store)
 
-    return [with_handler(declared, handle)]
+    return [declared.alone(handle)]
 
 
 def _messages(runtime: ToolRuntime[Any, Any]) -> list[Any]:

@@ -15,6 +15,8 @@ from functools import partial
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
+from pydantic import TypeAdapter
+
 from codemode._util.extras import needs_extra
 from codemode.cells.result import Block, CellResult, ImageBlock, TextBlock
 from codemode.formats.neutral import function_call, get, only_text
@@ -22,14 +24,13 @@ from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
 from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._nesting import (
     NeedsApproval,
+    Nested,
     Run,
     calling,
     cannot_nest,
-    nest,
     refuse_if_stopped,
-    typed_result,
-    with_handler,
 )
+from codemode.integrations._types import typed_result
 from codemode.tools import values
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool, ToolError
@@ -37,6 +38,7 @@ from codemode.tools.tool import ToolContext as OurContext
 
 with needs_extra("openai-agents"):
     import agents
+    from agents.function_schema import function_schema
     from agents.tool import _invoke_function_tool_with_metadata
     from agents.tool_context import ToolContext
     from agents.util._approvals import evaluate_function_tool_approval
@@ -194,16 +196,27 @@ class _NestedTool:
         if tool.allowed_callers and "programmatic" not in tool.allowed_callers:
             raise cannot_nest(tool.name, "its allowed_callers leave out 'programmatic'")
         self.tool = tool
-        function = None if tool.output_json_schema else getattr(tool, "__wrapped__", None)
-        self._signature = typed_result(function, unless=("ToolOutput",))
+        self._function = getattr(tool, "__wrapped__", None)
+        self._signature = typed_result(self._function, unless=("ToolOutput",))
 
-    def for_cells(self) -> Tool:
+    def for_cells(self) -> Nested:
         tool, schema = self.tool, self.tool.params_json_schema
         if tool.strict_json_schema:  # It lists every field as required, which no cell expects.
             fields = schema.get("properties", {})
             schema = schema | {"required": [name for name in fields if not _may_omit(fields[name])]}
-        result = self._signature.output if self._signature else tool.output_json_schema
-        return nest(tool.qualified_name, tool.description, schema, result)
+        result = tool.output_json_schema or (self._signature.output if self._signature else None)
+        return Nested(tool.qualified_name, tool.description, schema, result, types=self._types)
+
+    def _types(self) -> TypeAdapter[Any]:
+        if self._function is None:
+            raise TypeError("It has only a JSON Schema.")
+        read = function_schema(
+            self._function,
+            name_override=self.tool.name,
+            use_docstring_info=False,
+            strict_json_schema=False,
+        )
+        return TypeAdapter(read.params_pydantic_model)
 
     async def call(
         self, run: ToolContext[Any], input: Any, call_id: str, is_approved: bool, *hooks: Any
@@ -389,4 +402,4 @@ def _standalone(given: agents.FunctionTool) -> list[Tool]:
     def rule(arguments: Any, ctx: OurContext) -> Any:
         return nested.needs_approval(run_of(ctx), arguments, ctx.call_id)
 
-    return [with_handler(nested.for_cells(), handle, rule if tool.needs_approval else False)]
+    return [nested.for_cells().alone(handle, rule if tool.needs_approval else False)]

@@ -20,7 +20,7 @@ from codemode.cells.result import Block, CellResult, TextBlock
 from codemode.formats.neutral import ModelCall, only_text
 from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
 from codemode.integrations._decisions import Approved, Denied
-from codemode.integrations._nesting import NeedsApproval, Run, nest
+from codemode.integrations._nesting import NeedsApproval, Nested, Run
 from codemode.tools.call import Middleware
 from codemode.tools.tool import Tool as OurTool
 from codemode.tools.tool import ToolContext, ToolError
@@ -34,7 +34,13 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
     from pydantic_ai.usage import RunUsage
 
-    from codemode.integrations._pydantic_ai_calls import Caller, RunLimits, Tools
+    from codemode.integrations._pydantic_ai_calls import (
+        Caller,
+        Function,
+        RunLimits,
+        Tools,
+        function_of,
+    )
 
 __all__ = ["CodeMode"]
 
@@ -67,9 +73,7 @@ class CodeMode(Adapter):
             theirs = [tool for tool in listed if not isinstance(tool, OurTool)]
             tools = FunctionToolset(theirs).prepared(_with_agents_timeout)
         self._conversation = conversation
-        self._build_catalog = lru_cache(32)(
-            lambda listing: self._catalog_with(nest(*each) for each in json.loads(listing))
-        )
+        self._catalog_for = lru_cache(32)(self._build_catalog)
         self.toolset: AbstractToolset[Any] = _Toolset(tools, self)
 
     def _describe_again(self) -> None:
@@ -87,7 +91,7 @@ class CodeMode(Adapter):
             f"A decision is True, False, a ToolApproved or a ToolDenied, not {decision!r:.200}."
         )
 
-    def _catalog_of(self, definitions: dict[str, ToolDefinition]) -> Catalog:
+    def _catalog_of(self, definitions: dict[str, ToolDefinition], tools: Tools) -> Catalog:
         """Cached by content, since a toolset lists its tools anew at each step."""
         listing = [
             (
@@ -99,7 +103,12 @@ class CodeMode(Adapter):
             )
             for name, d in definitions.items()
         ]
-        return self._build_catalog(json.dumps(listing, default=str))
+        functions = tuple(function_of(tools.get(name)) for name in definitions)
+        return self._catalog_for(json.dumps(listing, default=str), functions)
+
+    def _build_catalog(self, listing: str, functions: tuple[Function | None, ...]) -> Catalog:
+        pairs = zip(json.loads(listing), functions, strict=True)
+        return self._catalog_with(Nested(*each, types=f.types if f else None) for each, f in pairs)
 
     async def _on_call(self, name: str, arguments: Any, ctx: RunContext[Any], run: Run) -> Any:
         key = self._conversation(ctx) if self._conversation else ctx.conversation_id or ctx.run_id
@@ -176,7 +185,7 @@ class _Toolset(WrapperToolset[Any]):
                 args_validator=_Marked(_UNCHECKED, step),
                 step=step,
             )
-            for spec in specs_of(self.mode._catalog_of(nested))
+            for spec in specs_of(self.mode._catalog_of(nested, tools))
         }
         if clash := sorted(ours.keys() & direct.keys()):
             raise ValueError(f"A tool is named {clash[0]!r}. Set exec_name or wait_name.")
@@ -254,8 +263,9 @@ class _Step:
                 args_validator_func=own.args_validator_func,
             )
         tools = {name: tools[name] for name in self.tools if name in tools}
-        catalog = self.toolset.mode._catalog_of({n: tool.tool_def for n, tool in tools.items()})
-        return Run(catalog, Caller(ctx, manager, tools, self.toolset.run_limits), ctx)
+        definitions = {name: tool.tool_def for name, tool in tools.items()}
+        catalog = self.toolset.mode._catalog_of(definitions, self.tools)
+        return Run(catalog, Caller(ctx, manager, tools, self.toolset.run_limits, self.tools), ctx)
 
 
 @dataclass
@@ -324,21 +334,20 @@ def _standalone(given: Any) -> list[OurTool]:
         manager = await ToolManager(toolset).for_run_step(ctx)
         if not manager.tools or tool.name not in manager.tools:
             raise ToolError(f"{tool.name} is hidden by its `prepare`.")
-        call = Caller(ctx, manager, manager.tools, RunLimits())
+        call = Caller(ctx, manager, manager.tools, RunLimits(), manager.tools)
         try:
             return await call(tool.name, arguments, our.call_id, tool.requires_approval)
         except NeedsApproval as error:
             raise ToolError(f"{tool.name} asks for approval, which takes a CodeMode.") from error
 
     return [
-        OurTool(
+        Nested(
             tool.name,
             tool.description or "",
             tool.tool_def.parameters_json_schema,
-            partial(handle, tool),
-            output_schema=tool.tool_def.return_schema or None,
-            concurrency="exclusive" if tool.sequential else "cell",
-            approval=tool.requires_approval,
-        )
+            tool.tool_def.return_schema or None,
+            tool.sequential,
+            types=Function.of(tool.function_schema).types,
+        ).alone(partial(handle, tool), tool.requires_approval)
         for tool in toolset.tools.values()
     ]

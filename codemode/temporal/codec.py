@@ -112,7 +112,7 @@ def write_result(result: CellResult, source: str) -> str:
             replace(call, cut=True, input=None, output=None if call.success else call.output[:60])
             for call in result.calls
         ]
-        approvals = [replace(approval, input=None) for approval in result.approvals]
+        approvals = [replace(approval, input=None, defaults={}) for approval in result.approvals]
         if len(text := _write_result(replace(result, calls=calls), source)) > BATCH_CHARACTERS:
             text = _write_result(replace(result, calls=calls[-1000:], approvals=approvals), source)
     return text
@@ -133,13 +133,14 @@ def _write_result(result: CellResult, source: str) -> str:
 
 
 def _write_approval(approval: Approval) -> dict[str, Any]:
-    fields = replace(approval, input=None).to_dict()
-    return fields | {"input": _wire(approval.input)}
+    fields = replace(approval, input=None, defaults={}).to_dict()
+    return fields | {"input": _wire(approval.input), "defaults": _wire(approval.defaults)}
 
 
 def _read_approval(fields: dict[str, Any]) -> Approval:
     expiry = datetime.fromisoformat(fields["expires_at"])
-    return replace(Approval(**fields), input=_plain(fields["input"]), expires_at=expiry)
+    given, defaults = _plain(fields["input"]), _plain(fields.get("defaults", "{}"))
+    return replace(Approval(**fields), input=given, defaults=defaults, expires_at=expiry)
 
 
 def _write_decision(decision: DecisionRecord) -> dict[str, Any]:

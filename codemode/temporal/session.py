@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Iterable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Final, NamedTuple, Self, cast
 
@@ -23,7 +24,9 @@ from codemode.catalog.toolsets import ToolSet
 from codemode.cells.conversation import new_id, read_request
 from codemode.cells.result import CellError, CellResult
 from codemode.durable import entries
+from codemode.durable.resume import SavedCells
 from codemode.durable.state import JournalState
+from codemode.durable.writer import Journals
 from codemode.formats.offer import cell_specs
 from codemode.formats.turn import CallRouter, Reply, Result
 from codemode.formats.vendors import Format, vendor_of
@@ -239,13 +242,38 @@ class TemporalSession:
                 answer = CLOSED
             if answer == CLOSED:
                 answer = await with_retries(handle.result)
+                if any(map(arguments.get, ("approve", "deny", "edit"))):
+                    return await self._decided_late(cell_id, arguments), ""
         except NotFound:
             message = f"Unknown cell ID {cell_id!r}: no such cell was found in this session."
             return refusal(cell_id, CellError("script", message), "unknown_cell"), ""
         except WorkflowFailureError as error:
             message = f"The workflow of cell {cell_id} was stopped or failed: {error.cause}"
             raise StorageError(message) from error
-        return codec.read_answer(answer)
+        result, source_digest = codec.read_answer(answer)
+        if any(approval.input is None for approval in result.approvals):  # They did not fit.
+            whole = {approval.id: approval for approval in await self.pending()}
+            approvals = [whole.get(approval.id, approval) for approval in result.approvals]
+            result = replace(result, approvals=approvals)
+        return result, source_digest
+
+    async def _decided_late(self, cell_id: str, decisions: dict[str, Any]) -> CellResult:
+        """No host is left to compare these with the decisions that the cell had, so do it here."""
+        storage: Any = self._storage
+        no_tools = Catalog(ToolSet(()), (), Layout(exec_name="exec", wait_name="wait"))
+        no_history: Any = None  # Only a termination would write to it.
+        cells = SavedCells(storage, Journals(storage), self.id, _DEFAULTS, no_tools, no_history)
+        try:
+            result = await cells.claim(
+                cell_id, decisions["approve"], decisions["deny"] or {}, edit=decisions["edit"]
+            )
+        except Refused as refused:
+            if refused.reason != "tool_changed":
+                return refusal(cell_id, refused.error, refused.reason)
+            message = f"Cell {cell_id} has ended, without this edit. Nothing was run."
+            return refusal(cell_id, CellError("script", message), "bad_request")
+        assert isinstance(result, CellResult)
+        return result
 
 
 async def exec_in_workflow(

@@ -94,6 +94,8 @@ async def test_an_approval_pauses_a_turn_which_another_host_resumes(database_url
             await agent.resume(approve=[asked.approval.id, "other"])
         for _ in range(2):
             assert (await agent.resume(approve=[asked.approval.id])).text == "Done."
+        with pytest.raises(ValueError, match="already decided"):
+            await agent.resume(deny={asked.approval.id: "No."})
 
     assert work.runs == ["a", "refund 5", "b"]
     answer = outputs(model.requests[1].input)[0]
@@ -139,7 +141,8 @@ async def test_a_new_message_denies_what_awaits_approval(tries):
         agent = Agent(model, runtime)
         (approval,) = (await agent.run("Go.")).approvals
         assert (await agent.run("No, stop.")).text == "Fine."
-        await agent.resume(approve=[approval.id])
+        with pytest.raises(ValueError, match="it was denied"):
+            await agent.resume(approve=[approval.id])
         assert (await agent.session.pending(), work.runs) == ([], [])
     denied, skipped = outputs(model.requests[1].input)
     assert "the user sent a new message" in denied and "was not run" in skipped
@@ -181,6 +184,8 @@ async def test_an_approval_may_be_decided_on_the_session(step):
         agent = Agent(model, runtime, mode="code" if step[0] == "exec" else "direct")
         (approval,) = (await agent.run("Go.")).approvals
         await agent.session.resume(approval.cell_id, approve=[approval.id])
+        with pytest.raises(ValueError, match="already decided"):
+            await agent.resume(deny={approval.id: "No."})
         await agent.run("Well?")
     assert outputs(model.requests[1].input)[0].endswith("refunded 1") and len(work.runs) == 1
 

@@ -76,6 +76,7 @@ async def test_the_cases_give_the_same_results_as_they_do_locally(serving):
         async with at_once:
             test_cases.check(case, await open_session(f"s{number}").exec(case["source"]))
 
+    @tool(read_only=True)
     async def sleep(ms: int):
         await anyio.sleep(min(ms, 100) / 50)
         return await test_cases.sleep(ms)
@@ -179,6 +180,40 @@ async def test_a_saved_cell_pauses_and_its_call_is_approved_with_an_edit(serving
         assert (await session.resume(approval.cell_id, approve=[5])).refusal == "bad_request"
         result = await session.resume(approval.cell_id, edit={approval.id: {"amount": 4}}, by="ops")
     assert (result.value, shop.done) == ("refunded 4", [(4, None)])
+
+
+async def test_a_denial_spares_approved_calls_and_a_later_decision_must_agree(
+    serving, client, queue
+):
+    @tool(approval=True)
+    async def pay(amount: int, ctx: ToolContext, note: bytes = b"rent") -> None:
+        paid[amount] = ctx.call_id
+
+    paid, source = {}, "await Promise.all([1, 2, 3].map(amount => tools.pay({amount})))"
+    async with serving([pay], limits=Limits(max_concurrent_calls=1)) as open_session:
+        paused = await (session := open_session("s")).exec(source, call_id="c")
+        other = await open_session("other").exec(source, call_id="c")
+        assert [each.defaults for each in paused.approvals] == [{"note": b"rent"}] * 3
+        assert await session.pending() == paused.approvals
+        no, *yes = (each.id for each in paused.approvals)
+        resume = partial(session.resume, paused.cell_id)
+        assert (await resume(approve=yes, deny={no: "No."})).status == "failed"
+        await client.get_workflow_handle(codec.workflow_id(queue, "s", paused.cell_id)).result()
+        for late in {"approve": [no]}, {"deny": {yes[0]: ""}}, {"edit": {yes[0]: {"amount": 9}}}:
+            assert (await resume(**late)).refusal == "bad_request"
+        assert "No." in (await resume(approve=yes)).text
+    assert paid == {each.input["amount"]: each.call_id for each in paused.approvals[1:]}
+    assert paid[2].startswith("c/") and paid[2] != other.approvals[1].call_id
+
+
+async def test_a_write_outlives_the_code_of_its_cell(serving):
+    held = Held()
+    async with serving([held.tool], limits=Limits(linger_seconds=0.05)) as open_session:
+        first = await (session := open_session("s")).exec("tools.held(); 1")
+        await held.entered.wait()
+        held.release.set()
+        last = await session.wait(first.cell_id)
+    assert (first.status, last.status, last.calls[0].status) == ("running", "completed", "ok")
 
 
 async def test_history_is_kept_in_the_storage_of_the_workers(serving, tmp_path):
