@@ -59,7 +59,7 @@ class Adapter(ABC):
     """Runs `exec` and `wait` for a framework's conversations, on one runtime."""
 
     _tripwires: tuple[type[Exception], ...] = ()
-    """The errors that end a conversation's paused cells, as well as its running ones."""
+    """The errors that end a conversation's paused cells, and cut its running ones off."""
 
     _needs_agent = False
     """Whether `resume` must be given the agent, even if the cell's run is remembered."""
@@ -241,6 +241,7 @@ class Adapter(ABC):
                         error = CellError("script", f"{fault} Nothing was run.")
                         return refusal(cell_id, error, "bad_request")
                     run.require_approval(approval.call_id)
+                run.is_stopped = False
                 result = await run.drive(session.resume(cell_id, **decided.keywords))
                 conversation.track(result, run)
                 if run.error:
@@ -274,11 +275,12 @@ class Adapter(ABC):
         return await session.__aenter__()
 
     async def _raise_if_stopped(self, conversation: Chat, run: Run) -> None:
-        """Raise a tool's error in the agent's run, and end the cells that would outlive it."""
-        errors = (each.error for each in (run, *conversation.unfinished.values()))
-        if (error := next((each for each in errors if each is not None), None)) is None:
+        """Raise a tool's error in the agent's run, and stop the cells that would outlive it."""
+        runs = [run, *conversation.unfinished.values()]
+        if (error := next((each.error for each in runs if each.error is not None), None)) is None:
             return
-        await conversation.holdings.end_cells(list(conversation.unfinished))
+        for each in runs:  # Their calls in flight may be writes, and so are left to finish.
+            each.error, each.is_stopped = None, True
         if isinstance(error, self._tripwires):
             session = conversation.session(self._catalog)
             for cell_id in await conversation.holdings.unfinished_cells():

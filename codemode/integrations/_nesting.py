@@ -53,6 +53,8 @@ class Run:
     has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""
+    is_stopped: bool = False
+    """Whether an error has ended the agent's run, so that the cell may start no more calls."""
     calls: list[ToolCall] = field(default_factory=list)
     """What a stopped cell had called, which the error cannot tell the model."""
     _needing_approval: set[str] = field(default_factory=set)  # By the id of the call.
@@ -108,7 +110,7 @@ arguments_with_defaults = ContextVar[Any]("codemode_arguments")
 
 def refuse_if_stopped() -> None:
     """Call it after any wait for a turn, since another call may have stopped the cell meanwhile."""
-    if (run := _current.get(None)) and run.error:
+    if (run := _current.get(None)) and (run.error or run.is_stopped):
         raise _stopped()
 
 

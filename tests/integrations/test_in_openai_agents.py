@@ -10,6 +10,7 @@ from agents import Agent, RunConfig, RunContextWrapper, Runner, function_tool
 from agents import ToolGuardrailFunctionOutput as Verdict
 from agents.testing import ScriptedModel, assistant_message, function_call
 from approval_cases import check_always, check_inline, check_pause
+from support import Held
 
 from codemode.integrations.openai_agents import CodeMode
 
@@ -192,3 +193,16 @@ async def test_an_error_in_a_cell_that_has_yielded_ends_the_run_and_spares_appro
             await run(mode, "tools.pay({amount: 1})")
         await run(mode, "tools.pay({amount: 2})")
         assert paid == [0, 2] and len(await mode.pending()) == 1
+
+
+async def test_an_error_lets_another_cells_write_finish_and_starts_no_more():
+    held, paid = Held(), []
+    tools = [held.tool, payer(paid, failure_error_function=None)]
+    async with CodeMode(tools, conversation=lambda c: "chat") as mode:
+        [first] = await run(mode, "yield_control(); await tools.held(); tools.pay({amount: 1})")
+        await held.entered.wait()
+        with pytest.raises(agents.UserError, match="Error running tool pay"):
+            await run(mode, "tools.pay({amount: 0})")
+        held.release.set()
+        [last] = await run(mode, ("wait", {"cell_id": re.search(r"cell ID (\S+)", first)[1]}))
+    assert "held({}) ok" in last and "run was stopped" in last and paid == [0]

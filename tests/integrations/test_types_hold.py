@@ -64,7 +64,7 @@ def framework(request):
     return request.param
 
 
-async def test_an_unknown_field_is_refused_and_a_result_has_its_declared_fields(framework, run_cell):
+async def test_unknown_fields_are_refused_and_undeclared_ones_left_out(framework, run_cell):
     tools = [as_theirs(framework, purger(purged := [])), as_theirs(framework, configure)]
     mode, _, run = getattr(applications, framework)(None, tools)
     lone = "{dryRun: true}" if framework == "pydantic" else "{options: {dryRun: true}}"
