@@ -5,51 +5,15 @@ import os
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from chart import draw
 from harness import Work, header, medians, row
 from langchain_core.tools import tool as langchain_tool
 from langchain_quickjs import CodeInterpreterMiddleware
-from workload import ROWS, double, fastest_monty, on_codemode, on_monty, rows
+from workload import JOBS, TOOLS, Job, fastest_monty, in_session, on_monty
 
 from codemode import Runtime
-
-
-class Job(NamedTuple):
-    title: str
-    javascript: str
-    python: str
-    answer: Any
-    rounds: int
-    in_a_row: int = 1
-
-
-JOBS = [
-    Job("Empty cell, 5 ms apart", "1", "1", 1, 15, in_a_row=20),
-    Job(
-        "1,000 sequential calls",
-        "let sum = 0; for (let n = 0; n < 1000; n++) sum += await tools.double({value: n}); sum",
-        "total = 0\nfor n in range(1000):\n    total += await double(value=n)\ntotal",
-        999_000,
-        9,
-    ),
-    Job(
-        "1,000 calls at once",
-        "const calls = Array.from({length: 1000}, (_, n) => tools.double({value: n}));"
-        "(await Promise.all(calls)).reduce((a, b) => a + b)",
-        "import asyncio\nsum(await asyncio.gather(*[double(value=n) for n in range(1000)]))",
-        999_000,
-        21,
-    ),
-    Job(
-        "Filter a result of 20,000 rows",
-        "(await tools.rows()).filter(row => row.paid && row.total > 250).length",
-        "len([row for row in await rows() if row['paid'] and row['total'] > 250])",
-        sum(row["paid"] and row["total"] > 250 for row in ROWS),
-        11,
-    ),
-]
 
 
 class Langchain:
@@ -57,7 +21,7 @@ class Langchain:
 
     def __init__(self) -> None:
         warnings.filterwarnings("ignore", ".* is in beta")
-        self._tools = [langchain_tool(each, description="A tool.") for each in (double, rows)]
+        self._tools = [langchain_tool(each, description="A tool.") for each in TOOLS]
         self._repls = CodeInterpreterMiddleware(
             max_ptc_calls=10_000, timeout=60, memory_limit=256 << 20, subagents=False
         )._registry
@@ -92,19 +56,19 @@ async def compare(job: Job, *contenders: Work) -> list[float]:
 async def measure() -> None:
     header("Work", "codemode", "Monty", "Ratio", "langchain-quickjs", "Ratio")
     langchain, times = Langchain(), {}
-    async with Runtime([double, rows], isolation="full") as runtime:
+    async with Runtime(TOOLS, isolation="full") as runtime, runtime.session() as session:
         async with fastest_monty() as pool:
             for job in JOBS:
                 times[job.title] = await compare(
                     job,
-                    partial(on_codemode, runtime, job.javascript),
+                    partial(in_session, session, job.javascript),
                     partial(on_monty, pool, job.python),
                     partial(langchain.kept, job.javascript),
                 )
         async with fastest_monty(max_checkouts_per_worker=1) as pool:
             await compare(
                 JOBS[0]._replace(title="Empty cell, if the peers reuse nothing"),
-                partial(on_codemode, runtime, "1"),
+                partial(in_session, session, "1"),
                 partial(on_monty, pool, "1"),
                 partial(langchain.fresh, "1"),
             )
