@@ -10,7 +10,7 @@ import yaml
 from harness import header, row
 
 from codemode import Limits, Runtime
-from codemode.limits import BYTES_PER_TOKEN
+from codemode._core.limits import BYTES_PER_TOKEN
 from codemode.openapi import OpenAPIProvider
 
 DOCUMENTS = {"Stripe": "stripe.yaml", "Kubernetes": "kubernetes.json"}

@@ -113,7 +113,8 @@ JOBS = [
     ),
     Job(
         "Send 20,000 rows to a tool",
-        "const row = (id) => ({id, customer: `customer ${id % 97}`, total: id + 0.5, paid: id > 9});"
+        "const row = (id) =>"
+        "({id, customer: `customer ${id % 97}`, total: id + 0.5, paid: id > 9});"
         "await tools.save({rows: Array.from({length: 20000}, (_, id) => row(id))})",
         "await save(rows=[{'id': n, 'customer': f'customer {n % 97}', 'total': n + 0.5, "
         "'paid': n > 9} for n in range(20000)])",

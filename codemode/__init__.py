@@ -6,8 +6,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from codemode import formats, sync
-    from codemode.cells.events import Event
-    from codemode.cells.result import (
+    from codemode._core.calls.approval import Approver
+    from codemode._core.cells.events import Event
+    from codemode._core.errors import CodemodeError
+    from codemode._core.history.stored import History
+    from codemode._core.journal.inbox import InterruptedCell
+    from codemode._core.limits import Limits
+    from codemode._core.log import Log, LogInUse
+    from codemode._core.results import (
         AudioBlock,
         Block,
         CellError,
@@ -16,23 +22,17 @@ if TYPE_CHECKING:
         TextBlock,
         Usage,
     )
-    from codemode.dispatch.approval import Approver
-    from codemode.durable.inbox import InterruptedCell
-    from codemode.errors import CodemodeError
-    from codemode.history import History
+    from codemode._core.runtime import Runtime
+    from codemode._core.sandbox.host.pool import SandboxError
+    from codemode._core.session import Session
+    from codemode._core.storage.base import StorageError
+    from codemode._core.storage.pages import Page
+    from codemode._core.tools.call import Approval, Middleware, ToolCall
+    from codemode._core.tools.function import ToolLike, tool, tools_of
+    from codemode._core.tools.provider import Provider
+    from codemode._core.tools.tool import Tool, ToolContext, ToolError
     from codemode.library.provider import CellLibrary
-    from codemode.limits import Limits
-    from codemode.log import Log, LogInUse
-    from codemode.runtime import Runtime
-    from codemode.sandbox.host.pool import SandboxError
-    from codemode.session import Session
-    from codemode.storage.base import StorageError
-    from codemode.storage.pages import Page
     from codemode.sync import run
-    from codemode.tools.call import Approval, Middleware, ToolCall
-    from codemode.tools.function import ToolLike, tool, tools_of
-    from codemode.tools.provider import Provider
-    from codemode.tools.tool import Tool, ToolContext, ToolError
 
 __all__ = [
     "Approval",
@@ -73,8 +73,8 @@ __all__ = [
 
 # Each name is imported when it is first used, so a program loads only the parts that it needs.
 _NAMES_IN = {
-    "cells.events": ("Event",),
-    "cells.result": (
+    "_core.cells.events": ("Event",),
+    "_core.results": (
         "AudioBlock",
         "Block",
         "CellError",
@@ -83,23 +83,23 @@ _NAMES_IN = {
         "TextBlock",
         "Usage",
     ),
-    "dispatch.approval": ("Approver",),
-    "durable.inbox": ("InterruptedCell",),
-    "errors": ("CodemodeError",),
-    "history": ("History",),
+    "_core.calls.approval": ("Approver",),
+    "_core.journal.inbox": ("InterruptedCell",),
+    "_core.errors": ("CodemodeError",),
+    "_core.history.stored": ("History",),
     "library.provider": ("CellLibrary",),
-    "limits": ("Limits",),
-    "log": ("Log", "LogInUse"),
-    "runtime": ("Runtime",),
-    "sandbox.host.pool": ("SandboxError",),
-    "session": ("Session",),
-    "storage.base": ("StorageError",),
-    "storage.pages": ("Page",),
-    "sync": ("run",),
-    "tools.call": ("Approval", "Middleware", "ToolCall"),
-    "tools.function": ("ToolLike", "tool", "tools_of"),
-    "tools.provider": ("Provider",),
-    "tools.tool": ("Tool", "ToolContext", "ToolError"),
+    "_core.limits": ("Limits",),
+    "_core.log": ("Log", "LogInUse"),
+    "_core.runtime": ("Runtime",),
+    "_core.sandbox.host.pool": ("SandboxError",),
+    "_core.session": ("Session",),
+    "_core.storage.base": ("StorageError",),
+    "_core.storage.pages": ("Page",),
+    "_core.sync": ("run",),
+    "_core.tools.call": ("Approval", "Middleware", "ToolCall"),
+    "_core.tools.function": ("ToolLike", "tool", "tools_of"),
+    "_core.tools.provider": ("Provider",),
+    "_core.tools.tool": ("Tool", "ToolContext", "ToolError"),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.

@@ -14,15 +14,14 @@ from typing import TYPE_CHECKING, Any
 try:
     import pytest
 except ModuleNotFoundError:
-    from codemode._util.extras import needs_extra
+    from codemode._core.util.extras import needs_extra
 
     with needs_extra("testing"):
         raise
 
 if TYPE_CHECKING:
-    from codemode import CellResult
+    from codemode import CellResult, ToolLike
     from codemode.testing.runner import CellRunner
-    from codemode.tools.function import ToolLike
 
 __all__: list[str] = []
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from codemode.storage import storage_at
+from codemode._core.storage import storage_at
 
 # Neither server runs as root.
 OWNER = {"user": "postgres", "cwd": "/"} if os.getuid() == 0 else {}

@@ -14,7 +14,7 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
         shipped = set(archive.namelist())
     files = [path for path in (ROOT / "codemode").rglob("*.*") if "__pycache__" not in path.parts]
     assert {str(path.relative_to(ROOT)) for path in files} <= shipped
-    assert {"codemode/py.typed", "codemode/sandbox/guest/main.js"} <= shipped
+    assert {"codemode/py.typed", "codemode/_core/sandbox/guest/main.js"} <= shipped
 
 
 def test_importing_the_package_loads_nothing_until_a_name_is_used():

@@ -4,7 +4,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from codemode._util.redaction import Redactor, is_secret_name, secrets_in
+from codemode._core.util.redaction import Redactor, is_secret_name, secrets_in
 
 SECRET = "k3y/a+b&c \"é'😀\nend"
 

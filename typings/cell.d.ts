@@ -1,1 +1,1 @@
-../codemode/declarations/cell.d.ts
+../codemode/_core/schema/typescript/cell.d.ts

@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import Any
 
-from codemode._util.extras import needs_extra
+from codemode._core.util.extras import needs_extra
 from codemode.agent import (
     Agent,
     AgentEvent,

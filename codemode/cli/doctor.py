@@ -12,24 +12,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from codemode import CellLibrary, Provider, Tool, ToolError
-from codemode._util.tasks import log
-from codemode.catalog.names import alias_of
-from codemode.catalog.toolsets import ProviderToolSets
+from codemode._core.catalog.names import alias_of
+from codemode._core.catalog.toolsets import ProviderToolSets
+from codemode._core.formats.neutral import Spec
+from codemode._core.interface import FULL_ISOLATION, Host
+from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.schema.compiling import compile_schema
+from codemode._core.schema.typescript.declare import declare
+from codemode._core.tools.function import as_tool
+from codemode._core.tools.values import to_plain
+from codemode._core.util.tasks import log
 from codemode.cli.apis import load_apis
 from codemode.cli.finding import add_finding_arguments, reading_options, with_unknown_results
 from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
 from codemode.cli.terminal import Terminal, as_usage_error
-from codemode.declarations import declare
-from codemode.dispatch.compiling import compile_schema
-from codemode.formats.neutral import Spec
-from codemode.limits import BYTES_PER_TOKEN
 from codemode.mcp import MCPProvider
 from codemode.mcp.config import Survey, survey
 from codemode.mcp.gateway.gateway import listed_specs
 from codemode.mcp.servers import Server
-from codemode.sandbox.host.pool import FULL_ISOLATION
-from codemode.tools.function import as_tool
-from codemode.tools.values import to_plain
 
 if TYPE_CHECKING:
     from codemode.openapi import OpenAPIProvider
@@ -130,13 +130,13 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 *left_out,
             ]
             specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
-            unknown = set(with_unknown_results(runtime, runtime._catalog.available().values()))
+            unknown = set(with_unknown_results(runtime, Host(runtime).catalog.available().values()))
             sources = [
                 replace(s, unknown_results=[name for name in s.tools if name in unknown])
                 for s in sources
             ]
             return Checkup(
-                ranker=await runtime._catalog.ranker_summary(),
+                ranker=await Host(runtime).catalog.ranker_summary(),
                 isolation=sorted(runtime.isolation),
                 missing_isolation=sorted(FULL_ISOLATION - runtime.isolation),
                 sources=sorted(sources, key=lambda source: source.state == "omitted"),

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from codemode import Runtime, Tool
+from codemode._core.interface import Host
+from codemode._core.schema.typescript.declare import declares_result
 from codemode.cli.terminal import Terminal, UsageError
-from codemode.declarations.declare import declares_result
 
 
 def add_finding_arguments(parser: argparse.ArgumentParser, *, with_storage: bool = False) -> None:
@@ -60,7 +61,7 @@ def reading_options(options: argparse.Namespace) -> dict[str, Any]:
 
 def with_unknown_results(runtime: Runtime, tools: Iterable[Tool]) -> list[str]:
     """The names of those whose result is neither declared nor learned."""
-    observed = runtime._shared.learner.shared
+    observed = Host(runtime).shared_types
     undeclared = (tool for tool in tools if not declares_result(tool))
     return [tool.name for tool in undeclared if not observed or observed.shown(tool) is tool]
 

@@ -18,8 +18,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from codemode import CellLibrary, Limits, Provider, Runtime, SandboxError, StorageError, Tool
-from codemode._util.extras import MissingExtra
-from codemode._util.files import UnreadableFile
+from codemode._core.util.extras import MissingExtra
+from codemode._core.util.files import UnreadableFile
 from codemode.cli.apis import add_openapi_arguments, load_apis
 from codemode.cli.terminal import UsageError, as_usage_error, describe_exception
 from codemode.integrations._standalone import converted, framework_of

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from codemode._util.extras import needs_extra
-from codemode._util.tasks import Tasks
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.tasks import Tasks
 from codemode.cli.terminal import Terminal, UsageError, as_usage_error
 from codemode.mcp import HttpServer, MCPProvider, OAuth
 from codemode.mcp.config import ConfigError, Survey, survey

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import anyio
 
 from codemode import Event, Limits, ToolCall
-from codemode._util.files import read_stream, read_text
+from codemode._core.util.files import read_stream, read_text
 from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, call_line, timeline

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from codemode import Limits
+from codemode._core.interface import Host
 from codemode.cli.finding import add_finding_arguments, reading_options, with_unknown_results
 from codemode.cli.loading import add_tool_arguments, open_runtime
 from codemode.cli.terminal import Terminal, UsageError
@@ -36,8 +37,10 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
             )
         call = await session.call("tool_search", arguments)
         tools = session.tools()
-        is_built_in = tools["tool_search"] is session._catalog._search_tool
-        ranker = await runtime._catalog.ranker_summary() if is_built_in else "your own tool_search"
+        is_built_in = tools["tool_search"] is Host.catalog_of(session)._search_tool
+        ranker = (
+            await Host(runtime).catalog.ranker_summary() if is_built_in else "your own tool_search"
+        )
     if not call.success:
         raise UsageError(call.output)
 

@@ -18,8 +18,8 @@ import anyio
 
 import codemode
 from codemode import Approval, ToolCall, ToolContext
-from codemode._util.text import inert
-from codemode.tools.preview import preview
+from codemode._core.tools.preview import preview
+from codemode._core.util.text import inert
 
 _STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _PACKAGE = Path(codemode.__file__).parent

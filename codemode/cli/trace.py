@@ -12,20 +12,24 @@ from typing import Any, TypeVar, get_args
 
 import pydantic_core
 
-from codemode import Limits, Runtime, StorageError
-from codemode._util.tasks import log
+from codemode import Limits, Page, Runtime, StorageError
+from codemode._core.interface import (
+    MAX_PAGE_SIZE,
+    Host,
+    SqlStorage,
+    as_record,
+    latest_sessions,
+    unrecorded_journals,
+)
+from codemode._core.tools.preview import preview
+from codemode._core.tools.values import to_plain
+from codemode._core.util.tasks import log
 from codemode.agent import records
 from codemode.agent.history import Checkpoints
 from codemode.cli.loading import start_runtime
 from codemode.cli.terminal import Terminal, UsageError
 from codemode.cli.tree import draw_record, draw_turns, in_utc
-from codemode.durable.as_record import as_record
 from codemode.history import Record, RecordStatus, to_html
-from codemode.storage.overview import latest_sessions, unrecorded_journals
-from codemode.storage.pages import MAX_PAGE_SIZE, Page
-from codemode.storage.sql import SqlStorage
-from codemode.tools.preview import preview
-from codemode.tools.values import to_plain
 
 T = TypeVar("T")
 
@@ -71,7 +75,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 
 class _Trace:
     def __init__(self, runtime: Runtime, options: argparse.Namespace, terminal: Terminal) -> None:
-        storage = runtime._shared.storage
+        storage = Host(runtime).storage
         assert isinstance(storage, SqlStorage)
         self._runtime, self._storage = runtime, storage
         self._options, self._terminal = options, terminal

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from codemode._core.tools.preview import preview
 from codemode.agent.model import input_of, is_call, said_in
 from codemode.agent.records import Answered, Compacted, Requested, Said, Started
 from codemode.agent.records import Record as AgentRecord
 from codemode.cli.terminal import MAX_ROWS, milliseconds
 from codemode.history import DecisionRecord, Record, Run
-from codemode.tools.preview import preview
 
 
 @dataclass(slots=True)

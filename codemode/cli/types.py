@@ -26,7 +26,9 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     async with open_runtime(options, **reading_options(options) | {"search": None}) as runtime:
         text = runtime.description + "\n" if options.description else runtime.declarations()
     if options.globals:
-        text += "\n" + files("codemode.declarations").joinpath("cell.d.ts").read_text("utf-8")
+        text += "\n" + files("codemode._core.schema.typescript").joinpath("cell.d.ts").read_text(
+            "utf-8"
+        )
     if options.output is None:
         terminal.result(text.rstrip("\n"))
         return 0

@@ -7,30 +7,42 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
-from codemode.catalog.catalog import Catalog
-from codemode.catalog.ranking import Ranker
-from codemode.cells.events import EventChoice, Listener, kinds_in
-from codemode.cells.result import CellError, CellResult, TextBlock
-from codemode.dispatch.approval import Approver
-from codemode.formats.media import COMMON_MEDIA
-from codemode.formats.neutral import Answer, ModelCall, Spec
-from codemode.formats.offer import cell_specs
-from codemode.formats.turn import CallRouter
+from codemode import (
+    Approval,
+    Approver,
+    CellError,
+    CellResult,
+    Limits,
+    Middleware,
+    Page,
+    Provider,
+    Runtime,
+    Session,
+    TextBlock,
+    Tool,
+)
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.catalog.ranking import Ranker
+from codemode._core.formats.media import COMMON_MEDIA
+from codemode._core.formats.neutral import Answer, ModelCall, Spec
+from codemode._core.formats.offer import cell_specs
+from codemode._core.formats.turn import CallRouter
+from codemode._core.hosting import Conversations, Refusal
+from codemode._core.interface import (
+    EventChoice,
+    Filters,
+    Host,
+    Isolation,
+    LearnTypes,
+    Listener,
+    kinds_in,
+    refusal,
+)
+from codemode._core.tools.tool import ErrorTypes
 from codemode.history import History, Record
-from codemode.history.store import Filters
-from codemode.hosting import Conversations, Refusal
 from codemode.integrations._conversations import Chat, SessionIds, Unnamed
 from codemode.integrations._decisions import Approved, Decisions, Denied
 from codemode.integrations._nesting import Run, retry_with_approval
-from codemode.learning.learner import LearnTypes
-from codemode.limits import Limits
-from codemode.report.render import refusal
-from codemode.runtime import Isolation, Runtime
-from codemode.session import Session
-from codemode.storage.pages import Page
-from codemode.tools.call import Approval, Middleware
-from codemode.tools.provider import Provider
-from codemode.tools.tool import ErrorTypes, Tool
 
 T = TypeVar("T")
 Resume: TypeAlias = Callable[[Run], Awaitable[CellResult]]
@@ -288,7 +300,7 @@ class Adapter(ABC):
         raise error
 
     def _catalog_with(self, tools: Iterable[Tool]) -> Catalog:
-        return self._runtime._catalog_with(tools, keep_variables=self._keep_variables)
+        return Host(self._runtime).catalog_with(tools, keep_variables=self._keep_variables)
 
     def _open(self, session_id: str) -> Chat:
         found = self._conversations.get(session_id)
@@ -300,17 +312,17 @@ class Adapter(ABC):
         if key is ...:  # A cell that has ended gives its result again.
             ids += [conversation.session_id for conversation in self._conversations]
         for id in ids:
-            if await self._runtime._holdings(id).has_cell(cell_id):
+            if await Host(self._runtime).state(id).has_cell(cell_id):
                 return self._open(id)
         raise Refusal(f"There is no cell {cell_id!r:.100} to resume. Nothing was run.")
 
     async def _session_ids(self, key: Hashable, *states: str) -> list[str]:
         """Of the conversation `key`. For `...`, of all that have a cell in one of these states."""
         if key is ...:
-            return list(dict.fromkeys(await self._runtime._stored_sessions(*states)))
+            return list(dict.fromkeys(await Host(self._runtime).sessions(*states)))
         if key is None or key == "":
             return []
-        await self._runtime._start()  # Storage cannot be read until it has started.
+        await Host(self._runtime).start()  # Storage cannot be read until it has started.
         return [self._ids.of(key)]
 
 

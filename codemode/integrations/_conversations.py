@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from codemode.cells.result import Block, TextBlock
-from codemode.formats.neutral import ModelCall, as_list, get
-from codemode.hosting import Conversation, Refusal
+from codemode import Block, TextBlock
+from codemode._core.formats.neutral import ModelCall, as_list, get
+from codemode._core.hosting import Conversation, Refusal
 from codemode.integrations._nesting import Run
 
 _PLAIN_ID = re.compile(r"(?!@)[ -~]{1,200}")

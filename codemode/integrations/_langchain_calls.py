@@ -20,7 +20,9 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
 from pydantic import TypeAdapter
 
-from codemode.formats.neutral import as_list
+from codemode import ToolError
+from codemode._core.formats.neutral import as_list
+from codemode._core.tools import values
 from codemode.integrations._langchain_graph import CellState, Write, without_answers, writes_of
 from codemode.integrations._langchain_rules import Rule, Rules, RunLimits
 from codemode.integrations._loops import run_on
@@ -32,8 +34,6 @@ from codemode.integrations._nesting import (
     refuse_if_stopped,
 )
 from codemode.integrations._types import typed_result
-from codemode.tools import values
-from codemode.tools.tool import ToolError
 
 
 class NestedTools:

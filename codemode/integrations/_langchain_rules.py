@@ -20,10 +20,10 @@ from langgraph.graph import add_messages
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import get_runtime
 
-from codemode.formats.neutral import as_list, get
+from codemode import ToolError
+from codemode._core.formats.neutral import as_list, get
 from codemode.integrations._langchain_graph import Caller, CellState
 from codemode.integrations._loops import run_on
-from codemode.tools.tool import ToolError
 
 Rule: TypeAlias = AgentMiddleware[Any, Any]
 

@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from codemode.runtime import Runtime
-from codemode.sync import LoopThread
+from codemode import Runtime
+from codemode._core.interface import LoopThread
 
 T = TypeVar("T")
 

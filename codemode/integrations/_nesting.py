@@ -11,19 +11,11 @@ from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
-from codemode.catalog.catalog import Catalog
-from codemode.cells.result import CellResult
+from codemode import CellResult, Tool, ToolCall, ToolContext, ToolError
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.tools.call import Next, Transparent
+from codemode._core.tools.tool import ApprovalRule, Completed, Handler, Schema
 from codemode.integrations._types import ArgumentTypes, with_pinned
-from codemode.tools.call import Next, ToolCall, Transparent
-from codemode.tools.tool import (
-    ApprovalRule,
-    Completed,
-    Handler,
-    Schema,
-    Tool,
-    ToolContext,
-    ToolError,
-)
 
 Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
 """Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.

@@ -23,12 +23,12 @@ from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolDenied
 from pydantic_ai.toolsets import ToolsetTool
 
-from codemode._util.tasks import unwrapped
+from codemode import ToolError
+from codemode._core.tools import values
+from codemode._core.tools.signature import Signature, _adapter_for
+from codemode._core.util.tasks import unwrapped
 from codemode.integrations._nesting import NeedsApproval, refuse_if_stopped
 from codemode.integrations._types import typed_result
-from codemode.tools import values
-from codemode.tools.signature import Signature, _adapter_for
-from codemode.tools.tool import ToolError
 
 Tools: TypeAlias = dict[str, ToolsetTool[Any]]
 

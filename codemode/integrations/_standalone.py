@@ -6,8 +6,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, get_origin
 
-from codemode.tools import function
-from codemode.tools.tool import Tool
+from codemode import Tool
+from codemode._core.tools import function
 
 _BY_CLASS = {
     ("agents", "FunctionTool"): "openai_agents",

@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from codemode._util.steps import run_in_steps
-from codemode.tools import values
-from codemode.tools.coercion import Coercer
-from codemode.tools.defaults import Defaults
-from codemode.tools.signature import Signature
-from codemode.tools.tool import Completed, InvalidArguments, Schema
+from codemode._core.tools import values
+from codemode._core.tools.coercion import Coercer
+from codemode._core.tools.defaults import Defaults
+from codemode._core.tools.signature import Signature
+from codemode._core.tools.tool import Completed, InvalidArguments, Schema
+from codemode._core.util.steps import run_in_steps
 
 
 class ArgumentTypes:

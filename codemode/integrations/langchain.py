@@ -7,17 +7,15 @@ from functools import lru_cache, partial
 from typing import Any, Self, Unpack
 from weakref import WeakValueDictionary
 
-from codemode._util.extras import needs_extra
-from codemode.cells.result import Block, CellResult, TextBlock
-from codemode.formats.neutral import Answer, ModelCall, Spec, get, only_text
+from codemode import Block, CellResult, Middleware, TextBlock, Tool, ToolContext
+from codemode._core.formats.neutral import Answer, ModelCall, Spec, get, only_text
+from codemode._core.interface import CALLS_MADE, list_calls
+from codemode._core.util.extras import needs_extra
 from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
 from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._loops import RuntimeLoop
 from codemode.integrations._nesting import Run, calling
-from codemode.report.render import CALLS_MADE, list_calls
-from codemode.tools.call import Middleware
-from codemode.tools.tool import Tool, ToolContext
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware

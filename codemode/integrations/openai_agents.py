@@ -17,9 +17,11 @@ from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
-from codemode._util.extras import needs_extra
-from codemode.cells.result import Block, CellResult, ImageBlock, TextBlock
-from codemode.formats.neutral import function_call, get, only_text
+from codemode import Block, CellResult, ImageBlock, Middleware, TextBlock, Tool, ToolError
+from codemode import ToolContext as OurContext
+from codemode._core.formats.neutral import function_call, get, only_text
+from codemode._core.tools import values
+from codemode._core.util.extras import needs_extra
 from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
 from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._nesting import (
@@ -31,10 +33,6 @@ from codemode.integrations._nesting import (
     refuse_if_stopped,
 )
 from codemode.integrations._types import typed_result
-from codemode.tools import values
-from codemode.tools.call import Middleware
-from codemode.tools.tool import Tool, ToolError
-from codemode.tools.tool import ToolContext as OurContext
 
 with needs_extra("openai-agents"):
     import agents

@@ -14,16 +14,14 @@ from typing import Any, Unpack
 
 from pydantic_core import SchemaValidator, core_schema
 
-from codemode._util.extras import needs_extra
-from codemode.catalog.catalog import Catalog
-from codemode.cells.result import Block, CellResult, TextBlock
-from codemode.formats.neutral import ModelCall, only_text
+from codemode import Block, CellResult, Middleware, TextBlock, ToolContext, ToolError
+from codemode import Tool as OurTool
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.formats.neutral import ModelCall, only_text
+from codemode._core.util.extras import needs_extra
 from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
 from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._nesting import NeedsApproval, Nested, Run
-from codemode.tools.call import Middleware
-from codemode.tools.tool import Tool as OurTool
-from codemode.tools.tool import ToolContext, ToolError
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, Tool, exceptions

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NoReturn
 
-from codemode._util.files import UnreadableFile, read_stream
-from codemode.catalog.names import nearest
-from codemode.tools import values
-from codemode.tools.saved import SavedTool
+from codemode._core.tools import values
+from codemode._core.tools.saved import SavedTool
+from codemode._core.util.files import UnreadableFile, read_stream
+from codemode._core.util.spelling import nearest
 
 VERSION = 1
 MAX_FILE_BYTES = 256 << 10

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from codemode._util.files import UnreadableFile
-from codemode._util.tasks import log
+from codemode._core.tools.provider import Provider
+from codemode._core.tools.saved import SavedTool
+from codemode._core.tools.tool import ApprovalRule, Tool
+from codemode._core.util.files import UnreadableFile
+from codemode._core.util.tasks import log
 from codemode.library import cell_file
 from codemode.library.saving import MAX_FILES, SAVE_TOOL, Saver
-from codemode.tools.provider import Provider
-from codemode.tools.saved import SavedTool
-from codemode.tools.tool import ApprovalRule, Tool
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
 _REST_PER_SCAN = 20  # Every call asks for the tools, so scans get a twentieth of the time at most.

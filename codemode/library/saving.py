@@ -12,17 +12,15 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from codemode._util.files import UnreadableFile
-from codemode._util.tasks import log
-from codemode.cells.conversation import read_request
-from codemode.dispatch.compiling import compile_schema
+from codemode._core.interface import Refused, Runtime, read_request
+from codemode._core.limits import Limits
+from codemode._core.schema.compiling import compile_schema
+from codemode._core.tools import values
+from codemode._core.tools.saved import SavedTool
+from codemode._core.tools.tool import ApprovalRule, Tool, ToolContext, ToolError
+from codemode._core.util.files import UnreadableFile
+from codemode._core.util.tasks import log
 from codemode.library import cell_file
-from codemode.limits import Limits
-from codemode.report.render import Refused
-from codemode.runtime import Runtime
-from codemode.tools import values
-from codemode.tools.saved import SavedTool
-from codemode.tools.tool import ApprovalRule, Tool, ToolContext, ToolError
 
 SAVE_TOOL = "save_tool"
 MAX_FILES = 1000

@@ -9,10 +9,12 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import anyio
 from anyio.abc import TaskStatus
 
-from codemode._util.extras import needs_extra
-from codemode._util.redaction import Redactor
-from codemode._util.steps import in_steps
-from codemode._util.tasks import log, unwrapped
+from codemode import ToolError
+from codemode._core.tools.values import is_small
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.redaction import Redactor
+from codemode._core.util.steps import in_steps
+from codemode._core.util.tasks import log, unwrapped
 from codemode.mcp import requests
 from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import Link
@@ -21,8 +23,6 @@ from codemode.mcp.remote import open_http, open_sse
 from codemode.mcp.replies import as_data
 from codemode.mcp.servers import Permission, Server, SseServer, StdioServer, permission_for
 from codemode.mcp.stdio import open_stdio
-from codemode.tools.tool import ToolError
-from codemode.tools.values import is_small
 
 with needs_extra("mcp"):
     import httpx2

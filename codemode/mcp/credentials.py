@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from codemode._util.extras import needs_extra
-from codemode._util.redaction import Redactor
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.redaction import Redactor
 from codemode.mcp.login import Login
 from codemode.mcp.secrets import secrets_sent
 from codemode.mcp.servers import HttpServer, OAuth, Server, has_own_credentials

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import anyio
 
-from codemode._util.text import inert
+from codemode._core.util.text import inert
 
 MAX_MESSAGE_BYTES = 64 << 20
 _KEPT_BYTES = 64 << 10  # Far more than is shown, so that secrets are whole when they are redacted.

@@ -14,8 +14,8 @@ from typing import Any
 
 import anyio
 
-from codemode._util.extras import needs_extra
-from codemode._util.http import UNPROXIED
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.http import UNPROXIED
 from codemode.mcp.servers import OAuth
 
 with needs_extra("mcp"):

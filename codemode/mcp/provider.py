@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from codemode._util.tasks import Tasks, log
-from codemode.catalog.names import alias_of
-from codemode.catalog.patterns import ToolPatterns
+from codemode import Provider, Tool, ToolContext, ToolError
+from codemode._core.catalog.names import alias_of
+from codemode._core.catalog.patterns import ToolPatterns
+from codemode._core.tools.tool import MAX_NAME_LENGTH
+from codemode._core.tools.values import to_json_data
+from codemode._core.util.tasks import Tasks, log
 from codemode.mcp.relay import Relay, current_relay
 from codemode.mcp.results import RESOURCE_TOOLS, error_message, result_schema, unwrapped
 from codemode.mcp.secrets import LogRedaction, redactor_for
 from codemode.mcp.servers import MAX_SERVER_NAME, Server
-from codemode.tools.provider import Provider
-from codemode.tools.tool import MAX_NAME_LENGTH, Tool, ToolContext, ToolError
-from codemode.tools.values import to_json_data
 
 if TYPE_CHECKING:
     from codemode.mcp.connection import Connection, Definitions, OnNotice

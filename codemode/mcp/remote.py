@@ -9,9 +9,9 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import ObjectReceiveStream
 
-from codemode._util.extras import needs_extra
-from codemode._util.http import UNPROXIED
-from codemode._util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.http import UNPROXIED
+from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
 from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
 from codemode.mcp.servers import HttpServer

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from codemode._util.extras import needs_extra
-from codemode._util.steps import stepwise
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.steps import stepwise
 
 with needs_extra("mcp"):
     import mcp_types as types

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from codemode._util.extras import needs_extra
-from codemode._util.steps import in_steps
-from codemode._util.tasks import log
+from codemode._core.tools.values import is_small
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.steps import in_steps
+from codemode._core.util.tasks import log
 from codemode.mcp import replies
-from codemode.tools.values import is_small
 
 with needs_extra("mcp"):
     import mcp_types as types

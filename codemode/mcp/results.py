@@ -9,9 +9,9 @@ from typing import Any
 import anyio.lowlevel
 import pydantic_core
 
-from codemode._util.parsing import TooManyValues, parse_json
-from codemode.tools.call import OTHER_CONTENT
-from codemode.tools.tool import Schema
+from codemode._core.tools.call import OTHER_CONTENT
+from codemode._core.tools.tool import Schema
+from codemode._core.util.parsing import TooManyValues, parse_json
 
 _UNWRAPPED = {
     "description": "Structured content; else the text, parsed if it is a JSON object or array; "

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, pairwise
 
-from codemode._util.redaction import (
+from codemode._core.util.redaction import (
     MIN_GUESSED_LENGTH,
     Redactor,
     is_setting_name,

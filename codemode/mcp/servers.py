@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 from urllib.parse import urlsplit
 
-from codemode.catalog.patterns import folded, matching, restricting
-from codemode.tools.tool import MAX_NAME_LENGTH
+from codemode._core.catalog.patterns import folded, matching, restricting
+from codemode._core.tools.tool import MAX_NAME_LENGTH
 
 if TYPE_CHECKING:
     import httpx2

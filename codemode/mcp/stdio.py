@@ -18,13 +18,13 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import ByteReceiveStream, ObjectReceiveStream, ObjectSendStream, Process
 
-from codemode._util.extras import needs_extra
-from codemode._util.parsing import SMALL_BYTES, TooManyValues, parse_json
-from codemode._util.steps import in_steps
+from codemode._core.tools.values import to_plain
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, parse_json
+from codemode._core.util.steps import in_steps
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
 from codemode.mcp.replies import read_response
 from codemode.mcp.servers import StdioServer, network_variables
-from codemode.tools.values import to_plain
 
 with needs_extra("mcp"):
     from mcp.client.stdio import get_default_environment

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 import anyio.to_thread
 import httpx2
 
+from codemode import ToolContext
+from codemode._core.tools.tool import is_async
 from codemode.openapi.document import Document, OpenAPIError
 from codemode.openapi.encoding import Pair, escape
 from codemode.openapi.operations import TOKEN, Place, member, place_of
-from codemode.tools.tool import ToolContext, is_async
 
 T = TypeVar("T")
 ForEachCall: TypeAlias = T | Callable[[ToolContext], T | Awaitable[T]]

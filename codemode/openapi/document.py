@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from codemode._util.files import UnreadableFile, read_stream, read_text
-from codemode._util.steps import step
-from codemode._util.tasks import log
-from codemode._util.yaml import Reader
-from codemode._util.yaml_syntax import InvalidYAML
+from codemode._core.util.files import UnreadableFile, read_stream, read_text
+from codemode._core.util.steps import step
+from codemode._core.util.tasks import log
+from codemode._core.util.yaml import Reader
+from codemode._core.util.yaml_syntax import InvalidYAML
 
 MAX_BYTES = 64 << 20
 

@@ -9,12 +9,12 @@ from itertools import islice
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from codemode._util.steps import step
+from codemode._core.tools.tool import InvalidArguments
+from codemode._core.tools.values import to_json_data, walk
+from codemode._core.util.steps import step
 from codemode.openapi.media import encoding_of, kind_of
 from codemode.openapi.operations import BODY, CONTENT_TYPE, Body, Operation, Parameter
 from codemode.openapi.paths import SLOT, check_path
-from codemode.tools.tool import InvalidArguments
-from codemode.tools.values import to_json_data, walk
 
 Pair: TypeAlias = tuple[str, str]
 Part: TypeAlias = tuple[str, tuple[str | None, bytes, str | None]]

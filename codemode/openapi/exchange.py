@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import httpx2
 
-from codemode._util.caller import Caller
+from codemode._core.util.caller import Caller
 from codemode.openapi.credentials import Credentials
 from codemode.openapi.encoding import Message, escape, joined, overlaid
 from codemode.openapi.operations import SAFE_METHODS

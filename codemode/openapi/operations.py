@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from codemode._util.text import shorten
+from codemode._core.util.text import shorten
 from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
 from codemode.openapi.media import Kind, kind_of
 from codemode.openapi.paths import SLOT, read_template

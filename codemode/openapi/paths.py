@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from codemode.tools.tool import InvalidArguments
+from codemode._core.tools.tool import InvalidArguments
 
 SLOT = re.compile(r"\{([^{}]+)\}")
 

@@ -14,10 +14,13 @@ import anyio
 import anyio.to_thread
 import httpx2
 
-from codemode._util.caller import Caller, new_client
-from codemode._util.steps import in_steps, step
-from codemode._util.tasks import log
-from codemode.catalog.patterns import ToolPatterns
+from codemode import Provider, Tool, ToolContext, ToolError
+from codemode._core.catalog.patterns import ToolPatterns
+from codemode._core.tools.tool import InvalidArguments
+from codemode._core.tools.values import is_small, walk
+from codemode._core.util.caller import Caller, new_client
+from codemode._core.util.steps import in_steps, step
+from codemode._core.util.tasks import log
 from codemode.openapi.credentials import (
     Auth,
     Credentials,
@@ -35,9 +38,6 @@ from codemode.openapi.paths import read_template
 from codemode.openapi.responses import Reply, Turns
 from codemode.openapi.schemas import Schemas
 from codemode.openapi.servers import GIVE_BASE_URL, Servers, base_of, shown
-from codemode.tools.provider import Provider
-from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
-from codemode.tools.values import is_small, walk
 
 MAX_OPERATIONS = 20_000
 MAX_DESCRIBED = 100

@@ -9,13 +9,13 @@ from typing import Any
 import anyio
 import httpx2
 
-from codemode._util.caller import LARGE_BYTES, MAX_ERROR_BYTES, Caller, answered, error_text
-from codemode._util.parsing import TooManyValues, parse_json
-from codemode._util.steps import in_steps
+from codemode._core.tools.values import Encoded, Unserialisable, encode_result
+from codemode._core.util.caller import LARGE_BYTES, MAX_ERROR_BYTES, Caller, answered, error_text
+from codemode._core.util.parsing import TooManyValues, parse_json
+from codemode._core.util.steps import in_steps
 from codemode.openapi.exchange import leads_to_sign_in
 from codemode.openapi.media import Kind, encoding_of, essence_of, kind_of
 from codemode.openapi.operations import SAFE_METHODS
-from codemode.tools.values import Encoded, Unserialisable, encode_result
 
 MAX_LARGE_BODIES = 4
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from codemode._util.steps import step
-from codemode._util.tasks import log
-from codemode._util.text import shorten
+from codemode._core.tools.values import Unserialisable, to_plain
+from codemode._core.util.steps import step
+from codemode._core.util.tasks import log
+from codemode._core.util.text import shorten
 from codemode.openapi.composition import COMBINATORS, Composition, is_binary_schema
 from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
-from codemode.tools.values import Unserialisable, to_plain
 
 Use: TypeAlias = Literal["request", "multipart", "patch", "result"]
 

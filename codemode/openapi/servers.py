@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from codemode._util.http import LOOPBACK
+from codemode._core.util.http import LOOPBACK
 from codemode.openapi.document import Document, OpenAPIError
 from codemode.openapi.operations import member
 from codemode.openapi.paths import SLOT

@@ -1,6 +1,6 @@
 """Rankers for `tool_search`, to give to `Runtime(search=...)`."""
 
-from codemode._util.extras import needs_extra
+from codemode._core.util.extras import needs_extra
 
 with needs_extra("semantic"):
     from codemode.search.semantic import Semantic

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from codemode._util.steps import step
-from codemode._util.tasks import log
+from codemode._core.util.steps import step
+from codemode._core.util.tasks import log
 
 MAX_VECTORS = 100_000
 

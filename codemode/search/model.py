@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from codemode._util.extras import needs_extra
+from codemode._core.util.extras import needs_extra
 
 MAX_TOKENS = 128
 

@@ -13,14 +13,14 @@ import anyio.to_thread
 import numpy as np
 from numpy.typing import NDArray
 
-from codemode._util.steps import in_steps, stepwise
-from codemode._util.text import first_sentence
-from codemode.catalog.index import as_words
-from codemode.catalog.ranking import Ranker
+from codemode._core.catalog.index import as_words
+from codemode._core.catalog.ranking import Ranker
+from codemode._core.tools.tool import Tool, is_async
+from codemode._core.tools.values import well_formed
+from codemode._core.util.steps import in_steps, stepwise
+from codemode._core.util.text import first_sentence
 from codemode.search.cache import VectorCache, default_folder
 from codemode.search.model import Model, locate
-from codemode.tools.tool import Tool, is_async
-from codemode.tools.values import well_formed
 
 T = TypeVar("T")
 Embed: TypeAlias = Callable[[list[str]], Any | Awaitable[Any]]

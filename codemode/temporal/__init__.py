@@ -1,6 +1,6 @@
 """Run cells on Temporal: each cell is a workflow, and each of its tool calls an activity."""
 
-from codemode._util.extras import needs_extra
+from codemode._core.util.extras import needs_extra
 
 with needs_extra("temporal"):
     from codemode.temporal.plugin import CodeModePlugin

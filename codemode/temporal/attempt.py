@@ -9,23 +9,28 @@ from typing import Any, cast
 import anyio
 import anyio.lowlevel
 
-from codemode._util.tasks import Tasks, log
-from codemode.cells.conversation import Conversation, read_request, settings_of
-from codemode.cells.recall import EndedCells
-from codemode.cells.result import CellError, CellResult
-from codemode.cells.supervisor import Supervisor
-from codemode.dispatch.admission import ReadWriteLock
-from codemode.durable import entries
-from codemode.durable.state import JournalState
-from codemode.durable.writer import Journals
-from codemode.report.render import Refused, refusal
-from codemode.session import Session, Shared
-from codemode.storage.base import Storage, StorageError
+from codemode import CellError, CellResult, Session, StorageError
+from codemode._core.interface import (
+    Conversation,
+    EndedCells,
+    Journals,
+    JournalState,
+    ReadWriteLock,
+    Refused,
+    Shared,
+    Storage,
+    Supervisor,
+    entries,
+    read_request,
+    refusal,
+    settings_of,
+)
+from codemode._core.tools import values
+from codemode._core.util.tasks import Tasks, log
 from codemode.temporal import codec
 from codemode.temporal.channel import Channel, RemoteCalls
 from codemode.temporal.storage import CellStorage
 from codemode.temporal.workflows import Attempt, AttemptEnd
-from codemode.tools import values
 
 _MAX_REPLAYS = 3
 _HOST_FAILED = "The worker failed while it answered this request. Its log has the cause."

@@ -15,15 +15,12 @@ import anyio
 import anyio.lowlevel
 from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, WorkflowUpdateStage
 
-from codemode.catalog.catalog import Catalog
-from codemode.dispatch.dispatcher import Prior, RemoteOutcome
-from codemode.durable.entries import Ended, parse
-from codemode.limits import Limits
-from codemode.storage.base import NotWritten, StorageError
+from codemode import Limits, StorageError, ToolCall
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.interface import Ended, NotWritten, Prior, RemoteOutcome, parse
 from codemode.temporal import codec
 from codemode.temporal.rpc import NotFound, with_retries
 from codemode.temporal.workflows import BATCH_CHARACTERS, TOO_LONG, Exchange, Inbound, packed
-from codemode.tools.call import ToolCall
 
 # After an outcome, the cell usually posts more. Polling at once would waste an exchange.
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 0.005

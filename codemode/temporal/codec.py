@@ -5,16 +5,21 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
-from codemode.cells.result import CellResult, Report, TextBlock
-from codemode.dispatch.approval import Decision
-from codemode.dispatch.dispatcher import STATUS_MESSAGES, Prior, RemoteOutcome
-from codemode.durable.entries import Result
-from codemode.durable.state import read_result, save_result
-from codemode.limits import Limits
-from codemode.report import render
+from codemode import Approval, CellResult, Limits, TextBlock, ToolCall
+from codemode._core.interface import (
+    STATUS_MESSAGES,
+    Decision,
+    Prior,
+    RemoteOutcome,
+    Result,
+    read_result,
+    render,
+    save_result,
+)
+from codemode._core.results import Report
+from codemode._core.tools import values
+from codemode._core.tools.call import DecisionRecord
 from codemode.temporal.workflows import BATCH_CHARACTERS, LOST, TOO_LONG, digest, packed, unpacked
-from codemode.tools import values
-from codemode.tools.call import Approval, DecisionRecord, ToolCall
 
 CEILINGS = {
     "max_source_bytes": 256 << 10,

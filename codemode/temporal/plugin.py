@@ -19,12 +19,10 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from codemode._util.tasks import log, unwrapped
-from codemode.dispatch.dispatcher import STATUS_MESSAGES, Dispatch, RemoteOutcome
-from codemode.dispatch.runner import Runner
-from codemode.limits import Limits, overlay
-from codemode.runtime import Runtime
-from codemode.storage.base import StorageError
+from codemode import Limits, Runtime, StorageError
+from codemode._core.interface import STATUS_MESSAGES, Dispatch, Host, RemoteOutcome, Runner
+from codemode._core.limits import overlay
+from codemode._core.util.tasks import log, unwrapped
 from codemode.temporal import codec, versioned, workflows
 from codemode.temporal.attempt import CellSession
 from codemode.temporal.channel import Channel
@@ -74,9 +72,9 @@ class CodeModePlugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         if worker.task_queue.endswith(_CELLS_SUFFIX):
             return await next(worker)
-        await self._runtime._start()
+        await Host(self._runtime).start()
         for name in self._task_queues:
-            if self._runtime._catalog.find(name) is None:
+            if Host(self._runtime).catalog.find(name) is None:
                 log.warning("task_queues has %r, which is the name of no tool.", name)
         async with Worker(
             worker.client,
@@ -91,7 +89,7 @@ class CodeModePlugin(SimplePlugin):
     def _settings(self, options: Options) -> dict[str, Any]:
         """The arguments of a session."""
         limits = overlay(self._runtime.limits, Limits(**options.limits))
-        has_database = self._runtime._shared.storage.is_durable
+        has_database = Host(self._runtime).storage.is_durable
         return {
             "allow": None if options.allow is None else frozenset(options.allow).__contains__,
             "limits": codec.within_ceilings(limits, has_database=has_database),
@@ -103,7 +101,7 @@ class CodeModePlugin(SimplePlugin):
         settings = self._settings(options)
         settings["allow"] = options.allow  # As a list, a misspelt name in it gets its warning.
         async with self._runtime.session(options.session_id, **settings) as session:
-            names = session._catalog.layout.reserved_names
+            names = Host.catalog_of(session).layout.reserved_names
             return json.dumps([session.description, names, session.limits.model_dump()])
 
     @activity.defn(name=workflows.RUN_CALL)
@@ -120,7 +118,7 @@ class CodeModePlugin(SimplePlugin):
             # It is never closed, since that would end what the call has left running.
             settings = self._settings(order.options)
             session = self._runtime.session(order.options.session_id, deps=deps, **settings)
-            _, conversation = await session._start()
+            conversation = await Host.conversation_of(session)
             is_resumed = prior.decision is not None or activity.info().attempt > 1
             ctx = conversation.context(order.cell_id, call.id, resumed=is_resumed)
             dispatch = Dispatch(conversation.dispatcher, call, ctx, prior=prior)
@@ -145,7 +143,7 @@ class CodeModePlugin(SimplePlugin):
         try:
             # An earlier attempt on this host must have let go of the cell.
             async with _heartbeats(), self._cell_locks.setdefault(handle.id, anyio.Lock()):
-                channel, shared = Channel(handle, attempt.epoch), self._runtime._shared
+                channel, shared = Channel(handle, attempt.epoch), Host(self._runtime).settings
                 storage = await CellStorage.open(
                     channel, attempt, SessionStorage(client, queue), shared.storage
                 )

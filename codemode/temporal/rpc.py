@@ -15,7 +15,7 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from codemode.storage.base import StorageError
+from codemode import StorageError
 from codemode.temporal.workflows import BUSY, POLLED_OUT
 
 T = TypeVar("T")

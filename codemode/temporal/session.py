@@ -19,26 +19,28 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from codemode.catalog.catalog import Catalog, Layout
-from codemode.catalog.toolsets import ToolSet
-from codemode.cells.conversation import new_id, read_request
-from codemode.cells.result import CellError, CellResult
-from codemode.durable import entries
-from codemode.durable.resume import SavedCells
-from codemode.durable.state import JournalState
-from codemode.durable.writer import Journals
-from codemode.formats.offer import cell_specs
-from codemode.formats.turn import CallRouter, Reply, Result
-from codemode.formats.vendors import Format, vendor_of
-from codemode.limits import Limits, overlay
-from codemode.report.render import Refused, refusal
-from codemode.storage.base import StorageError
+from codemode import Approval, CellError, CellResult, Limits, StorageError
+from codemode._core.catalog.catalog import Catalog, Layout
+from codemode._core.catalog.toolsets import ToolSet
+from codemode._core.formats.offer import cell_specs
+from codemode._core.formats.turn import CallRouter, Reply, Result
+from codemode._core.formats.vendors import Format, vendor_of
+from codemode._core.interface import (
+    Journals,
+    JournalState,
+    Refused,
+    SavedCells,
+    entries,
+    new_id,
+    read_request,
+    refusal,
+)
+from codemode._core.limits import overlay
+from codemode._core.tools import values
 from codemode.temporal import codec
 from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
 from codemode.temporal.storage import SessionStorage
 from codemode.temporal.workflows import CELL, CLOSED, DESCRIBE, CellStart, Options, digest
-from codemode.tools import values
-from codemode.tools.call import Approval
 
 EVENTS_PER_RUN = 10_000
 

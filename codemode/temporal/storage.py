@@ -14,7 +14,8 @@ from temporalio.client import (
 )
 from temporalio.common import WorkflowIDConflictPolicy
 
-from codemode.storage.base import Log, Storage, StoreFull, cost_of
+from codemode._core.interface import Storage, StoreFull, cost_of
+from codemode._core.interface import StoredLog as Log
 from codemode.temporal.channel import Channel, Replaced
 from codemode.temporal.codec import workflow_id
 from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from codemode._util.text import inert
-from codemode.cells.result import CellResult
-from codemode.tools.call import ToolCall
-from codemode.tools.values import to_json_data
+from codemode import CellResult, ToolCall
+from codemode._core.tools.values import to_json_data
+from codemode._core.util.text import inert
 
 ExpectedCall: TypeAlias = str | tuple[str, Any]
 

@@ -11,13 +11,12 @@ from typing import Any
 import tree_sitter
 import tree_sitter_typescript
 
-from codemode._util.files import UnreadableFile, read_text
-from codemode._util.text import inert
-from codemode.cells.result import CellResult
+from codemode import CellResult, ToolLike
+from codemode._core.tools.values import to_json_data
+from codemode._core.util.files import UnreadableFile, read_text
+from codemode._core.util.text import inert
 from codemode.testing.assertions import ExpectedCall, brief, first_difference, same
 from codemode.testing.runner import CellRunner
-from codemode.tools.function import ToolLike
-from codemode.tools.values import to_json_data
 
 # Wider than the real names, so that a misspelt expectation is refused and not passed over.
 _DIRECTIVE = re.compile(

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import Any
 
+from codemode import Tool, ToolContext, ToolLike
+from codemode._core.tools.function import FunctionTool
+from codemode._core.tools.tool import Completed
 from codemode.integrations._standalone import as_tool
 from codemode.testing.gate import Gate
-from codemode.tools.function import FunctionTool, ToolLike
-from codemode.tools.tool import Completed, Tool, ToolContext
 
 _UNSET: Any = object()
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from codemode import Runtime, ToolLike
+from codemode._core.interface import Launcher, WorkerPool
 from codemode.integrations._standalone import converted
-from codemode.runtime import Runtime
-from codemode.sandbox.host.pool import Launcher, WorkerPool
-from codemode.tools.function import ToolLike
 
 _MAX_IDLE = 4
 

@@ -6,11 +6,9 @@ from itertools import zip_longest
 from pathlib import Path
 
 from codemode import CellResult, Limits, StorageError, sync
-from codemode._util.files import read_text
-from codemode._util.text import inert
-from codemode.durable import entries
-from codemode.durable.files import from_text
-from codemode.durable.state import JournalState, saved_result
+from codemode._core.interface import Host, JournalState, entries, from_text, saved_result
+from codemode._core.util.files import read_text
+from codemode._core.util.text import inert
 from codemode.testing.assertions import brief
 
 _SESSION = _CELL = "recording"
@@ -39,7 +37,7 @@ def replay(
     lines = [entries.write(_unexpired(entry)) for entry in (begun, *unseen)]
     limits = (limits or Limits()).model_copy(update={"yield_seconds": None})
     with sync.Runtime(limits=limits) as runtime:
-        storage = runtime._async._shared.storage
+        storage = Host(runtime._async).storage
         runtime._call(storage.append, _SESSION, _CELL, 0, lines, state="running", keep_seconds=60)
         result = runtime.session(_SESSION).resume(_CELL)
     if difference := _first_difference(past, result, knows_output=not _has_yielded(recorded)):

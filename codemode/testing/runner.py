@@ -11,17 +11,12 @@ from typing import Any
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from codemode._util.extras import needs_extra
-from codemode._util.text import inert
-from codemode.cells.events import Event
-from codemode.cells.result import CellResult
-from codemode.dispatch.approval import Approver
-from codemode.limits import Limits, overlay
+from codemode import Approver, CellResult, Event, Limits, Middleware, Provider, ToolCall, ToolLike
+from codemode._core.limits import overlay
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.text import inert
 from codemode.testing.assertions import brief, cut
 from codemode.testing.launchers import BorrowingRuntime, Launchers
-from codemode.tools.call import Middleware, ToolCall
-from codemode.tools.function import ToolLike
-from codemode.tools.provider import Provider
 
 with needs_extra("testing"):
     import pytest

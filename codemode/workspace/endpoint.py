@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass, field
 from urllib.parse import urlsplit
 
-from codemode._util.redaction import MIN_GUESSED_LENGTH
+from codemode._core.util.redaction import MIN_GUESSED_LENGTH
 
 _KEY = re.compile(r"[!-~]{1,8192}")
 _URL = re.compile(r"[^\x00-\x20\x7f#]{1,2048}")

@@ -10,15 +10,15 @@ from urllib.parse import urlsplit
 import anyio
 import anyio.to_thread
 
-from codemode._util.extras import needs_extra
-from codemode._util.parsing import TooManyValues, parse_json
-from codemode.tools.tool import ToolError
+from codemode import ToolError
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.parsing import TooManyValues, parse_json
 from codemode.workspace.endpoint import Endpoint
 
 with needs_extra("web"):
     import httpx2
 
-    from codemode._util.caller import Caller, Retries, answered, error_text, new_client
+    from codemode._core.util.caller import Caller, Retries, answered, error_text, new_client
 
 T = TypeVar("T")
 

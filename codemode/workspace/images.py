@@ -15,16 +15,16 @@ import anyio.to_thread
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from codemode.cells.result import ImageBlock
-from codemode.formats.media import IMAGE_TYPES, type_of
-from codemode.tools.function import tool
-from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
+from codemode import ImageBlock, Tool, ToolContext, ToolError
+from codemode._core.formats.media import IMAGE_TYPES, type_of
+from codemode._core.tools.function import tool
+from codemode._core.tools.tool import InvalidArguments
 from codemode.workspace.endpoint import Endpoint
 from codemode.workspace.paths import failing_as, locate, read_file, unaliased
 from codemode.workspace.writing import Change, locked, write_all
 
 if TYPE_CHECKING:
-    from codemode._util.caller import Caller
+    from codemode._core.util.caller import Caller
 
 MAX_RECENT = 5
 MAX_SESSIONS = 4096

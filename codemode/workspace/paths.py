@@ -13,7 +13,7 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
-from codemode.tools.tool import ToolError
+from codemode import ToolError
 from codemode.workspace.private import credentials, homes, storage_files
 
 MAX_PATH_LENGTH = 4096

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from codemode.tools.tool import InvalidArguments, Tool, ToolContext
+from codemode import Tool, ToolContext
+from codemode._core.tools.tool import InvalidArguments
 
 _DESCRIPTION = (
     "Show the user your plan for a task of several steps. Send the whole plan each time, with at "

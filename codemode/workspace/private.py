@@ -5,7 +5,7 @@ import pwd
 from contextlib import suppress
 from pathlib import Path
 
-from codemode._util.processes import STORAGE_FILES
+from codemode._core.util.processes import STORAGE_FILES
 
 OWN_STATE = ".local/state/codemode"
 """In a home folder: sign-ins, and the gateway's token."""

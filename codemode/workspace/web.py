@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from codemode.tools.tool import InvalidArguments, Tool, ToolContext
+from codemode import Tool, ToolContext
+from codemode._core.tools.tool import InvalidArguments
 from codemode.workspace.endpoint import Endpoint
 
 if TYPE_CHECKING:
-    from codemode._util.caller import Caller
+    from codemode._core.util.caller import Caller
 
 SECONDS = 45
 MAX_REPLY_BYTES = 1 << 20

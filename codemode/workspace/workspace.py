@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Self, TypeAlias
 
-from codemode.tools.tool import Tool, ToolError
+from codemode import Tool, ToolError
 from codemode.workspace.endpoint import Endpoint
 from codemode.workspace.images import RecentImages, imagegen_tool, view_image_tool
 from codemode.workspace.patch import patch_tool

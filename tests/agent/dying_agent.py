@@ -10,8 +10,8 @@ from pathlib import Path
 import anyio
 
 from codemode import Runtime, ToolContext
+from codemode._core.storage.sql import SqlStorage
 from codemode.agent import Agent
-from codemode.storage.sql import SqlStorage
 from codemode.testing import ScriptedModel
 
 CELL = "await tools.effect({name: 'a'}); yield_control(); await tools.effect({name: 'b'}); 'end'"

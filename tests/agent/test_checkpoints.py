@@ -8,8 +8,8 @@ import pytest
 from agent_tools import Work, outputs
 
 from codemode import Limits, Runtime, StorageError
+from codemode._core.storage import storage_at
 from codemode.agent import Agent
-from codemode.storage import storage_at
 from codemode.testing import ScriptedModel
 
 

@@ -9,8 +9,8 @@ import pytest
 from agent_tools import outputs
 
 from codemode import Runtime, StorageError, tool
+from codemode._core.storage.sql import SqlStorage
 from codemode.agent import Agent
-from codemode.storage.sql import SqlStorage
 from codemode.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio

@@ -20,7 +20,7 @@ from mcp import Client, MCPError, types
 from mcp_servers import installed, rough, scripted
 
 from codemode import Limits, Runtime, Tool
-from codemode.formats.neutral import content_of
+from codemode._core.formats.neutral import content_of
 from codemode.mcp import MCPProvider
 
 pytestmark = pytest.mark.anyio

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from mcp_servers import rough
 
 from codemode import Runtime
-from codemode._util import parsing
-from codemode._util.redaction import Redactor
+from codemode._core.util import parsing
+from codemode._core.util.redaction import Redactor
 from codemode.mcp import HttpServer, MCPProvider, remote, replies, stdio
 
 pytestmark = pytest.mark.anyio
@@ -86,7 +86,7 @@ async def test_stderr_is_read_at_a_limited_rate(reply, monkeypatch):
     ids=["parsed", "checked", "redacted"],
 )
 async def test_a_large_result_is_handled_in_steps(reply, monkeypatch, owner, name):
-    monkeypatch.setattr("codemode._util.steps._SLICE_SECONDS", 1e-4)
+    monkeypatch.setattr("codemode._core.util.steps._SLICE_SECONDS", 1e-4)
     async with calls_in_each_turn(monkeypatch, owner, name) as calls:
         result = await reply(".at(-1).text", content=[TEXT], repeat=6000)
     assert result.value == "the key is [redacted]"

@@ -10,4 +10,4 @@ def server():
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("codemode._util.caller._BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("codemode._core.util.caller._BACKOFF_SECONDS", 0)

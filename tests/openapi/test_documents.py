@@ -23,7 +23,7 @@ from rest_apis import (
 )
 
 from codemode import Runtime
-from codemode.declarations import declare
+from codemode._core.schema.typescript.declare import declare
 from codemode.openapi import OpenAPIError, OpenAPIProvider
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]

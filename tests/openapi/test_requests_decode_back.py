@@ -26,7 +26,7 @@ from rest_apis import (
     session_for,
 )
 
-from codemode.catalog.names import alias_of
+from codemode._core.catalog.names import alias_of
 from codemode.openapi.document import parse
 
 pytestmark = [

@@ -42,7 +42,7 @@ def waits(monkeypatch):
 
     seen = []
     patched = SimpleNamespace(**vars(anyio) | {"sleep": sleep, "CancelScope": anyio.CancelScope})
-    monkeypatch.setattr("codemode._util.caller.anyio", patched)
+    monkeypatch.setattr("codemode._core.util.caller.anyio", patched)
     return seen
 
 

@@ -17,7 +17,7 @@ from rest_apis import (
     started,
 )
 
-from codemode.declarations import declare
+from codemode._core.schema.typescript.declare import declare
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
 

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 FAILURES = Path(".hypothesis/failures")
 FILES = [
     *sorted(path.relative_to(ROOT) for path in Path(__file__).parent.glob("test_*.py")),
-    Path("tests/source/test_meaning_is_kept.py"),
+    Path("tests/core/source/test_meaning_is_kept.py"),
 ]
 
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codemode import Limits, sync
-from codemode.cells.conversation import Refused, read_request
-from codemode.sandbox import protocol
+from codemode._core.cells.conversation import Refused, read_request
+from codemode._core.sandbox import protocol
 
 MANY = settings(max_examples=settings.default.max_examples * 2)
 TEXT = st.text(st.characters(exclude_categories=()), max_size=20)

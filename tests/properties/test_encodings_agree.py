@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codemode.tools import values
+from codemode._core.tools import values
 
 TEXT = st.text(st.characters(exclude_categories=()), max_size=4) | st.sampled_from(
     ["\0", "\0b", '"\0', "\\u0000", ":12345678901234567", "1", "null", "\ud800"]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codemode._util import long_json
+from codemode._core.util import long_json
 
 texts = st.text('a,:"\\[]{}é', max_size=6)
 data = st.recursive(

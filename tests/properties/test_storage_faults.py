@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codemode import Limits, Runtime, StorageError, tool
-from codemode.storage.base import NotWritten
+from codemode._core.storage.base import NotWritten
 from codemode.testing.launchers import Launchers, _BorrowedPool
 
 pytestmark = pytest.mark.anyio

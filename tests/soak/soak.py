@@ -35,7 +35,7 @@ from soak_cells import (
 from support import children, eventually, process_status
 
 from codemode import Limits, Runtime
-from codemode.sandbox.host.pool import SPARES
+from codemode._core.sandbox.host.pool import SPARES
 
 ROUNDS = 10
 WARM_ROUNDS = 3

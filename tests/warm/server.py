@@ -12,7 +12,7 @@ import threading
 from importlib import import_module
 
 PRELOADED = """
-    codemode.runtime codemode.cli.run codemode.cli.serve codemode.mcp.gateway.server
+    codemode._core.runtime codemode.cli.run codemode.cli.serve codemode.mcp.gateway.server
     codemode.mcp.gateway.http anyio._backends._asyncio mcp.server.mcpserver uvicorn
 """
 

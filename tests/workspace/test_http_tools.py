@@ -64,7 +64,7 @@ def server():
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("codemode._util.caller._BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("codemode._core.util.caller._BACKOFF_SECONDS", 0)
 
 
 def runtime_for(root, url, **options):
@@ -196,7 +196,7 @@ async def test_other_failures_give_the_status_at_once(session, server):
 
 
 async def test_a_reply_of_too_many_values_is_not_parsed(session, server, monkeypatch):
-    monkeypatch.setattr("codemode._util.parsing.MAX_VALUES", 1000)
+    monkeypatch.setattr("codemode._core.util.parsing.MAX_VALUES", 1000)
     server.steps = [(200, {"output": "a, b" * 2000}), (200, {"output": "", "x": [0] * 2000})]
     assert (await session.call("web__run", SEARCH)).success
     assert "over 1,000 JSON values" in await failure(session, "web__run", SEARCH)

@@ -12,7 +12,7 @@ from shells import Shell, once, pids_in, python, shell_in
 from support import eventually
 
 from codemode import Limits, Runtime
-from codemode._util.redaction import Redactor
+from codemode._core.util.redaction import Redactor
 from codemode.workspace import Endpoint, Workspace
 from codemode.workspace.shell import capture, command
 

@@ -13,7 +13,11 @@ from typing import TYPE_CHECKING, Any
 import anyio.to_thread
 
 from codemode import ImageBlock
-from codemode._util.extras import needs_extra
+from codemode._core.formats import anthropic as wire
+from codemode._core.formats.media import left_out
+from codemode._core.formats.neutral import Answer, as_list, fitted, get
+from codemode._core.formats.openai_responses import read_part
+from codemode._core.util.extras import needs_extra
 from codemode.agent.events import ignore
 from codemode.agent.model import (
     Discovery,
@@ -34,10 +38,6 @@ from codemode.agent.model import (
 )
 from codemode.agent.toolbox import SEARCH
 from codemode.agent.vendors import common
-from codemode.formats import anthropic as wire
-from codemode.formats.media import left_out
-from codemode.formats.neutral import Answer, as_list, fitted, get
-from codemode.formats.openai_responses import read_part
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from codemode._util.extras import needs_extra
+from codemode._core.formats import openai_chat as wire
+from codemode._core.util.extras import needs_extra
 from codemode.agent.model import (
     Discovery,
     Item,
@@ -23,7 +24,6 @@ from codemode.agent.model import (
     text_of,
 )
 from codemode.agent.vendors import common
-from codemode.formats import openai_chat as wire
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from codemode._core.formats.neutral import Answer, ModelCall, Spec, Vendor
+from codemode._core.formats.openai_responses import read_part
 from codemode.agent.model import Item, ModelError, Request, ToolSpec, input_of, parts_of
-from codemode.formats.neutral import Answer, ModelCall, Spec, Vendor
-from codemode.formats.openai_responses import read_part
 
 _OURS = ("input", "instructions", "messages", "model", "stream", "system", "tools")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")

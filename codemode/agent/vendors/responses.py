@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from codemode._util.extras import needs_extra
+from codemode._core.formats import openai_responses as wire
+from codemode._core.util.extras import needs_extra
 from codemode.agent.model import (
     Discovery,
     Item,
@@ -24,7 +25,6 @@ from codemode.agent.model import (
 )
 from codemode.agent.toolbox import SEARCH
 from codemode.agent.vendors import common
-from codemode.formats import openai_responses as wire
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codemode._util.files import UnreadableFile
-from codemode._util.tasks import log
+from codemode._core.util.files import UnreadableFile
+from codemode._core.util.tasks import log
 from codemode.mcp.config.document import read_document
 from codemode.mcp.config.entry import Entry
 from codemode.mcp.config.errors import ConfigError, Malformed, Omitted, Unusable

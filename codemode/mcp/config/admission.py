@@ -4,7 +4,7 @@ import glob
 from fnmatch import fnmatchcase
 from typing import Any
 
-from codemode.catalog.patterns import folded
+from codemode._core.catalog.patterns import folded
 from codemode.mcp.config.document import Document, as_list, as_names, as_table, dig
 from codemode.mcp.config.errors import Omitted
 from codemode.mcp.servers import Server, StdioServer

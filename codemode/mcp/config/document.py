@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from codemode._util.files import read_text
+from codemode._core.util.files import read_text
 from codemode.mcp.config.clients import Client, client_of, rule_files
 from codemode.mcp.config.errors import Malformed
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from codemode._util.extras import needs_extra
-from codemode._util.files import UnreadableFile, read_text
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.files import UnreadableFile, read_text
 from codemode.mcp.config.document import Document, as_list, as_table
 from codemode.mcp.config.errors import Malformed, Omitted, Unusable
 from codemode.mcp.config.fields import Fields

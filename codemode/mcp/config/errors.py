@@ -1,6 +1,6 @@
 """What can be wrong with a config. No message quotes a value, since any may be a secret."""
 
-from codemode.errors import CodemodeError
+from codemode import CodemodeError
 
 
 class ConfigError(CodemodeError, ValueError):

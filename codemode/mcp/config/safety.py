@@ -11,7 +11,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
-from codemode.catalog.patterns import folded
+from codemode._core.catalog.patterns import folded
 from codemode.mcp.config.admission import check_lists, check_switches, is_called
 from codemode.mcp.config.document import Document, as_list, as_names, as_table, dig
 from codemode.mcp.config.errors import Malformed, Omitted, Unusable

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from codemode._util.files import UnreadableFile, read_text
+from codemode._core.util.files import UnreadableFile, read_text
 from codemode.mcp.config.document import Document
 from codemode.mcp.config.errors import Unusable
 

@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from codemode._util.tasks import log
-from codemode.catalog.catalog import Layout
-from codemode.catalog.names import alias_of
-from codemode.cells.conversation import new_id
-from codemode.cells.result import TextBlock
-from codemode.declarations.description import HOW_TO_SEARCH, in_mode
-from codemode.formats.neutral import Answer, ModelCall, Spec
-from codemode.formats.offer import cell_specs
-from codemode.hosting import Conversations, Refusal
-from codemode.limits import Limits
+from codemode import Limits, Runtime, StorageError, TextBlock
+from codemode._core.catalog.catalog import Layout
+from codemode._core.catalog.description import HOW_TO_SEARCH, in_mode
+from codemode._core.catalog.names import alias_of
+from codemode._core.formats.neutral import Answer, ModelCall, Spec
+from codemode._core.formats.offer import cell_specs
+from codemode._core.hosting import Conversations, Refusal
+from codemode._core.interface import Host, new_id
+from codemode._core.util.tasks import log
 from codemode.mcp.gateway.handler import (
     MAX_ROUNDS,
     Ask,
@@ -31,8 +30,6 @@ from codemode.mcp.gateway.names import Names, parted
 from codemode.mcp.gateway.relay import Elicit, ReportProgress
 from codemode.mcp.gateway.rules import Question, Response, Rules
 from codemode.mcp.relay import Unanswered
-from codemode.runtime import Runtime
-from codemode.storage.base import StorageError
 
 if TYPE_CHECKING:
     from codemode.mcp.gateway.passthrough import Passthrough
@@ -121,10 +118,10 @@ class Gateway:
     ) -> None:
         self._runtime, self._rules, self.passthrough = runtime, rules, passthrough
         self._names = names
-        self._is_durable = runtime._holdings(STDIO).is_durable
+        self._is_durable = Host(runtime).state(STDIO).is_durable
         tools = list(filter(rules.permits, tools))
         self._specs = listed_specs(servers, tools, runtime.limits, keep_variables=keep_variables)
-        self._catalog = runtime._catalog_with((), keep_variables=keep_variables)
+        self._catalog = Host(runtime).catalog_with((), keep_variables=keep_variables)
         self.idle_seconds = idle_seconds
         self._holding: dict[str, None] = {}
         """The protocol's sessions that have held something, which must not vanish unnoticed."""

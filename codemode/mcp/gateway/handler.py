@@ -8,23 +8,18 @@ from typing import TypeAlias, TypeVar
 
 import anyio
 
-from codemode._util.tasks import Tasks
-from codemode.catalog.catalog import Catalog
-from codemode.cells.result import CellResult, TextBlock
-from codemode.formats.neutral import Answer, ModelCall
-from codemode.formats.turn import CallRouter
-from codemode.hosting import Conversation
-from codemode.limits import BYTES_PER_TOKEN, Limits
+from codemode import Approval, CellResult, Limits, Runtime, Session, TextBlock
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.formats.neutral import Answer, ModelCall
+from codemode._core.formats.turn import CallRouter
+from codemode._core.hosting import Conversation
+from codemode._core.interface import MAX_NOTIFICATIONS, Output, render
+from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.util.tasks import Tasks
 from codemode.mcp.gateway.names import joined
 from codemode.mcp.gateway.relay import CellRelay, ServerQuestion
 from codemode.mcp.gateway.rules import TOO_LONG, Question, Rules, Verdict, new_token, wording
 from codemode.mcp.relay import current_relay
-from codemode.report import render
-from codemode.report.output import Output
-from codemode.report.transcript import MAX_NOTIFICATIONS
-from codemode.runtime import Runtime
-from codemode.session import Session
-from codemode.tools.call import Approval
 
 Asked = TypeVar("Asked", Question, "Forwarded")
 Ask: TypeAlias = Callable[[str], Awaitable[Verdict]]

@@ -14,8 +14,8 @@ from typing import Self
 
 import anyio
 
-from codemode._util.extras import needs_extra
-from codemode._util.files import read_text
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.files import read_text
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.resources import Context
 from codemode.mcp.gateway.server import is_stateless, mcp_server

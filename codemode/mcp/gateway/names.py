@@ -5,8 +5,8 @@ import json
 import re
 import secrets
 
-from codemode.runtime import Runtime
-from codemode.storage.base import Storage
+from codemode import Runtime
+from codemode._core.interface import Host, Storage
 
 _FIRST_SESSION = "gateway"
 """The first gateway on a storage keeps this one. Release 0.2.0 gave it to all of them."""
@@ -25,7 +25,7 @@ class Names:
 
     @property
     def _storage(self) -> Storage:
-        return self._runtime._shared.storage
+        return Host(self._runtime).storage
 
     def new_handle(self) -> str:
         return f"conv_{secrets.token_hex(16)}{self._scope}"

@@ -12,15 +12,15 @@ from urllib.parse import quote
 
 import anyio
 
-from codemode._util.extras import needs_extra
-from codemode._util.tasks import log
+from codemode import ToolError
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.tasks import log
 from codemode.mcp import requests
 from codemode.mcp.connection import Connection, OnNotice
 from codemode.mcp.gateway.rules import Rules
 from codemode.mcp.provider import MCPProvider
 from codemode.mcp.requests import Data
 from codemode.mcp.servers import permission_for
-from codemode.tools.tool import ToolError
 
 with needs_extra("mcp"):
     from mcp import Client, MCPError, types

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from codemode.cells.events import Event
+from codemode import Event
 from codemode.mcp.relay import Unanswered
 
 ReportProgress: TypeAlias = Callable[[float, float | None, str | None], Awaitable[None]]

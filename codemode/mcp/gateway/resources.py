@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import anyio
 from pydantic import BaseModel, ValidationError
 
-from codemode._util.extras import needs_extra
-from codemode.cells.result import AudioBlock, ImageBlock, TextBlock
-from codemode.formats.media import IMAGE_TYPES, MediaRules
+from codemode import AudioBlock, ImageBlock, TextBlock
+from codemode._core.formats.media import IMAGE_TYPES, MediaRules
+from codemode._core.util.extras import needs_extra
 from codemode.mcp.connection import Connection
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.passthrough import PROMPTS, RESOURCES, TEMPLATES, Kind

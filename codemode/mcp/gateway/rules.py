@@ -9,13 +9,11 @@ from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from codemode.catalog.patterns import matching, restricting
-from codemode.formats.neutral import Answer
-from codemode.tools import values
-from codemode.tools.call import Approval
-from codemode.tools.function import ToolLike, as_tool
-from codemode.tools.provider import Provider
-from codemode.tools.tool import Tool
+from codemode import Approval, Provider, Tool, ToolLike
+from codemode._core.catalog.patterns import matching, restricting
+from codemode._core.formats.neutral import Answer
+from codemode._core.tools import values
+from codemode._core.tools.function import as_tool
 
 _MAX_CHARACTERS = 8000
 TOO_LONG = (

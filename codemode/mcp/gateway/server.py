@@ -14,11 +14,11 @@ from typing import Any, cast
 import anyio
 from pydantic import ValidationError
 
-from codemode._util.extras import needs_extra
-from codemode._util.tasks import log
-from codemode.cells.result import Block, ImageBlock, TextBlock
-from codemode.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES, MediaRules
-from codemode.formats.neutral import Answer
+from codemode import Block, ImageBlock, TextBlock
+from codemode._core.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES, MediaRules
+from codemode._core.formats.neutral import Answer
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.tasks import log
 from codemode.mcp.gateway.gateway import STDIO, Caller, Gateway
 from codemode.mcp.gateway.handler import Ask, Forwarded
 from codemode.mcp.gateway.resources import Context, Resources

@@ -1,6 +1,6 @@
 """Calls tools with generated arguments, through real cells, and reports what breaks."""
 
-from codemode._util.extras import needs_extra
+from codemode._core.util.extras import needs_extra
 
 with needs_extra("testing"):
     from codemode.testing.fuzzer._report import Finding, FuzzReport, ToolReport

@@ -13,19 +13,16 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from hypothesis.errors import HypothesisException, HypothesisWarning
 from referencing.exceptions import Unresolvable
 
-from codemode import sync
-from codemode._util.tasks import log
-from codemode.catalog.names import alias_of, nearest
-from codemode.catalog.toolsets import ProviderToolSets
-from codemode.errors import CodemodeError
+from codemode import CodemodeError, Limits, Provider, Tool, ToolError, ToolLike, sync
+from codemode._core.catalog.names import alias_of
+from codemode._core.catalog.toolsets import ProviderToolSets
+from codemode._core.tools.function import as_tool
+from codemode._core.util.spelling import nearest
+from codemode._core.util.tasks import log
 from codemode.integrations._standalone import converted
-from codemode.limits import Limits
 from codemode.testing.fuzzer._report import FuzzReport, ToolReport
 from codemode.testing.fuzzer._search import Probe, Search, Watchdog
 from codemode.testing.strategies import CannotGenerate
-from codemode.tools.function import ToolLike, as_tool
-from codemode.tools.provider import Provider
-from codemode.tools.tool import Tool, ToolError
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 

@@ -16,16 +16,16 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, Unsatisfiable
 
 import codemode
-from codemode import sync
-from codemode._util.tasks import unwrapped
+from codemode import Tool, ToolCall, ToolContext, ToolError, sync
+from codemode._core.tools.call import Next
+from codemode._core.tools.results import ResultTooLarge
+from codemode._core.tools.saved import SavedTool
+from codemode._core.tools.tool import InvalidArguments
+from codemode._core.tools.values import Unserialisable
+from codemode._core.util.tasks import unwrapped
 from codemode.testing.fuzzer._report import Finding, FindingKind, ToolReport
 from codemode.testing.strategies import arguments, call_source, invalid_arguments
 from codemode.testing.strategies._oracle import Oracle
-from codemode.tools.call import Next, ToolCall
-from codemode.tools.results import ResultTooLarge
-from codemode.tools.saved import SavedTool
-from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
-from codemode.tools.values import Unserialisable
 
 _MAX_FINDINGS = 5
 _VALID_PER_INVALID = 2

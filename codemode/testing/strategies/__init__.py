@@ -1,6 +1,6 @@
 """Hypothesis strategies for arguments, values, schemas and whole cells."""
 
-from codemode._util.extras import needs_extra
+from codemode._core.util.extras import needs_extra
 
 with needs_extra("testing"):
     from codemode.testing.strategies._arguments import CannotGenerate, arguments, invalid_arguments

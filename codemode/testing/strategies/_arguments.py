@@ -7,13 +7,13 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from codemode.dispatch.compiling import subschemas
-from codemode.errors import CodemodeError
+from codemode import CodemodeError, Tool, ToolContext, ToolError, ToolLike
+from codemode._core.schema.compiling import subschemas
+from codemode._core.tools.function import FunctionTool
+from codemode._core.tools.tool import InvalidArguments
 from codemode.integrations._standalone import as_tool
 from codemode.testing.strategies._builder import Builder
 from codemode.testing.strategies._oracle import Oracle
-from codemode.tools.function import FunctionTool, ToolLike
-from codemode.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
 
 _WRONG_VALUES: tuple[Any, ...] = (None, "", "x", 0, -1, 0.5, True, [], {}, [None])
 _MAX_OVERSIZE = 10_000

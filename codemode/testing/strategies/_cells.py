@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from hypothesis import strategies as st
 
-from codemode.declarations.printer import IDENTIFIER
-from codemode.tools.call import CallStatus
-from codemode.tools.function import tool
-from codemode.tools.tool import Tool, ToolError
-from codemode.tools.values import MAX_SAFE_INTEGER
+from codemode import Tool, ToolError
+from codemode._core.schema.typescript.printer import IDENTIFIER
+from codemode._core.tools.call import CallStatus
+from codemode._core.tools.function import tool
+from codemode._core.tools.values import MAX_SAFE_INTEGER
 
 _MAX_STEPS = 6
 _MAX_FAN_OUT = 4

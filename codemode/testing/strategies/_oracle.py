@@ -10,9 +10,9 @@ import jsonschema_rs
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from codemode.dispatch.compiling import compile_schema, subschemas
-from codemode.tools import values
-from codemode.tools.tool import Schema
+from codemode._core.schema.compiling import compile_schema, subschemas
+from codemode._core.tools import values
+from codemode._core.tools.tool import Schema
 
 WRITTEN_REF = "x-written-ref"
 """Keeps the text of a `$ref`, which compiling drops if it leads nowhere."""

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from codemode.tools.tool import ToolError
+from codemode import ToolError
 from codemode.workspace.patch import MAX_TOTAL_BYTES, apply
 
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from codemode._util.text import inert
-from codemode.tools.tool import ToolError
+from codemode import ToolError
+from codemode._core.util.text import inert
 from codemode.workspace.patch.syntax import MAX_QUOTED, quote
 
 MAX_STEPS = 2_000_000_000

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from codemode.tools.tool import ToolError
+from codemode import ToolError
 
 MAX_LINES = 500_000
 MAX_SECTIONS = 1000

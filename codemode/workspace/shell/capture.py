@@ -3,8 +3,8 @@
 import codecs
 from typing import NamedTuple
 
-from codemode._util.redaction import Redactor
-from codemode.limits import BYTES_PER_TOKEN
+from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.util.redaction import Redactor
 
 _SLACK = 4096  # Masks may be shorter than their secrets.
 

@@ -11,8 +11,8 @@ from io import FileIO
 
 import anyio
 
-from codemode._util import processes
-from codemode.sandbox.host.connection import NO_SIGPIPE, for_child, socket_pair
+from codemode._core.util import processes
+from codemode._core.util.sockets import NO_SIGPIPE, for_child, socket_pair
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.settings import boot_command
 from codemode.workspace.shell.supervisor import INTERRUPT, LENGTH, Order, ShellConfig

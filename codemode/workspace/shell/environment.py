@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Mapping
 
-from codemode._util.redaction import MIN_GUESSED_LENGTH, Redactor, is_secret_name, secrets_in
-from codemode.tools.tool import ToolContext, ToolError
+from codemode import ToolContext, ToolError
+from codemode._core.util.redaction import MIN_GUESSED_LENGTH, Redactor, is_secret_name, secrets_in
 from codemode.workspace.shell.settings import Settings
 
 MASK = "[REDACTED]"

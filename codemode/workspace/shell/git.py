@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from codemode._util.redaction import secrets_in
+from codemode._core.util.redaction import secrets_in
 from codemode.workspace.private import real
 from codemode.workspace.shell.policy import HIDDEN, WRITE, Policy
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import anyio
 
-from codemode._util.tasks import Tasks
-from codemode.tools.preview import preview
-from codemode.tools.resources import BackgroundResources, ResourceScope
-from codemode.tools.tool import ToolContext, ToolError
+from codemode import ToolContext, ToolError
+from codemode._core.tools.preview import preview
+from codemode._core.tools.resources import BackgroundResources, ResourceScope
+from codemode._core.util.tasks import Tasks
 from codemode.workspace.private import storage_files
 from codemode.workspace.shell.access import new_temporary_folder, policy_for
 from codemode.workspace.shell.capture import Capture

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from codemode._util import bpf, linux
+from codemode._core.util import bpf, linux
 from codemode.workspace.shell import mounts
 from codemode.workspace.shell.policy import HIDDEN, READ, SHARED_MEMORY, WRITE, Policy, open_place
 

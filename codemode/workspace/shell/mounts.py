@@ -11,7 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from codemode._util.linux import call
+from codemode._core.util.linux import call
 from codemode.workspace.shell.policy import HIDDEN, READ, SHARED_MEMORY, WRITE, Policy, open_place
 
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442

@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from codemode._util.processes import python_environment
+from codemode._core.util.processes import python_environment
 from codemode.workspace.shell.settings import Settings, boot_command
 
 _HERE = Path(__file__).parent

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import anyio
 
-from codemode._util.redaction import Redactor
-from codemode.tools.resources import ResourceScope
-from codemode.tools.tool import ToolError
+from codemode import ToolError
+from codemode._core.tools.resources import ResourceScope
+from codemode._core.util.redaction import Redactor
 from codemode.workspace.private import homes
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.environment import Environment

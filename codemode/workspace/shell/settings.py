@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from codemode._util.processes import python_command, python_environment
+from codemode._core.util.processes import python_command, python_environment
 from codemode.workspace.shell import landlock
 
 BOURNE_SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "ash")

@@ -24,9 +24,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from codemode._util import linux
-from codemode._util.processes import why_not_started
-from codemode.sandbox.worker.confinement import reset_signals
+from codemode._core.util import linux
+from codemode._core.util.processes import reset_signals, why_not_started
 from codemode.workspace.shell import landlock
 from codemode.workspace.shell.policy import Policy
 

@@ -10,11 +10,11 @@ import anyio
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from codemode._util.processes import why_not_started
-from codemode.limits import BYTES_PER_TOKEN
-from codemode.tools.function import tool
-from codemode.tools.tool import Tool, ToolContext, ToolError
-from codemode.tools.values import well_formed
+from codemode import Tool, ToolContext, ToolError
+from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.tools.function import tool
+from codemode._core.tools.values import well_formed
+from codemode._core.util.processes import why_not_started
 from codemode.workspace.paths import unaliased
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.environment import Environment

@@ -1,0 +1,1 @@
+"""The engine. Every worker loads this file, so it imports nothing."""

@@ -1,0 +1,450 @@
+"""The tool calls of a cell, and direct calls: how each is journalled, answered and recorded."""
+
+import json
+import math
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import anyio.lowlevel
+
+from codemode._core.calls.dispatcher import NO_PRIOR, STATUS_MESSAGES, Dispatch, Prior
+from codemode._core.calls.runner import Runner
+from codemode._core.cells.conversation import Conversation, new_cell_id
+from codemode._core.cells.events import Events
+from codemode._core.cells.worker import WorkerLease
+from codemode._core.journal import entries
+from codemode._core.journal.recorder import Recorder
+from codemode._core.report import render
+from codemode._core.report.transcript import Transcript
+from codemode._core.results import CellError, CellResult, CellStatus, Usage
+from codemode._core.sandbox.protocol import Call, CallResult, Hold, ProtocolError, SavedEnded
+from codemode._core.storage.base import StorageError, StorageFull
+from codemode._core.tools import values
+from codemode._core.tools.call import Approval, DecisionRecord, ToolCall
+from codemode._core.tools.tool import ToolError
+from codemode._core.util.long_json import USUAL_GROWTH, footprint
+from codemode._core.util.steps import in_steps
+from codemode._core.util.tasks import log
+from codemode._core.util.text import shorten
+
+_CUT = "[cut: over max_recorded_bytes]"
+_MAX_MESSAGE = 21_000
+_MAX_WEIGHED_AT_ONCE = 2 << 20
+_MAX_SHORT_MESSAGE = 200
+_AS_CELL: dict[str, CellStatus] = {
+    "ok": "completed",
+    "paused": "paused",
+    "cancelled": "terminated",
+    "not_started": "terminated",
+}
+_POSTPONED = "it may yet run, if the host carries this cell on. Do not repeat it"
+
+
+class _NestedCall(Dispatch):
+    def __init__(
+        self,
+        conversation: Conversation,
+        recorder: Recorder,
+        message: Call,
+        call: ToolCall,
+        prior: Prior,
+        footprint: int,
+    ) -> None:
+        past = recorder.past
+        ctx = conversation.context(
+            past.cell_id, past.call_key(message.call), resumed=prior is not NO_PRIOR
+        )
+        super().__init__(conversation.dispatcher, call, ctx, prior=prior)
+        self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
+        self.place = math.inf
+        """How long the journal was once it had the call's result."""
+        self._recorder = recorder
+
+    async def before_start(self) -> None:
+        if not self._recorder.journal.is_durable:
+            return
+        try:
+            await self._recorder.start(self.number)
+        except StorageError as error:
+            log.error("Call %s was not run: %s", self.call.id, error)
+            failure = storage_failure("The call was not run", self._recorder, error)
+            raise ToolError(failure.message) from error
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
+    def record_result(self) -> CallResult:
+        result = self._recorder.end(self.number, self.call, self.reply, self.source)
+        self.place = self._recorder.journal.length
+        return result
+
+
+class Calls(Runner[_NestedCall]):
+    def __init__(
+        self,
+        conversation: Conversation,
+        recorder: Recorder,
+        lease: WorkerLease,
+        transcript: Transcript,
+        events: Events | None,
+        fail_cell: Callable[[CellError], None],
+    ) -> None:
+        super().__init__(conversation.limits.max_concurrent_calls, events)
+        self._conversation, self._limits = conversation, conversation.limits
+        self._recorder, self._lease, self._transcript = recorder, lease, transcript
+        self._fail_cell = fail_cell
+        self._undelivered: deque[tuple[_NestedCall, CallResult]] = deque()
+        self._paused: deque[_NestedCall] = deque()
+        # Saved cells that are under way, each with the bytes and the footprint of its input.
+        self._entered: dict[int, tuple[int, int]] = {}
+        self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
+        self._read_seconds: float | None = None
+        self._has_written = False
+        self.cut_writes = 0
+        """How many were cancelled, or never started."""
+        self._recorded_bytes = 0
+        self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
+        self.bytes_in = self.bytes_out = 0
+        self.decisions: list[DecisionRecord] = []
+        if not recorder.is_replaying:
+            self.open()
+
+    async def issue(self, message: Call) -> None:
+        if breach := self._breach(message):
+            self._fail_cell(breach)
+            return
+        self.bytes_out += len(message.value)
+        limit = self._limits.memory_bytes
+        try:
+            given, size = await values.decode_within(
+                message.value or b"{}", limit - self._pending_footprint
+            )
+        except values.TooLarge:
+            text = (
+                f"Arguments of unfinished calls are over memory_bytes ({limit:,}) in the host. "
+                "Send less, or await some calls before making more."
+            )
+            self._fail_cell(CellError("memory", text))
+            return
+        if ended := self._begin(message, given, size):
+            await self._take_from_journal(message, ended, size)
+
+    def _begin(self, message: Call, given: Any, size: int) -> entries.Ended | None:
+        """If the journal has the call's end, give that."""
+        past, number = self._recorder.past, message.call
+        call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
+        known = self._recorder.issue(message, call)
+        self._transcript.begin_call(number, call, message.value)
+        if isinstance(known, Prior):
+            self._pending_footprint += size
+            dispatch = _NestedCall(self._conversation, self._recorder, message, call, known, size)
+            if self._read_seconds is not None:
+                dispatch.limit_read(self._read_seconds)
+            self.submit(dispatch)
+        elif call.status == "running":
+            self._pending_footprint += size
+            self._entered[number] = len(message.value), size
+        else:
+            return known
+        return None
+
+    async def _take_from_journal(self, message: Call, ended: entries.Ended, size: int) -> None:
+        call = self._transcript.calls[message.call - 1]
+        if call.success:
+            call.output = (await values.decode_within(ended.value, sys.maxsize))[0]
+        self._record(message.call, call, len(message.value), size, ended.value)
+        if message.call not in self._recorder.past.seen.calls:
+            self._transcript.end_call(message.call, call)
+
+    async def end_saved(self, message: SavedEnded) -> None:
+        if message.call not in self._entered:
+            raise ProtocolError("the end of a saved cell that was not begun")
+        call = self._transcript.calls[message.call - 1]
+        reply = message.value
+        if message.error:
+            call.status, call.output = (
+                "failed",
+                values.well_formed(shorten(message.error, _MAX_MESSAGE)),
+            )
+        else:
+            reply = reply or b"null"
+            try:
+                call.output = (await values.decode_within(reply, self._limits.memory_bytes))[0]
+            except values.TooLarge:  # The cell has it all the same.
+                call.cut, call.output = True, _CUT
+            call.status = "ok"
+            await self._observe_saved(call, reply)
+        call.duration = (datetime.now(UTC) - call.started_at).total_seconds()
+        await self._leave(message.call, reply, self._recorder.end_saved(message.call, call, reply))
+
+    async def _observe_saved(self, call: ToolCall, reply: bytes) -> None:
+        dispatcher = self._conversation.dispatcher
+        if (observed := dispatcher.observed) and not call.cut:
+            tool = dispatcher.catalog.find(call.name)
+            if tool and observed.is_news(tool, call.output, reply):
+                await observed.learn(tool, call.input, call.output)
+
+    def catch_up(self) -> None:
+        """The replay has matched the journal so far, so the calls that never ended may go on."""
+        self._recorder.catch_up(len(self._transcript.calls))
+        self.open()
+
+    @property
+    def has_paused(self) -> bool:
+        return bool(self._paused)
+
+    def limit_reads(self, seconds: float) -> None:
+        """The cell's code has ended, so each call that only reads gets this long."""
+        self._read_seconds = seconds
+        for dispatch in self.unfinished + list(self._held):
+            dispatch.limit_read(seconds)
+
+    @property
+    def writes_in_flight(self) -> list[ToolCall]:
+        return [d.call for d in sorted(self.unfinished, key=lambda d: d.number) if d.is_write]
+
+    def take_write_news(self) -> bool:
+        """Whether a write has ended since this was last asked."""
+        has_written, self._has_written = self._has_written, False
+        return has_written
+
+    @property
+    def approvals(self) -> dict[int, Approval]:
+        """What the paused calls await, by their numbers."""
+        calls = sorted((paused.number, paused.call) for paused in self._paused)
+        return {number: call.approval for number, call in calls if call.approval}
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        if not self._paused:
+            await self._cancel_saved()
+        # It refers to the cell, and that cycle would keep every record until a full collection.
+        self._fail_cell = lambda error: None
+
+    async def abandon_paused(self) -> None:
+        while self._paused:
+            await self._abandon(self._paused.popleft())
+        await self._cancel_saved()
+
+    async def _cancel_saved(self) -> None:
+        for number in list(self._entered):
+            call = self._transcript.calls[number - 1]
+            self.cut_writes += 1
+            call.status, call.output = "cancelled", STATUS_MESSAGES["cancelled"]
+            await self._leave(number, b"", is_news=not self._recorder.is_replaying)
+
+    async def _leave(self, number: int, reply: bytes, is_news: bool) -> None:
+        """Close the record of a saved cell."""
+        call, (input_bytes, held) = self._transcript.calls[number - 1], self._entered.pop(number)
+        self._pending_footprint -= held
+        try:
+            if self._events and is_news:
+                await self._events.emit("call_ended", call=call)
+        finally:
+            self._record(number, call, input_bytes, held, reply)
+            if number not in self._recorder.past.seen.calls:
+                self._transcript.end_call(number, call)
+
+    def postpone(self, *, after: int) -> bool:
+        """Take back "not run" from the calls that a resume of so many entries would run.
+
+        A model that is told so tries again, and the call would then happen twice.
+        """
+        calls = [call for place, call in self._unstarted if place > after]
+        for call in calls:
+            call.status = "failed" if call.status == "failed" else "unknown"
+            call.output = _POSTPONED
+        return bool(calls)
+
+    def congestion(self) -> Awaitable[None] | None:
+        return self._lease.congestion()  # Unread results must not pile up in the host.
+
+    async def deliver(self, dispatch: _NestedCall) -> None:
+        call = dispatch.call
+        if dispatch.fatal:
+            self._fail_cell(CellError(dispatch.fatal, call.output))
+            if dispatch.fatal == "script":
+                self.limit_reads(0)
+        elif call.status == "paused":
+            self._lease.send(Hold())
+        elif call.status != "not_started":
+            if call.status == "running":
+                self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
+            result = dispatch.record_result()
+            if not self._recorder.journal.is_durable:
+                self._lease.send(result, expect_more=len(self._queue) + len(self._taken) > 1)
+                return
+            self._undelivered.append((dispatch, result))
+            failure = None
+            try:
+                await self._recorder.journal.save()
+            except StorageError as error:
+                log.error("The result of call %s is not saved yet: %s", call.id, error)
+                failure = error
+            finally:
+                self._send_results(dispatch.place, failure)
+
+    def _send_results(self, up_to: float, failure: StorageError | None) -> None:
+        """In the journal's order, so that a replay sees the same.
+
+        A handler's result goes to the cell even if it is unsaved, as no later call can start
+        before it is. That a call was not run goes only once no resume could run it.
+        """
+        journal = self._recorder.journal
+        while self._undelivered and self._undelivered[0][0].place <= up_to:
+            dispatch, result = self._undelivered.popleft()
+            if dispatch.has_started or not journal.may_be_saved or dispatch.place <= journal.saved:
+                self._lease.send(result)
+            elif failure:
+                self._fail_cell(storage_failure("The cell was stopped", self._recorder, failure))
+            else:  # The save was cancelled, and the cell is ending.
+                self._undelivered.clear()
+
+    async def finish(self, dispatch: _NestedCall) -> None:
+        call = dispatch.call
+        self.decisions += dispatch.decisions
+        if dispatch.place == math.inf:
+            self._recorder.leave_open(dispatch.number, has_started=dispatch.has_started)
+        if call.status == "paused":
+            self._paused.append(dispatch)
+            if self._events:
+                await self._events.emit("call_paused", call=call)
+            return
+        if dispatch.source:  # It ends in the worker.
+            return
+        self._pending_footprint -= dispatch.footprint
+        if self._read_seconds is not None and dispatch.is_write:
+            self._has_written = True
+        if call.status in ("cancelled", "not_started") and dispatch.is_write:
+            self.cut_writes += 1
+        if not (dispatch.has_started or call.success or call.status == "unknown"):
+            self._unstarted.append((dispatch.place, call))
+        reply, weight = dispatch.reply, 0
+        try:
+            if self._events:
+                await super().finish(dispatch)
+            if len(reply) > _MAX_WEIGHED_AT_ONCE and isinstance(call.output, list | dict):
+                weight = await in_steps(lambda: footprint(reply))
+        finally:
+            self._record(
+                dispatch.number, call, dispatch.input_bytes, dispatch.footprint, reply, weight
+            )
+            self._transcript.end_call(dispatch.number, call)
+
+    def _breach(self, message: Call) -> CellError | None:
+        limits, made = self._limits, len(self._transcript.calls)
+        if message.call != made + 1:
+            return CellError("crash", "The worker numbered its calls out of order.")
+        if made >= limits.max_calls:
+            advice = "Make fewer calls, or spread them over several cells."
+            return CellError(
+                "limit", f"The cell went over max_calls ({limits.max_calls:,}). {advice}"
+            )
+        return None
+
+    def _record(
+        self,
+        number: int,
+        call: ToolCall,
+        input_bytes: int,
+        held: int,
+        reply: bytes,
+        weight: int = 0,
+    ) -> None:
+        """`held` is the footprint of the input, and `weight` that of the reply, if it is known."""
+        if recording := self._transcript.recording:
+            recording.add_result(number, call, reply)
+            if edited := self._recorder.past.edited_input(number, call.name):
+                recording.replace_input(number, edited)
+        limits, output = self._limits, reply if call.success else call.output
+        self.bytes_in += len(output) if call.success else len(output) + len(reply)
+        self._recorded_bytes += input_bytes + len(output)
+        if is_kept := self._recorded_bytes <= limits.max_recorded_bytes:
+            if not isinstance(call.output, list | dict):
+                held += len(output)
+            elif self._recorded_bytes > limits.memory_bytes // 64:
+                held += weight or footprint(reply)
+            else:  # Too little so far to be worth weighing.
+                held += USUAL_GROWTH * len(reply)
+            self._recorded_footprint += held
+        if not is_kept or self._recorded_footprint > limits.memory_bytes:
+            call.cut, call.input, call.exception = True, _CUT, None
+            call.output = _CUT if call.success else shorten(call.output, _MAX_SHORT_MESSAGE)
+
+
+class DirectCall(Runner[Dispatch]):
+    """A runner for one call that no cell made."""
+
+    def __init__(self, conversation: Conversation, call_id: str, key: str) -> None:
+        super().__init__(1, conversation.events(None, call_id))
+        self._conversation, self._key = conversation, key
+        self._cell_id = new_cell_id()  # If it pauses. Its record has this name either way.
+        self._history = conversation.run_without_journal(
+            self._cell_id, call_id, None, is_direct=True
+        )
+        if self._history:
+            self._history.start()
+        self.open()
+
+    async def join(self) -> None:
+        await super().join()
+        if self._history:
+            await self._history.saved()
+
+    async def deliver(self, dispatch: Dispatch) -> None:
+        """Save a call that needs approval as a paused cell, so that `resume` serves both."""
+        call, conversation = dispatch.call, self._conversation
+        if call.status != "paused" or not call.approval or call.approval.cell_id:
+            return
+        cell_id, limits = self._cell_id, conversation.limits
+        approval = call.approval = replace(call.approval, cell_id=cell_id)
+        source = f"return await tools[{json.dumps(approval.tool)}]()"
+        begun = entries.Begun(
+            entries.VERSION, call.id, source, "0" * 32, is_direct=True, key=self._key
+        )
+        journal = conversation.journals.open(conversation.id, cell_id, limits)
+        recorder = Recorder.begin(journal, begun, limits)
+        try:
+            result = render.bare("paused", cell_id, [approval])
+            await recorder.pause({1: approval}, conversation.dispatcher.catalog, result)
+        except StorageError as error:
+            call.status, call.approval, call.exception = "failed", None, error
+            if await recorder.finish(render.bare("terminated", cell_id)):
+                what = "The call needs approval, and was not run"
+                call.output = storage_failure(what, recorder, error).message
+            else:
+                call.output = "Storage failed. The call may yet be approved, so do not repeat it."
+        finally:
+            conversation.journals.release(journal)
+
+    async def finish(self, dispatch: Dispatch) -> None:
+        if self._history:
+            result = self._as_result(dispatch)
+            self._history.end(result.status, result, [dispatch.call], dispatch.decisions)
+        if self._events and dispatch.call.status == "paused":
+            await self._events.emit("call_paused", call=dispatch.call)
+        await super().finish(dispatch)
+
+    def _as_result(self, dispatch: Dispatch) -> CellResult:
+        call = dispatch.call
+        status = _AS_CELL.get(call.status, "failed")
+        # A saved cell's call pauses in a cell of its own.
+        has_paused = call.approval is not None and call.approval.cell_id == self._cell_id
+        return CellResult(
+            status="completed" if status == "paused" and not has_paused else status,
+            cell_id=self._cell_id if has_paused else "",
+            content=[],
+            error=CellError("script", call.output) if status == "failed" else None,
+            usage=Usage(calls=1, bytes_in=len(dispatch.reply), bytes_out=dispatch.input_bytes),
+        )
+
+
+def storage_failure(what: str, recorder: Recorder, error: StorageError) -> CellError:
+    """For the model, which is told nothing of the database."""
+    if recorder.journal.is_full:
+        return CellError("limit", f"{what}, since its journal is over max_journal_bytes.")
+    if isinstance(error, StorageFull):
+        return CellError("limit", f"{what}. {error}")
+    return CellError("crash", f"{what}, since the host's storage failed.")

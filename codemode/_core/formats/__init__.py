@@ -1,0 +1,1 @@
+"""The wire formats of model vendors, for `Session.specs` and `Session.respond`."""

@@ -1,0 +1,141 @@
+"""All that add-ons may use of the engine, beside the public names. `make lint` holds them to it.
+
+They may also import the toolkit: `util`, `tools`, `schema`, `catalog`, `formats`, `limits`,
+`results` and `hosting`. None of this is promised to users.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from codemode._core.calls.admission import ReadWriteLock
+from codemode._core.calls.approval import Decision
+from codemode._core.calls.dispatcher import STATUS_MESSAGES, Dispatch, Prior, RemoteOutcome
+from codemode._core.calls.runner import Runner
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.cells.conversation import Conversation, new_id, read_request, settings_of
+from codemode._core.cells.events import EventChoice, Listener, kinds_in
+from codemode._core.cells.recall import EndedCells
+from codemode._core.cells.supervisor import Holdings, Supervisor
+from codemode._core.history.store import Filters
+from codemode._core.journal import entries
+from codemode._core.journal.as_record import as_record
+from codemode._core.journal.entries import Ended, Result, parse
+from codemode._core.journal.files import from_text
+from codemode._core.journal.resume import SavedCells
+from codemode._core.journal.state import JournalState, read_result, save_result, saved_result
+from codemode._core.journal.writer import Journals
+from codemode._core.learning.learner import LearnTypes, ObservedTypes
+from codemode._core.report import render
+from codemode._core.report.output import Output
+from codemode._core.report.render import CALLS_MADE, Refused, list_calls, refusal
+from codemode._core.report.transcript import MAX_NOTIFICATIONS
+from codemode._core.runtime import Isolation, Runtime
+from codemode._core.sandbox.host.pool import FULL_ISOLATION, Launcher, WorkerPool
+from codemode._core.session import Session, Shared
+from codemode._core.storage.base import Log as StoredLog
+from codemode._core.storage.base import NotWritten, Storage, StoreFull, cost_of
+from codemode._core.storage.overview import latest_sessions, unrecorded_journals
+from codemode._core.storage.pages import MAX_PAGE_SIZE
+from codemode._core.storage.sql import SqlStorage
+from codemode._core.sync import LoopThread
+from codemode._core.tools.function import ToolLike
+
+__all__ = [
+    "CALLS_MADE",
+    "FULL_ISOLATION",
+    "MAX_NOTIFICATIONS",
+    "MAX_PAGE_SIZE",
+    "STATUS_MESSAGES",
+    "Conversation",
+    "Decision",
+    "Dispatch",
+    "Ended",
+    "EndedCells",
+    "EventChoice",
+    "Filters",
+    "Host",
+    "Isolation",
+    "JournalState",
+    "Journals",
+    "Launcher",
+    "LearnTypes",
+    "Listener",
+    "LoopThread",
+    "NotWritten",
+    "Output",
+    "Prior",
+    "ReadWriteLock",
+    "Refused",
+    "RemoteOutcome",
+    "Result",
+    "Runner",
+    "Runtime",
+    "SavedCells",
+    "Shared",
+    "SqlStorage",
+    "Storage",
+    "StoreFull",
+    "StoredLog",
+    "Supervisor",
+    "WorkerPool",
+    "as_record",
+    "cost_of",
+    "entries",
+    "from_text",
+    "kinds_in",
+    "latest_sessions",
+    "list_calls",
+    "new_id",
+    "parse",
+    "read_request",
+    "read_result",
+    "refusal",
+    "render",
+    "save_result",
+    "saved_result",
+    "settings_of",
+    "unrecorded_journals",
+]
+
+
+class Host:
+    """A runtime, as an add-on that serves it to others sees it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.settings = runtime, runtime._shared
+        self.storage, self.catalog = self.settings.storage, self.settings.catalog
+
+    async def start(self) -> None:
+        await self._runtime._start()
+
+    @property
+    def shared_types(self) -> ObservedTypes | None:
+        """The learned result types that every session sees."""
+        return self.settings.learner.shared
+
+    def catalog_with(self, tools: Iterable[ToolLike], *, keep_variables: bool) -> Catalog:
+        """The sessions that are given it keep variables or not, as its description says."""
+        layout = replace(self.catalog.layout, keeps_variables=keep_variables)
+        return self.catalog.extended(tools).narrowed(None, (), layout)
+
+    def session(self, id: str, *, catalog: Catalog, **options: Any) -> Session:
+        """Open a session with other tools than the runtime's, for a framework's run."""
+        return Session(replace(self.settings, catalog=catalog), id, **options)
+
+    def state(self, session_id: str) -> Holdings:
+        return self._runtime._holdings(session_id)
+
+    async def sessions(self, *states: str) -> list[str]:
+        """The ids of the sessions that have an unfinished cell in one of these states."""
+        await self.start()
+        cells = await self.storage.scan(states, (0.0, ""), 1 << 30, [])
+        return list(dict.fromkeys(cell.session_id for cell in cells if cell.session_id))
+
+    @staticmethod
+    def catalog_of(session: Session) -> Catalog:
+        return session._catalog
+
+    @staticmethod
+    async def conversation_of(session: Session) -> Conversation:
+        return (await session._start())[1]

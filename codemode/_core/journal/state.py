@@ -1,0 +1,422 @@
+"""What a journal says of its cell, and the results in it, which any replica can give again."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from codemode._core.calls.dispatcher import STATUS_MESSAGES
+from codemode._core.history.record import Record, Run
+from codemode._core.journal.entries import (
+    Answered,
+    Asked,
+    Begun,
+    ClockRead,
+    Edited,
+    Ended,
+    Entry,
+    Issued,
+    Result,
+    Resumed,
+    SavedEnded,
+    Shown,
+    Signed,
+    Started,
+    Stored,
+    TimerFired,
+    Unread,
+    Voided,
+    Withdrawn,
+)
+from codemode._core.report import render
+from codemode._core.report.record import CellRecord, RecordedCall
+from codemode._core.results import (
+    AudioBlock,
+    CellError,
+    CellResult,
+    ImageBlock,
+    Report,
+    TextBlock,
+    Usage,
+)
+from codemode._core.storage.base import StorageError
+from codemode._core.tools import values
+from codemode._core.tools.call import Approval, CallStatus, DecisionRecord, ToolCall, decision_on
+from codemode._core.tools.defaults import shaped_like
+from codemode._core.util.steps import in_steps
+
+_BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
+_UNUSED = Usage()
+EXPIRED = "nobody decided before the approval expired"
+
+
+@dataclass(slots=True)
+class Seen:
+    """What has been handed out in results, and so is not shown again."""
+
+    outputs: int = 0
+    calls: set[int] = field(default_factory=set)
+
+
+class JournalState:
+    def __init__(self, cell_id: str, entries: Sequence[Entry], session_id: str = "") -> None:
+        if not entries or not isinstance(entries[0], Begun):
+            raise StorageError(f"The journal of cell {cell_id} is corrupt: it has no beginning.")
+        self.cell_id, self.session_id = cell_id, session_id
+        self.begun = entries[0]
+        self.issued: list[Issued] = []
+        self.started: set[int] = set()
+        self.ended: dict[int, Ended] = {}
+        self.outcomes: dict[int, Ended] = {}
+        """Like `ended`, but for a saved cell it has the end, or nothing, in place of the start."""
+        self.answers: list[bytes] = []
+        self.stores = 0
+        self.clock_reads: list[ClockRead] = []
+        self.timers: list[TimerFired] = []
+        self.seen = Seen()
+        self.unread: Unread | None = None
+        self.asked: dict[str, Asked] = {}
+        """With the arguments that were approved, where a person edited them."""
+        self.unedited: dict[str, bytes] = {}
+        """For each of those, the arguments that were asked about."""
+        self.claim: Resumed | None = None
+        self.claimed_by: str | None = None
+        self.denials: dict[str, str] = {}
+        self.decided: dict[str, int] = {}
+        """For each approval, the place in `results` of what its resume led to, or will."""
+        self.results: list[Result] = []
+        for entry in without_voided(entries[1:]):
+            self.apply(entry)
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Issued():
+                self.issued.append(entry)
+            case Started(call):
+                self.started.add(call)
+            case Withdrawn(call):
+                self.started.discard(call)
+            case Ended():
+                self.ended[entry.call] = entry
+                if entry.status != "running":
+                    self.outcomes[entry.call] = entry
+            case SavedEnded(call) if call in self.ended:
+                self.outcomes[call] = self.ended[call]._replace(**entry._asdict())
+            case Answered(value):
+                self.answers.append(value)
+            case Stored():
+                self.stores += 1
+            case ClockRead():
+                self.clock_reads.append(entry)
+            case TimerFired():
+                self.timers.append(entry)
+            case Shown(outputs, calls):
+                self.seen.outputs = outputs
+                self.seen.calls.update(calls)
+                self.unread = None
+            case Unread():
+                self.unread = entry
+            case Asked():
+                self.asked[entry.approval_id] = entry
+                self.started.discard(entry.call)  # That start was of a call that middleware added.
+            case Resumed(_, approved, denied):
+                self.decided |= dict.fromkeys([*approved, *denied], len(self.results))
+                self.denials |= denied
+                self.unread, self.claim, self.claimed_by = None, entry, None
+            case Signed(by):
+                self.claimed_by = by
+            case Edited(id, input, digest):
+                self.unedited[id] = self.asked[id].input
+                self.asked[id] = self.asked[id]._replace(input=input, schema_digest=digest)
+            case Result():
+                self.results.append(entry)
+
+    @property
+    def undecided(self) -> list[Asked]:
+        return [asked for asked in self.asked.values() if asked.approval_id not in self.decided]
+
+    def call_key(self, number: int) -> str:
+        """The call's `ctx.call_id`."""
+        key = self.begun.key or self.begun.exec_id
+        return key if self.begun.is_direct else f"{key}/code-{number}"
+
+    def call_id(self, number: int) -> str:
+        """The id of the call's record."""
+        return self.begun.exec_id if self.begun.is_direct else self.call_key(number)
+
+    def approval(self, asked: Asked) -> Approval:
+        return Approval(
+            id=asked.approval_id,
+            tool=asked.tool,
+            input=(given := values.decode(asked.input)),
+            defaults=values.decode(asked.defaults) if asked.defaults else _defaults(asked, given),
+            expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
+            cell_id=self.cell_id,
+            call_id=self.call_id(asked.call),
+            session_id=self.session_id,
+        )
+
+    def edited_input(self, number: int, tool: str) -> bytes | None:
+        """The arguments with which a call ran, if they were edited or it was a direct one."""
+        for asked in map(self.asked.get, self.asked if self.begun.is_direct else self.unedited):
+            if asked and (asked.call, asked.tool) == (number, tool):
+                return asked.input
+        return None
+
+    def input_of(self, number: int, tool: str) -> bytes:
+        return self.edited_input(number, tool) or self.issued[number - 1].input or b"{}"
+
+    def decisions(self) -> list[DecisionRecord]:
+        """Those of the last claim."""
+        records = []
+        for id in [*self.claim.approved, *self.claim.denied] if self.claim else ():
+            approval, denial = self.approval(self.asked[id]), self.denials.get(id)
+            others: dict[str, Any] = {"by": None if denial == EXPIRED else self.claimed_by}
+            if id in self.unedited:
+                others |= {"input": values.decode(self.unedited[id]), "edit": approval.input}
+            records.append(decision_on(approval, denial, **others))
+        return records
+
+    def edits(self) -> dict[int, tuple[Approval, Any]]:
+        """By call, each approval that was edited, and the arguments that it had before."""
+        return {
+            self.asked[id].call: (self.approval(self.asked[id]), values.decode(before))
+            for id, before in self.unedited.items()
+        }
+
+
+def _defaults(asked: Asked, given: Any) -> Any:
+    """Release 0.2.0 kept them only by their paths, in the approval's meaning."""
+    by_path = json.loads(asked.schema_digest)["defaults"] if asked.schema_digest[:1] == "{" else {}
+
+    def within(value: Any, path: str) -> Any:
+        if isinstance(value, list):
+            found = {at: within(item, f"{path}[]") for at, item in enumerate(value)}
+            return shaped_like(value, {at: inner for at, inner in found.items() if inner})
+        if not isinstance(value, dict):
+            return {}
+        own = {
+            name: json.loads(texts[0])
+            for place, texts in by_path.items()
+            if place == f"{path}.{(name := place.rpartition('.')[2])}" and name not in value
+        }
+        return own | {k: inner for k, v in value.items() if (inner := within(v, f"{path}.{k}"))}
+
+    return within(given, "")
+
+
+def without_voided(entries: Sequence[Entry]) -> list[Entry]:
+    kept: list[Entry] = []
+    last_resume = len(entries)
+    for entry in entries:
+        if isinstance(entry, Resumed):
+            last_resume = len(kept)
+        if isinstance(entry, Voided):
+            del kept[last_resume:]
+        else:
+            kept.append(entry)
+    return kept
+
+
+async def save_in_steps(result: CellResult, record: CellRecord | None = None) -> Result:
+    """Like `save_result`, but the event loop turns if the result is large."""
+    if values.is_small([result.value, *([call.input, call.output] for call in result.calls)]):
+        return save_result(result, record)
+    return await in_steps(lambda: save_result(result, record))
+
+
+def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
+    calls = [
+        [
+            *(call.id, call.name, _wire(call.input), _wire(call.output), call.status),
+            *(call.started_at.isoformat(), call.duration, call.cut),
+        ]
+        for call in result.calls
+    ]
+    fields = {
+        "status": result.status,
+        "content": [asdict(block) for block in result.content],
+        "value": _wire(result.value),
+        "output": result.output,
+        "error": asdict(result.error) if result.error else None,
+        "calls": calls,
+        "notifications": result.notifications,
+        "approvals": [approval.id for approval in result.approvals],
+        "seconds": result._report.seconds,
+        "trailer": result._report.trailer,
+        "usage": asdict(result.usage),
+    }
+    if record:  # What `recall()` needs beyond the rest of the journal.
+        fields["is_undefined"] = record.value == b""
+        if (printed := None if record.output is None else record.output.decode()) != result.output:
+            fields["printed"] = printed
+    return Result(json.dumps(fields, separators=(",", ":")).encode())
+
+
+def saved_result(past: JournalState, place: int = -1) -> CellResult:
+    try:
+        saved = past.results[place]
+        result = read_result(saved, past.cell_id, lambda id: past.approval(past.asked[id]))
+        return replace(result, _source=past.begun.source)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
+def saved_record(past: JournalState) -> CellRecord:
+    """Of a cell that has ended."""
+    calls = []
+    for number, (name, _) in enumerate(past.issued, start=1):
+        if ended := past.outcomes.get(number):
+            name, status, message = ended.name, ended.status, ended.message
+        else:
+            status = _open_status(past, number)
+            message = STATUS_MESSAGES[status]
+        result = ended.value if ended and status == "ok" else values.encode(message)[1]
+        input = past.input_of(number, name)
+        calls.append(RecordedCall(values.well_formed(name), status, input, result))
+    try:
+        fields = json.loads(past.results[-1].value)
+        value, output = fields["value"], fields.get("printed", fields["output"])
+        is_undefined = fields.get("is_undefined", value == "null")
+        return CellRecord(
+            b"" if is_undefined else value.encode(),
+            None if output is None else output.encode(),
+            calls,
+        )
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
+def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]) -> CellResult:
+    fields = json.loads(saved.value)
+    content = [_BLOCKS[block.pop("type")](**block) for block in fields["content"]]
+    # Release 0.1.0 saved none of these.
+    seconds, trailer = fields.get("seconds", 0.0), fields.get("trailer", [])
+    usage = Usage(**fields.get("usage", {}))
+    media = [block for block in content if not isinstance(block, TextBlock)]
+    body = [TextBlock(fields["output"]), *media] if fields["output"] else media
+    return CellResult(
+        status=fields["status"],
+        cell_id=cell_id,
+        content=content,
+        value=_plain(fields["value"]),
+        output=fields["output"],
+        error=fields["error"] and CellError(**fields["error"]),
+        calls=[_call(*call) for call in fields["calls"]],
+        notifications=fields["notifications"],
+        approvals=list(map(approval, fields["approvals"])),
+        usage=usage,
+        _report=Report(seconds, body, trailer),
+    )
+
+
+def saved_usage(past: JournalState) -> Usage:
+    """What the cell had used when it last paused."""
+    if not past.results:
+        return _UNUSED
+    try:  # Its calls may be large, so they are not decoded.
+        return Usage(**json.loads(past.results[-1].value).get("usage", {}))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
+
+
+def new_run(past: JournalState, number: int, *, is_claimed: bool = True) -> Record:
+    """The cell's record for history, with only a run that begins now."""
+    decisions = past.decisions() if is_claimed else []
+    return Record(
+        session_id=past.session_id,
+        cell_id=past.cell_id,
+        call_id=past.begun.exec_id,
+        source=None if past.begun.is_direct else past.begun.source,
+        is_direct=past.begun.is_direct,
+        runs=[Run(number=number, started_at=datetime.now(UTC), decisions=decisions)],
+    )
+
+
+def calls_in(past: JournalState) -> list[ToolCall]:
+    """A direct call has only its question in the journal, until it is resumed."""
+    if past.begun.is_direct and not past.issued:
+        status: CallStatus = "not_started"
+        return [
+            ToolCall(
+                id=a.call_id,
+                name=a.tool,
+                input=a.input,
+                output=STATUS_MESSAGES[status],
+                status=status,
+            )
+            for a in map(past.approval, past.asked.values())
+        ]
+    return [call_in(past, number) for number in range(1, len(past.issued) + 1)]
+
+
+def terminated(past: JournalState) -> CellResult:
+    """The result of ending a cell that is only in storage. It tells of every call made."""
+    calls = {number: call_in(past, number) for number in range(1, len(past.issued) + 1)}
+    output = saved_result(past).output if past.unread else ""
+    body = [TextBlock(output)] if output else []
+    trailer = render.list_calls(render.CALLS_MADE, list(calls.values()))
+    return render.result(
+        "terminated",
+        past.cell_id,
+        Report(0, body, trailer),
+        calls=[call for number, call in calls.items() if number not in past.seen.calls],
+        usage=replace(saved_usage(past), calls=len(calls)),
+    )
+
+
+def call_in(past: JournalState, number: int) -> ToolCall:
+    name = values.well_formed(past.issued[number - 1].name)
+    call = ToolCall(id=past.call_id(number), name=name, input=None)
+    if ended := past.outcomes.get(number):
+        fill_in(call, ended)
+        if call.success:
+            call.output = values.decode(ended.value)
+    else:
+        call.status = _open_status(past, number)
+        call.output = STATUS_MESSAGES[call.status]
+    call.input = values.decode(past.input_of(number, call.name))
+    return call
+
+
+def _open_status(past: JournalState, number: int) -> CallStatus:
+    """Of a call that has no result."""
+    if number in past.ended:
+        return "cancelled"  # A saved cell that was under way.
+    return "unknown" if number in past.started else "not_started"
+
+
+def fill_in(call: ToolCall, ended: Ended) -> None:
+    """All but the output of a call that succeeded, which may be long to decode."""
+    call.name, call.status = ended.name, cast("CallStatus", ended.status)
+    if call.status not in ("running", "ok"):
+        call.output = ended.message
+    call.started_at = datetime.fromtimestamp(ended.started_at, UTC)
+    call.duration = ended.duration
+
+
+def _call(
+    id: str, name: str, input: str, output: str, status: Any, start: str, duration: float, cut: bool
+) -> ToolCall:
+    return ToolCall(
+        id=id,
+        name=name,
+        input=_plain(input),
+        output=_plain(output),
+        status=status,
+        started_at=datetime.fromisoformat(start),
+        duration=duration,
+        cut=cut,
+    )
+
+
+def _wire(value: Any) -> str:
+    try:
+        return values.wire_of(value).decode()
+    except values.Unserialisable:  # Middleware may have put anything in a record.
+        return "null"
+
+
+def _plain(wire: str) -> Any:
+    return values.decode(wire.encode())
