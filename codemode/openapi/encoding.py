@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from codemode._core.tools.tool import InvalidArguments
 from codemode._core.tools.values import to_json_data, walk
+from codemode._core.util.spelling import letters
 from codemode._core.util.steps import step
 from codemode.openapi.media import encoding_of, kind_of
 from codemode.openapi.operations import BODY, CONTENT_TYPE, Body, Operation, Parameter
@@ -24,6 +25,9 @@ MAX_FIELDS = 20_000
 MAX_KEY_LENGTH = 500
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+# These shape a result or take rows out of it, so an empty one means the same as none.
+_EXPANDS = re.compile(r"expand|embed|populate")
+_SHAPES = re.compile(r"fields|select|sort(by)?|order(by|ing)?|(exclude|omit|without).*|.*notin")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -52,8 +56,7 @@ def encode(
     spelt_out = [value for name, value in arguments.items() if not (is_whole and name == BODY)]
     if any(islice(enumerate(walk(spelt_out)), MAX_FIELDS, None)):
         raise InvalidArguments(f"a URL and a form hold at most {MAX_FIELDS:,} values")
-    if not operation.is_safe:
-        _refuse_empty_lists(operation, arguments)
+    _refuse_empty_lists(operation, arguments)
     message, slots = Message(headers={"accept": operation.accept}), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
@@ -80,7 +83,7 @@ def encode(
 
 
 def _refuse_empty_lists(operation: Operation, arguments: Mapping[str, Any]) -> None:
-    """Only JSON can say "none". Elsewhere the field would be missing, which may well mean "all"."""
+    """Refuse an empty list outside JSON. Its field would be missing, which may well mean "all"."""
     fields = [(name, each, arguments.get(name)) for name, each in operation.parameters.items()]
     body, form = operation.body, arguments.get(BODY)
     if body and body.kind in ("form", "multipart") and isinstance(form, dict):
@@ -88,10 +91,13 @@ def _refuse_empty_lists(operation: Operation, arguments: Mapping[str, Any]) -> N
     for name, parameter, value in fields:
         if parameter.is_file or kind_of(parameter.media_type or "") == "json":
             continue
+        word = letters(parameter.name)
+        if _EXPANDS.fullmatch(word) or (operation.is_safe and _SHAPES.fullmatch(word)):
+            continue
         parts = [value] if parameter.media_type is not None else walk(value)
-        is_blank = (
-            name in operation.parameters and value is not None and not _pairs(parameter, value, str)
-        )
+        # For a read, `{}` is the usual way to ask for no filter.
+        is_given = not operation.is_safe and name in operation.parameters and value is not None
+        is_blank = is_given and not _pairs(parameter, value, str)
         if is_blank or any(isinstance(part, list) and not _items(part) for part in parts):
             raise InvalidArguments(
                 f"{name} is empty or holds an empty list, which this request cannot carry: the "

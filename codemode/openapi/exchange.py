@@ -15,6 +15,11 @@ from codemode.openapi.operations import SAFE_METHODS
 MAX_REDIRECTS = 5
 
 _SIGN_IN = re.compile(r"(?i)((log|sign)[-_]?(in|on)|sso|auth|authorize)(\.\w+)?")
+_REFUSAL = re.compile(
+    r"(errors?|fail(ed|ure)|(access|permission)?[-_]?denied|forbidden|unauthori[sz]ed|invalid"
+    r"|rejected|blocked|(session)?[-_]?expired|not[-_]?found|maintenance|unavailable)(\.\w+)?"
+)
+_ID = re.compile(r"(?!v\d|oauth)[^.]*\d.*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +97,7 @@ class Exchange:
             pairs = [each.partition("=")[::2] for each in url.query.decode().split("&") if each]
             message.query = [pair for pair in pairs if pair[0] not in dict(self._query)]
             url = url.copy_with(query=None)
-        if _points_to_result(hop, status, url):
+        if _points_to_result(hop, status, response.next_request.url):
             method, message.content, message.parts = "GET", None, None
             message.headers = {k: v for k, v in message.headers.items() if k != "content-type"}
         if method not in SAFE_METHODS:
@@ -115,14 +120,28 @@ def leads_to_sign_in(start: httpx2.URL, end: httpx2.URL) -> bool:
 
 
 def _points_to_result(hop: _Hop, status: int, target: httpx2.URL) -> bool:
-    """Whether a redirect says "done, see there", and not that the resource has moved."""
-    has_other_name = _name(target) not in (_name(hop.url), "")  # The home page is no result.
-    if hop.method == "POST":
-        return status == 303 or (status == 302 and has_other_name)
+    """Tell a redirect that says "done, see there" from one that moves or refuses the request."""
     if hop.method in SAFE_METHODS:
         return status == 303 and hop.method != "HEAD"
+    new = {*_segments(target)} - {*_segments(hop.url)}
+    if any(map(_REFUSAL.fullmatch, [*new, *target.params])) or any(map(_SIGN_IN.fullmatch, new)):
+        return False
+    has_other_name = _name(target) not in (_name(hop.url), "")  # The home page is no result.
+    if hop.method == "POST":
+        return status == 303 or (status == 302 and has_other_name and _is_record(target, hop.url))
     return status == 303 and (has_other_name or target.path == hop.url.path)
 
 
+def _is_record(target: httpx2.URL, posted: httpx2.URL) -> bool:
+    """Say whether `target` names one thing: an item of what was posted to, or one with an id."""
+    is_item = target.origin == posted.origin and _segments(target)[:-1] == _segments(posted)
+    has_id = any(re.search(r"(^|_)id$|Id$", name) for name in target.params)
+    return is_item or has_id or any(map(_ID.fullmatch, _segments(target)[-2:]))
+
+
+def _segments(url: httpx2.URL) -> list[str]:
+    return url.path.rstrip("/").lower().split("/")
+
+
 def _name(url: httpx2.URL) -> str:
-    return url.path.rstrip("/").rpartition("/")[2].lower()
+    return _segments(url)[-1]

@@ -318,16 +318,18 @@ class OpenAPIProvider(Provider):
             raise ToolError(f"{label} was not sent: {why}.")
         client, write = self._client, partial(encode, operation, arguments, self._paths)
         message = write() if is_small(arguments) else await in_steps(write)
-        if self._has_masked and not operation.is_safe and any(map(_has_mask, walk(arguments))):
-            raise InvalidArguments(
-                f"{_MASK} stands for a secret in an earlier result, and would overwrite it. "
-                "Leave that field out"
-            )
         auth, headers = await for_call(self._auth, ctx), await for_call(self._headers, ctx)
         try:
             credentials = security.credentials(choices, auth, headers)
         except OpenAPIError as error:
             raise ToolError(f"{label} was not sent: {error}.") from None
+        # A resumed call may have read the mask in another process.
+        may_have_mask = self._has_masked or (ctx.resumed and bool(auth or headers))
+        if may_have_mask and not operation.is_safe and any(map(_has_mask, walk(arguments))):
+            raise InvalidArguments(
+                f"{_MASK} stands for a secret in an earlier result, and would overwrite it. "
+                "Leave that field out"
+            )
         turns = self._turns.get(ctx.session_id) or self._turns.setdefault(ctx.session_id, Turns())
         async with AsyncExitStack() as call:
             caller = Caller(
@@ -344,9 +346,10 @@ class OpenAPIProvider(Provider):
             except httpx2.InvalidURL:
                 raise caller.error("was not sent: its URL is too long or not valid") from None
             reply = Reply(caller, *answer, operation.expected(arguments))
-            result = await reply.result(turns, with_headers=arguments.get(WITH_HEADERS) is True)
-        self._has_masked |= caller.redactor.is_mask_in(_MASK)
-        return result
+            try:
+                return await reply.result(turns, with_headers=arguments.get(WITH_HEADERS) is True)
+            finally:  # An error's data is masked too, as when a conflict gives the current record.
+                self._has_masked |= caller.redactor.is_mask_in(_MASK)
 
 
 def _has_mask(value: Any) -> bool:

@@ -21,6 +21,7 @@ MAX_LARGE_BODIES = 4
 
 _PAGES = ("text/html", "application/xhtml+xml")
 _PAGE_TAG = re.compile(rb"<(!doctype html|html|head|body|h1|form|script|meta)\b")
+_PASSWORD_FIELD = re.compile(rb"""(?i)<input\b[^<>]*\btype=["']?password""")
 _MARKUP = re.compile(r"(?is)<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>")
 _HEADERS_WITH_REASONS = ("retry-after", "location", "www-authenticate")
 
@@ -119,14 +120,14 @@ class Reply:
         if self._is_stray_page():
             raise ValueError("with a web page, as after a lapsed sign-in or at a wrong base URL")
         if kind == "bytes":
-            return self._bytes()
+            return self._download()
         if not data:
             return "" if kind == "text" else None
         # Servers mislabel JSON, but a file that happens to hold some is still a file.
         is_nested = re.match(rb"(\xef\xbb\xbf)?\s*[{[]", data)
         may_be_json = self._wants_json and not self._is_file() and (is_nested or kind == "json")
         if sent in ("bytes", "multipart") and not (may_be_json and is_nested and kind == "json"):
-            return self._bytes()
+            return self._download()
         body = text = data.decode(encoding_of(data, self._type))
         if sent == "json" or may_be_json:
             try:
@@ -135,10 +136,17 @@ class Reply:
                 if sent == "json" and kind != "text":
                     raise ValueError("its JSON is not valid") from None
                 if sent == "bytes":
-                    return self._bytes()
+                    return self._download()
         if not self._caller.redactor.may_be_in(text):  # Far quicker than a walk of the values.
             return body
         return await in_steps(lambda: self._caller.redactor.data(body))
+
+    def _download(self) -> bytes:
+        """Give the body as a file. A text can take a mask, which would break a binary format."""
+        if (masked := self._bytes()) != self._data and b"\0" in self._data:
+            what = ", but its file holds one of the host's secrets, so it is withheld"
+            raise self._caller.error(answered(self._response) + what, self._whole(None, False))
+        return masked
 
     def _bytes(self) -> bytes:
         return self._caller.redactor.text(self._data.decode("latin-1")).encode("latin-1")
@@ -159,6 +167,8 @@ class Reply:
             return False
         if response.request.method != first.method and first.method not in SAFE_METHODS:
             return True  # Only the page could tell whether the write was made.
+        if self._kind != "bytes" and _PASSWORD_FIELD.search(self._data):
+            return True
         if self._wants_json:  # Servers also label `true`, a number and an empty body so.
             return not re.fullmatch(rb'|true|false|null|[-\d.]+|".*', start.rstrip(), re.DOTALL)
         is_open = any("*" in each or "octet-stream" in each for each in self._expected)

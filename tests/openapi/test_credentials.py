@@ -5,6 +5,7 @@ import httpx2
 import pytest
 from rest_apis import Server, content, one, parameter, refusal, reply, sent, session_for, started
 
+from codemode import Runtime
 from codemode.openapi import OpenAPIError, OpenAPIProvider
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
@@ -84,6 +85,33 @@ async def test_a_mask_is_not_written_over_its_secret(server):
         assert (await session.call("op", {"body": "[redacted]"})).success
         result = await session.exec("await tools.op({ body: await tools.op() })")
     assert "would overwrite it" in result.error.message and len(server.requests) == 2
+
+
+async def test_a_mask_from_an_error_is_not_written_either(server):
+    server.replies.append(reply({"hook": f"/?key={KEY}"}, 409))
+    async with session_for(one("put /x", requestBody=content({})), server, auth=KEY) as session:
+        result = await session.exec("await tools.op().catch(e => tools.op({ body: e.data.body }))")
+    assert "would overwrite it" in result.error.message and len(server.requests) == 1
+
+
+async def test_a_mask_is_not_written_after_a_restart(server, tmp_path):
+    def runtime():
+        spec = one("put /x", requestBody=content({}))
+        api = OpenAPIProvider(spec, base_url=server.url, auth=KEY, approve_writes=True)
+        return Runtime(providers=[api], storage=f"sqlite:///{tmp_path}/db")
+
+    async with runtime() as first, first.session("s") as session:
+        paused = await session.exec("await tools.op({ body: { key: '[redacted]' } })")
+    async with runtime() as second, second.session("s") as session:
+        result = await session.resume(paused.cell_id, approve=[paused.approvals[0].id])
+    assert "would overwrite it" in result.error.message and server.requests == []
+
+
+async def test_a_binary_file_is_not_broken_by_a_mask(server):
+    server.replies.append(reply(b"PK\0" + KEY.encode(), content_type="application/zip"))
+    async with session_for(one(), server, auth=KEY) as session:
+        call = await session.call("op", {})
+    assert call.status == "failed" and "withheld" in call.output
 
 
 async def test_the_host_wins(server):

@@ -52,7 +52,7 @@ def parts_of(request):
         ({}, "", "p="),
         ({}, None, ""),
         ({"explode": False}, ["a,b", "c"], "p=a%2Cb,c"),
-        ({"explode": False}, [], ""),
+        ({"explode": False}, {}, ""),
         (
             {"style": "deepObject"},
             {"a": [{"b": False}], "c": None},
@@ -220,16 +220,25 @@ async def test_the_templates_of_routers(server, template, declared, value, path)
     [
         ({}, []),
         ({}, [None]),
-        ({}, {"owner": None}),
         ({"explode": False}, []),
         ({"style": "deepObject"}, {"kind": "a", "ids": []}),
         ({"in": "header"}, []),
     ],
 )
-async def test_an_empty_filter_does_not_widen_a_write(server, where, value):
+async def test_an_empty_filter_does_not_widen_a_call(server, where, value):
     only = parameter("only", schema={}) | where
-    assert "only is empty" in await refusal(server, one("delete /x", only), {"only": value})
-    await sent(server, one("get /x", only), {"only": value})
+    for route in ("delete /x", "get /x"):
+        assert "only is empty" in await refusal(server, one(route, only), {"only": value})
+
+
+async def test_what_may_be_empty(server):
+    names = ("expand", "fields", "sortBy", "exclude_ids", "id__not_in")
+    listed = [parameter(name, schema={}) for name in (*names, "only")]
+    blank = {"only": {"owner": None}}
+    read = await sent(server, one("get /x", *listed), {name: [] for name in names} | blank)
+    write = await sent(server, spec := one("delete /x", *listed), {"expand": []})
+    assert (read.path, write.path) == ("/x", "/x")
+    assert "only is empty" in await refusal(server, spec, blank)
 
 
 async def test_empty_lists_in_bodies(server):

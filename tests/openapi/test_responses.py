@@ -264,7 +264,14 @@ async def test_a_write_that_never_arrived_is_retried(waits):
         ("DELETE", 303, "/all", "GET"),
         ("GET", 302, "/v2/x", "GET"),
         ("DELETE", 302, "/all", None),
+        ("POST", 302, "/x/a-slug", "GET"),
+        ("POST", 302, "/jobs/7/result", "GET"),
+        ("POST", 302, "/result?job_id=a", "GET"),
         ("POST", 302, "/", None),
+        ("POST", 302, "/v1/status", None),
+        ("POST", 302, "/errors/403", None),
+        ("POST", 303, "/x?error=quota", None),
+        ("DELETE", 303, "/maintenance.json", None),
         ("PATCH", 301, "/v2/x?id=1", None),
         ("PUT", 303, "/v2/x?id=1", None),
         ("POST", 302, "/v2/x/?id=1", None),
@@ -279,6 +286,14 @@ async def test_a_redirected_write_is_ok_only_if_it_was_made(server, method, stat
     onward = [(each.method, each.path) for each in server.requests[1:]]
     assert (call.success, onward) == ((True, [(then, location)]) if then else (False, []))
     assert then or f"(location: {location})" in call.output
+
+
+@on_asyncio
+async def test_a_sign_in_form_is_no_answer_where_no_type_is_declared(server):
+    form = reply(b"<html><form><input name=p type='password'>", content_type="text/html")
+    assert "lapsed sign-in" in (await called(server, one("post /x"), form)).output
+    saved = reply(b"<html>Saved", content_type="text/html")
+    assert (await called(server, one("post /x"), saved)).success
 
 
 @on_asyncio
