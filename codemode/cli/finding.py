@@ -36,7 +36,7 @@ def add_finding_arguments(parser: argparse.ArgumentParser, *, with_storage: bool
 def finding_options(
     options: argparse.Namespace, *, waits: bool = False, is_one_user: bool = True
 ) -> dict[str, Any]:
-    """For `Runtime`. With `waits`, a search waits for its vectors however long they take."""
+    """Give the options for `Runtime`. With `waits`, a search waits until its vectors are ready."""
     found: dict[str, Any] = {"storage": options.storage}
     if options.learn_types:
         found["learn_types"] = "shared" if is_one_user else True
@@ -52,7 +52,7 @@ def finding_options(
 
 
 def reading_options(options: argparse.Namespace) -> dict[str, Any]:
-    """For a command that calls no tool, and so has only the types that are in storage."""
+    """Give the options of a command that calls no tool, and so has only the types in storage."""
     if options.learn_types and not options.storage:
         raise UsageError("--learn-types needs the --storage that the types were learned in.")
     found = finding_options(options, waits=True)
@@ -60,7 +60,7 @@ def reading_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def with_unknown_results(runtime: Runtime, tools: Iterable[Tool]) -> list[str]:
-    """The names of those whose result is neither declared nor learned."""
+    """Name the tools whose result is neither declared nor learned."""
     observed = Host(runtime).shared_types
     undeclared = (tool for tool in tools if not declares_result(tool))
     return [tool.name for tool in undeclared if not observed or observed.shown(tool) is tool]

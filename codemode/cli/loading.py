@@ -88,7 +88,7 @@ async def start_runtime(
 
 
 def failed_start(error: Exception) -> UsageError:
-    """Any error at start-up that is not one of ours came from a provider."""
+    """Explain an error at start-up. Any that is not one of ours came from a provider."""
     if isinstance(error, SandboxError | StorageError | MissingExtra | UnreadableFile):
         return UsageError(str(error))
     return UsageError(f"A provider did not start: {describe_exception(error)}")
@@ -137,7 +137,7 @@ def _load_cells(options: argparse.Namespace) -> list[Provider]:
 
 
 def _load_workspace(folder: str | None, others: Sequence[Any]) -> list[Tool]:
-    """The workspace is never closed, since its commands end with their sessions."""
+    """Give a workspace's tools. It is never closed, since its commands end with their sessions."""
     if folder is None:
         return []
     from codemode.workspace import Workspace  # The other uses of a command need not load it.
@@ -235,7 +235,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _tools_of(module: ModuleType, place: str) -> list[Any]:
-    """Its `TOOLS` or `tools` list; else its `Tool`s and providers; else its public functions."""
+    """Find a module's `TOOLS` or `tools`; else its `Tool`s and providers; else its functions."""
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
     for name in ("TOOLS", "tools"):
         if isinstance(public.get(name), list | tuple):

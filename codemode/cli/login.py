@@ -98,7 +98,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def find_server(options: argparse.Namespace) -> tuple[str, HttpServer]:
-    """A URL that a config lists gets that entry's settings."""
+    """Find the server that was named. A URL that a config lists gets that entry's settings."""
     wanted, names = options.server.strip(), set[str]()
     for found in _configs(options.mcp):
         for name, server in found.servers.items():
@@ -133,7 +133,7 @@ def _configs(paths: list[str]) -> Iterator[Survey]:
 
 
 def _has_browser() -> bool:
-    """Without a display, Python would start a text browser in this terminal."""
+    """Look for a display. Without one, Python would start a text browser in this terminal."""
     return sys.platform != "linux" or any(map(os.getenv, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
 
 

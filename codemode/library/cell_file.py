@@ -28,7 +28,7 @@ _SLASHES = re.compile(r"(?<=\n)[^\S\n]*+//++")
 
 
 def read(path: Path) -> SavedTool:
-    """Raises `UnreadableFile`, in words that a model may read: they have no folder in them."""
+    """Read a saved cell, or raise `UnreadableFile`. A model may read it, so it names no folder."""
     try:
         with path.open("rb") as stream:
             _check_size(path, path.stat().st_size)
@@ -69,7 +69,7 @@ def parse(path: Path, text: str) -> SavedTool:
 
 
 def _header(comments: str) -> dict[str, Any]:
-    """The JSON may run on over further `//` lines."""
+    """Read the JSON of a @tool comment, which may run on over further `//` lines."""
     lines = _COMMENT_LINES.match(comments)
     assert lines
     text = _SLASHES.sub("", lines[0])

@@ -103,7 +103,7 @@ class CellLibrary(Provider):
         self._files, self._tools = files, (*self._own, *saved)
 
     def _stamps(self) -> dict[str, tuple[int, ...]]:
-        """What changes when a file does."""
+        """Give each script a stamp that changes when the file does."""
         try:
             names = os.listdir(self._folder)  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):

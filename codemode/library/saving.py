@@ -87,7 +87,7 @@ class Saver:
         return {"name": args["name"], "replaced": replaced}
 
     async def _checked(self, args: dict[str, Any], ctx: ToolContext) -> tuple[Path, str]:
-        """The file to write, and its text."""
+        """Check the arguments, and give the file to write with its text."""
         name = args["name"]
         if not _NAME.fullmatch(name):
             raise ToolError(
@@ -125,7 +125,7 @@ class Saver:
             raise taken
 
     async def _check_syntax(self, source: str) -> None:
-        """In a worker, as the host compiles nothing that a model wrote. None of it runs."""
+        """Compile the source in a worker, as the host compiles nothing that a model wrote."""
         if (digest := hashlib.sha256(source.encode()).digest()) in self._compiled:
             return
         async with Runtime(limits=Limits(cpu_seconds=2)) as runtime:
@@ -137,7 +137,7 @@ class Saver:
 
 
 def _is_saved_cell(path: Path) -> bool:
-    """Any other file is somebody's own, and is never overwritten."""
+    """Tell a saved cell from somebody's own file, which is never overwritten."""
     try:
         return path.is_file() and not path.is_symlink() and bool(cell_file.read(path))
     except UnreadableFile:
@@ -145,7 +145,7 @@ def _is_saved_cell(path: Path) -> bool:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all, since other replicas may be reading the folder."""
+    """Write the file whole or not at all, since other replicas may be reading the folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:

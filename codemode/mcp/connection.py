@@ -233,7 +233,7 @@ class Connection:
         return types.ElicitResult.model_validate(answer)
 
     def _asker(self) -> Relay:
-        """A question on stdio does not say which call it is for. Another user must not get it."""
+        """Find whose question this is, which stdio does not say. No other user must get it."""
         if (relay := current_relay.get()) and relay in self._callers:
             return relay
         owners = {relay and relay.owner for relay in self._callers}
@@ -248,7 +248,7 @@ class Connection:
     async def _subscribe(
         self, client: Client, link: Link, *, task_status: TaskStatus[None]
     ) -> None:
-        """On the stateless protocol, changes are announced only to those who ask."""
+        """Ask to hear of changed tools, which the stateless protocol does not announce unasked."""
         tools = client.server_capabilities.tools
         is_first = True
         while tools and tools.list_changed:

@@ -29,7 +29,7 @@ class Credentials:
             self.auth = server.auth
 
     async def note(self, request: httpx2.Request) -> None:
-        """A server may echo a token, which only the request shows us."""
+        """Learn the tokens in a request, since the server may echo them."""
         for place, secret in secrets_sent(request.headers.items(), request.url.params.items()):
             self._redactor.rotate((self._name, place), secret)
 

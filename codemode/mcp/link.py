@@ -26,7 +26,7 @@ class Link:
         self._stderr = bytearray()
 
     def lose(self, reason: str) -> None:
-        """The first reason is the cause, and later ones are its effects."""
+        """End the link. The first reason is the cause, and later ones are its effects."""
         if not self.lost.is_set():
             self._reason = reason
             self.lost.set()
@@ -40,6 +40,6 @@ class Link:
         return f"{inert(reason)}."
 
     def stderr_tail(self) -> str:
-        """For the host alone. All sessions share a server, and it may log what any of them sent."""
+        """Give the end of stderr, for the host alone: it may hold what any session sent."""
         tail = self._redact(self._stderr.decode(errors="replace")).strip()[-_SHOWN_LENGTH:]
         return f" Its stderr ends with:\n{inert(tail)}" if tail else ""

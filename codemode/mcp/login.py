@@ -53,7 +53,7 @@ class Login:
         self.auth = app.auth(url, user_id=_USER)
 
     async def sign_in(self, show: Show, more_scopes: Sequence[str] = ()) -> None:
-        """Raises the SDK's `OAuthError`, or `OSError` if the folder cannot be written."""
+        """Sign in, or raise the SDK's `OAuthError`, or `OSError` if the folder is unwritable."""
         self._issuer = ""  # The server may have moved to another since the last time.
         params = {"error": "insufficient_scope", "scope": " ".join(more_scopes)}
         try:
@@ -72,7 +72,7 @@ class Login:
         self._mark.touch(0o600)
 
     async def sign_out(self) -> bool | None:
-        """Whether the server revoked the tokens, or `None` if there were none."""
+        """Delete the tokens, and say whether the server revoked them. `None`: there were none."""
         try:
             return await self.auth.delete_tokens() if await self.auth.get_tokens() else None
         except oauth.OAuthError:  # The file is damaged.
@@ -112,7 +112,7 @@ class Login:
         )
 
     async def _issuer_of(self, context: oauth.AuthContext) -> str | None:
-        """Configs do not name it. A client's secret goes only to the one seen at sign-in."""
+        """Find the issuer that was seen at sign-in. A client's secret goes to no other."""
         if self._issuer is not None:
             return self._issuer
         stored = await self._store.get(oauth.StoreKey(kind="tokens", context=context))
@@ -121,7 +121,7 @@ class Login:
 
 
 def _with_our_options(error: oauth.OAuthError) -> str:
-    """The SDK's advice names settings that our users cannot reach."""
+    """Reword the SDK's advice, which names settings that our users cannot reach."""
     message = re.sub(r"\. (If|To) [^.]*ServerSettings.*", "", str(error)).removesuffix(".")
     if error.reason == "pkce_not_advertised":
         case, name, key, value = "supports it", "assume_pkce", "assumePkce", "true"

@@ -145,7 +145,7 @@ class MCPProvider(Provider):
             self._log_redaction.remove()
 
     def status(self) -> dict[str, ServerStatus]:
-        """How each server stands now."""
+        """Report how each server stands now."""
         return {name: self._status(self._connections.get(name)) for name in self._servers}
 
     def _status(self, connection: "Connection | None") -> ServerStatus:
@@ -165,7 +165,7 @@ class MCPProvider(Provider):
         )
 
     def _serve_through(self, on_notice: "OnNotice") -> None:
-        """Before `start`. Servers are then told that their questions can reach a user."""
+        """Tell servers that their questions can reach a user. Call it before `start`."""
         self._on_notice = on_notice
 
     def _may_supply(self, name: str) -> bool:
@@ -182,7 +182,7 @@ class MCPProvider(Provider):
         self._available = None
 
     def _tools(self, connection: "Connection", listed: "Definitions") -> dict[Tool, dict[str, Any]]:
-        """Each tool with its definition, made again only when the server's list has changed."""
+        """Give each tool with its definition. They are made again only if the list has changed."""
         has_resources = "resources" in connection.capabilities
         source = listed, has_resources, connection.instructions
         if (cached := self._cache.get(connection.name)) and cached[0] == source:
@@ -238,7 +238,7 @@ class MCPProvider(Provider):
         return Tool(name, description, definition["inputSchema"], handler, **options)
 
     def _placeholder(self, connection: "Connection") -> list[Tool]:
-        """A server that has never answered has no tools, so this one says what is wrong with it."""
+        """Make the one tool of a server that has never answered, which says what is wrong."""
 
         async def check(args: Any, ctx: ToolContext) -> str:
             await connection.ready()

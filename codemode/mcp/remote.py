@@ -99,7 +99,7 @@ def _new_client(
 
 
 async def _is_forgotten(http: httpx2.AsyncClient, refused: httpx2.Request) -> bool:
-    """Whether a 400 was about the session. If so, a request that cannot be wrong gets one too."""
+    """Say whether a 400 was about the session. If so, a faultless request gets one too."""
     if "mcp-session-id" not in refused.headers:
         return False
     names = ("accept", "mcp-session-id", "mcp-protocol-version")
@@ -117,7 +117,7 @@ async def _is_forgotten(http: httpx2.AsyncClient, refused: httpx2.Request) -> bo
 
 
 async def _limit_body(response: httpx2.Response) -> None:
-    """The SDK would read and parse a reply of any size, and unpack it without a pause."""
+    """Bound a reply. The SDK would parse one of any size, and unpack it without a pause."""
     original = httpx2.Response(
         response.status_code,
         headers=response.headers,

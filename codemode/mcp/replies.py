@@ -30,7 +30,7 @@ def as_data(model: BaseModel) -> dict[str, Any]:
 
 
 def read_response(message: Any) -> Any:
-    """A JSON-RPC response whose result is no object, or whose error lacks a field."""
+    """Repair a JSON-RPC response whose result is no object, or whose error lacks a field."""
     if not isinstance(message, dict) or "method" in message or "id" not in message:
         return message
     head = {"jsonrpc": "2.0", "id": message["id"]}
@@ -58,7 +58,7 @@ def read_handshake(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_tool(given: Any) -> dict[str, Any] | None:
-    """Its definition, less the fields of a wrong type. `None` if it has no name."""
+    """Read a tool's definition, less the fields of a wrong type. `None` if it has no name."""
     if not (isinstance(given, dict) and isinstance(given.get("name"), str) and given["name"]):
         return None
     schema = given.get("inputSchema") or given.get("input_schema") or given.get("parameters")
@@ -67,7 +67,7 @@ def read_tool(given: Any) -> dict[str, Any] | None:
 
 
 def _input_schema(given: Any) -> dict[str, Any]:
-    """Arguments are always an object, whatever the schema says."""
+    """Read the schema of arguments, which are an object whatever it says."""
     if isinstance(given, str):
         with suppress(ValueError, RecursionError):
             given = json.loads(given)
@@ -79,7 +79,7 @@ def _input_schema(given: Any) -> dict[str, Any]:
 
 
 def read_envelope(result: dict[str, Any]) -> dict[str, Any]:
-    """The result of a call. By now the call has run, so nothing in it is refused."""
+    """Read the result of a call. By now the call has run, so nothing in it is refused."""
     content, structured = result.get("content"), result.get("structuredContent")
     if content is None and structured is None:  # The protocol's first draft, or a bare value.
         rest = {key: result[key] for key in result if key not in _ENVELOPE_FIELDS}

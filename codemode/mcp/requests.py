@@ -66,7 +66,7 @@ class Middleware:
 
 
 def _for_headers(tools: Any) -> list[Data]:
-    """On the stateless protocol, the SDK copies the arguments that a schema marks into headers."""
+    """List the tools for the SDK, which copies the arguments that a schema marks into headers."""
     listed = []
     for tool in filter(None, map(replies.read_tool, tools if isinstance(tools, list) else ())):
         fields = tool["inputSchema"].get("properties", {})
@@ -87,7 +87,7 @@ async def result_of(request: Awaitable[object]) -> Data:
 
 
 async def all_pages(list_page: Callable[..., Awaitable[object]], key: str) -> list[Any]:
-    """An empty cursor is a cursor, though some servers end with one, or with their last again."""
+    """Read a whole list. Some servers end with an empty cursor, or with their last one again."""
     items: list[Any] = []
     names: set[str] = set()
     cursors: list[str | None] = [None]
@@ -118,7 +118,7 @@ def _identity(item: Any) -> str:
 async def list_items(
     list_page: Callable[..., Awaitable[object]], key: str, client: Client
 ) -> list[Data]:
-    """Resources, templates or prompts. A server that has one kind often lacks the next."""
+    """List resources, templates or prompts. A server that has one kind often lacks the next."""
     try:
         items = await all_pages(partial(list_page, client), key)
     except MCPError as error:

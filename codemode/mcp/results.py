@@ -82,7 +82,7 @@ async def _value_of(block: Mapping[str, Any]) -> Any:
 
 
 async def _adding_to(structured: Any, blocks: list[Any]) -> list[Any]:
-    """The blocks that do not repeat it, as most do: whole, by field, or item by item."""
+    """Pick the blocks that do not repeat `structured`, whole, by field or item by item."""
     fields = structured.values() if isinstance(structured, dict) else ()
     parts = [structured, *islice(fields, _MAX_COMPARED)]
     lists: list[list[Any]] = [[], *(part for part in parts if isinstance(part, list))]
@@ -117,21 +117,7 @@ def error_message(envelope: Mapping[str, Any]) -> str:
 def result_schema(declared: Schema | None, *, unwrap: bool) -> Schema:
     if unwrap:
         return _UNWRAPPED if declared is None else declared
-    fields = {
-        "content": _BLOCKS,
-        "structuredContent": _moved(declared or {}, "#/properties/structuredContent"),
-        "isError": {"type": "boolean"},
-    }
+    # With an id of its own, its references keep their meaning inside the envelope.
+    own = {"$id": "structuredContent.json", **declared} if declared else {}
+    fields = {"content": _BLOCKS, "structuredContent": own, "isError": {"type": "boolean"}}
     return {"type": "object", "properties": fields, "required": ["content"]}
-
-
-def _moved(schema: Any, root: str) -> Any:
-    """Keep a schema's own references right when it is placed at `root` in another."""
-    if isinstance(schema, list):
-        return [_moved(item, root) for item in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    moved = {key: _moved(value, root) for key, value in schema.items()}
-    if isinstance(ref := moved.get("$ref"), str) and (ref == "#" or ref.startswith("#/")):
-        moved["$ref"] = root + ref[1:]
-    return moved

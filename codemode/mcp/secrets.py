@@ -26,7 +26,7 @@ _UUID = re.compile(r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}")
 def find_secrets(
     *, named: Mapping[str, str], words: Iterable[str], variables: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """From `env` or the headers, the command line or the URL, and the variables that they used."""
+    """Find secrets in `env` or headers, the command line or URL, and the variables they used."""
     words = list(words)
     pairs = [*named.items()]
     for before, word in pairwise(["", *" ".join(words).split()]):
@@ -40,7 +40,7 @@ def find_secrets(
 
 
 def _keys_in(name: str, value: str) -> list[str]:
-    """The runs that look random, less ids. The URL of a hosted server often has its key in it."""
+    """Find the runs that look random, less ids. A hosted server's URL often holds its key."""
     is_url = "://" in value
     if not is_url and (is_setting_name(name) or value.startswith(("/", "~", "."))):
         return []
@@ -77,13 +77,13 @@ class LogRedaction(logging.Filter):
 
 
 def redactor_for(servers: Iterable[Server]) -> Redactor:
-    """One for all of a provider's servers, since one server may read another's config."""
+    """Make one redactor for all the servers, since one server may read another's config."""
     secrets = (each for server in servers for each in (*server.secrets, *_credentials(server)))
     return Redactor(secrets, spare_words=True)
 
 
 def _credentials(server: Server) -> Iterator[str]:
-    """Values that their names or places give away as secrets."""
+    """Find the values that their names or places give away as secrets."""
     if isinstance(server, StdioServer):
         named = [*server.env.items()]
         for value in network_variables(server).values():
@@ -96,7 +96,7 @@ def _credentials(server: Server) -> Iterator[str]:
 
 
 def secrets_sent(*pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """Those among a request's headers and query parameters, each with its name."""
+    """Find the secrets among a request's headers and query parameters, each with its name."""
     for name, value in chain(*pairs):
         for secret in () if name.startswith("mcp-") else secrets_in(name, value):
             if len(secret) >= MIN_GUESSED_LENGTH or secret != value:

@@ -164,7 +164,7 @@ def has_own_credentials(server: HttpServer) -> bool:
 
 
 def permission_for(server: Server, tool: str, server_name: str = "") -> Permission:
-    """What `include`, `exclude` and `permissions` come to for one of the server's tools."""
+    """Work out what `include`, `exclude` and `permissions` come to for one tool."""
 
     def fits(pattern: str, permission: Permission = "allow") -> bool:
         # A pattern may name the server too. It is cut off, or `git*` would match all of `git__`.
@@ -189,6 +189,6 @@ def permission_lists(server: _Server) -> Sequence[Mapping[str, Permission]]:
 
 
 def network_variables(server: StdioServer) -> dict[str, str]:
-    """Those of ours that it inherits. Its own `https_proxy` also replaces our `HTTPS_PROXY`."""
+    """Pick the variables that a server inherits. Its `https_proxy` replaces our `HTTPS_PROXY`."""
     wanted = _NETWORK_VARIABLES - {name.upper() for name in server.env}
     return {name: value for name, value in os.environ.items() if name.upper() in wanted}

@@ -99,7 +99,7 @@ class Incoming(ObjectReceiveStream[SessionMessage]):
         self._link.add_stderr(b"".join(b"(stdout) " + end + b"\n" for end in ends))
 
     async def aclose(self) -> None:
-        """The pipe closes with its process."""
+        """Do nothing: the pipe closes with its process."""
 
 
 class Outgoing(ObjectSendStream[SessionMessage]):
@@ -140,7 +140,7 @@ class Outgoing(ObjectSendStream[SessionMessage]):
             del self._backlog[: os.write(self._descriptor, self._backlog)]
 
     async def aclose(self) -> None:
-        """The pipe closes with its process. Its number may then be reused."""
+        """Forget the pipe, which closes with its process. Its number may then be reused."""
         self._descriptor = -1
 
 
@@ -157,7 +157,7 @@ async def _parse(line: bytes | bytearray) -> JSONRPCMessage | None:
 
 
 async def _pause_after(noise: bytes) -> None:
-    """Endless output would take the host's CPU. The server just waits."""
+    """Slow down endless output, which would take the host's CPU. The server just waits."""
     await anyio.sleep(len(noise) / _NOISE_BYTES_PER_SECOND)
 
 
@@ -204,7 +204,7 @@ async def open_stdio(server: StdioServer, link: Link) -> AsyncIterator[tuple[Inc
 
 @asynccontextmanager
 async def _running(server: StdioServer, theirs: FileIO, ours: FileIO) -> AsyncIterator[Process]:
-    """`theirs` and `ours` are the two ends of its stdin."""
+    """Run the server's process. `theirs` and `ours` are the two ends of its stdin."""
     watchdog = None
     with theirs, anyio.CancelScope(shield=True):  # A process that is started must get an owner.
         process = await anyio.open_process(

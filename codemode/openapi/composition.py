@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+from codemode._core.util.spelling import letters
 from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
@@ -23,7 +24,7 @@ class Composition:
         """Both hold each node, so that its id stays its own."""
 
     def properties(self, node: Any) -> dict[str, Any]:
-        """The fields of an object, with those of all that it refers to or combines."""
+        """Give the fields of an object, with those of all that it refers to or combines."""
         found = (part.get("properties") for part in self.parts(node))
         return {str(k): v for each in found if isinstance(each, Mapping) for k, v in each.items()}
 
@@ -37,7 +38,7 @@ class Composition:
         return self._binary[key][1]
 
     def parts(self, node: Any, through: tuple[str, ...] = COMBINATORS) -> list[Any]:
-        """The schema, and those that it leads to by `$ref` and the keywords `through`."""
+        """List the schema, and those that it leads to by `$ref` and the keywords `through`."""
         if not isinstance(node, OBJECT):
             return []
         if not node.keys().isdisjoint(through):
@@ -64,14 +65,14 @@ class Composition:
         return self._found.setdefault(key, list(found.values()))
 
     def merges(self, node: Any) -> bool:
-        """Whether its fields come from several schemas."""
+        """Say whether a schema's fields come from several schemas."""
         if node.keys().isdisjoint(COMBINATORS) or not ("allOf" in node or _names_fields(node)):
             return False
         named = sum(map(_names_fields, self.parts(node, ("allOf",))))
         return named > 1 or (named == 1 and sum("properties" in p for p in self.parts(node)) > 1)
 
     def stray_names(self, node: Any) -> set[str]:
-        """The names in `required` that are plainly mistakes.
+        """Find the names in `required` that are plainly mistakes.
 
         Those are the ones that a closed type lacks, and other spellings of a type's fields.
         """
@@ -84,8 +85,8 @@ class Composition:
             return set()
         if any(part.get("additionalProperties") is False for part in parts):
             return strays
-        spellings = set(map(_letters, known))
-        return {name for name in strays if _letters(name) in spellings}
+        spellings = set(map(letters, known))
+        return {name for name in strays if letters(name) in spellings}
 
     def flagged_fields(self, node: Any, flag: str) -> set[str]:
         return {
@@ -98,7 +99,7 @@ class Composition:
         }
 
     def with_subtypes(self, base: Any) -> Any:
-        """A type that has a discriminator stands for any of its subtypes too."""
+        """Widen a type that has a discriminator to any of its subtypes."""
         parts = self.parts(base, ("allOf",))
         told = next((part["discriminator"] for part in parts if part.get("discriminator")), None)
         if not told or "oneOf" in base or "anyOf" in base:
@@ -140,7 +141,7 @@ class Composition:
         return heirs
 
     def parent(self, node: Any, branch: Any) -> Any:
-        """A subtype's branch for its parent means that type's own fields, and not its subtypes."""
+        """Narrow a subtype's branch for its parent to that type's fields, less its subtypes."""
         if not (isinstance(branch, OBJECT) and "$ref" in branch):
             return branch
         lists_it = any(part is node for part in self.parts(branch))
@@ -156,10 +157,6 @@ class Composition:
 
     def _extends(self, node: Any, parent: Any) -> bool:
         return any(heir is node for _, heir in self._heirs.get(id(parent), ()))
-
-
-def _letters(name: str) -> str:
-    return re.sub("[-_]", "", name).lower()
 
 
 def _names_fields(node: Mapping[str, Any]) -> bool:

@@ -62,7 +62,7 @@ class Security:
     def choices(
         self, spec: Mapping[str, Any], places: Iterable[Place], *, is_used: bool
     ) -> list[list[str]] | None:
-        """The sets of schemes of which an operation takes any one. `None` if nothing says."""
+        """List the sets of schemes of which an operation takes any one. `None` if nothing says."""
         holder = spec if spec.get("security") is not None else self._root
         listed = member(holder, "security", list)
         choices = [list(each) for each in listed if isinstance(each, Mapping) and each]
@@ -107,7 +107,7 @@ class Security:
     def chosen(
         self, choices: list[list[str]] | None, auth: Auth, headers: Collection[str]
     ) -> list[tuple[_Scheme, Credential]]:
-        """Where each credential goes. Raises `OpenAPIError` if a lone key has no one place."""
+        """Place each credential. Raise `OpenAPIError` if a lone key has no one place."""
         usable = [[name] for name in self._schemes] if choices is None else choices
         if isinstance(auth, Mapping):
             given = {name: each for name, each in auth.items() if each}
@@ -153,7 +153,7 @@ class Security:
 
 
 def check_auth(auth: object) -> object:
-    """No value is quoted, since any may be a secret."""
+    """Check the type of `auth`. No value is quoted, since any may be a secret."""
     for each in auth.values() if isinstance(auth, Mapping) else [auth]:
         is_pair = isinstance(each, tuple) and list(map(type, each)) == [str, str]
         is_flow = each is auth and isinstance(each, httpx2.Auth)
@@ -179,7 +179,7 @@ def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
 
 
 async def for_call(setting: ForEachCall[T], ctx: ToolContext) -> T:
-    """A plain function runs in a thread, since it may well ask a vault."""
+    """Give a setting's value for a call. A plain function may ask a vault, so it gets a thread."""
     if not callable(setting):
         return setting
     given: Any = (

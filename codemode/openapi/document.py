@@ -57,7 +57,7 @@ class Document:
         return document
 
     def resolved(self, node: Any, what: str) -> Mapping[str, Any]:
-        """The object that `node` is or refers to. `what` names it in an error."""
+        """Give the object that `node` is or refers to. `what` names it in an error."""
         for _ in range(_MAX_HOPS):
             if not isinstance(node, OBJECT):
                 raise OpenAPIError(f"{what} must be an object, not {node!r:.60}")
@@ -117,7 +117,7 @@ class Document:
 
 
 def is_true(flag: object) -> bool:
-    """People put it in quotes, or write YAML 1.1's `yes`."""
+    """Read a flag. People put it in quotes, or write YAML 1.1's `yes`."""
     return flag is True or (isinstance(flag, str) and flag.lower() in ("true", "yes"))
 
 
@@ -143,7 +143,7 @@ class _YAMLReader(Reader):
 
 
 def parse(source: str, data: bytes | None = None) -> Any:
-    """With no `data`, `source` is the path of a file."""
+    """Parse JSON or YAML. With no `data`, `source` is the path of a file."""
     try:
         text = read_text(source) if data is None else read_stream(io.BytesIO(data), source)
     except UnreadableFile as error:

@@ -51,7 +51,7 @@ def escape(text: str) -> str:
 def encode(
     operation: Operation, arguments: Mapping[str, Any], paths: Mapping[str, list[str]]
 ) -> Message:
-    """`paths` are the templates of all the API's operations, by method."""
+    """Write a call as a request. `paths` has the templates of all the operations, by method."""
     is_whole = operation.body and operation.body.kind not in ("form", "multipart")
     spelt_out = [value for name, value in arguments.items() if not (is_whole and name == BODY)]
     if any(islice(enumerate(walk(spelt_out)), MAX_FIELDS, None)):
@@ -106,7 +106,7 @@ def _refuse_empty_lists(operation: Operation, arguments: Mapping[str, Any]) -> N
 
 
 def overlaid(pairs: list[Pair], winners: list[Pair]) -> list[Pair]:
-    """`winners`, and the pairs that no server would take for one of them."""
+    """Add `winners` to the pairs, and drop those that a server could take for one of them."""
     taken = {name.lower() for name, _ in winners}
     return [p for p in pairs if p[0].lower().partition("%5b")[0] not in taken] + winners
 
@@ -125,7 +125,7 @@ def _json(value: Any) -> str:
 
 
 def _joined(parameter: Parameter, value: Any, escape: Callable[[str], str], by: str = ",") -> str:
-    """A whole value as one text."""
+    """Write a whole value as one text."""
     if parameter.media_type:
         return escape(_json(value) if kind_of(parameter.media_type) == "json" else _text(value))
     if parameter.style in _DELIMITERS:
@@ -236,7 +236,7 @@ def _form_field(body: Body, name: str) -> Parameter:
 
 
 def _field(body: Body, name: str, value: Any, escape: Callable[[str], str]) -> list[Pair]:
-    """Unless the document says otherwise, a list repeats its field, and an object is JSON."""
+    """Write a form's field. By default, a list repeats its field, and an object is JSON."""
     if value is not None and (known := _form_field(body, name)).media_type != "":
         return _pairs(known, value, escape)
     return [(escape(name), escape(_text(item))) for item in _items(value)]

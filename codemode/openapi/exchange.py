@@ -61,7 +61,7 @@ class Exchange:
         raise self._caller.error(f"was redirected over {MAX_REDIRECTS} times")
 
     def _request(self, hop: _Hop) -> httpx2.Request:
-        """Not the client's `build_request`, which would add the cookies of other tenants."""
+        """Build the request. The client's `build_request` would add other tenants' cookies."""
         message, own = hop.message, self._credentials
         headers, query = dict(message.headers), message.query
         if hop.is_trusted:
@@ -85,7 +85,7 @@ class Exchange:
         )
 
     def _redirected(self, hop: _Hop, response: httpx2.Response, *, is_write: bool) -> _Hop | None:
-        """The next request, if there is one that is safe to make."""
+        """Give the next request, if there is one that is safe to make."""
         if not response.next_request or response.next_request.url.scheme not in ("http", "https"):
             return None
         url, method, status = response.next_request.url, hop.method, response.status_code

@@ -31,7 +31,7 @@ def kind_of(media_type: str) -> Kind:
 
 
 def encoding_of(data: bytes, content_type: str) -> str:
-    """What its byte order mark, its header or its markup declares, or else UTF-8. Never a guess."""
+    """Name the encoding that a byte order mark, a header or the markup declares, or else UTF-8."""
     if (marked := json.detect_encoding(data)) != "utf-8":
         return marked
     (headers := Message())["content-type"] = content_type

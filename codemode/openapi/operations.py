@@ -73,7 +73,7 @@ def place_of(location: str, name: str) -> Place:
 
 
 def member(holder: Mapping[str, Any], key: str, kind: type[Any] = dict) -> Any:
-    """A list or object that may be missing or left empty."""
+    """Read a list or object that may be missing or left empty."""
     if (value := holder.get(key)) is None:
         return [] if kind is list else {}
     if not isinstance(value, OBJECT if kind is dict else kind):
@@ -150,7 +150,7 @@ class Operation:
         self.input_schema = schemas.complete(arguments | closed, self._parts)
 
     def expected(self, arguments: Mapping[str, Any]) -> dict[str, Kind | None]:
-        """The media types that a call asks for, each with the kind of result that it declares."""
+        """Give the media types that a call asks for, each with its declared kind of result."""
         chosen = (arguments.get(name) for name, each in self.parameters.items() if each is _ACCEPT)
         if media_type := next(chosen, None):
             return {media_type: self.results.get(media_type)}
@@ -221,24 +221,15 @@ class Operation:
     def _parameter(
         self, name: str, location: str, spec: Mapping[str, Any], media_type: Any, **more: Any
     ) -> Parameter:
+        styles = _STYLES[location]
         if self._document.is_swagger:
             collection = str(spec.get("collectionFormat"))
-            style = _COLLECTIONS.get(collection, _STYLES[location][0])
-            explode = collection == "multi"
+            style, explode = _COLLECTIONS.get(collection, styles[0]), collection == "multi"
         else:
-            style = (
-                spec["style"] if spec.get("style") in _STYLES[location] else _STYLES[location][0]
-            )
+            style = spec["style"] if spec.get("style") in styles else styles[0]
             explode = is_true(spec.get("explode", style == "form"))
         written_as = None if media_type is None else str(media_type)
-        return Parameter(
-            name=name,
-            location=location,
-            style=style,
-            explode=explode,
-            media_type=written_as,
-            **more,
-        )
+        return Parameter(name, location, style, explode, written_as, **more)
 
     def _described(self, node: Any, use: Use, holder: Mapping[str, Any]) -> dict[str, Any]:
         self._parts.append(made := self._schemas.convert(node, use))
@@ -248,7 +239,7 @@ class Operation:
         return schema | {"description": prose} if is_new else schema
 
     def _request_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> Mapping[str, Any]:
-        """As OpenAPI 3 would have it."""
+        """Give the request's body as OpenAPI 3 would describe it."""
         consumes = self._media_types("consumes")
         if form := {name: each for (where, name), each in listed.items() if where == "formData"}:
             required = [name for name, each in form.items() if is_true(each.get("required"))]
@@ -267,7 +258,7 @@ class Operation:
         return list(map(str, listed if isinstance(listed, list) else [listed]))
 
     def _choices(self, content: Mapping[Any, Any]) -> list[tuple[Kind, str, Mapping[str, Any]]]:
-        """The media types of a body, from the easiest for a cell to the hardest."""
+        """List the media types of a body, from the easiest for a cell to the hardest."""
         choices: list[tuple[Kind, str, Mapping[str, Any]]] = []
         for media_type, each in content.items():
             media_type = str(media_type) or "*/*"
@@ -383,7 +374,7 @@ class Operation:
 
 
 def _any_of(schemas: Iterable[Any]) -> dict[str, Any]:
-    """A response with no schema beside one that has is taken to be empty."""
+    """Unite the responses' schemas. One with no schema beside one that has is taken as empty."""
     listed = list(schemas)
     typed = [each for each in listed if isinstance(each, dict)]
     if typed and len(typed) < len(listed):

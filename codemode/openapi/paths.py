@@ -29,7 +29,7 @@ class Template(NamedTuple):
 
 
 def read_template(route: str, declared: Collection[str]) -> Template:
-    """`declared` has the names of the operation's path parameters."""
+    """Read a route. `declared` has the names of the operation's path parameters."""
     spanning: dict[str, str | None] = {}
     if _PLAIN.fullmatch(route):
         return Template(route, "", spanning)
@@ -60,7 +60,7 @@ def _glob_pattern(glob: str) -> str | None:
 
 
 def check_path(path: str, template: str, others: Iterable[str]) -> None:
-    """Many servers undo the escapes before they route, so the path has to be safe that way too."""
+    """Refuse a path that leads elsewhere, even once a server has undone its escapes."""
     plain = unquote(path)
     if {".", ".."} & set(re.split(r"[/\\;]", plain)):
         raise InvalidArguments(f"the path {plain!r:.200} would have a `.` or `..` segment")

@@ -171,7 +171,7 @@ class OpenAPIProvider(Provider):
                 await client.aclose()
 
     async def _fetch(self, client: httpx2.AsyncClient, address: str) -> _Fetched:
-        """Fixed credentials go along only if the document is on the API's own origin."""
+        """Fetch the document. Fixed credentials go along only to the API's own origin."""
         try:
             url = httpx2.URL(address)
         except httpx2.InvalidURL as error:
@@ -265,7 +265,7 @@ class OpenAPIProvider(Provider):
             log.warning("%s %s.", document.source, _NO_SERVER)
 
     def _offered(self, entries: list[_Entry]) -> list[tuple[_Entry, str]]:
-        """The entries that pass the patterns, each with its full name."""
+        """Pick the entries that pass the patterns, each with its full name."""
         names = [f"{self.name}__{own}" if self.name else own for own in _names(entries)]
         if unused := self._patterns.unused(*names, *(entry.route for entry in entries)):
             log.warning("In OpenAPIProvider's options, no operation matches %s.", unused)
@@ -359,7 +359,7 @@ def _has_mask(value: Any) -> bool:
 
 
 def _names(entries: Sequence[_Entry]) -> Iterator[str]:
-    """An id that is the first of its spelling is kept. Other names make way for all of those."""
+    """Name the operations. An id that is the first of its spelling is kept, and others make way."""
     ids = [str(entry.spec.get("operationId") or "").strip()[:_MAX_ID] for entry in entries]
     reserved, taken, counts = set(ids), set(), defaultdict[str, int](lambda: 1)
     for entry, own in zip(entries, ids, strict=True):

@@ -113,7 +113,7 @@ class Reply:
         return whole | {"body": body}
 
     async def _body(self) -> Any:
-        """Raises `ValueError`, which says what is wrong with it."""
+        """Read the body, or raise `ValueError`, which says what is wrong with it."""
         data, kind, sent = self._data, self._kind, kind_of(self._type)
         if self._response.status_code in (204, 205) or self._response.request.method == "HEAD":
             return None
@@ -155,7 +155,7 @@ class Reply:
         return "content-disposition" in self._response.headers
 
     def _is_stray_page(self) -> bool:
-        """Whether it is a web page that comes in place of the API's answer."""
+        """Say whether a web page has come in place of the API's answer."""
         response, start = self._response, self._data[:1000].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
         is_labelled = essence_of(self._type) in _PAGES and not start.startswith((b"{", b"["))
         if self._is_file() or not (is_labelled or start.startswith((b"<!doctype html", b"<html"))):

@@ -95,7 +95,7 @@ class Schemas:
         return definitions
 
     def _convert_named(self, name: str, use: Use) -> Converted:
-        """A fault in a type that many operations share costs none of them."""
+        """Convert a named type. A fault in it costs none of the operations that share it."""
         try:
             made = self.convert(self.composition.with_subtypes(self._targets[name, use]), use)
         except OpenAPIError as error:
@@ -123,7 +123,7 @@ class Schemas:
         hidden: frozenset[str] = frozenset(),
         is_merged: bool = False,
     ) -> Any:
-        """`hidden` has the fields that a schema around this one leaves to the server.
+        """Convert a schema. `hidden` has the fields that one around it leaves to the server.
 
         One that `is_merged` with others is left open, or it would refuse their fields.
         """
@@ -209,7 +209,7 @@ class Schemas:
         return self.composition.flagged_fields(node, "writeOnly" if use == "result" else "readOnly")
 
     def _differs_when_merged(self, node: Any, use: Use, hidden: frozenset[str]) -> bool:
-        """Whether a named type is closed, or requires a field that is hidden around it."""
+        """Say whether a named type is closed, or requires a field that is hidden around it."""
         newly_hidden = hidden and hidden - self._one_way_fields(node, use)
         return any(
             (use != "result" and part.get("additionalProperties") is False)
@@ -222,7 +222,7 @@ class Schemas:
 
 
 def _plain_keywords(node: Mapping[str, Any], use: Use) -> dict[str, Any]:
-    """The keywords that hold no schema. Whatever is ill-formed is left to the server to judge."""
+    """Convert the keywords that hold no schema. What is ill-formed is left to the server."""
     schema: dict[str, Any] = {}
     if isinstance(kind := node.get("type"), str) and kind in _TYPES:
         schema["type"] = _TYPES[kind]

@@ -31,7 +31,7 @@ class Servers:
         self._chosen[self._root] = self._choose(self._root)
 
     def of(self, operation: Mapping[str, Any]) -> httpx2.URL | None:
-        """Raises `OpenAPIError` where it would be a guess."""
+        """Choose an operation's server. Raise `OpenAPIError` where it would be a guess."""
         if (listed := self._listed(operation)) not in self._chosen:
             self._chosen[listed] = self._choose(listed)
         return self._chosen[listed]
@@ -72,7 +72,7 @@ class Servers:
 
 
 def _at_home(url: httpx2.URL, home: httpx2.URL) -> httpx2.URL | None:
-    """The same server, if it is on home's host and port. Behind a proxy, it may not know of TLS."""
+    """Give the server if it is on home's host and port. Behind a proxy, it may not know of TLS."""
     hosts = {url.host, home.host}
     if url.port != home.port or not (len(hosts) == 1 or hosts <= {*LOOPBACK, "0.0.0.0"}):
         return None

@@ -63,7 +63,7 @@ class VectorCache:
 
 
 def _connect(folder: Path) -> sqlite3.Connection:
-    """For one use, so that neither a thread nor a fork ever shares a connection."""
+    """Connect for one use, so that neither a thread nor a fork ever shares a connection."""
     folder = folder.expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     database = sqlite3.connect(folder / _FILE)

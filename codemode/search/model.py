@@ -16,7 +16,7 @@ _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onn
 
 
 def locate(model: str | Path) -> tuple[Path, Path]:
-    """The tokenizer and the weights. The network is used only for what is not on disk yet."""
+    """Find the tokenizer and the weights. Only what is not on disk yet is downloaded."""
     folder = Path(model).expanduser()
     if isinstance(model, Path) or folder.is_dir() or model.startswith(("/", ".", "~")):
         files = _files(lambda name: folder / name if (folder / name).is_file() else None)
@@ -69,11 +69,11 @@ class Model:
         self.fingerprint = f"{_checksum(tokenizer)} {_checksum(weights)}"
 
     def __call__(self, texts: Sequence[str]) -> list[Any]:
-        """One at a time, since in a quantised model a text's vector would depend on its batch."""
+        """Embed one text at a time: in a quantised model, a vector would depend on its batch."""
         return [self._embed(text) for text in texts]
 
     def knows(self, word: str) -> bool:
-        """Whether its vocabulary has the word whole."""
+        """Say whether the vocabulary has the word whole."""
         return len(self._tokenizer.encode(word, add_special_tokens=False)) == 1
 
     def _embed(self, text: str) -> Any:
@@ -89,7 +89,7 @@ class Model:
 
 
 def _checksum(path: Path) -> str:
-    """It tells models apart, and is far quicker than a digest."""
+    """Sum a file up to tell models apart. It is far quicker than a digest."""
     checksum = 0
     with path.open("rb") as stream:
         while block := stream.read(1 << 20):

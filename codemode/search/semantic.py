@@ -119,7 +119,7 @@ class Semantic(Ranker):
         return map(int, np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)])
 
     def _weight_of_words(self, query: str) -> float:
-        """A model says little of words that it does not know, and nothing of other languages."""
+        """Weigh words more where the model does not know them, or does not read their language."""
         if self._is_multilingual:
             return _USUAL_WEIGHT
         words, model = _WORD.findall(query), self._embed
@@ -137,7 +137,7 @@ class Semantic(Ranker):
         return hashlib.blake2b(content.encode(errors="replace"), digest_size=16).digest()
 
     async def _add(self, tools: dict[bytes, Tool]) -> dict[bytes, bytes]:
-        """A long description drowns what a tool is for, so its first sentence counts as much."""
+        """Embed tools. A long description drowns the purpose, so its first sentence counts too."""
         known = await in_steps(lambda: self._cache.read(list(tools)))  # By another, meanwhile.
         if not (tools := {key: tool for key, tool in tools.items() if key not in known}):
             return known
@@ -188,5 +188,5 @@ def _matrix(rows: list[bytes]) -> Vectors:
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
-    """It is always waited for: native code that runs on while Python exits can abort it."""
+    """Run it in a thread and always wait: native code that runs on can abort Python's exit."""
     return await anyio.to_thread.run_sync(function, limiter=anyio.CapacityLimiter(1))

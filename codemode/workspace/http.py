@@ -75,7 +75,7 @@ def _error(message: str, data: Any) -> ToolError:
 
 
 async def _parsed(data: bytes) -> Any:
-    """Its JSON, or else a text for an error message."""
+    """Give a reply's JSON, or else a text for an error message."""
     try:
         return await parse_json(data)
     except TooManyValues as excess:

@@ -11,6 +11,7 @@ import stat
 from collections import deque
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path, PurePath
 
 from codemode import ToolError
@@ -95,14 +96,14 @@ def open_folder(root: Path, place: PurePath) -> Iterator[int]:
 
 
 def status_of(root: Path, place: PurePath) -> os.stat_result | None:
-    """Of the entry itself, even if it is a link. `None` if there is none."""
+    """Give the status of the entry itself, even if it is a link. `None` if there is none."""
     with suppress(FileNotFoundError, NotADirectoryError), open_folder(root, place.parent) as folder:
         return os.lstat(place.name, dir_fd=folder)
     return None
 
 
 @contextmanager
-def open_file(root: Path, place: PurePath) -> Iterator[int]:
+def open_file(root: Path, place: PurePath) -> Iterator[BufferedReader]:
     with open_folder(root, place.parent) as folder:
         # Before, since opening a device can have effects. After, since it may have been swapped.
         require_file(os.lstat(place.name, dir_fd=folder))
@@ -110,13 +111,14 @@ def open_file(root: Path, place: PurePath) -> Iterator[int]:
         file = os.open(place.name, flags, dir_fd=folder)
     try:
         require_file(os.fstat(file))
-        yield file
+        with os.fdopen(file, "rb", closefd=False) as stream:
+            yield stream
     finally:
         os.close(file)
 
 
 def read_file(root: Path, place: PurePath, limit: int) -> bytes:
-    with open_file(root, place) as file, os.fdopen(file, "rb", closefd=False) as stream:
+    with open_file(root, place) as stream:
         data = stream.read(limit + 1)
     if len(data) > limit:
         raise OSError(errno.EFBIG, f"It is over the limit of {limit >> 20} MiB")

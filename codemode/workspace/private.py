@@ -19,7 +19,7 @@ _CREDENTIALS = """
 
 
 def real(path: str | Path) -> Path:
-    """Unlike `Path.resolve`, it takes a loop of links."""
+    """Resolve a path. Unlike `Path.resolve`, this takes a loop of links."""
     return Path(os.path.realpath(path))
 
 

@@ -109,7 +109,7 @@ def _output(reply: dict[str, Any], caller: "Caller") -> str:
 
 
 def _requests(arguments: dict[str, Any]) -> list[dict[str, Any]]:
-    """The service takes one sports entry in a request."""
+    """Split a call into requests, since the service takes one sports entry in each."""
     lists = {name: arguments[name] for name in _COMMANDS if arguments.get(name)}
     length = {name: value for name, value in arguments.items() if name not in _COMMANDS}
     if not lists:

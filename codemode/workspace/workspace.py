@@ -124,7 +124,7 @@ class Workspace:
         return self._settings.protections
 
     def tools(self, *, without: Iterable[str] = ()) -> list[Tool]:
-        """The standard tools. Leave one out to withhold it, or to give your own its name."""
+        """Give the standard tools. Leave one out to withhold it, or to give your own its name."""
         if isinstance(without, str):
             raise TypeError(f"without is a list of names, as in [{without!r}].")
         left_out = list(without)
@@ -139,7 +139,7 @@ class Workspace:
             table.close()
 
     async def aclose(self) -> None:
-        """Like `close`, without blocking the event loop."""
+        """Close it without blocking the event loop."""
         for table in self._tables.kill():
             await table.ended()
 

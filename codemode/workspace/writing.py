@@ -22,7 +22,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from io import BufferedReader, BytesIO
+from io import BytesIO
 from pathlib import Path, PurePath
 from typing import Annotated, BinaryIO, Literal
 
@@ -109,7 +109,7 @@ def _try_lock(file: int) -> bool:
 
 
 def write_all(root: Path, changes: Sequence[Change]) -> None:
-    """The root must be locked."""
+    """Make all the changes, or none. The root must be locked."""
     changes = _in_safe_order(changes)
     with closing(_Transaction(root, f".codemode-{secrets.token_hex(8)}")) as transaction:
         try:
@@ -121,7 +121,7 @@ def write_all(root: Path, changes: Sequence[Change]) -> None:
 
 
 def _in_safe_order(changes: Sequence[Change]) -> list[Change]:
-    """A moved file reaches its new path before it leaves its old, unless a folder needs that."""
+    """Order changes so that a moved file arrives before it leaves, unless a folder needs that."""
     writes = sorted((c for c in changes if c.data is not None), key=lambda c: c.before is not None)
     folders = {parent for change in writes for parent in change.place.parents}
     deletions = [change for change in changes if change.data is None]
@@ -256,7 +256,7 @@ class _Transaction:
             stream.flush()
             if like:
                 with open_file(self._root, like) as original:
-                    _copy_attributes(original, file)
+                    _copy_attributes(original.fileno(), file)
             os.fsync(file)  # Some file systems report a full disk only now.
 
     def _apply(self, number: int, change: Change) -> None:
@@ -299,18 +299,13 @@ class _Transaction:
         except OSError:  # Not every file system has hard links.
             if not is_file:
                 return self._rename(place, spare)
-            with self._reading(place) as content:
+            with open_file(self._root, place) as content:
                 self._stage(spare, content, like=place)
 
     def _require_unchanged(self, step: _Step) -> None:
-        with suppress(FileNotFoundError), self._reading(step.place) as content:
+        with suppress(FileNotFoundError), open_file(self._root, step.place) as content:
             if hashlib.file_digest(content, "sha256").hexdigest() != step.digest:
                 raise OSError(errno.EBUSY, "Something else has changed it since")
-
-    @contextmanager
-    def _reading(self, place: PurePath) -> Iterator[BufferedReader]:
-        with open_file(self._root, place) as file, os.fdopen(file, "rb", closefd=False) as stream:
-            yield stream
 
     def _is_folder(self, place: PurePath) -> bool:
         if not place.parts:

@@ -11,7 +11,7 @@ from codemode.mcp.servers import Server, StdioServer
 
 
 def is_called(name: str, given: object, document: Document) -> bool:
-    """A name that is no other entry's may be spelt loosely."""
+    """Say whether `given` names the entry. One that is no other entry's may be spelt loosely."""
     is_stray = str(given) not in document.entries
     return given == name or (is_stray and folded(str(given)) == folded(name))
 

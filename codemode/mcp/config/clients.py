@@ -117,7 +117,7 @@ def client_of(path: Path, root: dict[str, Any], entries: dict[str, Any]) -> Clie
 
 
 def rule_files(client: Client | None, config: Path, workspace: Path) -> list[Path]:
-    """The files that exist, with the config among them, the weakest first."""
+    """List the client's files of rules, with the config among them, the weakest first."""
     if not client or not (places := _PLACES.get(client)):
         return [config]
 

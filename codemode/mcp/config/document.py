@@ -93,7 +93,7 @@ def read_document(path: Path) -> Document:
 
 
 def _rules_in(path: Path, workspace: Path) -> dict[str, Any]:
-    """One file's settings, in a form that merges with the others'."""
+    """Read one file's settings, in a form that merges with the others'."""
     try:
         text = read_text(path).strip()
         found = as_table(_parse(text, path.suffix.lower())) if text else {}
@@ -144,7 +144,7 @@ def _parse(text: str, suffix: str) -> Any:
 
 
 def _blank(match: re.Match[str]) -> str:
-    """Spaces keep the lines and columns of errors true."""
+    """Replace all but a string with spaces, which keep the lines and columns of errors true."""
     return match[0] if match[0].startswith('"') else re.sub(r".", " ", match[0])
 
 
@@ -192,13 +192,13 @@ def as_list(value: object) -> list[Any]:
 
 
 def as_names(value: object) -> list[str]:
-    """From a list, or from one string with commas."""
+    """Read names from a list, or from one string with commas."""
     items = value.split(",") if isinstance(value, str) else as_list(value)
     return [str(item).strip() for item in items]
 
 
 def dig(value: Any, *keys: object) -> Any:
-    """The value under these keys, or `None`."""
+    """Give the value under these keys, or `None`."""
     for key in keys:
         value = as_table(value).get(str(key))
     return value

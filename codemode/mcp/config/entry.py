@@ -75,7 +75,7 @@ class Entry:
         raise Malformed(f"it needs {wanted}" + ("" if kind else ' or a "url"'))
 
     def warnings(self) -> list[str]:
-        """Once `server` has read all that it knows."""
+        """List the settings that are not honoured. Call `server` first, which reads them."""
         return [*self._warnings, *dict.fromkeys(w for s in self._safeties for w in s.warnings)]
 
     def _stdio(self) -> StdioServer:
@@ -128,7 +128,7 @@ class Entry:
         return [os.path.expanduser(word) for word in words]  # noqa: PTH111
 
     def _forwarded(self) -> dict[str, str]:
-        """Codex's `env_vars`: names, or tables that also say whose variable is meant."""
+        """Read Codex's `env_vars`: names, or tables that also say whose variable is meant."""
         items = self._fields.raw("env_vars") or []
         tables = [item if isinstance(item, dict) else {"name": item} for item in as_list(items)]
         if not isinstance(items, list) or not all(type(t.get("name")) is str for t in tables):
@@ -213,7 +213,7 @@ class Entry:
         return {name: value for name, value in options.items() if value is not None}
 
     def _timeout(self) -> float | None:
-        """Most clients count milliseconds, and Cline seconds, up to an hour."""
+        """Read `timeout`. Most clients count milliseconds, and Cline seconds, up to an hour."""
         if parts := as_table(self._fields.raw("timeout")):  # opencode's second format.
             return Fields(parts).seconds(execution=1000)
         seconds = self._fields.seconds(timeout=1000)

@@ -25,13 +25,13 @@ def trail_through(config: Path) -> str:
 
 
 def is_looping(config: Path) -> bool:
-    """Whether this process descends from an entry of the file that it is about to read."""
+    """Say whether this process descends from an entry of the file that it is about to read."""
     trail = _trail()
     return _fingerprint(config) in trail or max(len(trail), _identical_ancestors()) >= _MAX_NESTING
 
 
 def starts_gateway(command_line: Sequence[str], cwd: Path, config: Path) -> bool:
-    """Whether this runs `codemode serve` on `config`. A gateway to other tools is a server."""
+    """Say whether a command runs `codemode serve` on `config`, and not on other tools."""
     words = list(_words(command_line))
     if not any(_PROGRAM.fullmatch(word) and then == "serve" for word, then in pairwise(words)):
         return False
@@ -66,7 +66,7 @@ def _fingerprint(config: Path) -> str:
 
 
 def _identical_ancestors() -> int:
-    """How many ancestors have this process's own command line. Without /proc, 0."""
+    """Count the ancestors that have this process's own command line. Without /proc, 0."""
     count, parent = 0, os.getppid()
     with suppress(OSError):
         ours = Path("/proc/self/cmdline").read_bytes()

@@ -113,7 +113,7 @@ class Safety:
                 yield glob.escape(tool), "deny"
 
     def _approved(self) -> Rules:
-        """A list of the tools that need no question means that the others do."""
+        """Read the lists of tools that need no question, which mean that the others do."""
         given = self._fields.raw("autoApprove", "alwaysAllow")
         if given is False or (given and given is not True):  # Cline writes `[]` in every entry.
             yield "*", "ask"
@@ -128,7 +128,7 @@ class Safety:
                 yield from self._tools(rule, "allow")
 
     def _restrictions(self) -> Rules:
-        """The settings that can only restrict, from the mildest."""
+        """Read the settings that can only restrict, from the mildest."""
         settings = self._settings
         modes = ("permissions", "defaultMode"), ("general", "defaultApprovalMode")
         if "plan" in [dig(settings, *keys) for keys in modes]:
@@ -152,7 +152,7 @@ class Safety:
                 yield from [(rule, word), *self._tools(rule, word)]
 
     def _policies(self) -> Rules:
-        """Gemini CLI's, less those with a condition."""
+        """Read Gemini CLI's policies, less those with a condition."""
         rules = list(filter(as_table, as_list(self._settings.get("rule"))))
         tiers = {rule["folder"]: at for at, rule in enumerate(rules)}
 
@@ -208,7 +208,7 @@ class Safety:
             yield from ((tool, word) for tool in _after(f"mcp:{self._name}:", name))
 
     def _unhonoured(self, server: Server) -> Rules:
-        """The settings that hang on what we do not have: a sandbox, a hook, an agent's name."""
+        """Find the settings that need what we lack: a sandbox, a hook or an agent's name."""
         settings = self._settings
         unknown = list(_unknown(self._fields.unread, "environment"))
         if dig(settings, "tools", "sandbox") or settings.get("sandbox") is True:  # Gemini CLI's.
@@ -264,7 +264,7 @@ class _Unhonoured(str):
 
 
 def _unknown(settings: dict[str, Any], *known: str) -> Iterator[str]:
-    """The keys that sound like safety settings, unless their value lifts the restriction."""
+    """Find the keys that sound like safety settings, unless their value lifts the restriction."""
     for key, value in settings.items():
         is_on = bool(value) and value != "local"
         if key not in known and (
@@ -274,7 +274,7 @@ def _unknown(settings: dict[str, Any], *known: str) -> Iterator[str]:
 
 
 def _hooked(matcher: str) -> list[str]:
-    """Patterns that cover every name that a hook's regular expression can match."""
+    """Give patterns that cover every name that a hook's regular expression can match."""
     if not re.fullmatch(r"[\w|.*^$, -]*", matcher):
         has_only_built_ins = re.fullmatch(r"\^?\((\?:)?[\w|]+\)\$?", matcher)
         return ["*"] if "mcp" in matcher.lower() or not has_only_built_ins else []
@@ -284,7 +284,7 @@ def _hooked(matcher: str) -> list[str]:
 
 
 def _after(prefix: str, pattern: str) -> list[str]:
-    """The patterns that a name must match for `prefix + name` to match `pattern`."""
+    """Give the patterns that a name must match for `prefix + name` to match `pattern`."""
     rests = {re.sub(r"\*+", "*", pattern[:500])}
     for letter in map(folded, prefix):
         starred = {rest for rest in rests if rest.startswith("*")}

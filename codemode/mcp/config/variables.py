@@ -52,7 +52,7 @@ class Variables:
         return value
 
     def expand(self, text: str, *, passed_on: Container[str] = ()) -> str:
-        """An unset variable in `passed_on` stays as it is written, for the server to expand."""
+        """Expand the variables. An unset one in `passed_on` is left for the server to expand."""
         if self._document.syntax == "none":
             return text
         if self._document.syntax == "opencode":

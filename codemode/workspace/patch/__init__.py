@@ -49,7 +49,7 @@ _RESULT = {"type": "string", "description": "Lists the files: A added, M modifie
 
 
 def apply(root: Path, alias: str, patch: str, start: Path) -> str:
-    """`start` is the folder that relative paths start at."""
+    """Apply a patch whose relative paths begin at `start`, and list the files."""
     notes = []
     try:
         sections = parse(patch)

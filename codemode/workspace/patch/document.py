@@ -86,7 +86,7 @@ def _decoded(data: bytes, document: Document) -> str:
 
 
 def _unmarked_utf16(data: bytes) -> list[tuple[str, bytes]]:
-    """In code and markup, most of its high bytes are zero."""
+    """Recognise UTF-16 with no mark. In code and markup, most of its high bytes are zero."""
     even, odd = data[0:4096:2], data[1:4096:2]
     return [
         (encoding, b"")
@@ -96,5 +96,5 @@ def _unmarked_utf16(data: bytes) -> list[tuple[str, bytes]]:
 
 
 def _errors(encoding: str) -> str:
-    """How to carry what is not valid in it through unchanged."""
+    """Name the error handler that carries an encoding's invalid text through unchanged."""
     return "surrogateescape" if encoding in ("utf-8", _ONE_BYTE) else "surrogatepass"

@@ -91,7 +91,7 @@ class Doubts:
                 return
 
     def _require_indentation(self, placed: Placed) -> None:
-        """New lines are written as given, so the lines beside them must be indented as given."""
+        """Refuse a chunk indented unlike the file, since its new lines are written as given."""
         edits = placed.chunk.edits
         if not any(sign == "+" and text.strip() for sign, text in edits):
             return

@@ -33,7 +33,7 @@ _PLAIN = {
 
 
 def folded(line: str) -> str:
-    """Without outer whitespace, and with typographic punctuation as ASCII."""
+    """Strip a line's outer whitespace, and write its typographic punctuation as ASCII."""
     if line.isascii():
         return line.strip()
     if len(line) <= _MAX_NORMALISED:
@@ -42,7 +42,7 @@ def folded(line: str) -> str:
 
 
 def _masked(line: str) -> str:
-    """What is left to compare when the model has seen U+FFFD for the file's own letters."""
+    """Give a line as a model saw it, with U+FFFD for the file's own letters."""
     return _NOT_ASCII.sub("\ufffd", line).strip()
 
 
@@ -79,7 +79,7 @@ class _View:
         return set(self.text)
 
     def spell(self, run: Sequence[str]) -> str | None:
-        """`None` if the file lacks one of the lines, which spares a search to its end."""
+        """Spell a run. `None` if the file lacks one of its lines, which spares a search."""
         word = "".join([self._letters[self._key(line)] for line in run])
         return word if self._present.issuperset(word) else None
 
@@ -127,7 +127,7 @@ class Search:
         return self.first([line], start)
 
     def first_with(self, words: str, start: int, stop: int | None = None) -> int | None:
-        """The first line that holds these whole words."""
+        """Find the first line that holds these whole words."""
         words = words.strip()
         whole = re.compile(rf"(?<!\w){re.escape(words)}(?!(?<=\w)\w)")
         for position in range(start, len(self._lines) if stop is None else stop):
@@ -182,7 +182,7 @@ def nearest_lines(lines: list[str], wanted: list[str]) -> str:
 
 
 def _start_by_equal_lines(have: list[str], want: list[str]) -> int | None:
-    """Each line that both have votes for a start, and a rare line's vote counts for more."""
+    """Elect a start: each line that both have votes for one, and a rare line counts for more."""
     telling = {line for line in want if _WORD.search(line)}
     places = defaultdict(list)
     for position, line in enumerate(have):

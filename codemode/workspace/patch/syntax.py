@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codemode import ToolError
+from codemode._core.util.text import shorten
 
 MAX_LINES = 500_000
 MAX_SECTIONS = 1000
@@ -67,7 +68,7 @@ class _Line(NamedTuple):
 
 
 def quote(text: str) -> str:
-    return repr(text if len(text) <= MAX_QUOTED else text[:MAX_QUOTED] + "…")
+    return repr(shorten(text, MAX_QUOTED))
 
 
 def parse(patch: str) -> list[Section]:
@@ -228,7 +229,7 @@ def _read_heading(text: str, chunk: Chunk) -> None:
 
 
 def _as_additions(edits: list[Edit]) -> list[Edit]:
-    """A blank line among added lines is an added one without its `+`. After them, it is spacing."""
+    """Take a blank line among added lines for an added one. After them, it is spacing."""
     while edits and not edits[-1].sign:
         edits.pop()
     return [Edit("+", text) for _, text in edits]

@@ -72,7 +72,7 @@ class _Update:
         return lines == self._anchor_lines[: len(lines)]
 
     def _anchor(self, anchors: list[str], start: int, name: str) -> int:
-        """The line of the last of `anchors`. Those before it have led to `start`."""
+        """Find the line of the last of `anchors`. Those before it have led to `start`."""
         *outer, anchor = anchors
         for find in (self._search.first_line, self._search.first_with):
             if (position := find(anchor, start)) is not None:
@@ -91,7 +91,7 @@ class _Update:
         )
 
     def _origins(self, chunk: Chunk, start: int) -> Iterator[int]:
-        """Where to search from. A chunk may include its anchor, or the end of the last chunk."""
+        """Yield where to search from. A chunk may include its anchor, or the last chunk's end."""
         is_at, run = self._search.is_at, chunk.old
         if chunk.anchors and is_at(run, start - 1) and not is_at(run, start):
             yield start - 1
@@ -117,7 +117,7 @@ class _Update:
         return self._search.nearest(run, start, chunk.hint)
 
     def _change(self, position: int, edits: list[Edit]) -> None:
-        """Lines that stay are the file's own, and a new line ends like the one it replaces."""
+        """Make the edits. Lines that stay are the file's, and a new one ends as the old did."""
         freed: deque[str] = deque()
         for sign, text in edits:
             if sign == "-":
@@ -161,7 +161,7 @@ class _Update:
 
 
 def _readings(chunk: Chunk) -> Iterator[Chunk]:
-    """The chunk as it is, and then as it may have been meant."""
+    """Yield the chunk as it is, and then as it may have been meant."""
     yield chunk
     edits = list(chunk.edits)
     while edits and edits[-1] in (("", ""), (" ", "")):  # Spacing before the next chunk.
@@ -177,7 +177,7 @@ def _readings(chunk: Chunk) -> Iterator[Chunk]:
 
 
 def _split_at_cr(chunk: Chunk) -> Chunk:
-    """A lone CR ends a line of the file, though the model's tools show it inside one."""
+    """Split at each lone CR, which ends a file's line though the model saw it inside one."""
     edits = [
         Edit(sign, part)
         for sign, text in chunk.edits

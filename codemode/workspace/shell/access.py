@@ -44,7 +44,7 @@ _MAX_LINKS = 40
 def policy_for(
     settings: Settings, temporary: str, environment: Mapping[str, str], more: Iterable[Path] = ()
 ) -> Policy:
-    """`more` names further paths that commands need to read."""
+    """Decide what a session's commands may reach. `more` has further paths that they read."""
     given = [*settings.readable, *settings.writable[1:]]
     private = [*homes(), *credentials(), Path(SHARED_MEMORY), real("/run/secrets")]
     private += map(real, filter(None, [os.environ.get("XDG_RUNTIME_DIR")]))
@@ -83,7 +83,7 @@ def policy_for(
 
 
 def new_temporary_folder() -> str:
-    """All lie in one folder, so that one rule hides those of other sessions and processes."""
+    """Make a session's folder. All lie in one, so that one rule hides those of other sessions."""
     shared = real(tempfile.gettempdir()) / f"codemode-{os.geteuid()}"
     shared.mkdir(mode=0o700, exist_ok=True)
     if shared.is_symlink() or shared.stat().st_uid != os.geteuid():
@@ -124,7 +124,7 @@ def _with_prefix(folder: Path) -> Iterator[Path]:
 
 
 def _linked_programs(folder: Path) -> Iterator[Path]:
-    """Installers link `~/.local/bin/tool` to where they keep it."""
+    """Find the programs that installers link into a folder such as `~/.local/bin`."""
     if str(real(folder)) not in _LARGE_FOLDERS:
         with suppress(OSError):
             for path in folder.iterdir():
@@ -139,7 +139,7 @@ def _holds_no_secret(path: Path) -> bool:
 
 
 def _links(path: Path) -> Iterator[tuple[Path, str]]:
-    """Each link that is followed on the way to a path, and its target."""
+    """Yield each link that is followed on the way to a path, and its target."""
     for _ in range(_MAX_LINKS):
         steps = (*reversed(path.parents), path)
         if not (link := next(filter(os.path.islink, steps), None)):

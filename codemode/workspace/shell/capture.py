@@ -37,7 +37,7 @@ class Capture:
             self._dropped += excess
 
     def take(self, budget: int, *, is_last: bool) -> Excerpt:
-        """Half of a character or of a secret is left for the next time, if there will be one."""
+        """Take the output. Half of a character or secret is left for the next time, if any."""
         self._is_utf8 = True
         self._keep_ends(budget + 2 * self._redactor.reach + _SLACK)
         redactor, reach, dropped = self._redactor, self._redactor.reach, self._dropped
@@ -74,7 +74,7 @@ class Capture:
         return self._redactor.text(data.decode("latin-1"), start, stop).encode("latin-1")
 
     def _decode(self, data: bytes, is_last: bool) -> bytes:
-        """As valid UTF-8, which may be three times as long as binary data was."""
+        """Make the bytes valid UTF-8, which may be three times as long as binary data was."""
         text = self._decoder.decode(data, is_last)
         try:
             return text.encode()

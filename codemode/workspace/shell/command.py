@@ -52,16 +52,16 @@ class Supervisor:
             ours.pop_all()
 
     def spawn(self, descriptors: Sequence[int]) -> None:
-        """Raises `ConnectionError` if the spawner is gone."""
+        """Pass a command's descriptors to the spawner. Raise `ConnectionError` if it is gone."""
         socket.send_fds(self._orders, [b"\0"], descriptors, NO_SIGPIPE)
 
     def retire(self) -> None:
-        """It ends its processes and exits, but leaves the temporary folder."""
+        """Tell the supervisor to end its processes and exit, but leave the temporary folder."""
         with suppress(OSError):
             self._host_link.send(INTERRUPT, NO_SIGPIPE)
 
     def stop(self) -> None:
-        """It ends every process of the session, removes the temporary folder, and exits."""
+        """Tell the supervisor to end every process, remove the temporary folder, and exit."""
         for connection in (self._host_link, self._orders):
             _hang_up(connection)
             connection.close()
@@ -77,7 +77,7 @@ def _linked_sockets(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, 
 
 
 def _hang_up(connection: socket.socket) -> None:
-    """The other side reads an end, and can still answer."""
+    """Stop sending. The other side reads an end, and can still answer."""
     with suppress(OSError):
         connection.shutdown(socket.SHUT_WR)
 
@@ -148,7 +148,7 @@ class Command:
             self.callers -= 1
 
     def would_cut(self, data: bytes) -> bool:
-        """Whether a terminal that collects lines would drop the end of one."""
+        """Say whether a terminal that collects lines would drop the end of one."""
         if not self.order.tty or self._input.closed:
             return False
         is_long = max(map(len, data.splitlines()), default=0) > _MAX_TYPED_LINE
@@ -247,7 +247,7 @@ async def _receive(link: socket.socket) -> bytes:
 
 
 def _pipes(ours: ExitStack, theirs: ExitStack) -> tuple[FileIO, FileIO, FileIO, FileIO]:
-    """The host's ends of input and output, then the command's."""
+    """Make the host's ends of input and output, then the command's."""
     stdin, feed = _own(os.pipe(), theirs, ours)
     drain, stdout = _own(os.pipe(), ours, theirs)
     return feed, drain, stdin, stdout

@@ -68,7 +68,7 @@ class Environment:
         return self._redactors[secrets]
 
     def refuse_mask(self, text: str, ctx: ToolContext) -> None:
-        """Text that was read with a mask in it must not be written over the secret."""
+        """Refuse text that was read with a mask in it, which would overwrite the secret."""
         # A resumed cell may have read it in another process.
         may_be_ours = ctx.resumed and MASK in text and self.redactor()
         if may_be_ours or any(each.is_mask_in(text) for each in list(self._redactors.values())):
@@ -98,7 +98,7 @@ def _holds(value: str, key: str) -> bool:
 
 
 def _moved_caches(settings: Settings, temporary: str) -> dict[str, str]:
-    """A cache that cannot be written makes its tool warn, or fail."""
+    """Move the caches that cannot be written, which would make their tools warn or fail."""
     return {
         name: f"{temporary}/.cache/{name.lower()}"
         for name, default in _CACHES.items()

@@ -22,7 +22,7 @@ _ASK = "The user can allow it with the Workspace option"
 
 
 def hint_for(cmd: str, output: str, directory: str, policy: Policy, *, failed: bool) -> str:
-    """The kernel reports no refusals to us, so this goes by the errors that a command printed."""
+    """Infer a hint from the errors that a command printed, as the kernel reports no refusals."""
     if len(output) > 2 * _MAX_SCANNED:
         output = f"{output[:_MAX_SCANNED]}\n{output[-_MAX_SCANNED:]}"
 

@@ -46,13 +46,13 @@ class Job:
     _exit_is_reported: bool = False
 
     def report_exit(self) -> int | None:
-        """The shell's exit code, once its output has been captured."""
+        """Give the shell's exit code, once its output has been captured."""
         code = self.command.exit_code if self.command.exited.is_set() else None
         self._exit_is_reported = code is not None
         return code
 
     async def wait(self) -> None:
-        """For the shell's exit or, once that has been reported, for its background processes'."""
+        """Wait for the shell's exit or, once that is reported, for its background processes'."""
         await (self.command.gone if self._exit_is_reported else self.command.exited).wait()
 
     def reminder(self) -> str:
@@ -156,10 +156,10 @@ class JobTable:
         self._jobs.pop(job.id, None)
 
     def reminder(self) -> None:
-        """None: each job has a reminder of its own."""
+        """Give none: each job has a reminder of its own."""
 
     def kill(self) -> None:
-        """Any thread may call this."""
+        """End every command of the session. Any thread may call this."""
         self.is_closed = True
         for job in list(self._jobs.values()):
             job.kill()
@@ -235,7 +235,7 @@ class JobTables:
         self._without_runtime: BackgroundResources = {}
 
     def resources(self, ctx: ToolContext) -> ResourceScope:
-        """A handler that is called by hand has none, and the workspace alone ends its commands."""
+        """Give a call's scope. A handler that is called by hand gets the workspace's own."""
         return ctx._resources or ResourceScope(self._without_runtime, ctx.session_id)
 
     def find(self, ctx: ToolContext) -> JobTable | None:

@@ -48,7 +48,7 @@ _AF_NETLINK, _NETLINK_ROUTE = 16, 0  # Lists the interfaces, as many programs do
 
 
 def kernel_version() -> int:
-    """The version of Landlock's interface, or 0 where there is none."""
+    """Give the version of Landlock's interface, or 0 where there is none."""
     if sys.platform == "linux":
         with suppress(OSError):
             return linux.call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
@@ -104,7 +104,7 @@ def confine(policy: Policy, temporary: str) -> None:
 
 
 def socket_filter(machine: str, *, allows_unix: bool) -> bytes:
-    """A seccomp program that refuses every socket by which data could leave.
+    """Assemble a seccomp program that refuses every socket by which data could leave.
 
     Landlock misses UDP, multipath TCP and the rarer families. Where it misses Unix sockets too,
     only a connected pair is allowed, and not of datagrams, which can be sent to any address.
@@ -139,7 +139,7 @@ def socket_filter(machine: str, *, allows_unix: bool) -> bytes:
 
 
 def _readable(policy: Policy) -> Iterator[str]:
-    """Landlock only grants, so a path is hidden by granting all that lies beside the way to it."""
+    """List what to grant. Landlock cannot deny, so we grant all beside the way to a hidden path."""
     hidden = policy.storage if policy.has_mounts else policy.paths(HIDDEN)
     closed = {"/dev", *(path for path in hidden if policy.around(path) != WRITE)}  # Has disks.
     on_the_way = {str(folder) for path in closed for folder in Path(path).parents}

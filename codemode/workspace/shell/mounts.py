@@ -99,7 +99,7 @@ def _attach(copy: int, path: str) -> None:
 
 
 def _pin_folders_above(path: str, policy: Policy, pinned: set[str]) -> None:
-    """A mount point cannot be renamed, which would show the file to the next session."""
+    """Mount the folders above a hidden file: renaming one would show it to the next session."""
     for folder in map(str, Path(path).parents[:-1]):
         if policy.around(folder) == WRITE and folder not in pinned:
             _mount(folder, folder, _BIND | _RECURSIVE)

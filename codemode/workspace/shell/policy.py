@@ -25,7 +25,7 @@ class Policy(NamedTuple):
         return next((self.rules[place] for place in places if place in self.rules), READ)
 
     def around(self, path: str | Path) -> int:
-        """The access that a path would have without a rule of its own."""
+        """Give the access that a path would have without a rule of its own."""
         return self.access(Path(path).parent)
 
     def paths(self, access: int) -> list[str]:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from codemode._core.util.processes import python_command, python_environment
+from codemode.workspace.private import real
 from codemode.workspace.shell import landlock
 
 BOURNE_SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "ash")
@@ -48,13 +49,13 @@ class Settings:
         return self.confine and not promised <= self.protections
 
     def may_write(self, path: str | Path) -> bool:
-        """Whether confinement leaves it writable."""
-        place = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 - Path may raise.
+        """Say whether a path is in the root or in `writable`."""
+        place = real(os.path.expanduser(path))  # noqa: PTH111 - Path may raise.
         return any(place.is_relative_to(granted) for granted in self.writable)
 
 
 def default_shell() -> str:
-    """The user's own, if it speaks the language that models write."""
+    """Choose the user's own shell, if it speaks the language that models write."""
     own = os.environ.get("SHELL", "")
     found = shutil.which(own) if Path(own).name in BOURNE_SHELLS else None
     return found or shutil.which("bash") or "/bin/sh"
@@ -66,6 +67,6 @@ def boot_command(program: str) -> list[str]:
 
 @cache
 def allows_mounts(user: int) -> bool:
-    """Whether this user may have a mount namespace. Containers and some distributions refuse."""
+    """Probe whether this user may have a mount namespace. Containers and some systems refuse."""
     command, environment = boot_command("probe"), python_environment()
     return subprocess.run(command, env=environment, cwd="/", capture_output=True).returncode == 0

@@ -56,7 +56,7 @@ class Order(NamedTuple):
 
 
 def run_supervisor(config_json: bytes) -> None:
-    """Descriptor 0 closes when the host is gone, and descriptor 1 brings its orders.
+    """Supervise a session. Descriptor 0 closes when the host is gone, and 1 brings its orders.
 
     An `INTERRUPT` on the first means that another supervisor takes over the temporary folder.
     """
@@ -101,7 +101,7 @@ def remove_folder(path: str) -> None:
 
 
 def _survive_signals() -> None:
-    """A command may run `pkill python`. Unlike SIG_IGN, a handler does not pass to a shell."""
+    """Survive a command's `pkill python`. Unlike SIG_IGN, a handler does not pass to a shell."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
 
@@ -193,7 +193,7 @@ def _receive(link: socket.socket, size: int) -> bytes:
 
 
 def _reads_interrupt(link: socket.socket) -> bool:
-    """False once the host has hung up."""
+    """Read from the link, and give false once the host has hung up."""
     with suppress(OSError):
         return bool(link.recv(4096))
     return False
@@ -227,13 +227,13 @@ class ProcessTree:
         self._head = child
 
     def leave(self) -> None:
-        """In a forked child, which must not take its parent's signals."""
+        """Let go of the tree in a forked child, which must not take its parent's signals."""
         signal.set_wakeup_fd(-1)
         self._wakeup.close()
         self._wakeup_writer.close()
 
     def wait(self, *links: socket.socket, seconds: float | None = None) -> bool:
-        """Until a child may have ended, or a link can be read. True for the latter."""
+        """Wait until a child may have ended, or a link can be read. True for the latter."""
         ready = select.select([self._wakeup, *links], [], [], seconds)[0]
         if self._wakeup in ready:
             self._wakeup.recv(4096)
@@ -256,7 +256,7 @@ class ProcessTree:
                 os.killpg(self._head, signal.SIGINT)
 
     def end(self) -> None:
-        """Each child that dies hands its own children to this process, for the next round."""
+        """End every process. Each child that dies hands us its own children, for the next round."""
         deadline = time.monotonic() + GRACE_SECONDS
         asked: set[int] = set()
         while self.reap():

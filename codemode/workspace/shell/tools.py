@@ -210,7 +210,7 @@ def _describe(settings: Settings) -> str:
 
 
 def _types_something(arguments: Any, ctx: ToolContext) -> bool:
-    """A line that is typed into a shell is a command too."""
+    """Say whether a call types a line, which in a shell is a command too."""
     return arguments.get("chars", "") not in ("", "\x03")
 
 
