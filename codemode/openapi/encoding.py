@@ -57,6 +57,8 @@ def encode(
     if any(islice(enumerate(walk(spelt_out)), MAX_FIELDS, None)):
         raise InvalidArguments(f"a URL and a form hold at most {MAX_FIELDS:,} values")
     _refuse_empty_lists(operation, arguments)
+    if operation.method == "DELETE" and not operation.path.rstrip("/").endswith("}"):
+        _refuse_null_filters(operation, arguments)
     message, slots = Message(headers={"accept": operation.accept}), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
@@ -102,6 +104,16 @@ def _refuse_empty_lists(operation: Operation, arguments: Mapping[str, Any]) -> N
             raise InvalidArguments(
                 f"{name} is empty or holds an empty list, which this request cannot carry: the "
                 "server would act as if it were not given. Skip the call, or leave that out"
+            )
+
+
+def _refuse_null_filters(operation: Operation, arguments: Mapping[str, Any]) -> None:
+    """Refuse `null` in a collection's query. It may mean "has none", and would be sent as "any"."""
+    for name, parameter in operation.parameters.items():
+        if parameter.location == "query" and arguments.get(name, "") is None:
+            raise InvalidArguments(
+                f"{name} is null, which a URL cannot carry: the server would delete without that "
+                "filter. Skip the call, or leave that out"
             )
 
 

@@ -231,6 +231,13 @@ async def test_an_empty_filter_does_not_widen_a_call(server, where, value):
         assert "only is empty" in await refusal(server, one(route, only), {"only": value})
 
 
+async def test_null_does_not_widen_the_deletion_of_a_collection(server):
+    owner, null = parameter("owner", schema={}), {"owner": None}
+    assert "owner is null" in await refusal(server, one("delete /x", owner), null)
+    assert (await sent(server, one("delete /x", owner), {})).path == "/x"
+    assert (await sent(server, one("delete /x/{id}", owner), null | {"id": "7"})).path == "/x/7"
+
+
 async def test_what_may_be_empty(server):
     names = ("expand", "fields", "sortBy", "exclude_ids", "id__not_in")
     listed = [parameter(name, schema={}) for name in (*names, "only")]
