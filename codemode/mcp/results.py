@@ -118,6 +118,6 @@ def result_schema(declared: Schema | None, *, unwrap: bool) -> Schema:
     if unwrap:
         return _UNWRAPPED if declared is None else declared
     # With an id of its own, its references keep their meaning inside the envelope.
-    own = {"$id": "structuredContent.json", **declared} if declared else {}
+    own = {"$id": "structuredContent.json", **declared} if isinstance(declared, Mapping) else {}
     fields = {"content": _BLOCKS, "structuredContent": own, "isError": {"type": "boolean"}}
     return {"type": "object", "properties": fields, "required": ["content"]}
