@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path, PurePath
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode.workspace.private import credentials, homes, storage_files
 
 MAX_PATH_LENGTH = 4096

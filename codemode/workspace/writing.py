@@ -28,7 +28,7 @@ from typing import Annotated, BinaryIO, Literal
 
 from pydantic import BaseModel, PlainValidator
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode._core.util.tasks import log
 from codemode.workspace.paths import failing_as, open_file, open_folder, read_file, status_of
 

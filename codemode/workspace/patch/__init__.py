@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from codemode import Tool, ToolContext, ToolError
+from codemode._core.tools.tool import Tool, ToolContext, ToolError
 from codemode.workspace.patch.document import Document, decode
 from codemode.workspace.patch.search import Budget
 from codemode.workspace.patch.syntax import Section, parse

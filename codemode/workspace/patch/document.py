@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 
 MAX_LINES = 2_000_000
 LINE_END = re.compile(r"(\r\n|\n|\r)")

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode.workspace.patch.search import Search
 from codemode.workspace.patch.syntax import MAX_QUOTED, Chunk, quote
 

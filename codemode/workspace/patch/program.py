@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode.workspace.patch import MAX_TOTAL_BYTES, apply
 
 

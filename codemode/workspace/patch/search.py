@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode._core.util.text import inert
 from codemode.workspace.patch.syntax import MAX_QUOTED, quote
 

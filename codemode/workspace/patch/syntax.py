@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode._core.util.text import shorten
 
 MAX_LINES = 500_000

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemode import ToolError
+from codemode._core.tools.tool import ToolError
 from codemode.workspace.patch.document import Document
 from codemode.workspace.patch.doubts import Doubts, Placed
 from codemode.workspace.patch.search import Budget, Search, nearest_lines

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 
-from codemode import ToolContext, ToolError
+from codemode._core.tools.tool import ToolContext, ToolError
 from codemode._core.util.redaction import MIN_GUESSED_LENGTH, Redactor, is_secret_name, secrets_in
 from codemode.workspace.shell.settings import Settings
 
