@@ -28,7 +28,8 @@ lint: .venv/.installed
 	$(BIN)/lint-imports --no-logo
 
 docs: .venv/.installed
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python docs/stage.py
+	$(BIN)/zensical build --clean --strict
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python benchmarks/run.py $(ONLY)

@@ -2,19 +2,10 @@ site_name: codemode
 site_description: Give an agent one exec tool, whose JavaScript calls your Python functions.
 strict: true
 use_directory_urls: false  # So that the pages also work when opened from a folder.
-hooks: [docs/hooks.py]
-exclude_docs: |
-  hooks.py
-  __pycache__/
+docs_dir: .docs_cache  # docs/stage.py fills it.
 not_in_nav: /examples/
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false  # The site loads nothing from other hosts.
   icon: { logo: material/code-braces }
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
@@ -38,7 +29,7 @@ plugins:
           options:
             docstring_section_style: list
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
-            extensions: [docs/hooks.py]
+            extensions: [docs/hide_noise.py]
             filters: public
             inherited_members: true
             members_order: source
@@ -55,31 +46,20 @@ plugins:
             signature_crossrefs: true
 
 nav:
-  - Home: index.md
-  - Tutorial: tutorial.md
-  - Recipes:
-      - recipes/rest-api.md
-      - recipes/database.md
-      - recipes/dataframes.md
-      - recipes/approvals.md
-      - recipes/quotas.md
-      - recipes/desktop-client.md
-      - recipes/testing-tools.md
-  - Explanations:
-      - concepts.md
-      - durable.md
-      - security.md
-      - performance.md
-      - architecture.md
-  - Reference:
-      - Tools and sessions:
-          [tools.md, sessions.md, limits.md, declarations.md, search.md, learned-types.md]
-      - Agents: [embedding.md, frameworks.md, agent.md]
-      - Sources of tools:
-          [openapi.md, mcp.md, mcp-config.md, mcp-login.md, saved-cells.md, workspace.md, workspace-tools.md]
-      - Inside a cell: [cells.md, source.md, globals.md, documents.md, intl.md]
-      - Services: [operating.md, storage.md, tracing.md, temporal.md, gateway.md]
-      - Tests and commands: [testing.md, fuzzing.md, cli.md]
+  - Start: [index.md, tutorial.md, concepts.md, embedding.md, frameworks.md, agent.md]
+  - Define tools: [tools.md, values.md, recipes/database.md, search.md, saved-cells.md]
+  - Connect sources:
+      [openapi.md, mcp.md, mcp-config.md, recipes/desktop-client.md, gateway.md, workspace.md]
+  - Ask a person: [approvals.md, recipes/approvals.md]
+  - Run a service:
+      [security.md, sessions.md, storage.md, durable.md, operating.md, recipes/quotas.md, temporal.md]
+  - Test: [recipes/testing-tools.md, testing.md, fuzzing.md]
+  - Look up:
+      - cells.md
+      - globals.md
+      - documents.md
+      - limits.md
+      - cli.md
       - Python API:
           - api/runtime.md
           - api/tools.md
@@ -88,5 +68,4 @@ nav:
           - api/providers.md
           - api/integrations.md
           - api/testing.md
-  - Changelog: CHANGELOG.md
-  - Contributing: CONTRIBUTING.md
+      - The project: [performance.md, conformance.md, architecture.md, CHANGELOG.md, CONTRIBUTING.md]

@@ -23,6 +23,10 @@ ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 def blocks(page):
     return re.findall(r"(?ms)^```(python|js|console)\n(.*?)^```$", page.read_text())
 
@@ -42,7 +46,7 @@ def check_command(block):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=name_of)
 async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, request):
     if page.name == "temporal.md":
         await (server := request.getfixturevalue("temporal")).client()
@@ -67,11 +71,17 @@ async def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypa
             assert steady(capsys.readouterr().out) == steady(promised)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_site_lists_every_page():
+    listed = set(re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text()))
+    pages = {str(page.relative_to(ROOT / "docs")) for page in (ROOT / "docs").rglob("*.md")}
+    assert pages - listed == set()
 
 
 def test_the_api_reference_has_every_name_of_the_package():
