@@ -10,14 +10,14 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from codemode._core.catalog.catalog import Catalog
-from codemode._core.cells.conversation import new_id
-from codemode._core.cells.supervisor import Holdings
+from codemode._core.cells.session_state import SessionState
 from codemode._core.interface import Host
 from codemode._core.results import CellResult
 from codemode._core.runtime import Runtime
 from codemode._core.session import Session
 from codemode._core.storage.base import StorageError
 from codemode._core.util.tasks import Tasks
+from codemode._core.util.text import new_id
 
 Record = TypeVar("Record")
 
@@ -42,17 +42,17 @@ class Conversation(Generic[Record]):
         self._has_opened = False
 
     @property
-    def holdings(self) -> Holdings:
+    def state(self) -> SessionState:
         return Host(self._runtime).state(self.session_id)
 
     @property
     def is_busy(self) -> bool:
         """Whether to end it would end a cell, or a process that a call left running."""
-        return bool(self.unfinished) or self.holdings.has_resources
+        return bool(self.unfinished) or self.state.has_resources
 
     async def is_empty(self) -> bool:
         """Whether a later call would find nothing in it."""
-        return not (self.is_busy or await self.holdings.has_values())
+        return not (self.is_busy or await self.state.has_values())
 
     def session(self, catalog: Catalog, **options: Any) -> Session:
         """Each call has a session object of its own. Stored values and cells go by the id."""
@@ -77,15 +77,15 @@ class Conversation(Generic[Record]):
     async def _forget_finished(self) -> None:
         if known := set(self.unfinished):  # Another call may add one during the `await`.
             with suppress(StorageError):  # The call's result must still reach its caller.
-                for cell_id in known - await self.holdings.unfinished_cells():
+                for cell_id in known - await self.state.unfinished_cells():
                     self.unfinished.pop(cell_id, None)
 
     async def release(self) -> None:
         """End its live cells. What is in durable storage stays, since any replica may need it."""
-        holdings = self.holdings
-        if holdings.is_durable or self.outlasts_release:
-            await holdings.end_cells(self.unfinished)
-            await holdings.end_resources()
+        state = self.state
+        if state.is_durable or self.outlasts_release:
+            await state.end_cells(self.unfinished)
+            await state.end_resources()
         elif self._has_opened:  # Otherwise the runtime may still be starting.
             await self._runtime.session(self.session_id).delete()
 

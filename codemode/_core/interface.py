@@ -13,18 +13,18 @@ from codemode._core.calls.approval import Decision
 from codemode._core.calls.dispatcher import STATUS_MESSAGES, Dispatch, Prior, RemoteOutcome
 from codemode._core.calls.runner import Runner
 from codemode._core.catalog.catalog import Catalog
-from codemode._core.cells.conversation import Conversation, new_id, read_request, settings_of
+from codemode._core.cells.conversation import Conversation, read_request, settings_of
 from codemode._core.cells.events import EventChoice, Listener, kinds_in
-from codemode._core.cells.recall import EndedCells
-from codemode._core.cells.supervisor import Holdings, Supervisor
+from codemode._core.cells.session_state import SessionState
+from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.store import Filters
 from codemode._core.journal import entries
 from codemode._core.journal.as_record import as_record
 from codemode._core.journal.entries import Ended, Result, parse
 from codemode._core.journal.files import from_text
-from codemode._core.journal.resume import SavedCells
-from codemode._core.journal.state import JournalState, read_result, save_result, saved_result
-from codemode._core.journal.writer import Journals
+from codemode._core.journal.resume import StoredCells
+from codemode._core.journal.saved_results import read_result, save_result, saved_result
+from codemode._core.journal.state import JournalState
 from codemode._core.learning.learner import LearnTypes, ObservedTypes
 from codemode._core.report import render
 from codemode._core.report.output import Output
@@ -32,14 +32,16 @@ from codemode._core.report.render import CALLS_MADE, Refused, list_calls, refusa
 from codemode._core.report.transcript import MAX_NOTIFICATIONS
 from codemode._core.runtime import Isolation, Runtime
 from codemode._core.sandbox.host.pool import FULL_ISOLATION, Launcher, WorkerPool
-from codemode._core.session import Session, Shared
+from codemode._core.session import Session, Settings
 from codemode._core.storage.base import Log as StoredLog
-from codemode._core.storage.base import NotWritten, Storage, StoreFull, cost_of
+from codemode._core.storage.base import NotWritten, StoreFull, cost_of
+from codemode._core.storage.claims import Claims
 from codemode._core.storage.overview import latest_sessions, unrecorded_journals
 from codemode._core.storage.pages import MAX_PAGE_SIZE
-from codemode._core.storage.sql import SqlStorage
+from codemode._core.storage.sql import Storage
 from codemode._core.sync import LoopThread
 from codemode._core.tools.function import ToolLike
+from codemode._core.util.text import new_id
 
 __all__ = [
     "CALLS_MADE",
@@ -47,17 +49,16 @@ __all__ = [
     "MAX_NOTIFICATIONS",
     "MAX_PAGE_SIZE",
     "STATUS_MESSAGES",
+    "Claims",
     "Conversation",
     "Decision",
     "Dispatch",
     "Ended",
-    "EndedCells",
     "EventChoice",
     "Filters",
     "Host",
     "Isolation",
     "JournalState",
-    "Journals",
     "Launcher",
     "LearnTypes",
     "Listener",
@@ -71,11 +72,10 @@ __all__ = [
     "Result",
     "Runner",
     "Runtime",
-    "SavedCells",
-    "Shared",
-    "SqlStorage",
+    "Settings",
     "Storage",
     "StoreFull",
+    "StoredCells",
     "StoredLog",
     "Supervisor",
     "WorkerPool",
@@ -103,7 +103,7 @@ class Host:
     """A runtime, as an add-on that serves it to others sees it."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self.settings = runtime, runtime._shared
+        self._runtime, self.settings = runtime, runtime._settings
         self.storage, self.catalog = self.settings.storage, self.settings.catalog
 
     async def start(self) -> None:
@@ -123,8 +123,8 @@ class Host:
         """Open a session with other tools than the runtime's, for a framework's run."""
         return Session(replace(self.settings, catalog=catalog), id, **options)
 
-    def state(self, session_id: str) -> Holdings:
-        return self._runtime._holdings(session_id)
+    def state(self, session_id: str) -> SessionState:
+        return self._runtime._own_supervisor().state(session_id)
 
     async def sessions(self, *states: str) -> list[str]:
         """The ids of the sessions that have an unfinished cell in one of these states."""

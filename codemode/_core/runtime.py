@@ -12,22 +12,22 @@ from codemode._core.catalog.catalog import Allow, Catalog, Layout
 from codemode._core.catalog.ranking import Ranker, Ranking
 from codemode._core.catalog.toolsets import Providers, ToolSet
 from codemode._core.cells.events import EventChoice, Listener
-from codemode._core.cells.supervisor import Holdings, Supervisor
+from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.notebook import show_in_notebooks
 from codemode._core.history.record import Record
 from codemode._core.history.store import Filters
 from codemode._core.history.stored import History
+from codemode._core.journal.as_record import find_records
 from codemode._core.journal.inbox import Inbox, InterruptedCell
-from codemode._core.journal.writer import GRACE_SECONDS
 from codemode._core.learning.learner import Learner, LearnTypes
 from codemode._core.limits import Limits, overlay
-from codemode._core.log import Claims
 from codemode._core.results import CellResult
 from codemode._core.sandbox.host.pool import FULL_ISOLATION, WorkerPool
 from codemode._core.schema.typescript.declare import declare
-from codemode._core.session import Session, Shared
+from codemode._core.session import Session, Settings
 from codemode._core.storage import storage_at
 from codemode._core.storage.base import StorageError
+from codemode._core.storage.claims import GRACE_SECONDS
 from codemode._core.storage.pages import PAGE_SIZE, Page
 from codemode._core.tools.call import Approval, Middleware
 from codemode._core.tools.function import ToolLike
@@ -106,7 +106,7 @@ class Runtime:
         self._supervisor: Supervisor | None = None
         self._is_started = self._is_closed = False
         self._loop = LoopOwner()
-        self._shared = Shared(
+        self._settings = Settings(
             catalog=self._catalog,
             limits=self.limits,
             middleware=middleware,
@@ -115,7 +115,6 @@ class Runtime:
             storage=(opened := storage_at(storage)),
             approver=approver,
             open_sessions=set(),
-            claimed_logs=Claims(),
             learner=Learner(opened, learn_types),
             supervisor=self._start,
         )
@@ -141,7 +140,7 @@ class Runtime:
 
         Of learned result types, it has only those that every session may see.
         """
-        observed, tools = self._shared.learner.shared, self._catalog.available()
+        observed, tools = self._settings.learner.shared, self._catalog.available()
         return declare(observed.all_shown(tools) if observed else tools)
 
     def supports_parallel(self, name: str) -> bool:
@@ -180,7 +179,7 @@ class Runtime:
             share_types: Sessions with the same name here, such as a tenant's, share learned types.
         """
         return Session(
-            self._shared,
+            self._settings,
             id,
             deps=deps,
             allow=allow,
@@ -196,12 +195,12 @@ class Runtime:
 
     async def run(self, source: str, *, deps: Any = None) -> CellResult:
         """Run one cell to its end, in a session of its own. It never yields."""
-        session = Session(self._shared, None, deps=deps, for_one_cell=True)
+        session = Session(self._settings, None, deps=deps, for_one_cell=True)
         try:
             return await session._exec(source, None, may_yield=False)
         finally:
             await session.aclose()
-            storage = self._shared.storage
+            storage = self._settings.storage
             patience = anyio.move_on_after(GRACE_SECONDS) if storage.is_durable else nullcontext()
             with suppress(StorageError), patience:  # Or it expires.
                 await storage.delete(session.id)
@@ -209,14 +208,14 @@ class Runtime:
     async def pending(self, *, after: str | None = None, limit: int = PAGE_SIZE) -> Page[Approval]:
         """The approvals that every session awaits, on any replica, the oldest cell's first."""
         supervisor = await self._start()
-        return await Inbox(self._shared.storage, supervisor.journals).pending(after, limit)
+        return await Inbox(self._settings.storage, supervisor.claims).pending(after, limit)
 
     async def interrupted(
         self, *, after: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[InterruptedCell]:
         """Every session's cells whose host died, or let go of them, oldest first."""
         supervisor = await self._start()
-        return await Inbox(self._shared.storage, supervisor.journals).interrupted(after, limit)
+        return await Inbox(self._settings.storage, supervisor.claims).interrupted(after, limit)
 
     async def history(self, **filters: Unpack[Filters]) -> Page[Record]:
         """The records of every session's cells and direct calls, oldest first.
@@ -228,21 +227,20 @@ class Runtime:
             newest_first: The other order.
             after, limit: The `next` of the page before, and the most records to give.
         """
-        return await (await self._start()).history.find(None, **filters)
+        return await find_records((await self._start()).history, None, filters)
 
     async def aclose(self) -> None:
         """End every cell and call, close the providers, and stop the workers."""
         self._is_started, self._is_closed = False, True
         async with AsyncExitStack() as steps:  # Last first, and each whatever the others raise.
             steps.push_async_callback(self._providers.aclose)
-            steps.push_async_callback(self._shared.storage.aclose)
-            steps.push_async_callback(self._shared.claimed_logs.aclose)
-            steps.push_async_callback(self._shared.learner.aclose)
+            steps.push_async_callback(self._settings.storage.aclose)
+            steps.push_async_callback(self._settings.learner.aclose)
             steps.push_async_callback(self._catalog.ranking.aclose)
             if self._supervisor:
                 self._supervisor.close()
                 steps.push_async_callback(self._supervisor.closed)
-            for session in self._shared.open_sessions:
+            for session in self._settings.open_sessions:
                 steps.push_async_callback(session.aclose)
 
     def __enter__(self) -> Self:
@@ -265,13 +263,28 @@ class Runtime:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _holdings(self, session_id: str) -> Holdings:
-        return Holdings(self._supervisor, self._shared.storage, session_id)
-
     def _new_pool(self) -> WorkerPool:
         """The testing kit overrides this, to keep one launcher for many runtimes."""
         required = FULL_ISOLATION if self._isolation == "full" else frozenset()
         return WorkerPool(fork=self._isolation != "spawn", required=required)
+
+    def _own_supervisor(self) -> Supervisor:
+        supervisor = self._supervisor
+        if (
+            supervisor is None
+            or (supervisor.is_closed and not self._is_closed)
+            or not supervisor.is_ours
+        ):
+            if supervisor:
+                supervisor.close()
+            if supervisor and not supervisor.is_ours:
+                self._catalog.ranking.restart()
+                self._settings.learner.restart()
+            supervisor = self._supervisor = Supervisor(
+                self._new_pool(), self.limits, self._settings.storage, self._history
+            )
+            self._is_started = False
+        return supervisor
 
     async def _start(self) -> Supervisor:
         """Start on first use, and again in a forked copy of the host."""
@@ -280,22 +293,13 @@ class Runtime:
         supervisor = self._supervisor
         if not self._loop.claim(is_busy=supervisor is not None and supervisor.is_busy):
             raise RuntimeError(_OTHER_LOOP)
-        if supervisor is None or supervisor.is_closed or not supervisor.is_ours:
-            if supervisor:
-                supervisor.close()
-            if supervisor and not supervisor.is_ours:
-                self._catalog.ranking.restart()
-                self._shared.learner.restart()
-            supervisor = self._supervisor = Supervisor(
-                self._new_pool(), self.limits, self._shared.storage, self._history
-            )
-            self._is_started = False
+        supervisor = self._own_supervisor()
         if not self._is_started:
-            await self._shared.storage.start()
+            await self._settings.storage.start()
             await supervisor.pool.start()
             if not supervisor.is_closed:
                 await self._providers.start()
-            if (observed := self._shared.learner.shared) and not supervisor.is_closed:
+            if (observed := self._settings.learner.shared) and not supervisor.is_closed:
                 await observed.refresh()
             if supervisor.is_closed:  # By another task, which could not release what came later.
                 await supervisor.closed()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Final, Self, Unpack
 import anyio
 import anyio.lowlevel
 
+from codemode._core.calls.admission import ReadWriteLock
 from codemode._core.calls.approval import Approver
 from codemode._core.calls.dispatcher import Dispatch, Dispatcher
 from codemode._core.calls.tracing import Tracing
@@ -22,7 +23,6 @@ from codemode._core.cells.cell import Cell
 from codemode._core.cells.conversation import (
     Conversation,
     new_cell_id,
-    new_id,
     read_amount,
     read_request,
 )
@@ -31,21 +31,25 @@ from codemode._core.cells.saved import CallInCell
 from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.record import Record
 from codemode._core.history.store import Filters
+from codemode._core.journal.as_record import find_records
 from codemode._core.learning.learner import Learner
 from codemode._core.limits import Limits, overlay
-from codemode._core.log import Claims, Log
+from codemode._core.log import Log
 from codemode._core.report.render import Refused, refusal
 from codemode._core.results import CellError, CellResult
 from codemode._core.schema.typescript.declare import declare
-from codemode._core.storage.base import Storage
+from codemode._core.storage.base import OUR_IDS
+from codemode._core.storage.claims import Claims
 from codemode._core.storage.pages import Page
+from codemode._core.storage.sql import Storage
 from codemode._core.tools import values
 from codemode._core.tools.call import OTHER_CONTENT, Approval, Middleware, ToolCall
 from codemode._core.tools.provider import Provider
 from codemode._core.tools.resources import ResourceScope
-from codemode._core.tools.tool import Tool
+from codemode._core.tools.tool import SessionScope, Tool
 from codemode._core.util.spelling import nearest
 from codemode._core.util.tasks import log
+from codemode._core.util.text import new_id
 
 if TYPE_CHECKING:  # A host that only runs cells never loads the formats.
     from codemode._core.formats.turn import Reply, Result
@@ -53,7 +57,7 @@ if TYPE_CHECKING:  # A host that only runs cells never loads the formats.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Shared:
+class Settings:
     """What every session has from its runtime."""
 
     catalog: Catalog
@@ -65,7 +69,6 @@ class Shared:
     expose_errors: tuple[type[Exception], ...]
     open_sessions: "set[Session]"
     """Those that hold something to release when the runtime closes."""
-    claimed_logs: Claims
     learner: Learner
     supervisor: Callable[[], Awaitable[Supervisor]]
 
@@ -78,7 +81,7 @@ class Session:
 
     def __init__(
         self,
-        shared: Shared,
+        settings: Settings,
         id: str | None,
         *,
         deps: Any = None,
@@ -97,26 +100,28 @@ class Session:
             raise TypeError(f"virtual_clock is the datetime to start at, not {virtual_clock!r}.")
         if id is not None and not (isinstance(id, str) and id):
             raise TypeError(f"A session's id is a string that is not empty, not {id!r}.")
+        if id is not None and id.startswith(OUR_IDS):
+            raise ValueError(f"Ids that begin with {OUR_IDS!r} are codemode's own. Choose another.")
         if on_event is not None and not callable(on_event):
             raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
         if share_types is not None and not (isinstance(share_types, str) and share_types):
             raise TypeError(f"share_types names a group, such as a tenant, not {share_types!r}.")
         self.id: Final = id or new_id("session")
-        self.limits: Final = overlay(shared.limits, limits)
-        self._shared = shared
+        self.limits: Final = overlay(settings.limits, limits)
+        self._settings = settings
         self._is_anonymous = id is None
         self._deps, self._type_group = deps, share_types
         self._listener, self._event_kinds = on_event, kinds_in(events)
         self._random_bytes = os.urandom if seed is None else random.Random(seed).randbytes
         self._virtual_clock = virtual_clock
         self._providers = Providers(providers)
-        layout = shared.catalog.layout.within(self.limits) if limits else shared.catalog.layout
+        layout = settings.catalog.layout.within(self.limits) if limits else settings.catalog.layout
         if keep_variables:
             layout = replace(layout, keeps_variables=keep_variables)
         if isinstance(allow, Iterable) and not isinstance(allow, str):
             allow = list(allow)
         self._allowed_names = allow if isinstance(allow, list) else []
-        self._catalog = shared.catalog.narrowed(allow, self._providers.tool_sets, layout)
+        self._catalog = settings.catalog.narrowed(allow, self._providers.tool_sets, layout)
         self._link: tuple[Supervisor, Conversation] | None = None
         self._direct_calls: set[DirectCall] = set()
         self._is_for_one_cell = for_one_cell
@@ -191,15 +196,15 @@ class Session:
         Cancelling this leaves the cell running.
         """
         supervisor, conversation = await self._start()
-        cells = supervisor.cells(self.id)
-        cell = cells.get(cell_id := values.well_formed(str(cell_id)[:100]))
+        cell_id = values.well_formed(str(cell_id)[:100])
+        cell = supervisor.cell(conversation.state, cell_id)
         if cell is None:
             try:
-                if result := await conversation.saved_cells().poll(cell_id, terminate=terminate):
+                if result := await conversation.stored_cells().poll(cell_id, terminate=terminate):
                     return result
             except Refused as refused:
                 return refusal(cell_id, refused.error, refused.reason)
-            others = ", ".join(list(cells)[:10]) or "none"
+            others = ", ".join(list(conversation.state.cells)[:10]) or "none"
             message = (
                 f"Unknown cell ID {cell_id!r}: no such cell was found in this session. It may have "
                 f"been read to its end, or have expired. Cells to wait for: {others}."
@@ -246,7 +251,9 @@ class Session:
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
         try:
-            claimed = await conversation.saved_cells().claim(cell_id, approve, deny or {}, by, edit)
+            claimed = await conversation.stored_cells().claim(
+                cell_id, approve, deny or {}, by, edit
+            )
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
         if isinstance(claimed, CellResult):
@@ -259,52 +266,58 @@ class Session:
     async def pending(self) -> list[Approval]:
         """The approvals that this session's paused cells await, oldest first."""
         _, conversation = await self._start()
-        return await conversation.saved_cells().pending()
+        return await conversation.stored_cells().pending()
 
     async def interrupted(self) -> list[str]:
         """The ids of cells whose host died while they ran. `resume` carries them on."""
         _, conversation = await self._start()
-        return await conversation.saved_cells().interrupted()
+        return await conversation.stored_cells().interrupted()
 
     async def history(self, **filters: Unpack[Filters]) -> Page[Record]:
         """The records of this session's cells and direct calls. See `Runtime.history`."""
-        return await (await self._shared.supervisor()).history.find(self.id, **filters)
+        supervisor = await self._settings.supervisor()
+        return await find_records(supervisor.history, self.id, filters)
 
     async def journal(self, cell_id: str) -> str:
         """A cell's journal as readable text, which `codemode.testing.replay` can replay."""
         _, conversation = await self._start()
-        return await conversation.saved_cells().text(cell_id)
+        return await conversation.stored_cells().text(cell_id)
 
     def log(self, name: str) -> Log:
         """A list of your own JSON values, kept in the runtime's storage with this session."""
-        shared, limit = self._shared, self.limits.max_journal_bytes
-        claims = shared.claimed_logs
-        return Log(shared.storage, self.id, name, start=self._start, claims=claims, max_bytes=limit)
+
+        async def start() -> Claims:
+            return (await self._start())[0].claims
+
+        limit = self.limits.max_journal_bytes
+        return Log(self._settings.storage, self.id, name, start=start, max_bytes=limit)
 
     async def delete(self) -> None:
         """End the session's cells in this runtime, and erase all that is stored for it."""
-        supervisor = await self._shared.supervisor()
-        await supervisor.discard(list(supervisor.cells(self.id).values()))
-        await supervisor.end_resources(self.id)
-        supervisor.ended_cells.forget(self.id)
-        await self._shared.storage.delete(self.id)
-        await self._shared.learner.forget(self.id)
+        supervisor = await self._settings.supervisor()
+        state = supervisor.state(self.id)
+        await state.end_cells(list(state.cells))
+        await state.end_resources()
+        await supervisor.erase(state)
+        await self._settings.learner.forget(self.id)
         await supervisor.history.erase(self.id)
 
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         """Call a tool directly, through the same dispatcher as a cell's calls."""
-        supervisor, conversation = await self._start()
-        key = new_id("call")
+        _, conversation = await self._start()
+        key, state = new_id("call"), conversation.state
         call = ToolCall(id=call_id or key, name=values.well_formed(str(name)), input=None)
         ctx = conversation.context(None, key)
-        order = supervisor.lock(self.id, "direct calls", self.limits.max_concurrent_calls)
+        order = state.direct_order = state.direct_order or ReadWriteLock(
+            self.limits.max_concurrent_calls
+        )
         make: Callable[..., Dispatch] = Dispatch
         if self._catalog.is_saved_cell(call.name):
             make = partial(CallInCell, partial(self._exec, call_id=call.id, may_yield=False))
         dispatch = make(conversation.dispatcher, call, ctx, given_id=call_id, order=order)
         dispatch.set_input({} if input is None else input)
         self._direct_calls.add(direct := DirectCall(conversation, call.id, key))
-        self._shared.open_sessions.add(self)
+        self._settings.open_sessions.add(self)
         direct.submit(dispatch)
         try:
             await direct.join()
@@ -312,7 +325,7 @@ class Session:
             await direct.aclose()
             self._direct_calls.discard(direct)
             if not self._direct_calls and not self._providers.tool_sets:
-                self._shared.open_sessions.discard(self)
+                self._settings.open_sessions.discard(self)
         if type(call.output) is dict and type(call.output.get(OTHER_CONTENT)) is list:
             rest = dict(call.output)
             call._other_content, call.output = rest.pop(OTHER_CONTENT), rest.get("mcpResult", rest)
@@ -325,27 +338,28 @@ class Session:
         given no id keeps nothing, unless a cell of it can be resumed.
         """
         self._is_closed = True
-        self._shared.open_sessions.discard(self)
+        self._settings.open_sessions.discard(self)
         try:
             if self._link and self._link[0].is_ours:
-                supervisor, conversation = self._link
-                cells = supervisor.cells(self.id).values()
+                conversation = self._link[1]
                 for direct in self._direct_calls:
                     direct.cancel()
-                await supervisor.discard([c for c in cells if c.conversation is conversation])
+                await conversation.state.end_cells(conversation.cell_ids())
                 for direct in list(self._direct_calls):
                     await direct.aclose()
                 await conversation.resources.aclose()
         finally:
-            storage = self._shared.storage
-            if self._is_anonymous and not (
-                storage.is_durable
-                or await storage.names(self.id, "paused")
-                or await storage.names(self.id, "interrupted")
+            storage = self._settings.storage
+            if (
+                (link := self._link)
+                and self._is_anonymous
+                and not (
+                    storage.is_durable
+                    or await storage.names(self.id, "paused")
+                    or await storage.names(self.id, "interrupted")
+                )
             ):
-                if self._link:
-                    self._link[0].ended_cells.forget(self.id)
-                await storage.delete(self.id)
+                await link[0].erase(link[1].state)
             await self._providers.aclose()
 
     def __enter__(self) -> Self:
@@ -368,65 +382,75 @@ class Session:
     async def _start(self) -> tuple[Supervisor, Conversation]:
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._check_open()
-        shared = self._shared
-        supervisor = await shared.supervisor()
+        settings = self._settings
+        supervisor = await settings.supervisor()
         self._check_open()  # Another task may have closed it during any await.
         if not self._providers.are_started:
-            shared.open_sessions.add(self)
+            settings.open_sessions.add(self)
             await self._providers.start()
             if self._is_closed or supervisor.is_closed:
                 await self.aclose()
                 self._check_open()
         if self._link is None or self._link[0] is not supervisor:  # The host may have forked.
-            dispatcher = Dispatcher(
-                catalog=self._catalog,
-                middleware=shared.middleware,
-                threads=supervisor.threads,
-                lock=supervisor.lock(self.id, "exclusive tools"),
-                tracing=Tracing(
-                    None if self._is_anonymous else self.id,
-                    self._catalog.layout.exec_name,
-                    content=shared.trace_content,
-                ),
-                limits=self.limits,
-                approver=shared.approver,
-                expose_errors=shared.expose_errors,
-                observed=shared.learner.for_session(
-                    self.id, is_anonymous=self._is_anonymous, group=self._type_group
-                ),
-            )
-            conversation = Conversation(
-                id=self.id,
-                deps=self._deps,
-                limits=self.limits,
-                dispatcher=dispatcher,
-                storage=shared.storage,
-                journals=supervisor.journals,
-                history=supervisor.history,
-                listener=self._listener,
-                event_kinds=self._event_kinds,
-                random_bytes=self._random_bytes,
-                virtual_clock=self._virtual_clock,
-                resources=ResourceScope(
-                    supervisor.background, self.id, for_one_cell=self._is_for_one_cell
-                ),
-                ended_cells=supervisor.ended_cells,
-                is_for_one_cell=self._is_for_one_cell,
-            )
+            conversation = self._new_conversation(supervisor)
             self._link, self._direct_calls = (supervisor, conversation), set()
             self._check_allowed_names()
             self._catalog.prepare_search()
-            if dispatcher.observed:
-                await dispatcher.observed.refresh()
+            if observed := conversation.dispatcher.observed:
+                await observed.refresh()
                 self._check_open()
         return self._link
+
+    def _new_conversation(self, supervisor: Supervisor) -> Conversation:
+        settings, state = self._settings, supervisor.state(self.id)
+        resources = ResourceScope(
+            supervisor.background, self.id, for_one_cell=self._is_for_one_cell
+        )
+        observed = settings.learner.for_session(
+            self.id, is_anonymous=self._is_anonymous, group=self._type_group
+        )
+        dispatcher = Dispatcher(
+            catalog=self._catalog,
+            middleware=settings.middleware,
+            threads=supervisor.threads,
+            lock=state.exclusive_lock,
+            tracing=Tracing(
+                None if self._is_anonymous else self.id,
+                self._catalog.layout.exec_name,
+                content=settings.trace_content,
+            ),
+            limits=self.limits,
+            approver=settings.approver,
+            expose_errors=settings.expose_errors,
+            observed=observed,
+        )
+        shown = observed.shown if observed else None
+        return Conversation(
+            id=self.id,
+            deps=self._deps,
+            limits=self.limits,
+            dispatcher=dispatcher,
+            storage=settings.storage,
+            claims=supervisor.claims,
+            history=supervisor.history,
+            listener=self._listener,
+            event_kinds=self._event_kinds,
+            random_bytes=self._random_bytes,
+            virtual_clock=self._virtual_clock,
+            resources=resources,
+            scope=SessionScope(
+                self.limits.max_value_bytes, resources, self._catalog.may_define, shown
+            ),
+            state=state,
+            is_for_one_cell=self._is_for_one_cell,
+        )
 
     def _check_allowed_names(self) -> None:
         """A warning only, since a provider may yet supply the name."""
         for name in self._allowed_names:
             tool = self._catalog.find(name)
             if name != SEARCH_TOOL and not (tool and tool.name == name):
-                others = self._shared.catalog.available().values()
+                others = self._settings.catalog.available().values()
                 guess = nearest(name, [other.name for other in others])
                 advice = f" Did you mean {guess!r}?" if guess else ""
                 log.warning("allow has %r, which is the name of no tool.%s", name, advice)
@@ -458,7 +482,7 @@ async def _first_poll(supervisor: Supervisor, cell: Cell, seconds: float | None)
     try:
         return await _poll(supervisor, cell, seconds, cell.request.max_output_tokens)
     except BaseException:
-        await supervisor.discard([cell])
+        await cell.conversation.state.end_cells([cell.id])
         raise
 
 

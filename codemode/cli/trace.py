@@ -16,7 +16,7 @@ from codemode import Limits, Page, Runtime, StorageError
 from codemode._core.interface import (
     MAX_PAGE_SIZE,
     Host,
-    SqlStorage,
+    Storage,
     as_record,
     latest_sessions,
     unrecorded_journals,
@@ -76,7 +76,7 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
 class _Trace:
     def __init__(self, runtime: Runtime, options: argparse.Namespace, terminal: Terminal) -> None:
         storage = Host(runtime).storage
-        assert isinstance(storage, SqlStorage)
+        assert isinstance(storage, Storage)
         self._runtime, self._storage = runtime, storage
         self._options, self._terminal = options, terminal
         self._wanted: int = options.n + 1  # One more tells whether any are left out.

@@ -267,7 +267,7 @@ class Adapter(ABC):
     ) -> CellResult:
         """Resume a cell whose run is unknown here. That is safe only if it has ended."""
         session = conversation.session(self._catalog)
-        unfinished = [*await session.interrupted(), *await conversation.holdings.unfinished_cells()]
+        unfinished = [*await session.interrupted(), *await conversation.state.unfinished_cells()]
         if cell_id in unfinished:
             raise TypeError(
                 f"Cell {cell_id} cannot go on under the run that began it. "
@@ -295,7 +295,7 @@ class Adapter(ABC):
             each.error, each.is_stopped = None, True
         if isinstance(error, self._tripwires):
             session = conversation.session(self._catalog)
-            for cell_id in await conversation.holdings.unfinished_cells():
+            for cell_id in await conversation.state.unfinished_cells():
                 await session.wait(cell_id, terminate=True)
         raise error
 

@@ -17,7 +17,7 @@ from codemode._core.limits import Limits
 from codemode._core.schema.compiling import compile_schema
 from codemode._core.tools import values
 from codemode._core.tools.saved import SavedTool
-from codemode._core.tools.tool import ApprovalRule, Tool, ToolContext, ToolError
+from codemode._core.tools.tool import ApprovalRule, Tool, ToolContext, ToolError, scope_of
 from codemode._core.util.files import UnreadableFile
 from codemode._core.util.tasks import log
 from codemode.library import cell_file
@@ -114,7 +114,7 @@ class Saver:
             return isinstance(tool, SavedTool) and tool.path == path
 
         taken = ToolError(f"The name {path.stem} is taken. Choose another.")
-        if ctx._may_define and not ctx._may_define(path.stem, is_ours):
+        if (may_define := scope_of(ctx).may_define) and not may_define(path.stem, is_ours):
             raise taken
         files = list(self._folder.glob("*.[jJ][sS]"))
         # Some file systems take two such names for one.

@@ -11,13 +11,12 @@ import anyio.lowlevel
 
 from codemode import CellError, CellResult, Session, StorageError
 from codemode._core.interface import (
+    Claims,
     Conversation,
-    EndedCells,
-    Journals,
     JournalState,
     ReadWriteLock,
     Refused,
-    Shared,
+    Settings,
     Storage,
     Supervisor,
     entries,
@@ -41,14 +40,14 @@ class CellSession(Session):
 
     def __init__(
         self,
-        shared: Shared,
+        settings: Settings,
         attempt: Attempt,
         channel: Channel,
         storage: CellStorage,
-        **settings: Any,
+        **options: Any,
     ) -> None:
         start = attempt.start
-        super().__init__(shared, start.options.session_id, **settings)
+        super().__init__(settings, start.options.session_id, **options)
         self._attempt, self._channel, self._storage = attempt, channel, storage
         self._cell_id = start.cell_id
         self._source = self._past().begun.source if storage.lines else start.source
@@ -59,12 +58,12 @@ class CellSession(Session):
         supervisor, local = await self._start()
         channel, storage = self._channel, cast("Storage", self._storage)
         remote = RemoteCalls(channel, local.dispatcher.catalog, task_queues, self.limits)
-        journals = Journals(storage, are_known=True)
+        claims = Claims()
         conversation = replace(
             local,
             storage=storage,
-            journals=journals,
-            ended_cells=EndedCells(),  # Only the workflow knows how the cell really ended.
+            claims=claims,
+            is_known=True,
             # The session's lock is for the activities, some of which run in this process.
             dispatcher=replace(local.dispatcher, remote=remote, lock=ReadWriteLock()),
         )
@@ -83,11 +82,11 @@ class CellSession(Session):
         finally:
             channel.close()  # So the workflow hears nothing of what follows.
             with anyio.CancelScope(shield=True):
-                if cell := supervisor.cells(self.id).get(self._cell_id):
+                if cell := supervisor.cell(conversation.state, self._cell_id):
                     cell.terminate()
-                    await supervisor.discard([cell])
+                    await conversation.state.end_cells([cell.id])
                 await self._answering.aclose()
-                await journals.aclose()
+                await claims.aclose()
 
     async def _start_cell(self, supervisor: Supervisor, conversation: Conversation) -> None:
         """Begin it, or carry it on if its host was lost or an approval has expired."""
@@ -97,7 +96,7 @@ class CellSession(Session):
             supervisor.begin(conversation, request, self._attempt.start.call_id, self._cell_id)
         elif state != "ended" and (state != "paused" or self._expiry() <= time.time()):
             with suppress(Refused):
-                claimed = await conversation.saved_cells().claim(self._cell_id, [], {})
+                claimed = await conversation.stored_cells().claim(self._cell_id, [], {})
                 if not isinstance(claimed, CellResult):
                     supervisor.resume(conversation, claimed)
 
@@ -107,17 +106,17 @@ class CellSession(Session):
         replays = 1
         while True:
             await self._answering.join()
-            cell = supervisor.cells(self.id).get(self._cell_id)
+            cell = supervisor.cell(conversation.state, self._cell_id)
             if cell and not cell.has_ended:
                 await cell.ended()
                 continue
-            await conversation.journals.flush(self.id, self._cell_id)
+            await conversation.claims.flush((self.id, self._cell_id))
             state = self._storage.state
             if state == "paused" and (expiry := self._expiry()) > time.time():
                 return AttemptEnd(expires_at=expiry)
             # Nobody else will carry it on. So a cell that cannot be replayed is ended.
             if state == "ended" or (replays := replays + 1) > _MAX_REPLAYS:
-                result = await conversation.saved_cells().poll(self._cell_id, terminate=True)
+                result = await conversation.stored_cells().poll(self._cell_id, terminate=True)
                 assert result
                 return AttemptEnd(result=codec.write_result(result, self._source))
             await self._start_cell(supervisor, conversation)

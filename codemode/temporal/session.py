@@ -26,10 +26,10 @@ from codemode._core.formats.offer import cell_specs
 from codemode._core.formats.turn import CallRouter, Reply, Result
 from codemode._core.formats.vendors import Format, vendor_of
 from codemode._core.interface import (
-    Journals,
+    Claims,
     JournalState,
     Refused,
-    SavedCells,
+    StoredCells,
     entries,
     new_id,
     read_request,
@@ -264,7 +264,7 @@ class TemporalSession:
         storage: Any = self._storage
         no_tools = Catalog(ToolSet(()), (), Layout(exec_name="exec", wait_name="wait"))
         no_history: Any = None  # Only a termination would write to it.
-        cells = SavedCells(storage, Journals(storage), self.id, _DEFAULTS, no_tools, no_history)
+        cells = StoredCells(storage, Claims(), self.id, _DEFAULTS, no_tools, no_history)
         try:
             result = await cells.claim(
                 cell_id, decisions["approve"], decisions["deny"] or {}, edit=decisions["edit"]

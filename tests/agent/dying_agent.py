@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from codemode import Runtime, ToolContext
-from codemode._core.storage.sql import SqlStorage
+from codemode._core.storage.sql import Storage
 from codemode.agent import Agent
 from codemode.testing import ScriptedModel
 
@@ -48,7 +48,7 @@ async def host(folder, mode, session_id):
 
 def die_at(last):
     """Before a write for odd numbers, and after it for even ones."""
-    append, moments = SqlStorage.append, count(1)
+    append, moments = Storage.append, count(1)
 
     def moment():
         if next(moments) == last:
@@ -60,7 +60,7 @@ def die_at(last):
         moment()
         return won
 
-    SqlStorage.append = dying
+    Storage.append = dying
 
 
 def survives(folder, mode, moment):

@@ -9,7 +9,7 @@ import pytest
 from agent_tools import outputs
 
 from codemode import Runtime, StorageError, tool
-from codemode._core.storage.sql import SqlStorage
+from codemode._core.storage.sql import Storage
 from codemode.agent import Agent
 from codemode.testing import ScriptedModel
 
@@ -78,14 +78,14 @@ async def by_a_storage_failure(work, at_the_moment):
     [("trio", by_a_scope), ("asyncio", by_task_cancel_twice), ("asyncio", by_a_storage_failure)],
 )
 async def test_no_call_is_repeated_or_forgotten(mode, interrupt, sqlite_url, monkeypatch):
-    append, plan = SqlStorage.append, []
+    append, plan = Storage.append, []
 
     async def counted(*arguments, **options):
         if plan and (act := plan.pop(0)):
             act()
         return await append(*arguments, **options)
 
-    monkeypatch.setattr(SqlStorage, "append", counted)
+    monkeypatch.setattr(Storage, "append", counted)
     chat = Conversation()
     async with (
         Runtime(chat.tools, storage=sqlite_url) as here,

@@ -53,6 +53,7 @@ def block() -> None:
     time.sleep(500)
 """
 LEFTOVERS = """
+from codemode._core.tools.tool import scope_of
 from codemode import ToolContext
 
 _running = set()
@@ -64,7 +65,7 @@ class _Job:
 
 async def start_job(ctx: ToolContext) -> None:
     _running.add(job := _Job())
-    ctx._resources.keep(job, ctx.cell_id)
+    scope_of(ctx).resources.keep(job, ctx.cell_id)
 
 async def jobs() -> int:
     return len(_running)

@@ -50,7 +50,7 @@ class Replica:
         async def refuse(*args, **options):
             raise StorageError("The host has died.")
 
-        storage = self.runtime._shared.storage
+        storage = self.runtime._settings.storage
         storage.append = storage.store_all = storage.records.update = refuse
         self.is_dead = True
 

@@ -38,7 +38,7 @@ class Replica:
         self.runtime = Runtime([world.tool], storage=world.url, limits=Limits(yield_seconds=None))
         self.runtime._new_pool = lambda: _BorrowedPool(world.launchers.idle)
         self.session = self.runtime.session(world.session_id)
-        storage = self.runtime._shared.storage
+        storage = self.runtime._settings.storage
         self._append, storage.append = storage.append, self.append
 
     async def append(self, *args, **options):

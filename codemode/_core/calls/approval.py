@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -25,7 +24,8 @@ from codemode._core.tools.tool import (
     ToolError,
     is_async,
 )
-from codemode._core.util.steps import in_steps
+from codemode._core.util.steps import in_steps, offload
+from codemode._core.util.text import new_id
 
 Approver: TypeAlias = Callable[[Approval, ToolContext], Awaitable[bool | str] | bool | str]
 """Gives `True` to approve. A string is the reason for a denial, which the model reads."""
@@ -61,7 +61,7 @@ async def complete(tool: Tool, arguments: Any, ctx: ToolContext, in_thread: InTh
     if not tool._is_async:
         completed = await in_thread(check)
     else:
-        completed = check() if values.is_small(arguments) else await in_steps(check)
+        completed = await offload(check, values.size_of(arguments))
     return completed or await with_schema_defaults(tool, arguments)
 
 
@@ -93,7 +93,7 @@ async def approval_for(
     if not (await needed if inspect.isawaitable(needed) else needed):
         return None
     return Approval(
-        id=f"approval_{os.urandom(12).hex()}",
+        id=new_id("approval"),
         tool=tool.name,
         input=await values.copied(arguments),
         defaults=await values.copied(completed.defaults),
@@ -160,7 +160,7 @@ async def what_changed(tool: Tool, arguments: Any, meaning: str) -> str | None:
         await Validation().validated(tool, arguments)
     except InvalidArguments as error:
         return f"The schema of {tool.name!r} has changed, and refuses what was approved: {error}."
-    if not meaning.startswith("{"):  # Release 0.1.0 kept a digest, which cannot say what changed.
+    if not meaning:
         return None
     before, now = json.loads(meaning), json.loads(await meaning_of(tool, arguments))
     changes = [

@@ -15,6 +15,7 @@ from codemode._core.tools import values
 from codemode._core.tools.call import ToolCall
 from codemode._core.tools.tool import Tool, ToolContext
 from codemode._core.util.tasks import log
+from codemode._core.util.text import shorten
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram, MeterProvider
@@ -232,4 +233,4 @@ def _as_json(plain: Any) -> str:
 
 
 def _clip(text: str, length: int = _MAX_TEXT_LENGTH) -> str:
-    return values.well_formed(text if len(text) <= length else text[: length - 1] + "…")
+    return values.well_formed(shorten(text, length))

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from codemode._core.catalog.description import SEARCH_TOOL
 from codemode._core.schema.typescript.declare import declare_tool, fitted, json_size
 from codemode._core.schema.typescript.printer import comment
-from codemode._core.tools.tool import Tool, ToolContext
+from codemode._core.tools.tool import Tool, ToolContext, scope_of
 from codemode._core.util.steps import in_steps
 from codemode._core.util.text import first_sentence, shorten
 
@@ -76,7 +76,8 @@ async def _within_budget(
 async def _in_full(
     tools: dict[str, Tool], ctx: ToolContext, is_told: Callable[[str], bool]
 ) -> list[dict[str, str]]:
-    shown = {name: ctx._as_observed(t) for name, t in tools.items()} if ctx._as_observed else tools
+    observed = scope_of(ctx).as_observed
+    shown = {name: observed(tool) for name, tool in tools.items()} if observed else tools
     matches = [
         {"name": name, "description": tool.description, "declaration": _declared(name, tool)}
         for name, tool in shown.items()

@@ -21,7 +21,14 @@ from codemode._core.journal.recorder import Recorder
 from codemode._core.report import render
 from codemode._core.report.transcript import Transcript
 from codemode._core.results import CellError, CellResult, CellStatus, Usage
-from codemode._core.sandbox.protocol import Call, CallResult, Hold, ProtocolError, SavedEnded
+from codemode._core.sandbox.protocol import (
+    DIALECT,
+    Call,
+    CallResult,
+    Hold,
+    ProtocolError,
+    SavedEnded,
+)
 from codemode._core.storage.base import StorageError, StorageFull
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, DecisionRecord, ToolCall
@@ -102,6 +109,8 @@ class Calls(Runner[_NestedCall]):
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
         self._read_seconds: float | None = None
         self._has_written = False
+        self.cut_off: list[tuple[int, ToolCall]] = []
+        """The calls whose end is not in the journal, each with its number."""
         self.cut_writes = 0
         """How many were cancelled, or never started."""
         self._recorded_bytes = 0
@@ -136,7 +145,7 @@ class Calls(Runner[_NestedCall]):
         past, number = self._recorder.past, message.call
         call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
         known = self._recorder.issue(message, call)
-        self._transcript.begin_call(number, call, message.value)
+        self._transcript.calls.append(call)
         if isinstance(known, Prior):
             self._pending_footprint += size
             dispatch = _NestedCall(self._conversation, self._recorder, message, call, known, size)
@@ -154,7 +163,7 @@ class Calls(Runner[_NestedCall]):
         call = self._transcript.calls[message.call - 1]
         if call.success:
             call.output = (await values.decode_within(ended.value, sys.maxsize))[0]
-        self._record(message.call, call, len(message.value), size, ended.value)
+        self._record(call, len(message.value), size, ended.value)
         if message.call not in self._recorder.past.seen.calls:
             self._transcript.end_call(message.call, call)
 
@@ -243,14 +252,14 @@ class Calls(Runner[_NestedCall]):
             if self._events and is_news:
                 await self._events.emit("call_ended", call=call)
         finally:
-            self._record(number, call, input_bytes, held, reply)
+            self._record(call, input_bytes, held, reply)
             if number not in self._recorder.past.seen.calls:
                 self._transcript.end_call(number, call)
 
-    def postpone(self, *, after: int) -> bool:
-        """Take back "not run" from the calls that a resume of so many entries would run.
+    def mark_may_still_run(self, *, after: int) -> bool:
+        """Report unstarted calls as "unknown" if storage has only so many entries.
 
-        A model that is told so tries again, and the call would then happen twice.
+        A resume could still run them, so the model must not retry.
         """
         calls = [call for place, call in self._unstarted if place > after]
         for call in calls:
@@ -315,6 +324,8 @@ class Calls(Runner[_NestedCall]):
         if dispatch.source:  # It ends in the worker.
             return
         self._pending_footprint -= dispatch.footprint
+        if dispatch.place == math.inf and not call.success:
+            self.cut_off.append((dispatch.number, call))
         if self._read_seconds is not None and dispatch.is_write:
             self._has_written = True
         if call.status in ("cancelled", "not_started") and dispatch.is_write:
@@ -328,9 +339,7 @@ class Calls(Runner[_NestedCall]):
             if len(reply) > _MAX_WEIGHED_AT_ONCE and isinstance(call.output, list | dict):
                 weight = await in_steps(lambda: footprint(reply))
         finally:
-            self._record(
-                dispatch.number, call, dispatch.input_bytes, dispatch.footprint, reply, weight
-            )
+            self._record(call, dispatch.input_bytes, dispatch.footprint, reply, weight)
             self._transcript.end_call(dispatch.number, call)
 
     def _breach(self, message: Call) -> CellError | None:
@@ -346,7 +355,6 @@ class Calls(Runner[_NestedCall]):
 
     def _record(
         self,
-        number: int,
         call: ToolCall,
         input_bytes: int,
         held: int,
@@ -354,10 +362,6 @@ class Calls(Runner[_NestedCall]):
         weight: int = 0,
     ) -> None:
         """`held` is the footprint of the input, and `weight` that of the reply, if it is known."""
-        if recording := self._transcript.recording:
-            recording.add_result(number, call, reply)
-            if edited := self._recorder.past.edited_input(number, call.name):
-                recording.replace_input(number, edited)
         limits, output = self._limits, reply if call.success else call.output
         self.bytes_in += len(output) if call.success else len(output) + len(reply)
         self._recorded_bytes += input_bytes + len(output)
@@ -402,9 +406,9 @@ class DirectCall(Runner[Dispatch]):
         approval = call.approval = replace(call.approval, cell_id=cell_id)
         source = f"return await tools[{json.dumps(approval.tool)}]()"
         begun = entries.Begun(
-            entries.VERSION, call.id, source, "0" * 32, is_direct=True, key=self._key
+            entries.VERSION, call.id, source, "0" * 32, True, False, self._key, DIALECT
         )
-        journal = conversation.journals.open(conversation.id, cell_id, limits)
+        journal = conversation.new_journal(cell_id)
         recorder = Recorder.begin(journal, begun, limits)
         try:
             result = render.bare("paused", cell_id, [approval])
@@ -417,7 +421,7 @@ class DirectCall(Runner[Dispatch]):
             else:
                 call.output = "Storage failed. The call may yet be approved, so do not repeat it."
         finally:
-            conversation.journals.release(journal)
+            conversation.claims.release(journal)
 
     async def finish(self, dispatch: Dispatch) -> None:
         if self._history:

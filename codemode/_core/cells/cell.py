@@ -18,10 +18,11 @@ from codemode._core.cells.worker import Bridge, WorkerLease
 from codemode._core.history.record import RecordStatus
 from codemode._core.history.store import RunWriter
 from codemode._core.journal.entries import Shown, Unread
-from codemode._core.journal.recorder import Diverged, Recorder
-from codemode._core.journal.state import new_run, saved_usage
+from codemode._core.journal.recorder import Diverged, Recorder, recallable
+from codemode._core.journal.saved_results import Ending, saved_usage
+from codemode._core.journal.state import new_run
 from codemode._core.report.hints import sharpened
-from codemode._core.report.record import CellRecord, Recording
+from codemode._core.report.printed import Printed
 from codemode._core.report.transcript import INTERRUPTED, UNSAVED, Outcome, OutputDelta, Transcript
 from codemode._core.results import CellError, CellResult, ErrorKind, Usage
 from codemode._core.sandbox import protocol
@@ -74,6 +75,8 @@ class Cell:
         past = recorder.past
         self.id = past.cell_id
         self.conversation, self.request = conversation, request
+        self.is_unwanted = False
+        """Nobody will read its result."""
         self.is_unattended = False
         """It paused with nobody waiting, so its result is in storage, for any replica."""
         self._limits = conversation.limits
@@ -88,6 +91,8 @@ class Cell:
         self._stop_lingering: Callable[[], None] | None = None
         self._is_overdue = False  # Its code ended a while ago, and its writes go on.
         self._polls: list[_Poll] = []
+        self._value_wire = b""
+        recorder.has_own_inputs = not conversation.dispatcher.middleware
         self._transcript = transcript = Transcript(
             self.id,
             request.source,
@@ -95,7 +100,9 @@ class Cell:
             conversation.resources,
             self._limits.max_output_tokens,
             past.seen.outputs,
-            None if conversation.is_for_one_cell else Recording(self._limits),
+            None
+            if conversation.is_for_one_cell
+            else Printed(min(self._limits.max_recall_bytes, self._limits.max_value_bytes)),
             conversation.dispatcher.observed,
         )
         for number, edit in past.edits().items():
@@ -145,7 +152,7 @@ class Cell:
         if self._history and outcome is _RUNNING:
             self._history.note(result)
         if self._transcript.has_offered_recall:
-            self.conversation.ended_cells.mark_wanted(self.conversation.id)
+            self.conversation.state.is_wanted = True
         return result
 
     def terminate(self) -> None:
@@ -249,8 +256,9 @@ class Cell:
                 self._outcome = outcome = outcome or self._life.outcome
                 self._life.move(Move.CLOSE)
                 self._lease.leave()
-                if self._transcript.recording:
-                    self._transcript.recording.release()
+                if self._transcript.printed:
+                    self._transcript.printed.take()
+                self._value_wire = b""
                 if span:
                     span.add_usage(self._usage(), self._used_before, outcome.status)
                     span.end_cell(outcome.status, outcome.value, outcome.error)
@@ -349,6 +357,7 @@ class Cell:
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
             case protocol.Returned(value):
+                self._value_wire = value
                 await self._take_returned(value)
                 self._transcript.hear(message)
             case protocol.Finished():
@@ -471,10 +480,10 @@ class Cell:
             await self._calls.aclose()
             if self._calls.cut_writes:
                 self._answer_for_cut_writes()
-            if not (self._calls.has_paused or self._recorder.journal.may_be_saved):
-                await self._write_variables()
-                self._leave_for_recall(self._record())
-                return self._life.outcome
+            journal = self._recorder.journal
+            self._transcript.can_recall_calls = journal.size <= self._limits.max_recall_bytes
+            if not (self._calls.has_paused or journal.may_be_saved):
+                return await self._save_end(time.perf_counter() - self._began)
             seconds = time.perf_counter() - self._began
             # So that every resume gives the same text.
             self._saved_seconds = seconds if self._recorder.is_resumed else None
@@ -488,7 +497,7 @@ class Cell:
             life.move(Move.HOLD)
         phase, outcome = life.phase, life.outcome
         if phase is Phase.INTERRUPTED and not recorder.journal.is_full:
-            self._calls.postpone(after=recorder.journal.length)
+            self._calls.mark_may_still_run(after=recorder.journal.length)
             await (recorder.undo_claim() if recorder.is_replaying else recorder.interrupt())
             outcome = replace(outcome, note=INTERRUPTED)
         elif recorder.is_replaying and phase is not Phase.TERMINATED:
@@ -502,7 +511,7 @@ class Cell:
 
     async def _save_pause(self, seconds: float) -> Outcome:
         recorder, approvals = self._recorder, self._calls.approvals
-        self._calls.postpone(after=recorder.journal.length)
+        self._calls.mark_may_still_run(after=recorder.journal.length)
         outcome = Outcome("paused", approvals=list(approvals.values()))
         result, extent = self._last_result(outcome, seconds)
         try:
@@ -524,18 +533,18 @@ class Cell:
         await self._write_variables()
         outcome, journal = self._life.outcome, self._recorder.journal
         self.is_unattended = False
-        record = self._record()
-        if not journal.may_be_saved:
-            self._leave_for_recall(record)
+        ending = self._ending()
+        if not (journal.may_be_saved or (journal.is_durable and ending)):
+            self._hold_for_recall(ending)
             return outcome
         result, extent = self._last_result(outcome, seconds)
-        is_saved = await self._recorder.finish(result, Shown(*extent), record=record)
-        if not (is_saved and journal.is_durable and journal.saved and not journal.is_full):
-            self._leave_for_recall(record)
+        is_saved = await self._recorder.finish(result, Shown(*extent), ending=ending)
+        if journal.last_write or not journal.saved or journal.is_full:
+            self._hold_for_recall(ending)
         if is_saved:
             return outcome
         # If this host dies now, another will carry the cell on from what storage has.
-        has_postponed = self._calls.postpone(after=journal.saved)
+        has_postponed = self._calls.mark_may_still_run(after=journal.saved)
         is_settled = outcome.status == "completed" and not has_postponed
         return outcome if is_settled else replace(outcome, note=UNSAVED.format(cell_id=self.id))
 
@@ -545,15 +554,21 @@ class Cell:
         is_sound = self._life.phase is Phase.COMPLETED or self._has_failed_soundly
         await self._bridge.write_variables(is_sound=is_sound)
 
-    def _record(self) -> CellRecord | None:
-        recording, has_value = self._transcript.recording, self._life.phase is Phase.COMPLETED
-        return (
-            recording.finished(self._transcript.calls, has_value=has_value) if recording else None
-        )
+    def _ending(self) -> Ending | None:
+        """`None` if no later cell could recall this one."""
+        if (printed := self._transcript.printed) is None:
+            return None
+        value = self._value_wire if self._life.phase is Phase.COMPLETED else b""
+        cut_off = {number: (call.status, call.output) for number, call in self._calls.cut_off}
+        is_kept = len(value) <= self._limits.max_recall_bytes
+        return Ending(value if is_kept else None, printed.take(), cut_off)
 
-    def _leave_for_recall(self, record: CellRecord | None) -> None:
-        if record:
-            self.conversation.ended_cells.add(self.conversation.id, self.id, record, self._limits)
+    def _hold_for_recall(self, ending: Ending | None) -> None:
+        if ending:
+            journal = self._recorder.journal
+            is_whole = not (journal.saved or journal.is_full)
+            entries = recallable(journal.unsaved) if is_whole else []
+            self.conversation.hold(self.id, entries, ending, journal.size)
 
     def _last_result(
         self, outcome: Outcome, seconds: float

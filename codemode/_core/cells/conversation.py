@@ -12,19 +12,23 @@ from typing import Any
 from codemode._core.calls.dispatcher import Dispatcher
 from codemode._core.cells.events import EventKind, Events, Listener
 from codemode._core.cells.recall import EndedCells
+from codemode._core.cells.session_state import SessionState
 from codemode._core.history.record import Record, Run
 from codemode._core.history.store import HistoryStore, RunWriter
-from codemode._core.journal.entries import VERSION, Begun
-from codemode._core.journal.resume import SavedCells
-from codemode._core.journal.writer import Journals
+from codemode._core.journal.entries import VERSION, Begun, Entry
+from codemode._core.journal.resume import StoredCells
+from codemode._core.journal.saved_results import Ending
+from codemode._core.journal.writer import Journal
 from codemode._core.limits import Limits
 from codemode._core.report.render import Refused
 from codemode._core.results import CellError
-from codemode._core.sandbox.protocol import Start
-from codemode._core.storage.base import Storage
+from codemode._core.sandbox.protocol import DIALECT, Start
+from codemode._core.storage.claims import Claims
+from codemode._core.storage.sql import Storage
 from codemode._core.tools.call import Transparent
 from codemode._core.tools.resources import ResourceScope
-from codemode._core.tools.tool import ToolContext
+from codemode._core.tools.tool import SessionScope, ToolContext
+from codemode._core.util.text import new_id
 
 _PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
 _PRAGMA_FIELDS = ("yield_time_ms", "max_output_tokens")
@@ -45,15 +49,36 @@ class Conversation:
     limits: Limits
     dispatcher: Dispatcher
     storage: Storage
-    journals: Journals
+    claims: Claims
     history: HistoryStore
     listener: Listener | None
     event_kinds: frozenset[EventKind]
     random_bytes: Callable[[int], bytes]
     virtual_clock: datetime | None
     resources: ResourceScope
-    ended_cells: EndedCells
+    scope: SessionScope
+    state: SessionState
     is_for_one_cell: bool
+    is_known: bool = False
+    """Whether others know of each cell from its start, as Temporal does."""
+
+    @property
+    def ended(self) -> EndedCells:
+        return self.state.ended
+
+    def hold(self, cell_id: str, journal: list[Entry], ending: Ending, size: int) -> None:
+        """Keep an ended cell for `recall()`."""
+        if not self.is_known:  # Or only those others know how it really ended.
+            self.ended.add(cell_id, journal, ending, size, self.limits.max_recall_bytes)
+
+    def cell_ids(self) -> list[str]:
+        """The live cells that this conversation began or resumed."""
+        return [id for id, cell in self.state.cells.items() if cell.conversation is self]
+
+    def new_journal(self, cell_id: str) -> Journal:
+        journal = Journal(self.storage, (self.id, cell_id), self.limits, is_known=self.is_known)
+        self.claims.take(journal)
+        return journal
 
     def context(self, cell_id: str | None, call_id: str, *, resumed: bool = False) -> ToolContext:
         return ToolContext(
@@ -62,15 +87,12 @@ class Conversation:
             call_id=call_id,
             deps=self.deps,
             resumed=resumed,
-            _max_value_bytes=self.limits.max_value_bytes,
-            _resources=self.resources,
-            _may_define=self.dispatcher.catalog.may_define,
-            _as_observed=observed.shown if (observed := self.dispatcher.observed) else None,
+            _scope=self.scope,
         )
 
-    def saved_cells(self) -> SavedCells:
-        return SavedCells(
-            self.storage, self.journals, self.id, self.limits, self.dispatcher.catalog, self.history
+    def stored_cells(self) -> StoredCells:
+        return StoredCells(
+            self.storage, self.claims, self.id, self.limits, self.dispatcher.catalog, self.history
         )
 
     def run_without_journal(
@@ -94,7 +116,7 @@ class Conversation:
         """Models repeat their ids, so those of the calls get a random part too."""
         seed, keeps = self.random_bytes(16).hex(), self.dispatcher.catalog.layout.keeps_variables
         key = new_id("exec") if exec_id is None else f"{exec_id}/{os.urandom(12).hex()}"
-        return Begun(VERSION, exec_id or key, source, seed, False, keeps, key)
+        return Begun(VERSION, exec_id or key, source, seed, False, keeps, key, DIALECT)
 
     def start(self, begun: Begun, replay: str) -> Start:
         """All that a worker is told of its cell."""
@@ -109,7 +131,7 @@ class Conversation:
             clock_is_virtual=clock is not None,
             clock_start=clock_start * 1000,
             replay=replay,
-            dialect=begun.version,
+            dialect=begun.dialect,
             keeps_variables=begun.keeps_variables,
             missing_tools=() if replay else self._missing_tools(begun.source),
         )
@@ -127,10 +149,6 @@ class Conversation:
             return None
         origin = {"session_id": self.id, "cell_id": cell_id, "call_id": call_id}
         return Events(self.listener, self.event_kinds, resumed=resumed, **origin)
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{os.urandom(12).hex()}"
 
 
 def new_cell_id() -> str:

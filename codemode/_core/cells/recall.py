@@ -1,132 +1,109 @@
-"""`recall()`: the cells that each session has ended, and what a later cell is told of them.
+"""`recall()`: what a cell is told of its session's earlier cells, all read from their journals.
 
-A cell whose journal is in durable storage is read from there, on any replica. The others are
-held in the memory of the runtime that ran them.
+With a database, every ended cell is there. In memory, writing a journal out would cost more than
+running its cell, so the runtime holds the entries as they are.
 """
 
 import time
-from collections import OrderedDict, deque
-from dataclasses import dataclass, field
-from typing import Any
+from collections import OrderedDict
+from typing import Any, NamedTuple
 
+from codemode._core.calls.dispatcher import STATUS_MESSAGES
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.journal import entries
-from codemode._core.journal.state import JournalState, saved_record
+from codemode._core.journal.saved_results import Ending, saved_ending
+from codemode._core.journal.state import JournalState, open_status
 from codemode._core.journal.writer import KEEP_SECONDS
 from codemode._core.limits import Limits
-from codemode._core.report.record import CellRecord
 from codemode._core.sandbox.protocol import ListEnded, ProtocolError, Recall
-from codemode._core.storage.base import Storage
+from codemode._core.storage.sql import Storage
 from codemode._core.tools import values
 
 MAX_CELLS = 100
 """How far back a session can recall."""
-MAX_TOTAL_BYTES = 256 << 20
-"""For all the sessions of a runtime. Past it, the largest loses its oldest."""
-IDLE_SECONDS = 24 * 3600
 
-_CELL_BYTES, _SESSION_BYTES = 512, 2048  # What Python spends on each, beside its text.
+_CELL_BYTES, _ENTRY_BYTES = 1024, 200  # What Python spends on each, beside its text.
 _GONE = "That cell is no longer kept: later cells took its room, or it expired."
 _TOO_LARGE = "it was too large (max_recall_bytes)"
 _NOT_ALLOWED = "the cell used a tool that is not allowed here"
 
 
-@dataclass(slots=True)
-class _Ended:
-    cell_id: str
+class Held(NamedTuple):
     time: float
-    record: CellRecord | None
-    """Once this is dropped, the cell is still counted, so that the others keep their numbers."""
+    journal: list[entries.Entry]
+    """Empty once it is dropped. The cell is still counted, so that others keep their numbers."""
+    ending: Ending | None
     size: int
 
 
-@dataclass(slots=True)
-class _Session:
-    id: str
-    cells: deque[_Ended] = field(default_factory=deque)
-    record_bytes: int = 0
-    is_wanted: bool = False
-    used: float = field(default_factory=time.time)
-
-    @property
-    def size(self) -> int:
-        return _SESSION_BYTES + len(self.id) + _CELL_BYTES * len(self.cells) + self.record_bytes
-
-    def drop_oldest_record(self) -> None:
-        oldest = next(cell for cell in self.cells if cell.record)
-        oldest.record = None
-        self.record_bytes -= oldest.size
-
-
 class EndedCells:
-    """The records that one runtime holds."""
+    """One session's ended journals that are not in storage, oldest first."""
 
     def __init__(self) -> None:
-        self._sessions = OrderedDict[str, _Session]()  # The least recently changed comes first.
-        # By the power of two that their size is under, so that the largest is found at once.
-        self._by_size = [OrderedDict[str, _Session]() for _ in range(64)]
-        self._size = 0
+        self.cells = OrderedDict[str, Held]()
+        self.size = 0
 
-    def add(self, session_id: str, cell_id: str, record: CellRecord, limits: Limits) -> None:
-        self._expire()
-        session = self._take(session_id) or _Session(session_id)
-        session.used = max(time.time(), session.used)  # The clock may have been set back.
-        session.cells.append(ended := _Ended(cell_id, session.used, record, record.size))
-        session.record_bytes += ended.size
-        if len(session.cells) > MAX_CELLS and (oldest := session.cells.popleft()).record:
-            session.record_bytes -= oldest.size
-        while session.record_bytes > max(limits.max_recall_bytes, ended.size):
-            session.drop_oldest_record()
-        self._put(session)
-        while self._size > MAX_TOTAL_BYTES:
-            largest = next(iter(next(filter(None, reversed(self._by_size))).values()))
-            self._take(largest.id)
-            if largest.record_bytes:
-                largest.drop_oldest_record()
-                self._put(largest)
+    def add(
+        self, cell_id: str, journal: list[entries.Entry], ending: Ending, size: int, room: int
+    ) -> None:
+        """`size` is that of the journal. Of one that is over `room`, values are dropped."""
+        own = _CELL_BYTES + len(ending.value or b"") + len(ending.output or "")
+        if own + size > room:
+            journal, size = _within(room - own, journal)
+        last = next(reversed(self.cells.values())).time if self.cells else 0.0
+        # The clock may have been set back.
+        self.cells[cell_id] = Held(max(time.time(), last), journal, ending, own + size)
+        self.size += own + size
+        if len(self.cells) > MAX_CELLS:
+            self.size -= self.cells.popitem(last=False)[1].size
+        self.shrink_to(max(room, own + size))
 
-    def times(self, session_id: str) -> dict[str, float]:
-        """When each of the session's cells ended, oldest first."""
-        return {cell.cell_id: cell.time for cell in self._cells(session_id)}
+    def shrink_to(self, size: int) -> None:
+        for cell_id, held in list(self.cells.items()) if self.size > size else ():
+            if self.size > size:
+                self.cells[cell_id] = Held(held.time, [], None, 0)
+                self.size -= held.size
 
-    def record(self, session_id: str, cell_id: str) -> CellRecord | None:
-        return next((c.record for c in self._cells(session_id) if c.cell_id == cell_id), None)
 
-    def mark_wanted(self, session_id: str) -> None:
-        """The model has been told to recall a cell, so a host should keep the conversation."""
-        session = self._take(session_id) or _Session(session_id)
-        session.is_wanted = True
-        self._put(session)
+def _within(room: int, journal: list[entries.Entry]) -> tuple[list[entries.Entry], int]:
+    """Drop the inputs and results that do not fit, and give the size of what is left."""
+    kept, size = [], 0
+    entry: Any
+    for entry in journal:
+        size += _ENTRY_BYTES
+        for name in "input", "value":
+            if size + (length := len(getattr(entry, name, b""))) <= room or length < _ENTRY_BYTES:
+                size += length
+            else:
+                entry = entry._replace(**{name: None})
+        kept.append(entry)
+    return kept, size
 
-    def is_wanted(self, session_id: str) -> bool:
-        return session_id in self._sessions and self._sessions[session_id].is_wanted
 
-    def forget(self, session_id: str) -> None:
-        self._take(session_id)
+class _Call(NamedTuple):
+    name: str
+    status: str
+    input: bytes | None
+    result: bytes | None
 
-    def clear(self) -> None:
-        for session_id in list(self._sessions):
-            self._take(session_id)
 
-    def _cells(self, session_id: str) -> deque[_Ended]:
-        self._expire()
-        return self._sessions[session_id].cells if session_id in self._sessions else deque()
+class _Cell(NamedTuple):
+    ending: Ending
+    calls: list[_Call]
 
-    def _expire(self) -> None:
-        stale = time.time() - IDLE_SECONDS
-        while (oldest := next(iter(self._sessions.values()), None)) and oldest.used < stale:
-            self._take(oldest.id)
 
-    def _take(self, session_id: str) -> _Session | None:
-        """A session's size may change only between this and `_put`."""
-        if session := self._sessions.pop(session_id, None):
-            del self._by_size[session.size.bit_length()][session_id]
-            self._size -= session.size
-        return session
-
-    def _put(self, session: _Session) -> None:
-        self._sessions[session.id] = self._by_size[session.size.bit_length()][session.id] = session
-        self._size += session.size
+def _cell_of(past: JournalState, ending: Ending) -> _Cell:
+    calls = []
+    for number, (name, input) in enumerate(past.issued, start=1):
+        if ended := past.outcomes.get(number):
+            name, status, message = ended.name, ended.status, ended.message
+        else:
+            status = open_status(past, number)
+            status, message = ending.cut_off.get(number, (status, STATUS_MESSAGES[status]))
+        result = ended.value if ended and status == "ok" else _wire(message)
+        given = past.edited_input(number, name) or (b"{}" if input == b"" else input)
+        calls.append(_Call(values.well_formed(name), status, given, result))
+    return _Cell(ending, calls)
 
 
 class Recaller:
@@ -137,7 +114,8 @@ class Recaller:
     ) -> None:
         self._session_id, self._held, self._storage = session_id, held, storage
         self._catalog, self._limits = catalog, limits
-        self._read: dict[str, CellRecord] = {}  # From storage, which is slow to ask for each part.
+        self._read: dict[str, _Cell] = {}  # Storage is slow to ask for each part.
+        self._read_bytes = 0
 
     async def answer(self, question: ListEnded | Recall) -> bytes:
         if isinstance(question, ListEnded):
@@ -153,7 +131,7 @@ class Recaller:
         missing = {
             part: _NOT_ALLOWED if is_withheld else _TOO_LARGE
             for part in ("value", "output")
-            if is_withheld or getattr(record, part) is None
+            if is_withheld or getattr(record.ending, part) is None
         }
         if question.part == "":
             listing = [
@@ -164,10 +142,10 @@ class Recaller:
         if question.part not in {"value", "output"} - missing.keys():
             return _wire({"gone": _GONE})
         if question.part == "value":
-            return _found(record.value)
-        return _found(_wire((record.output or b"").decode()))
+            return _found(record.ending.value)
+        return _found(_wire(record.ending.output))
 
-    def _part_of_call(self, record: CellRecord, question: Recall) -> bytes:
+    def _part_of_call(self, record: _Cell, question: Recall) -> bytes:
         if question.call < 0:
             raise ProtocolError("a question about a call that was never made")
         for call in record.calls[question.call : question.call + 1]:
@@ -179,20 +157,24 @@ class Recaller:
         """The ids of the cells that can be recalled, from the last to end."""
         saved = await self._storage.latest(self._session_id, "ended", MAX_CELLS)
         times = {cell_id: expiry - KEEP_SECONDS for cell_id, expiry in reversed(saved)}
-        times |= self._held.times(self._session_id)
+        times |= {cell_id: held.time for cell_id, held in self._held.cells.items()}
         return sorted(times, key=times.__getitem__)[::-1][:MAX_CELLS]
 
-    async def _find(self, cell_id: str) -> CellRecord | None:
-        if record := self._held.record(self._session_id, cell_id) or self._read.get(cell_id):
-            return record
-        log = await self._storage.read(self._session_id, cell_id)
-        if log is None or log.state != "ended":
+    async def _find(self, cell_id: str) -> _Cell | None:
+        if cell_id in self._read:
+            return self._read[cell_id]
+        if (held := self._held.cells.get(cell_id)) and held.journal and held.ending:
+            cell = _cell_of(JournalState(cell_id, held.journal), held.ending)
+        elif (log := await self._storage.read(self._session_id, cell_id)) and log.state == "ended":
+            past = JournalState(cell_id, await entries.parse_all(log.entries, f"cell {cell_id}"))
+            cell = _cell_of(past, saved_ending(past))
+            self._read_bytes += sum(map(len, log.entries))
+        else:
             return None
-        if sum(each.size for each in self._read.values()) > self._limits.max_recall_bytes:
-            self._read.clear()
-        past = JournalState(cell_id, await entries.parse_all(log.entries, f"cell {cell_id}"))
-        record = self._read[cell_id] = saved_record(past)
-        return record
+        if self._read_bytes > self._limits.max_recall_bytes:
+            self._read, self._read_bytes = {}, 0
+        self._read[cell_id] = cell
+        return cell
 
 
 def _missing(**parts: bytes | None) -> dict[str, str]:

@@ -3,53 +3,58 @@
 import os
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
+from typing import cast
 from weakref import WeakValueDictionary
 
 import anyio
 import anyio.lowlevel
 
-from codemode._core.calls.admission import FairSemaphore, ReadWriteLock, Threads
+from codemode._core.calls.admission import FairSemaphore, Threads
 from codemode._core.cells.cell import Cell
 from codemode._core.cells.conversation import Conversation, Request, new_cell_id, settings_of
-from codemode._core.cells.recall import EndedCells
+from codemode._core.cells.session_state import SessionState
 from codemode._core.cells.worker import WorkerLease
 from codemode._core.history.store import HistoryStore
 from codemode._core.history.stored import History
 from codemode._core.journal.recorder import Recorder
-from codemode._core.journal.writer import Journal, Journals
+from codemode._core.journal.writer import Journal
 from codemode._core.limits import Limits
 from codemode._core.sandbox.host.pool import WorkerPool
-from codemode._core.storage.base import Storage
-from codemode._core.tools.resources import BackgroundResources, ResourceScope
+from codemode._core.sandbox.protocol import Start
+from codemode._core.storage.claims import Claims
+from codemode._core.storage.sql import Storage
+from codemode._core.tools.resources import BackgroundResources
 from codemode._core.util.tasks import Tasks
 
 UNREAD_SECONDS = 3600
 MAX_UNREAD = 1024
 """Results of cells that have ended are kept for that long, and no more than this many."""
+RECALL_SECONDS = 24 * 3600
+MAX_RECALL_BYTES = 256 << 20
+"""Journals are held for `recall()` until their session has been idle so long, up to this size."""
 
 
 class Supervisor:
+    """A forked copy of the host builds a new one."""
+
     def __init__(
         self, pool: WorkerPool, limits: Limits, storage: Storage, history: History | None
     ) -> None:
-        self._pid = os.getpid()
+        self._pid, self._storage = os.getpid(), storage
         self.pool = pool
         self.threads = Threads(limits.max_concurrent_calls)
-        self.journals = Journals(storage)
-        self.history = HistoryStore(storage.records, history)
-        self.ended_cells = EndedCells()
+        self.claims = Claims()
+        self.history = HistoryStore(storage, history)
         self.background: BackgroundResources = {}
         self.is_closed = False
         self._slots = FairSemaphore(limits.max_live_cells, max_sessions=limits.max_live_cells)
         self._tasks = Tasks()
         self._closing = Tasks()
-        self._unwanted: set[Cell] = set()  # Discarded, but still unwinding.
-        self._cells: dict[str, dict[str, Cell]] = {}  # By session, then by cell.
+        self._states = WeakValueDictionary[str, SessionState]()
         self._unread: OrderedDict[Cell, float] = OrderedDict()  # With when each ended.
-        self._locks: WeakValueDictionary[tuple[str, str], ReadWriteLock] = WeakValueDictionary()
+        self._recalling = OrderedDict[SessionState, tuple[float, int]]()  # Its last use and size.
+        self._recall_bytes = 0
 
     @property
     def is_ours(self) -> bool:
@@ -60,70 +65,61 @@ class Supervisor:
     def is_busy(self) -> bool:
         return bool(self._tasks)
 
-    def lock(self, session_id: str, purpose: str, capacity: float = float("inf")) -> ReadWriteLock:
-        """The same lock for every open session with this id."""
-        return self._locks.setdefault((session_id, purpose), ReadWriteLock(capacity))
+    def state(self, session_id: str) -> SessionState:
+        if (state := self._states.get(session_id)) is None:
+            state = SessionState(session_id, self._storage, self.background)
+            self._states[session_id] = state
+        return state
+
+    def cell(self, state: SessionState, cell_id: str) -> Cell | None:
+        """One that is running, or whose end nobody has read."""
+        self._expire()
+        return cast("Cell | None", state.cells.get(cell_id))
 
     def begin(
         self, conversation: Conversation, request: Request, exec_id: str | None, cell_id: str = ""
     ) -> Cell:
         begun = conversation.beginning(request.source, exec_id or None)
-        lease = WorkerLease(self.pool, self._slots, conversation.id, conversation.start(begun, ""))
+        lease = self.lease(conversation, conversation.start(begun, ""))
         if not self.is_closed:
             lease.start_if_free()
-        journal = conversation.journals.open(
-            conversation.id, cell_id or new_cell_id(), conversation.limits
-        )
+        journal = conversation.new_journal(cell_id or new_cell_id())
         recorder = Recorder.begin(journal, begun, conversation.limits)
         return self._adopt(Cell(conversation, request, recorder, lease), journal, lease, exec_id)
 
     def resume(self, conversation: Conversation, recorder: Recorder) -> Cell:
         """Run a cell that has just been claimed."""
         begun = recorder.past.begun
-        start = conversation.start(begun, recorder.trace())
-        lease = WorkerLease(self.pool, self._slots, conversation.id, start)
+        lease = self.lease(conversation, conversation.start(begun, recorder.trace()))
         cell = Cell(conversation, settings_of(begun.source, conversation.limits), recorder, lease)
-        if unread := self.cells(conversation.id).get(cell.id):
-            self.forget(unread)
         return self._adopt(cell, recorder.journal, lease, None)
 
-    def _adopt(
-        self, cell: Cell, journal: Journal, lease: WorkerLease, given_id: str | None
-    ) -> Cell:
-        self._cells.setdefault(cell.conversation.id, {})[cell.id] = cell
-        if self.is_closed:
-            cell.release()
-        self._tasks.spawn(partial(self._live, cell, journal, lease, given_id))
-        return cell
-
-    def cells(self, session_id: str) -> dict[str, Cell]:
-        """The session's cells that are running, or whose end nobody has read."""
-        self._expire()
-        return self._cells.get(session_id, {})
+    def lease(self, conversation: Conversation, start: Start) -> WorkerLease:
+        return WorkerLease(self.pool, self._slots, conversation.id, start)
 
     def forget(self, cell: Cell) -> None:
         self._unread.pop(cell, None)
-        siblings = self._cells.get(cell.conversation.id, {})
-        if siblings.get(cell.id) is cell:  # It may have been resumed since.
-            del siblings[cell.id]
-            if not siblings:
-                del self._cells[cell.conversation.id]
+        cell.conversation.state.forget(cell)
 
-    async def discard(self, cells: list[Cell]) -> None:
-        """End cells whose results nobody will read, and wait for their handlers."""
-        # Every kill comes before any await, since a second `Task.cancel()` breaks the shield.
-        for cell in cells:
-            cell.release()
-            if cell.has_ended:
-                self.forget(cell)
-            else:
-                self._unwanted.add(cell)
-        for cell in cells:
-            with anyio.CancelScope(shield=True):
-                await cell.ended()
+    def note_held(self, state: SessionState) -> None:
+        """Count what a session holds for `recall()`. Over the cap, the largest lose some."""
+        now = time.monotonic()
+        self._recall_bytes += state.ended.size - self._recalling.pop(state, (0, 0))[1]
+        if state.ended.cells:
+            self._recalling[state] = now, state.ended.size
+        while self._recalling and next(iter(self._recalling.values()))[0] < now - RECALL_SECONDS:
+            self._recall_bytes -= self._recalling.popitem(last=False)[1][1]
+        if self._recall_bytes > MAX_RECALL_BYTES:  # An eighth is freed, so that this is rare.
+            for each in sorted(self._recalling, key=lambda each: -each.ended.size):
+                if (excess := self._recall_bytes - MAX_RECALL_BYTES * 7 // 8) > 0:
+                    each.ended.shrink_to(max(0, each.ended.size - excess))
+                    used, size = self._recalling[each]
+                    self._recalling[each] = used, each.ended.size
+                    self._recall_bytes += each.ended.size - size
 
-    async def end_resources(self, session_id: str) -> None:
-        await ResourceScope(self.background, session_id).aclose(whole_session=True)
+    async def erase(self, state: SessionState) -> None:
+        await state.erase()
+        self.note_held(state)
 
     def close(self) -> None:
         """End every cell, with no `await`. The workers are stopped soon after."""
@@ -133,8 +129,8 @@ class Supervisor:
         if not self.is_ours:
             self.pool.disown()
             return
-        for cells in self._cells.values():
-            for cell in cells.values():
+        for state in list(self._states.values()):
+            for cell in state.cells.values():
                 cell.release()
         self._closing.spawn(self._shut_down)
 
@@ -146,16 +142,25 @@ class Supervisor:
     async def _shut_down(self) -> None:
         try:
             await self._tasks.join()
-            await self.journals.aclose()
+            await self.claims.aclose()
             await self.history.aclose()
             for session_id in list(self.background):
-                await self.end_resources(session_id)
+                await self.state(session_id).end_resources()
             await self.threads.aclose()
         finally:
-            self._cells.clear()
-            self._unread.clear()
-            self.ended_cells.clear()
+            for cell in list(self._unread):
+                self.forget(cell)
+            self._recalling.clear()
             await self.pool.aclose()
+
+    def _adopt(
+        self, cell: Cell, journal: Journal, lease: WorkerLease, given_id: str | None
+    ) -> Cell:
+        cell.conversation.state.cells[cell.id] = cell
+        if self.is_closed:
+            cell.release()
+        self._tasks.spawn(partial(self._live, cell, journal, lease, given_id))
+        return cell
 
     async def _live(
         self, cell: Cell, journal: Journal, lease: WorkerLease, given_id: str | None
@@ -164,7 +169,7 @@ class Supervisor:
             try:
                 await cell.live(given_id)
             finally:
-                cell.conversation.journals.release(journal)
+                cell.conversation.claims.release(journal)
                 self._file(cell)
                 await cell.announce_end()
             await anyio.lowlevel.checkpoint()  # Whoever waits for the result goes first.
@@ -174,11 +179,12 @@ class Supervisor:
             self.pool.top_up()
 
     def _file(self, cell: Cell) -> None:
-        if cell in self._unwanted or cell.is_unattended:
-            self._unwanted.discard(cell)
+        if cell.is_unwanted or cell.is_unattended:
             self.forget(cell)
-        elif cell.id in self.cells(cell.conversation.id):
+        elif cell.id in cell.conversation.state.cells:
             self._unread[cell] = time.monotonic()
+        self.note_held(cell.conversation.state)
+        self._expire()
 
     def _expire(self) -> None:
         stale = time.monotonic() - UNREAD_SECONDS
@@ -187,51 +193,3 @@ class Supervisor:
         while len(self._unread) > MAX_UNREAD:  # The session that has the most loses its oldest.
             counts = Counter(cell.conversation.id for cell in self._unread)
             self.forget(max(self._unread, key=lambda cell: counts[cell.conversation.id]))
-
-
-@dataclass(frozen=True, slots=True)
-class Holdings:
-    """What a runtime holds for one session, for a host that keeps many. It starts nothing."""
-
-    _supervisor: Supervisor | None
-    _storage: Storage
-    _session_id: str
-
-    @property
-    def is_durable(self) -> bool:
-        return self._storage.is_durable
-
-    @property
-    def has_resources(self) -> bool:
-        """Whether a call has left something running."""
-        return self._supervisor is not None and self._session_id in self._supervisor.background
-
-    async def has_values(self) -> bool:
-        """Whether anything is stored, or the model has been told to recall a cell."""
-        if self._supervisor is None:
-            return False
-        is_wanted = self._supervisor.ended_cells.is_wanted(self._session_id)
-        return is_wanted or await self._storage.has_values(self._session_id)
-
-    async def has_cell(self, cell_id: str) -> bool:
-        if self._supervisor is None:
-            return False
-        is_here = cell_id in self._supervisor.cells(self._session_id)
-        return is_here or await self._storage.read(self._session_id, cell_id) is not None
-
-    async def unfinished_cells(self) -> set[str]:
-        """Those that are running or paused, or whose end nobody has read."""
-        if self._supervisor is None:
-            return set()
-        paused = await self._storage.names(self._session_id, "paused")
-        return {*paused, *self._supervisor.cells(self._session_id)}
-
-    async def end_cells(self, cell_ids: Iterable[str]) -> None:
-        """End those of these cells that are live here, and drop their results."""
-        if self._supervisor:
-            live = self._supervisor.cells(self._session_id)
-            await self._supervisor.discard([live[id] for id in cell_ids if id in live])
-
-    async def end_resources(self) -> None:
-        if self._supervisor:
-            await self._supervisor.end_resources(self._session_id)

@@ -7,6 +7,7 @@ only if the index is still the one that they were merged with.
 
 import json
 import os
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ from codemode._core.sandbox.protocol import (
     ProtocolError,
     VariableChange,
 )
-from codemode._core.storage.base import Storage, StorageError, StorageFull, StoreFull, cost_of
+from codemode._core.storage.base import StorageError, StorageFull, StoreFull, check_version, cost_of
+from codemode._core.storage.sql import Storage
 
 VERSION = 2
 """Of the index and of the bundles."""
@@ -72,6 +74,8 @@ class Variables:
 
     def __init__(self, storage: Storage, session_id: str, max_bytes: int) -> None:
         self._storage, self._session_id, self._max_bytes = storage, session_id, max_bytes
+        self._index: dict[str, _Entry] | None = None
+        self._by_bundle: dict[str, dict[str, str]] = {}
         self._incoming = _Snapshot()
         self._snapshot: _Snapshot | None = None
 
@@ -84,18 +88,25 @@ class Variables:
         return bool(self._snapshot and self._snapshot.variables)
 
     async def answer(self, question: ListVariables | LoadVariable) -> bytes:
-        index = _parse(await self._load(_INDEX))
+        index = await self._read_index() if self._index is None else self._index
         if isinstance(question, ListVariables):
             return json.dumps([[name, entry.is_const] for name, entry in index.items()]).encode()
         while (entry := index.get(question.name, _Entry())).bundle:
             if bundle := await self._load(_PREFIX + entry.bundle):
-                names = {n: e.assignment for n, e in index.items() if e.bundle == entry.bundle}
+                names = self._by_bundle[entry.bundle]
                 head = json.dumps({"key": entry.bundle, "names": [*names], "assignments": names})
                 return b'%b,"bundle":%b}' % (head[:-1].encode(), bundle)
             # Another cell has replaced it since the index was read.
-            if index == (index := _parse(await self._load(_INDEX))):
+            if index == (index := await self._read_index()):
                 raise StorageError(f"The value of the variable {question.name!r} is missing.")
         return json.dumps({"lost": entry.lost}).encode()
+
+    async def _read_index(self) -> dict[str, _Entry]:
+        """Once for a cell, as a rule, or reading n variables would cost n²."""
+        self._index, self._by_bundle = _parse(await self._load(_INDEX)), defaultdict(dict)
+        for name, entry in self._index.items():
+            self._by_bundle[entry.bundle][name] = entry.assignment
+        return self._index
 
     def hear(self, change: VariableChange) -> None:
         incoming = self._incoming
@@ -179,11 +190,7 @@ def _parse(stored: bytes) -> dict[str, _Entry]:
         return {}
     try:
         index = json.loads(stored)
-        if index["version"] > VERSION:
-            raise StorageError(
-                f"The session's variables have format {index['version']}, and this codemode reads "
-                f"up to {VERSION}. Upgrade codemode."
-            )
+        check_version("The index of the session's variables", index["version"], VERSION)
         return {name: _Entry(*entry) for name, entry in index["variables"].items()}
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise StorageError("The index of the session's variables is corrupt.") from error

@@ -174,8 +174,8 @@ class Bridge:
         text = line = "" if isinstance(message, Media) else values.well_formed(message.text)
         if isinstance(message, Print):
             line = await transcript.shortened(text)  # First, as a poll may come meanwhile.
-            if transcript.recording:  # Also if it has been shown.
-                transcript.recording.add_line(text)
+            if transcript.printed:  # Also if it has been shown.
+                transcript.printed.add_line(text)
         if not transcript.count_output():
             return
         if isinstance(message, Media):
@@ -283,7 +283,7 @@ class Bridge:
     def _recaller(self) -> Recaller:
         ours = self._conversation
         catalog = ours.dispatcher.catalog
-        return Recaller(ours.id, ours.ended_cells, ours.storage, catalog, ours.limits)
+        return Recaller(ours.id, ours.ended, ours.storage, catalog, ours.limits)
 
 
 def _size_of(message: Print | Media | Notify) -> int:

@@ -10,14 +10,29 @@ from typing import TypedDict, get_args
 import anyio
 
 from codemode._core.history import stored
-from codemode._core.history.record import Record, RecordStatus, call_records, ended, shown_bytes
+from codemode._core.history.record import (
+    CallRecord,
+    Record,
+    RecordStatus,
+    call_records,
+    ended,
+    shown_bytes,
+)
 from codemode._core.history.stored import History
 from codemode._core.results import CellResult
 from codemode._core.storage.base import StorageError
-from codemode._core.storage.pages import PAGE_SIZE, Page, check_limit, cursor_at, place_of
-from codemode._core.storage.records import Query, Records
+from codemode._core.storage.pages import (
+    MAX_PAGE_SIZE,
+    PAGE_SIZE,
+    Page,
+    check_limit,
+    cursor_at,
+    place_of,
+)
+from codemode._core.storage.records import Query
+from codemode._core.storage.sql import Storage
 from codemode._core.tools.call import DecisionRecord, ToolCall
-from codemode._core.util.steps import in_steps
+from codemode._core.util.steps import in_steps, offload
 from codemode._core.util.tasks import Tasks, log
 
 WAIT_SECONDS = 1
@@ -30,7 +45,6 @@ _FLUSH_SECONDS = 2
 _THREADS = 4
 _MAX_OUTPUT_BYTES = 1 << 20
 _MAX_REDACTED_BYTES, _LINE_BYTES = 16 << 20, 64
-_SMALL_PAGE_BYTES = 1 << 18
 
 
 class Filters(TypedDict, total=False):
@@ -53,8 +67,8 @@ class _Write:
 class HistoryStore:
     """The one way to history, for one runtime. With no settings, it only reads and erases."""
 
-    def __init__(self, records: Records, settings: History | None) -> None:
-        self._records, self._settings = records, settings
+    def __init__(self, storage: Storage, settings: History | None) -> None:
+        self.storage, self._records, self._settings = storage, storage.records, settings
         self._tasks = Tasks()
         self._unsaved: set[_Write] = set()
         self._threads = anyio.Semaphore(_THREADS)
@@ -127,8 +141,30 @@ class HistoryStore:
             cursor = cursor_at(*rows[-1][0]) if rows and has_more else None
             return Page((stored.from_stored(text) for _, text in rows), cursor)
 
-        is_small = sum(len(text) for _, text in rows) < _SMALL_PAGE_BYTES
-        return read() if is_small else await in_steps(read)
+        return await offload(read, sum(len(text) for _, text in rows))
+
+    async def abandoned(self, session_id: str | None) -> list[tuple[str, Record]]:
+        """The records, by name, that say "running" although whoever wrote them is gone."""
+        query = Query(
+            session_id=session_id, status="running", count=MAX_PAGE_SIZE, max_bytes=MAX_PAGE_BYTES
+        )
+        found, is_gone, has_more = [], {self.storage.writer: False}, self.storage.is_durable
+        while has_more:
+            rows, has_more = await self._records.find(query)
+            for place, text in rows:
+                query = replace(query, lowest=place)
+                if (writer := stored.writer_of(text)) is not None and writer not in is_gone:
+                    is_gone[writer] = await self.storage.is_gone(writer)
+                if writer is None or is_gone[writer]:
+                    found.append((place[1], stored.from_stored(text)))
+        return found
+
+    async def mark_interrupted(self, name: str, record: Record, calls: list[CallRecord]) -> None:
+        """Close a record's last run. Its calls keep values only as our own settings allow."""
+        run = replace(record.runs[-1], status="interrupted", calls=calls)
+        settings = self._settings or History(values=False)
+        new = await in_steps(lambda: stored.to_stored(replace(record, runs=[run]), settings))
+        await self._records.update(record.session_id, name, partial(stored.interrupted, new), None)
 
     async def erase(self, session_id: str) -> None:
         await self._flush(session_id)  # A write that is cancelled as it commits could land later.
@@ -159,7 +195,7 @@ class HistoryStore:
         try:
             async with self._threads:
                 new = await in_steps(lambda: stored.to_stored(record(settings), settings))
-            change = partial(stored.merged, new)
+            change = partial(stored.merged, new | {"writer": self.storage.writer})
             for delay in *_RETRY_SECONDS, None:
                 try:
                     await self._records.update(

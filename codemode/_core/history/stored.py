@@ -12,7 +12,7 @@ from typing import Any
 
 from codemode._core.history.record import CallRecord, Record, Run
 from codemode._core.results import CellError, Usage
-from codemode._core.storage.base import StorageError
+from codemode._core.storage.base import StorageError, check_version
 from codemode._core.storage.records import Row
 from codemode._core.tools import values
 from codemode._core.tools.call import DecisionRecord
@@ -20,7 +20,7 @@ from codemode._core.tools.tool import is_async
 from codemode._core.util.steps import step
 from codemode._core.util.tasks import log
 
-VERSION = 1
+VERSION = 2
 MAX_TOOLS = 1000
 """Names by which one record can be found. A cell can invent any number."""
 
@@ -159,15 +159,34 @@ def merged(new: dict[str, Any], old_text: str | None) -> Row:
         runs.append(run | {"calls": fresh})
     real_first = sorted(calls.values(), key=lambda call: call["status"] == "failed")
     tools = list(dict.fromkeys(call["name"] for call in real_first))[:MAX_TOOLS]
+    for run in runs[:-1]:  # Its host died, and another has carried the cell on.
+        run["status"] = "interrupted" if run["status"] == "running" else run["status"]
     record = old | {"cell_id": old["cell_id"] or new["cell_id"], "runs": runs}
+    record |= {"version": VERSION, "writer": new["writer"]}
     text = json.dumps(record, separators=(",", ":"))
     return Row(runs[0]["started_at"], runs[-1]["status"], tools, text)
+
+
+def interrupted(new: dict[str, Any], old_text: str | None) -> Row:
+    """Give the run in `new` its status and calls, unless the record has moved on meanwhile."""
+    record, (run,) = _parsed(old_text) if old_text else new, new["runs"]
+    last = record["runs"][-1]
+    if (last["number"], last["status"]) == (run["number"], "running"):
+        last |= {"status": run["status"], "calls": run["calls"]}
+    return merged({"writer": None} | record, None)
+
+
+def writer_of(text: str) -> int | None:
+    """The runtime that last wrote a record, if that was kept."""
+    writer: int | None = _parsed(text).get("writer")
+    return writer
 
 
 def from_stored(text: str) -> Record:
     stored = _parsed(text)
     try:
         del stored["version"]
+        stored.pop("writer", None)
         stored["runs"] = list(map(_run, stored["runs"]))
         return Record(**_read(stored, "source"))
     except (ValueError, TypeError, LookupError) as error:
@@ -177,14 +196,9 @@ def from_stored(text: str) -> Record:
 def _parsed(text: str) -> dict[str, Any]:
     try:
         stored: dict[str, Any] = json.loads(text)
-        is_newer = stored["version"] > VERSION
+        check_version("A record in the history", stored["version"], VERSION)
     except (ValueError, TypeError, LookupError) as error:
         raise StorageError("A record in the history is corrupt.") from error
-    if is_newer:
-        raise StorageError(
-            f"A record in the history has format {stored['version']}, and this codemode reads up "
-            f"to {VERSION}. Upgrade codemode."
-        )
     return stored
 
 

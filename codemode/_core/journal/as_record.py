@@ -4,10 +4,12 @@ A journal has no tracebacks, and has times only for calls that ended. The rest a
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from codemode._core.history.record import Record, RecordStatus, Run, call_records, ended
+from codemode._core.history.store import Filters, HistoryStore
 from codemode._core.journal.entries import (
     Asked,
     Ended,
@@ -18,16 +20,17 @@ from codemode._core.journal.entries import (
     SavedEnded,
     parse,
 )
+from codemode._core.journal.saved_results import saved_result
 from codemode._core.journal.state import (
     JournalState,
     call_in,
     calls_in,
     new_run,
-    saved_result,
     without_voided,
 )
 from codemode._core.results import Usage
-from codemode._core.storage.base import Log
+from codemode._core.storage.base import Log, NotWritten
+from codemode._core.storage.pages import Page
 from codemode._core.tools.call import ToolCall
 
 
@@ -40,6 +43,21 @@ def as_record(session_id: str, cell_id: str, journal: Log, created: datetime) ->
     if journal.state == "running" and journal.writer == "alive":
         runs[-1] = replace(runs[-1], status="running", ended_at=None)
     return replace(new_run(past, 0), runs=runs)
+
+
+async def find_records(
+    history: HistoryStore, session_id: str | None, filters: Filters
+) -> Page[Record]:
+    """A host that dies leaves its cells on record as running, so correct those first."""
+    for name, record in await history.abandoned(session_id):
+        journal = await history.storage.read(record.session_id, name)
+        if journal and journal.state == "running" and journal.writer != "gone":
+            continue
+        began = record.runs[0].started_at
+        calls = as_record(record.session_id, name, journal, began).runs[-1].calls if journal else []
+        with suppress(NotWritten):  # Whoever may only read sees it as it was.
+            await history.mark_interrupted(name, record, calls)
+    return await history.find(session_id, **filters)
 
 
 def _by_run(entries: Sequence[Entry]) -> Iterator[list[Entry]]:

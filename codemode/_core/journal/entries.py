@@ -1,20 +1,20 @@
 """The entries of a journal, and their stored form: one JSON array each, led by the entry's name.
 
-This is a stored format. A change to it needs a new `VERSION`, and `parse` must read the old ones.
+This is a stored format. A change to it needs a new `VERSION`, and upgrade.py must read the old.
 """
 
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
-from codemode._core.storage.base import StorageError
-from codemode._core.util.steps import in_steps, step
+from codemode._core.journal.upgrade import upgraded
+from codemode._core.storage.base import StorageError, check_version
+from codemode._core.util.steps import offload, step
 
 VERSION = 3
-"""It is also the dialect of the cell, which keeps to the end the rules that it began under."""
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What `parse_line` raises for a line that is no entry."""
-_MAX_ENTRIES_AT_ONCE, _MAX_BYTES_AT_ONCE = 1000, 1 << 20
+_ENTRY_BYTES = 256  # An entry takes about as long to write or read as this much text.
 
 
 class Begun(NamedTuple):
@@ -27,6 +27,8 @@ class Begun(NamedTuple):
     keeps_variables: bool = False
     key: str = ""
     """What the ids of its calls begin with. Unlike `exec_id`, no other cell has it."""
+    dialect: int = 0
+    """The rules that the cell began under, and keeps to its end."""
 
 
 class Issued(NamedTuple):
@@ -114,7 +116,7 @@ class Asked(NamedTuple):
     tool: str
     input: bytes
     schema_digest: str
-    """What the schema made of the input: see `meaning_of`. Release 0.1.0 wrote a hash."""
+    """What the schema made of the input: see `meaning_of`."""
     expires_at: float
     defaults: bytes = b""
 
@@ -134,10 +136,7 @@ class Signed(NamedTuple):
 
 
 class Edited(NamedTuple):
-    """The `Resumed` before it approved these arguments, in place of those that were asked about.
-
-    Release 0.1.0 refuses a journal that has this entry, so it cannot run the old arguments.
-    """
+    """The `Resumed` before it approved these arguments, in place of those that were asked about."""
 
     approval_id: str
     input: bytes
@@ -192,16 +191,13 @@ async def write_all(entries: Sequence[Entry]) -> list[str]:
     """Takes them as they are now. Much is written in steps."""
     entries = list(entries)
     sizes = (len(field) for entry in entries for field in entry if type(field) is bytes)
-    if len(entries) <= _MAX_ENTRIES_AT_ONCE and sum(sizes) <= _MAX_BYTES_AT_ONCE:
-        return list(map(write, entries))
-    return await in_steps(lambda: list(map(write, entries)))
+    return await offload(lambda: list(map(write, entries)), sum(sizes, _ENTRY_BYTES * len(entries)))
 
 
 async def parse_all(lines: Sequence[str], name: str) -> list[Entry]:
     """Like `parse`, but much is read in steps."""
-    if len(lines) <= _MAX_ENTRIES_AT_ONCE and sum(map(len, lines)) <= _MAX_BYTES_AT_ONCE:
-        return parse(lines, name)
-    return await in_steps(lambda: parse(lines, name))
+    size = sum(map(len, lines), _ENTRY_BYTES * len(lines))
+    return await offload(lambda: parse(lines, name), size)
 
 
 def parse(lines: Sequence[str], name: str) -> list[Entry]:
@@ -219,15 +215,11 @@ def parse(lines: Sequence[str], name: str) -> list[Entry]:
 def parse_line(line: str, name: str) -> Entry:
     kind_name, *fields = json.loads(line)
     kind, types = KINDS[kind_name]
-    if kind is Begun and fields[0] > VERSION:
-        raise StorageError(
-            f"The journal of {name} has format {fields[0]}, and this codemode reads up to "
-            f"{VERSION}. Upgrade codemode."
-        )
+    if kind is Begun:
+        check_version(f"The journal of {name}", fields[0], VERSION)
+    fields = upgraded(kind_name, fields)
     for at, field_type in enumerate(types):
-        if at == len(fields):  # An earlier version lacked it.
-            fields.append(kind._field_defaults[kind._fields[at]])
-        elif field_type is bytes:
+        if field_type is bytes:
             fields[at] = fields[at].encode(errors="surrogateescape")
     if list(map(type, fields)) != types:
         raise TypeError(kind_name)

@@ -1,6 +1,6 @@
 """The cells of every session that wait for the host: paused ones, and interrupted ones.
 
-The journals are the only source, so the lists also have what an older replica has just saved.
+The journals are the only source, so the lists also have what another replica has just saved.
 """
 
 import time
@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 from codemode._core.journal import entries
 from codemode._core.journal.state import JournalState
-from codemode._core.journal.writer import Journals
-from codemode._core.storage.base import Listed, Storage, StorageError
+from codemode._core.storage.base import Listed, StorageError
+from codemode._core.storage.claims import Claims
 from codemode._core.storage.pages import PAGE_SIZE, Page, check_limit, cursor_at, place_of
+from codemode._core.storage.sql import Storage
 from codemode._core.tools.call import Approval
 from codemode._core.util.tasks import log
 
@@ -33,7 +34,7 @@ class InterruptedCell:
 @dataclass(frozen=True, slots=True)
 class Inbox:
     _storage: Storage
-    _journals: Journals
+    _claims: Claims
 
     async def pending(self, after: str | None, limit: int) -> Page[Approval]:
         check_limit(limit)
@@ -68,8 +69,8 @@ class Inbox:
             return cell.log.state == "interrupted" or cell.log.writer == "gone"
         # A cell of our own may have ended since it was listed.
         key = cell.session_id, cell.name
-        again = None if self._journals.holds(*key) else await self._storage.read(*key)
-        return again is not None and again.state == "running" and not self._journals.holds(*key)
+        again = None if self._claims.holds(key) else await self._storage.read(*key)
+        return again is not None and again.state == "running" and not self._claims.holds(key)
 
     async def _scan(
         self, states: Sequence[str], start: tuple[float, str], limit: int, prefixes: Sequence[str]

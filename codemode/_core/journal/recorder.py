@@ -6,8 +6,9 @@ done for real, and added. A new cell is the case in which the journal has nothin
 
 import json
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
@@ -15,17 +16,19 @@ from codemode._core.calls.approval import Decision, meaning_of
 from codemode._core.calls.dispatcher import NO_PRIOR, Prior
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.journal import entries
-from codemode._core.journal.state import JournalState, fill_in, save_in_steps
-from codemode._core.journal.writer import Journal, State, WriteConflict, finishing_by
+from codemode._core.journal.saved_results import Ending, save_result
+from codemode._core.journal.state import JournalState, fill_in
+from codemode._core.journal.writer import Journal, State, finishing_by
 from codemode._core.limits import Limits
-from codemode._core.report.record import CellRecord
 from codemode._core.results import CellResult
 from codemode._core.sandbox import protocol
 from codemode._core.sandbox.protocol import Call, CallResult, Enter, Forget, Reject, Resolve
 from codemode._core.storage.base import StorageError
+from codemode._core.storage.claims import WriteConflict
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.tools.preview import preview
+from codemode._core.util.steps import offload
 
 
 class Diverged(Exception):
@@ -45,6 +48,10 @@ class Recorder:
         self._writes_to_skip = past.stores
         self._asked = {asked.call: asked for asked in past.asked.values()}
         self._marked_started: set[int] = set()
+        self.outcomes: set[int] = set()
+        """The calls whose handlers' results it has added."""
+        self.has_own_inputs = True
+        """False where middleware may have changed the input in a call's record."""
         self._sources: dict[str, str] = {}  # The last that was added for each saved cell.
 
     @classmethod
@@ -128,6 +135,8 @@ class Recorder:
         ended = entries.Ended(number, call.name, call.status, message, reply, began, call.duration)
         self.journal.add(ended, len(reply) + len(message.encode(errors="replace")))
         self._marked_started.discard(number)
+        if call.status == "ok":
+            self.outcomes.add(number)
         return _as_message(ended)
 
     def end_saved(self, number: int, call: ToolCall, reply: bytes) -> bool:
@@ -200,7 +209,7 @@ class Recorder:
                 for number, approval in approvals.items()
                 if approval.id not in self.past.asked
             ]
-            await self.journal.save("paused", [*questions, *marks, await save_in_steps(result)])
+            await self.journal.save("paused", [*questions, *marks, await self._saved(result)])
 
     async def mark_read(self, shown: entries.Shown) -> None:
         """Someone has read the result of the pause. If this fails, it is shown twice."""
@@ -208,12 +217,31 @@ class Recorder:
             await self.journal.save("paused", [shown])
 
     async def finish(
-        self, result: CellResult, *marks: entries.Shown, record: CellRecord | None = None
+        self, result: CellResult, *marks: entries.Shown, ending: Ending | None = None
     ) -> bool:
         """Save the end. If this gives `False`, someone may yet carry the cell on."""
         with anyio.CancelScope(shield=True):
-            closing: list[entries.Entry] = [*marks, await save_in_steps(result, record)]
-        return await self.journal.close("ended", closing, self.deadline)
+            closing: list[entries.Entry] = [*marks, await self._saved(result, ending)]
+        if self.journal.may_be_saved:
+            return await self.journal.close("ended", closing, self.deadline)
+        if ending:  # Nothing can resume it, so only what `recall()` reads is worth the write.
+            self.journal.unsaved[:] = recallable(self.journal.unsaved)
+            await self.journal.close("ended", closing, 0)
+        return True
+
+    async def _saved(self, result: CellResult, ending: Ending | None = None) -> entries.Result:
+        is_whole = not (self.journal.is_full or self.past.begun.is_direct)
+        outputs = self.outcomes if is_whole else set()
+        inputs = outputs if self.has_own_inputs else ()
+        parts = [result.value, *([call.input, call.output] for call in result.calls)]
+        return await offload(
+            partial(save_result, result, ending, inputs, outputs), values.size_of(parts)
+        )
+
+
+def recallable(journal: Iterable[entries.Entry]) -> list[entries.Entry]:
+    kinds = entries.Begun, entries.Issued, entries.Ended, entries.SavedEnded
+    return [entry for entry in journal if type(entry) in kinds]
 
 
 async def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:

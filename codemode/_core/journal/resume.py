@@ -14,20 +14,19 @@ from codemode._core.catalog.catalog import Catalog
 from codemode._core.history.store import HistoryStore, RunWriter
 from codemode._core.journal import entries
 from codemode._core.journal.recorder import Recorder
+from codemode._core.journal.saved_results import save_result, saved_result, terminated
 from codemode._core.journal.state import (
     EXPIRED,
     JournalState,
     calls_in,
     new_run,
-    save_result,
-    saved_result,
-    terminated,
 )
-from codemode._core.journal.writer import Journal, Journals, State, WriteConflict
+from codemode._core.journal.writer import Journal, State
 from codemode._core.limits import Limits
 from codemode._core.report import render
 from codemode._core.results import CellError, CellResult, Refusal
-from codemode._core.storage.base import Storage
+from codemode._core.storage.claims import Claims, WriteConflict
+from codemode._core.storage.sql import Storage
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval
 from codemode._core.tools.tool import InvalidArguments, Tool, ToolContext
@@ -46,9 +45,9 @@ class _Found:
 
 
 @dataclass(frozen=True, slots=True)
-class SavedCells:
+class StoredCells:
     _storage: Storage
-    _journals: Journals
+    _claims: Claims
     _session_id: str
     _limits: Limits
     _catalog: Catalog
@@ -68,14 +67,16 @@ class SavedCells:
     async def text(self, cell_id: str) -> str:
         from codemode._core.journal.files import to_text
 
-        await self._journals.flush(self._session_id, cell_id)
+        await self._claims.flush((self._session_id, cell_id))
         log = await self._storage.read(self._session_id, cell_id)
-        if log is None or log.state not in get_args(State):
+        lines = log.entries if log and log.state in get_args(State) else []
+        journal = entries.parse(lines, f"cell {cell_id}")
+        if not any(isinstance(entry, entries.Issued | entries.Asked) for entry in journal):
             raise LookupError(
                 f"Cell {cell_id!r} has no journal. It takes a cell that has paused, or one that "
                 "has made a call on a runtime with storage."
             )
-        return to_text(entries.parse(log.entries, f"cell {cell_id}"))
+        return to_text(journal)
 
     async def poll(self, cell_id: str, *, terminate: bool) -> CellResult | None:
         """What `wait` says of a cell that is not running here. `None` if there is none."""
@@ -83,7 +84,7 @@ class SavedCells:
             if found.state == "ended":
                 return saved_result(found.past)
             if found.state == "running":
-                if self._journals.holds(self._session_id, cell_id):  # A resume is claiming it.
+                if self._claims.holds((self._session_id, cell_id)):  # A resume is claiming it.
                     return render.bare("running", cell_id)
                 message = f"Cell {cell_id} is running on another replica. Wait for it there."
                 raise _refused("running_elsewhere", message)
@@ -229,7 +230,7 @@ class SavedCells:
 
     async def _take(self, found: _Found, decisions: Sequence[entries.Entry]) -> Recorder:
         past = found.past
-        journal = self._journals.open(self._session_id, past.cell_id, self._limits, found.length)
+        self._claims.take(journal := self._journal(found))
         try:
             for entry in decisions:
                 journal.add(entry, len(entry.input) if isinstance(entry, entries.Edited) else 0)
@@ -237,17 +238,19 @@ class SavedCells:
             recorder = Recorder(journal, past, self._limits, found.state)
             await recorder.claim()
         except BaseException:
-            self._journals.release(journal)
+            self._claims.release(journal)
             raise
         return recorder
 
     async def _append(self, found: _Found, state: State, lines: Sequence[entries.Entry]) -> None:
-        cell_id = found.past.cell_id
-        journal = Journal(self._storage, self._session_id, cell_id, self._limits, found.length)
-        await journal.save(state, lines)
+        await self._journal(found).save(state, lines)
+
+    def _journal(self, found: _Found) -> Journal:
+        key = self._session_id, found.past.cell_id
+        return Journal(self._storage, key, self._limits, found.length)
 
     async def _all(self, state: State, *also_saved_as: State) -> list[_Found]:
-        await self._journals.flush_session(self._session_id)
+        await self._claims.flush_session(self._session_id)
         names: list[str] = []
         for saved_state in state, *also_saved_as:
             names += await self._storage.names(self._session_id, saved_state)
@@ -256,13 +259,13 @@ class SavedCells:
 
     async def _find(self, cell_id: str) -> _Found | None:
         key = self._session_id, cell_id
-        await self._journals.flush(*key)
-        was_ours = self._journals.holds(*key)
+        await self._claims.flush(key)
+        was_ours = self._claims.holds(key)
         log = await self._storage.read(*key)
         if log is None or log.state not in get_args(State):
             return None
         state = cast("State", log.state)
-        if was_ours or self._journals.holds(*key):
+        if was_ours or self._claims.holds(key):
             state = "running"
         elif state == "running" and log.writer != "alive":
             state = "interrupted"

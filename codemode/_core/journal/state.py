@@ -1,8 +1,7 @@
-"""What a journal says of its cell, and the results in it, which any replica can give again."""
+"""What a journal says of its cell. The records of its calls are views of this."""
 
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -29,25 +28,10 @@ from codemode._core.journal.entries import (
     Voided,
     Withdrawn,
 )
-from codemode._core.report import render
-from codemode._core.report.record import CellRecord, RecordedCall
-from codemode._core.results import (
-    AudioBlock,
-    CellError,
-    CellResult,
-    ImageBlock,
-    Report,
-    TextBlock,
-    Usage,
-)
 from codemode._core.storage.base import StorageError
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, CallStatus, DecisionRecord, ToolCall, decision_on
-from codemode._core.tools.defaults import shaped_like
-from codemode._core.util.steps import in_steps
 
-_BLOCKS: dict[str, Any] = {"text": TextBlock, "image": ImageBlock, "audio": AudioBlock}
-_UNUSED = Usage()
 EXPIRED = "nobody decided before the approval expired"
 
 
@@ -138,7 +122,7 @@ class JournalState:
 
     def call_key(self, number: int) -> str:
         """The call's `ctx.call_id`."""
-        key = self.begun.key or self.begun.exec_id
+        key = self.begun.key
         return key if self.begun.is_direct else f"{key}/code-{number}"
 
     def call_id(self, number: int) -> str:
@@ -149,8 +133,8 @@ class JournalState:
         return Approval(
             id=asked.approval_id,
             tool=asked.tool,
-            input=(given := values.decode(asked.input)),
-            defaults=values.decode(asked.defaults) if asked.defaults else _defaults(asked, given),
+            input=values.decode(asked.input),
+            defaults=values.decode(asked.defaults),
             expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
             cell_id=self.cell_id,
             call_id=self.call_id(asked.call),
@@ -186,26 +170,6 @@ class JournalState:
         }
 
 
-def _defaults(asked: Asked, given: Any) -> Any:
-    """Release 0.2.0 kept them only by their paths, in the approval's meaning."""
-    by_path = json.loads(asked.schema_digest)["defaults"] if asked.schema_digest[:1] == "{" else {}
-
-    def within(value: Any, path: str) -> Any:
-        if isinstance(value, list):
-            found = {at: within(item, f"{path}[]") for at, item in enumerate(value)}
-            return shaped_like(value, {at: inner for at, inner in found.items() if inner})
-        if not isinstance(value, dict):
-            return {}
-        own = {
-            name: json.loads(texts[0])
-            for place, texts in by_path.items()
-            if place == f"{path}.{(name := place.rpartition('.')[2])}" and name not in value
-        }
-        return own | {k: inner for k, v in value.items() if (inner := within(v, f"{path}.{k}"))}
-
-    return within(given, "")
-
-
 def without_voided(entries: Sequence[Entry]) -> list[Entry]:
     kept: list[Entry] = []
     last_resume = len(entries)
@@ -217,108 +181,6 @@ def without_voided(entries: Sequence[Entry]) -> list[Entry]:
         else:
             kept.append(entry)
     return kept
-
-
-async def save_in_steps(result: CellResult, record: CellRecord | None = None) -> Result:
-    """Like `save_result`, but the event loop turns if the result is large."""
-    if values.is_small([result.value, *([call.input, call.output] for call in result.calls)]):
-        return save_result(result, record)
-    return await in_steps(lambda: save_result(result, record))
-
-
-def save_result(result: CellResult, record: CellRecord | None = None) -> Result:
-    calls = [
-        [
-            *(call.id, call.name, _wire(call.input), _wire(call.output), call.status),
-            *(call.started_at.isoformat(), call.duration, call.cut),
-        ]
-        for call in result.calls
-    ]
-    fields = {
-        "status": result.status,
-        "content": [asdict(block) for block in result.content],
-        "value": _wire(result.value),
-        "output": result.output,
-        "error": asdict(result.error) if result.error else None,
-        "calls": calls,
-        "notifications": result.notifications,
-        "approvals": [approval.id for approval in result.approvals],
-        "seconds": result._report.seconds,
-        "trailer": result._report.trailer,
-        "usage": asdict(result.usage),
-    }
-    if record:  # What `recall()` needs beyond the rest of the journal.
-        fields["is_undefined"] = record.value == b""
-        if (printed := None if record.output is None else record.output.decode()) != result.output:
-            fields["printed"] = printed
-    return Result(json.dumps(fields, separators=(",", ":")).encode())
-
-
-def saved_result(past: JournalState, place: int = -1) -> CellResult:
-    try:
-        saved = past.results[place]
-        result = read_result(saved, past.cell_id, lambda id: past.approval(past.asked[id]))
-        return replace(result, _source=past.begun.source)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
-
-
-def saved_record(past: JournalState) -> CellRecord:
-    """Of a cell that has ended."""
-    calls = []
-    for number, (name, _) in enumerate(past.issued, start=1):
-        if ended := past.outcomes.get(number):
-            name, status, message = ended.name, ended.status, ended.message
-        else:
-            status = _open_status(past, number)
-            message = STATUS_MESSAGES[status]
-        result = ended.value if ended and status == "ok" else values.encode(message)[1]
-        input = past.input_of(number, name)
-        calls.append(RecordedCall(values.well_formed(name), status, input, result))
-    try:
-        fields = json.loads(past.results[-1].value)
-        value, output = fields["value"], fields.get("printed", fields["output"])
-        is_undefined = fields.get("is_undefined", value == "null")
-        return CellRecord(
-            b"" if is_undefined else value.encode(),
-            None if output is None else output.encode(),
-            calls,
-        )
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
-
-
-def read_result(saved: Result, cell_id: str, approval: Callable[[str], Approval]) -> CellResult:
-    fields = json.loads(saved.value)
-    content = [_BLOCKS[block.pop("type")](**block) for block in fields["content"]]
-    # Release 0.1.0 saved none of these.
-    seconds, trailer = fields.get("seconds", 0.0), fields.get("trailer", [])
-    usage = Usage(**fields.get("usage", {}))
-    media = [block for block in content if not isinstance(block, TextBlock)]
-    body = [TextBlock(fields["output"]), *media] if fields["output"] else media
-    return CellResult(
-        status=fields["status"],
-        cell_id=cell_id,
-        content=content,
-        value=_plain(fields["value"]),
-        output=fields["output"],
-        error=fields["error"] and CellError(**fields["error"]),
-        calls=[_call(*call) for call in fields["calls"]],
-        notifications=fields["notifications"],
-        approvals=list(map(approval, fields["approvals"])),
-        usage=usage,
-        _report=Report(seconds, body, trailer),
-    )
-
-
-def saved_usage(past: JournalState) -> Usage:
-    """What the cell had used when it last paused."""
-    if not past.results:
-        return _UNUSED
-    try:  # Its calls may be large, so they are not decoded.
-        return Usage(**json.loads(past.results[-1].value).get("usage", {}))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise StorageError(f"The saved result of cell {past.cell_id} is corrupt.") from error
 
 
 def new_run(past: JournalState, number: int, *, is_claimed: bool = True) -> Record:
@@ -351,21 +213,6 @@ def calls_in(past: JournalState) -> list[ToolCall]:
     return [call_in(past, number) for number in range(1, len(past.issued) + 1)]
 
 
-def terminated(past: JournalState) -> CellResult:
-    """The result of ending a cell that is only in storage. It tells of every call made."""
-    calls = {number: call_in(past, number) for number in range(1, len(past.issued) + 1)}
-    output = saved_result(past).output if past.unread else ""
-    body = [TextBlock(output)] if output else []
-    trailer = render.list_calls(render.CALLS_MADE, list(calls.values()))
-    return render.result(
-        "terminated",
-        past.cell_id,
-        Report(0, body, trailer),
-        calls=[call for number, call in calls.items() if number not in past.seen.calls],
-        usage=replace(saved_usage(past), calls=len(calls)),
-    )
-
-
 def call_in(past: JournalState, number: int) -> ToolCall:
     name = values.well_formed(past.issued[number - 1].name)
     call = ToolCall(id=past.call_id(number), name=name, input=None)
@@ -374,13 +221,13 @@ def call_in(past: JournalState, number: int) -> ToolCall:
         if call.success:
             call.output = values.decode(ended.value)
     else:
-        call.status = _open_status(past, number)
+        call.status = open_status(past, number)
         call.output = STATUS_MESSAGES[call.status]
     call.input = values.decode(past.input_of(number, call.name))
     return call
 
 
-def _open_status(past: JournalState, number: int) -> CallStatus:
+def open_status(past: JournalState, number: int) -> CallStatus:
     """Of a call that has no result."""
     if number in past.ended:
         return "cancelled"  # A saved cell that was under way.
@@ -394,29 +241,3 @@ def fill_in(call: ToolCall, ended: Ended) -> None:
         call.output = ended.message
     call.started_at = datetime.fromtimestamp(ended.started_at, UTC)
     call.duration = ended.duration
-
-
-def _call(
-    id: str, name: str, input: str, output: str, status: Any, start: str, duration: float, cut: bool
-) -> ToolCall:
-    return ToolCall(
-        id=id,
-        name=name,
-        input=_plain(input),
-        output=_plain(output),
-        status=status,
-        started_at=datetime.fromisoformat(start),
-        duration=duration,
-        cut=cut,
-    )
-
-
-def _wire(value: Any) -> str:
-    try:
-        return values.wire_of(value).decode()
-    except values.Unserialisable:  # Middleware may have put anything in a record.
-        return "null"
-
-
-def _plain(wire: str) -> Any:
-    return values.decode(wire.encode())

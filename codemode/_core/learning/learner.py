@@ -21,10 +21,11 @@ from codemode._core.schema.typescript.declare import (
     result_text,
     with_observed_result,
 )
-from codemode._core.storage.base import Storage, StorageError, StoreFull
+from codemode._core.storage.base import OUR_IDS, StorageError, StoreFull
+from codemode._core.storage.sql import Storage
 from codemode._core.tools.tool import Tool
-from codemode._core.tools.values import is_small, well_formed
-from codemode._core.util.steps import in_steps, stepwise
+from codemode._core.tools.values import size_of, well_formed
+from codemode._core.util.steps import in_steps, offload, stepwise
 from codemode._core.util.tasks import Tasks, log
 
 LearnTypes: TypeAlias = bool | Literal["shared"]
@@ -72,7 +73,7 @@ class _Scope:
     """The types that one session sees, or a group that shares them."""
 
     def __init__(self, storage: Storage | None, name: str) -> None:
-        self._storage, self._id = storage, f"codemode:learned types:{name}"
+        self._storage, self._id = storage, f"{OUR_IDS}learned types:{name}"
         self.learned: dict[str, _Learned] = {}
         self._is_save_due = False
         self._turn: anyio.Lock | None = None
@@ -218,7 +219,7 @@ class ObservedTypes:
 
         try:  # The tool has run, so nothing here may keep its result from the cell.
             with anyio.CancelScope(shield=True):
-                found = shape() if is_small([arguments, result]) else await in_steps(shape)
+                found = await offload(shape, size_of([arguments, result]))
             self._scope.add(tool.name, _digest_of(tool), found, self._tasks)
         except Exception:
             log.exception("Nothing was learned from a result of %r", tool.name)

@@ -11,7 +11,7 @@ from codemode._core.learning.learner import ObservedTypes
 from codemode._core.report import render
 from codemode._core.report.hints import advise
 from codemode._core.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
-from codemode._core.report.record import Recording
+from codemode._core.report.printed import Printed
 from codemode._core.results import (
     AudioBlock,
     CellError,
@@ -92,14 +92,15 @@ class Transcript:
         resources: ResourceScope,
         max_output_tokens: int,
         outputs_shown: int,
-        recording: Recording | None,
+        printed: Printed | None,
         observed: ObservedTypes | None,
     ) -> None:
         """`outputs_shown` is how many outputs were read before the cell was resumed.
 
-        There is no `recording` if no later cell could recall this one.
+        There is no `printed` if no later cell could recall this one.
         """
-        self.recording = recording
+        self.printed = printed
+        self.can_recall_calls = True
         self.has_offered_recall = False
         self._cell_id, self._source = cell_id, source
         self._catalog, self._resources, self._observed = catalog, resources, observed
@@ -146,11 +147,6 @@ class Transcript:
     def notify(self, message: str) -> None:
         self._notifications.append(render.clip(message, MAX_NOTIFICATION_LENGTH))
 
-    def begin_call(self, number: int, call: ToolCall, input: bytes) -> None:
-        self.calls.append(call)
-        if self.recording:
-            self.recording.add_call(call, input)
-
     def end_call(self, number: int, call: ToolCall) -> None:
         self._ended.append((number, call))
         if self._has_returned and not call.success:
@@ -158,10 +154,8 @@ class Transcript:
 
     def hear(self, message: Returned | Finished | Unhandled | UnhandledError) -> None:
         match message:
-            case Returned(value):
+            case Returned():
                 self._has_returned = True
-                if self.recording:
-                    self.recording.add_value(value)
             case Finished(unfired_timers):
                 self._unfired_timers = unfired_timers
             case Unhandled(total):
@@ -247,17 +241,16 @@ class Transcript:
         return [*lines, f"Note: {outcome.note}"] if outcome.note else lines
 
     def _offer_recall(self, delta: OutputDelta, outcome: Outcome, max_tokens: int) -> list[str]:
-        recording = self.recording
-        if recording is None or outcome.note or outcome.refusal:
+        if self.printed is None or outcome.note or outcome.refusal:
             return []
         lines = []
-        if delta.output.is_cut(max_tokens) and recording.has_output:
+        if delta.output.is_cut(max_tokens) and self.printed.is_whole:
             when = "once this cell has ended, " if outcome.status in ("running", "paused") else ""
             lines.append(f"Note: {when}recall().output in the next cell has the output uncut.")
         if outcome.status in ("failed", "terminated"):
             shown = [n for n, call in enumerate(self.calls, 1) if self._catalog.allows(call.name)]
-            kept = [n for n in shown if self.calls[n - 1].success and recording.has_result(n)]
-            if kept:
+            kept = [n for n in shown if self.calls[n - 1].success]
+            if kept and self.can_recall_calls:
                 lines.append(
                     f"Note: in the next cell, recall().calls[{shown.index(kept[0])}].result is "
                     f"the whole result of call {kept[0]}, and so on. No need to call again."

@@ -14,6 +14,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+DIALECT = 3
 MAX_TEXT_LENGTH = 4 << 20
 """Characters in one text field. The worker cuts the middle out of longer lines."""
 MAX_HEADER_BYTES = 6 * MAX_TEXT_LENGTH + 4096  # JSON spends up to six bytes on a character.
@@ -42,8 +43,8 @@ class Start(NamedTuple):
     """In milliseconds since the epoch."""
     replay: str = ""
     """For a cell that has run before, its trace. The results that it had follow at once."""
-    dialect: int = 3
-    """Lower for a cell that an earlier release began. What has been added since is not for it."""
+    dialect: int = DIALECT
+    """The rules that the cell began under. journal/upgrade.py lists those of each."""
     missing_tools: tuple[str, ...] = ()
     """Names that the source seems to call, and that no tool has or can come to have."""
     keeps_variables: bool = False

@@ -1,8 +1,8 @@
 """Compiles a tool's JSON Schema, which may be partly broken. A `$ref` is never fetched."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from codemode._core.schema.document import subschemas
 from codemode._core.tools import values
 from codemode._core.tools.tool import RegexSyntax, Schema, ToolError
 from codemode._core.util.tasks import log
@@ -10,12 +10,12 @@ from codemode._core.util.tasks import log
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
+__all__ = ["MAX_BACKTRACKS", "compile_schema", "subschemas", "validator_options"]
+
 MAX_BACKTRACKS = 1 << 17
 
 _MAX_REPAIRS = 1000
 _MAX_FAULTS_LOGGED = 5
-_DATA_KEYWORDS = ("const", "default", "enum", "examples", "$vocabulary")
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 
 
 def validator_options(syntax: RegexSyntax, backtracks: int = MAX_BACKTRACKS) -> dict[str, Any]:
@@ -65,19 +65,6 @@ def _compile_with_repairs(
                 raise
             faults.append(fault.message[:200])
     raise ValueError(f"it has over {_MAX_REPAIRS:,} faults")
-
-
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, list):
-        for item in schema:
-            yield from subschemas(item)
-    elif isinstance(schema, dict):
-        yield schema
-        for keyword, value in list(schema.items()):
-            if keyword in _SCHEMA_MAPS and isinstance(value, dict):
-                yield from subschemas(list(value.values()))
-            elif keyword not in _DATA_KEYWORDS:
-                yield from subschemas(value)
 
 
 def _honour_nullable(schema: Any) -> None:

@@ -81,7 +81,7 @@ class _Index:
             if isinstance(schema, Mapping) and id(schema) not in self._bases:
                 is_only_ref = document.ignores_ref_siblings and "$ref" in schema
                 base = self._bases[id(schema)] = base if is_only_ref else self._add(schema, base)
-                pending += ((inner, base) for inner in _subschemas(schema))
+                pending += ((inner, base) for inner in _children(schema))
 
     def base_of(self, schema: object) -> str:
         return self._bases.get(id(schema), self._bases.get(id(self._root), ""))
@@ -101,7 +101,15 @@ class _Index:
         return base
 
 
-def _subschemas(schema: Mapping[str, Any]) -> Iterator[object]:
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """Yield a schema and all those inside it. Each may be changed as it comes."""
+    if isinstance(schema, dict):
+        yield schema
+        for child in list(_children(schema)):
+            yield from subschemas(child)
+
+
+def _children(schema: Mapping[str, Any]) -> Iterator[object]:
     for keyword, value in schema.items():
         if keyword in _MAP_KEYWORDS and isinstance(value, Mapping):
             yield from value.values()

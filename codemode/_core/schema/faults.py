@@ -18,7 +18,7 @@ from codemode._core.schema.typescript.declare import type_text
 from codemode._core.tools import values
 from codemode._core.util.spelling import nearest
 from codemode._core.util.steps import stepwise
-from codemode._core.util.text import without_middle
+from codemode._core.util.text import json_start, without_middle
 
 MAX_FAULTS = 5
 
@@ -47,15 +47,7 @@ def explain(judge: Judge, value: Any) -> str:
 
 
 def quote(value: Any) -> str:
-    """The start of a value as JSON, at a cost that does not depend on the rest."""
-    text = ""
-    try:
-        for piece in json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode(value):
-            if len(text := text + piece[: _MAX_QUOTED + 1]) > _MAX_QUOTED:
-                return text[:_MAX_QUOTED] + "…"
-    except ValueError:
-        return "a number too long to show"
-    return text
+    return json_start(value, _MAX_QUOTED + 1)
 
 
 def place(path: Path) -> str:

@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from codemode._core.schema.compiling import MAX_BACKTRACKS, subschemas, validator_options
+from codemode._core.schema.compiling import MAX_BACKTRACKS, validator_options
+from codemode._core.schema.document import Document, subschemas
 from codemode._core.schema.faults import explain, quote
 from codemode._core.schema.places import Walker
 from codemode._core.tools import values
@@ -48,7 +49,7 @@ class GuardedValidator:
         self._draft = partial(draft, **validator_options(syntax))
         self._whole = self._draft(_with_steps(schema), keywords=_GUARDS)
         self._parts: dict[int | str, Validator] = {}
-        self._targets: dict[str, Any] = {}
+        self._document = Document(schema)
 
     def check(self, data: Any) -> None:
         token = _run.set(run := _Run(self, MAX_PATTERN_SECONDS))
@@ -93,10 +94,10 @@ class GuardedValidator:
             self._parts[id(part)] = validator
         return validator.is_valid(value)
 
-    def target(self, ref: str) -> Any:
-        if (ref := ref.removeprefix(_ROOT)) not in self._targets:
-            self._targets.setdefault(ref, self._registry.resolver(_ROOT).lookup(ref).contents)
-        return self._targets[ref]
+    def target(self, part: dict[str, Any]) -> Any:
+        """What a part's `$ref` names."""
+        found = self._document.target(part)
+        return found[0] if found else True
 
     def of_keywords(self, keywords: dict[str, Any]) -> "Validator":
         if not (validator := self._parts.get(text := json.dumps(keywords))):
@@ -142,11 +143,12 @@ class _Run:
 
     def fits_target(self, ref: str, value: Any) -> bool:
         """The search for a fault asks at every level, and would judge the lower ones each time."""
+        target = self._validator.target({"$ref": ref.removeprefix(_ROOT)})
         if type(value) not in (dict, list):
-            return self._validator.fits(self._validator.target(ref), value)
+            return self._validator.fits(target, value)
         if (key := (ref, id(value))) not in self._verdicts:
             self._verdicts[key] = True  # The reference may lead back here.
-            self._verdicts[key] = self._validator.fits(self._validator.target(ref), value)
+            self._verdicts[key] = self._validator.fits(target, value)
         return self._verdicts[key]
 
     def canonical(self, value: Any) -> str:

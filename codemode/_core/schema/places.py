@@ -24,8 +24,8 @@ class Judge(Protocol):
 
     def fits(self, part: Any, value: Any) -> bool: ...
 
-    def target(self, ref: str) -> Any:
-        """The part that a `$ref` names."""
+    def target(self, part: Part) -> Any:
+        """What a part's `$ref` names."""
 
     def of_keywords(self, keywords: Part) -> "Validator":
         """A validator for keywords that refer to nothing else."""
@@ -103,7 +103,7 @@ class Walker:
             yield from (as_part(dependent) for name, dependent in dependents if name in value)
 
     def followed(self, part: Part) -> Part:
-        return as_part(self.judge.target(part["$ref"])) if "$ref" in part else part
+        return as_part(self.judge.target(part)) if "$ref" in part else part
 
     def left_out(self, parts: list[Part], value: Any) -> Iterator[tuple[str, Any]]:
         """The name and the default of each field that an object leaves out."""

@@ -15,7 +15,8 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from codemode._core.schema.compiling import compile_schema, subschemas
+from codemode._core.schema.compiling import compile_schema
+from codemode._core.schema.document import subschemas
 from codemode._core.schema.faults import place
 from codemode._core.schema.guards import GuardedValidator, can_backtrack
 from codemode._core.schema.places import Part, Walker

@@ -11,7 +11,7 @@ _IS_JOURNAL = "state IN ('running', 'paused', 'interrupted', 'ended')"  # Or it 
 
 class SessionSummary(NamedTuple):
     id: str | None
-    """`None` if it is over 200 bytes and only release 0.1.0, which kept a hash, has written it."""
+    """`None` if only a hash of it was kept."""
     cells: int
     last_started: float
 

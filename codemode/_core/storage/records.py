@@ -1,17 +1,11 @@
-"""The records of history: the interface to them, and their place in memory."""
+"""The records of history, as rows that can be found by time, status and tool."""
 
-import heapq
-import sys
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
-MAX_MEMORY_BYTES = 128 << 20
-"""For all sessions together. It is apart from the cap on values, so history never crowds them."""
-
-_ROW_BYTES, _TOOL_BYTES, _SESSION_BYTES = 1024, 128, 1024  # Beside the strings themselves.
-_SWEEP_SECONDS = 600
+from codemode._core.storage.schema import Sql, key_of
 
 
 class Row(NamedTuple):
@@ -32,11 +26,11 @@ Place: TypeAlias = tuple[float, str]
 class Query:
     session_id: str | None
     status: str | None
-    tool: str | None
-    lowest: Place
-    highest: Place
+    tool: str | None = None
+    lowest: Place = (0.0, "")
+    highest: Place = (1e12, "")
     """Neither end is included."""
-    newest_first: bool
+    newest_first: bool = False
     count: int
     max_bytes: int
     """No more records are added to a page that is this large."""
@@ -47,102 +41,111 @@ class Found(NamedTuple):
     has_more: bool
 
 
-class Records(Protocol):
-    """Its methods fail, and are cancelled, as those of `Storage` are."""
+Transact: TypeAlias = Callable[[Callable[[Sql], Any], str], Awaitable[Any]]
+"""Runs some work in a transaction, in a session's turn."""
 
-    async def update(self, session_id: str, name: str, change: Change, keep_seconds: float) -> None:
-        """Replace a record with what `change` makes of its text, with no other write between."""
-
-    async def find(self, query: Query) -> Found: ...
-    async def delete(self, session_id: str) -> None: ...
+_RECORD = "session = ? AND name = ?"
 
 
-def how_many_fit(sizes: list[int], query: Query) -> int:
+class Records:
+    def __init__(self, read: Transact, write: Transact) -> None:
+        self._read, self._write = read, write
+
+    async def update(
+        self, session_id: str, name: str, change: Change, keep_seconds: float | None
+    ) -> None:
+        """Replace a record with what `change` makes of its text, with no other write between.
+
+        With no `keep_seconds`, it expires when it would have.
+        """
+        place = key_of(session_id), key_of(name)
+
+        def replace(sql: Sql) -> None:
+            # This locks the row, whether or not it was there.
+            ((expires, text),) = sql.rows(
+                "INSERT INTO codemode_records VALUES (?, ?, 0, '', 0, 0, '') ON CONFLICT"
+                " (session, name) DO UPDATE SET size = 0 RETURNING expires, record",
+                *place,
+            )
+            now = time.time()
+            row = change(text if expires > now else None)
+            expires = now + keep_seconds if keep_seconds else expires
+            sql.rows(
+                "UPDATE codemode_records SET started = ?, status = ?, expires = ?, size = ?,"
+                f" record = ? WHERE {_RECORD}",
+                *(row.started, row.status, expires, len(row.text), row.text, *place),
+            )
+            sql.rows(f"DELETE FROM codemode_record_tools WHERE {_RECORD}", *place)
+            tools = [(*place, key_of(tool), row.started, row.status) for tool in row.tools]
+            sql.for_each("INSERT INTO codemode_record_tools VALUES (?, ?, ?, ?, ?)", tools)
+
+        await self._write(replace, session_id)
+
+    async def find(self, query: Query) -> Found:
+        selection, values = _selection(query)
+        # The page's keys come from one index. Only then is a row's text read.
+        page = (
+            "SELECT page.started, page.name, size, CASE WHEN size <= ? THEN record END"
+            f" FROM ({selection}) page JOIN codemode_records USING (session, name)"
+        )
+
+        def fetch(sql: Sql) -> Found:
+            def first(count: int, max_size: int) -> list[Any]:
+                rows = sql.rows(page, max_size, *values, count)
+                return sorted(rows, key=lambda row: row[:2], reverse=query.newest_first)
+
+            rows = first(query.count + 1, query.max_bytes // query.count)
+            count = _how_many_fit([size for _, _, size, _ in rows], query)
+            has_more = count < len(rows)
+            if any(text is None for *_, text in rows[:count]):  # Some are larger than their share.
+                rows = first(count, 1 << 30)
+            return Found(
+                [((at, name.decode()), text) for at, name, _, text in rows[:count]], has_more
+            )
+
+        found: Found = await self._read(fetch, query.session_id or "")
+        return found
+
+    async def delete(self, session_id: str) -> None:
+        erase, session = "DELETE FROM codemode_records WHERE session = ?", key_of(session_id)
+        await self._write(lambda sql: sql.rows(erase, session), session_id)
+
+
+def _selection(query: Query) -> tuple[str, list[Any]]:
+    """The keys of the records that match, in order, up to a count that is the last parameter.
+
+    It is written so that only one index can lead, since SQLite has no statistics to choose by.
+    """
+    same = "other.session = found.session AND other.name = found.name"
+    table, status = "codemode_records", "status = ?"
+    conditions: dict[str, list[Any]] = {}
+    if query.session_id is None and query.tool is not None:
+        table = "codemode_record_tools"
+        conditions["tool = ?"] = [key_of(query.tool)]
+        conditions[f"(SELECT expires FROM codemode_records other WHERE {same}) > ?"] = [time.time()]
+    else:
+        conditions["expires + 0 > ?"] = [time.time()]
+    if query.session_id is not None:
+        conditions["session = ?"], status = [key_of(query.session_id)], "status || '' = ?"
+        if query.tool is not None:
+            called = f"(SELECT 1 FROM codemode_record_tools other WHERE {same} AND tool = ?) = 1"
+            conditions[called] = [key_of(query.tool)]
+    if query.status is not None:
+        conditions[status] = [query.status]
+    for sign, (started, name) in (">", query.lowest), ("<", query.highest):
+        conditions[f"(started, name) {sign} (?, ?)"] = [started, key_of(name)]
+    order = "started DESC, name DESC" if query.newest_first else "started, name"
+    return (
+        f"SELECT session, name, started FROM {table} found WHERE {' AND '.join(conditions)}"
+        f" ORDER BY {order} LIMIT ?",
+        [value for given in conditions.values() for value in given],
+    )
+
+
+def _how_many_fit(sizes: list[int], query: Query) -> int:
     total = 0
     for count, size in enumerate(sizes):
         if count == query.count or total >= query.max_bytes:
             return count
         total += size
     return len(sizes)
-
-
-class _Kept(NamedTuple):
-    row: Row
-    expires: float
-    size: int
-
-
-@dataclass(slots=True)
-class _Session:
-    size: int
-    records: dict[str, _Kept] = field(default_factory=dict)
-
-
-class MemoryRecords:
-    """Past the cap, the session that holds the most loses its oldest."""
-
-    def __init__(self) -> None:
-        self._sessions: dict[str, _Session] = {}
-        self._size = 0
-        self._next_sweep = 0.0
-
-    async def update(self, session_id: str, name: str, change: Change, keep_seconds: float) -> None:
-        now, session = time.time(), self._sessions.get(session_id)
-        old = session.records.get(name) if session else None
-        row = change(old.row.text if old and old.expires > now else None)
-        if session is None:
-            session = self._sessions[session_id] = _Session(_size_of(session_id))
-            self._size += session.size
-        tools = sum(_TOOL_BYTES + sys.getsizeof(tool) for tool in row.tools)
-        size = _ROW_BYTES + sys.getsizeof(row.text) + tools
-        session.records[name] = _Kept(row, now + keep_seconds, size)
-        session.size += (growth := size - (old.size if old else 0))
-        self._size += growth
-        if self._size > MAX_MEMORY_BYTES or now >= self._next_sweep:
-            self._sweep(now)
-
-    async def find(self, query: Query) -> Found:
-        now, ids = time.time(), self._sessions if query.session_id is None else [query.session_id]
-        matches = (
-            ((row.started, name), row.text)
-            for session in filter(None, map(self._sessions.get, ids))
-            for name, (row, expires, _) in session.records.items()
-            if query.status in (None, row.status)
-            and (query.tool is None or query.tool in row.tools)
-            and query.lowest < (row.started, name) < query.highest
-            and expires > now
-        )
-        rows = (heapq.nlargest if query.newest_first else heapq.nsmallest)(query.count + 1, matches)
-        count = how_many_fit([len(text) for _, text in rows], query)
-        return Found(rows[:count], count < len(rows))
-
-    async def delete(self, session_id: str) -> None:
-        if session := self._sessions.pop(session_id, None):
-            self._size -= session.size
-
-    def _sweep(self, now: float) -> None:
-        """It visits every record, so a full store frees an eighth at once, and sweeps are rare."""
-        self._next_sweep = now + _SWEEP_SECONDS
-        wanted = MAX_MEMORY_BYTES * 7 // 8
-        live = {  # Each from its newest record to its oldest.
-            id: [item for item in reversed(session.records.items()) if item[1].expires > now]
-            for id, session in self._sessions.items()
-        }
-        sizes = {
-            id: _size_of(id) + sum(kept.size for _, kept in live[id]) for id in live if live[id]
-        }
-        self._size = sum(sizes.values())
-        largest = [(-size, age, id) for age, (id, size) in enumerate(sizes.items())]
-        heapq.heapify(largest)
-        while self._size > wanted:
-            _, age, id = heapq.heappop(largest)
-            freed = live[id].pop()[1].size + (0 if live[id] else _size_of(id))
-            sizes[id] -= freed
-            self._size -= freed
-            if live[id]:
-                heapq.heappush(largest, (-sizes[id], age, id))
-        self._sessions = {id: _Session(sizes[id], dict(live[id][::-1])) for id in live if live[id]}
-
-
-def _size_of(session_id: str) -> int:
-    return _SESSION_BYTES + sys.getsizeof(session_id)

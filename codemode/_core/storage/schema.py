@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
-from codemode._core.storage.base import StorageError
+from codemode._core.storage.base import StorageError, check_version
 
 HASHED = b"\xff"
 """Begins a key that is a hash. No text does."""
@@ -118,11 +118,7 @@ def version_of(sql: Sql, dialect: Dialect, name: str) -> int:
     found = sql.rows("SELECT version FROM codemode_version")
     if len(found) != 1 or not isinstance(version := found[0][0], int) or version < 0:
         raise StorageError(f"{name} is corrupt: it has no version. It was left as it is.")
-    if version > (latest := len(MIGRATIONS[dialect])):
-        raise StorageError(
-            f"{name} has format {version}, and this codemode reads up to {latest}. "
-            "It was left as it is. Upgrade codemode."
-        )
+    check_version(name, version, len(MIGRATIONS[dialect]))
     return version
 
 

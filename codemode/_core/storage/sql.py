@@ -24,7 +24,6 @@ from codemode._core.storage.base import (
 )
 from codemode._core.storage.records import Records
 from codemode._core.storage.schema import HASHED, Sql, key_of
-from codemode._core.storage.sql_records import SqlRecords
 from codemode._core.storage.threads import Attempt, Job, Threads
 
 _DAY = 24 * 3600
@@ -69,8 +68,16 @@ class Database(Protocol):
     def is_alive(self, sql: Sql, writer: int) -> bool: ...
 
 
-class SqlStorage:
+class Storage:
+    """Stored values, logs and history. Any method may raise `StorageError`, within its deadline.
+
+    A method that is cancelled returns at once. A write that failed or was cancelled is
+    unconfirmed: it may have landed, or land later, unless it raised `NotWritten`. To settle an
+    unconfirmed append, send the same one again and, if that gives `False`, read the log back.
+    """
+
     is_durable = True
+    """Whether it outlives the process, so that a running cell's journal is worth writing."""
 
     def __init__(self, new_database: Callable[[], Database]) -> None:
         self._new_database = new_database
@@ -83,9 +90,19 @@ class SqlStorage:
 
     @property
     def records(self) -> Records:
-        return SqlRecords(self._read, self._write)
+        """History, which outlasts the values and logs of its session."""
+        return Records(self._read, self._write)
+
+    @property
+    def writer(self) -> int:
+        return self._database.writer
+
+    async def is_gone(self, writer: int) -> bool:
+        """Whether the runtime that had this `writer` has closed or died."""
+        return await self._read(partial(self._standing, writer=writer)) == "gone"
 
     async def start(self) -> None:
+        """Open it, also after `aclose` or in a fork. If it is open, this does nothing."""
         deadline = _deadline()
         async with self._starting:
             if self._threads:
@@ -102,9 +119,11 @@ class SqlStorage:
                 self._threads = Threads(database.connections)
 
     async def aclose(self) -> None:
+        """Release everything and erase nothing, within two seconds. Our writer is then gone."""
         await self._close(_CLOSE_SECONDS)
 
     async def load(self, session_id: str, key: str) -> bytes:
+        """Give a value's wire form, which is empty for a missing key."""
         session, now, deadline = key_of(session_id), time.time(), _deadline()
         found = await self._read(
             lambda sql: sql.rows(
@@ -127,6 +146,10 @@ class SqlStorage:
         max_bytes: int,
         only_if: tuple[str, bytes] | None = None,
     ) -> bool:
+        """Write all or nothing. `False` if the key in `only_if` has another value now.
+
+        An empty value deletes its key. Growth past `max_bytes` raises `StoreFull`.
+        """
         session = key_of(session_id)
         rows = [(session, key_of(key), value, cost_of(key, value)) for key, value in values.items()]
         where = "FROM codemode_values WHERE session = ? AND key = ?"
@@ -170,8 +193,13 @@ class SqlStorage:
         state: str,
         keep_seconds: float,
     ) -> bool:
+        """Add to a log, all or nothing, only if it has exactly `position` entries now.
+
+        That condition is the claim on a cell: of several writers one wins, and the rest get
+        `False`. The whole log expires `keep_seconds` after its last append.
+        """
         log, length = (key_of(session_id), key_of(name)), position + len(entries)
-        writer, entries = self._database.writer, tuple(entries)  # The thread may outlast us.
+        writer, entries = self.writer, tuple(entries)  # The thread may outlast us.
 
         def extend(sql: Sql) -> bool:
             now = time.time()
@@ -199,6 +227,7 @@ class SqlStorage:
         return await self._write(extend, session_id)
 
     async def read(self, session_id: str, name: str, start: int = 0) -> Log | None:
+        """Give a log's entries from `start` on, with its state at the same instant."""
         log = key_of(session_id), key_of(name)
 
         def fetch(sql: Sql) -> Log | None:
@@ -221,6 +250,7 @@ class SqlStorage:
         return await self._read(fetch, session_id)
 
     async def names(self, session_id: str, state: str) -> list[str]:
+        """List the session's logs that are in this state, oldest first."""
         rows = await self._read(
             lambda sql: sql.rows(
                 "SELECT name FROM codemode_logs WHERE session = ? AND state = ? AND expires > ?"
@@ -232,6 +262,7 @@ class SqlStorage:
         return [bytes(name).decode(errors="replace") for (name,) in rows]
 
     async def latest(self, session_id: str, state: str, count: int) -> list[tuple[str, float]]:
+        """List the logs in this state that expire last, from the last, each with when."""
         rows = await self._read(
             lambda sql: sql.rows(
                 "SELECT name, expires FROM codemode_logs"
@@ -242,20 +273,13 @@ class SqlStorage:
         )
         return [(bytes(name).decode(errors="replace"), expires) for name, expires in rows]
 
-    async def sessions(self, state: str) -> list[str]:
-        rows = await self._read(
-            lambda sql: sql.rows(
-                "SELECT session FROM codemode_logs WHERE state = ? AND expires > ?"
-                " GROUP BY session ORDER BY MIN(created)",
-                *(state, time.time()),
-            )
-        )
-        keys = (bytes(key) for (key,) in rows)
-        return [key.decode(errors="surrogatepass") for key in keys if not key.startswith(HASHED)]
-
     async def scan(
         self, states: Sequence[str], start: tuple[float, str], count: int, prefixes: Sequence[str]
     ) -> list[Listed]:
+        """List every session's unended logs from `start` on, by creation and then by name.
+
+        Each has only its entries with these prefixes.
+        """
         wanted = " OR ".join(f"substr(entry, 1, {len(prefix)}) = ?" for prefix in prefixes)
         query = f"""
             SELECT created, logs.name, coalesce(id, logs.session), state, writer, entry
@@ -324,7 +348,7 @@ class SqlStorage:
     async def _sweep(self, session_id: str) -> None:
         """Delete some of what has expired, in a part of a write's time."""
         self._next_sweep, rows = time.monotonic() + _SWEEP_SECONDS, self._sweep_rows
-        job = self._job(lambda sql: _delete_expired(sql, rows), writes=True)
+        job = self._job(lambda sql: delete_expired(sql, rows), writes=True)
         try:
             if await self._run(self._threads, session_id, job, _deadline(share=0.5)):
                 self._next_sweep = 0
@@ -387,7 +411,7 @@ def _use_session(sql: Sql, session: bytes) -> int:
     return int(rows[0][0])
 
 
-def _delete_expired(sql: Sql, rows: int) -> bool:
+def delete_expired(sql: Sql, rows: int) -> bool:
     """Delete up to so many rows of each table, and say whether there may be more."""
     now, most = time.time(), 0
     for table, key in _EXPIRING.items():
@@ -416,7 +440,7 @@ def _after_fork_in_child() -> None:
         storage._forget_parent()
 
 
-_storages = weakref.WeakSet[SqlStorage]()
+_storages = weakref.WeakSet[Storage]()
 _databases = weakref.WeakSet[Database]()  # One that is still closing has no storage.
 _one_fork, _during_fork = threading.Lock(), ExitStack()
 os.register_at_fork(

@@ -26,7 +26,7 @@ _FAILED_WRITES = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE
 T = TypeVar("T")
 
 
-class _Connection(sqlite3.Connection):
+class Connection(sqlite3.Connection):
     def rows(self, statement: str, *parameters: Any) -> list[Any]:
         return self.execute(statement, parameters).fetchall()
 
@@ -42,7 +42,7 @@ class Sqlite:
         self.writer = secrets.randbits(63)
         self._path = path
         self._writer_lock = WriterLock(path.with_name(path.name + "-writers"), self.writer)
-        self._connection: _Connection | None = None
+        self._connection: Connection | None = None
         self._is_checked = self._is_closed = False
         self._in_use = threading.Lock()
 
@@ -118,13 +118,13 @@ class Sqlite:
         if (status := self._path.stat()).st_size == 0 and status.st_uid == os.getuid():
             self._path.chmod(0o600)
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> Connection:
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?mode=rw",
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
-            factory=_Connection,
+            factory=Connection,
             uri=True,
         )
         try:

@@ -34,6 +34,17 @@ DECIMAL = "decimal"
 """The `format` of a string that holds an exact number."""
 
 
+class SessionScope(NamedTuple):
+    """What our own tools may know of the session that calls them."""
+
+    max_value_bytes: int = 16 << 20
+    resources: ResourceScope | None = None
+    may_define: "Callable[[str, Callable[[Tool], bool]], bool] | None" = None
+    """The session's `Catalog.may_define`."""
+    as_observed: "Callable[[Tool], Tool] | None" = None
+    """Gives a tool with the result type that this session has observed."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext(Generic[Deps]):
     """Who is calling. A parameter of this type is filled in, and hidden from the model."""
@@ -50,16 +61,13 @@ class ToolContext(Generic[Deps]):
     resumed: bool = False
     """Whether the call has been through the middleware before: it paused there for approval, or a
     crash cut it off. Middleware that charges for calls skips these, and so charges once."""
-    _max_value_bytes: int = field(default=16 << 20, repr=False, compare=False)
+    _scope: SessionScope = field(default=SessionScope(), repr=False, compare=False)
     _defaults: Any = field(default=None, repr=False, compare=False)
     """Those that a rule or a person was shown. A `default_factory` must not give others now."""
-    _resources: ResourceScope | None = field(default=None, repr=False, compare=False)
-    _may_define: "Callable[[str, Callable[[Tool], bool]], bool] | None" = field(
-        default=None, repr=False, compare=False
-    )
-    """The session's `Catalog.may_define`."""
-    _as_observed: "Callable[[Tool], Tool] | None" = field(default=None, repr=False, compare=False)
-    """Gives a tool with the result type that this session has observed."""
+
+
+def scope_of(ctx: ToolContext[Any]) -> SessionScope:
+    return ctx._scope
 
 
 Handler: TypeAlias = Callable[[Any, ToolContext], Any]

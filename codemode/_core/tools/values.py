@@ -25,14 +25,14 @@ import pydantic_core
 from codemode._core.errors import CodemodeError
 from codemode._core.sandbox.protocol import has_tag
 from codemode._core.tools import tables
+from codemode._core.util import steps
 from codemode._core.util.long_json import footprint, read_in_pieces
-from codemode._core.util.steps import in_steps, step, stepwise
+from codemode._core.util.steps import in_steps, offload, step, stepwise
 
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 1_000_000
 SMALL_VALUES = 5000
 SMALL_DEPTH = 16
-SMALL_WIRE_BYTES = 1 << 17
 MAX_SAFE_INTEGER = 2**53 - 1
 
 _MAX_FLAT_FIELDS, _MAX_FLAT_LENGTH = 32, 2000
@@ -77,9 +77,8 @@ def to_plain(value: Any) -> Any:
 
 
 async def copied(plain: Any) -> Any:
-    if is_small(plain):
-        return to_plain(plain)
-    return await in_steps(lambda: _Copier(has_steps=True).copy(plain))
+    size = size_of(plain)
+    return await offload(partial(_Copier(has_steps=size > 0).copy, plain), size)
 
 
 def to_arguments(value: Any, *, has_steps: bool = False) -> tuple[Any, bool, bool, bool]:
@@ -126,6 +125,11 @@ def is_small(plain: Any) -> bool:
             return room >= 0
         level = deeper
     return False
+
+
+def size_of(plain: Any) -> float:
+    """For `offload`. It does not go through a large value."""
+    return 0 if is_small(plain) else math.inf
 
 
 def walk(plain: Any) -> Iterator[Any]:
@@ -246,7 +250,7 @@ def decode(wire: bytes) -> Any:
 
 async def decode_within(wire: bytes, room: int) -> tuple[Any, int]:
     """Decode what a cell has sent, unless its footprint is over `room`. Also give the footprint."""
-    if len(wire) <= SMALL_WIRE_BYTES:
+    if len(wire) < steps.LARGE_BYTES:
         return _decode_within(wire, room)
     with anyio.CancelScope(shield=True):  # The cell's later messages make no sense without it.
         return await in_steps(lambda: _decode_within(wire, room))

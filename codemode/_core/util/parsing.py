@@ -4,7 +4,7 @@ import json
 from functools import partial
 from typing import Any
 
-from codemode._core.util.steps import in_steps, step
+from codemode._core.util.steps import offload, step
 
 MAX_VALUES = 4_000_000  # Twice what 16 MiB of ordinary records hold.
 SMALL_BYTES = 1 << 16
@@ -38,7 +38,7 @@ class ValueCounter:
 async def parse_json(data: bytes | bytearray, **options: Any) -> Any:
     """Raises `TooManyValues`, or `ValueError` if it is no JSON. Invalid UTF-8 becomes U+FFFD."""
     parse = partial(_parse, data, **options)
-    return parse() if len(data) <= SMALL_BYTES else await in_steps(parse)
+    return await offload(parse, len(data))
 
 
 def _parse(data: bytes | bytearray, **options: Any) -> Any:

@@ -16,6 +16,9 @@ import anyio.to_thread
 
 T = TypeVar("T")
 
+LARGE_BYTES = 1 << 18
+"""Work on more than this is taken off the event loop."""
+
 _SLICE_SECONDS = 0.003
 _ITEMS_IN_A_STEP = 256
 
@@ -30,6 +33,11 @@ class _Work(threading.local):
 
 
 _work = _Work()
+
+
+async def offload(work: Callable[[], T], size: float) -> T:
+    """Do work that is linear in `size` bytes: at once if that is little, and otherwise in steps."""
+    return work() if size < LARGE_BYTES else await in_steps(work)
 
 
 async def in_steps(function: Callable[[], T]) -> T:

@@ -1,5 +1,7 @@
 """Text from cells and tools: made safe for a terminal, or cut to a length."""
 
+import json
+import os
 import re
 
 # Control characters but tab and line ends, those that reorder text, and lone surrogates.
@@ -16,6 +18,18 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def json_start(value: object, length: int) -> str:
+    """Compact JSON, of which no more is made than is shown."""
+    text = ""
+    try:
+        for piece in json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode(value):
+            if len(text := text + piece[: length + 1]) > length:
+                break
+    except (TypeError, ValueError, RecursionError):
+        text += "…"
+    return shorten(text, length)
+
+
 def without_middle(text: str, length: int) -> str:
     """Keep both ends of a text that is longer than `length`."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
@@ -25,3 +39,7 @@ def first_sentence(prose: str) -> str:
     """On one line. It ends with its paragraph, or after 1,000 characters, at the latest."""
     sentence = re.split(r"(?<=[.!?])\s|\n\s*\n|。", prose.strip()[:1000], maxsplit=1)[0]
     return " ".join(sentence.split())
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"

@@ -222,7 +222,7 @@ class Gateway:
                 notes.append(_LEFT_OVER.format(", ".join(cells)))
         conversation = self.conversations.get(key) or self._begin(key, session_id, key != STDIO)
         is_ours = conversation.has_handle or caller.session == STDIO
-        if is_ours and cell_id and await conversation.holdings.has_cell(cell_id):
+        if is_ours and cell_id and await conversation.state.has_cell(cell_id):
             unread = UnreadCell(runtime.limits.max_output_tokens, key)
             conversation.unfinished.setdefault(cell_id, unread)
             if response and response.token not in conversation.questions:

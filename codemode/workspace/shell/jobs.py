@@ -16,6 +16,7 @@ import anyio
 from codemode import ToolContext, ToolError
 from codemode._core.tools.preview import preview
 from codemode._core.tools.resources import BackgroundResources, ResourceScope
+from codemode._core.tools.tool import scope_of
 from codemode._core.util.tasks import Tasks
 from codemode.workspace.private import storage_files
 from codemode.workspace.shell.access import new_temporary_folder, policy_for
@@ -236,7 +237,7 @@ class JobTables:
 
     def resources(self, ctx: ToolContext) -> ResourceScope:
         """Give a call's scope. A handler that is called by hand gets the workspace's own."""
-        return ctx._resources or ResourceScope(self._without_runtime, ctx.session_id)
+        return scope_of(ctx).resources or ResourceScope(self._without_runtime, ctx.session_id)
 
     def find(self, ctx: ToolContext) -> JobTable | None:
         if self._is_closed:

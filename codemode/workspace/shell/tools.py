@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from codemode import Tool, ToolContext, ToolError
 from codemode._core.limits import BYTES_PER_TOKEN
 from codemode._core.tools.function import tool
+from codemode._core.tools.tool import scope_of
 from codemode._core.tools.values import well_formed
 from codemode._core.util.processes import why_not_started
 from codemode.workspace.paths import unaliased
@@ -120,7 +121,7 @@ class ShellTools:
             program = self._program(shell, directory, environment)
             script = with_apply_patch(cmd, environment, settings)
             order = _order(program, script, directory, environment, withheld, login=login, tty=tty)
-            capture = Capture(self._environment.redactor(), ctx._max_value_bytes)
+            capture = Capture(self._environment.redactor(), scope_of(ctx).max_value_bytes)
             job = table.start(cmd, order, capture, tables.resources(ctx), ctx.cell_id)
         except OSError as error:
             raise ToolError(f"The command did not start: {why_not_started(error)}.") from error
@@ -251,7 +252,7 @@ async def _wait(job: Job, milliseconds: float | None, bounds: tuple[int, int, in
 
 
 def _result(job: Job, ctx: ToolContext, began: float, max_tokens: int | None) -> CommandResult:
-    command, budget = job.command, ctx._max_value_bytes
+    command, budget = job.command, scope_of(ctx).max_value_bytes
     if is_gone := command.gone.is_set():
         job.forget()
     if not ctx.cell_id:  # Only what a model reads is cut.

@@ -3,6 +3,7 @@
 import pytest
 
 from codemode import Runtime, ToolContext
+from codemode._core.tools.tool import scope_of
 
 pytestmark = pytest.mark.anyio
 
@@ -21,7 +22,7 @@ class Job:
 
 
 async def start(ctx: ToolContext[Job]) -> int:
-    ctx._resources.keep(ctx.deps, ctx.cell_id)
+    scope_of(ctx).resources.keep(ctx.deps, ctx.cell_id)
     return 1
 
 

@@ -299,7 +299,7 @@ async def test_variables_of_format_1_are_read_and_a_later_format_is_refused():
 
         async def put(key, value):
             wire = json.dumps(value).encode()
-            await runtime._shared.storage.store_all(
+            await runtime._settings.storage.store_all(
                 "s", {f"\0variables/{key}": wire}, max_bytes=9999
             )
 

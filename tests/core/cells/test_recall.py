@@ -2,7 +2,7 @@ import pytest
 from support import TOOLS, Held
 
 from codemode import Limits, Runtime, Tool
-from codemode._core.cells import recall
+from codemode._core.cells import supervisor
 
 pytestmark = pytest.mark.anyio
 
@@ -109,7 +109,7 @@ async def test_what_is_not_kept_says_so():
 
 
 async def test_the_largest_session_gives_way(monkeypatch):
-    monkeypatch.setattr(recall, "MAX_TOTAL_BYTES", 100_000)
+    monkeypatch.setattr(supervisor, "MAX_RECALL_BYTES", 100_000)
     async with Runtime() as runtime:
         modest, greedy = runtime.session("modest"), runtime.session("greedy")
         await modest.exec("'mine'")

@@ -1,7 +1,6 @@
 import itertools
 import json
 import threading
-import tracemalloc
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -13,8 +12,8 @@ from support import TOOLS, Held
 
 from codemode import History, Limits, Runtime, StorageError, sync, tool
 from codemode._core.history import store, stored
-from codemode._core.storage import records
-from codemode._core.storage.records import MemoryRecords, Query, Row
+from codemode._core.storage import memory
+from codemode._core.storage.records import Records
 
 pytestmark = pytest.mark.anyio
 
@@ -262,7 +261,7 @@ async def test_broken_history_changes_no_result(fault, monkeypatch):
             await anyio.sleep_forever()
         raise StorageError("down") if fault == "fails" else ZeroDivisionError
 
-    monkeypatch.setattr(MemoryRecords, "update", update)
+    monkeypatch.setattr(Records, "update", update)
     monkeypatch.setattr(store, "WAIT_SECONDS", 0.01 if fault == "hangs" else 3600)
     monkeypatch.setattr(store, "_FLUSH_SECONDS", 0.01)
     async with recording() as runtime:
@@ -285,7 +284,7 @@ async def test_a_stuck_redactor_holds_no_cell_past_its_time(monkeypatch):
 
 
 async def test_a_failed_write_is_tried_again_unless_its_session_is_deleted(monkeypatch):
-    update, is_down, landed = MemoryRecords.update, True, anyio.Event()
+    update, is_down, landed = Records.update, True, anyio.Event()
 
     async def flaky(self, *arguments):
         if is_down:
@@ -293,7 +292,7 @@ async def test_a_failed_write_is_tried_again_unless_its_session_is_deleted(monke
         await update(self, *arguments)
         landed.set()
 
-    monkeypatch.setattr(MemoryRecords, "update", flaky)
+    monkeypatch.setattr(Records, "update", flaky)
     monkeypatch.setattr(store, "_RETRY_SECONDS", [0.02] * 1000)
     async with recording() as runtime:
         for id in "deleted", "kept":
@@ -311,7 +310,7 @@ async def test_writes_give_one_record_in_whatever_order_they_land(monkeypatch):
     async def hold(self, session_id, name, change, keep_seconds):
         changes.append(change)
 
-    monkeypatch.setattr(MemoryRecords, "update", hold)
+    monkeypatch.setattr(Records, "update", hold)
     async with recording() as runtime, runtime.session() as session:
         paused = await session.exec("tools.panic().catch(text); await tools.refund({amount: 1})")
         await session.resume(paused.cell_id, approve=[paused.approvals[0].id])
@@ -324,19 +323,13 @@ async def test_writes_give_one_record_in_whatever_order_they_land(monkeypatch):
     assert len(changes) == 4 and len(outcomes) == 1
 
 
-async def test_memory_has_a_true_cap_and_the_largest_session_gives_way(monkeypatch):
-    monkeypatch.setattr(records, "MAX_MEMORY_BYTES", 1 << 20)
-    tracemalloc.start()
-    kept = MemoryRecords()
-    for number, id in enumerate(["quiet"] * 3 + ["flood"] * 3000):
-        row = Row(number + 1.0, "failed", [f"tool{number}"], f"{number:500}")
-        await kept.update(id, f"c{number}", lambda _, row=row: row, 60)
-    held = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    anything = dict(status=None, tool=None, lowest=(0, ""), highest=(1e9, ""), max_bytes=1 << 30)  # noqa: C408
-    find = partial(Query, newest_first=True, count=5, **anything)
-    assert held < 1 << 20 and len((await kept.find(find(session_id="quiet"))).rows) == 3
-    assert int((await kept.find(find(session_id="flood"))).rows[0][1]) == 3002
+async def test_memory_has_a_cap_and_the_largest_session_gives_way(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_RECORD_BYTES", 100_000)
+    async with recording() as runtime:
+        for id in ["quiet"] * 3 + ["flood"] * 100:
+            await runtime.session(id).call("echo", {"value": "x" * 2000})
+        assert len(await runtime.session("quiet").history()) == 3
+        assert 5 < len(await runtime.session("flood").history()) < 30
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from codemode import Runtime, ToolContext, tool
-from codemode._core.storage.sql import SqlStorage
+from codemode._core.storage.sql import Storage
 
 CELL = """
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms, "timer"));
@@ -91,8 +91,8 @@ async def run_cell(url, session_id):
 async def run_until_killed(url, steps):
     global steps_left
     steps_left = steps
-    SqlStorage.append = stepping(SqlStorage.append)
-    SqlStorage.store_all = stepping(SqlStorage.store_all)
+    Storage.append = stepping(Storage.append)
+    Storage.store_all = stepping(Storage.store_all)
     await run_cell(url, f"s{steps}")
 
 

@@ -173,8 +173,8 @@ async def test_a_replay_that_diverges_is_refused():
             "await tools.note({what: 'a'}); await tools.refund({amount: 1})"
         )
         # Stands for an engine that behaves otherwise after an upgrade.
-        journal = runtime._shared.storage._sessions[session.id].logs[paused.cell_id].entries
-        journal[0] = journal[0].replace("amount: 1", "amount: 9")
+        change = "UPDATE codemode_entries SET entry = replace(entry, 'amount: 1', 'amount: 9')"
+        await runtime._settings.storage.inspect(lambda sql: sql.rows(change))
         result = await session.resume(paused.cell_id, approve=ids(paused))
         assert 'call 2 was refund({"amount":1}), and is now refund({"amount":9})' in result.text
         assert (bank.done, await session.pending()) == (["a"], paused.approvals)

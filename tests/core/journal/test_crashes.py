@@ -75,7 +75,7 @@ async def test_a_running_cell_lives_on_one_replica(database_url):
 async def test_when_storage_is_full_a_call_fails_before_its_handler(sqlite_url):
     held = Held()
     async with Runtime([held.tool], storage=sqlite_url) as runtime:
-        database = runtime._shared.storage._database
+        database = runtime._settings.storage._database
         database.transact(lambda sql: sql.rows("PRAGMA max_page_count = 1"), writes=False)
         result = await runtime.session("s").exec("tools.held({large: 'x'.repeat(1e5)})")
     assert (result.calls[0].status, held.runs) == ("failed", 0)
@@ -87,7 +87,7 @@ async def test_a_cell_whose_end_was_not_saved_is_listed_and_repeats_nothing(sqli
 
     async def write() -> None:
         runs.append(1)
-        await runtime._shared.storage.aclose()
+        await runtime._settings.storage.aclose()
 
     async with Runtime([write], storage=sqlite_url) as runtime:
         result = await runtime.session("s").exec("await tools.write(); await tools.write()")
@@ -103,6 +103,8 @@ async def test_a_newer_or_corrupt_journal_is_refused(sqlite_url, edit, told):
     async with Runtime(TOOLS, storage=sqlite_url) as runtime, runtime.session("s") as session:
         cell_id = (await session.exec("tools.echo({value: 1})")).cell_id
         change = """UPDATE codemode_entries SET entry = replace(entry, '["Begun",3,', ?)"""
-        runtime._shared.storage._database.transact(lambda sql: sql.rows(change, edit), writes=True)
+        runtime._settings.storage._database.transact(
+            lambda sql: sql.rows(change, edit), writes=True
+        )
         with pytest.raises(StorageError, match=f"{cell_id}.*{told}"):
             await session.resume(cell_id)

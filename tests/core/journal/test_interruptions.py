@@ -35,7 +35,7 @@ async def until(look):
 
 def watch_appends(runtime, hook):
     """Await `hook(state, has_landed)` before and after each write to a journal."""
-    storage = runtime._shared.storage
+    storage = runtime._settings.storage
     append = storage.append
 
     async def watched(*args, state, **options):
@@ -119,7 +119,7 @@ async def test_a_task_cancelled_while_it_claims_a_cell_does_not_keep_the_claim(s
         Runtime(bank.tools, storage=sqlite_url, limits=Limits(yield_seconds=3)) as there,
     ):
         paused = await here.session("s").exec(REFUND, call_id="x")
-        database = here._shared.storage._database
+        database = here._settings.storage._database
         transact = database.transact
 
         def slow_to_answer(work, *, writes, attempt):
@@ -303,7 +303,7 @@ async def test_storage_that_hangs_does_not_hold_a_cell_past_its_time(
         await anyio.sleep_forever()
 
     async with Runtime(bank.tools, storage=sqlite_url, limits=limits) as runtime:
-        runtime._shared.storage.append = runtime._shared.storage.store_all = hang
+        runtime._settings.storage.append = runtime._settings.storage.store_all = hang
         result = await runtime.session("s").exec(source)
     assert (result.status, bank.done) == ("failed", [])
 

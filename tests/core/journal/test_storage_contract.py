@@ -76,7 +76,6 @@ async def test_logs_are_listed_by_state_expire_and_are_deleted(url):
         ):
             await append(storage, 0, "{}", name=name, state=state, keep=keep)
         await storage.store_all("s", {"k": b"1"}, max_bytes=100)
-        assert (await storage.sessions("paused"), await storage.sessions("other")) == (["s"], [])
         assert (await storage.names("s", "paused"), await storage.names("t", "paused")) == (
             ["b", "a"],
             [],

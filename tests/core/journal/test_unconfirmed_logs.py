@@ -16,7 +16,7 @@ class Faults:
 
     def __init__(self, runtime):
         self.plan, self.is_down, self._late = [], False, []
-        storage = runtime._shared.storage
+        storage = runtime._settings.storage
         self._append, storage.append = storage.append, self._spoil
 
     async def _spoil(self, *arguments, **options):

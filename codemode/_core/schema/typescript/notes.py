@@ -1,6 +1,5 @@
 """The keywords that TypeScript has no type for, as a short note."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from codemode._core.schema.typescript.nodes import Note
 from codemode._core.schema.typescript.printer import tidy
 from codemode._core.tools.values import MAX_SAFE_INTEGER
-from codemode._core.util.text import shorten
+from codemode._core.util.text import json_start, shorten
 
 MAX_FACT_LENGTH = 400
 
@@ -23,7 +22,6 @@ _VALUES = _SIZES | {
     *("propertyNames", "dependencies", "dependentRequired", "dependentSchemas"),
     *("not", "if", "then", "else"),
 }
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _STATED_DEFAULT = re.compile(r"""[Dd]efault(?:s to| is|:) ['"`]?([\w.-]*\w)['"`]?(?:\)|\.?$|\. )""")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
@@ -89,16 +87,7 @@ def _is_integer(schema: Mapping[str, Any]) -> bool:
 
 
 def _json(value: object) -> str:
-    """Compact JSON, of which no more is made than is shown."""
-    text = ""
-    try:
-        for chunk in _ENCODER.iterencode(value):
-            text += chunk
-            if len(text) > MAX_FACT_LENGTH:
-                break
-    except (TypeError, ValueError, RecursionError):
-        text += "…"
-    return shorten(text, MAX_FACT_LENGTH)
+    return json_start(value, MAX_FACT_LENGTH)
 
 
 def _text(value: object) -> str:
