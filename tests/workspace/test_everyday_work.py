@@ -53,36 +53,12 @@ async def test_git_commits_under_the_users_name(root, home, has_mounts):
         said = await sh.output(f"{commit} && git log --format='%an %ae' --name-only", login=True)
         assert said == 'Some "One" Else work@example.com\n\na\n'
         assert "made-up" not in (await sh.run("git config -l; cat ~/.gitconfig"))["output"]
-
-
-@pytest.fixture
-def project(root, home):
-    """A repository that tracks `part` and `src/scratch`, with a worktree beside it."""
-    write(home, GIT_SETTINGS)
-    write(root, {"part/a": "", "src/scratch/a": "", "scratch/a": ""})
-    git = "git -c commit.gpgsign=false"
-    script = f"git init -qb main && git add part src && {git} commit -qm first"
-    subprocess.run(f"{script} && git worktree add -q ../other", shell=True, cwd=root, check=True)
-    return root
-
-
-@pytest.mark.parametrize("place", ["app/part", "other", "other/part"])
-async def test_git_commits_in_a_worktree_or_a_part_of_a_repository(project, has_mounts, place):
-    async with shell_in(project.parent / place) as sh:
-        assert await sh.output("git status --short .; git log --format=%s") == "first\n"
-        done = await sh.run("touch b && git add b && git commit -qm second && git log --format=%s")
-        if place == "app/part" and not has_mounts:
-            assert "`writable`" in done["hint"]
-        else:
-            assert done["output"] == "second\nfirst\n"
-        for name in (".git/hooks/pre-commit", ".git/config", "src/scratch/a"):
-            assert (await sh.run(f"echo >> {project / name}"))["exit_code"]
-        assert (await sh.run(f"mv {project}/.git/hooks {project}/.git/old"))["exit_code"]
-
-
-async def test_a_scratch_folder_cannot_change_the_repository_around_it(project, has_mounts):
-    async with shell_in(project / "scratch") as sh:
-        assert "`writable`" in (await sh.run("git commit --allow-empty -m x"))["hint"]
+        await sh.output("mkdir part")
+    subprocess.run(["git", "worktree", "add", "-q", "../other"], cwd=root, check=True)
+    for folder in (root / "part", home / "work/other"):
+        async with shell_in(folder) as sh:
+            assert await sh.output("git status --short; git log --format=%s") == "first\n"
+            assert "`writable`" in (await sh.run("git commit --allow-empty -m x"))["hint"]
 
 
 async def test_python_runs_from_a_virtual_environment(root, home, has_mounts):

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from codemode.workspace.private import OWN_STATE, credentials, homes, real, storage_files
-from codemode.workspace.shell import repository
 from codemode.workspace.shell.policy import HIDDEN, READ, SHARED_MEMORY, WRITE, Policy
 from codemode.workspace.shell.settings import Settings
 
@@ -54,7 +53,7 @@ def policy_for(
     hidden += [p for p in ours if settings.has_mounts or not _is_in(p, settings.writable[1:])]
     storage = [str(path) for path in storage_files()]
 
-    wanted = [*_toolchains(settings, environment), *repository.to_read(settings.root), *more]
+    wanted = [*_toolchains(settings, environment), *_repository(settings.root), *more]
     found = {path: real(path) for path in wanted if os.path.exists(path)}  # noqa: PTH110
     ways = {path: list(_links(path)) for path in (*found, *settings.as_named)}
     closed, folders = credentials(), homes()
@@ -72,7 +71,6 @@ def policy_for(
     rules = {
         **{str(path): READ for path in readable},
         **{str(path): HIDDEN for path in hidden if path.exists() and path not in given},
-        **repository.to_commit(settings),
         **dict.fromkeys(storage, HIDDEN),
         **{str(path): WRITE for path in (*settings.writable, temporary)},
     }
@@ -136,6 +134,21 @@ def _holds_no_secret(path: Path) -> bool:
     with suppress(OSError):
         return path.is_file() and not _MAY_BE_SECRET.search(path.read_bytes())
     return False
+
+
+def _repository(root: Path) -> Iterator[Path]:
+    """The repository that the root is a part or a worktree of."""
+    for folder in (root, *root.parents):
+        with suppress(OSError, UnicodeError):
+            if (mark := folder / ".git").exists():
+                yield folder
+            if mark.is_file():
+                with mark.open() as file:
+                    own = real(folder / file.readline(4096).removeprefix("gitdir:").strip())
+                # A command can write the mark, but not this way back to it.
+                is_outside = own.parent.name == "worktrees" and not own.is_relative_to(root)
+                if is_outside and real(own / (own / "gitdir").read_text().strip()) == mark:
+                    yield own.parents[1]
 
 
 def _links(path: Path) -> Iterator[tuple[Path, str]]:

@@ -78,7 +78,7 @@ def _unshare() -> None:
 
 
 def _copies(policy: Policy, access: int) -> dict[str, int]:
-    needed = (path for path in policy.paths(access) if policy.around(path) != access)
+    needed = (path for path in policy.paths(access) if policy.around(path) < access)
     return {path: _copy(path) for path in needed if os.path.lexists(path)}
 
 
