@@ -98,12 +98,12 @@ async def test_allow_hides_a_tools_calls_and_what_may_have_come_of_them():
 
 
 async def test_what_is_not_kept_says_so():
-    async with Runtime(TOOLS, limits=Limits(max_recall_bytes=5000)) as runtime:
+    async with Runtime(TOOLS, limits=Limits(max_recall_bytes=9000)) as runtime:
         session = runtime.session()
-        await session.exec("void await tools.echo({value: 'x'.repeat(3000)})")
+        await session.exec("void await tools.echo({value: 'x'.repeat(5000)})")
         assert "too large" in (await session.exec("recall().calls[0].result")).error.message
-        assert (await session.exec("recall(2).calls[0].input.value.length")).value == 3000
-        await session.exec("text('y'.repeat(3000))")
+        assert (await session.exec("recall(2).calls[0].input.value.length")).value == 5000
+        await session.exec("text('y'.repeat(6500))")
         assert "no longer kept" in (await session.exec("recall(4)")).error.message
         assert "recall(5) is the oldest" in (await session.exec("recall(6)")).error.message
 

@@ -361,4 +361,4 @@ def test_a_record_of_format_1_is_read_and_a_newer_one_refused():
         "KeyError"
     )
     with pytest.raises(StorageError, match="Upgrade codemode"):
-        stored.from_stored(text.replace('"version":1', '"version":2'))
+        stored.from_stored(text.replace('"version":1', '"version":3'))
