@@ -1,6 +1,7 @@
-"""A small agent loop, for those who have none. It uses only codemode's public API."""
+"""A small agent loop, for those who have none."""
 
 from codemode.agent.agent import Agent
+from codemode.agent.asking import model_tool
 from codemode.agent.events import AgentEvent, Turn
 from codemode.agent.model import Model, ModelError, Request, Response, ToolSpec, Usage
 from codemode.agent.vendors.anthropic import AnthropicModel
@@ -20,4 +21,5 @@ __all__ = [
     "ToolSpec",
     "Turn",
     "Usage",
+    "model_tool",
 ]
