@@ -22,10 +22,12 @@ except ModuleNotFoundError:
 if TYPE_CHECKING:
     from codemode import CellResult, ToolLike
     from codemode.testing.runner import CellRunner
+    from codemode.testing.runtimes import BlockingCellRuntime, CellRuntime, Runtimes
 
 __all__: list[str] = []
 
 _RUNNER: pytest.StashKey[CellRunner] = pytest.StashKey()
+_RUNTIMES: pytest.StashKey[Runtimes] = pytest.StashKey()
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +49,31 @@ def run_cell(_cell_runner: CellRunner) -> Callable[..., CellResult]:
 def arun_cell(_cell_runner: CellRunner) -> Callable[..., Awaitable[CellResult]]:
     """`run_cell` for async tests. Async handlers run on the test's own event loop."""
     return _cell_runner.arun
+
+
+@pytest.fixture
+def _cell_runtimes(
+    _cell_runner: CellRunner, tmp_path_factory: pytest.TempPathFactory, request: Any
+) -> Iterator[Runtimes]:
+    from codemode.testing.runtimes import Runtimes
+
+    storage = f"sqlite:///{tmp_path_factory.mktemp('codemode') / 'cells.db'}"
+    runtimes = Runtimes(_cell_runner.launchers, _cell_runner.history, storage)
+    request.node.stash[_RUNTIMES] = runtimes
+    yield runtimes
+    runtimes.close()
+
+
+@pytest.fixture
+def cell_runtime(_cell_runtimes: Runtimes) -> Callable[..., BlockingCellRuntime]:
+    """`cell_runtime(tools=(), **options)` gives a blocking runtime, with `calls` and `crash()`."""
+    return _cell_runtimes.make_blocking
+
+
+@pytest.fixture
+def acell_runtime(_cell_runtimes: Runtimes) -> Callable[..., CellRuntime]:
+    """`cell_runtime` for async tests. It gives a `Runtime` on the test's own event loop."""
+    return _cell_runtimes.make
 
 
 @pytest.fixture
@@ -99,6 +126,15 @@ class CellFile(pytest.Module):
 
     def funcnamefilter(self, name: str) -> bool:
         return name == "test_cell"  # Whatever `python_functions` is set to.
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """This runs once the test itself has passed."""
+    __tracebackhide__ = True
+    runtimes = item.stash.get(_RUNTIMES, None)
+    if runtimes and (failure := runtimes.swallowed_failure()):
+        raise failure
 
 
 @pytest.hookimpl(hookwrapper=True)  # The older form, which pytest 7 can load too.

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from codemode import CellResult, ToolCall
+from codemode import ToolCall
 from codemode._core.tools.values import to_json_data
 from codemode._core.util.text import inert
 
@@ -14,8 +14,13 @@ ExpectedCall: TypeAlias = str | tuple[str, Any]
 _MAX_VALUE_LENGTH = 500
 
 
-def assert_calls(result: CellResult, expected: Sequence[ExpectedCall]) -> None:
-    """Assert that the cell made just these calls, in this order, whatever came of them.
+class HasCalls(Protocol):
+    @property
+    def calls(self) -> Sequence[ToolCall]: ...
+
+
+def assert_calls(result: HasCalls, expected: Sequence[ExpectedCall]) -> None:
+    """Assert that a cell, or a test's runtime, made just these calls in order, even if refused.
 
     Each is a tool's name, or `(name, arguments)`. `unittest.mock.ANY` matches any value.
     """

@@ -54,7 +54,7 @@ class Gate:
         with anyio.move_on_after(self._timeout):
             while True:
                 woken = anyio.Event()
-                waker = _from_any_thread(woken.set)
+                waker = from_any_thread(woken.set)
                 with self._changed:
                     if is_met():
                         return True
@@ -78,7 +78,7 @@ class Gate:
         )
 
 
-def _from_any_thread(action: Callable[[], object]) -> Callable[[], object]:
+def from_any_thread(action: Callable[[], object]) -> Callable[[], object]:
     """Make a function that has the caller's event loop run `action`, and does not wait for it."""
     if loop := asyncio._get_running_loop():
         return partial(loop.call_soon_threadsafe, action)

@@ -22,8 +22,9 @@ with needs_extra("testing"):
     import pytest
 
 _DEFAULT_START = datetime(2026, 1, 1, tzinfo=UTC)
-_DEFAULT_LIMITS = Limits(wall_seconds=30)  # A cell that hangs should not stall the suite.
+DEFAULT_LIMITS = Limits(wall_seconds=30)  # A cell that hangs should not stall the suite.
 _NEVER_YIELD = Limits(yield_seconds=None)
+FAILURES = AssertionError, pytest.fail.Exception
 
 _MAX_CELLS = 5
 _MAX_LINES = 200
@@ -33,7 +34,7 @@ _MAX_LINE_LENGTH = 1500
 class CellRunner:
     def __init__(self) -> None:
         self.history = History()
-        self._launchers = Launchers()
+        self.launchers = Launchers()
         self._portals: dict[int, BlockingPortal] = {}  # By process: a fork copies no thread.
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
@@ -57,9 +58,9 @@ class CellRunner:
             raise TypeError(f"A cell's source is a string, not {type(source).__name__}.")
         if isinstance(virtual_clock, bool):
             virtual_clock = _DEFAULT_START if virtual_clock else None
-        limits = overlay(overlay(_DEFAULT_LIMITS, limits), _NEVER_YIELD)
+        limits = overlay(overlay(DEFAULT_LIMITS, limits), _NEVER_YIELD)
         runtime = BorrowingRuntime(
-            self._launchers,
+            self.launchers,
             tools,
             providers=providers,
             limits=limits,
@@ -74,7 +75,7 @@ class CellRunner:
             run.result = await session.exec(source)
         for call in run.result.calls:
             # To the cell these were panics, which it may have caught.
-            if isinstance(call.exception, AssertionError | pytest.fail.Exception):
+            if isinstance(call.exception, FAILURES):
                 raise call.exception
         return run.result
 
@@ -100,7 +101,7 @@ class CellRunner:
     def close(self) -> None:
         self._cleanup.close()  # First, since a cell that is still unwinding holds a launcher.
         with start_blocking_portal() as portal:
-            portal.call(self._launchers.aclose)
+            portal.call(self.launchers.aclose)
 
     def _portal(self) -> BlockingPortal:
         with self._lock:
@@ -152,6 +153,10 @@ class History:
         self._count += 1
         self._runs.append(run := Run(source))
         return run
+
+    def source_of(self, cell_id: object) -> str:
+        runs = (run for run in list(self._runs) if run.result and run.result.cell_id == cell_id)
+        return next((run.source for run in runs), f"// The cell {cell_id}, carried on.")
 
     def clear(self) -> None:
         self._runs.clear()

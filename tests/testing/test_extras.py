@@ -16,7 +16,7 @@ def visit(name):
     for inner in pkgutil.iter_modules(getattr(module, "__path__", []), name + "."):
         visit(inner.name)
 
-for name in ("cli", "declarations", "durable", "storage", "testing", "workspace"):
+for name in ("cli", "_core.storage", "testing", "workspace"):
     visit("codemode." + name)
 visit("pytest_codemode")
 """
@@ -28,6 +28,7 @@ def test_a_module_loads_with_no_extra_or_says_what_to_install():
         'codemode.testing.cell_files pip install ".[testing]"',
         'codemode.testing.fuzzer pip install ".[testing]"',
         'codemode.testing.runner pip install ".[testing]"',
+        'codemode.testing.runtimes pip install ".[testing]"',
         'codemode.testing.strategies pip install ".[testing]"',
         'codemode.workspace.http pip install ".[web]"',
         'pytest_codemode pip install ".[testing]"',
