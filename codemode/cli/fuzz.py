@@ -1,4 +1,4 @@
-"""Really call the tools with generated arguments. Exits with 1 if that finds bugs."""
+"""Really call the tools, alone and in sequences. Exits with 1 if that finds bugs."""
 
 import argparse
 import json
@@ -6,11 +6,22 @@ from functools import partial
 
 import anyio.to_thread
 
-from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
+from codemode.cli.loading import (
+    add_tool_arguments,
+    failed_start,
+    load_attribute,
+    load_sources,
+    read_limits,
+)
 from codemode.cli.terminal import Terminal, UsageError
 
 _BAR_WIDTH = 24
-_SETTINGS = ("seed", "examples", "only", "timeout", "budget")
+_SETTINGS = ("seed", "examples", "steps", "only", "timeout", "budget")
+_HOOKS = {
+    "reset": "puts the state back, before each sequence",
+    "snapshot": "gives the state, to check claims and find races",
+    "invariant": "gives false or raises if the state is wrong",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--seed", type=int, metavar="N", help="repeat an earlier run")
     add("--examples", type=int, metavar="N", help="valid inputs for each tool (100)")
+    add("--steps", type=int, metavar="N", help="the most calls in a sequence (12)")
+    for name, purpose in _HOOKS.items():
+        add(f"--{name}", metavar="SOURCE:NAME", help=f"a function that {purpose}")
     add(
         "--only",
         action="extend",
@@ -26,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="fuzz just these tools, even if they are marked destructive",
     )
     add("--timeout", type=float, metavar="SECONDS", help="for a call, unless its tool has one (2)")
-    add("--budget", type=float, metavar="SECONDS", help="for each tool's valid inputs (30)")
+    add("--budget", type=float, metavar="SECONDS", help="for each tool, and for sequences (30)")
     add("--json", action="store_true", help="print the report as JSON")
 
 
@@ -37,6 +51,10 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     if not tools and not providers:
         raise UsageError("There are no tools to fuzz. Name some with --tools, --cells or --mcp.")
     settings = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
+    hooks = {name: load_attribute(at) for name in _HOOKS if (at := getattr(options, name))}
+    # A file's public functions are its tools, unless it says which are.
+    tools = [tool for tool in tools if tool not in hooks.values()]
+    settings |= hooks
     bar = _ProgressBar(terminal)
     run = partial(fuzz, [*tools, *providers], limits=read_limits(options), on_progress=bar)
     terminal.note("This really calls the tools' handlers, with all their side effects.", "yellow")

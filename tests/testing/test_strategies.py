@@ -65,6 +65,29 @@ def test_a_recursive_schema_gives_nested_values():
     assert found["tree"]["children"] == [{"label": "A00"}]
 
 
+@pytest.mark.parametrize(
+    ("field", "is_wanted"),
+    [
+        ({"type": "string"}, lambda value: value == "null"),
+        ({"type": "string", "examples": ["Paris"]}, lambda value: value == "Paris"),
+        ({"type": "string", "default": "usd"}, lambda value: value == "USD"),
+        ({"format": "date-time"}, lambda value: "T" in value and value[-6] not in "+-"),
+        ({"format": "date-time"}, lambda value: value.endswith("+05:30")),
+        ({"items": {"format": "uuid"}}, lambda value: len(set(value)) < len(value)),
+    ],
+)
+def test_arguments_include_what_models_send(field, is_wanted):
+    given = strategies.arguments(raw({"properties": {"a": field}, "required": ["a"]}))
+    assert find(given, lambda each: is_wanted(each["a"]), settings=settings(phases=["generate"]))
+
+
+@given(st.data())
+def test_an_example_that_is_a_real_address_or_does_not_fit_is_not_sent(data):
+    field = {"format": "uri", "type": "string", "examples": ["https://shop.test/a", 7]}
+    given = data.draw(strategies.arguments(raw({"properties": {"a": field}, "required": ["a"]})))
+    assert ".example.com/" in given["a"]
+
+
 @given(strategies.values())
 def test_call_source_sends_the_exact_value(runtime, value):
     assert runtime.run(strategies.call_source("echo", {"value": value})).value == value

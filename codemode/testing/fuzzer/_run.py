@@ -3,40 +3,42 @@
 import logging
 import math
 import random
-import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias, TypedDict, Unpack
 
-from hypothesis.errors import HypothesisException, HypothesisWarning
-from referencing.exceptions import Unresolvable
+from hypothesis.errors import HypothesisWarning
 
-from codemode import CodemodeError, Limits, Provider, Tool, ToolError, ToolLike, sync
+from codemode import Limits, Provider, Tool, ToolLike, sync
 from codemode._core.catalog.names import alias_of
 from codemode._core.catalog.toolsets import ProviderToolSets
 from codemode._core.tools.function import as_tool
 from codemode._core.util.spelling import nearest
 from codemode._core.util.tasks import log
 from codemode.integrations._standalone import converted
-from codemode.testing.fuzzer._report import FuzzReport, ToolReport
-from codemode.testing.fuzzer._search import Probe, Search, Watchdog
-from codemode.testing.strategies import CannotGenerate
+from codemode.testing.fuzzer._faults import Watchdog
+from codemode.testing.fuzzer._report import FuzzReport, FuzzUsageError, ToolReport
+from codemode.testing.fuzzer._search import Search
+from codemode.testing.fuzzer._trial import Bench, Hook, Repeater
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 
-_MAX_REASON = 300
-
-
-class FuzzUsageError(CodemodeError, ValueError):
-    """The tools or the options are wrong, and nothing was called."""
+_NO_RESET = (
+    "With no `reset` (--reset), no race was looked for, and repeats and undos were checked only "
+    "for changes to the snapshot's shape, flags and counts."
+)
 
 
 class _Options(TypedDict, total=False):
     providers: Iterable[Provider]
     seed: int | None
     examples: int
+    steps: int
+    reset: Hook | None
+    snapshot: Hook | None
+    invariant: Hook | None
     only: str | Iterable[str] | None
     deps: Any
     timeout: float
@@ -71,6 +73,10 @@ def fuzz(
     providers: Iterable[Provider] = (),
     seed: int | None = None,
     examples: int = 100,
+    steps: int = 12,
+    reset: Hook | None = None,
+    snapshot: Hook | None = None,
+    invariant: Hook | None = None,
     only: str | Iterable[str] | None = None,
     deps: Any = None,
     timeout: float = 2.0,
@@ -78,59 +84,78 @@ def fuzz(
     limits: Limits | None = None,
     on_progress: Progress | None = None,
 ) -> FuzzReport:
-    """Call each tool with generated arguments. It blocks, and **really calls the handlers**.
+    """Call the tools alone, and then in sequences. It blocks, and **really calls the handlers**.
+
+    `reset`, `snapshot` and `invariant` take no arguments. A sync one runs in the caller's thread,
+    and an async one on the asyncio loop of the handlers, which is the fuzzer's own.
 
     Args:
         seed: Repeats an earlier run. `None` picks one.
-        examples: Valid inputs for each tool. Half as many invalid ones follow.
+        examples: Valid inputs for each tool. Half as many invalid ones follow, and ten times as
+            many steps of sequences.
+        steps: The most calls in a sequence. With 1, each call is made alone.
+        reset: Puts the state back as it began, before each sequence.
+        snapshot: Gives the state, as data to compare. It turns on the checks of claims and races.
+        invariant: Runs after each step, and fails by giving false or by raising.
         only: The names to fuzz. A destructive tool is skipped unless it is named here.
         timeout: Seconds for one call, for tools with no `timeout` of their own.
-        budget: Seconds for one tool's valid inputs, shrinking included; again for invalid ones.
-        on_progress: Gets a tool's name, the tools done and their total, before each example.
+        budget: Seconds for one tool's valid inputs. Its invalid ones, the sequences as a whole and
+            the shrinking of each finding get as many again.
+        on_progress: Before each step, gets a tool's name, the tools done and their total; later,
+            "sequences", the steps done and their total.
     """
-    for name, value in {"examples": examples, "timeout": timeout, "budget": budget}.items():
+    counts = {"examples": examples, "steps": steps}
+    for name, value in (counts | {"timeout": timeout, "budget": budget}).items():
         if not 0 < value < math.inf:
             raise FuzzUsageError(f"{name} must be a positive number, not {value!r}.")
-    if not isinstance(examples, int):
-        raise FuzzUsageError(f"examples must be a whole number, not {examples!r}.")
+        if name in counts and not isinstance(value, int):
+            raise FuzzUsageError(f"{name} must be a whole number, not {value!r}.")
+    hooks: dict[str, Any] = {"reset": reset, "snapshot": snapshot, "invariant": invariant}
+    for name, hook in hooks.items():
+        if not (hook is None or callable(hook)):
+            raise FuzzUsageError(f"{name} must be a function, not a {type(hook).__name__}.")
     seed = random.SystemRandom().randrange(2**32) if seed is None else seed
-    given, watchdog = [*converted(tools), *providers], Watchdog(timeout)
+    given, watchdog, repeater = [*converted(tools), *providers], Watchdog(timeout), Repeater()
     sources = [item for item in given if isinstance(item, Provider)]
     try:
         own = [as_tool(item) for item in given if not isinstance(item, Provider)]
         runtime = sync.Runtime(
-            own, providers=sources, limits=limits, middleware=[watchdog], approver=_approve
+            own,
+            providers=sources,
+            limits=limits,
+            middleware=[watchdog, repeater],
+            approver=_approve,
         )
     except (TypeError, ValueError) as error:
         raise FuzzUsageError(str(error)) from error
 
-    reports: list[ToolReport] = []
+    bench = Bench(runtime=runtime, repeater=repeater, deps=deps, **hooks)
+    search = Search(bench, seed=seed, examples=examples, budget=budget)
+    progress = on_progress or (lambda *_: None)
+    if snapshot and not reset:
+        bench.notes["reset"] = _NO_RESET
     with runtime, _quiet():
         offered = [
             tool
             for source in sources
             for tool in ProviderToolSets(source).available().by_name.values()
         ]
-        chosen = _choose([*own, *offered], only)
+        every, chosen = _choose([*own, *offered], None), _choose([*own, *offered], only)
         named = [] if only is None else chosen
-        unnamed = (tool for tool in _choose([*own, *offered], None) if tool not in named)
-        watchdog.off_limits = {tool.name for tool in unnamed if _reason_to_skip(tool)}
-        for tool in chosen:
-            if only is None and (reason := _reason_to_skip(tool)):
-                reports.append(ToolReport(name=tool.name, reason=reason))
-                continue
-            watchdog.tool = tool
-            tick = partial(on_progress or (lambda *_: None), tool.name, len(reports), len(chosen))
-            try:
-                probe = Probe(runtime, tool, deps)
-                search = Search(probe, seed=seed, examples=examples, budget=budget, tick=tick)
-                reports.append(search.run())
-            except (CannotGenerate, ToolError) as error:
-                reports.append(ToolReport(name=tool.name, reason=str(error)))
-            except (HypothesisException, RecursionError, re.error, Unresolvable) as error:
-                reason = f"Its schema is beyond the generator: {type(error).__name__}: {error}"
-                reports.append(ToolReport(name=tool.name, reason=reason[:_MAX_REASON]))
-    return FuzzReport(seed=seed, tools=tuple(reports))
+        risky = {t.name: reason for t in every if t not in named and (reason := _reason_to_skip(t))}
+        watchdog.off_limits = set(risky)
+        watchdog.timeouts = {tool.name: tool.timeout for tool in every}
+        for done, tool in enumerate(chosen):
+            if tool.name not in risky:
+                bench.tick = partial(progress, tool.name, done, len(chosen))
+                search.try_alone(tool)
+        if steps > 1:
+            search.try_sequences(steps, partial(progress, "sequences"))
+    reports = (
+        ToolReport(name=name, reason=risky[name]) if name in risky else search.report_on(name)
+        for name in (tool.name for tool in chosen)
+    )
+    return FuzzReport(seed=seed, tools=tuple(reports), notes=tuple(bench.notes.values()))
 
 
 def _reason_to_skip(tool: Tool) -> str | None:

@@ -1,244 +1,234 @@
-"""Looks for one tool's bugs by calling it through real cells, and shrinks each, within a budget."""
+"""Looks for bugs: in each tool's calls alone, and then in sequences of all of them."""
 
 import re
-import time
-import traceback
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-import anyio
-import hypothesis
-from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
-from hypothesis.errors import Flaky, Unsatisfiable
+from hypothesis.errors import HypothesisException
+from referencing.exceptions import Unresolvable
 
-import codemode
-from codemode import Tool, ToolCall, ToolContext, ToolError, sync
-from codemode._core.tools.call import Next
-from codemode._core.tools.results import ResultTooLarge
-from codemode._core.tools.saved import SavedTool
-from codemode._core.tools.tool import InvalidArguments
-from codemode._core.tools.values import Unserialisable
-from codemode._core.util.tasks import unwrapped
-from codemode.testing.fuzzer._report import Finding, FindingKind, ToolReport
-from codemode.testing.strategies import arguments, call_source, invalid_arguments
-from codemode.testing.strategies._oracle import Oracle
+from codemode import Tool, ToolError
+from codemode.testing.fuzzer._claims import check_snapshots, fault_of
+from codemode.testing.fuzzer._examples import Budget, explore
+from codemode.testing.fuzzer._faults import Contract, Fault
+from codemode.testing.fuzzer._report import Finding, ToolReport
+from codemode.testing.fuzzer._shrink import Failure, Shrinker
+from codemode.testing.fuzzer._steps import Call, Step, calls_in
+from codemode.testing.fuzzer._trial import Bench, Trial
+from codemode.testing.fuzzer._walk import Walk
+from codemode.testing.places import defined_at
+from codemode.testing.strategies import CannotGenerate, arguments, call_source, invalid_arguments
 
 _MAX_FINDINGS = 5
 _VALID_PER_INVALID = 2
-
+_STEPS_PER_EXAMPLE = 10
 _MAX_MESSAGE = 300
-# What the engine throws. A saved cell that fails on purpose throws a plain `Error`.
-_SCRIPT_BUG = re.compile(r"(?:Type|Reference|Range|Syntax|Internal|URI)Error: ")
-_PACKAGE = Path(codemode.__file__).parent
+_SERIALISE = 'To keep them apart, give the tool concurrency="exclusive", or use a lock.'
 
 
-class _OutOfTime(BaseException):
-    """Hypothesis would take an `Exception` for a failure, and shrink it."""
+@dataclass
+class _Subject:
+    """All that is known of one tool."""
 
-
-class _Found(Exception):
-    pass
-
-
-class _TimedOut(ToolError):
-    pass
-
-
-class _OffLimits(ToolError):
-    def __init__(self, name: str) -> None:
-        reason = f"It calls {name}, which is destructive or needs approval"
-        super().__init__(f"{reason}. To allow that, name both in `only` (--only).", fatal=True)
-
-
-class Watchdog:
-    """A middleware that limits the calls of a tool with no `timeout` of its own."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self.tool: Tool | None = None
-        self.off_limits: set[str] = set()
-        """Tools that are not to be called, not even by a saved cell."""
-
-    async def __call__(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
-        if call.name in self.off_limits:
-            raise _OffLimits(call.name)
-        own = self.tool.timeout if self.tool else None
-        seconds = own or self._seconds
-        with anyio.move_on_after(seconds) as scope:
-            output = await next()
-            # A handler that blocks the loop, or cannot be cancelled, comes back late.
-            if anyio.current_time() < scope.deadline:
-                return output
-        raise _TimedOut(f"No result within {seconds:g} s.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Verdict:
-    finding: Finding | None = None
-    cause: Hashable = None
-    """Equal for findings that are most likely one bug."""
-    refusal: str | None = None
-    """Why the call never reached the handler."""
-
-
-class Probe:
-    """Remembers its verdicts, so that no input is sent to the handler twice."""
-
-    def __init__(self, runtime: sync.Runtime, tool: Tool, deps: Any) -> None:
-        self.tool = tool
-        self.verdicts: dict[str, Verdict] = {}
-        self._runtime = runtime
-        self._deps = deps
-        self._input = Oracle(tool.name, tool.input_schema)
-        declared = tool.output_schema
-        self._output = None if declared is None else Oracle(tool.name, declared)
-
-    def __call__(self, arguments: Any) -> Verdict:
-        cell = call_source(self.tool.name, arguments)
-        if cell not in self.verdicts:
-            result = self._runtime.run(cell, deps=self._deps)
-            errors = (call.exception for call in result.calls)
-            if off_limits := next((e for e in errors if isinstance(e, _OffLimits)), None):
-                self.verdicts[cell] = Verdict(refusal=off_limits.message)
-            elif result.calls:
-                self.verdicts[cell] = self._judge(result.calls[0], arguments, cell)
-            else:
-                self.verdicts[cell] = Verdict(refusal=result.text)
-        return self.verdicts[cell]
-
-    def _judge(self, call: ToolCall, arguments: Any, cell: str) -> Verdict:
-        error = call.exception
-        origin = error.__cause__ if error else None
-
-        def found(kind: FindingKind, message: str, *cause: Hashable) -> Verdict:
-            finding = Finding(
-                tool=self.tool.name,
-                kind=kind,
-                message=_one_line(message),
-                arguments=arguments,
-                cell=cell,
-                exception=error,
-            )
-            return Verdict(finding=finding, cause=(kind, *cause))
-
-        if isinstance(origin, InvalidArguments) or call.status == "not_started":
-            return Verdict(refusal=_one_line(call.output))
-        if not call.cut and (fault := self._input.fault(call.input)):
-            return found("invalid_input", f"{fault.json_path}: {fault.message}")
-        if isinstance(error, Unserialisable | ResultTooLarge):
-            return found("unserialisable", str(error))
-        if isinstance(origin, Unserialisable):
-            return found("unserialisable", str(origin))
-        if error and call.status == "aborted":
-            error = unwrapped(error)
-            place = _place(error)
-            summary = "".join(traceback.format_exception_only(error))[: _MAX_MESSAGE // 2].strip()
-            return found("panic", summary + place, type(error).__name__, place)
-        if isinstance(self.tool, SavedTool) and call.status == "failed":
-            place = call.output.rpartition("\n")[2]
-            if _SCRIPT_BUG.match(call.output):
-                return found("panic", call.output, place)
-        is_late = call.status == "failed" and call.duration >= (self.tool.timeout or float("inf"))
-        if isinstance(error, _TimedOut) or is_late or call.status == "cancelled":
-            return found("timeout", call.output)
-        is_checkable = call.success and not call.cut and self.tool._gives_declared(call.input)
-        if is_checkable and self._output and (fault := self._output.fault(call.output)):
-            rule = tuple(fault.absolute_schema_path)
-            return found("bad_output", f"{fault.json_path}: {fault.message}", rule)
-        return Verdict()
+    valid: st.SearchStrategy[Any] = field(default_factory=st.nothing)
+    invalid: st.SearchStrategy[Any] = field(default_factory=st.nothing)
+    sent: set[str] = field(default_factory=set)
+    """Each cell that called it alone."""
+    examples: list[Any] = field(default_factory=list)
+    """The valid arguments that did no harm alone."""
+    reached: int = 0
+    refusal: str = ""
+    reason: str | None = None
+    is_stuck: bool = False
+    """It has timed out, and each further call could take as long."""
+    findings: list[Finding] = field(default_factory=list)
 
 
 class Search:
-    def __init__(
-        self, probe: Probe, *, seed: int, examples: int, budget: float, tick: Callable[[], None]
-    ) -> None:
-        self._probe = probe
-        self._seed = seed
-        self._examples = examples
-        self._budget = budget
-        self._tick = tick
-        self._findings: dict[Hashable, Finding] = {}
+    def __init__(self, bench: Bench, *, seed: int, examples: int, budget: float) -> None:
+        self._bench, self._seed, self._examples, self._budget = bench, seed, examples, budget
+        self._subjects: dict[str, _Subject] = {}
+        self._known: list[Failure] = []
 
-    def run(self) -> ToolReport:
-        tool, verdicts = self._probe.tool, self._probe.verdicts
-        is_complete = self._exhaust(arguments(tool), self._examples)
-        refusals = [verdict.refusal for verdict in verdicts.values() if verdict.refusal]
-        reached = len(verdicts) - len(refusals)
-        if reached:
-            self._exhaust(invalid_arguments(tool), max(1, self._examples // _VALID_PER_INVALID))
-        if self._findings:
-            reason = None
-        elif not is_complete:
-            reason = f"Its budget of {self._budget:g} s ran out after {reached} examples."
-        elif refusals and not reached:
-            reason = f"It refused all generated arguments: {refusals[0]}"
-        else:
-            reason = None if reached else "No generated arguments fitted its schema and types."
-        findings = tuple(self._findings.values())
-        return ToolReport(name=tool.name, examples=reached, findings=findings, reason=reason)
-
-    def _exhaust(self, inputs: st.SearchStrategy[Any], examples: int) -> bool:
-        """Search again after each finding, which may hide another. False if time ran out."""
-        deadline = time.monotonic() + self._budget
+    def try_alone(self, tool: Tool) -> None:
+        subject = self._subjects[tool.name] = _Subject()
         try:
-            while len(self._findings) < _MAX_FINDINGS and self._find(inputs, examples, deadline):
-                pass
-        except (_OutOfTime, Flaky):
-            # To Hypothesis, an example that stops before its draw is a flaky strategy.
-            if time.monotonic() <= deadline:
-                raise
-            return False
-        return True
+            self._bench.contracts[tool.name] = Contract(tool)
+            subject.valid, subject.invalid = arguments(tool), invalid_arguments(tool)
+            if not self._send_each(tool, subject.valid, self._examples):
+                spent = f"Its budget of {self._budget:g} s ran out"
+                subject.reason = f"{spent} after {subject.reached} examples."
+            elif not subject.sent:
+                subject.reason = "No generated arguments fitted its schema and types."
+            elif subject.reached:
+                self._send_each(tool, subject.invalid, max(1, self._examples // _VALID_PER_INVALID))
+        except (CannotGenerate, ToolError) as error:
+            subject.reason = str(error)
+        except (HypothesisException, RecursionError, re.error, Unresolvable) as error:
+            reason = f"Its schema is beyond the generator: {type(error).__name__}: {error}"
+            subject.reason = reason[:_MAX_MESSAGE]
 
-    def _find(self, inputs: st.SearchStrategy[Any], examples: int, deadline: float) -> bool:
-        known, target = set(self._findings), None
+    def try_sequences(self, length: int, on_progress: Callable[[int, int], None]) -> None:
+        bench, subjects = self._bench, self._subjects
+        examples = {
+            name: s.examples for name, s in subjects.items() if s.examples and not s.is_stuck
+        }
+        walk, budget = Walk(bench, examples, self._seed, length), Budget(self._budget)
+        done, total = 0, _STEPS_PER_EXAMPLE * self._examples * len(examples)
+        bench.tick = lambda: on_progress(min(done, total), total)
+        while done < total and examples and not budget.is_spent():
+            with Trial(bench, in_cells=False) as trial:
+                for step in walk.steps(trial):
+                    done += 1
+                    if not trial.run(step) or trial.is_over or self._is_news(trial):
+                        break
+            if failure := self._judge(trial):
+                with budget.paused():
+                    self._report(failure)
+                if subjects[failure.fault.tool].is_stuck:
+                    examples.pop(failure.fault.tool, None)
+        if done < total and examples:
+            bench.notes["budget"] = (
+                f"The budget of {self._budget:g} s ran out after {done:,} of {total:,} steps "
+                "of sequences."
+            )
+        if bench.snapshot and bench.reset:
+            check_snapshots(bench, walk.longest)
 
-        @hypothesis.seed(self._seed)
-        @hypothesis.settings(
-            hypothesis.settings.get_profile("default"),
-            max_examples=examples,
-            database=None,
-            deadline=None,
-            derandomize=False,
-            phases=[Phase.generate, Phase.shrink],
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
+    def report_on(self, name: str) -> ToolReport:
+        subject, bench = self._subjects[name], self._bench
+        reason = subject.reason
+        if not reason and not bench.successes[name]:
+            reason = f"None of its {bench.calls[name]:,} calls got through: {subject.refusal}"
+        return ToolReport(
+            name=name,
+            examples=subject.reached,
+            calls=bench.calls[name],
+            succeeded=bench.successes[name],
+            findings=tuple(subject.findings),
+            reason=None if subject.findings else reason,
         )
-        @hypothesis.given(st.data())
-        def attempt(data: st.DataObject) -> None:
-            nonlocal target
-            if time.monotonic() > deadline:  # Before the draw, which may reject without end.
-                raise _OutOfTime
-            self._tick()
-            verdict = self._probe(data.draw(inputs))
-            if verdict.finding and verdict.cause not in known and target in (None, verdict.cause):
-                target = verdict.cause
-                self._findings[target] = verdict.finding  # Each is simpler than the one before.
-                raise _Found
 
-        with suppress(_Found, Unsatisfiable):
-            attempt()
-        return target is not None
+    def _send_each(self, tool: Tool, inputs: st.SearchStrategy[Any], examples: int) -> bool:
+        """Give false if the time ran out."""
+        subject, is_late = self._subjects[tool.name], Budget(self._budget).is_spent
+        failures: dict[Any, Failure] = {}
+        has_timed_out = False
+
+        def send(given: Any) -> bool:
+            nonlocal has_timed_out
+            if (source := call_source(tool.name, given)) in subject.sent:
+                return False
+            subject.sent.add(source)
+            trial = self._bench.play([Step((call := Call(tool, given),))])
+            if failure := self._judge(trial):
+                failures.setdefault(failure.fault.cause, failure)
+                has_timed_out = failure.fault.kind == "timeout"
+            if inputs is subject.valid:
+                outcome = trial.outcomes[call.id]
+                subject.reached += outcome.reached_handler
+                if not outcome.success and not subject.refusal:
+                    subject.refusal = _one_line(outcome.result)
+                if outcome.reached_handler and not trial.is_over:
+                    subject.examples.append(given)
+            return False
+
+        self._explore(inputs, send, examples, lambda: has_timed_out or is_late())
+        was_in_time = not is_late()
+        for failure in failures.values():
+            self._report(failure)
+        return was_in_time
+
+    def _explore(
+        self,
+        inputs: st.SearchStrategy[Any],
+        fails: Callable[[Any], bool],
+        examples: int,
+        is_late: Callable[[], bool],
+    ) -> None:
+        explore(inputs, fails, seed=self._seed, examples=examples, is_late=is_late)
+
+    def _is_news(self, trial: Trial) -> bool:
+        """Whether the last step is worth judging, which ends the sequence."""
+        if trial.change:
+            suspect = Fault(trial.steps[-1].calls[0].tool.name, trial.change.kind, "")
+            return not self._is_known(Failure(suspect, trial.steps, trial.outcomes))
+        fault = trial.fault
+        return fault is not None and not self._is_known(Failure(fault, trial.steps, trial.outcomes))
+
+    def _judge(self, trial: Trial) -> Failure | None:
+        if not trial.steps or (trial.change and not self._is_news(trial)):
+            return None
+        fault = fault_of(self._bench, trial)
+        failure = fault and Failure(fault, trial.steps, trial.outcomes)
+        return failure if failure and not self._is_known(failure) else None
+
+    def _is_known(self, failure: Failure) -> bool:
+        is_full = len(self._subjects[failure.fault.tool].findings) >= _MAX_FINDINGS
+        return is_full or any(_explains(known, failure) for known in self._known)
+
+    def _report(self, failure: Failure) -> None:
+        if self._is_known(failure):
+            return
+        is_late = Budget(self._budget).is_spent
+        shrinker = Shrinker(self._bench, failure, is_late)
+
+        def simplify(call: Call, fails: Callable[[Any], bool]) -> None:
+            # The same seed comes to the same arguments again, unless simpler ones fail first.
+            subject, oracle = (
+                self._subjects[call.tool.name],
+                self._bench.contracts[call.tool.name].input,
+            )
+            inputs = subject.valid if oracle.accepts(call.arguments) else subject.invalid
+            self._explore(inputs, fails, self._examples, is_late)
+
+        if reproduced := shrinker.reproduces():
+            shrinker.shrink(simplify)
+        elif failure.fault.kind in ("race", "not_read_only", "not_idempotent", "bad_undo"):
+            return  # A clock's tick, or a handler that was left running, can do that once.
+        if not self._is_known(best := shrinker.best):
+            self._known.append(best)
+            subject = self._subjects[best.fault.tool]
+            subject.findings.append(self._finding(best, reproduced))
+            subject.is_stuck |= best.fault.kind == "timeout"
+
+    def _finding(self, failure: Failure, reproduced: bool) -> Finding:
+        fault, last = failure.fault, failure.steps[-1]
+        call = next(call for call in last.calls if call.tool.name == fault.tool)
+        message = _one_line(fault.message)
+        if not re.search(r"line \d+", message):
+            message += defined_at(call.tool)
+        if len(last.calls) > 1 and reproduced:
+            message += f" It takes calls that overlap. {_SERIALISE}"
+        if not reproduced:
+            message += " It did not reproduce, so it depends on earlier calls or on chance."
+            message += "" if self._bench.reset else " Give `reset` (--reset) to find out which."
+        return Finding(
+            tool=fault.tool,
+            kind=fault.kind,
+            message=message,
+            arguments=failure.outcomes[call.id].input,
+            cell=failure.cell,
+            reproduced=reproduced,
+            exception=fault.exception,
+        )
 
 
-def _place(error: BaseException) -> str:
-    """The last line that the exception passed in the file of the handler itself."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not Path(frame.filename).is_relative_to(_PACKAGE) and not _is_plumbing(frame.filename)
-    ]
-    own = [frame for frame in frames if frame.filename == frames[0].filename]
-    return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-
-
-def _is_plumbing(filename: str) -> bool:
-    return not {"anyio", "asyncio", "concurrent", "pydantic"}.isdisjoint(Path(filename).parts)
+def _explains(known: Failure, new: Failure) -> bool:
+    """Whether a failure is most likely a bug that has been found already."""
+    ours, theirs = ({call.tool.name for call in each.steps[-1].calls} for each in (known, new))
+    if known.fault.kind == "race":  # A tool that races with itself races with others too.
+        is_overlap = len(new.steps[-1].calls) > 1
+        return is_overlap and new.fault.kind in ("race", "invariant") and ours <= theirs
+    if known.fault.cause != new.fault.cause:
+        return False
+    # One invariant catches many bugs, so these differ by the call that leads up to them too.
+    leading = Counter(call.tool.name for call in calls_in(known.steps)[-2:])
+    made = Counter(call.tool.name for call in calls_in(new.steps))
+    return known.fault.kind != "invariant" or leading <= made
 
 
 def _one_line(message: str) -> str:

@@ -5,8 +5,9 @@ gets only numbers' keywords, and so never sees a `$ref` that it could fetch.
 """
 
 import base64
+import math
 import re
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
 
 from hypothesis import strategies as st
@@ -33,14 +34,26 @@ _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
 _HOSTS = _WORDS.map("{}.example.com".format)
 _URLS = st.builds("https://{}/{}".format, _HOSTS, _WORDS)
 _EMAILS = st.builds("{}@example.com".format, _WORDS)
+_OFFSETS = st.sampled_from([330, -480]).map(lambda minutes: timezone(timedelta(minutes=minutes)))
+_MOMENTS = st.one_of(
+    st.datetimes(timezones=st.just(UTC)),
+    # An offset would overflow in the first year and the last, which says nothing about a tool.
+    st.datetimes(datetime(1970, 1, 1), datetime(2100, 1, 1), timezones=st.none() | _OFFSETS),
+    st.dates(),
+)
+_UUIDS = st.uuids().map(str)
+_SLIPS = ("", "null", " ")
+# A schema's example of one of these may be somebody's real address.
+_ADDRESS = re.compile(r"(?:://|@)(?![\w.-]*\bexample\.(?:com|org|net)\b)")
+_ADDRESS_FORMATS = ("hostname", "idn-hostname", "ipv4", "ipv6", "ipvanyaddress")
 _FORMATS: dict[str, st.SearchStrategy[Any]] = {
     "date": st.dates().map(str),
-    "date-time": st.datetimes(timezones=st.just(UTC)).map(lambda moment: moment.isoformat()),
-    "time": st.times().map("{}Z".format),
+    "date-time": _MOMENTS.map(lambda moment: moment.isoformat()),
+    "time": st.times().map("{}Z".format) | st.times().map(str),
     "duration": st.integers(0, int(timedelta(days=400).total_seconds())).map("PT{}S".format),
-    "uuid": st.uuids().map(str),
+    "uuid": _UUIDS | _UUIDS.map(str.upper),
     **{f"uuid{n}": st.uuids(version=n).map(str) for n in (1, 3, 4, 5)},
-    **dict.fromkeys(["email", "idn-email"], _EMAILS),
+    **dict.fromkeys(["email", "idn-email"], _EMAILS | _EMAILS.map(str.capitalize)),
     **dict.fromkeys(["hostname", "idn-hostname"], _HOSTS),
     **dict.fromkeys(["uri", "url", "iri", "uri-reference", "iri-reference"], _URLS),
     **dict.fromkeys(["ipv4", "ipvanyaddress"], st.integers(0, 255).map("192.0.2.{}".format)),
@@ -89,6 +102,8 @@ class Builder:
         if isinstance(node, bool):
             return json_values() if node else st.nothing()
         rest = dict(node)
+        if given := _take_examples(rest):
+            return self._build(rest, depth, followed) | st.sampled_from(given)
 
         def along_with(*others: Any, via: tuple[str, ...] = ()) -> st.SearchStrategy[Any]:
             return self._build(_merged(rest, *others), depth, followed + via)
@@ -180,7 +195,21 @@ class Builder:
             return st.nothing() if fewest else head
         unique_by = repr if node.get("uniqueItems") else None
         tail = st.lists(item, min_size=fewest, max_size=most, unique_by=unique_by)
+        if most > 1 and not unique_by:
+            tail |= tail.map(lambda items: items[: most - 1] + items[:1])
         return st.builds(lambda first, last: first + last, head, tail) if prefix else tail
+
+
+def _take_examples(node: dict[str, Any]) -> list[Any]:
+    """Remove the schema's own examples and default, and give them, in other letter cases too."""
+    listed = node.pop("examples", None)
+    found = [*(listed if isinstance(listed, list) else ())]
+    found += [node.pop(keyword) for keyword in ("example", "default") if keyword in node]
+    if node.get("format") in _ADDRESS_FORMATS or "enum" in node:
+        return []
+    found = [each for each in found if each is not None and not _ADDRESS.search(repr(each))]
+    texts = [each for each in found if isinstance(each, str) and "format" not in node]
+    return found + [text.swapcase() for text in texts]
 
 
 def _kinds(node: dict[str, Any], otherwise: list[str]) -> list[str]:
@@ -233,7 +262,10 @@ def _strings(node: dict[str, Any]) -> st.SearchStrategy[Any]:
     elif node.get("format") in _FORMATS:
         found = _FORMATS[node["format"]]
     else:
-        return st.text(CHARACTERS, min_size=shortest, max_size=longest)
+        texts = st.text(CHARACTERS, min_size=shortest, max_size=longest)
+        most = math.inf if longest is None else longest
+        slips = [slip for slip in _SLIPS if shortest <= len(slip) <= most]
+        return texts | st.sampled_from(slips) if slips else texts
     return found.filter(lambda text: shortest <= len(text) <= (longest or len(text)))
 
 

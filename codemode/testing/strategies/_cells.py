@@ -123,7 +123,13 @@ def call_source(name: str, arguments: Any) -> str:
     return f"await tools{member}({literal(arguments)})"
 
 
+class Code(str):
+    """JavaScript that stands among arguments as it is."""
+
+
 def literal(value: Any) -> str:
+    if isinstance(value, Code):
+        return value
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_key(key)}: {literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

@@ -1,0 +1,102 @@
+"""Decides whether snapshots that differ show a false claim or a race, or only fresh values."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from codemode.testing.fuzzer._faults import Fault
+from codemode.testing.fuzzer._states import atoms, difference, masked
+from codemode.testing.fuzzer._steps import Step, Steps
+from codemode.testing.fuzzer._trial import Bench, Change, Trial
+
+View: TypeAlias = Callable[[Any], Any]
+"""Gives the part of a snapshot that can be compared."""
+
+_SMALLEST_TIMESTAMP = 10**9
+_CHANGED = {
+    "not_read_only": "{} was {} before the call, and {} after it.",
+    "not_idempotent": "{} was {} after one call, and {} after its repeat.",
+    "bad_undo": "{} was {} before the call, and {} after its undo.",
+}
+
+
+def fault_of(bench: Bench, trial: Trial) -> Fault | None:
+    """What is wrong with the trial's last step. It may run others, so the trial must be over."""
+    fault = trial.fault
+    if trial.change:
+        return _false_claim(bench, trial, trial.change) or fault
+    is_overlap = bool(trial.steps) and len(trial.steps[-1].calls) > 1
+    if is_overlap and bench.reset and bench.snapshot and (not fault or fault.kind == "invariant"):
+        return _race(bench, trial) or fault
+    return fault
+
+
+def check_snapshots(bench: Bench, steps: Steps) -> None:
+    """Leave a note if the same sequence does not give the same snapshots twice."""
+    _view(bench, [(bench.play(steps), bench.play(steps))])
+
+
+def _false_claim(bench: Bench, trial: Trial, change: Change) -> Fault | None:
+    view: View | None
+    if bench.reset:
+        view = _view(bench, [(trial, trial.another(trial.steps))])
+    elif change.kind == "not_read_only" and bench.play([]).states[0] == change.after:
+        view = _whole  # Nothing changes unless something is called.
+    else:
+        view = partial(masked, is_kept=_cannot_be_fresh)
+    if view is None or view(change.before) == view(change.after):
+        return None
+    message = _CHANGED[change.kind].format(*difference(change.before, change.after, view))
+    return Fault(trial.steps[-1].calls[0].tool.name, change.kind, message)
+
+
+def _race(bench: Bench, trial: Trial) -> Fault | None:
+    *setup, (calls, _) = trial.steps
+    orders = [[*setup, *(Step((call,)) for call in order)] for order in (calls, calls[::-1])]
+    if len({(call.tool.name, repr(trial.outcomes[call.id].input)) for call in calls}) == 1:
+        del orders[1]
+    before = []
+    for order in orders:
+        before.append(serial := trial.another(order))
+        if len(serial.steps) < len(order) or serial.fault or serial.states[-1] == trial.states[-1]:
+            return None
+    # Between two runs of each order, so that no tick of a clock can set the overlap apart.
+    overlap = trial.another(trial.steps)
+    view = _view(bench, [(serial, trial.another(serial.steps)) for serial in before])
+    if view is None or len(overlap.steps) < len(trial.steps):
+        return None
+    if any(view(serial.states[-1]) == view(overlap.states[-1]) for serial in before):
+        return None
+    place, got, expected = difference(overlap.states[-1], before[0].states[-1], view)
+    message = f"No order of these calls gives this state: {place} is {got}, not {expected}."
+    return Fault(calls[0].tool.name, "race", message, calls[1].tool.name)
+
+
+def _view(bench: Bench, twins: Sequence[tuple[Trial, Trial]]) -> View | None:
+    """How to compare, given pairs of runs of one sequence. `None` if they are too unlike."""
+    unlike = [(a, b) for a, b in twins if a.states != b.states]
+    if not unlike:
+        return _whole
+    kept: set[Hashable] = set()
+    for one, other in twins:
+        kept |= set(atoms(tuple(one.states))) & set(atoms(tuple(other.states)))
+    view = partial(masked, is_kept=kept.__contains__)
+    is_steady = all(list(map(view, a.states)) == list(map(view, b.states)) for a, b in twins)
+    one, other = unlike[0]
+    place, first, second = difference(one.states[-1], other.states[-1], _whole)
+    said = f"The same sequence gave different snapshots: {place} was {first}, then {second}."
+    if is_steady:
+        advice = "Such values, and the order of lists, were left out of the checks on claims."
+        bench.notes.setdefault("snapshot", f"{said} {advice}")
+        return view
+    advice = "Some claims could not be checked. Leave out what is random, and reset all the rest."
+    bench.notes["snapshot"] = f"{said} {advice}"
+    return None
+
+
+def _whole(state: Any) -> Any:
+    return state
+
+
+def _cannot_be_fresh(atom: Hashable) -> bool:
+    return isinstance(atom, int) and abs(atom) < _SMALLEST_TIMESTAMP

@@ -1,0 +1,232 @@
+"""Chooses each next step, and learns from the answers which values and orders get through.
+
+A blind walk seldom gets five calls deep. So each sequence starts from one that got somewhere new.
+"""
+
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from codemode import Session, Tool
+from codemode.testing.fuzzer._steps import (
+    Call,
+    Key,
+    Link,
+    Outcomes,
+    Path,
+    Scalar,
+    Step,
+    Steps,
+    arguments_of,
+    calls_in,
+    scalars,
+)
+from codemode.testing.fuzzer._trial import Bench, Trial
+
+# How often a step or a value is of each kind.
+_REPEAT, _OVERLAP, _UNDO, _RECASE, _LATEST = 0.15, 0.1, 0.2, 0.05, 0.8
+_INSERT, _PROVEN = 0.4, 0.4
+_ORDINARY: tuple[Scalar, ...] = (1, 2, 3, 10, 100, "a", "b")
+_ID_WORDS = frozenset({"id", "uuid", "key", "token", "ref", "handle"})
+
+
+class Slot(NamedTuple):
+    """A place in a tool's arguments or results, for every item of its lists."""
+
+    tool: str
+    source: str
+    path: tuple[str, ...]
+
+
+def slot_of(tool: str, source: str, path: Path) -> Slot:
+    parts = ("{}" if isinstance(part, Key) else part for part in path if not isinstance(part, int))
+    return Slot(tool, source, tuple(parts))
+
+
+_GENERATED = Slot("", "generated", ())
+
+
+@lru_cache(maxsize=1 << 16)
+def likeness(wanted: Slot, offered: Slot) -> float:
+    """From 1 up, how well the names say that a value belongs in an argument."""
+    name, their_name = (_words(*slot.path[-1:]) for slot in (wanted, offered))
+    noun, context = name - _ID_WORDS, _words(offered.tool, *offered.path)
+    if noun and name == their_name:
+        return 30
+    if their_name - _ID_WORDS and not their_name & name:
+        return 1
+    # `cart_id` takes the `id` of `create_cart`, as does the `id` of `close_cart`.
+    if (noun or _words(wanted.tool)) & context:
+        return 30 if their_name <= name | _ID_WORDS else 4
+    return 4 if their_name & _ID_WORDS or (name & _ID_WORDS and not their_name) else 1
+
+
+def is_id(path: Path) -> bool:
+    return bool(_words(*slot_of("", "", path).path[-1:]) & _ID_WORDS)
+
+
+def _words(*names: str) -> frozenset[str]:
+    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(names))
+    return frozenset(word.lower().removesuffix("s") for word in found)
+
+
+def offers(steps: Steps, outcomes: Outcomes) -> Iterator[tuple[Slot, Link]]:
+    """The values that these calls took and gave, oldest first."""
+    for call in calls_in(steps):
+        given, result, success, _ = outcomes[call.id]
+        if not success:
+            continue
+        for path, value in scalars(given):
+            if path not in call.links or call.links[path].source == "constant":
+                yield slot_of(call.tool.name, "input", path), Link("input", value, call.id, path)
+        for path, value in scalars(result, keys=True):
+            yield slot_of(call.tool.name, "result", path), Link("result", value, call.id, path)
+
+
+class Walk:
+    def __init__(self, bench: Bench, examples: Mapping[str, list[Any]], seed: int, steps: int):
+        """`examples` has arguments for each tool that may be called."""
+        self._bench, self._examples, self._max_steps = bench, examples, steps
+        self._random = random.Random(seed)
+        self._starts: dict[str, dict[Hashable, list[Step]]] = defaultdict(dict)
+        """By last tool, the shortest sequence that succeeded for each thing that it did."""
+        self._needs: dict[str, set[str]] = {}
+        """The tools that had always succeeded before this one did."""
+        self._proven: dict[str, list[Any]] = defaultdict(list)
+        self._tries: Counter[tuple[Slot, Slot]] = Counter()
+        self._wins: Counter[tuple[Slot, Slot]] = Counter()
+        self._chosen: dict[int, list[tuple[Slot, Slot]]] = {}
+        """By call, where each of its values came from."""
+
+    @property
+    def longest(self) -> list[Step]:
+        starts = (start for of_tool in self._starts.values() for start in of_tool.values())
+        return max(starts, key=len, default=[])
+
+    def steps(self, trial: Trial) -> Iterator[Step]:
+        """The steps of one sequence. The caller runs each before it takes the next."""
+        self._chosen.clear()
+        last_tool = self._random.choice([None, *self._starts])
+        start = self._random.choice(list(self._starts[last_tool].values())) if last_tool else []
+        # Some bugs need a call between two that usually follow each other.
+        is_cut = len(start) > 1 and self._random.random() < _INSERT
+        cut = self._random.randrange(1, len(start)) if is_cut else len(start)
+        plan = [*start[:cut], *[None] * is_cut, *start[cut:]]
+        for planned in plan + [None] * (self._max_steps - len(plan)):
+            yield planned or self._next(trial, may_end=len(trial.steps) >= len(plan))
+            if len(trial.steps) > cut:
+                self._learn(trial)
+
+    def _next(self, trial: Trial, *, may_end: bool) -> Step:
+        bench, chance = self._bench, self._random.random
+        done = [call for call in calls_in(trial.steps) if trial.outcomes[call.id].success]
+        writes = [c for c in done if not c.tool.read_only and c.tool.name in self._examples]
+        if writes and chance() < (_REPEAT if may_end else 0.5):
+            call = _again(writes[-1] if chance() < 0.5 else self._random.choice(writes))
+        else:
+            call = self._call(self._tool(done), trial)
+        tool = call.tool
+        if not may_end:
+            return Step((call,))
+        if chance() < _OVERLAP and not tool.read_only and len(trial.steps) + 2 <= self._max_steps:
+            other = _again(call) if chance() < 0.6 else self._call(self._tool(done), trial)
+            if "exclusive" not in (tool.concurrency, other.tool.concurrency):
+                return Step((call, other))
+        if bench.snapshot and tool.undo and hasattr(Session, "undo") and chance() < _UNDO:
+            return Step((call,), "undo")
+        if bench.snapshot and tool.idempotent and not tool.read_only and chance() < 0.5:
+            return Step((call,), "repeat")
+        return Step((call,))
+
+    def _tool(self, done: list[Call]) -> Tool:
+        names = {call.tool.name for call in done}
+
+        def weight(tool: Tool) -> float:
+            if tool.name not in self._needs:
+                return 1
+            if not self._needs[tool.name] <= names:
+                return 0.15
+            # A call that needs no other soon has nothing new to show.
+            is_stale = tool.name in names and not self._needs[tool.name]
+            return (0.5 if tool.read_only else 1) * (0.4 if is_stale else 1)
+
+        tools = [self._bench.contracts[name].tool for name in self._examples]
+        return self._random.choices(tools, list(map(weight, tools)))[0]
+
+    def _call(self, tool: Tool, trial: Trial) -> Call:
+        random, proven = self._random, self._proven[tool.name]
+        is_proven = proven and random.random() < _PROVEN
+        call = Call(tool, random.choice(proven if is_proven else self._examples[tool.name]))
+        pool: dict[Slot, list[Link]] = defaultdict(list)
+        for slot, link in offers(trial.steps, trial.outcomes):
+            pool[slot].append(link)
+        # What the state starts with, such as the names of accounts, may be in no result.
+        for path, value in scalars(trial.states[0] if self._bench.reset else None, keys=True):
+            pool[slot_of("", "state", path)].append(Link("constant", value))
+        pool[Slot("", "ordinary", ())] = [Link("constant", value) for value in _ORDINARY]
+
+        chosen = self._chosen[call.id] = []
+        for path, value in scalars(call.arguments):
+            wanted = slot_of(tool.name, "input", path)
+            source, choice = self._pick(wanted, value, pool)
+            linked = replace(call, links={**call.links, path: choice}) if choice else call
+            oracle = self._bench.contracts[tool.name].input
+            if not choice or oracle.accepts(arguments_of(linked, trial.outcomes)):
+                call = linked
+                chosen.append((wanted, source))
+            else:
+                self._tries[wanted, source] += 1
+        return call
+
+    def _pick(
+        self, wanted: Slot, like: Scalar, pool: Mapping[Slot, list[Link]]
+    ) -> tuple[Slot, Link | None]:
+        """Choose a value of the same type, by its name and by how such choices have fared."""
+        random, is_text = self._random, isinstance(like, str)
+        fitting = {
+            slot: found
+            for slot, links in pool.items()
+            if (found := [link for link in links if isinstance(link.value, str) == is_text])
+        }
+
+        def weight(slot: Slot) -> float:
+            prior = likeness(wanted, slot) if slot.tool or slot.path else 12
+            return prior * (self._wins[wanted, slot] + 0.3) / (self._tries[wanted, slot] + 1)
+
+        slots = [_GENERATED, *fitting]
+        slot = random.choices(slots, list(map(weight, slots)))[0]
+        if slot is _GENERATED:
+            return slot, None
+        links = fitting[slot]
+        if random.random() < _LATEST:  # So that a sequence stays with one cart.
+            links = [link for link in links if link.call == links[-1].call]
+        return slot, random.choice(links)._replace(recase=is_text and random.random() < _RECASE)
+
+    def _learn(self, trial: Trial) -> None:
+        last = trial.steps[-1].calls[0]
+        name, success = last.tool.name, trial.outcomes[last.id].success
+        for choice in self._chosen.get(last.id, ()):
+            self._tries[choice] += 1
+            self._wins[choice] += success
+        if not success:
+            return
+        *earlier, _ = done = [c for c in calls_in(trial.steps) if trial.outcomes[c.id].success]
+        names = {call.tool.name for call in earlier}
+        self._needs[name] = self._needs.get(name, names) & names
+        self._proven[name].append(last.arguments)
+        if len(done) > self._max_steps - 2 or (last.tool.read_only and self._needs[name]):
+            return
+        # New means after another write, or with another effect, or the same with none.
+        previous = next((c.tool.name for c in reversed(earlier) if not c.tool.read_only), None)
+        news = previous, trial.states[-1] != trial.states[-2]
+        known = self._starts[name].get(news)
+        if known is None or len(done) <= len(known):
+            self._starts[name][news] = [Step((call,)) for call in done]
+
+
+def _again(call: Call) -> Call:
+    return Call(call.tool, call.arguments, call.links)
