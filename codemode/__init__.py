@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from codemode import formats, sync
     from codemode._core.calls.approval import Approver
+    from codemode._core.calls.reads import after
     from codemode._core.cells.events import Event
     from codemode._core.errors import CodemodeError
     from codemode._core.history.stored import History
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         CellError,
         CellResult,
         ImageBlock,
+        Plan,
         TextBlock,
         Usage,
     )
@@ -52,6 +54,7 @@ __all__ = [
     "LogInUse",
     "Middleware",
     "Page",
+    "Plan",
     "Provider",
     "Runtime",
     "SandboxError",
@@ -64,6 +67,7 @@ __all__ = [
     "ToolError",
     "ToolLike",
     "Usage",
+    "after",
     "formats",
     "run",
     "sync",
@@ -80,10 +84,12 @@ _NAMES_IN = {
         "CellError",
         "CellResult",
         "ImageBlock",
+        "Plan",
         "TextBlock",
         "Usage",
     ),
     "_core.calls.approval": ("Approver",),
+    "_core.calls.reads": ("after",),
     "_core.journal.inbox": ("InterruptedCell",),
     "_core.errors": ("CodemodeError",),
     "_core.history.stored": ("History",),

@@ -20,6 +20,7 @@ from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.store import Filters
 from codemode._core.journal import entries
 from codemode._core.journal.as_record import as_record
+from codemode._core.journal.decisions import Decisions
 from codemode._core.journal.entries import Ended, Result, parse
 from codemode._core.journal.files import from_text
 from codemode._core.journal.resume import StoredCells
@@ -52,6 +53,7 @@ __all__ = [
     "Claims",
     "Conversation",
     "Decision",
+    "Decisions",
     "Dispatch",
     "Ended",
     "EventChoice",
@@ -120,7 +122,11 @@ class Host:
         return self.catalog.extended(tools).narrowed(None, (), layout)
 
     def session(self, id: str, *, catalog: Catalog, **options: Any) -> Session:
-        """Open a session with other tools than the runtime's, for a framework's run."""
+        """Open a session with other tools than the runtime's, for a framework's run.
+
+        Pass `is_past_known=False` where the model chooses the conversation, or it may have been
+        forgotten. Then a tool whose rule is `after` always asks.
+        """
         return Session(replace(self.settings, catalog=catalog), id, **options)
 
     def state(self, session_id: str) -> SessionState:

@@ -54,6 +54,8 @@ class Limits(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """The size of exec's description. Tools that do not fit are deferred."""
     yield_seconds: _SecondsOrZero | None = 50
     """How long `exec` and `wait` block before they report a running cell. `None`: to its end."""
+    min_wait_seconds: _SecondsOrZero = 5
+    """A model's `wait` that has nothing new lasts this long, however little it asked for."""
     linger_seconds: _SecondsOrZero = 5
     """How long a `read_only` call may go on after the cell's code has ended. Writes finish."""
     approval_seconds: _Seconds = 7 * 24 * 3600

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pydantic_core
@@ -19,6 +19,7 @@ Refusal: TypeAlias = Literal[
     "running_elsewhere",
     "interrupted",
     "ended",
+    "not_ended",
     "expired",
     "tool_changed",
     "diverged",
@@ -120,6 +121,8 @@ class CellResult:
     """What it passed to `notify`, for a host that has no `on_event`."""
     approvals: list[Approval] = field(default_factory=list)
     """What a paused cell awaits."""
+    is_final: bool = False
+    """Whether `value` is the result of a `final` tool, and nothing is left to tell the model."""
     refusal: Refusal | None = None
     """Why the request itself was refused. Then nothing was run, and any cell is as it was."""
     usage: Usage = field(default=Usage(), repr=False, compare=False)
@@ -151,6 +154,7 @@ class CellResult:
             "calls": [call.to_dict() for call in self.calls],
             "notifications": self.notifications,
             "approvals": [approval.to_dict() for approval in self.approvals],
+            "is_final": self.is_final,
             "refusal": self.refusal,
             "usage": asdict(self.usage),
         }
@@ -162,3 +166,30 @@ class CellResult:
             return json.dumps(data)
         except ValueError:  # An integer with more digits than Python will print.
             return pydantic_core.to_json(data).decode()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """What a paused cell is going to ask. `resume` takes these ids like any others."""
+
+    approvals: list[Approval]
+    """Those that are pending, and then those that were foreseen, in order."""
+    reason: str | None = None
+    """Why the cell may ask for more than these."""
+    source: str = ""
+    reads: list[ToolCall] = field(default_factory=list)
+    """The calls that were really run to make it."""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.reason is None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. Bytes are written as base64."""
+        return {
+            "approvals": [replace(each, source="").to_dict() for each in self.approvals],
+            "is_complete": self.is_complete,
+            "reason": self.reason,
+            "source": self.source,
+            "reads": [call.to_dict() for call in self.reads],
+        }

@@ -8,6 +8,7 @@ from typing import Any, Final, Literal, Self, TypeAlias, Unpack, get_args
 import anyio
 
 from codemode._core.calls.approval import Approver
+from codemode._core.calls.reads import check_patterns
 from codemode._core.catalog.catalog import Allow, Catalog, Layout
 from codemode._core.catalog.ranking import Ranker, Ranking
 from codemode._core.catalog.toolsets import Providers, ToolSet
@@ -205,17 +206,32 @@ class Runtime:
             with suppress(StorageError), patience:  # Or it expires.
                 await storage.delete(session.id)
 
-    async def pending(self, *, after: str | None = None, limit: int = PAGE_SIZE) -> Page[Approval]:
-        """The approvals that every session awaits, on any replica, the oldest cell's first."""
-        supervisor = await self._start()
-        return await Inbox(self._settings.storage, supervisor.claims).pending(after, limit)
+    async def pending(
+        self,
+        *,
+        session_prefix: str = "",
+        tool: str | None = None,
+        after: str | None = None,
+        limit: int = PAGE_SIZE,
+    ) -> Page[Approval]:
+        """The approvals that every session awaits, on any replica, the oldest cell's first.
+
+        Args:
+            session_prefix: Only those of sessions whose id begins so, such as one tenant's.
+            tool: Only those of the tool of this name.
+            after, limit: The `next` of the page before, and the most approvals to give.
+        """
+        inbox = Inbox(self._settings.storage, (await self._start()).claims)
+        return await inbox.pending(after, limit, session_prefix, tool)
 
     async def interrupted(
         self, *, after: str | None = None, limit: int = PAGE_SIZE
     ) -> Page[InterruptedCell]:
         """Every session's cells whose host died, or let go of them, oldest first."""
         supervisor = await self._start()
-        return await Inbox(self._settings.storage, supervisor.claims).interrupted(after, limit)
+        return await Inbox(self._settings.storage, supervisor.claims).interrupted(
+            after, limit, self._catalog
+        )
 
     async def history(self, **filters: Unpack[Filters]) -> Page[Record]:
         """The records of every session's cells and direct calls, oldest first.
@@ -307,6 +323,7 @@ class Runtime:
                 if self._is_closed:
                     await self._providers.aclose()
                 raise RuntimeError(_CLOSED)
+            check_patterns(self._catalog, may_grow=True)
             self._is_started = True
             self._catalog.prepare_search()
         return supervisor

@@ -14,11 +14,11 @@ import anyio.lowlevel
 from codemode._core.calls.admission import ReadWriteLock
 from codemode._core.calls.approval import Approver
 from codemode._core.calls.dispatcher import Dispatch, Dispatcher
+from codemode._core.calls.reads import Reads, check_patterns
 from codemode._core.calls.tracing import Tracing
 from codemode._core.catalog.catalog import Allow, Catalog
 from codemode._core.catalog.description import SEARCH_TOOL
 from codemode._core.catalog.toolsets import Providers
-from codemode._core.cells.calls import DirectCall
 from codemode._core.cells.cell import Cell
 from codemode._core.cells.conversation import (
     Conversation,
@@ -26,20 +26,24 @@ from codemode._core.cells.conversation import (
     read_amount,
     read_request,
 )
+from codemode._core.cells.direct import CallInCell, DirectCall
 from codemode._core.cells.events import EventChoice, Listener, kinds_in
-from codemode._core.cells.saved import CallInCell
+from codemode._core.cells.forecast import forecast
 from codemode._core.cells.supervisor import Supervisor
+from codemode._core.cells.undo import undo
 from codemode._core.history.record import Record
 from codemode._core.history.store import Filters
 from codemode._core.journal.as_record import find_records
+from codemode._core.journal.decisions import Decisions, names_in, signature
 from codemode._core.learning.learner import Learner
 from codemode._core.limits import Limits, overlay
 from codemode._core.log import Log
 from codemode._core.report.render import Refused, refusal
-from codemode._core.results import CellError, CellResult
+from codemode._core.results import CellError, CellResult, Plan
 from codemode._core.schema.typescript.declare import declare
 from codemode._core.storage.base import OUR_IDS
 from codemode._core.storage.claims import Claims
+from codemode._core.storage.notes import Notes
 from codemode._core.storage.pages import Page
 from codemode._core.storage.sql import Storage
 from codemode._core.tools import values
@@ -95,6 +99,7 @@ class Session:
         keep_variables: bool = False,
         share_types: str | None = None,
         for_one_cell: bool = False,
+        is_past_known: bool = True,
     ) -> None:
         if not isinstance(virtual_clock, datetime | None):
             raise TypeError(f"virtual_clock is the datetime to start at, not {virtual_clock!r}.")
@@ -124,7 +129,7 @@ class Session:
         self._catalog = settings.catalog.narrowed(allow, self._providers.tool_sets, layout)
         self._link: tuple[Supervisor, Conversation] | None = None
         self._direct_calls: set[DirectCall] = set()
-        self._is_for_one_cell = for_one_cell
+        self._is_for_one_cell, self._is_past_known = for_one_cell, is_past_known
         self._is_closed = False
 
     @property
@@ -188,11 +193,13 @@ class Session:
         cell_id: str,
         *,
         yield_seconds: float | None = None,
+        at_least: float = 0,
         max_output_tokens: int | None = None,
         terminate: bool = False,
     ) -> CellResult:
         """Give a running cell's output and calls since its last result, or its end.
 
+        While there is no new output, it goes on past `yield_seconds`, up to `at_least` seconds.
         Cancelling this leaves the cell running.
         """
         supervisor, conversation = await self._start()
@@ -220,7 +227,7 @@ class Session:
             return refusal(cell_id, refused.error, refused.reason)
         if terminate:
             cell.terminate()
-        result = await _poll(supervisor, cell, None if terminate else seconds, tokens)
+        result = await _poll(supervisor, cell, None if terminate else seconds, tokens, at_least)
         if terminate and result.status == "paused":  # It had just been saved, and is in storage.
             return await self.wait(cell_id, terminate=True)
         return result
@@ -232,6 +239,9 @@ class Session:
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         edit: Mapping[str, Any] | None = None,
+        grant: Iterable[str] = (),
+        settle: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
         by: str | None = None,
     ) -> CellResult:
         """Carry on a cell that paused, or whose host died. No finished call is run again.
@@ -244,16 +254,17 @@ class Session:
             approve: Ids of approvals.
             deny: For each id, the reason that the cell is given.
             edit: For each id, the arguments to approve in place of the cell's. The model is told.
+            grant: Names of tools to approve for the rest of this cell, or until a call to one is
+                denied or edited.
+            settle: For each id of a call that a crash cut off, the result that it really had.
+            retry: Ids of such calls that did not take effect, and are to run now.
             by: Who decided, for the journal and the history. The model is not told.
         """
-        if isinstance(approve, str | bool) or not isinstance(deny, Mapping | None):
-            raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
         supervisor, conversation = await self._start()
         cell_id = values.well_formed(str(cell_id)[:100])
         try:
-            claimed = await conversation.stored_cells().claim(
-                cell_id, approve, deny or {}, by, edit
-            )
+            decisions = Decisions(approve, deny, edit, grant, settle, retry, by)
+            claimed = await conversation.stored_cells().claim(cell_id, decisions)
         except Refused as refused:
             return refusal(cell_id, refused.error, refused.reason)
         if isinstance(claimed, CellResult):
@@ -262,6 +273,37 @@ class Session:
         if self._is_closed:  # While it was being claimed.
             cell.release()
         return await _first_poll(supervisor, cell, cell.request.yield_seconds)
+
+    async def plan(self, cell_id: str) -> Plan:
+        """Foresee the approvals that a paused cell is going to ask for. Only reads are run.
+
+        An approval of the plan is used once, by a call with exactly the arguments that it shows.
+        """
+        supervisor, conversation = await self._start()
+        foresee = partial(forecast, supervisor, conversation)
+        return await conversation.stored_cells().plan(
+            values.well_formed(str(cell_id)[:100]), foresee
+        )
+
+    async def undo(
+        self, cell_id: str, *, by: str | None = None, retry: Iterable[str] = ()
+    ) -> CellResult:
+        """Take back an ended cell's calls by their tools' `undo`: newest first, at most once.
+
+        The result's `calls` are the reversals, and its `value` has the ids that are `undone` and
+        the effects that are `standing`. It stops, and fails, at a reversal that does not succeed.
+
+        Args:
+            by: Who decided, for the history.
+            retry: Ids of reversals that failed or were cut off, and are to run again.
+        """
+        _, conversation = await self._start()
+        cell_id = values.well_formed(str(cell_id)[:100])
+        reversals = self.log(f"{OUR_IDS}undo/{cell_id}")
+        try:
+            return await undo(conversation, cell_id, reversals, signature(by), set(names_in(retry)))
+        except Refused as refused:
+            return refusal(cell_id, refused.error, refused.reason)
 
     async def pending(self) -> list[Approval]:
         """The approvals that this session's paused cells await, oldest first."""
@@ -392,6 +434,7 @@ class Session:
                 await self.aclose()
                 self._check_open()
         if self._link is None or self._link[0] is not supervisor:  # The host may have forked.
+            check_patterns(self._catalog, may_grow=False)
             conversation = self._new_conversation(supervisor)
             self._link, self._direct_calls = (supervisor, conversation), set()
             self._check_allowed_names()
@@ -421,6 +464,7 @@ class Session:
             ),
             limits=self.limits,
             approver=settings.approver,
+            reads=(reads := Reads(Notes(settings.storage, self.id, "reads"))),
             expose_errors=settings.expose_errors,
             observed=observed,
         )
@@ -439,7 +483,12 @@ class Session:
             virtual_clock=self._virtual_clock,
             resources=resources,
             scope=SessionScope(
-                self.limits.max_value_bytes, resources, self._catalog.may_define, shown
+                self.limits.max_value_bytes,
+                resources,
+                self._catalog.may_define,
+                shown,
+                reads.all,
+                self._is_past_known,
             ),
             state=state,
             is_for_one_cell=self._is_for_one_cell,
@@ -487,9 +536,9 @@ async def _first_poll(supervisor: Supervisor, cell: Cell, seconds: float | None)
 
 
 async def _poll(
-    supervisor: Supervisor, cell: Cell, seconds: float | None, max_tokens: int
+    supervisor: Supervisor, cell: Cell, seconds: float | None, max_tokens: int, at_least: float = 0
 ) -> CellResult:
-    result = await cell.poll(seconds, max_tokens)
+    result = await cell.poll(seconds, max_tokens, at_least)
     if result.status != "running":
         supervisor.forget(cell)
     return result

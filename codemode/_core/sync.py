@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # So that `run` can start its launcher before these are loade
     from codemode._core.journal.inbox import InterruptedCell
     from codemode._core.learning.learner import LearnTypes
     from codemode._core.limits import Limits
-    from codemode._core.results import CellResult
+    from codemode._core.results import CellResult, Plan
     from codemode._core.storage.pages import Page
     from codemode._core.tools.call import Approval, Middleware, ToolCall
     from codemode._core.tools.function import ToolLike
@@ -218,8 +218,17 @@ class Runtime:
     def run(self, source: str, *, deps: Any = None) -> CellResult:
         return self._call(self._async.run, source, deps=deps)
 
-    def pending(self, *, after: str | None = None, limit: int = PAGE_SIZE) -> Page[Approval]:
-        return self._call(self._async.pending, after=after, limit=limit)
+    def pending(
+        self,
+        *,
+        session_prefix: str = "",
+        tool: str | None = None,
+        after: str | None = None,
+        limit: int = PAGE_SIZE,
+    ) -> Page[Approval]:
+        return self._call(
+            self._async.pending, session_prefix=session_prefix, tool=tool, after=after, limit=limit
+        )
 
     def interrupted(
         self, *, after: str | None = None, limit: int = PAGE_SIZE
@@ -304,6 +313,7 @@ class Session:
         cell_id: str,
         *,
         yield_seconds: float | None = None,
+        at_least: float = 0,
         max_output_tokens: int | None = None,
         terminate: bool = False,
     ) -> CellResult:
@@ -311,6 +321,7 @@ class Session:
             self._async.wait,
             cell_id,
             yield_seconds=yield_seconds,
+            at_least=at_least,
             max_output_tokens=max_output_tokens,
             terminate=terminate,
         )
@@ -322,11 +333,28 @@ class Session:
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         edit: Mapping[str, Any] | None = None,
+        grant: Iterable[str] = (),
+        settle: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
         by: str | None = None,
     ) -> CellResult:
         return self._runtime._call(
-            self._async.resume, cell_id, approve=approve, deny=deny, edit=edit, by=by
+            self._async.resume,
+            cell_id,
+            approve=approve,
+            deny=deny,
+            edit=edit,
+            grant=grant,
+            settle=settle,
+            retry=retry,
+            by=by,
         )
+
+    def plan(self, cell_id: str) -> Plan:
+        return self._runtime._call(self._async.plan, cell_id)
+
+    def undo(self, cell_id: str, *, by: str | None = None, retry: Iterable[str] = ()) -> CellResult:
+        return self._runtime._call(self._async.undo, cell_id, by=by, retry=retry)
 
     def pending(self) -> list[Approval]:
         return self._runtime._call(self._async.pending)

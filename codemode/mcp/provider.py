@@ -84,6 +84,7 @@ class MCPProvider(Provider):
         self._servers: dict[str, Server] = dict(servers)
         self._unwrap, self._on_progress = unwrap, on_progress
         self._patterns = ToolPatterns(include, exclude, overrides)
+        self._approval_rules = self._patterns.approval_rules
         self._redactor = redactor_for(self._servers.values())
         self._log_redaction = LogRedaction(self._redactor)
         self._new_connection = Connection

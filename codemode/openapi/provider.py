@@ -136,6 +136,7 @@ class OpenAPIProvider(Provider):
         self._auth = auth
         check_auth(None if callable(auth) else auth)
         self._patterns = ToolPatterns(include, exclude, overrides)
+        self._approval_rules = self._patterns.approval_rules
         self._spec, self._approve_writes, self._limit = spec, approve_writes, max_response_bytes
         self._given_client = self._client = client
         self._tools: tuple[Tool, ...] | None = None

@@ -13,6 +13,7 @@ from codemode import CellError, CellResult, Session, StorageError
 from codemode._core.interface import (
     Claims,
     Conversation,
+    Decisions,
     JournalState,
     ReadWriteLock,
     Refused,
@@ -96,7 +97,7 @@ class CellSession(Session):
             supervisor.begin(conversation, request, self._attempt.start.call_id, self._cell_id)
         elif state != "ended" and (state != "paused" or self._expiry() <= time.time()):
             with suppress(Refused):
-                claimed = await conversation.stored_cells().claim(self._cell_id, [], {})
+                claimed = await conversation.stored_cells().claim(self._cell_id, Decisions())
                 if not isinstance(claimed, CellResult):
                     supervisor.resume(conversation, claimed)
 

@@ -33,6 +33,7 @@ CEILINGS = {
 MAX_STORE_BYTES = 1 << 20
 
 _MAX_MESSAGE_BYTES = 20_000
+_MAX_DESCRIPTION = 1000
 _MAX_PLAIN = 2000
 """Longer text is packed. Shorter stays readable in Temporal's own tools."""
 
@@ -138,14 +139,18 @@ def _write_result(result: CellResult, source: str) -> str:
 
 
 def _write_approval(approval: Approval) -> dict[str, Any]:
-    fields = replace(approval, input=None, defaults={}).to_dict()
+    fields = replace(approval, input=None, defaults={}, source="").to_dict()
+    fields["description"] = approval.description[:_MAX_DESCRIPTION]
     return fields | {"input": _wire(approval.input), "defaults": _wire(approval.defaults)}
 
 
 def _read_approval(fields: dict[str, Any]) -> Approval:
     expiry = datetime.fromisoformat(fields["expires_at"])
     given, defaults = _plain(fields["input"]), _plain(fields.get("defaults", "{}"))
-    return replace(Approval(**fields), input=given, defaults=defaults, expires_at=expiry)
+    asked_at = datetime.fromisoformat(fields["asked_at"]) if fields.get("asked_at") else None
+    return replace(
+        Approval(**fields), input=given, defaults=defaults, expires_at=expiry, asked_at=asked_at
+    )
 
 
 def _write_decision(decision: DecisionRecord) -> dict[str, Any]:

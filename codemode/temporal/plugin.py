@@ -117,7 +117,11 @@ class CodeModePlugin(SimplePlugin):
                 return codec.write_outcome(call, RemoteOutcome())
             # It is never closed, since that would end what the call has left running.
             settings = self._settings(order.options)
-            session = self._runtime.session(order.options.session_id, deps=deps, **settings)
+            host, id = Host(self._runtime), order.options.session_id
+            # Other workers have run the session's other calls, so `after` always asks.
+            session = host.session(
+                id, catalog=host.catalog, deps=deps, is_past_known=False, **settings
+            )
             conversation = await Host.conversation_of(session)
             is_resumed = prior.decision is not None or activity.info().attempt > 1
             ctx = conversation.context(order.cell_id, call.id, resumed=is_resumed)

@@ -19,7 +19,7 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from codemode import Approval, CellError, CellResult, Limits, StorageError
+from codemode import Approval, CellError, CellResult, Limits, Plan, StorageError
 from codemode._core.catalog.catalog import Catalog, Layout
 from codemode._core.catalog.toolsets import ToolSet
 from codemode._core.formats.offer import cell_specs
@@ -27,6 +27,7 @@ from codemode._core.formats.turn import CallRouter, Reply, Result
 from codemode._core.formats.vendors import Format, vendor_of
 from codemode._core.interface import (
     Claims,
+    Decisions,
     JournalState,
     Refused,
     StoredCells,
@@ -137,12 +138,14 @@ class TemporalSession:
         cell_id: str,
         *,
         yield_seconds: float | None = None,
+        at_least: float = 0,
         max_output_tokens: int | None = None,
         terminate: bool = False,
     ) -> CellResult:
         """Give a cell's output and calls since its last result, or its end."""
         arguments = {
             "yield_seconds": yield_seconds,
+            "at_least": at_least,
             "max_output_tokens": max_output_tokens,
             "terminate": terminate,
         }
@@ -155,13 +158,29 @@ class TemporalSession:
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         edit: Mapping[str, Any] | None = None,
+        grant: Iterable[str] = (),
+        settle: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
         by: str | None = None,
     ) -> CellResult:
-        """Decide a paused cell's approvals, and let it go on."""
+        """Decide a paused cell's approvals. A grant, settle or retry is refused."""
+        if grant or settle or retry:
+            return _unsupported(cell_id, "grant, settle and retry are")
         if isinstance(approve, str | bool) or not isinstance(deny, Mapping | None):
             raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
         arguments = {"approve": list(approve), "deny": deny, "edit": edit, "by": by}
         return (await self._request(cell_id, "resume", arguments))[0]
+
+    async def plan(self, cell_id: str) -> Plan:
+        """Give only the pending approvals, since no forecast is made on Temporal."""
+        approvals = [each for each in await self.pending() if each.cell_id == cell_id]
+        return Plan(approvals=approvals, reason="On Temporal, no approval is foreseen.")
+
+    async def undo(
+        self, cell_id: str, *, by: str | None = None, retry: Iterable[str] = ()
+    ) -> CellResult:
+        """Refuse, since a cell's workflow closes when it ends."""
+        return _unsupported(cell_id, "undo is")
 
     async def pending(self) -> list[Approval]:
         """The approvals that this session's paused cells await, oldest first."""
@@ -267,7 +286,7 @@ class TemporalSession:
         cells = StoredCells(storage, Claims(), self.id, _DEFAULTS, no_tools, no_history)
         try:
             result = await cells.claim(
-                cell_id, decisions["approve"], decisions["deny"] or {}, edit=decisions["edit"]
+                cell_id, Decisions(decisions["approve"], decisions["deny"], decisions["edit"])
             )
         except Refused as refused:
             if refused.reason != "tool_changed":
@@ -342,3 +361,8 @@ def _cell_start(options: Options, source: str, call_id: str) -> CellStart:
     limits = codec.within_ceilings(_DEFAULTS.model_copy(update=options.limits), has_database=True)
     cell_id = codec.cell_id_of(options.session_id, call_id)
     return CellStart(options, cell_id, call_id, read_request(source, limits).source, EVENTS_PER_RUN)
+
+
+def _unsupported(cell_id: str, what: str) -> CellResult:
+    message = f"{what} not available on Temporal: use a Runtime with storage. Nothing was run."
+    return refusal(cell_id, CellError("script", message))

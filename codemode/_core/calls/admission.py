@@ -20,6 +20,7 @@ class Ticket:
     """One call's or cell's claim to run."""
 
     ancestors: frozenset["Ticket"] = frozenset()
+    cell_id: str | None = None
 
     def __init__(self, session_id: str, outer: "Ticket | None" = None) -> None:
         """`outer` is the call whose handler made this one, by a cell or by a call of its own."""
@@ -195,6 +196,8 @@ class Threads:
         )
         self._unlimited = anyio.CapacityLimiter(math.inf)
         self._tasks = Tasks()
+        self.running: set[Ticket] = set()
+        """Abandoned ones too."""
 
     def semaphore(self, ticket: Ticket) -> FairSemaphore:
         return self._semaphores[len(ticket.ancestors)]
@@ -226,10 +229,12 @@ class Threads:
                     capture, abandon_on_cancel=True, limiter=self._unlimited
                 )
             finally:
+                self.running.discard(ticket)
                 ticket.release()
                 returned.set()
 
         ticket.share()
+        self.running.add(ticket)
         self._tasks.spawn(watch)
         await returned.wait()
         value, error = outcome

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import anyio.to_thread
 
+from codemode._core.calls.reads import Cause
 from codemode._core.schema.places import Part, Path, Walker
 from codemode._core.schema.validation import Validation, walk_schema
 from codemode._core.tools import values
@@ -90,17 +91,21 @@ async def approval_for(
 ) -> Approval | None:
     """The question to put, if this call needs one. Each party gets its own copy of the input."""
     needed = tool.approval(completed.arguments, ctx) if callable(tool.approval) else tool.approval
-    if not (await needed if inspect.isawaitable(needed) else needed):
+    if not (needed := await needed if inspect.isawaitable(needed) else needed):
         return None
+    now = datetime.now(UTC)
     return Approval(
         id=new_id("approval"),
         tool=tool.name,
         input=await values.copied(arguments),
         defaults=await values.copied(completed.defaults),
-        expires_at=datetime.now(UTC) + timedelta(seconds=seconds),
+        expires_at=now + timedelta(seconds=seconds),
         cell_id=ctx.cell_id,
         call_id=call_id,
         session_id=ctx.session_id,
+        description=tool.description,
+        reason=needed if isinstance(needed, Cause) else "",
+        asked_at=now,
     )
 
 

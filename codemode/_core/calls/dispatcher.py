@@ -32,12 +32,14 @@ from codemode._core.calls.approval import (
     what_changed,
     with_schema_defaults,
 )
+from codemode._core.calls.reads import Reads
 from codemode._core.calls.tracing import Tracing
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.learning.learner import ObservedTypes
 from codemode._core.limits import Limits
 from codemode._core.schema.typescript.declare import signature
 from codemode._core.schema.validation import Validation
+from codemode._core.storage.base import StorageError
 from codemode._core.tools import values
 from codemode._core.tools.call import (
     Approval,
@@ -77,6 +79,8 @@ class Prior(NamedTuple):
     may_have_run: bool = False
     approval: Approval | None = None
     decision: Decision | None = None
+    settled: bytes | None = None
+    """The result that a person has given for it, after a crash."""
 
 
 NO_PRIOR = Prior()
@@ -111,6 +115,7 @@ class Dispatcher:
     tracing: Tracing
     limits: Limits
     approver: Approver | None
+    reads: Reads
     remote: Remote | None = None
     expose_errors: tuple[type[Exception], ...] = ()
     """For a tool that lists none."""
@@ -145,6 +150,7 @@ class Dispatch:
         self._dispatcher, self._ctx = dispatcher, ctx
         self._given_id, self._order, self._prior = given_id, order, prior
         self._tool: Tool | None = None
+        self._caller, self._run = "cell" if ctx.cell_id else "model", ctx.call_id
         self._bad_input: str | None = None
         self._is_withdrawn = False
         self._queuing: anyio.CancelScope | None = None
@@ -159,6 +165,10 @@ class Dispatch:
     def is_write(self) -> bool:
         tool = self._tool or self._dispatcher.catalog.find(self.call.name)
         return self.is_approved or not (tool and tool.read_only)
+
+    @property
+    def is_final(self) -> bool:
+        return self._tool is not None and self._tool.final and self.call.status == "ok"
 
     def set_input(self, given: Any) -> None:
         """Record the Python values of a direct call as a cell would have sent them."""
@@ -197,25 +207,28 @@ class Dispatch:
         if self._prior is not NO_PRIOR and (status := self._preset_status()):
             self._end(status)
             return
+        called = None
         call.started_at, began = datetime.now(UTC), time.perf_counter()
         tracing, remote = self._dispatcher.tracing, self._dispatcher.remote
         span = None if remote else tracing.start_call(call, self._ctx, self._given_id)
         try:
             called = self._tool = self._dispatcher.catalog.resolve(call.name)
-            if self._tool:
-                call.name = self._tool.name
-            _, approval, decision = self._prior
+            if called:
+                call.name = called.name
+                if called.callers != "both":
+                    self._check_caller(called)
+            _, approval, decision, _ = self._prior
             if approval and decision and decision.is_edited and approval.tool == call.name:
                 call.input = await values.copied(approval.input)  # Middleware must judge these.
             if remote:
                 await self._run_remotely(remote)
             else:
-                output = await self._through(0, call, self._ctx)
-                self._succeed(*values.encode_simple(output) or await _encoded(call.name, output))
+                output = await self._outcome()
+                self._succeed(*values.encode_simple(output) or await encoded(call.name, output))
         except BaseException as error:
             if is_only(_Withdrawn, error):
                 self._end("cancelled" if self.has_started else "not_started")
-            elif is_only(_Paused, error):
+            elif is_only(Paused, error):
                 self._end("paused")
             elif is_only(_Entered, error):
                 call.status, self.has_started = "running", True
@@ -230,11 +243,39 @@ class Dispatch:
             call.duration = time.perf_counter() - began
             if span:
                 span.end_call(call, self._tool)
+        if not remote and self._dispatcher.catalog.approval_rules():
+            await self._note_read(called)
         observed = self._dispatcher.observed
-        if not (observed and call.status == "ok" and called):
-            return
-        if observed.is_news(called, call.output, self.reply):
+        if (
+            observed
+            and call.success
+            and called
+            and observed.is_news(called, call.output, self.reply)
+        ):
             await observed.learn(called, call.input, call.output)
+
+    def _outcome(self) -> Awaitable[Any]:
+        return self._through(0, self.call, self._ctx)
+
+    async def _note_read(self, called: Tool | None) -> None:
+        """Tell `after` of the result, or of the error. If that fails, neither goes any further."""
+        call = self.call
+        may_have_answer = self.has_started or (called and self._dispatcher.middleware)
+        if not (call.success or (call.status == "failed" and may_have_answer)):
+            return
+        try:
+            for name in {call.name, self._tool.name if self._tool else call.name}:
+                await self._dispatcher.reads.note(name, self._run)
+        except StorageError as error:
+            log.error("The result of call %r is withheld: %s", call.id, error)
+            call.status = "unknown" if self.is_write else "failed"
+            call.output = f"{call.name} ran, but its result is withheld: the host's storage failed."
+            self.reply = b""
+
+    def _check_caller(self, tool: Tool) -> None:
+        if tool.callers not in ("both", self._caller):
+            how = "from a cell" if tool.callers == "cell" else "directly, and not from a cell"
+            raise ToolError(f"{tool.name} was not run. Call it {how}.")
 
     async def _run_remotely(self, remote: Remote) -> None:
         ticket = Ticket(self._ctx.session_id)
@@ -250,7 +291,7 @@ class Dispatch:
 
     def _preset_status(self) -> CallStatus | None:
         """The status of a resumed call that must not be run now."""
-        may_have_run, approval, decision = self._prior
+        may_have_run, approval, decision, _ = self._prior
         if approval and not decision:
             self.call.approval = approval
             return "paused"
@@ -266,15 +307,17 @@ class Dispatch:
 
         async def rest(call: ToolCall = call, ctx: ToolContext = ctx) -> Any:
             output = await self._through(position + 1, call, ctx)
-            return (await _encoded(call.name, output))[0] if position + 1 == len(chain) else output
+            return (await encoded(call.name, output))[0] if position + 1 == len(chain) else output
 
         return chain[position](call, ctx, rest)
 
     async def _execute(self, call: ToolCall, ctx: ToolContext) -> Any:
         catalog, tool = self._dispatcher.catalog, self._tool
         if tool is None or call.name != tool.name:  # Middleware may have redirected it.
-            tool = self._tool = catalog.resolve(call.name)
-        _, approval, decision = self._prior
+            if tool := catalog.resolve(call.name):
+                self._check_caller(tool)
+            self._tool = tool
+        _, approval, decision, settled = self._prior
         is_approved = False
         if approval and decision and (tool is None or tool.name == approval.tool):
             if decision.denial is not None:
@@ -291,14 +334,15 @@ class Dispatch:
             arguments = await self._dispatcher.validation.validated(tool, call.input)
             if approval and is_approved:
                 ctx = replace(ctx, _defaults=approval.defaults)
-            elif tool.approval:
+            elif tool.approval and settled is None:
+                if not approval and self._take_decision(tool, arguments):
+                    return await self._execute(call, ctx)
                 ctx = replace(ctx, _defaults=await self._seek_approval(tool, arguments, ctx))
             if isinstance(tool, SavedTool) and ctx.cell_id:
                 self.call.name, self.source = tool.name, tool.source
                 # The declaration promises them, and the body has no signature to supply them.
-                self.reply = values.encode((await with_schema_defaults(tool, arguments)).arguments)[
-                    1
-                ]
+                completed = await with_schema_defaults(tool, arguments)
+                self.reply = values.encode(completed.arguments)[1]
                 raise _Entered
             return await self._handle(tool, arguments, ctx)
         except InvalidArguments as error:
@@ -313,11 +357,20 @@ class Dispatch:
         in_thread = partial(dispatcher.threads.call, ctx.session_id)
         completed = await complete(tool, arguments, ctx, in_thread)
         approval = await approval_for(tool, arguments, completed, self.call.id, ctx, seconds)
-        if approval is None:
-            return completed.defaults
+        return await self._ask(approval, ctx) if approval else completed.defaults
+
+    def _take_decision(self, tool: Tool, arguments: Any) -> bool:
+        """For a subclass: put in `_prior` what was decided ahead of this call, if anything was."""
+        return False
+
+    async def _ask(self, approval: Approval, ctx: ToolContext) -> Any:
+        """Give the defaults that were approved."""
+        dispatcher = self._dispatcher
         if dispatcher.approver is None:
             self.call.approval = approval
-            raise _Paused
+            raise Paused
+        in_thread = partial(dispatcher.threads.call, ctx.session_id)
+        defaults = await values.copied(approval.defaults)  # The approver could change its own.
         try:
             await self._wait_for_turn(partial(ask, dispatcher.approver, approval, ctx, in_thread))
         except Denied as denied:
@@ -325,10 +378,14 @@ class Dispatch:
             raise
         self.decisions += (decision_on(approval, None),)
         self.is_approved = True
-        return completed.defaults
+        return defaults
 
     async def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
+        if (settled := self._prior.settled) is not None:
+            self.has_started = True
+            return values.decode(settled)
         dispatcher, ticket = self._dispatcher, Ticket(ctx.session_id, current_ticket.get())
+        ticket.cell_id = ctx.cell_id
         lock, order = dispatcher.lock, self._order
         token = current_ticket.set(ticket)
         try:
@@ -438,7 +495,7 @@ class _Withdrawn(BaseException):
     """Like a cancellation, it passes middleware that retries on `Exception`."""
 
 
-class _Paused(BaseException):
+class Paused(BaseException):
     """The call awaits approval. It will pass through the middleware again when it is resumed."""
 
 
@@ -459,7 +516,7 @@ def unknown_tool(name: str, catalog: Catalog) -> str:
     return f"There is no tool named {name[:100]!r}. {advice}"
 
 
-async def _encoded(name: str, output: Any) -> tuple[Any, bytes]:
+async def encoded(name: str, output: Any) -> tuple[Any, bytes]:
     try:
         return await values.encode_result(output)
     except values.Unserialisable as error:

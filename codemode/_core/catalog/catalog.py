@@ -129,8 +129,36 @@ class Catalog:
 
     def can_never_have(self, name: str) -> bool:
         """A provider may yet supply a name, and a predicate may come to allow one."""
-        may_come = any(each.provider._may_supply(name) for each in self.providers)
-        return not (may_come or callable(self._allows) or self.find(name))
+        return not (self.may_come(name) or callable(self._allows) or self.find(name))
+
+    def may_come(self, name: str) -> bool:
+        return any(each.provider._may_supply(name) for each in self.providers)
+
+    def every_name(self) -> list[str]:
+        """List every tool, whatever `allow` says."""
+        tool_sets = self._tool_sets(ProviderToolSets.available)
+        return [SEARCH_TOOL, *(name for tool_set in tool_sets for name in tool_set.by_name)]
+
+    def approval_rules(self) -> list[object]:
+        """List the rules of every tool, whatever `allow` says: another session may use them."""
+        if not self.providers:
+            return self._registered.approval_rules
+        tool_sets = self._tool_sets(ProviderToolSets.available, lambda panic: None)
+        rules = [rule for each in self.providers for rule in each.provider._approval_rules]
+        return rules + [rule for tool_set in tool_sets for rule in tool_set.approval_rules]
+
+    @property
+    def has_undo(self) -> bool:
+        tool_sets = self._tool_sets(ProviderToolSets.available, lambda panic: None)
+        return any(tool_set.has_undo for tool_set in tool_sets)
+
+    def for_model_alone(self) -> list[str]:
+        """Name the tools that no cell may call."""
+        tool_sets = list(self._tool_sets(ProviderToolSets.available))
+        tools = (tool for tool_set in tool_sets for tool in tool_set.by_name.values())
+        return [
+            t.name for t in tools if t.callers == "model" and self._find(t.name, tool_sets) is t
+        ]
 
     def is_saved_cell(self, name: str) -> bool:
         """A fault in `allow` is left for the call itself to meet."""
@@ -164,7 +192,7 @@ class Catalog:
         tool_sets = list(self._tool_sets(ProviderToolSets.available))
         found: dict[str, Tool] = {}
         for tool_set in tool_sets:
-            allowed = filter(self._is_allowed, tool_set.by_likeness(name))
+            allowed = filter(self._is_for_cells, tool_set.by_likeness(name))
             for tool in itertools.islice(allowed, MAX_COMPARED + 1):
                 found.setdefault(self._cell_name(tool, tool_sets), tool)
         return self._with_search(dict(sorted(found.items())))
@@ -201,18 +229,18 @@ class Catalog:
         tool_sets = list(self._tool_sets(ProviderToolSets.available))
         within: dict[Tool, None] = {}
         if query.source:
-            within = dict.fromkeys(from_source(query.source, tool_sets, self._is_allowed))
+            within = dict.fromkeys(from_source(query.source, tool_sets, self._is_for_cells))
         if not within and (query.source or not query.text):
             fault = (
                 f"there is no source {query.source!r:.100}" if query.source else "query is blank"
             )
-            raise InvalidArguments(f"{fault}. {sources_in(tool_sets, self._is_allowed)}")
+            raise InvalidArguments(f"{fault}. {sources_in(tool_sets, self._is_for_cells)}")
         tools, note = iter(within), ""
         if query.text:
             tools, note = await self.ranking.ranked(query.text, tool_sets)
         found: dict[Tool, None] = {}
         for tool in filter(within.__contains__, tools) if within else tools:
-            if self._is_allowed(tool) and self._find(tool.name, tool_sets) is tool:
+            if self._is_for_cells(tool) and self._find(tool.name, tool_sets) is tool:
                 found[tool] = None
                 if len(found) > query.end:
                     break
@@ -250,9 +278,12 @@ class Catalog:
 
     def _by_cell_name(self, tool_sets: list[ToolSet]) -> dict[str, Tool]:
         winners = ToolSet(tool for tool_set in tool_sets for tool in tool_set.by_name.values())
-        allowed = filter(self._is_allowed, winners.by_name.values())
+        allowed = filter(self._is_for_cells, winners.by_name.values())
         named = {self._cell_name(tool, tool_sets): tool for tool in allowed}
         return dict(sorted(named.items()))
+
+    def _is_for_cells(self, tool: Tool) -> bool:
+        return tool.callers != "model" and self._allows_name(tool.name)
 
     def _is_allowed(self, tool: Tool) -> bool:
         return self._allows_name(tool.name)

@@ -58,6 +58,10 @@ class ToolPatterns:
         for pattern, options in self._overrides.items():
             Tool(pattern, "", True, print, **options)  # Refuses a bad option now.
 
+    @property
+    def approval_rules(self) -> list[object]:
+        return list(filter(callable, (each.get("approval") for each in self._overrides.values())))
+
     def offers(self, *names: str) -> bool:
         is_included = self._include is None or bool(matching(self._include, *names))
         return is_included and not restricting(self._exclude, *names)

@@ -63,6 +63,15 @@ class ToolSet:
         return aliased
 
     @cached_property
+    def approval_rules(self) -> list[object]:
+        rules = (tool.approval for tool in self.by_name.values() if callable(tool.approval))
+        return list({id(rule): rule for rule in rules}.values())
+
+    @cached_property
+    def has_undo(self) -> bool:
+        return any(tool.undo for tool in self.by_name.values())
+
+    @cached_property
     def by_source(self) -> dict[str, list[Tool]]:
         """Those that are named `<source>__<tool>`."""
         sources: dict[str, list[Tool]] = {}

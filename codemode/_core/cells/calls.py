@@ -1,38 +1,33 @@
-"""The tool calls of a cell, and direct calls: how each is journalled, answered and recorded."""
+"""The tool calls of a cell: how each is begun, answered and recorded."""
 
-import json
 import math
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-import anyio.lowlevel
-
-from codemode._core.calls.dispatcher import NO_PRIOR, STATUS_MESSAGES, Dispatch, Prior
+from codemode._core.calls.dispatcher import STATUS_MESSAGES, Prior
 from codemode._core.calls.runner import Runner
-from codemode._core.cells.conversation import Conversation, new_cell_id
+from codemode._core.cells.conversation import Conversation
 from codemode._core.cells.events import Events
+from codemode._core.cells.nested import NestedCall, storage_failure
 from codemode._core.cells.worker import WorkerLease
 from codemode._core.journal import entries
 from codemode._core.journal.recorder import Recorder
-from codemode._core.report import render
 from codemode._core.report.transcript import Transcript
-from codemode._core.results import CellError, CellResult, CellStatus, Usage
+from codemode._core.results import CellError
 from codemode._core.sandbox.protocol import (
-    DIALECT,
     Call,
     CallResult,
+    Conclude,
     Hold,
     ProtocolError,
     SavedEnded,
 )
-from codemode._core.storage.base import StorageError, StorageFull
+from codemode._core.storage.base import StorageError
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, DecisionRecord, ToolCall
-from codemode._core.tools.tool import ToolError
 from codemode._core.util.long_json import USUAL_GROWTH, footprint
 from codemode._core.util.steps import in_steps
 from codemode._core.util.tasks import log
@@ -42,53 +37,10 @@ _CUT = "[cut: over max_recorded_bytes]"
 _MAX_MESSAGE = 21_000
 _MAX_WEIGHED_AT_ONCE = 2 << 20
 _MAX_SHORT_MESSAGE = 200
-_AS_CELL: dict[str, CellStatus] = {
-    "ok": "completed",
-    "paused": "paused",
-    "cancelled": "terminated",
-    "not_started": "terminated",
-}
 _POSTPONED = "it may yet run, if the host carries this cell on. Do not repeat it"
 
 
-class _NestedCall(Dispatch):
-    def __init__(
-        self,
-        conversation: Conversation,
-        recorder: Recorder,
-        message: Call,
-        call: ToolCall,
-        prior: Prior,
-        footprint: int,
-    ) -> None:
-        past = recorder.past
-        ctx = conversation.context(
-            past.cell_id, past.call_key(message.call), resumed=prior is not NO_PRIOR
-        )
-        super().__init__(conversation.dispatcher, call, ctx, prior=prior)
-        self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
-        self.place = math.inf
-        """How long the journal was once it had the call's result."""
-        self._recorder = recorder
-
-    async def before_start(self) -> None:
-        if not self._recorder.journal.is_durable:
-            return
-        try:
-            await self._recorder.start(self.number)
-        except StorageError as error:
-            log.error("Call %s was not run: %s", self.call.id, error)
-            failure = storage_failure("The call was not run", self._recorder, error)
-            raise ToolError(failure.message) from error
-        await anyio.lowlevel.checkpoint_if_cancelled()
-
-    def record_result(self) -> CallResult:
-        result = self._recorder.end(self.number, self.call, self.reply, self.source)
-        self.place = self._recorder.journal.length
-        return result
-
-
-class Calls(Runner[_NestedCall]):
+class Calls(Runner[NestedCall]):
     def __init__(
         self,
         conversation: Conversation,
@@ -97,13 +49,14 @@ class Calls(Runner[_NestedCall]):
         transcript: Transcript,
         events: Events | None,
         fail_cell: Callable[[CellError], None],
+        new_call: Callable[..., NestedCall],
     ) -> None:
         super().__init__(conversation.limits.max_concurrent_calls, events)
         self._conversation, self._limits = conversation, conversation.limits
         self._recorder, self._lease, self._transcript = recorder, lease, transcript
-        self._fail_cell = fail_cell
-        self._undelivered: deque[tuple[_NestedCall, CallResult]] = deque()
-        self._paused: deque[_NestedCall] = deque()
+        self._fail_cell, self._new_call = fail_cell, new_call
+        self._undelivered: deque[tuple[NestedCall, CallResult]] = deque()
+        self._paused: deque[NestedCall] = deque()
         # Saved cells that are under way, each with the bytes and the footprint of its input.
         self._entered: dict[int, tuple[int, int]] = {}
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
@@ -113,6 +66,13 @@ class Calls(Runner[_NestedCall]):
         """The calls whose end is not in the journal, each with its number."""
         self.cut_writes = 0
         """How many were cancelled, or never started."""
+        self.final: tuple[int, bytes] | None = None
+        """The number and the result of the first call to a `final` tool that succeeded."""
+        self._after_final: list[int] = []
+        for ended in recorder.past.ended.values():
+            self._note_end(
+                ended.call, ended.value, is_final=ended.status == "ok" and bool(ended.message)
+            )
         self._recorded_bytes = 0
         self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
         self.bytes_in = self.bytes_out = 0
@@ -148,7 +108,9 @@ class Calls(Runner[_NestedCall]):
         self._transcript.calls.append(call)
         if isinstance(known, Prior):
             self._pending_footprint += size
-            dispatch = _NestedCall(self._conversation, self._recorder, message, call, known, size)
+            dispatch = self._new_call(
+                self._conversation, self._recorder, message, call, known, size
+            )
             if self._read_seconds is not None:
                 dispatch.limit_read(self._read_seconds)
             self.submit(dispatch)
@@ -199,6 +161,20 @@ class Calls(Runner[_NestedCall]):
         """The replay has matched the journal so far, so the calls that never ended may go on."""
         self._recorder.catch_up(len(self._transcript.calls))
         self.open()
+
+    @property
+    def late_failures(self) -> list[ToolCall]:
+        """The writes that went wrong after the final answer, so that the cell never heard."""
+        numbers = {*self._after_final, *(number for number, _ in self.cut_off)}
+        calls = [call for n in sorted(numbers) for call in self._transcript.calls[n - 1 : n]]
+        find = self._conversation.dispatcher.catalog.find
+        return [c for c in calls if not (c.success or ((tool := find(c.name)) and tool.read_only))]
+
+    def _note_end(self, number: int, reply: bytes, *, is_final: bool) -> None:
+        if self.final:
+            self._after_final.append(number)
+        elif is_final:
+            self.final = number, reply
 
     @property
     def has_paused(self) -> bool:
@@ -270,7 +246,7 @@ class Calls(Runner[_NestedCall]):
     def congestion(self) -> Awaitable[None] | None:
         return self._lease.congestion()  # Unread results must not pile up in the host.
 
-    async def deliver(self, dispatch: _NestedCall) -> None:
+    async def deliver(self, dispatch: NestedCall) -> None:
         call = dispatch.call
         if dispatch.fatal:
             self._fail_cell(CellError(dispatch.fatal, call.output))
@@ -282,6 +258,8 @@ class Calls(Runner[_NestedCall]):
             if call.status == "running":
                 self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
             result = dispatch.record_result()
+            if self.final or type(result) is Conclude:
+                self._note_end(dispatch.number, dispatch.reply, is_final=True)
             if not self._recorder.journal.is_durable:
                 self._lease.send(result, expect_more=len(self._queue) + len(self._taken) > 1)
                 return
@@ -311,9 +289,12 @@ class Calls(Runner[_NestedCall]):
             else:  # The save was cancelled, and the cell is ending.
                 self._undelivered.clear()
 
-    async def finish(self, dispatch: _NestedCall) -> None:
+    async def finish(self, dispatch: NestedCall) -> None:
         call = dispatch.call
-        self.decisions += dispatch.decisions
+        for decision in dispatch.decisions:
+            self.decisions.append(decision)
+            if decision.edit is not None:
+                self._transcript.note_edit(dispatch.number, decision)
         if dispatch.place == math.inf:
             self._recorder.leave_open(dispatch.number, has_started=dispatch.has_started)
         if call.status == "paused":
@@ -376,79 +357,3 @@ class Calls(Runner[_NestedCall]):
         if not is_kept or self._recorded_footprint > limits.memory_bytes:
             call.cut, call.input, call.exception = True, _CUT, None
             call.output = _CUT if call.success else shorten(call.output, _MAX_SHORT_MESSAGE)
-
-
-class DirectCall(Runner[Dispatch]):
-    """A runner for one call that no cell made."""
-
-    def __init__(self, conversation: Conversation, call_id: str, key: str) -> None:
-        super().__init__(1, conversation.events(None, call_id))
-        self._conversation, self._key = conversation, key
-        self._cell_id = new_cell_id()  # If it pauses. Its record has this name either way.
-        self._history = conversation.run_without_journal(
-            self._cell_id, call_id, None, is_direct=True
-        )
-        if self._history:
-            self._history.start()
-        self.open()
-
-    async def join(self) -> None:
-        await super().join()
-        if self._history:
-            await self._history.saved()
-
-    async def deliver(self, dispatch: Dispatch) -> None:
-        """Save a call that needs approval as a paused cell, so that `resume` serves both."""
-        call, conversation = dispatch.call, self._conversation
-        if call.status != "paused" or not call.approval or call.approval.cell_id:
-            return
-        cell_id, limits = self._cell_id, conversation.limits
-        approval = call.approval = replace(call.approval, cell_id=cell_id)
-        source = f"return await tools[{json.dumps(approval.tool)}]()"
-        begun = entries.Begun(
-            entries.VERSION, call.id, source, "0" * 32, True, False, self._key, DIALECT
-        )
-        journal = conversation.new_journal(cell_id)
-        recorder = Recorder.begin(journal, begun, limits)
-        try:
-            result = render.bare("paused", cell_id, [approval])
-            await recorder.pause({1: approval}, conversation.dispatcher.catalog, result)
-        except StorageError as error:
-            call.status, call.approval, call.exception = "failed", None, error
-            if await recorder.finish(render.bare("terminated", cell_id)):
-                what = "The call needs approval, and was not run"
-                call.output = storage_failure(what, recorder, error).message
-            else:
-                call.output = "Storage failed. The call may yet be approved, so do not repeat it."
-        finally:
-            conversation.claims.release(journal)
-
-    async def finish(self, dispatch: Dispatch) -> None:
-        if self._history:
-            result = self._as_result(dispatch)
-            self._history.end(result.status, result, [dispatch.call], dispatch.decisions)
-        if self._events and dispatch.call.status == "paused":
-            await self._events.emit("call_paused", call=dispatch.call)
-        await super().finish(dispatch)
-
-    def _as_result(self, dispatch: Dispatch) -> CellResult:
-        call = dispatch.call
-        status = _AS_CELL.get(call.status, "failed")
-        # A saved cell's call pauses in a cell of its own.
-        has_paused = call.approval is not None and call.approval.cell_id == self._cell_id
-        return CellResult(
-            status="completed" if status == "paused" and not has_paused else status,
-            cell_id=self._cell_id if has_paused else "",
-            content=[],
-            error=CellError("script", call.output) if status == "failed" else None,
-            usage=Usage(calls=1, bytes_in=len(dispatch.reply), bytes_out=dispatch.input_bytes),
-        )
-
-
-def storage_failure(what: str, recorder: Recorder, error: StorageError) -> CellError:
-    """For the model, which is told nothing of the database."""
-    if recorder.journal.is_full:
-        return CellError("limit", f"{what}, since its journal is over max_journal_bytes.")
-    if isinstance(error, StorageFull):
-        return CellError("limit", f"{what}. {error}")
-    return CellError("crash", f"{what}, since the host's storage failed.")

@@ -3,17 +3,20 @@
 import asyncio
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 import anyio
 import anyio.lowlevel
 
 from codemode._core.calls.dispatcher import unknown_tool
-from codemode._core.cells.calls import Calls, storage_failure
+from codemode._core.cells.calls import Calls
 from codemode._core.cells.conversation import Conversation, Request
+from codemode._core.cells.nested import NestedCall, storage_failure
 from codemode._core.cells.phases import Lifecycle, Move, Phase
+from codemode._core.cells.undo import notices
 from codemode._core.cells.worker import Bridge, WorkerLease
 from codemode._core.history.record import RecordStatus
 from codemode._core.history.store import RunWriter
@@ -21,6 +24,7 @@ from codemode._core.journal.entries import Shown, Unread
 from codemode._core.journal.recorder import Diverged, Recorder, recallable
 from codemode._core.journal.saved_results import Ending, saved_usage
 from codemode._core.journal.state import new_run
+from codemode._core.report import render
 from codemode._core.report.hints import sharpened
 from codemode._core.report.printed import Printed
 from codemode._core.report.transcript import INTERRUPTED, UNSAVED, Outcome, OutputDelta, Transcript
@@ -59,6 +63,7 @@ class _Poll:
 
     may_yield: bool
     reads: bool = True
+    wants_output: bool = False
     woken: Signal = field(default_factory=new_signal)
     delta: OutputDelta | None = None
     """All up to the `yield_control()` that woke it."""
@@ -71,9 +76,12 @@ class Cell:
         request: Request,
         recorder: Recorder,
         lease: WorkerLease,
+        new_call: Callable[..., NestedCall] = NestedCall,
     ) -> None:
         past = recorder.past
-        self.id = past.cell_id
+        self.id = recorder.journal.key[1]
+        self.guesses = Counter[int]()
+        """In a forecast, by call: how much the cell may have gone by its unknown result."""
         self.conversation, self.request = conversation, request
         self.is_unwanted = False
         """Nobody will read its result."""
@@ -106,7 +114,7 @@ class Cell:
             conversation.dispatcher.observed,
         )
         for number, edit in past.edits().items():
-            transcript.note_edit(number, *edit)
+            transcript.note_edit(number, edit)
         self._history: RunWriter | None = None
         if conversation.history.is_on:
             record = new_run(past, recorder.journal.saved)
@@ -114,7 +122,7 @@ class Cell:
         self._used_before = saved_usage(past)
         events = conversation.events(self.id, past.begun.exec_id, resumed=recorder.is_resumed)
         self._events = events
-        self._calls = Calls(conversation, recorder, lease, transcript, events, self._fail)
+        self._calls = Calls(conversation, recorder, lease, transcript, events, self._fail, new_call)
         self._bridge = Bridge(conversation, recorder, transcript, events, self._history)
 
     # For those who wait for it.
@@ -123,18 +131,25 @@ class Cell:
     def has_ended(self) -> bool:
         return self._life.phase is Phase.CLOSED
 
-    async def poll(self, seconds: float | None, max_tokens: int) -> CellResult:
+    async def poll(self, seconds: float | None, max_tokens: int, at_least: float = 0) -> CellResult:
         """Wait until the cell ends, yields or `seconds` pass; with `None`, until it ends.
 
-        Cancelling this loses nothing.
+        With no new output, it lasts `at_least` so long. Cancelling this loses nothing.
         """
         poll, began = _Poll(may_yield=seconds is not None), time.perf_counter()
         if not self.has_ended and not (poll.may_yield and self._has_yielded):
             self._polls.append(poll)
             try:
-                seconds = 0 if runs_inside(self._task) else seconds
+                if runs_inside(self._task):
+                    seconds = at_least = 0
                 with nullcontext() if seconds is None else anyio.move_on_after(seconds):
                     await poll.woken.wait()
+                if at_least > (seconds or 0) and not (
+                    self.has_ended or poll.delta or self._transcript.has_news
+                ):
+                    poll.woken, poll.wants_output = new_signal(), True
+                    with anyio.move_on_after(at_least - (seconds or 0)):
+                        await poll.woken.wait()
             except BaseException:
                 if poll.delta:
                     self._transcript.put_back(poll.delta)
@@ -356,6 +371,9 @@ class Cell:
                 await self._calls.end_saved(message)
             case protocol.Print() | protocol.Media() | protocol.Notify():
                 await self._bridge.show(message)
+                for poll in self._polls:
+                    if poll.wants_output and self._transcript.has_news:
+                        poll.woken.set()
             case protocol.Returned(value):
                 self._value_wire = value
                 await self._take_returned(value)
@@ -380,6 +398,8 @@ class Cell:
                 self._fail(sharpened(error, self.request.source))
             case protocol.Unhandled() | protocol.UnhandledError():
                 self._transcript.hear(message)
+            case protocol.Guessed(call, change):
+                self.guesses[min(call, len(self._transcript.calls))] += change
             case protocol.Yield():
                 if not self._recorder.is_replaying:
                     self._yield()
@@ -480,6 +500,9 @@ class Cell:
             await self._calls.aclose()
             if self._calls.cut_writes:
                 self._answer_for_cut_writes()
+            await self._tell_of_undo()
+            if self._calls.final and self._life.phase is Phase.COMPLETED:
+                await self._conclude(self._calls.final[1])
             journal = self._recorder.journal
             self._transcript.can_recall_calls = journal.size <= self._limits.max_recall_bytes
             if not (self._calls.has_paused or journal.may_be_saved):
@@ -489,6 +512,25 @@ class Cell:
             self._saved_seconds = seconds if self._recorder.is_resumed else None
             return await self._save_resumable(seconds) or await self._save_end(seconds)
         raise AssertionError("a shield lets no cancellation in")
+
+    async def _tell_of_undo(self) -> None:
+        ours = self.conversation
+        will_pause = self._calls.has_paused or self._life.phase is Phase.INTERRUPTED
+        is_read = not (self.is_unwanted or will_pause or ours.is_for_one_cell or ours.is_known)
+        if is_read and ours.dispatcher.catalog.has_undo:
+            with suppress(StorageError):  # The next cell is told.
+                self._transcript.notes += (await notices(ours).update(lambda _: {})).values()
+
+    async def _conclude(self, wire: bytes) -> None:
+        """Make a final tool's result the value. It is final if the model has nothing to hear."""
+        transcript, self._value_wire = self._transcript, wire
+        if failures := self._calls.late_failures:
+            heading = "the answer is not final, since these calls did not succeed:"
+            transcript.notes.append("\n".join(render.list_calls(heading, failures)))
+        elif transcript.has_loose_ends:
+            transcript.notes.append("the answer is not final. Read the notes above.")
+        value = (await values.decode_within(wire, 1 << 60))[0]
+        self._life.conclude(value, is_final=not transcript.has_loose_ends)
 
     async def _save_resumable(self, seconds: float) -> Outcome | None:
         """Save a cell that can go on later. `None` if it cannot, or was terminated meanwhile."""
@@ -534,7 +576,8 @@ class Cell:
         outcome, journal = self._life.outcome, self._recorder.journal
         self.is_unattended = False
         ending = self._ending()
-        if not (journal.may_be_saved or (journal.is_durable and ending)):
+        is_worth_saving = ending and (journal.is_durable or self._recorder.has_effects)
+        if not (journal.may_be_saved or (is_worth_saving and not journal.is_full)):
             self._hold_for_recall(ending)
             return outcome
         result, extent = self._last_result(outcome, seconds)

@@ -92,7 +92,13 @@ class Conversation:
 
     def stored_cells(self) -> StoredCells:
         return StoredCells(
-            self.storage, self.claims, self.id, self.limits, self.dispatcher.catalog, self.history
+            self.storage,
+            self.claims,
+            self.id,
+            self.limits,
+            self.dispatcher.catalog,
+            self.history,
+            self.dispatcher.reads,
         )
 
     def run_without_journal(
@@ -115,8 +121,9 @@ class Conversation:
     def beginning(self, source: str, exec_id: str | None) -> Begun:
         """Models repeat their ids, so those of the calls get a random part too."""
         seed, keeps = self.random_bytes(16).hex(), self.dispatcher.catalog.layout.keeps_variables
+        secret = os.urandom(16).hex() if self.random_bytes is os.urandom else seed
         key = new_id("exec") if exec_id is None else f"{exec_id}/{os.urandom(12).hex()}"
-        return Begun(VERSION, exec_id or key, source, seed, False, keeps, key, DIALECT)
+        return Begun(VERSION, exec_id or key, source, seed, False, keeps, key, DIALECT, secret)
 
     def start(self, begun: Begun, replay: str) -> Start:
         """All that a worker is told of its cell."""

@@ -112,6 +112,9 @@ class Lifecycle:
         if self.move(Move.RETURN):
             self._returned = Outcome("completed", value)
 
+    def conclude(self, value: Any, *, is_final: bool) -> None:
+        self._returned = Outcome("completed", value, is_final=is_final)
+
     def fail(self, error: CellError, refusal: Refusal | None = None, by: Move = Move.FAIL) -> None:
         if self.move(by):
             self._failed = Outcome("failed", error=error, refusal=refusal)

@@ -35,6 +35,10 @@ class Held(NamedTuple):
     ending: Ending | None
     size: int
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.journal) and not any(None in entry for entry in self.journal)
+
 
 class EndedCells:
     """One session's ended journals that are not in storage, oldest first."""

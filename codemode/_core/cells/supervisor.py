@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 from weakref import WeakValueDictionary
@@ -13,6 +14,7 @@ import anyio.lowlevel
 from codemode._core.calls.admission import FairSemaphore, Threads
 from codemode._core.cells.cell import Cell
 from codemode._core.cells.conversation import Conversation, Request, new_cell_id, settings_of
+from codemode._core.cells.nested import NestedCall
 from codemode._core.cells.session_state import SessionState
 from codemode._core.cells.worker import WorkerLease
 from codemode._core.history.store import HistoryStore
@@ -87,11 +89,17 @@ class Supervisor:
         recorder = Recorder.begin(journal, begun, conversation.limits)
         return self._adopt(Cell(conversation, request, recorder, lease), journal, lease, exec_id)
 
-    def resume(self, conversation: Conversation, recorder: Recorder) -> Cell:
+    def resume(
+        self,
+        conversation: Conversation,
+        recorder: Recorder,
+        new_call: Callable[..., NestedCall] = NestedCall,
+    ) -> Cell:
         """Run a cell that has just been claimed."""
         begun = recorder.past.begun
         lease = self.lease(conversation, conversation.start(begun, recorder.trace()))
-        cell = Cell(conversation, settings_of(begun.source, conversation.limits), recorder, lease)
+        request = settings_of(begun.source, conversation.limits)
+        cell = Cell(conversation, request, recorder, lease, new_call)
         return self._adopt(cell, recorder.journal, lease, None)
 
     def lease(self, conversation: Conversation, start: Start) -> WorkerLease:

@@ -21,7 +21,14 @@ from codemode._core.sandbox.protocol import (
     ProtocolError,
     VariableChange,
 )
-from codemode._core.storage.base import StorageError, StorageFull, StoreFull, check_version, cost_of
+from codemode._core.storage.base import (
+    OUR_KEYS,
+    StorageError,
+    StorageFull,
+    StoreFull,
+    check_version,
+    cost_of,
+)
 from codemode._core.storage.sql import Storage
 
 VERSION = 2
@@ -29,8 +36,7 @@ VERSION = 2
 MAX_VARIABLES = 2000
 """In a session. Past it, those that were assigned longest ago are forgotten."""
 
-_PREFIX = "\0variables/"
-_INDEX = _PREFIX + "index"
+_INDEX = OUR_KEYS + "index"
 _MAX_TEXT_LENGTH = 256
 _NO_ROOM = (
     "too much data for the room that the session had left (max_store_bytes). "
@@ -40,7 +46,7 @@ _NO_ROOM = (
 
 def stored_key(key: str) -> str:
     """Where a key of `store` and `load` is kept, so that it is none of ours."""
-    return _PREFIX + key if key.startswith(_PREFIX) else key
+    return OUR_KEYS + key if key.startswith(OUR_KEYS) else key
 
 
 def names_in(listing: bytes) -> set[str]:
@@ -92,7 +98,7 @@ class Variables:
         if isinstance(question, ListVariables):
             return json.dumps([[name, entry.is_const] for name, entry in index.items()]).encode()
         while (entry := index.get(question.name, _Entry())).bundle:
-            if bundle := await self._load(_PREFIX + entry.bundle):
+            if bundle := await self._load(OUR_KEYS + entry.bundle):
                 names = self._by_bundle[entry.bundle]
                 head = json.dumps({"key": entry.bundle, "names": [*names], "assignments": names})
                 return b'%b,"bundle":%b}' % (head[:-1].encode(), bundle)
@@ -146,7 +152,7 @@ class Variables:
         before = _parse(stored)
         after = _merged(before, snapshot)
         old, new = ({entry.bundle for entry in index.values()} - {""} for index in (before, after))
-        changes = {_PREFIX + id: snapshot.bundles.get(id, b"") for id in old ^ new}
+        changes = {OUR_KEYS + id: snapshot.bundles.get(id, b"") for id in old ^ new}
         changes[_INDEX] = index = _write(after)
         # That a variable is lost must be written even so, or its old value would pass for the new.
         max_bytes = self._max_bytes + (0 if new - old else cost_of(_INDEX, index))

@@ -1,6 +1,8 @@
 """A cell's dealings with its worker: getting one, and serving what it asks of the host's data."""
 
 import base64
+import hashlib
+import os
 import re
 import signal
 import time
@@ -162,7 +164,7 @@ class Bridge:
     ) -> None:
         self._conversation, self._recorder, self._history = conversation, recorder, history
         self._transcript, self._events = transcript, events
-        self.bytes_in = self.bytes_out = 0
+        self.bytes_in = self.bytes_out = self._draws = 0
         self._variables = None
         if recorder.past.begun.keeps_variables:
             limit = conversation.limits.max_store_bytes
@@ -239,6 +241,7 @@ class Bridge:
     async def answer(self, question: Question, worker: Connection) -> None:
         answer = await self._recorder.read(partial(self._look_up, question))
         self.bytes_in += len(answer)
+        self._draws += isinstance(question, RandomBytes)
         worker.send(Answer(answer))
         if isinstance(question, ListVariables):
             self._transcript.note_variables(names_in(answer))
@@ -253,7 +256,7 @@ class Bridge:
                 answer = await conversation.storage.load(conversation.id, stored_key(key))
             case HasTool(name):
                 answer = b"true"
-                if catalog.find(name) is None:
+                if (tool := catalog.find(name)) is None or tool.callers == "model":
                     answer = b"false"
                     self._transcript.note_missing_tool(values.well_formed(name[:300]))
             case ListTools():
@@ -269,7 +272,9 @@ class Bridge:
             case TimeZone(name):
                 answer = time_zone(name)
             case RandomBytes(size):
-                random = conversation.random_bytes(min(max(size, 0), _MAX_RANDOM_BYTES))
+                secret = self._recorder.past.begun.secret or os.urandom(16).hex()
+                stream = hashlib.shake_256(f"{secret}/{self._draws}".encode())
+                random = stream.digest(min(max(size, 0), _MAX_RANDOM_BYTES))
                 answer = b'"%b"' % base64.b64encode(random)
             case ListVariables() | LoadVariable():
                 answer = await self._kept_variables().answer(question)

@@ -31,6 +31,7 @@ def offer(catalog: Catalog, direct: Iterable[str], *, freeform: bool) -> list[Sp
     if isinstance(direct, str):
         raise TypeError(f"direct must be a list of names, as in [{direct!r}].")
     specs = cell_specs(catalog.layout, catalog.description.text, freeform=freeform)
+    direct = [*direct, *catalog.for_model_alone()]
     chosen = {spec.name: spec for spec in (_direct_spec(catalog, n, freeform) for n in direct)}
     return specs + [chosen[name] for name in sorted(chosen)]
 
@@ -53,6 +54,8 @@ def cell_specs(layout: Layout, description: str, *, freeform: bool = False) -> l
 def _direct_spec(catalog: Catalog, wanted: str, freeform: bool) -> Spec:
     if (tool := catalog.find(wanted)) is None:
         raise ValueError(unknown_tool(wanted, catalog))
+    if tool.callers == "cell":
+        raise ValueError(f"Tool {tool.name!r} cannot be offered directly: it is for cells alone.")
     name = tool.name if VENDOR_NAME.fullmatch(tool.name) else catalog.cell_name(tool)
     if not VENDOR_NAME.fullmatch(name) or name in catalog.layout.reserved_names:
         raise ValueError(

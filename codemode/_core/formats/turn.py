@@ -58,6 +58,7 @@ class _Runner(Protocol):
         cell_id: str,
         *,
         yield_seconds: float | None = ...,
+        at_least: float = ...,
         max_output_tokens: int | None = ...,
         terminate: bool = ...,
     ) -> CellResult: ...
@@ -152,6 +153,7 @@ class CallRouter:
         return await self._runner.wait(
             str(cell_id),
             yield_seconds=seconds,
+            at_least=self._runner.limits.min_wait_seconds,
             max_output_tokens=tokens,
             terminate=terminate in (True, "true"),
         )

@@ -182,8 +182,18 @@ def _run(
         yield f'<div class="error">{_block(label, str(error.message))}</div>'
 
 
+_VERBS = {
+    "plan": "{} in a plan",
+    "grant": "Granted",
+    "settle": "Settled as done",
+    "retry": "Retried",
+    "undo": "Taken back",
+}
+
+
 def _decision(decision: DecisionRecord, shown: _Values) -> str:
     verb = "Denied" if not decision.approved else "Approved" if decision.edit is None else "Edited"
+    verb = _VERBS.get(decision.how, "{}").format(verb)
     who = f" by {decision.by}" if decision.by else ""
     if decision.edit is not None:
         gist = f"{_preview(decision.input)} → {_preview(decision.edit)}"

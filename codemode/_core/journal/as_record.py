@@ -81,7 +81,7 @@ def _run(
         past.apply(entry)
         if isinstance(entry, Issued):
             touched.add(len(past.issued))
-        elif isinstance(entry, Asked | Ended | SavedEnded):
+        elif isinstance(entry, Asked | Ended | SavedEnded) and entry.call:
             touched.add(entry.call)
     result = saved_result(past) if len(past.results) > results else None
     waiting = {asked.call for asked in past.undecided}

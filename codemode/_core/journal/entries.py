@@ -14,6 +14,7 @@ from codemode._core.util.steps import offload, step
 VERSION = 3
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What `parse_line` raises for a line that is no entry."""
+FINAL = "final"
 _ENTRY_BYTES = 256  # An entry takes about as long to write or read as this much text.
 
 
@@ -29,6 +30,8 @@ class Begun(NamedTuple):
     """What the ids of its calls begin with. Unlike `exec_id`, no other cell has it."""
     dialect: int = 0
     """The rules that the cell began under, and keeps to its end."""
+    secret: str = ""
+    """What `crypto` draws on, so that a plan sees the same bytes as the real run."""
 
 
 class Issued(NamedTuple):
@@ -44,6 +47,21 @@ class Started(NamedTuple):
     call: int
 
 
+class Ran(NamedTuple):
+    """A handler that has an `undo` is about to run, with these arguments and defaults."""
+
+    call: int
+    tool: str
+    input: bytes
+
+
+class Gave(NamedTuple):
+    """It gave this result, whatever middleware then made of it."""
+
+    call: int
+    value: bytes
+
+
 class Withdrawn(NamedTuple):
     """After `Started`, it was stopped short of its handler."""
 
@@ -55,6 +73,7 @@ class Ended(NamedTuple):
 
     For a saved cell, the status is "running", and the message and the value are what
     `protocol.Enter` has as its source and its arguments.
+    A final answer has the message `FINAL`.
     """
 
     call: int
@@ -112,6 +131,7 @@ class Unread(NamedTuple):
 
 class Asked(NamedTuple):
     call: int
+    """0 for one that a plan has foreseen."""
     approval_id: str
     tool: str
     input: bytes
@@ -119,6 +139,20 @@ class Asked(NamedTuple):
     """What the schema made of the input: see `meaning_of`."""
     expires_at: float
     defaults: bytes = b""
+    description: str = ""
+    reason: str = ""
+    asked_at: float = 0.0
+
+
+class Planned(NamedTuple):
+    """A plan was made. From now on, a denial holds for every call with the same arguments."""
+
+
+class Used(NamedTuple):
+    """This call has used up an approval that was given ahead."""
+
+    call: int
+    approval_id: str
 
 
 class Resumed(NamedTuple):
@@ -143,6 +177,24 @@ class Edited(NamedTuple):
     schema_digest: str
 
 
+class Granted(NamedTuple):
+    """The `Resumed` before it approved these tools for the rest of the cell."""
+
+    tools: list[str]
+    approved: list[str]
+    """The pending approvals that this answered."""
+    reads: dict[str, str]
+    """What the session had read by then."""
+    expires_at: float
+
+
+class Settled(NamedTuple):
+    """The `Resumed` before it gave the result of a call that was cut off, or none, for a retry."""
+
+    call: int
+    value: bytes
+
+
 class Voided(NamedTuple):
     """The replay after the last `Resumed` failed. All from that entry on counts for nothing."""
 
@@ -157,6 +209,8 @@ Entry: TypeAlias = (
     Begun
     | Issued
     | Started
+    | Ran
+    | Gave
     | Withdrawn
     | Ended
     | SavedEnded
@@ -167,9 +221,13 @@ Entry: TypeAlias = (
     | Shown
     | Unread
     | Asked
+    | Planned
+    | Used
     | Resumed
     | Signed
     | Edited
+    | Granted
+    | Settled
     | Voided
     | Result
 )

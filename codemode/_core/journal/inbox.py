@@ -3,18 +3,20 @@
 The journals are the only source, so the lists also have what another replica has just saved.
 """
 
+import json
 import time
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 
+from codemode._core.catalog.catalog import Catalog
 from codemode._core.journal import entries
-from codemode._core.journal.state import JournalState
+from codemode._core.journal.state import JournalState, call_in
 from codemode._core.storage.base import Listed, StorageError
 from codemode._core.storage.claims import Claims
 from codemode._core.storage.pages import PAGE_SIZE, Page, check_limit, cursor_at, place_of
 from codemode._core.storage.sql import Storage
-from codemode._core.tools.call import Approval
+from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.util.tasks import log
 
 # Enough to tell what is undecided. The calls' results, which are most of a journal, stay unread.
@@ -29,6 +31,9 @@ class InterruptedCell:
 
     session_id: str
     cell_id: str
+    unknown_calls: list[ToolCall] = field(default_factory=list, hash=False, compare=False)
+    """The calls that were cut off, and cannot safely run again. `resume` can `settle` or `retry`
+    each. Otherwise the cell is told that its outcome is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +41,25 @@ class Inbox:
     _storage: Storage
     _claims: Claims
 
-    async def pending(self, after: str | None, limit: int) -> Page[Approval]:
+    async def pending(
+        self, after: str | None, limit: int, session_prefix: str, tool: str | None
+    ) -> Page[Approval]:
         check_limit(limit)
+        if not (isinstance(session_prefix, str) and isinstance(tool, str | None)):
+            raise TypeError("session_prefix and tool are each one string.")
+        only = {
+            "session_prefix": session_prefix,
+            "holding": "" if tool is None else f",{json.dumps(tool)},",
+        }
         last = (*_START, 0) if after is None else place_of(after, float, str, int)
         page = Page[Approval]()
-        async with aclosing(self._scan(["paused"], last[:2], limit, _PREFIXES)) as cells:
+        async with aclosing(self._scan(["paused"], last[:2], limit, _PREFIXES, **only)) as cells:
             async for cell in cells:
                 for number, approval in _undecided(cell):
-                    if (place := (cell.created, cell.name, number)) <= last:
+                    if (place := (cell.created, cell.name, number)) <= last or tool not in (
+                        None,
+                        approval.tool,
+                    ):
                         continue
                     if len(page) == limit:
                         return Page(page, cursor_at(*last))
@@ -51,7 +67,9 @@ class Inbox:
                     last = place
         return page
 
-    async def interrupted(self, after: str | None, limit: int) -> Page[InterruptedCell]:
+    async def interrupted(
+        self, after: str | None, limit: int, catalog: Catalog
+    ) -> Page[InterruptedCell]:
         check_limit(limit)
         last = _START if after is None else place_of(after, float, str)
         page = Page[InterruptedCell]()
@@ -60,9 +78,19 @@ class Inbox:
                 if (place := (cell.created, cell.name)) > last and await self._is_left(cell):
                     if len(page) == limit:
                         return Page(page, cursor_at(*last))
-                    page.append(InterruptedCell(session_id=cell.session_id, cell_id=cell.name))
+                    page.append(await self._described(cell, catalog))
                     last = place
         return page
+
+    async def _described(self, cell: Listed, catalog: Catalog) -> InterruptedCell:
+        calls = []
+        with suppress(StorageError):  # One bad journal must not hide the others. Its resume tells.
+            if log := await self._storage.read(cell.session_id, cell.name):
+                journal = await entries.parse_all(log.entries, f"cell {cell.name}")
+                past = JournalState(cell.name, journal, cell.session_id)
+                calls = [call_in(past, number) for number in past.cut_off.values()]
+        unsafe = [c for c in calls if not ((tool := catalog.find(c.name)) and tool.idempotent)]
+        return InterruptedCell(session_id=cell.session_id, cell_id=cell.name, unknown_calls=unsafe)
 
     async def _is_left(self, cell: Listed) -> bool:
         if cell.log.state == "interrupted" or cell.log.writer != "us":
@@ -73,11 +101,16 @@ class Inbox:
         return again is not None and again.state == "running" and not self._claims.holds(key)
 
     async def _scan(
-        self, states: Sequence[str], start: tuple[float, str], limit: int, prefixes: Sequence[str]
+        self,
+        states: Sequence[str],
+        start: tuple[float, str],
+        limit: int,
+        prefixes: Sequence[str],
+        **only: str,
     ) -> AsyncGenerator[Listed, None]:
         count = min(limit, PAGE_SIZE) + 2  # The last of the page before, and the first of the next.
         while True:
-            cells = await self._storage.scan(states, start, count, prefixes)
+            cells = await self._storage.scan(states, start, count, prefixes, **only)
             for cell in cells:
                 if cell.session_id:
                     yield cell

@@ -16,19 +16,41 @@ from codemode._core.calls.approval import Decision, meaning_of
 from codemode._core.calls.dispatcher import NO_PRIOR, Prior
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.journal import entries
+from codemode._core.journal.consent import Consents
 from codemode._core.journal.saved_results import Ending, save_result
 from codemode._core.journal.state import JournalState, fill_in
 from codemode._core.journal.writer import Journal, State, finishing_by
 from codemode._core.limits import Limits
 from codemode._core.results import CellResult
 from codemode._core.sandbox import protocol
-from codemode._core.sandbox.protocol import Call, CallResult, Enter, Forget, Reject, Resolve
+from codemode._core.sandbox.protocol import (
+    Call,
+    CallResult,
+    Conclude,
+    Enter,
+    Forget,
+    Reject,
+    Resolve,
+)
 from codemode._core.storage.base import StorageError
 from codemode._core.storage.claims import WriteConflict
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.tools.preview import preview
 from codemode._core.util.steps import offload
+
+_RECALLABLE = frozenset(
+    {
+        entries.Begun,
+        entries.Issued,
+        entries.Started,
+        entries.Withdrawn,
+        entries.Ran,
+        entries.Gave,
+        entries.Ended,
+        entries.SavedEnded,
+    }
+)
 
 
 class Diverged(Exception):
@@ -47,6 +69,11 @@ class Recorder:
         self._answers = deque(past.answers)
         self._writes_to_skip = past.stores
         self._asked = {asked.call: asked for asked in past.asked.values()}
+        self.consents = Consents(past)
+        self.run = f"{journal.key[1]}/{journal.saved}"
+        """No other run of any cell has it."""
+        self.has_effects = False
+        """Whether it has added a call that can be taken back."""
         self._marked_started: set[int] = set()
         self.outcomes: set[int] = set()
         """The calls whose handlers' results it has added."""
@@ -110,15 +137,26 @@ class Recorder:
             if asked and is_edited and asked.tool == ended.name:
                 call.input = values.decode(asked.input)
             return ended
-        may_have_run = number in past.started
+        may_have_run, settled = number in past.started, past.settled.get(number)
         if asked is None:
-            return Prior(may_have_run) if may_have_run else NO_PRIOR
-        approval, decision = past.approval(asked), None
-        if past.begun.is_direct:
-            call.input = approval.input
-        if approval.id in past.decided:
-            decision = Decision(past.denials.get(approval.id), asked.schema_digest, is_edited)
-        return Prior(may_have_run, approval, decision)
+            is_new = not may_have_run and settled is None
+            return NO_PRIOR if is_new else Prior(may_have_run, settled=settled or None)
+        prior = self.prior_of(asked)._replace(may_have_run=may_have_run, settled=settled or None)
+        if past.begun.is_direct and prior.approval:
+            call.input = prior.approval.input
+        return prior
+
+    def prior_of(self, asked: entries.Asked) -> Prior:
+        past, id = self.past, asked.approval_id
+        decision = Decision(past.denials.get(id), asked.schema_digest, id in past.unedited)
+        return Prior(False, past.approval(asked), decision if id in past.decided else None)
+
+    def add(self, entry: entries.Used | entries.Ran | entries.Gave) -> None:
+        self.journal.add(entry, len(entry[-1]))
+        if isinstance(entry, entries.Used):
+            self.past.apply(entry)
+        else:
+            self.has_effects = True
 
     async def start(self, number: int) -> None:
         """A handler may run only once this has returned, so that no crash can make it run twice."""
@@ -126,10 +164,14 @@ class Recorder:
         self._marked_started.add(number)
         await self.journal.save()
 
-    def end(self, number: int, call: ToolCall, reply: bytes, source: str) -> CallResult:
+    def end(
+        self, number: int, call: ToolCall, reply: bytes, source: str, *, is_final: bool
+    ) -> CallResult:
         """Add a call's result, or a saved cell's source, and give it as the worker takes it."""
         message, began = "" if call.success else call.output, call.started_at.timestamp()
-        if call.status == "running":
+        if is_final:
+            message = entries.FINAL
+        elif call.status == "running":
             message = "" if self._sources.get(call.name) == source else source
             self._sources[call.name] = source
         ended = entries.Ended(number, call.name, call.status, message, reply, began, call.duration)
@@ -205,9 +247,9 @@ class Recorder:
     ) -> None:
         with finishing_by(self.deadline):
             questions = [
-                await _question(number, approval, catalog)
+                await question(number, approval, catalog)
                 for number, approval in approvals.items()
-                if approval.id not in self.past.asked
+                if approval.id not in self.past.asked or approval.id in self.past.foreseen
             ]
             await self.journal.save("paused", [*questions, *marks, await self._saved(result)])
 
@@ -224,7 +266,7 @@ class Recorder:
             closing: list[entries.Entry] = [*marks, await self._saved(result, ending)]
         if self.journal.may_be_saved:
             return await self.journal.close("ended", closing, self.deadline)
-        if ending:  # Nothing can resume it, so only what `recall()` reads is worth the write.
+        if ending:  # Nothing can resume it, so only some entries are worth the write.
             self.journal.unsaved[:] = recallable(self.journal.unsaved)
             await self.journal.close("ended", closing, 0)
         return True
@@ -240,22 +282,29 @@ class Recorder:
 
 
 def recallable(journal: Iterable[entries.Entry]) -> list[entries.Entry]:
-    kinds = entries.Begun, entries.Issued, entries.Ended, entries.SavedEnded
-    return [entry for entry in journal if type(entry) in kinds]
+    """Keep what `recall()` and `undo` read."""
+    return [entry for entry in journal if type(entry) in _RECALLABLE]
 
 
-async def _question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:
+async def question(number: int, approval: Approval, catalog: Catalog) -> entries.Asked:
     tool, wire = catalog.find(approval.tool), values.encode(approval.input)[1]
     meaning = await meaning_of(tool, approval.input) if tool else ""
     expiry, defaults = approval.expires_at.timestamp(), values.encode(approval.defaults)[1]
-    return entries.Asked(number, approval.id, approval.tool, wire, meaning, expiry, defaults)
+    about = (
+        approval.description,
+        str(approval.reason),
+        approval.asked_at.timestamp() if approval.asked_at else 0.0,
+    )
+    return entries.Asked(
+        number, approval.id, approval.tool, wire, meaning, expiry, defaults, *about
+    )
 
 
 def _as_message(ended: entries.Ended) -> CallResult:
     if ended.status == "running":
         return Enter(ended.call, ended.name, ended.message, ended.value)
     if ended.status == "ok":
-        return Resolve(ended.call, ended.value)
+        return (Conclude if ended.message == entries.FINAL else Resolve)(ended.call, ended.value)
     if ended.status == "cancelled":
         return Forget(ended.call)
     return Reject(ended.call, ended.message, ended.value)

@@ -1,22 +1,21 @@
 """A session's cells that are in storage: paused, interrupted, ended, or running elsewhere."""
 
-import os
 import time
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
 import anyio
 
-from codemode._core.calls.approval import checked_edit, meaning_of, what_changed
+from codemode._core.calls.reads import Reads
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.history.store import HistoryStore, RunWriter
 from codemode._core.journal import entries
-from codemode._core.journal.recorder import Recorder
-from codemode._core.journal.saved_results import save_result, saved_result, terminated
+from codemode._core.journal.decisions import Check, Decisions
+from codemode._core.journal.recorder import Recorder, question
+from codemode._core.journal.saved_results import save_result, saved_result, saved_usage, terminated
 from codemode._core.journal.state import (
-    EXPIRED,
     JournalState,
     calls_in,
     new_run,
@@ -24,16 +23,13 @@ from codemode._core.journal.state import (
 from codemode._core.journal.writer import Journal, State
 from codemode._core.limits import Limits
 from codemode._core.report import render
-from codemode._core.results import CellError, CellResult, Refusal
+from codemode._core.report.render import refused
+from codemode._core.results import CellResult, Plan
 from codemode._core.storage.claims import Claims, WriteConflict
 from codemode._core.storage.sql import Storage
-from codemode._core.tools import values
 from codemode._core.tools.call import Approval
-from codemode._core.tools.tool import InvalidArguments, Tool, ToolContext
 
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.5
-_MAX_REASON_LENGTH = 100_000
-_MAX_NAME_LENGTH = 1000
 
 
 @dataclass(slots=True)
@@ -52,6 +48,7 @@ class StoredCells:
     _limits: Limits
     _catalog: Catalog
     _history: HistoryStore
+    _reads: Reads | None = None
 
     async def pending(self) -> list[Approval]:
         return [
@@ -87,7 +84,7 @@ class StoredCells:
                 if self._claims.holds((self._session_id, cell_id)):  # A resume is claiming it.
                     return render.bare("running", cell_id)
                 message = f"Cell {cell_id} is running on another replica. Wait for it there."
-                raise _refused("running_elsewhere", message)
+                raise refused("running_elsewhere", message)
             if terminate:
                 result = terminated(found.past)
                 with suppress(WriteConflict):
@@ -96,7 +93,7 @@ class StoredCells:
                     return result
             elif found.state == "interrupted":
                 message = f"Cell {cell_id} was interrupted. The host must resume it."
-                raise _refused("interrupted", message)
+                raise refused("interrupted", message)
             elif found.past.unread:
                 return await self._hand_out(found)
             else:
@@ -104,46 +101,49 @@ class StoredCells:
                 return replace(render.bare("paused", cell_id, last.approvals), usage=last.usage)
         return None
 
-    async def claim(
-        self,
-        cell_id: str,
-        approve: Iterable[str],
-        deny: Mapping[str, str],
-        by: str | None = None,
-        edit: Mapping[str, Any] | None = None,
-    ) -> Recorder | CellResult:
+    async def ended(self, cell_id: str) -> JournalState | None:
+        """Give an ended cell's journal, if all of it is here. Refuse one that has not ended."""
+        if not (found := await self._find(cell_id)):
+            return None
+        if found.state != "ended":
+            advice = "Let it end, or end it with wait(terminate=True)."
+            raise refused("not_ended", f"Cell {cell_id} is {found.state}. {advice}")
+        return found.past if saved_usage(found.past).calls <= len(found.past.issued) else None
+
+    async def plan(self, cell_id: str, forecast: Callable[[JournalState], Awaitable[Plan]]) -> Plan:
+        """Save what is foreseen in the journal, so that its ids hold on any replica."""
+        while (found := await self._find(cell_id)) and found.state == "paused":
+            past, now = found.past, time.time()
+            pending = [past.approval(a) for a in sorted(past.undecided) if a.expires_at > now]
+            plan = await forecast(past)
+            new = [each for each in plan.approvals if each.id not in past.asked]
+            lines: list[entries.Entry] = [await question(0, each, self._catalog) for each in new]
+            with suppress(WriteConflict):
+                if lines or not past.has_plan:
+                    await self._append(found, "paused", [entries.Planned(), *lines])
+                return replace(plan, approvals=pending + plan.approvals)
+        state = found.state if found else "not in this session"
+        return Plan(
+            approvals=[], reason=f"Cell {cell_id} is {state}. Only a paused cell has a plan."
+        )
+
+    async def claim(self, cell_id: str, decisions: Decisions) -> Recorder | CellResult:
         """Take the cell, for the caller to run. If another resume took it, give its result."""
-        if not isinstance(edit := {} if edit is None else edit, Mapping):
-            raise TypeError("edit maps the id of an approval to all its new arguments.")
-        if by is not None and not (isinstance(by, str) and len(by) <= _MAX_NAME_LENGTH):
-            raise TypeError(f"by is a string of up to {_MAX_NAME_LENGTH:,} characters.")
-        approve = list(approve)
-        approve += [id for id in edit if id not in approve]
-        claim = entries.Resumed(os.urandom(8).hex(), approve, dict(deny))
-        named = [*claim.approved, *claim.denied]
-        if not all(isinstance(id, str) for id in named):
-            raise TypeError("approve and deny take the ids of approvals, as in [approval.id].")
-        if both := set(claim.approved) & set(claim.denied):
-            raise _refused("bad_request", f"Approval {min(both)} is both approved and denied.")
         limits, pause = self._limits, _FIRST_POLL_SECONDS
         patience = limits.wall_seconds if limits.yield_seconds is None else limits.yield_seconds
         deadline = anyio.current_time() + patience
         while found := await self._find(cell_id):
             past = found.past
-            if strange := [id for id in named if id not in past.asked]:
-                message = f"Cell {cell_id} has no approval {strange[0]!r:.100}."
-                raise _refused("unknown_approval", message)
-            _refuse_contrary(claim, past)
-            edits = [await self._edited(past, id, given) for id, given in edit.items()]
-            open_ids = [id for id in named if id not in past.decided]
-            if named and not open_ids:
-                place = max(past.decided[id] for id in named)
+            check = Check(decisions, past, self._catalog, limits)
+            open_ids = await check.open_ids(is_running=found.state == "running")
+            if decisions.ids and not open_ids:
+                place = max(past.decided[id] for id in decisions.ids)
                 if place == len(past.results) - 1:
                     return await self._hand_out(found)
                 if place < len(past.results):
                     return saved_result(past, place)
             if found.state == "ended" and open_ids:
-                raise _refused("ended", f"Cell {cell_id} has ended, so {open_ids[0]} is void.")
+                raise refused("ended", f"Cell {cell_id} has ended, so {open_ids[0]} is void.")
             if found.state == "running":
                 if anyio.current_time() >= deadline:
                     return render.bare("running", cell_id)
@@ -151,14 +151,14 @@ class StoredCells:
                 continue
             if found.state == "ended":
                 return saved_result(past)
-            decisions = await self._checked(claim, found, {e.approval_id for e in edits if e})
-            if found.state == "paused" and not (decisions.approved or decisions.denied):
+            reads = await self._reads.all() if decisions.grant and self._reads else {}
+            lines = await check.claim(reads, is_interrupted=found.state == "interrupted")
+            if found.state == "paused" and not check.has_news:
                 return await self._hand_out(found)
             with suppress(WriteConflict):
-                signature = [] if by is None else [entries.Signed(values.well_formed(by))]
-                return await self._take(found, [decisions, *signature, *filter(None, edits)])
+                return await self._take(found, lines)
         message = f"There is no cell {cell_id!r:.100} to resume in this session."
-        raise _refused("unknown_cell", message)
+        raise refused("unknown_cell", message)
 
     async def _record_termination(self, found: _Found, result: CellResult) -> None:
         if self._history.is_on:
@@ -174,66 +174,12 @@ class StoredCells:
                 await self._append(found, "paused", [entries.Shown(*unread)])
         return saved_result(found.past)
 
-    async def _edited(self, past: JournalState, id: str, given: Any) -> entries.Edited | None:
-        """`None` if the arguments are those that the approval already has."""
-        asked = past.asked[id]
-        if id in past.decided and given == values.decode(asked.input):
-            return None  # A repeated resume gives its result again, even if the tool is gone.
-        tool = self._tool_of(asked)
-        call_id = past.call_key(asked.call)
-        ctx = ToolContext(
-            session_id=past.session_id, cell_id=past.cell_id, call_id=call_id, deps=None
-        )
-        try:
-            wire = await checked_edit(tool, given, ctx, self._limits.max_value_bytes)
-        except InvalidArguments as error:
-            message = f"The edit of {id} has invalid arguments for {tool.name}: {error}."
-            raise _refused("bad_request", message) from error
-        is_same = values.decode(wire) == values.decode(asked.input)
-        if id in past.decided and not is_same:  # Or its author would believe that it had been run.
-            raise _refused("bad_request", f"Approval {id} is already decided, without this edit.")
-        if is_same:
-            return None
-        return entries.Edited(id, wire, await meaning_of(tool, values.decode(wire)))
-
-    def _tool_of(self, asked: entries.Asked) -> Tool:
-        tool = self._catalog.find(asked.tool)
-        if tool is None or tool.name != asked.tool:
-            message = f"The tool {asked.tool!r} is gone, or this session does not allow it."
-            raise _refused("tool_changed", message)
-        return tool
-
-    async def _checked(
-        self, claim: entries.Resumed, found: _Found, edited: Container[str]
-    ) -> entries.Resumed:
-        """The decisions that are new, if they can all be carried out. A denial always can."""
-        past = found.past
-        approved = [id for id in claim.approved if id not in past.decided]
-        denied = {
-            id: str(reason or "")[:_MAX_REASON_LENGTH]
-            for id, reason in claim.denied.items()
-            if id not in past.decided
-        }
-        expired = {a.approval_id for a in past.undecided if a.expires_at <= time.time()}
-        if late := expired.intersection(approved):
-            raise _refused("expired", f"Approval {min(late)} has expired.")
-        due = [past.asked[id] for id in approved if id not in edited]
-        if found.state == "interrupted" and not denied:
-            # Its last resume may not have got as far as the calls that it approved.
-            earlier = (past.asked[id] for id in past.decided if id not in past.denials)
-            due += [a for a in earlier if a.call not in past.started and a.call not in past.ended]
-        for asked in due:
-            tool = self._tool_of(asked)
-            if change := await what_changed(tool, values.decode(asked.input), asked.schema_digest):
-                raise _refused("tool_changed", change)
-        return claim._replace(approved=approved, denied=dict.fromkeys(expired, EXPIRED) | denied)
-
     async def _take(self, found: _Found, decisions: Sequence[entries.Entry]) -> Recorder:
         past = found.past
         self._claims.take(journal := self._journal(found))
         try:
             for entry in decisions:
-                journal.add(entry, len(entry.input) if isinstance(entry, entries.Edited) else 0)
+                journal.add(entry, sum(len(field) for field in entry if type(field) is bytes))
                 past.apply(entry)
             recorder = Recorder(journal, past, self._limits, found.state)
             await recorder.claim()
@@ -273,18 +219,3 @@ class StoredCells:
             cell_id, await entries.parse_all(log.entries, f"cell {cell_id}"), self._session_id
         )
         return _Found(past, len(log.entries), state)
-
-
-def _refuse_contrary(claim: entries.Resumed, past: JournalState) -> None:
-    """Or the second person would believe that their decision had gone through."""
-    for id in filter(past.denials.__contains__, claim.approved):
-        if past.denials[id] == EXPIRED:
-            raise _refused("expired", f"Approval {id} has expired.")
-        raise _refused("bad_request", f"Approval {id} is already decided: it was denied.")
-    for id in claim.denied:
-        if id in past.decided and id not in past.denials:
-            raise _refused("bad_request", f"Approval {id} is already decided: it was approved.")
-
-
-def _refused(reason: Refusal, message: str) -> render.Refused:
-    return render.Refused(CellError("script", f"{message} Nothing was run."), reason)

@@ -66,6 +66,7 @@ def save_result(
         "seconds": result._report.seconds,
         "trailer": result._report.trailer,
         "usage": asdict(result.usage),
+        "is_final": result.is_final,
     }
     if ending:
         fields |= {"is_undefined": ending.value == b"", "cut_off": [*ending.cut_off.items()]}
@@ -95,6 +96,7 @@ def read_result(
         notifications=fields["notifications"],
         approvals=list(map(approval, fields["approvals"])),
         usage=Usage(**fields["usage"]),
+        is_final=fields["is_final"],
         _report=Report(fields["seconds"], body, fields["trailer"]),
     )
 

@@ -15,22 +15,36 @@ from codemode._core.journal.entries import (
     Edited,
     Ended,
     Entry,
+    Gave,
+    Granted,
     Issued,
+    Planned,
+    Ran,
     Result,
     Resumed,
     SavedEnded,
+    Settled,
     Shown,
     Signed,
     Started,
     Stored,
     TimerFired,
     Unread,
+    Used,
     Voided,
     Withdrawn,
 )
 from codemode._core.storage.base import StorageError
 from codemode._core.tools import values
-from codemode._core.tools.call import Approval, CallStatus, DecisionRecord, ToolCall, decision_on
+from codemode._core.tools.call import (
+    Approval,
+    CallStatus,
+    DecisionRecord,
+    How,
+    ToolCall,
+    decision_for,
+    decision_on,
+)
 
 EXPIRED = "nobody decided before the approval expired"
 
@@ -65,7 +79,19 @@ class JournalState:
         self.unedited: dict[str, bytes] = {}
         """For each of those, the arguments that were asked about."""
         self.claim: Resumed | None = None
-        self.claimed_by: str | None = None
+        self.signers: dict[str, str] = {}
+        """Who made each claim, by its token."""
+        self.claims: dict[str, str] = {}
+        """For each approval or cut-off call that was decided, the token of that claim."""
+        self.has_plan = False
+        self.foreseen: set[str] = set()
+        self.grants: dict[str, tuple[Granted, str | None]] = {}
+        """By tool, each with who gave it."""
+        self.granted: set[str] = set()
+        self.settled: dict[int, bytes] = {}
+        self.running: dict[int, Ran] = {}
+        self.effects: dict[Ran, bytes] = {}
+        """What can be taken back, each with its result, oldest first."""
         self.denials: dict[str, str] = {}
         self.decided: dict[str, int] = {}
         """For each approval, the place in `results` of what its resume led to, or will."""
@@ -79,6 +105,10 @@ class JournalState:
                 self.issued.append(entry)
             case Started(call):
                 self.started.add(call)
+            case Ran(call):
+                self.running[call] = entry
+            case Gave(call, value) if call in self.running:
+                self.effects[self.running.pop(call)] = value
             case Withdrawn(call):
                 self.started.discard(call)
             case Ended():
@@ -104,13 +134,30 @@ class JournalState:
             case Asked():
                 self.asked[entry.approval_id] = entry
                 self.started.discard(entry.call)  # That start was of a call that middleware added.
-            case Resumed(_, approved, denied):
+                (self.foreseen.discard if entry.call else self.foreseen.add)(entry.approval_id)
+            case Planned():
+                self.has_plan = True
+            case Used(call, id):
+                self.asked[id] = self.asked[id]._replace(call=call)
+            case Resumed(token, approved, denied):
+                self.claims |= dict.fromkeys([*approved, *denied], token)
+                for id in denied:
+                    self.grants.pop(self.asked[id].tool, None)
                 self.decided |= dict.fromkeys([*approved, *denied], len(self.results))
                 self.denials |= denied
-                self.unread, self.claim, self.claimed_by = None, entry, None
-            case Signed(by):
-                self.claimed_by = by
+                self.unread, self.claim = None, entry
+            case Signed(by) if self.claim:
+                self.signers[self.claim.token] = by
+            case Granted(tools, approved) if self.claim:
+                self.grants |= dict.fromkeys(tools, (entry, self.signers.get(self.claim.token)))
+                self.granted.update(approved)
+            case Settled(call, value) if self.claim:
+                self.settled[call] = value
+                self.started.discard(call)
+                self.claims[self.call_id(call)] = self.claim.token
+                self.decided[self.call_id(call)] = len(self.results)
             case Edited(id, input, digest):
+                self.grants.pop(self.asked[id].tool, None)
                 self.unedited[id] = self.asked[id].input
                 self.asked[id] = self.asked[id]._replace(input=input, schema_digest=digest)
             case Result():
@@ -118,7 +165,16 @@ class JournalState:
 
     @property
     def undecided(self) -> list[Asked]:
-        return [asked for asked in self.asked.values() if asked.approval_id not in self.decided]
+        """The questions at which the cell has stopped."""
+        return [a for a in self.asked.values() if a.call and a.approval_id not in self.decided]
+
+    @property
+    def cut_off(self) -> dict[str, int]:
+        """The calls that began and have no end, by their ids."""
+        return {self.call_id(number): number for number in sorted(self.started - set(self.ended))}
+
+    def signer_of(self, id: str) -> str | None:
+        return None if self.denials.get(id) == EXPIRED else self.signers.get(self.claims[id])
 
     def call_key(self, number: int) -> str:
         """The call's `ctx.call_id`."""
@@ -137,8 +193,12 @@ class JournalState:
             defaults=values.decode(asked.defaults),
             expires_at=datetime.fromtimestamp(asked.expires_at, UTC),
             cell_id=self.cell_id,
-            call_id=self.call_id(asked.call),
+            call_id=self.call_id(asked.call) if asked.call else "",
             session_id=self.session_id,
+            description=asked.description,
+            source="" if self.begun.is_direct else self.begun.source,
+            reason=asked.reason,
+            asked_at=datetime.fromtimestamp(asked.asked_at, UTC) if asked.asked_at else None,
         )
 
     def edited_input(self, number: int, tool: str) -> bytes | None:
@@ -152,22 +212,29 @@ class JournalState:
         return self.edited_input(number, tool) or self.issued[number - 1].input or b"{}"
 
     def decisions(self) -> list[DecisionRecord]:
-        """Those of the last claim."""
-        records = []
-        for id in [*self.claim.approved, *self.claim.denied] if self.claim else ():
-            approval, denial = self.approval(self.asked[id]), self.denials.get(id)
-            others: dict[str, Any] = {"by": None if denial == EXPIRED else self.claimed_by}
-            if id in self.unedited:
-                others |= {"input": values.decode(self.unedited[id]), "edit": approval.input}
-            records.append(decision_on(approval, denial, **others))
+        """List those of the last claim. One that was made ahead counts once a call has used it."""
+        if not (claim := self.claim):
+            return []
+        records = [
+            self.decision(id) for id in [*claim.approved, *claim.denied] if self.asked[id].call
+        ]
+        for number, value in self.settled.items():
+            if self.claims[id := self.call_id(number)] == claim.token:
+                how: How = "settle" if value else "retry"
+                records.append(decision_for(call_in(self, number), how, self.signer_of(id)))
         return records
 
-    def edits(self) -> dict[int, tuple[Approval, Any]]:
-        """By call, each approval that was edited, and the arguments that it had before."""
-        return {
-            self.asked[id].call: (self.approval(self.asked[id]), values.decode(before))
-            for id, before in self.unedited.items()
-        }
+    def decision(self, id: str) -> DecisionRecord:
+        approval = self.approval(self.asked[id])
+        how = "plan" if id in self.foreseen else "grant" if id in self.granted else "asked"
+        others: dict[str, Any] = {"by": self.signer_of(id), "how": how}
+        if id in self.unedited:
+            others |= {"input": values.decode(self.unedited[id]), "edit": approval.input}
+        return decision_on(approval, self.denials.get(id), **others)
+
+    def edits(self) -> dict[int, DecisionRecord]:
+        """By call, each decision that changed its arguments."""
+        return {n: self.decision(id) for id in self.unedited if (n := self.asked[id].call)}
 
 
 def without_voided(entries: Sequence[Entry]) -> list[Entry]:
@@ -208,7 +275,7 @@ def calls_in(past: JournalState) -> list[ToolCall]:
                 output=STATUS_MESSAGES[status],
                 status=status,
             )
-            for a in map(past.approval, past.asked.values())
+            for a in (past.approval(asked) for asked in past.asked.values() if asked.call)
         ]
     return [call_in(past, number) for number in range(1, len(past.issued) + 1)]
 
@@ -231,7 +298,7 @@ def open_status(past: JournalState, number: int) -> CallStatus:
     """Of a call that has no result."""
     if number in past.ended:
         return "cancelled"  # A saved cell that was under way.
-    return "unknown" if number in past.started else "not_started"
+    return "unknown" if number in past.started or past.settled.get(number) else "not_started"
 
 
 def fill_in(call: ToolCall, ended: Ended) -> None:

@@ -11,14 +11,17 @@ from typing import Any
 from codemode._core.tools import values
 from codemode._core.tools.defaults import shaped_like
 
-RESULT_FIELDS = {"seconds": 0.0, "trailer": [], "usage": {}}
-"""Those that a `Result` of format 1 lacks."""
+RESULT_FIELDS = {"seconds": 0.0, "trailer": [], "usage": {}, "is_final": False}
+"""Those that an older `Result` may lack."""
 
 
 def upgraded(kind: str, fields: list[Any]) -> list[Any]:
     """Take and give the stored fields of an entry."""
     if kind == "Begun":
-        version, exec_id, source, seed, is_direct, keeps, key, dialect = [*fields, 0, 0, 0][:8]
+        version, exec_id, source, seed, is_direct, keeps, key, dialect, secret = [
+            *fields,
+            *[0] * 4,
+        ][:9]
         # Before format 3, the ids of calls began with the exec's, and the version was the dialect.
         return [
             version,
@@ -29,6 +32,7 @@ def upgraded(kind: str, fields: list[Any]) -> list[Any]:
             bool(keeps),
             key or exec_id,
             dialect or version,
+            secret or "",
         ]
     if kind == "Asked" and not any(fields[6:]):
         call, id, tool, input, meaning, expires_at = fields[:6]
@@ -36,7 +40,8 @@ def upgraded(kind: str, fields: list[Any]) -> list[Any]:
         meaning = meaning if meaning.startswith("{") else ""
         by_path = json.loads(meaning)["defaults"] if meaning else {}
         defaults = _defaults_in(json.loads(input), "", by_path)
-        return [call, id, tool, input, meaning, expires_at, values.encode(defaults)[1].decode()]
+        wire = values.encode(defaults)[1].decode()
+        return [call, id, tool, input, meaning, expires_at, wire, "", "", 0.0]
     return fields
 
 

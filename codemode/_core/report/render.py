@@ -14,7 +14,7 @@ from codemode._core.results import (
     Report,
     TextBlock,
 )
-from codemode._core.tools.call import Approval, ToolCall
+from codemode._core.tools.call import Approval, DecisionRecord, ToolCall
 from codemode._core.tools.preview import preview
 from codemode._core.tools.values import well_formed
 
@@ -32,6 +32,10 @@ class Refused(Exception):
 
     def __init__(self, error: CellError, reason: Refusal = "bad_request") -> None:
         self.error, self.reason = error, reason
+
+
+def refused(reason: Refusal, message: str) -> Refused:
+    return Refused(CellError("script", f"{message} Nothing was run."), reason)
 
 
 def compose(
@@ -84,9 +88,10 @@ def list_approvals(approvals: Sequence[Approval]) -> list[str]:
     return ["These calls await a person's approval, and have not run:", *lines, advice]
 
 
-def explain_edit(number: int, approval: Approval, before: Any) -> str:
+def explain_edit(number: int, decision: DecisionRecord) -> str:
     """A model that is not told would report what it asked for as done."""
-    after, change = approval.input, f"{preview(approval.input)}, not {preview(before)}"
+    before, after = decision.input, decision.edit
+    change = f"{preview(after)}, not {preview(before)}"
     if isinstance(before, dict) and isinstance(after, dict):
 
         def shown(arguments: dict[str, Any], key: str) -> str:
@@ -101,7 +106,7 @@ def explain_edit(number: int, approval: Approval, before: Any) -> str:
         ]
         more = len(keys) - len(changes)
         change = "; ".join([*changes, f"and {more} more"] if more else changes)
-    call = f"call {number} ({clip(approval.tool, 60)})"
+    call = f"call {number} ({clip(decision.tool, 60)})"
     return f"Note: a person changed the arguments of {call} before approving it: {change}."
 
 

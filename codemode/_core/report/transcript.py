@@ -28,7 +28,7 @@ from codemode._core.sandbox.protocol import (
     Unhandled,
     UnhandledError,
 )
-from codemode._core.tools.call import OTHER_CONTENT, Approval, ToolCall
+from codemode._core.tools.call import OTHER_CONTENT, Approval, DecisionRecord, ToolCall
 from codemode._core.tools.preview import preview
 from codemode._core.tools.resources import ResourceScope
 from codemode._core.tools.values import well_formed
@@ -65,6 +65,7 @@ class Outcome:
     note: str = ""
     writes: Sequence[ToolCall] = ()
     """Those that a running cell waits for, though its code has ended. `note` has any error."""
+    is_final: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,9 @@ class Transcript:
         self._max_output_tokens, self._outputs_shown = max_output_tokens, outputs_shown
         self.calls: list[ToolCall] = []
         """All that the cell has made, in order."""
-        self._outputs = 0
+        self.notes: list[str] = []
+        """More to say at its end."""
+        self._outputs = self._outputs_taken = 0
         # What nobody has read yet.
         self._output = Output(max_output_tokens)
         self._notifications: deque[str] = deque(maxlen=MAX_NOTIFICATIONS)
@@ -167,8 +170,8 @@ class Transcript:
     def note_missing_tool(self, name: str) -> None:
         self._missing_tools.append(name)
 
-    def note_edit(self, number: int, approval: Approval, before: Any) -> None:
-        self._edits[number] = render.explain_edit(number, approval, before)
+    def note_edit(self, number: int, decision: DecisionRecord) -> None:
+        self._edits[number] = render.explain_edit(number, decision)
 
     def note_variables(self, names: set[str]) -> None:
         self._variables = names
@@ -181,12 +184,20 @@ class Transcript:
 
     # What the model reads.
 
+    @property
+    def has_news(self) -> bool:
+        return self._outputs > max(self._outputs_taken, self._outputs_shown)
+
+    @property
+    def has_loose_ends(self) -> bool:
+        return bool(self._unhandled or self.notes)
+
     def peek(self, *, with_calls: bool = True) -> OutputDelta:
         calls, outputs = self._ended if with_calls else [], max(self._outputs, self._outputs_shown)
         return OutputDelta(self._output, list(self._notifications), calls, outputs)
 
     def take(self, *, with_calls: bool = True) -> OutputDelta:
-        delta = self.peek(with_calls=with_calls)
+        delta, self._outputs_taken = self.peek(with_calls=with_calls), self._outputs
         self._output = Output(self._max_output_tokens)
         self._ended = [] if with_calls else self._ended
         self._notifications.clear()
@@ -211,6 +222,7 @@ class Transcript:
             value=outcome.value,
             error=outcome.error,
             refusal=outcome.refusal,
+            is_final=outcome.is_final,
             usage=usage,
             _source=self._source,
             calls=[call for _, call in sorted(delta.calls)],
@@ -322,7 +334,7 @@ class Transcript:
         return notes + [f"Note: {more:,} more results came with such blocks."] * bool(more)
 
     def _reminders(self) -> list[str]:
-        notes = [self._unkept_variables, *self._resources.reminders(self._cell_id)]
+        notes = [*self.notes, self._unkept_variables, *self._resources.reminders(self._cell_id)]
         return [f"Note: {note}" for note in notes if note]
 
     def _unhandled_errors(self) -> list[str]:

@@ -55,6 +55,13 @@ class Resolve(NamedTuple):
     value: bytes
 
 
+class Conclude(NamedTuple):
+    """The result of a `final` tool. The cell ends with it as its value."""
+
+    call: int
+    value: bytes
+
+
 class Reject(NamedTuple):
     call: int
     message: str
@@ -199,6 +206,13 @@ class KeptAll(NamedTuple):
     """Ends an account of all the cell's changes to variables, which replaces any earlier one."""
 
 
+class Guessed(NamedTuple):
+    """In a forecast: so many more parts of a call's unknown result may have decided something."""
+
+    call: int
+    change: int
+
+
 class Unhandled(NamedTuple):
     """How many rejected promises have no handler now. The first few follow."""
 
@@ -276,7 +290,7 @@ Question: TypeAlias = (
     | LoadVariable
 )
 VariableChange: TypeAlias = KeepBundle | KeepVariable | DropVariable | KeptAll
-CallResult: TypeAlias = Resolve | Reject | Enter | Forget
+CallResult: TypeAlias = Resolve | Conclude | Reject | Enter | Forget
 HostMessage: TypeAlias = Start | CallResult | Hold | Answer
 WorkerMessage: TypeAlias = (
     Call
@@ -288,6 +302,7 @@ WorkerMessage: TypeAlias = (
     | Store
     | Question
     | VariableChange
+    | Guessed
     | Unhandled
     | UnhandledError
     | ClockRead

@@ -10,6 +10,9 @@ ENTRY_BYTES = 64
 OUR_IDS = "codemode:"
 """Begins the ids under which we keep data of our own. No session may have one."""
 
+OUR_KEYS = "\0variables/"
+"""Begins the keys of what we keep among a session's own values. A cell's key is escaped."""
+
 DEADLINE_SECONDS = 10.0
 """The longest that any method of a storage takes, waiting for its turn included."""
 

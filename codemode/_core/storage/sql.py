@@ -274,19 +274,35 @@ class Storage:
         return [(bytes(name).decode(errors="replace"), expires) for name, expires in rows]
 
     async def scan(
-        self, states: Sequence[str], start: tuple[float, str], count: int, prefixes: Sequence[str]
+        self,
+        states: Sequence[str],
+        start: tuple[float, str],
+        count: int,
+        prefixes: Sequence[str],
+        *,
+        session_prefix: str = "",
+        holding: str = "",
     ) -> list[Listed]:
         """List every session's unended logs from `start` on, by creation and then by name.
 
-        Each has only its entries with these prefixes.
+        Each has only its entries with these prefixes. `holding` is text that one of those has.
         """
         wanted = " OR ".join(f"substr(entry, 1, {len(prefix)}) = ?" for prefix in prefixes)
+        same, narrowed = "it.session = log.session AND it.name = log.name", ""
+        given: list[object] = []
+        if head := session_prefix.encode(errors="surrogatepass"):
+            whole = f"coalesce((SELECT id FROM codemode_long_ids it WHERE {same}), session)"
+            narrowed, given = f" AND substr({whole}, 1, {len(head)}) = ?", [head]
+        if holding:
+            narrowed += f""" AND EXISTS (SELECT 1 FROM codemode_entries it
+                WHERE {same} AND ({wanted}) AND replace(entry, ?, '') <> entry)"""
+            given += *prefixes, holding
         query = f"""
             SELECT created, logs.name, coalesce(id, logs.session), state, writer, entry
             FROM (
-                SELECT * FROM codemode_logs
+                SELECT * FROM codemode_logs log
                 WHERE state <> 'ended' AND state IN ({", ".join("?" * len(states))})
-                    AND (created, name) >= (?, ?) AND expires > ?
+                    AND (created, name) >= (?, ?) AND expires > ?{narrowed}
                 ORDER BY created, name LIMIT ?
             ) logs
             LEFT JOIN codemode_long_ids ids ON ids.session = logs.session AND ids.name = logs.name
@@ -299,7 +315,7 @@ class Storage:
         def fetch(sql: Sql) -> list[Listed]:
             standing = cache(partial(self._standing, sql))
             rows = sql.rows(
-                query, *states, start[0], key_of(start[1]), time.time(), count, *prefixes
+                query, *states, start[0], key_of(start[1]), time.time(), *given, count, *prefixes
             )
             found = []
             for (created, name, id, state, writer), group in groupby(rows, lambda row: row[:5]):

@@ -13,6 +13,8 @@ CallStatus: TypeAlias = Literal[
     "running", "ok", "failed", "aborted", "cancelled", "not_started", "denied", "unknown", "paused"
 ]
 
+How: TypeAlias = Literal["asked", "plan", "grant", "settle", "retry", "undo"]
+
 OTHER_CONTENT = "mcpContent"
 """The key of a result that holds the blocks beside its structured content. Printing skips it."""
 
@@ -33,7 +35,16 @@ class Approval:
     cell_id: str | None
     """What to pass to `resume`. `None` only when an approver is asked about a direct call."""
     call_id: str
+    """Empty for a call that a plan has only foreseen."""
     session_id: str
+    description: str = ""
+    """What the tool does."""
+    source: str = field(default="", repr=False)
+    """The cell's code. It is empty for a direct call."""
+    reason: str = ""
+    """The read that raised the question, if the tool's rule is `after`."""
+    asked_at: datetime | None = None
+    """`None` for one that release 0.2.0 or earlier stored."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form. Bytes are written as base64."""
@@ -46,12 +57,16 @@ class Approval:
             "cell_id": self.cell_id,
             "call_id": self.call_id,
             "session_id": self.session_id,
+            "description": self.description,
+            "source": self.source,
+            "reason": self.reason,
+            "asked_at": self.asked_at and self.asked_at.isoformat(),
         }
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DecisionRecord:
-    """The answer to an `Approval`."""
+    """What a person decided about one call."""
 
     approval_id: str
     call_id: str
@@ -65,6 +80,9 @@ class DecisionRecord:
     """What was asked about."""
     edit: Any = None
     """What was approved in its place."""
+    how: How = "asked"
+    """An answer to this call's own question, or to a plan; a grant; the `settle` or `retry` of a
+    call that a crash cut off; or the `undo` that ran it."""
     decided_at: datetime = field(default_factory=partial(datetime.now, UTC))
 
 
@@ -78,6 +96,19 @@ def decision_on(approval: Approval, denial: str | None, **others: Any) -> Decisi
         input=approval.input,
     )
     return replace(decision, **others)
+
+
+def decision_for(call: "ToolCall", how: How, by: str | None) -> DecisionRecord:
+    """Record a decision that answers no question."""
+    return DecisionRecord(
+        approval_id="",
+        call_id=call.id,
+        tool=call.name,
+        approved=True,
+        by=by,
+        input=call.input,
+        how=how,
+    )
 
 
 @dataclass(slots=True, kw_only=True)

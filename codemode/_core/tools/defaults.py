@@ -101,3 +101,12 @@ def shaped_like(given: Any, defaults: dict[Any, Any]) -> Any:
     if defaults and type(given) is list:
         return [defaults.get(at, {}) for at in range(len(given))]
     return defaults
+
+
+def with_defaults(given: Any, defaults: Any) -> Any:
+    """Give the arguments with each default in its place."""
+    if not defaults or type(given) is not type(defaults) or type(given) not in (dict, list):
+        return given
+    if type(given) is list:
+        return [*map(with_defaults, given, defaults), *given[len(defaults) :]]
+    return defaults | {key: with_defaults(item, defaults.get(key)) for key, item in given.items()}

@@ -26,6 +26,7 @@ from codemode._core.tools.resources import ResourceScope
 Deps = TypeVar("Deps", default=Any, covariant=True)
 Schema: TypeAlias = Mapping[str, Any] | bool
 Concurrency: TypeAlias = Literal["cell", "parallel", "exclusive"]
+Callers: TypeAlias = Literal["cell", "model", "both"]
 RegexSyntax: TypeAlias = Literal["ecma262", "engine"]
 """How a schema's patterns are read: as JavaScript does, or as pydantic does, with Unicode `\\w`."""
 
@@ -43,6 +44,9 @@ class SessionScope(NamedTuple):
     """The session's `Catalog.may_define`."""
     as_observed: "Callable[[Tool], Tool] | None" = None
     """Gives a tool with the result type that this session has observed."""
+    reads: "Callable[[], Awaitable[dict[str, str]]] | None" = None
+    """Gives the tools that the session has had a result from. See calls/reads.py."""
+    is_past_known: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,6 +65,8 @@ class ToolContext(Generic[Deps]):
     resumed: bool = False
     """Whether the call has been through the middleware before: it paused there for approval, or a
     crash cut it off. Middleware that charges for calls skips these, and so charges once."""
+    planning: bool = False
+    """Whether the call is part of a forecast by `Session.plan`, in which only reads run."""
     _scope: SessionScope = field(default=SessionScope(), repr=False, compare=False)
     _defaults: Any = field(default=None, repr=False, compare=False)
     """Those that a rule or a person was shown. A `default_factory` must not give others now."""
@@ -145,6 +151,8 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     read_only: bool
     undo: Undo | None
+    final: bool
+    callers: Callers
 
 
 class Tool:
@@ -171,6 +179,8 @@ class Tool:
             outlives its cell's code by `linger_seconds`.
         undo: A function of `(args, result, ctx)`, sync or async, that takes a call back for
             `Session.undo`. It gets the arguments that ran, with their defaults, and the result.
+        final: A successful call ends the cell, with its result as the value, and the agent's turn.
+        callers: "cell" refuses direct calls. "model" refuses cells, and is offered beside `exec`.
     """
 
     is_freeform = False
@@ -196,6 +206,8 @@ class Tool:
         idempotent: bool = False,
         read_only: bool = False,
         undo: Undo | None = None,
+        final: bool = False,
+        callers: Callers = "both",
     ) -> None:
         _check_name(name)
         if not isinstance(description, str):
@@ -214,6 +226,8 @@ class Tool:
             raise TypeError(f"The approval of {name!r} is a bool, or a function of (args, ctx).")
         if not (undo is None or callable(undo)):
             raise TypeError(f"The undo of {name!r} is a function of (args, result, ctx).")
+        if callers not in (choices := get_args(Callers)):
+            raise ValueError(f"The callers of {name!r} are one of {choices}, not {callers!r}.")
         exposed = error_types(expose_errors, repr(name))
 
         self.name = name
@@ -230,6 +244,8 @@ class Tool:
         self.idempotent = idempotent or read_only
         self.read_only = read_only
         self.undo = undo
+        self.final = final
+        self.callers = callers
         self._is_async = is_async(handler)
 
     @property

@@ -7,7 +7,7 @@ from rendering import record
 from support import counting_work
 
 from codemode import CellLibrary, Limits, Runtime, StorageError, Tool, sync
-from codemode._core.cells.saved import _literal
+from codemode._core.cells.direct import _literal
 
 pytestmark = pytest.mark.anyio
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])

@@ -4,7 +4,7 @@ const { checkAwaits, sources } = require("./awaits.js");
 const { printReturned } = require("./media.js");
 const rejections = require("./rejections.js");
 const { origin, padding, savedOrigin } = require("./stack.js");
-const { describe, encode, RESULT } = require("./values.js");
+const { decode, describe, encode, RESULT } = require("./values.js");
 const { clip, header } = require("./wire.js");
 
 const { parse } = JSON;
@@ -119,6 +119,18 @@ async function run() {
   }
 }
 
+/** Ends the cell with the result of a final tool. The host has that value already. */
+function conclude(result) {
+  printReturned(decode(result));
+  exit();
+}
+
+function exit() {
+  rejections.report();
+  host.returned(header("Returned"), "");
+  host.finish();
+}
+
 /** Ends the cell as failed. */
 function fail(thrown) {
   let report = '["Uncaught null", 0, 0]'; // If there is no memory left to say more.
@@ -146,13 +158,11 @@ const globals = {
   exit() {
     const error = new TypeError("In a saved cell, write return: exit() would end its caller too");
     if (savedOrigin(error)) throw error;
-    rejections.report();
-    host.returned(header("Returned"), "");
-    host.finish();
+    exit();
   },
   yield_control() {
     host.send(header("Yield"));
   },
 };
 
-module.exports = { BUILT_IN, setScope, evaluateWith, encodeValueOf, compile, takeCompiled, run, fail, globals };
+module.exports = { BUILT_IN, setScope, evaluateWith, encodeValueOf, compile, takeCompiled, run, conclude, fail, globals };

@@ -49,6 +49,7 @@ module.exports = {
   },
   watchPredicates: () => awaits.watchPredicates(tools.countCalls),
   resolve: tools.resolve,
+  conclude: cell.conclude,
   reject: tools.reject,
   declareSaved: saved.declare,
   defineSaved: saved.define,

@@ -4,6 +4,7 @@
 // `[GRAPH, variable]`, in the form that variables/graph.js gives a kept variable.
 
 const { checkAwaits } = require("./awaits.js");
+const { isPlaceholder } = require("./placeholder.js");
 const { decode, encode, STORED } = require("./values.js");
 const { header } = require("./wire.js");
 
@@ -44,7 +45,7 @@ function encodeStored(value) {
     throw NOT_PLAIN;
   };
   try {
-    return encode(value, { ...STORED, cycle: leave, watch: (part) => isPlain(part, seen) || leave() });
+    return encode(value, { ...STORED, cycle: leave, watch: (part) => isPlaceholder(part) || isPlain(part, seen) || leave() });
   } catch (thrown) {
     if (thrown !== NOT_PLAIN) throw thrown;
   }

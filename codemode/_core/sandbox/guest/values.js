@@ -2,10 +2,12 @@
 //
 // For the host, what JSON lacks travels as a string that starts with NUL and a letter: `n` and hex
 // digits for a BigInt, `b` and base64 for bytes, `f` and the name of NaN or an infinity, `s` before
-// a real string that starts with NUL. values.py is the other half.
+// a real string that starts with NUL, `p` and a call's number for a placeholder.
+// values.py is the other half.
 
 const { unwatched } = require("./awaits.js");
 const { define } = require("./globals.js");
+const { placeholder } = require("./placeholder.js");
 
 const { parse, rawJSON, isRawJSON, stringify } = JSON;
 const { isArray } = Array;
@@ -113,6 +115,7 @@ function untag(key, value) {
   if (typeof value !== "string" || value[0] !== "\0") return value;
   const text = value.slice(2);
   if (value[1] === "b") return Uint8Array.fromBase64(text);
+  if (value[1] === "p") return placeholder(+text);
   if (value[1] === "f") return Number(text);
   if (value[1] === "n") return text[0] === "-" ? -BigInt(`0x${text.slice(1)}`) : BigInt(`0x${text}`);
   return text;

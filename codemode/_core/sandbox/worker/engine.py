@@ -76,6 +76,7 @@ class Engine:
         self._run = export("run")
         self._watch_predicates = export("watchPredicates")
         self._resolve = export("resolve")
+        self._conclude = export("conclude")
         self._reject = export("reject")
         self._declare_saved = export("declareSaved")
         self._define_saved = export("defineSaved")
@@ -110,6 +111,9 @@ class Engine:
 
     def resolve(self, call: int, value: bytes) -> None:
         self._resolve(call, value.decode(), has_tag(value))  # The engine's own search is slow.
+
+    def conclude(self, value: bytes) -> None:
+        self._conclude(value.decode())
 
     def reject(self, call: int, message: str, data: bytes) -> None:
         self._reject(call, quote(message), data.decode())

@@ -8,6 +8,7 @@ from typing import NoReturn
 from codemode._core.sandbox.protocol import (
     CallResult,
     CaughtUp,
+    Conclude,
     Enter,
     Failed,
     Finished,
@@ -164,7 +165,7 @@ class _Execution:
         if not (self._is_catching_up or self._calls_held):
             delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
-        if isinstance(message, (Resolve, Reject, Enter, Forget)):
+        if isinstance(message, (Resolve, Conclude, Reject, Enter, Forget)):
             self._deliver(message)
         elif isinstance(message, Hold):
             self._calls_held += 1
@@ -179,6 +180,8 @@ class _Execution:
         self._clock.begin_turn()
         if isinstance(result, Resolve):
             self._engine.resolve(*result)
+        elif isinstance(result, Conclude):
+            self._engine.conclude(result.value)
         elif isinstance(result, Reject):
             self._engine.reject(*result)
         elif isinstance(result, Enter):

@@ -1,0 +1,147 @@
+"""One call of a cell: what its journal adds to its way through the dispatcher."""
+
+import math
+from collections.abc import Awaitable, Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import anyio.lowlevel
+
+from codemode._core.calls.approval import complete
+from codemode._core.calls.dispatcher import NO_PRIOR, Dispatch, Prior, encoded
+from codemode._core.cells.conversation import Conversation
+from codemode._core.journal import entries
+from codemode._core.journal.recorder import Recorder
+from codemode._core.results import CellError
+from codemode._core.sandbox.protocol import (
+    Call,
+    CallResult,
+)
+from codemode._core.storage.base import StorageError, StorageFull
+from codemode._core.tools import values
+from codemode._core.tools.call import Approval, ToolCall
+from codemode._core.tools.defaults import with_defaults
+from codemode._core.tools.tool import Tool, ToolContext, ToolError
+from codemode._core.util.tasks import is_only, log
+
+
+class NestedCall(Dispatch):
+    _running: entries.Ran | None = None
+    _foreseen: Approval | None = None
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        recorder: Recorder,
+        message: Call,
+        call: ToolCall,
+        prior: Prior,
+        footprint: int,
+    ) -> None:
+        past = recorder.past
+        ctx = conversation.context(
+            past.cell_id, past.call_key(message.call), resumed=prior is not NO_PRIOR
+        )
+        super().__init__(conversation.dispatcher, call, ctx, prior=prior)
+        self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
+        self.place = math.inf
+        """How long the journal was once it had the call's result."""
+        self._recorder, self._run = recorder, recorder.run
+        if past.begun.is_direct:
+            self._caller = "model"
+
+    async def before_start(self) -> None:
+        if self._running:
+            self._recorder.add(self._running)
+        if not self._recorder.journal.is_durable:
+            return
+        try:
+            await self._recorder.start(self.number)
+        except StorageError as error:
+            log.error("Call %s was not run: %s", self.call.id, error)
+            failure = storage_failure("The call was not run", self._recorder, error)
+            raise ToolError(failure.message) from error
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
+    def record_result(self) -> CallResult:
+        recorder = self._recorder
+        result = recorder.end(
+            self.number, self.call, self.reply, self.source, is_final=self.is_final
+        )
+        self.place = recorder.journal.length
+        return result
+
+    def _outcome(self) -> Awaitable[Any]:
+        has_edits = self._recorder.past.unedited
+        return self._outcome_after_edit() if has_edits else self._through(0, self.call, self._ctx)
+
+    async def _outcome_after_edit(self) -> Any:
+        try:
+            return await self._through(0, self.call, self._ctx)
+        except BaseException as error:
+            if not (is_only(_Edited, error) and self._prior.approval):
+                raise
+        self.call.input = await values.copied(self._prior.approval.input)
+        return await self._through(0, self.call, replace(self._ctx, resumed=True))
+
+    def _take_decision(self, tool: Tool, arguments: Any) -> bool:
+        recorder = self._recorder
+        if not (asked := recorder.consents.take(tool.name, arguments)):
+            return False
+        approval, decision, id = *recorder.prior_of(asked)[1:3], asked.approval_id
+        if approval and not decision:  # If it asks, it does so under the id that the plan gave it.
+            self._foreseen = replace(approval, call_id=self.call.id)
+        if not decision:
+            return False
+        self._prior = self._prior._replace(approval=approval, decision=decision)
+        if decision.denial is None:
+            recorder.add(entries.Used(self.number, id))
+            self.is_approved = True
+        self.decisions += (replace(recorder.past.decision(id), call_id=self.call.id),)
+        if decision.is_edited:
+            raise _Edited
+        return True
+
+    async def _ask(self, approval: Approval, ctx: ToolContext) -> Any:
+        foreseen, self._foreseen = self._foreseen, None
+        if decision := self._recorder.consents.granted(approval):
+            self.decisions += (decision,)
+            return approval.defaults
+        begun = self._recorder.past.begun
+        source = "" if begun.is_direct else begun.source
+        return await self._put(foreseen or replace(approval, source=source), ctx)
+
+    def _put(self, approval: Approval, ctx: ToolContext) -> Awaitable[Any]:
+        return super()._ask(approval, ctx)
+
+    def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Coroutine[Any, Any, Any]:
+        return (self._handle_for_undo if tool.undo else super()._handle)(tool, arguments, ctx)
+
+    async def _handle_for_undo(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
+        """Journal what the handler was given and gave, since middleware may change either."""
+        in_thread = partial(self._dispatcher.threads.call, ctx.session_id)
+        defaults = (await complete(tool, arguments, ctx, in_thread)).defaults
+        ctx = replace(ctx, _defaults=with_defaults(ctx._defaults or {}, defaults))
+        wire = values.encode(with_defaults(arguments, ctx._defaults))[1]
+        self._running = entries.Ran(self.number, tool.name, wire)
+        try:
+            plain, wire = await encoded(tool.name, await super()._handle(tool, arguments, ctx))
+        finally:
+            self._running = None
+        if len(wire) <= self._dispatcher.limits.max_value_bytes:
+            self._recorder.add(entries.Gave(self.number, wire))
+        return values.Encoded(plain, wire)
+
+
+class _Edited(BaseException):
+    """A person changed this call's arguments in a plan, so it goes through the middleware again."""
+
+
+def storage_failure(what: str, recorder: Recorder, error: StorageError) -> CellError:
+    """For the model, which is told nothing of the database."""
+    if recorder.journal.is_full:
+        return CellError("limit", f"{what}, since its journal is over max_journal_bytes.")
+    if isinstance(error, StorageFull):
+        return CellError("limit", f"{what}. {error}")
+    return CellError("crash", f"{what}, since the host's storage failed.")

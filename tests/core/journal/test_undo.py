@@ -1,0 +1,148 @@
+"""Repairs of a job that stopped halfway: taking calls back, and settling one that was cut off."""
+
+import subprocess
+import sys
+import threading
+
+import anyio
+import pytest
+from shop import LOOP, Shop, ids
+
+from codemode import Limits, Runtime, tool
+
+pytestmark = pytest.mark.anyio
+
+DYING_HOST = """
+import os, sys, codemode
+def die(*arguments): os._exit(1)
+@codemode.tool(undo=die)
+def refund(id: int, amount: int, currency: str = "EUR") -> dict:
+    return die() if id == 13 else {}
+session = codemode.sync.Runtime([refund], storage=sys.argv[1], history=True).session("s")
+print(cell := session.exec(sys.argv[2]).cell_id, flush=True)
+session.undo(cell)
+"""
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+def die_in(url, source):
+    command = [sys.executable, "-c", DYING_HOST, url, source]
+    return subprocess.run(command, check=False, capture_output=True, text=True).stdout.strip()
+
+
+async def test_calls_are_taken_back_newest_first_and_once(storage):
+    shop = Shop(approval=False)
+    async with Runtime(shop.tools, storage=storage, history=True) as runtime:
+        session, results = runtime.session("s"), []
+        cell = (await session.exec(LOOP.format(3) + "; throw 1")).cell_id
+
+        async def undo():
+            results.append(await runtime.session("s").undo(cell, by="kim"))
+
+        async with anyio.create_task_group() as group:
+            for _ in range(3):
+                group.start_soon(undo)
+        told, later = await session.exec("1"), await session.exec("1")
+        last = (await session.history())[-3]
+    assert [(args, result) for args, result, _ in shop.reversals] == [
+        ({"id": n, "amount": 10 + n, "currency": "EUR"}, {"id": f"r{n}", "ok": True})
+        for n in (2, 1, 0)
+    ]
+    for result in results:
+        assert [call.id for call in result.calls] == [id for *_, id in shop.reversals]
+        assert [each["tool"] for each in result.value["standing"]] == ["log"] * 3
+        assert result.success and "it has no undo" in result.text
+    assert "taken back" in told.text and "taken back" not in later.text
+    assert [(d.how, d.by) for d in last.decisions] == [("undo", "kim")]
+
+
+async def test_a_reversal_that_fails_stops_the_undo_until_it_is_named():
+    shop = Shop(approval=False)
+    async with Runtime(shop.tools) as runtime, runtime.session() as session:
+        cell, shop.stuck = (await session.exec(LOOP.format(3))).cell_id, {1}
+        stopped = await session.undo(cell)
+        shop.stuck = set()
+        assert (await session.undo(cell)).error == stopped.error
+        assert (shop.refunds, len(shop.reversals)) == ([(0, 10), (1, 11)], 2)
+        assert [each["input"].get("id") for each in stopped.value["standing"]][:2] == [0, 1]
+        assert (await session.undo(cell, retry=["other"])).refusal == "bad_request"
+        assert (await session.undo(cell, retry=[stopped.calls[-1].id])).success
+    assert (shop.refunds, shop.reversals[1][2]) == ([], shop.reversals[2][2])
+
+
+async def test_undo_gets_what_really_ran_and_passes_by_middleware():
+    shop = Shop()
+
+    async def halve(call, ctx, next):
+        call.input = call.input | {"amount": call.input["amount"] // 2}
+        await next()
+        return "hidden"
+
+    async with Runtime(shop.tools, middleware=[halve]) as runtime, runtime.session() as session:
+        paused = await session.exec("await tools.refund({id: 1, amount: 10})")
+        assert (await session.undo(paused.cell_id)).refusal == "not_ended"
+        await session.resume(paused.cell_id, approve=ids(paused))
+        assert shop.refunds == [(1, 5)]
+        assert (await session.undo(paused.cell_id)).success
+        assert (await session.undo("c0")).refusal == "unknown_cell"
+    assert (shop.refunds, shop.reversals[0][1]) == ([], {"id": "r1", "ok": True})
+
+
+async def test_undo_is_refused_while_a_handler_runs_and_names_its_unknown_outcome():
+    free, shop = threading.Event(), Shop(approval=False)
+    slow = tool(lambda: free.wait(), name="slow", timeout=0.01, undo=print)
+    async with Runtime([*shop.tools, slow]) as runtime, runtime.session() as session:
+        cell = (
+            await session.exec("await tools.refund({id: 1, amount: 1}); await tools.slow()")
+        ).cell_id
+        assert (await session.undo(cell)).refusal == "not_ended"
+        free.set()
+        while (result := await session.undo(cell)).refusal:
+            await anyio.lowlevel.checkpoint()
+    assert [each["reason"] for each in result.value["standing"]] == ["its outcome is unknown"]
+
+
+async def test_undo_is_refused_for_a_journal_that_was_not_kept_whole():
+    shop = Shop(approval=False)
+    async with Runtime(shop.tools, limits=Limits(max_journal_bytes=2000)) as runtime:
+        cell = (await (session := runtime.session()).exec(LOOP.format(9))).cell_id
+        assert ((await session.undo(cell)).refusal, shop.reversals) == ("unknown_cell", [])
+
+
+async def test_a_reversal_that_a_kill_cut_off_runs_again_only_if_it_is_named(sqlite_url):
+    cell, shop = die_in(sqlite_url, "await tools.refund({id: 1, amount: 1})"), Shop()
+    shop.refunds.append((1, 1))
+    async with Runtime(shop.tools, storage=sqlite_url) as runtime, runtime.session("s") as session:
+        assert "begun to take back" in (await session.exec("1")).text
+        (cut,) = (await session.undo(cell)).calls
+        assert (cut.status, shop.reversals) == ("unknown", [])
+        assert (await session.undo(cell, retry=[cut.id])).success
+    assert [id for *_, id in shop.reversals] == [cut.id]
+
+
+@pytest.mark.parametrize("how", ["settle", "retry"])
+async def test_a_person_says_how_a_call_that_was_cut_off_ended(database_url, how):
+    die_in(database_url, "(await tools.refund({id: 13, amount: 1})).id")
+    shop = Shop(approval=False)
+    async with Runtime(shop.tools, storage=database_url, history=True) as runtime:
+        session, (cell,) = runtime.session("s"), await runtime.interrupted()
+        (call,) = cell.unknown_calls
+        assert (call.name, call.input, call.status) == (
+            "refund",
+            {"id": 13, "amount": 1},
+            "unknown",
+        )
+        assert (await session.resume(cell.cell_id, retry=["other"])).refusal == "bad_request"
+        decision = {how: {call.id: {"id": "r13"}} if how == "settle" else [call.id]}
+        for _ in range(2):
+            assert (await session.resume(cell.cell_id, **decision, by="kim")).value == "r13"
+        assert (await session.resume(cell.cell_id, settle={call.id: 1})).refusal == "bad_request"
+        assert len(shop.refunds) == (how == "retry")
+        (record,) = await runtime.history()
+        await session.undo(cell.cell_id)
+    assert [(d.how, d.by, d.call_id) for d in record.decisions] == [(how, "kim", call.id)]
+    assert [result["id"] for _, result, _ in shop.reversals] == ["r13"]
