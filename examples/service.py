@@ -283,7 +283,7 @@ async def inbox(_: OperatorName, service: TheService, after: str | None = None) 
 
 @app.get("/interrupted")
 async def interrupted(_: OperatorName, service: TheService, after: str | None = None) -> Any:
-    return await page_of(service.runtime.interrupted(after=after), asdict)
+    return await page_of(service.runtime.interrupted(after=after), lambda cell: cell.to_dict())
 
 
 @app.post("/decisions")

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -94,7 +93,7 @@ class _Trace:
                         for id, count, at in sessions
                     ],
                     "pending": [approval.to_dict() for approval in approvals],
-                    "interrupted": list(map(asdict, cells)),
+                    "interrupted": [cell.to_dict() for cell in cells],
                 }
             )
             return

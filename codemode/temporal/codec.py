@@ -33,7 +33,7 @@ CEILINGS = {
 MAX_STORE_BYTES = 1 << 20
 
 _MAX_MESSAGE_BYTES = 20_000
-_MAX_DESCRIPTION = 1000
+_MAX_DESCRIPTION, _MAX_SOURCE = 1000, 20_000
 _MAX_PLAIN = 2000
 """Longer text is packed. Shorter stays readable in Temporal's own tools."""
 
@@ -127,7 +127,8 @@ def write_result(result: CellResult, source: str) -> str:
 def read_answer(text: str) -> tuple[CellResult, str]:
     """Give the result, and the digest of its cell's source."""
     cell_id, source_digest, refusal, asked, saved = _fields(text)
-    approvals = {fields["id"]: _read_approval(fields) for fields in asked}
+    source = {"source": asked[0].get("source", "") if asked else ""}
+    approvals = {fields["id"]: _read_approval(fields | source) for fields in asked}
     result = read_result(Result(json.dumps(saved).encode()), cell_id, approvals.__getitem__)
     return replace(result, refusal=refusal), source_digest
 
@@ -135,6 +136,8 @@ def read_answer(text: str) -> tuple[CellResult, str]:
 def _write_result(result: CellResult, source: str) -> str:
     saved = json.loads(save_result(result).value)
     asked = list(map(_write_approval, result.approvals))
+    if asked and len(source) <= _MAX_SOURCE:  # Once for all. A client looks a longer one up.
+        asked[0]["source"] = source
     return _short(_json([result.cell_id, digest(source), result.refusal, asked, saved]))
 
 

@@ -272,7 +272,7 @@ class TemporalSession:
             message = f"The workflow of cell {cell_id} was stopped or failed: {error.cause}"
             raise StorageError(message) from error
         result, source_digest = codec.read_answer(answer)
-        if any(approval.input is None for approval in result.approvals):  # They did not fit.
+        if any(a.input is None or not a.source for a in result.approvals):  # They did not fit.
             whole = {approval.id: approval for approval in await self.pending()}
             approvals = [whole.get(approval.id, approval) for approval in result.approvals]
             result = replace(result, approvals=approvals)

@@ -126,7 +126,7 @@ def test_the_command_line_adds_the_tools(command, tmp_path):
 def test_the_fuzzer_runs_no_commands_or_patches(command):
     report = json.loads(command("fuzz", "--workspace", ".", "--examples", "1", "--json").stdout)
     skipped = {tool["name"] for tool in report["tools"] if tool["status"] == "skipped"}
-    assert skipped == {"exec_command", "write_stdin", "apply_patch"}
+    assert skipped == {"exec_command", "write_stdin", "apply_patch", "view_image"}
 
 
 def test_a_path_under_the_shown_directory_is_in_the_root(tmp_path):

@@ -80,7 +80,9 @@ class Conversation:
         self.claims.take(journal)
         return journal
 
-    def context(self, cell_id: str | None, call_id: str, *, resumed: bool = False) -> ToolContext:
+    def context(
+        self, cell_id: str | None, call_id: str, *, resumed: bool = False, ordinal: int = 1
+    ) -> ToolContext:
         return ToolContext(
             session_id=self.id,
             cell_id=cell_id,
@@ -88,6 +90,7 @@ class Conversation:
             deps=self.deps,
             resumed=resumed,
             _scope=self.scope,
+            _ordinal=ordinal,
         )
 
     def stored_cells(self) -> StoredCells:

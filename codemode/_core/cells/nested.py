@@ -9,7 +9,8 @@ from typing import Any
 import anyio.lowlevel
 
 from codemode._core.calls.approval import complete
-from codemode._core.calls.dispatcher import NO_PRIOR, Dispatch, Prior, encoded
+from codemode._core.calls.dispatcher import NO_PRIOR, Dispatch, Prior, Remote, encoded
+from codemode._core.catalog.names import alias_of
 from codemode._core.cells.conversation import Conversation
 from codemode._core.journal import entries
 from codemode._core.journal.recorder import Recorder
@@ -41,7 +42,10 @@ class NestedCall(Dispatch):
     ) -> None:
         past = recorder.past
         ctx = conversation.context(
-            past.cell_id, past.call_key(message.call), resumed=prior is not NO_PRIOR
+            past.cell_id,
+            past.call_key(message.call),
+            resumed=prior is not NO_PRIOR,
+            ordinal=recorder.made[alias_of(call.name)],
         )
         super().__init__(conversation.dispatcher, call, ctx, prior=prior)
         self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
@@ -108,9 +112,15 @@ class NestedCall(Dispatch):
         if decision := self._recorder.consents.granted(approval):
             self.decisions += (decision,)
             return approval.defaults
+        return await self._put(foreseen or self._with_source(approval), ctx)
+
+    def _with_source(self, approval: Approval) -> Approval:
         begun = self._recorder.past.begun
-        source = "" if begun.is_direct else begun.source
-        return await self._put(foreseen or replace(approval, source=source), ctx)
+        return replace(approval, source="" if begun.is_direct else begun.source)
+
+    async def _run_remotely(self, remote: Remote) -> None:
+        await super()._run_remotely(remote)
+        self.call.approval = self.call.approval and self._with_source(self.call.approval)
 
     def _put(self, approval: Approval, ctx: ToolContext) -> Awaitable[Any]:
         return super()._ask(approval, ctx)

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.journal import entries
@@ -34,6 +35,11 @@ class InterruptedCell:
     unknown_calls: list[ToolCall] = field(default_factory=list, hash=False, compare=False)
     """The calls that were cut off, and cannot safely run again. `resume` can `settle` or `retry`
     each. Otherwise the cell is told that its outcome is unknown."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. Bytes are written as base64."""
+        calls = [call.to_dict() for call in self.unknown_calls]
+        return {"session_id": self.session_id, "cell_id": self.cell_id, "unknown_calls": calls}
 
 
 @dataclass(frozen=True, slots=True)

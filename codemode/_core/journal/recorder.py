@@ -5,7 +5,7 @@ done for real, and added. A new cell is the case in which the journal has nothin
 """
 
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -15,6 +15,7 @@ import anyio
 from codemode._core.calls.approval import Decision, meaning_of
 from codemode._core.calls.dispatcher import NO_PRIOR, Prior
 from codemode._core.catalog.catalog import Catalog
+from codemode._core.catalog.names import alias_of
 from codemode._core.journal import entries
 from codemode._core.journal.consent import Consents
 from codemode._core.journal.saved_results import Ending, save_result
@@ -72,6 +73,8 @@ class Recorder:
         self.consents = Consents(past)
         self.run = f"{journal.key[1]}/{journal.saved}"
         """No other run of any cell has it."""
+        self.made = Counter[str]()
+        """Calls so far, by tool."""
         self.has_effects = False
         """Whether it has added a call that can be taken back."""
         self._marked_started: set[int] = set()
@@ -123,6 +126,7 @@ class Recorder:
     def issue(self, message: Call, call: ToolCall) -> Prior | entries.Ended:
         """Say what is known of a call. If it had ended, its record is given to `fill_in`."""
         past, number = self.past, message.call
+        self.made[alias_of(call.name)] += 1
         if number > len(past.issued):
             self.journal.add(entries.Issued(message.name, message.value), len(message.value))
         elif not _is_same(before := past.issued[number - 1], message):

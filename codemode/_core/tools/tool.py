@@ -68,6 +68,8 @@ class ToolContext(Generic[Deps]):
     planning: bool = False
     """Whether the call is part of a forecast by `Session.plan`, in which only reads run."""
     _scope: SessionScope = field(default=SessionScope(), repr=False, compare=False)
+    _ordinal: int = field(default=1, repr=False, compare=False)
+    """The call's place among its cell's calls to this tool, in every run. For a budget."""
     _defaults: Any = field(default=None, repr=False, compare=False)
     """Those that a rule or a person was shown. A `default_factory` must not give others now."""
 

@@ -297,7 +297,7 @@ def test_the_fuzzer_finds_a_bug_and_calls_nothing_risky(tmp_path):
     (finding,) = report.findings
     assert (finding.tool, finding.kind) == ("buggy", "panic") and "line 3" in finding.message
     reasons = report.skipped
-    assert reasons.keys() == {"refund", "pay"} and "It calls refund" in reasons["pay"]
+    assert reasons.keys() == {"refund", "pay", "refuses"} and "It calls refund" in reasons["pay"]
     assert done == []
 
 

@@ -177,7 +177,7 @@ async def test_a_replay_that_diverges_is_refused():
         await runtime._settings.storage.inspect(lambda sql: sql.rows(change))
         result = await session.resume(paused.cell_id, approve=ids(paused))
         assert 'call 2 was refund({"amount":1}), and is now refund({"amount":9})' in result.text
-        assert (bank.done, await session.pending()) == (["a"], paused.approvals)
+        assert (bank.done, [a.id for a in await session.pending()]) == (["a"], ids(paused))
 
 
 async def test_an_approval_expires():

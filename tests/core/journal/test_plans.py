@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from shop import LOOP, Shop, ids
+from refunds import LOOP, Shop, ids
 
 from codemode import Limits, Runtime, ToolError, after, tool
 

@@ -6,7 +6,7 @@ import threading
 
 import anyio
 import pytest
-from shop import LOOP, Shop, ids
+from refunds import LOOP, Shop, ids
 
 from codemode import Limits, Runtime, tool
 
