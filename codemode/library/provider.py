@@ -38,6 +38,7 @@ class CellLibrary(Provider):
     """
 
     _lists_every_tool = True
+    _may_be_mcp = False
     _goes_last = True
 
     def __init__(

@@ -97,6 +97,8 @@ class OpenAPIProvider(Provider):
         max_response_bytes: The most that a response may hold, after decompression.
     """
 
+    _may_be_mcp = False
+
     def __init__(
         self,
         spec: str | os.PathLike[str] | Mapping[str, Any],

@@ -104,6 +104,7 @@ class Catalog:
             self._by_cell_name(list(self._tool_sets(ProviderToolSets.described))),
             max_tokens=self.layout.max_tokens,
             has_providers=bool(self.providers),
+            has_mcp_types=any(each.provider._may_be_mcp for each in self.providers),
             wait_name=self.layout.wait_name if self.layout.can_yield else None,
             keeps_variables=self.layout.keeps_variables,
         )

@@ -4,33 +4,40 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from codemode._core.catalog.selection import BREAK, in_order, prefix_of, shared_fairly, size_of
+from codemode._core.catalog.selection import (
+    Detail,
+    could_all_fit,
+    prefix_of,
+    shared_fairly,
+    size_of,
+)
 from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.schema.typescript.declare import IN_BRIEF, declare_compactly
 from codemode._core.tools.tool import DECIMAL, Tool
 
-_CELLS = """\
-Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back to you, \
-so do many calls in one cell, and filter the results there.
+BREAK = "\n\n"
 
-Send plain source; TypeScript is accepted. Top-level `await` and `return` work, \
+_CELLS = """\
+Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back, \
+so do many calls in one cell, and filter there.
+
+TypeScript is accepted. Top-level `await` and `return` work, \
 and a final expression is printed. \
-Each cell starts afresh, with no network, file system, modules or `process`.
+Each cell starts afresh, with no network, files, modules or `process`.
 
 Globals:
 - `await tools.name(args)`: a failed call rejects with a `ToolError` (`message`, `tool`, `data`). \
 Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
 - `ALL_TOOLS`: `{name, description}` of every tool; `.declaration` is its TypeScript.
-- `text(v)`, `console.log(...)`: print a line; what is not a string prints as JSON.
-- `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL, \
-`{image_url}`, `{audio_url}` or an MCP block.
+- `text(v)`, `console.log(...)`: print a line; data prints as JSON.
+- `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL or a block.
 - `store(key, v)`, `load(key)`: keep a value for later cells.
 - `recall(n = 1)`: the nth last cell's `{value, output, calls: [{name, input, status, result}]}`, \
 uncut, even if it failed.
-- `notify(v)`: send the host a message at once.
+- `notify(v)`: tell the host at once.
 - `exit()`: end the cell now, successfully.
-- `setTimeout`, `clearTimeout`: a timer that nothing awaits does not keep the cell alive.
-- As in Node: `URL`, `URLSearchParams`, `Buffer`, `TextEncoder`, `TextDecoder`, \
-`structuredClone`, `crypto.randomUUID`, `Intl`.
+- As in Node: `setTimeout`, `clearTimeout`, `URL`, `URLSearchParams`, `Buffer`, \
+`TextEncoder`, `TextDecoder`, `structuredClone`, `crypto.randomUUID`, `Intl`.
 - `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, \
 `HTML.text`/`tables`, `HTML.select(html, css)`."""
 
@@ -44,8 +51,7 @@ _WITH_YIELDING = """\
 - `yield_control()`: hand over the output so far, and go on.
 
 Optional first line: `// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}`. \
-A cell that outlasts its yield time gives you its cell ID: pass that to `wait` for more output, \
-or to stop it."""
+A cell that takes longer gives you its cell ID, for `wait`."""
 
 _WITHOUT_YIELDING = """
 Optional first line: `// @exec: {"max_output_tokens": 1000}`."""
@@ -71,8 +77,9 @@ type CallToolResult<T = unknown> = { content: ContentBlock[]; structuredContent?
 
 SEARCH_TOOL = "tool_search"
 HOW_TO_SEARCH = (
-    "`await tools.tool_search({query, source?, limit?, offset?, brief?})` gives `{tools: [{name, "
+    "`await tools.tool_search({query, source?, limit?, offset?, detail?})` gives `{tools: [{name, "
     "description, declaration}]}`, best first; a `source` (a prefix) with no query is listed. "
+    '`detail` is "full", "signature" or "name". '
     "Print the declarations; any tool can be called at once."
 )
 HOW_TO_USE_OWN_SEARCH = "Find them with `tools.tool_search`, or in `ALL_TOOLS`."
@@ -86,7 +93,10 @@ MAX_SOURCES = 500
 MAX_OTHER_GROUPS = 12
 """Of names that merely begin alike, such as `get_`."""
 
-_FENCES = "Tools:\n```ts\n\n```\n\n"
+_TOOLS, _NAMES = "Tools:\n```ts\n{}\n```", "Other tools: {}."
+_FRAME = BREAK.join(
+    ["", _TOOLS, "declare const tools: {\n};", IN_BRIEF, _NAMES, HOW_TO_USE_DECIMALS]
+)
 _SEARCH_FOR_INSTRUCTIONS = "Some servers have instructions, which a search for their tools gives."
 
 
@@ -107,7 +117,7 @@ class Description(NamedTuple):
     text: str
     declared: frozenset[str]
     is_partial: bool
-    """Whether any tool was left out."""
+    """Whether any tool is not declared in full."""
     instructions: frozenset[str] = frozenset()
     """Those of the tools' sources that it holds. A search gives the others."""
 
@@ -117,13 +127,14 @@ def describe_exec(
     *,
     max_tokens: int,
     has_providers: bool,
+    has_mcp_types: bool,
     wait_name: str | None,
     keeps_variables: bool = False,
 ) -> Description:
     """Within `max_tokens` whenever the fixed text is. Sources share the room for tools."""
     budget = max_tokens * BYTES_PER_TOKEN
     guide = in_mode(_guide(wait_name), keeps_variables=keeps_variables)
-    opening = guide + (BREAK + MCP_TYPES if has_providers else "")
+    opening = guide + (BREAK + MCP_TYPES if has_mcp_types else "")
     instructions = dict.fromkeys(filter(None, (tool._instructions for tool in tools.values())))
     told = _those_that_fit(instructions, (budget - size_of(opening)) // 3)
     untold = [_SEARCH_FOR_INSTRUCTIONS] if len(told) < len(instructions) else []
@@ -132,33 +143,36 @@ def describe_exec(
     # The user's own search is the way to the rest, so it is always shown.
     room, always = budget - size_of(opening), [SEARCH_TOOL] if SEARCH_TOOL in tools else []
 
-    def compose(shown: Mapping[str, str], max_groups: int = MAX_SOURCES) -> str:
-        sections = [opening]
-        if any(f"format: {DECIMAL}" in text for text in shown.values()):
-            sections.append(HOW_TO_USE_DECIMALS)
-        if shown:
-            names = sorted(shown, key=lambda name: (name != SEARCH_TOOL, name))
-            sections.append(f"Tools:\n```ts\n{BREAK.join(map(shown.__getitem__, names))}\n```")
-        if left_out := tools.keys() - shown.keys():
-            sections.append(f"{_more_tools(left_out, max_groups)} {how_to_find}")
-        elif has_providers:
-            sections.append(f"More tools may exist. {how_to_find}")
-        return BREAK.join(sections)
+    listed = {name: tool for name, tool in tools.items() if name in always or not tool.deferred}
 
-    shown = in_order(tools, always, room)
-    if shown is None or size_of(compose(shown)) > budget:
-        # Naming every source comes first, so room is kept for the longest notice.
-        notice = f"{_FENCES}{_more_tools(tools, MAX_SOURCES)} {how_to_find}"
-        shown = shared_fairly(tools, always, room - size_of(notice))
-    max_groups = MAX_SOURCES
-    while size_of(text := compose(shown, max_groups)) > budget:
-        if shown.keys() - {SEARCH_TOOL}:
-            shown.popitem()
-        elif max_groups:
-            max_groups = max_groups * 3 // 4
-        else:
-            break
-    return Description(text, frozenset(shown), len(shown) < len(tools), frozenset(told))
+    def compose(details: Mapping[str, Detail], max_groups: int = MAX_SOURCES) -> Description:
+        names = sorted(details, key=lambda name: (name != SEARCH_TOOL, name))
+        full, brief, named = (
+            {name: tools[name] for name in names if details[name] is detail}
+            for detail in (Detail.FULL, Detail.BRIEF, Detail.NAME)
+        )
+        code = declare_compactly(full, brief) if full or brief else ""
+        sections = [opening, *[HOW_TO_USE_DECIMALS] * (f"format: {DECIMAL}" in code)]
+        sections += [_TOOLS.format(code)] * bool(code) + [_NAMES.format(", ".join(named))] * bool(
+            named
+        )
+        if left_out := tools.keys() - {*full, *brief, *named}:
+            sections.append(f"{_more_tools(left_out, max_groups)} {how_to_find}")
+        elif has_providers or brief or named:
+            sections.append("More tools may exist. " * has_providers + how_to_find)
+        declared = frozenset({*full, *brief})
+        return Description(BREAK.join(sections), declared, len(full) < len(tools), frozenset(told))
+
+    if could_all_fit(listed, room):
+        whole = compose(dict.fromkeys(listed, Detail.FULL))
+        if size_of(whole.text) <= budget:
+            return whole
+    # Naming every source comes first, so room is kept for the longest notice.
+    room -= size_of(f"{_FRAME}{_more_tools(tools, MAX_SOURCES)} {how_to_find}")
+    details, max_groups = shared_fairly(listed, always, room), MAX_SOURCES
+    while size_of((description := compose(details, max_groups)).text) > budget and max_groups:
+        max_groups = max_groups * 3 // 4
+    return description
 
 
 def _those_that_fit(texts: Collection[str], room: int) -> list[str]:

@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from codemode._core.catalog.description import SEARCH_TOOL
-from codemode._core.schema.typescript.declare import declare_tool, fitted, json_size
-from codemode._core.schema.typescript.printer import comment
+from codemode._core.schema.typescript.declare import (
+    declare_briefly,
+    declare_tool,
+    fitted,
+    json_size,
+    summary_of,
+)
 from codemode._core.tools.tool import Tool, ToolContext, scope_of
 from codemode._core.util.steps import in_steps
-from codemode._core.util.text import first_sentence, shorten
 
 DEFAULT_LIMIT = 8
 DEFAULT_BRIEF_LIMIT = 50
 MAX_LIMIT = 100
-MAX_BRIEF_LENGTH = 120
 MAX_QUERY_LENGTH = 2000
 MAX_BYTES = 39_000
 """Of a result with up to `DEFAULT_LIMIT` tools, so that it fits a cell's default output."""
@@ -27,7 +30,8 @@ _INPUT = {
         "source": {"type": "string", "description": "A server or prefix. With no query, list it."},
         "limit": {"type": "integer", "minimum": 1, "default": DEFAULT_LIMIT},
         "offset": {"type": "integer", "minimum": 0, "description": "An earlier next_offset."},
-        "brief": {"type": "boolean", "description": "One line for each tool, and more tools."},
+        "detail": {"enum": ["full", "signature", "name"], "description": "Less gives more tools."},
+        "brief": {"type": "boolean", "description": "The same as the detail `signature`."},
     },
     "additionalProperties": False,
 }
@@ -92,11 +96,15 @@ async def _in_full(
     return matches
 
 
-def _in_brief(name: str, tool: Tool) -> dict[str, str]:
-    """It has a `declaration` too, since that is what a model prints."""
-    summary = shorten(first_sentence(tool.description), MAX_BRIEF_LENGTH)
-    line = comment(f"{name}: {summary}" if summary else name)
-    return {"name": name, "description": summary, "declaration": line}
+def _in_brief(name: str, tool: Tool, detail: str) -> dict[str, str]:
+    """Even a name has a `declaration`, since that is what a model prints."""
+    if detail == "name":
+        return {"name": name, "description": "", "declaration": name}
+    return {
+        "name": name,
+        "description": summary_of(tool),
+        "declaration": declare_briefly(name, tool),
+    }
 
 
 def search_tool(
@@ -108,12 +116,13 @@ def search_tool(
         text, source = (
             arguments.get(k, "").strip()[:MAX_QUERY_LENGTH] for k in ("query", "source")
         )
-        is_brief, offset = arguments.get("brief", False), int(arguments.get("offset", 0))
+        detail = arguments.get("detail", "signature" if arguments.get("brief") else "full")
+        is_brief, offset = detail != "full", int(arguments.get("offset", 0))
         limit = int(arguments.get("limit", DEFAULT_BRIEF_LIMIT if is_brief else DEFAULT_LIMIT))
         end = offset + min(limit, MAX_LIMIT)
         tools, has_more, note = await search(Query(text, source, offset, end))
         result: dict[str, Any] = {
-            "tools": [_in_brief(name, tool) for name, tool in tools.items()]
+            "tools": [_in_brief(name, tool, detail) for name, tool in tools.items()]
             if is_brief
             else await _in_full(tools, ctx, is_told)
         }

@@ -1,27 +1,28 @@
-"""Chooses the tools that exec's description declares, and gives their texts in that order."""
+"""Chooses how much exec's description says of each tool: all, a signature, or only its name."""
 
 import heapq
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
 
-from codemode._core.schema.typescript.declare import declare_in, declare_tool
+from codemode._core.schema.typescript.declare import compact_size, declare_briefly
 from codemode._core.schema.typescript.names import Namespace
+from codemode._core.schema.typescript.nodes import Named
 from codemode._core.tools.tool import Tool
 
-BREAK = "\n\n"
-
-MAX_GROUPS = 600
-MAX_COMPARED, MAX_COMPARED_IN_ALL = 16, 280
-"""How many of a group's tools are rendered to find its smallest."""
 MAX_SKIPPED, MAX_SKIPPED_IN_ALL = 16, 200
 """After so many tools that did not fit, the rest are not even rendered."""
 
 _PREFIX = re.compile(r"[\w$.-]{1,128}?__(?=.)|[\w$]{1,40}?[_.-](?=.)")
 
 
+class Detail(IntEnum):
+    NONE, NAME, BRIEF, FULL = range(4)
+
+
 def prefix_of(name: str) -> str:
-    """A source's, such as `github__`; or else the name's first word, such as `get_`."""
+    """Give a source's, such as `github__`; or else the name's first word, such as `get_`."""
     return match[0] if (match := _PREFIX.match(name)) else ""
 
 
@@ -30,73 +31,63 @@ def size_of(text: str) -> int:
 
 
 class _Selection:
-    def __init__(self, tools: Mapping[str, Tool], always: Sequence[str], room: int) -> None:
-        self._tools, self._namespace = tools, Namespace()
-        self.shown = {name: declare_in(self._namespace, name, tools[name])[0] for name in always}
-        self.room = room - sum(size_of(BREAK + text) for text in self.shown.values())
-        self.candidates = sorted(n for n in tools.keys() - always if not tools[n].deferred)
+    def __init__(self, tools: Mapping[str, Tool], room: float) -> None:
+        self._tools, self._namespace, self.room = tools, Namespace(), room
+        self.details = dict.fromkeys(tools, Detail.NONE)
+        self._sizes = dict.fromkeys(tools, 0)
 
-    def add(self, name: str, keep_free: int = 0) -> int:
-        """Give the bytes that it took, or 0 if it does not fit."""
-        if self.room <= keep_free:
+    def raise_to(self, detail: Detail, name: str, keep_free: float = 0) -> int | None:
+        """Give the bytes that it took, or `None` if it does not fit."""
+        if self.details[name] >= detail:
             return 0
-        text, added = declare_in(self._namespace, name, self._tools[name])
-        if (size := size_of(BREAK + text)) > self.room - keep_free:
+        size, added = size_of(name) + len(", "), list[Named]()
+        if detail is Detail.FULL:
+            size, added = compact_size(self._namespace, name, self._tools[name])
+        elif detail is Detail.BRIEF:
+            size = size_of(declare_briefly(name, self._tools[name])) + 1
+        if (growth := size - self._sizes[name]) > self.room - keep_free:
             self._namespace.undo(added)
-            return 0
-        self.shown[name] = text
-        self.room -= size
-        return size
+            return None
+        self.details[name], self._sizes[name] = detail, size
+        self.room -= growth
+        return growth
 
-    def fill(self, groups: Sequence[deque[str]], keep_free: int = 0) -> None:
-        """A tool for each group, the smallest first. Then more for whichever has had least."""
-        count = max(min(MAX_COMPARED, MAX_COMPARED_IN_ALL // max(len(groups), 1)), 1)
-        # Each is: whether it has had a turn, its bytes, its number, and its tools that did not fit.
-        turns = [
-            (False, self._put_smallest_first(group, count), number, 0)
-            for number, group in enumerate(groups[:MAX_GROUPS])
-        ]
-        heapq.heapify(turns)
-        skipped_in_all, smallest = 0, turns[0][1] if turns else 0
-        while turns and skipped_in_all < MAX_SKIPPED_IN_ALL and self.room - keep_free >= smallest:
-            has_had_turn, spent, number, skipped = heapq.heappop(turns)
-            size = self.add(groups[number].popleft(), keep_free)
-            skipped, skipped_in_all = skipped + (not size), skipped_in_all + (not size)
-            if groups[number] and skipped < MAX_SKIPPED:
-                heapq.heappush(
-                    turns, (True, size + (spent if has_had_turn else 0), number, skipped)
-                )
-
-    def groups(self) -> dict[str, deque[str]]:
-        """Tools of no source are grouped by their first word."""
-        groups: dict[str, deque[str]] = {}
-        for name in self.candidates:
-            groups.setdefault(prefix_of(name), deque()).append(name)
-        return groups
-
-    def _put_smallest_first(self, group: deque[str], count: int) -> int:
-        names = [group[at] for at in range(min(count, len(group)))]
-        size, smallest = min((size_of(declare_tool(n, self._tools[n])), n) for n in names)
-        group.remove(smallest)
-        group.appendleft(smallest)
-        return size
+    def share(self, detail: Detail, names: Iterable[str], keep_free: float = 0) -> None:
+        """Give each turn to the source that has had least. Tools of no source count as one."""
+        sources: dict[str, deque[str]] = {}
+        for name in names:
+            sources.setdefault(_source_of(name), deque()).append(name)
+        turns, skipped_in_all = [(0, source, 0) for source in sorted(sources)], 0
+        while turns and skipped_in_all < MAX_SKIPPED_IN_ALL:
+            spent, source, skipped = heapq.heappop(turns)
+            size = self.raise_to(detail, sources[source].popleft(), keep_free)
+            skipped, skipped_in_all = skipped + (size is None), skipped_in_all + (size is None)
+            if sources[source] and skipped < MAX_SKIPPED:
+                heapq.heappush(turns, (spent + (size or 0), source, skipped))
 
 
-def in_order(tools: Mapping[str, Tool], always: Sequence[str], room: int) -> dict[str, str] | None:
-    """Every tool that is not deferred, if all of them fit."""
-    selection = _Selection(tools, always, room)
-    return selection.shown if all(map(selection.add, selection.candidates)) else None
+def could_all_fit(tools: Mapping[str, Tool], room: int) -> bool:
+    """Say whether they are worth writing out. Comments that are given once may halve them."""
+    selection = _Selection(tools, 2 * room)
+    return all(selection.raise_to(Detail.FULL, name) is not None for name in tools)
 
 
-def shared_fairly(tools: Mapping[str, Tool], always: Sequence[str], room: int) -> dict[str, str]:
-    """Tools of no source are mostly the host's own, so they have first claim on a third."""
-    selection = _Selection(tools, always, room)
-    groups = selection.groups()
-    own = [group for prefix, group in groups.items() if not prefix.endswith("__")]
-    if sources := [group for prefix, group in groups.items() if prefix.endswith("__")]:
-        own_names = [name for group in own for name in group]
-        selection.fill(own, keep_free=selection.room * 2 // 3)
-        unshown = deque(name for name in own_names if name not in selection.shown)
-        own = [unshown] if unshown else []  # From here on, they count as one source.
-    selection.fill([*own, *sources])
-    return selection.shown
+def shared_fairly(tools: Mapping[str, Tool], always: Sequence[str], room: int) -> dict[str, Detail]:
+    """Name every tool before any gets more. `always` are in full, even if they do not fit."""
+    selection, names = _Selection(tools, room), sorted(tools)
+    for name in always:
+        selection.raise_to(Detail.FULL, name, keep_free=-float("inf"))
+    own = [name for name in names if not _source_of(name)]
+    for_names = sum(size_of(name) + len(", ") for name in names)
+    if len(own) < len(names):  # These are mostly the host's own, so they may claim a third.
+        reserved = max(selection.room * 2 // 3, for_names if for_names <= selection.room else 0)
+        selection.share(Detail.FULL, own, keep_free=reserved)
+    for detail in Detail.NAME, Detail.BRIEF, Detail.FULL:
+        selection.share(detail, names)
+        if min(selection.details.values(), default=detail) < detail:
+            break
+    return selection.details
+
+
+def _source_of(name: str) -> str:
+    return prefix if (prefix := prefix_of(name)).endswith("__") else ""

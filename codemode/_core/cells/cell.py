@@ -503,6 +503,11 @@ class Cell:
             await self._tell_of_undo()
             if self._calls.final and self._life.phase is Phase.COMPLETED:
                 await self._conclude(self._calls.final[1])
+            elif self._life.phase is Phase.COMPLETED and not self._calls.has_paused:
+                ours = self.conversation  # A forecast's notes are never read.
+                self._transcript.note_shapes(
+                    set() if ours.is_for_one_cell else ours.state.shapes_told
+                )
             journal = self._recorder.journal
             self._transcript.can_recall_calls = journal.size <= self._limits.max_recall_bytes
             if not (self._calls.has_paused or journal.may_be_saved):

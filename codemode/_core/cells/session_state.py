@@ -35,6 +35,8 @@ class SessionState:
         self.ended = EndedCells()
         self.is_wanted = False
         """The model has been told to recall a cell, so a host should keep the conversation."""
+        self.shapes_told: set[str] = set()
+        """The tools whose kind of result the model has seen."""
         self.exclusive_lock = ReadWriteLock()
         self.direct_order: ReadWriteLock | None = None
 
@@ -81,5 +83,6 @@ class SessionState:
         """Erase its values and journals, here and in storage."""
         self.ended.shrink_to(0)
         self.ended.cells.clear()
+        self.shapes_told.clear()
         self.is_wanted = False
         await self._storage.delete(self.id)

@@ -11,7 +11,9 @@ from typing import Any
 from codemode._core.calls.dispatcher import unknown_tool
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.results import CellError
+from codemode._core.schema.typescript.declare import declares_result
 from codemode._core.tools.call import ToolCall
+from codemode._core.tools.values import encode, is_small, well_formed
 
 _USE_TOOLS = "Use one of the `tools` in its place (`ALL_TOOLS` lists them)."
 _PARSERS = "To parse text, there are CSV.parse, YAML.parse, XML.parse and HTML.select."
@@ -107,6 +109,7 @@ _CALLED_GLOBAL = re.compile(
 _PYTHON_VALUE = re.compile(r"b?'|None|True|False|[\w.]{0,64}\(")
 _MAX_SCANNED = 100_000
 _MAX_NAMES_COMPARED = 200
+_SHORT_TEXT = 30  # Such as "ok", of which a shape would say nothing.
 _NEARBY = 300  # How much of a long line is read, on each side of the error.
 _SHAPES_SHOWN = 3
 _MAX_SHAPE_DEPTH = 4
@@ -289,6 +292,30 @@ def _real_shapes(calls: Sequence[ToolCall]) -> Iterator[str]:
             if len(shapes) == _SHAPES_SHOWN:
                 break
     yield from shapes
+
+
+def unseen_shapes(
+    calls: Sequence[ToolCall], printed: str, catalog: Catalog, told: set[str]
+) -> Iterator[str]:
+    """Describe each undeclared result that the model has not seen, once for each tool."""
+    for call in {
+        call.name: call for call in reversed(calls) if call.output and call.success
+    }.values():
+        is_plain = not isinstance(output := call.output, list | dict | str)
+        if (
+            call.name in told
+            or call.cut
+            or is_plain
+            or (isinstance(output, str) and len(output) < _SHORT_TEXT)
+        ):
+            continue
+        told.add(call.name)
+        is_seen = (
+            is_small(output)
+            and (output if isinstance(output, str) else encode(output)[1].decode()) in printed
+        )
+        if not is_seen and (tool := catalog.find(call.name)) and not declares_result(tool):
+            yield well_formed(f"{catalog.cell_name(tool)} returned: {_shape_of(output)}")
 
 
 def _shape_of(plain: Any) -> str:

@@ -1,5 +1,6 @@
 """All that a cell has to tell the model: its output and calls, each once, and notes at its end."""
 
+import itertools
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.learning.learner import ObservedTypes
 from codemode._core.report import render
-from codemode._core.report.hints import advise
+from codemode._core.report.hints import advise, unseen_shapes
 from codemode._core.report.output import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, Output
 from codemode._core.report.printed import Printed
 from codemode._core.results import (
@@ -52,6 +53,7 @@ _MAX_UNHANDLED = 5
 _MAX_UNHANDLED_LENGTH = 500
 _MAX_MISSING_TOOLS = 16
 _MAX_EDITS = 20
+_MAX_SHAPES = 8
 _RECALL = re.compile(r"(?<![\w$.])recall\((\d{0,3})\)")
 
 
@@ -178,6 +180,13 @@ class Transcript:
 
     def note_unkept_variables(self, note: str) -> None:
         self._unkept_variables = note
+
+    def note_shapes(self, told: set[str]) -> None:
+        """Call it once, as a cell completes. Learned types have notes of their own."""
+        if self.calls and self._has_output and not self._observed:
+            printed = render.text_of(self._output.blocks(self._max_output_tokens))
+            shapes = unseen_shapes(self.calls, printed, self._catalog, told)
+            self.notes += itertools.islice(shapes, _MAX_SHAPES)
 
     def note_cut_short(self) -> None:
         self._was_cut_short = True

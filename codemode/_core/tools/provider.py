@@ -21,6 +21,8 @@ class Provider:
     """If true, a described tool that `available_tools` leaves out has been withdrawn."""
     _goes_last = False
     """If true, any other provider's tool of the same name wins."""
+    _may_be_mcp = True
+    """If true, the description has the types of MCP's results."""
     _approval_rules: Sequence[object] = ()
     """Those that its tools will have, which count even while it cannot list them."""
 

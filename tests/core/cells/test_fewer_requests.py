@@ -104,3 +104,15 @@ async def test_a_models_wait_lasts_until_there_is_something_new(then, status):
         call = {"type": "tool_use", "id": "1", "name": "wait", "input": wait}
         (result,) = (await session.respond("anthropic", [call])).results
     assert (result.status, result.output) == (status, "1" if then else "")
+
+
+async def test_the_shape_of_an_undeclared_result_is_told_once_unless_it_was_printed():
+    def rows():
+        return [{"id": 1, "tags": ["secret"]}]
+
+    tools = [rows, tool(lambda: [1], name="shown"), answer, tool(lambda: "ok", name="save")]
+    source = "await tools.save(); text(await tools.shown()); (await tools.rows()).length"
+    async with Runtime(tools) as runtime, runtime.session() as session:
+        first, second = await session.exec(source), await session.exec(source)
+    assert first.text.endswith("\n1\nNote: rows returned: { id: number; tags: string[] }[]")
+    assert "Note" not in second.text

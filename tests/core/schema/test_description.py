@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from rendering import declarations, description, make_tool, record
 
+from codemode._core.catalog.names import alias_of
+
 GLOBALS = [
     *("tools.", "ALL_TOOLS", "text(", "console.log(", "image(", "audio(", "generatedImage("),
     *("store(", "load(", "notify(", "exit(", "setTimeout", "clearTimeout", "// @exec:"),
@@ -63,7 +65,7 @@ def test_deferred_tools_appear_only_as_groups():
 def test_stays_within_its_budget(max_tokens):
     text = description(*catalog(100), max_tokens=max_tokens)
     assert len(text.encode()) <= 4 * max_tokens
-    assert MORE in text
+    assert "tool_search" in text
 
 
 def test_tools_that_just_fit_are_all_shown():
@@ -72,12 +74,54 @@ def test_tools_that_just_fit_are_all_shown():
     assert description(*tools, max_tokens=-(-len(full.encode()) // 4)) == full
 
 
-def test_oversized_tool_costs_the_others_nothing():
+def test_an_oversized_tool_is_given_in_brief_and_costs_the_others_nothing():
     small = catalog(1)[0]
-    huge = make_tool("huge", gives=small.output_schema, description="word " * 20_000)
+    huge = make_tool("huge", gives=small.output_schema, description="Big. " + "word " * 20_000)
     text = description(huge, small)
-    assert "huge" not in text
-    assert declarations(small) in text
+    assert "huge(args?: {}): Promise<{ id: string | null | number; kind: 0; }>; // Big.\n" in text
+    assert "// Liest Zeilen…\nserver0__read_00000(args?: {}): Promise<Row>;" in text
+
+
+@pytest.mark.parametrize(("max_tokens", "levels"), [(1300, "name brief"), (3000, "brief full")])
+def test_every_tool_is_named_before_any_gets_more(tsc, max_tokens, levels):
+    tools = [make_tool(f"s{n % 3}__t{n}", description="One. " + "more " * 50) for n in range(99)]
+    text = description(*tools, max_tokens=max_tokens)
+    assert [tool.name for tool in tools if not re.search(rf"\b{tool.name}\b", text)] == []
+    marks = {"name": "Other tools: ", "brief": "; // One.", "full": "// One. more"}
+    assert [level for level, mark in marks.items() if mark in text] == levels.split()
+    assert tsc.check({"tools.d.ts": text.split("```ts")[1].partition("```")[0]}) == {}
+
+
+def test_a_comment_that_many_fields_share_is_given_once():
+    usual = "The account that owns the repository, which may be a user or an organisation."
+    notes = [usual] * 5 + ["Another\nmeaning ```", ""]
+    owners = [record(owner={"type": "string", "description": note}) for note in notes]
+    text = description(*(make_tool(f"t{n}", takes) for n, takes in enumerate(owners)))
+    assert text.count(usual) == 1 and "t0(args: { owner: string; })" in text
+    assert "// Another\n// meaning '''\nowner: string;" in text
+    assert "t6(args: {\nowner: string; // -\n})" in text
+
+
+@pytest.mark.parametrize("max_tokens", [10_000, 10**6])
+def test_the_description_of_real_servers_compiles(corpus, tsc, max_tokens):
+    tools = [
+        make_tool(
+            f"{path.stem}__{t['name']}",
+            t["inputSchema"],
+            t.get("outputSchema"),
+            t.get("description") or "",
+        )
+        for path in sorted((corpus / "catalogs").glob("*.json"))
+        for t in json.loads(path.read_bytes())["tools"]
+    ]
+    code = description(*tools, max_tokens=max_tokens).split("```ts")[1].partition("```")[0]
+    assert tsc.check({"tools.d.ts": code}) == {}
+
+
+def test_a_declaration_says_if_its_tool_needs_approval():
+    tools = make_tool("a", approval=True), make_tool("b", approval=print), make_tool("c")
+    assert "// Needs approval.\na(" in description(*tools)
+    assert "/** May need approval. */\nb(" in declarations(*tools)
 
 
 def test_same_bytes_in_any_order():
@@ -109,22 +153,15 @@ def test_ten_thousand_tools_are_described_within_the_budget():
 
 
 def sources_declared(text):
-    return Counter(re.findall(r'tools: \{ "?([\w-]+?)__', text))
+    return Counter(re.findall(r'(?m)^"?([\w-]+?)__\S+\(', text))
 
 
 def test_sources_share_the_budget_and_each_is_named():
     big = [make_tool(f"aaa__tool_{n}", description="word " * 40) for n in range(300)]
-    text = description(*big, *catalog(400), max_tokens=3000)
-    counts = sources_declared(text)
-    assert len(counts) == 21 and max(counts.values()) <= 5
-    tight = description(*big, *catalog(400), max_tokens=800)
-    assert 0 < len(sources_declared(tight)) < 21
+    counts = sources_declared(description(*big, *catalog(400), max_tokens=6000))
+    assert len(counts) == 21 and max(counts.values()) <= 6
+    tight = description(*big, *catalog(400), max_tokens=1000)
     assert [source for source in counts if f"`{source}__` (" not in tight] == []
-
-
-def test_a_source_of_large_tools_is_shown_by_its_smallest():
-    large = [make_tool(f"big__{n}", description="word " * 2000) for n in range(9)]
-    assert "big__zzz(" in description(*large, make_tool("big__zzz"), *catalog(400), max_tokens=2000)
 
 
 def test_the_hosts_own_tools_are_not_crowded_out():
@@ -133,7 +170,7 @@ def test_the_hosts_own_tools_are_not_crowded_out():
     assert [tool.name for tool in own if f"{tool.name}(" not in text] == []
 
 
-def test_most_real_servers_have_a_tool_declared(corpus):
+def test_every_tool_of_many_real_servers_is_named(corpus):
     entries = json.loads((corpus / "retrieval/livemcpbench-tools.json").read_bytes())
     tools = [
         make_tool(f"{name}__{t['name']}", t["inputSchema"], description=t["description"] or "")
@@ -141,6 +178,5 @@ def test_most_real_servers_have_a_tool_declared(corpus):
         for name, server in entry["tools"].items()
         for t in server["tools"]
     ]
-    counts = sources_declared(description(*tools, has_providers=True))
-    print(f"\n{counts.total()} tools of {len(counts)} servers")
-    assert len(counts) >= 45
+    text = description(*tools, has_providers=True)
+    assert [t.name for t in tools if t.name not in text and alias_of(t.name) not in text] == []

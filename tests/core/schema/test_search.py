@@ -213,8 +213,16 @@ async def test_pages_give_each_match_once(arguments):
     assert whole.output == {"tools": paged} and len(paged) >= 12
 
 
-async def test_brief_results_are_a_line_each():
+@pytest.mark.parametrize(
+    ("how", "rest"),
+    [
+        ({"detail": "signature"}, "(args?: {}): Promise<unknown>; // Read an issue."),
+        ({"brief": True}, "(args?: {}): Promise<unknown>; // Read an issue."),
+        ({"detail": "name"}, ""),
+    ],
+)
+async def test_less_detail_is_a_line_each(how, rest):
     async with Runtime(SOURCES) as runtime:
-        call = await runtime.session().call("tool_search", {"source": "git-hub", "brief": True})
+        call = await runtime.session().call("tool_search", {"source": "git-hub", **how})
     assert len(call.output["tools"]) == 12
-    assert call.output["tools"][0]["declaration"] == "/** git_hub__issue_00: Read an issue. */"
+    assert call.output["tools"][0]["declaration"] == f"git_hub__issue_00{rest}"

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,23 +26,39 @@ from codemode._core.schema.typescript.nodes import (
     Type,
     Union,
     aliases,
+    references,
     split_note,
     union,
 )
-from codemode._core.schema.typescript.printer import Printer, comment, method_name, tidy
+from codemode._core.schema.typescript.printer import (
+    NO_COMMENT,
+    CompactPrinter,
+    Printer,
+    comment,
+    line_comment,
+    method_name,
+    tidy,
+)
 from codemode._core.schema.typescript.reader import Reader
 from codemode._core.tools.tool import Schema, Tool
 from codemode._core.util.steps import step
 from codemode._core.util.tasks import log
-from codemode._core.util.text import shorten
+from codemode._core.util.text import first_sentence, shorten
 
 MAX_SIGNATURE_LENGTH = 400
 MAX_TYPE_LENGTH = 200
 MAX_RESULT_LENGTH = 500
+MAX_SUMMARY_LENGTH = 120
+IN_BRIEF = "// The rest are in brief. A search gives all of a declaration."
+_LEGEND = (
+    f"// A field of one of these names means this, unless it has a comment ({NO_COMMENT} is none):"
+)
 
 _MAX_LEVELS = 3
 _MAX_NAMES_INLINED = 8
 _PRINTER = Printer(lambda named: type_name(named.name))
+
+_NAMELESS = Printer(lambda named: _plainly(named))
 
 _MAX_FAULTS_SHOWN = 3
 # The levels that are kept of the arguments, of the result, and of notes. Arguments matter most.
@@ -85,12 +103,82 @@ def declare(tools: Mapping[str, Tool]) -> str:
 
 def declare_tool(name: str, tool: Tool) -> str:
     """The doc comment and declaration of one tool, after the types that it needs."""
-    return declare_in(Namespace(), name, tool)[0]
+    return _declared(name, _method_of(tool))
 
 
-def declare_in(namespace: Namespace, name: str, tool: Tool) -> tuple[str, list[Named]]:
-    """Like `declare_tool`, less the types that `namespace` has. Also gives those that it added."""
-    return _declared(namespace, name, _method_of(tool))
+def compact_size(namespace: Namespace, name: str, tool: Tool) -> tuple[int, list[Named]]:
+    """Give the most bytes that a tool adds to `declare_compactly`, and its types that are new."""
+    method, printer = _method_of(tool), CompactPrinter(namespace.name_of, {})
+    added = namespace.add([method.input, method.output])
+    lines = [*map(printer.definition, added), _compact(name, method, printer)]
+    return sum(len(line.encode()) + 1 for line in lines), added
+
+
+def declare_compactly(in_full: Mapping[str, Tool], in_brief: Mapping[str, Tool]) -> str:
+    """Write one block with all that `declare` says of the first tools, in fewer tokens."""
+    namespace, methods = Namespace(), {name: _method_of(tool) for name, tool in in_full.items()}
+    types = namespace.add(part for each in methods.values() for part in (each.input, each.output))
+
+    def lines(printer: Printer) -> list[str]:
+        members = [_compact(name, method, printer) for name, method in methods.items()]
+        return [*map(printer.definition, types), "declare const tools: {", *members]
+
+    text = lines(counting := CompactPrinter(namespace.name_of, {}))
+    if legend := _usual_notes(counting.notes):
+        entries = [line_comment(f"{field}: {note}") for field, note in legend.items()]
+        text = [_LEGEND, *entries, *lines(CompactPrinter(namespace.name_of, legend))]
+    briefs = [declare_briefly(name, tool) for name, tool in in_brief.items()]
+    block = "\n".join([*text, *[IN_BRIEF] * bool(briefs), *briefs, "};"])
+    if len(methods) == 1 and not briefs:  # As `declare_tool` has it, if nothing has a comment.
+        block = re.sub(r"tools: \{\n(.*)\n\};$", r"tools: { \1 };", block)
+    return block.replace("\n\n", "\n")
+
+
+def declare_briefly(name: str, tool: Tool) -> str:
+    """Write a member of `tools` with no comments but one sentence, and no named types."""
+    method = _method_of(tool)
+    for levels in 2, 1, 0:
+        takes = _abridge(_inlined(method.input), levels)
+        gives = _abridge(_inlined(method.output), min(levels, 1))
+        if (
+            len(text := replace(method, input=takes, output=gives).text(name, _NAMELESS))
+            <= MAX_SIGNATURE_LENGTH
+        ):
+            break
+    doc = " ".join(filter(None, [summary_of(tool), *_conduct(tool)]))
+    return f"{text}; {line_comment(doc)}" if doc else f"{text};"
+
+
+def summary_of(tool: Tool) -> str:
+    return shorten(first_sentence(tool.description), MAX_SUMMARY_LENGTH)
+
+
+def _compact(name: str, method: _Method, printer: Printer) -> str:
+    return (
+        (line_comment(method.doc) + "\n" if method.doc else "") + method.text(name, printer) + ";"
+    )
+
+
+def _usual_notes(notes: Mapping[str, Counter[str]]) -> dict[str, str]:
+    """For each name of a field, the comment that it saves most to give once."""
+    savings = {}
+    for name, counts in sorted(notes.items()):
+        saved, note = max((len(note) * (count - 1), note) for note, count in counts.items())
+        savings[name, note] = saved - len(name) - 8 * (counts[""] + 1)
+    usual = {key: saved for key, saved in savings.items() if saved > 0}
+    return dict(usual.keys()) if sum(usual.values()) > len(_LEGEND) else {}
+
+
+def _plainly(named: Named) -> str:
+    body = _abridge(named.body, 0)
+    return "unknown" if any(references(body)) else _NAMELESS.operand(body)
+
+
+def _conduct(tool: Tool) -> list[str]:
+    asks = "May need approval." if callable(tool.approval) else "Needs approval."
+    return [asks] * bool(tool.approval) + ["Ends the cell, as your final answer."] * bool(
+        tool.final
+    )
 
 
 def fitted(tools: Mapping[str, Tool], declarations: Sequence[str], room: int) -> list[str]:
@@ -119,15 +207,16 @@ def _shorter_declarations(name: str, tool: Tool, *, is_alone: bool) -> Iterator[
     doc = f"{shorten(method.doc, _MAX_ABRIDGED_DOC)}\n{'Abridged.' if is_alone else _ABRIDGED}"
     for takes, gives, notes in _CUTS:
         cut = abridged(method.input, takes, notes), abridged(method.output, gives, notes - 1)
-        yield _declared(Namespace(), name, _Method(doc, method.parameter, *cut))[0]
+        yield _declared(name, _Method(doc, method.parameter, *cut))
     yield comment(f"{doc}\n{signature(name, tool)}")
 
 
-def _declared(namespace: Namespace, name: str, method: _Method) -> tuple[str, list[Named]]:
+def _declared(name: str, method: _Method) -> str:
+    namespace = Namespace()
     printer = Printer(namespace.name_of)
     added = namespace.add([method.input, method.output])
     declaration = f"{_doc_line(method)}declare const tools: {{ {method.text(name, printer)}; }};"
-    return "\n".join([*map(printer.definition, added), declaration]), added
+    return "\n".join([*map(printer.definition, added), declaration])
 
 
 def _doc_line(method: _Method) -> str:
@@ -226,7 +315,8 @@ def _read(tool: Tool) -> _Method:
     if takes == Object(rest=NEVER) or (takes == ANY_OBJECT and _lists_none(input_schema)):
         takes = Object()
     parameter = "input" if tool.is_freeform else "args?" if _admits_empty(takes) else "args"
-    return _Method(_doc(tidy(tool.description), input_note, output_note), parameter, takes, gives)
+    description = "\n".join([tidy(tool.description), *_conduct(tool)]).strip()
+    return _Method(_doc(description, input_note, output_note), parameter, takes, gives)
 
 
 def _doc(description: str, input_note: Note, output_note: Note) -> str:

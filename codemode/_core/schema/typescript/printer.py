@@ -7,7 +7,8 @@ import inspect
 import json
 import math
 import re
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 
 from codemode._core.schema.typescript.nodes import (
     NEVER,
@@ -28,6 +29,7 @@ from codemode._core.schema.typescript.nodes import (
 )
 
 _INDENT = "  "
+NO_COMMENT = "-"
 _LARGEST_EXACT_NUMBER = 2**53
 _LARGEST_LITERAL = 10**400
 
@@ -54,7 +56,7 @@ class Printer:
             case Noted(inner, note):
                 return f"{comment(str(note), indent)} {self.type(inner, indent)}"
             case Array(item):
-                return self._operand(item, indent) + "[]"
+                return self.operand(item, indent) + "[]"
             case Tuple():
                 return self._tuple(node, indent)
             case Object():
@@ -62,14 +64,14 @@ class Printer:
             case Union(members):
                 return " | ".join(self.type(member, indent) for member in members)
             case Intersection(members):
-                return " & ".join(self._operand(member, indent) for member in members)
+                return " & ".join(self.operand(member, indent) for member in members)
 
     def definition(self, named: Named) -> str:
         body, note = split_note(named.body)
         statement = f"type {self._name_of(named)} = {self.type(body)};"
         return f"{comment(str(note))}\n{statement}" if note else statement
 
-    def _operand(self, node: Type, indent: str) -> str:
+    def operand(self, node: Type, indent: str = "") -> str:
         text = self.type(node, indent)
         return f"({text})" if isinstance(split_note(node)[0], Union | Intersection) else text
 
@@ -81,10 +83,10 @@ class Printer:
             if needs_labels:
                 items.append(f"_{place}{mark}: {self.type(item, indent)}")
             else:
-                items.append((self._operand if mark else self.type)(item, indent) + mark)
+                items.append((self.operand if mark else self.type)(item, indent) + mark)
         if node.rest != NEVER:
             label = "rest: " if needs_labels else ""
-            items.append(f"...{label}{self._operand(node.rest, indent)}[]")
+            items.append(f"...{label}{self.operand(node.rest, indent)}[]")
         return f"[{', '.join(items)}]"
 
     def _object(self, node: Object, indent: str) -> str:
@@ -99,16 +101,43 @@ class Printer:
             members.append(("[key: string]", node.rest))
         inner = indent + _INDENT
         lines = [self._member(key, value, inner) for key, value in members]
+        return self._braced(lines, indent)
+
+    def _braced(self, lines: list[str], indent: str) -> str:
         if any("\n" in line for line in lines):
-            return "{\n" + "".join(f"{inner}{line}\n" for line in lines) + indent + "}"
+            return "{\n" + "".join(f"{indent}{_INDENT}{line}\n" for line in lines) + indent + "}"
         return f"{{ {' '.join(lines)} }}" if lines else "{}"
 
     def _member(self, key: str, value: Type, indent: str) -> str:
         value, note = split_note(value)
         if isinstance(value, Named):  # Its definition has a comment of its own.
             note = note.without_prose_of(split_note(value.body)[1])
-        member = f"{key}: {self.type(value, indent)};"
-        return f"{comment(str(note), indent)}\n{indent}{member}" if note else member
+        return self._commented(key, f"{key}: {self.type(value, indent)};", str(note), indent)
+
+    def _commented(self, key: str, member: str, note: str, indent: str) -> str:
+        return f"{comment(note, indent)}\n{indent}{member}" if note else member
+
+
+class CompactPrinter(Printer):
+    """For a model, which pays for each token. A field's usual comment is left to a legend."""
+
+    def __init__(self, name_of: Callable[[Named], str], legend: Mapping[str, str]) -> None:
+        super().__init__(name_of)
+        self._legend = legend
+        self.notes: dict[str, Counter[str]] = defaultdict(Counter)
+        """The comments that it has met, by the name of their field."""
+
+    def _braced(self, lines: list[str], indent: str) -> str:
+        text = "".join(line if line[-1] == "\n" else f"{line} " for line in lines)
+        return f"{{ {text}}}".replace(" \n", "\n") if lines else "{}"
+
+    def _commented(self, key: str, member: str, note: str, indent: str) -> str:
+        self.notes[name := key.removesuffix("?")][note] += 1
+        if note == self._legend.get(name, ""):
+            return member
+        if "\n" in member or "\n" in note:
+            return f"\n{line_comment(note or NO_COMMENT)}\n{member}\n"
+        return f"\n{member} {line_comment(note or NO_COMMENT)}\n"
 
 
 def _needs_labels(node: Tuple) -> bool:
@@ -147,9 +176,15 @@ def method_name(name: str) -> str:
 
 
 def comment(text: str, indent: str = "") -> str:
-    text = _UNSAFE_IN_COMMENT.sub(_escape, text).replace("*/", "*\\/")
-    text = _FENCE.sub(lambda fence: "'" * len(fence[0]), text)
-    return "/** " + text.replace("\n", "\n" + indent) + " */"
+    return "/** " + _safe(text).replace("*/", "*\\/").replace("\n", "\n" + indent) + " */"
+
+
+def line_comment(text: str) -> str:
+    return "// " + _safe(text).replace("\n", "\n// ")
+
+
+def _safe(text: str) -> str:
+    return _FENCE.sub(lambda fence: "'" * len(fence[0]), _UNSAFE_IN_COMMENT.sub(_escape, text))
 
 
 def tidy(prose: str) -> str:
