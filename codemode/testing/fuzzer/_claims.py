@@ -11,6 +11,7 @@ from codemode.testing.fuzzer._trial import Bench, Change, Trial
 
 View: TypeAlias = Callable[[Any], Any]
 """Gives the part of a snapshot that can be compared."""
+Twins: TypeAlias = Sequence[tuple[Trial, Trial]]
 
 _SMALLEST_TIMESTAMP = 10**9
 _CHANGED = {
@@ -52,6 +53,11 @@ def _false_claim(bench: Bench, trial: Trial, change: Change) -> Fault | None:
 
 def _race(bench: Bench, trial: Trial) -> Fault | None:
     *setup, (calls, _) = trial.steps
+    if (
+        not any(trial.outcomes[call.id].success for call in calls)
+        and trial.states[-1] == trial.states[-2]
+    ):
+        return None
     orders = [[*setup, *(Step((call,)) for call in order)] for order in (calls, calls[::-1])]
     if len({(call.tool.name, repr(trial.outcomes[call.id].input)) for call in calls}) == 1:
         del orders[1]
@@ -72,26 +78,30 @@ def _race(bench: Bench, trial: Trial) -> Fault | None:
     return Fault(calls[0].tool.name, "race", message, calls[1].tool.name)
 
 
-def _view(bench: Bench, twins: Sequence[tuple[Trial, Trial]]) -> View | None:
+def _view(bench: Bench, twins: Twins) -> View | None:
     """How to compare, given pairs of runs of one sequence. `None` if they are too unlike."""
-    unlike = [(a, b) for a, b in twins if a.states != b.states]
-    if not unlike:
+    if not (unlike := [(a, b) for a, b in twins if a.states != b.states]):
         return _whole
+    one, other = unlike[0]
+    place, first, second = difference(one.states[-1], other.states[-1], _whole)
+    said = f"The same sequence gave different snapshots: {place} was {first}, then {second}."
+    if view := _without_fresh_values(twins):
+        advice = "Such values, and the order of lists, were left out of the checks on claims."
+        bench.notes.setdefault("snapshot", f"{said} {advice}")
+    # A second pair, since a clock that counts seconds spoils one now and then.
+    elif not _without_fresh_values([(one.another(one.steps), one.another(one.steps))]):
+        advice = "Some claims could not be checked. Leave out what is random, and reset the rest."
+        bench.notes["snapshot"] = f"{said} {advice}"
+    return view
+
+
+def _without_fresh_values(twins: Twins) -> View | None:
     kept: set[Hashable] = set()
     for one, other in twins:
         kept |= set(atoms(tuple(one.states))) & set(atoms(tuple(other.states)))
     view = partial(masked, is_kept=kept.__contains__)
     is_steady = all(list(map(view, a.states)) == list(map(view, b.states)) for a, b in twins)
-    one, other = unlike[0]
-    place, first, second = difference(one.states[-1], other.states[-1], _whole)
-    said = f"The same sequence gave different snapshots: {place} was {first}, then {second}."
-    if is_steady:
-        advice = "Such values, and the order of lists, were left out of the checks on claims."
-        bench.notes.setdefault("snapshot", f"{said} {advice}")
-        return view
-    advice = "Some claims could not be checked. Leave out what is random, and reset all the rest."
-    bench.notes["snapshot"] = f"{said} {advice}"
-    return None
+    return view if is_steady else None
 
 
 def _whole(state: Any) -> Any:

@@ -18,7 +18,7 @@ from codemode.testing.fuzzer._report import Finding, ToolReport
 from codemode.testing.fuzzer._shrink import Failure, Shrinker
 from codemode.testing.fuzzer._steps import Call, Step, calls_in
 from codemode.testing.fuzzer._trial import Bench, Trial
-from codemode.testing.fuzzer._walk import Walk
+from codemode.testing.fuzzer._walk import Walk, wording_of
 from codemode.testing.places import defined_at
 from codemode.testing.strategies import CannotGenerate, arguments, call_source, invalid_arguments
 
@@ -41,6 +41,7 @@ class _Subject:
     """The valid arguments that did no harm alone."""
     reached: int = 0
     refusal: str = ""
+    wordings: set[frozenset[str]] = field(default_factory=set)
     reason: str | None = None
     is_stuck: bool = False
     """It has timed out, and each further call could take as long."""
@@ -76,7 +77,8 @@ class Search:
         examples = {
             name: s.examples for name, s in subjects.items() if s.examples and not s.is_stuck
         }
-        walk, budget = Walk(bench, examples, self._seed, length), Budget(self._budget)
+        usual = {name: subject.wordings for name, subject in subjects.items()}
+        walk, budget = Walk(bench, examples, usual, self._seed, length), Budget(self._budget)
         done, total = 0, _STEPS_PER_EXAMPLE * self._examples * len(examples)
         bench.tick = lambda: on_progress(min(done, total), total)
         while done < total and examples and not budget.is_spent():
@@ -130,6 +132,7 @@ class Search:
             if inputs is subject.valid:
                 outcome = trial.outcomes[call.id]
                 subject.reached += outcome.reached_handler
+                subject.wordings.add(wording_of(outcome))
                 if not outcome.success and not subject.refusal:
                     subject.refusal = _one_line(outcome.result)
                 if outcome.reached_handler and not trial.is_over:

@@ -81,10 +81,11 @@ def scalars(value: Any, path: Path = (), *, keys: bool = False) -> Iterator[tupl
         for at, item in enumerate(value[:_MAX_ITEMS]):
             yield from scalars(item, (*path, at), keys=keys)
     elif len(path) < _MAX_DEPTH and isinstance(value, dict):
-        # JavaScript puts keys that are whole numbers first, so positions would differ there.
+        # JavaScript puts keys such as "7" first, so positions would differ there.
         is_map = keys and len(set(map(type, value.values()))) == 1
-        if is_map and all(isinstance(key, str) and not key.isdigit() for key in value):
-            yield from (((*path, Key(at)), key) for at, key in enumerate(islice(value, _MAX_ITEMS)))
+        if is_map and not any(isinstance(key, str) and key.isdigit() for key in value):
+            for at, key in enumerate(islice(value, _MAX_ITEMS)):
+                yield from scalars(key, (*path, Key(at)))
         for key, item in islice(value.items(), _MAX_FIELDS):
             # A key with digits is likely an id, which the next run will not have.
             if isinstance(key, str) and not (keys and re.search(r"\d.*\d", key)):
@@ -121,7 +122,7 @@ def _at(value: Any, path: Path) -> Any:
 def _with(arguments: Any, changes: Mapping[Path, Any]) -> Any:
     holder: Any = [copy.deepcopy(arguments)]
     for path, value in changes.items():
-        whole = (0, *path)
+        whole: tuple[Any, ...] = (0, *path)
         _at(holder, whole[:-1])[whole[-1]] = value
     return holder[0]
 

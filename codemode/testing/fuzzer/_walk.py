@@ -16,6 +16,7 @@ from codemode.testing.fuzzer._steps import (
     Call,
     Key,
     Link,
+    Outcome,
     Outcomes,
     Path,
     Scalar,
@@ -30,6 +31,7 @@ from codemode.testing.fuzzer._trial import Bench, Trial
 # How often a step or a value is of each kind.
 _REPEAT, _OVERLAP, _UNDO, _RECASE, _LATEST = 0.15, 0.1, 0.2, 0.05, 0.8
 _INSERT, _PROVEN = 0.4, 0.4
+_MAX_REFUSAL = 200
 _ORDINARY: tuple[Scalar, ...] = (1, 2, 3, 10, 100, "a", "b")
 _ID_WORDS = frozenset({"id", "uuid", "key", "token", "ref", "handle"})
 
@@ -58,13 +60,15 @@ def likeness(wanted: Slot, offered: Slot) -> float:
     if noun and name == their_name:
         return 30
     if their_name - _ID_WORDS and not their_name & name:
-        return 1
+        return 4 if their_name & _ID_WORDS else 1
     # `cart_id` takes the `id` of `create_cart`, as does the `id` of `close_cart`.
     if (noun or _words(wanted.tool)) & context:
         return 30 if their_name <= name | _ID_WORDS else 4
-    return 4 if their_name & _ID_WORDS or (name & _ID_WORDS and not their_name) else 1
+    is_handle = offered.source == "result" and their_name <= _ID_WORDS
+    return 8 if is_handle else 1
 
 
+@lru_cache(maxsize=1 << 12)
 def is_id(path: Path) -> bool:
     return bool(_words(*slot_of("", "", path).path[-1:]) & _ID_WORDS)
 
@@ -72,6 +76,40 @@ def is_id(path: Path) -> bool:
 def _words(*names: str) -> frozenset[str]:
     found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(names))
     return frozenset(word.lower().removesuffix("s") for word in found)
+
+
+def wording_of(outcome: Outcome) -> frozenset[str]:
+    """The words of a refusal, without those that it quotes from the arguments."""
+    if outcome.success:
+        return frozenset()
+    quoted = _words(*(str(value) for _, value in scalars(outcome.input)))
+    return _words(outcome.result[:_MAX_REFUSAL]) - quoted
+
+
+class _Odds:
+    """How often to give an argument its value from each source."""
+
+    def __init__(self) -> None:
+        self._tries: Counter[Hashable] = Counter()
+        self._wins: dict[Hashable, float] = defaultdict(float)
+
+    def add(self, wanted: Slot, source: Slot, win: float) -> None:
+        for argument in wanted, wanted.path[-1:]:
+            for key in (argument, source), argument:
+                self._tries[key] += 1
+                self._wins[key] += win
+
+    def of(self, wanted: Slot, source: Slot, *, is_picky: bool) -> float:
+        """`is_picky` says that a made-up value is unlikely to do."""
+        is_made_up = not (source.tool or source.path)
+        odds = (2 if is_picky else 12) if is_made_up else likeness(wanted, source)
+        # What has worked for an argument of this name in one tool is worth a try in another.
+        return odds * self._luck(wanted, source) * self._luck(wanted.path[-1:], source) ** 0.5
+
+    def _luck(self, argument: Hashable, source: Slot) -> float:
+        """Its wins, against those of an average source in as many tries."""
+        rate = self._wins[argument] / (self._tries[argument] or 1)
+        return (self._wins[argument, source] + 1) / (self._tries[argument, source] * rate + 1)
 
 
 def offers(steps: Steps, outcomes: Outcomes) -> Iterator[tuple[Slot, Link]]:
@@ -88,8 +126,16 @@ def offers(steps: Steps, outcomes: Outcomes) -> Iterator[tuple[Slot, Link]]:
 
 
 class Walk:
-    def __init__(self, bench: Bench, examples: Mapping[str, list[Any]], seed: int, steps: int):
-        """`examples` has arguments for each tool that may be called."""
+    def __init__(
+        self,
+        bench: Bench,
+        examples: Mapping[str, list[Any]],
+        usual: Mapping[str, set[frozenset[str]]],
+        seed: int,
+        steps: int,
+    ) -> None:
+        """By tool, `examples` has arguments, and `usual` how it refused those that came alone."""
+        self._usual = usual
         self._bench, self._examples, self._max_steps = bench, examples, steps
         self._random = random.Random(seed)
         self._starts: dict[str, dict[Hashable, list[Step]]] = defaultdict(dict)
@@ -97,8 +143,7 @@ class Walk:
         self._needs: dict[str, set[str]] = {}
         """The tools that had always succeeded before this one did."""
         self._proven: dict[str, list[Any]] = defaultdict(list)
-        self._tries: Counter[tuple[Slot, Slot]] = Counter()
-        self._wins: Counter[tuple[Slot, Slot]] = Counter()
+        self._odds = _Odds()
         self._chosen: dict[int, list[tuple[Slot, Slot]]] = {}
         """By call, where each of its values came from."""
 
@@ -179,7 +224,7 @@ class Walk:
                 call = linked
                 chosen.append((wanted, source))
             else:
-                self._tries[wanted, source] += 1
+                self._odds.add(wanted, source, 0)
         return call
 
     def _pick(
@@ -193,12 +238,12 @@ class Walk:
             if (found := [link for link in links if isinstance(link.value, str) == is_text])
         }
 
-        def weight(slot: Slot) -> float:
-            prior = likeness(wanted, slot) if slot.tool or slot.path else 12
-            return prior * (self._wins[wanted, slot] + 0.3) / (self._tries[wanted, slot] + 1)
-
+        works_alone = frozenset() in self._usual[wanted.tool]
+        is_picky = not works_alone and (is_text or is_id(wanted.path))
         slots = [_GENERATED, *fitting]
-        slot = random.choices(slots, list(map(weight, slots)))[0]
+        slot = random.choices(
+            slots, [self._odds.of(wanted, slot, is_picky=is_picky) for slot in slots]
+        )[0]
         if slot is _GENERATED:
             return slot, None
         links = fitting[slot]
@@ -208,10 +253,12 @@ class Walk:
 
     def _learn(self, trial: Trial) -> None:
         last = trial.steps[-1].calls[0]
-        name, success = last.tool.name, trial.outcomes[last.id].success
-        for choice in self._chosen.get(last.id, ()):
-            self._tries[choice] += 1
-            self._wins[choice] += success
+        name, outcome = last.tool.name, trial.outcomes[last.id]
+        success = outcome.success
+        # A refusal in other words than the usual ones has most likely passed the first check.
+        is_further = outcome.reached_handler and wording_of(outcome) not in self._usual[name]
+        for wanted, source in self._chosen.get(last.id, ()):
+            self._odds.add(wanted, source, 1 if success else 0.2 * is_further)
         if not success:
             return
         *earlier, _ = done = [c for c in calls_in(trial.steps) if trial.outcomes[c.id].success]
