@@ -32,7 +32,8 @@ from codemode.testing.fuzzer._trial import Bench, Trial
 _REPEAT, _OVERLAP, _UNDO, _RECASE, _LATEST = 0.15, 0.1, 0.2, 0.05, 0.8
 _INSERT, _PROVEN = 0.4, 0.4
 _MAX_REFUSAL = 200
-_ORDINARY: tuple[Scalar, ...] = (1, 2, 3, 10, 100, "a", "b")
+_LARGE = 50
+_ORDINARY: tuple[Scalar, ...] = (1, 2, 3, 10, 100, 1000, "a", "b")
 _ID_WORDS = frozenset({"id", "uuid", "key", "token", "ref", "handle"})
 
 
@@ -267,9 +268,10 @@ class Walk:
         self._proven[name].append(last.arguments)
         if len(done) > self._max_steps - 2 or (last.tool.read_only and self._needs[name]):
             return
-        # New means after another write, or with another effect, or the same with none.
+        # New means after another write, or with or without an effect, or with a larger amount.
         previous = next((c.tool.name for c in reversed(earlier) if not c.tool.read_only), None)
-        news = previous, trial.states[-1] != trial.states[-2]
+        is_large = any(not isinstance(n, str) and n >= _LARGE for _, n in scalars(outcome.input))
+        news = previous, trial.states[-1] != trial.states[-2], is_large
         known = self._starts[name].get(news)
         if known is None or len(done) <= len(known):
             self._starts[name][news] = [Step((call,)) for call in done]
