@@ -167,6 +167,30 @@ def test_a_failure_shows_its_own_cells(pytester, run_pytest):
     assert "\x1b" not in result.stdout.str()
 
 
+def test_a_failure_that_is_swallowed_fails_the_test_and_shows_its_cells(pytester, run_pytest):
+    pytester.makepyfile("""
+        import pytest
+        from concurrent.futures import ThreadPoolExecutor
+        from codemode.agent import Agent
+        from codemode.testing import Fake, ScriptedModel
+
+        def double(n: int): ...
+
+        @pytest.mark.asyncio
+        async def test_agent(acell_runtime):
+            model = ScriptedModel([("exec", "await tools.double({n: 2})"), "Done."])
+            async with Agent(model, acell_runtime([Fake(double, sequence=[])])) as agent:
+                await agent.run("Double 2.")
+
+        def test_in_a_thread(cell_runtime):
+            with ThreadPoolExecutor() as threads:
+                threads.submit(cell_runtime([Fake(double, sequence=[])]).run, "tools.double({n: 3})")
+    """)
+    result = run_pytest()
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(["E * has no answer for call 1*", '  double({"n": 2}) -> aborted*'])
+
+
 def test_cell_files_that_pass(pytester, run_pytest):
     pytester.makeconftest(
         TOOLS + "@pytest.fixture(params=[1, 2])\ndef cell_options(request):\n"

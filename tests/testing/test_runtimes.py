@@ -107,6 +107,13 @@ def test_a_fake_answers_by_its_context(cell_runtime):
     assert [session.call("charge", {"order": 1}).output for _ in answers] == ["ada", 1]
 
 
+def test_a_fake_notes_an_undo_and_does_not_run_the_real_one(cell_runtime):
+    fake = Fake(tool(charge, undo=lambda *_: pytest.fail("the real undo ran")))
+    session = cell_runtime([fake]).session()
+    assert session.undo(session.exec("await tools.charge({order: 7})").cell_id).success
+    assert fake.undone == [{"order": 7}]
+
+
 def test_a_fake_has_every_option_but_the_real_undo():
     real = tool(charge, timeout=3, destructive=True, read_only=True, undo=print, deferred=True)
     fake = Fake(real)

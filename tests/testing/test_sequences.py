@@ -127,6 +127,45 @@ def test_a_lost_update_is_a_race(bank, concurrency, found):
         assert 'concurrency="exclusive"' in finding.message and "Promise.all" in finding.cell
 
 
+@pytest.mark.parametrize(
+    ("cents_back", "said"),
+    [
+        (lambda args: args["cents"], None),
+        (lambda args: 1, "after its undo"),
+        (lambda args: args["none"], "KeyError"),
+    ],
+)
+def test_undo_must_restore_the_state(cents_back, said):
+    till = {"cents": 0}
+
+    def take_back(args, result, ctx):
+        till["cents"] -= cents_back(args)
+
+    @tool(undo=take_back, concurrency="exclusive")
+    async def pay(cents: int = 5) -> None:
+        till["cents"] += cents
+
+    report = fuzz([pay], reset=lambda: till.update(cents=0), snapshot=lambda: till, **QUICK)
+    assert kinds(report) == ([("pay", "bad_undo")] if said else []) and not report.notes
+    for finding in report.findings:
+        assert said in finding.message
+        assert finding.cell == "await tools.pay({}) // Then undo this call."
+
+
+@pytest.mark.parametrize("options", [{"callers": "model"}, {"callers": "cell"}, {"final": True}])
+def test_who_may_call_a_tool_and_how_it_ends_are_no_findings(bank, options):
+    @tool(undo=lambda args, result, ctx: bank.add(args["account_id"], -1), **options)
+    async def tip(account_id: str) -> None:
+        bank.add(account_id, 1)
+
+    def balances():
+        return {id: account["cents"] for id, account in bank.accounts.items()}
+
+    report = bank.fuzz(tip, snapshot=balances)
+    assert [each.status for each in report.tools] == ["passed"] * 2
+    assert len(report.notes) == 1  # Of the random ids.
+
+
 def test_either_order_of_two_calls_is_right():
     log, turns = [], itertools.cycle([0, 0.002, 0.002])
 

@@ -158,6 +158,8 @@ def cell_of(steps: Steps, outcomes: Outcomes) -> str:
             names[first.id] = f"{noun}{len(names) + 1}"
         elif not succeeded and step is not steps[-1]:
             line += ".catch(() => {})"
+        if first.tool.callers == "model":
+            line = f"/* Only the model may make this call, directly. */ {line}"
         lines.append(f"const {names[first.id]} = {line}" if first.id in used else line)
         if step.then == "repeat":
             lines.append(line)

@@ -134,14 +134,17 @@ class Trial(AbstractContextManager["Trial"]):
         self.steps.append(step)
         # A result that only breaks its schema leaves the state sound, and may hold an id.
         is_broken = self.fault is not None and self.fault.kind != "bad_output"
-        self.is_over = is_broken or len(step.calls) > 1 or step.then == "undo"
+        is_final = tool.final and self.outcomes[step.calls[0].id].success
+        self.is_over = is_broken or is_final or len(step.calls) > 1 or step.then == "undo"
         return True
 
     def _send(self, step: Step, inputs: list[Any]) -> tuple[ToolCall | None, str]:
         """Give the record of the first call, and the id of its cell."""
         bench, tools = self._bench, [call.tool for call in step.calls]
         needs_cell = len(tools) > 1 or step.then == "undo" or isinstance(tools[0], SavedTool)
-        if self._in_cells or needs_cell:
+        if tools[0].callers != "model" and (
+            self._in_cells or needs_cell or tools[0].callers == "cell"
+        ):
             sources = list(map(call_source, [tool.name for tool in tools], inputs))
             cell = self._session.exec(together(sources, "allSettled"))
             made, cell_id = cell.calls, cell.cell_id
@@ -172,7 +175,7 @@ class Trial(AbstractContextManager["Trial"]):
         self._check_invariant(step.calls[0].tool.name)
 
     def _undo(self, name: str, cell_id: str, before: Any) -> None:
-        undone = self._session.undo(cell_id)  # type: ignore[attr-defined]
+        undone = self._session.undo(cell_id)
         if failed := next((call for call in undone.calls if not call.success), None):
             error = failed.exception
             said = summary_of(error) + raised_at(error) if error else failed.output

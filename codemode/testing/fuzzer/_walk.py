@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from codemode import Session, Tool
+from codemode import Tool
 from codemode.testing.fuzzer._steps import (
     Call,
     Key,
@@ -180,9 +180,9 @@ class Walk:
             return Step((call,))
         if chance() < _OVERLAP and not tool.read_only and len(trial.steps) + 2 <= self._max_steps:
             other = _again(call) if chance() < 0.6 else self._call(self._tool(done), trial)
-            if "exclusive" not in (tool.concurrency, other.tool.concurrency):
+            if _may_overlap(tool) and _may_overlap(other.tool):
                 return Step((call, other))
-        if bench.snapshot and tool.undo and hasattr(Session, "undo") and chance() < _UNDO:
+        if bench.snapshot and tool.undo and tool.callers != "model" and chance() < _UNDO:
             return Step((call,), "undo")
         if bench.snapshot and tool.idempotent and not tool.read_only and chance() < 0.5:
             return Step((call,), "repeat")
@@ -266,7 +266,8 @@ class Walk:
         names = {call.tool.name for call in earlier}
         self._needs[name] = self._needs.get(name, names) & names
         self._proven[name].append(last.arguments)
-        if len(done) > self._max_steps - 2 or (last.tool.read_only and self._needs[name]):
+        is_dead_end = last.tool.final or (last.tool.read_only and self._needs[name])
+        if is_dead_end or len(done) > self._max_steps - 2:
             return
         # New means after another write, or with or without an effect, or with a larger amount.
         previous = next((c.tool.name for c in reversed(earlier) if not c.tool.read_only), None)
@@ -275,6 +276,10 @@ class Walk:
         known = self._starts[name].get(news)
         if known is None or len(done) <= len(known):
             self._starts[name][news] = [Step((call,)) for call in done]
+
+
+def _may_overlap(tool: Tool) -> bool:
+    return tool.concurrency != "exclusive" and tool.callers != "model" and not tool.final
 
 
 def _again(call: Call) -> Call:
