@@ -18,7 +18,7 @@ from codemode import ToolContext, ToolError, tool
 
 MENDED = os.environ.get("MENDED") == "1"
 PRICES = {"tea": 400, "mug": 900}
-STOCKED = 20
+STOCKED = 5
 Count = Annotated[int, Field(gt=0)]
 
 stock: dict[str, int] = {}

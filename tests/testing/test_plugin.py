@@ -184,7 +184,7 @@ def test_a_failure_that_is_swallowed_fails_the_test_and_shows_its_cells(pytester
 
         def test_in_a_thread(cell_runtime):
             with ThreadPoolExecutor() as threads:
-                threads.submit(cell_runtime([Fake(double, sequence=[])]).run, "tools.double({n: 3})")
+                threads.submit(cell_runtime([Fake(double, sequence=[])]).run, "tools.double({n:3})")
     """)
     result = run_pytest()
     result.assert_outcomes(failed=2)

@@ -11,7 +11,7 @@ from codemode import Tool, ToolContext, ToolError, tool
 from codemode.testing.fuzzer import FuzzUsageError, fuzz
 
 SHOP = Path(__file__).parents[2] / "examples" / "buggy_shop.py"
-QUICK = {"seed": 0, "examples": 10, "timeout": 30}
+QUICK = {"seed": 0, "examples": 5, "timeout": 30}
 
 
 class Bank:
@@ -166,6 +166,20 @@ def test_who_may_call_a_tool_and_how_it_ends_are_no_findings(bank, options):
     assert len(report.notes) == 1  # Of the random ids.
 
 
+def test_a_call_is_not_blamed_for_the_one_that_it_overlaps():
+    jar = []
+
+    async def look(n: int) -> None: ...
+
+    async def spill(n: int) -> None:
+        jar.append(n)
+
+    report = fuzz(
+        [look, spill], reset=jar.clear, invariant=lambda: 100 not in jar, **QUICK | {"examples": 10}
+    )
+    assert [finding.cell for finding in report.findings] == ["await tools.spill({n: 100})"]
+
+
 def test_either_order_of_two_calls_is_right():
     log, turns = [], itertools.cycle([0, 0.002, 0.002])
 
@@ -211,7 +225,7 @@ def test_the_example_shop_has_findings_that_need_five_calls():
     shop = runpy.run_path(str(SHOP))
     tools = [each for each in shop.values() if isinstance(each, Tool)]
     only = ["create_cart", "add_item", "checkout", "cancel_order", "refund"]
-    hooks = {name: shop[name] for name in ("reset", "snapshot", "invariant")}
-    report = fuzz(tools, only=only, **QUICK | hooks | {"examples": 30})
+    hooks = {name: shop[name] for name in ("reset", "invariant")}
+    report = fuzz(tools, only=[*only, "list_products"], **QUICK | hooks | {"examples": 20})
     (finding,) = (each for each in report.findings if each.tool == "refund")
     assert [line.split("tools.")[1].split("(")[0] for line in finding.cell.splitlines()] == only

@@ -14,6 +14,8 @@ View: TypeAlias = Callable[[Any], Any]
 Twins: TypeAlias = Sequence[tuple[Trial, Trial]]
 
 _SMALLEST_TIMESTAMP = 10**9
+_MORE_TWINS = 3
+_UNCHECKED = "Some claims could not be checked. Leave out what is random, and reset the rest."
 _CHANGED = {
     "not_read_only": "{} was {} before the call, and {} after it.",
     "not_idempotent": "{} was {} after one call, and {} after its repeat.",
@@ -27,8 +29,8 @@ def fault_of(bench: Bench, trial: Trial) -> Fault | None:
     if trial.change:
         return _false_claim(bench, trial, trial.change) or fault
     is_overlap = bool(trial.steps) and len(trial.steps[-1].calls) > 1
-    if is_overlap and bench.reset and bench.snapshot and (not fault or fault.kind == "invariant"):
-        return _race(bench, trial) or fault
+    if is_overlap and bench.reset and (fault.kind == "invariant" if fault else bench.snapshot):
+        return _fault_of_overlap(bench, trial)
     return fault
 
 
@@ -51,31 +53,36 @@ def _false_claim(bench: Bench, trial: Trial, change: Change) -> Fault | None:
     return Fault(trial.steps[-1].calls[0].tool.name, change.kind, message)
 
 
-def _race(bench: Bench, trial: Trial) -> Fault | None:
+def _fault_of_overlap(bench: Bench, trial: Trial) -> Fault | None:
     *setup, (calls, _) = trial.steps
-    if (
-        not any(trial.outcomes[call.id].success for call in calls)
-        and trial.states[-1] == trial.states[-2]
-    ):
+    did_nothing = not any(trial.outcomes[call.id].success for call in calls)
+    if did_nothing and not trial.fault and trial.states[-1] == trial.states[-2]:
         return None
     orders = [[*setup, *(Step((call,)) for call in order)] for order in (calls, calls[::-1])]
     if len({(call.tool.name, repr(trial.outcomes[call.id].input)) for call in calls}) == 1:
         del orders[1]
-    before = []
+    serials = []
     for order in orders:
-        before.append(serial := trial.another(order))
-        if len(serial.steps) < len(order) or serial.fault or serial.states[-1] == trial.states[-1]:
+        serials.append(serial := trial.another(order))
+        if serial.fault or len(serial.steps) < len(order):
+            return None  # What fails in turn too is not the overlap's fault.
+        if not trial.fault and serial.states[-1] == trial.states[-1]:
             return None
+    return (_race(bench, trial, serials) if bench.snapshot else None) or trial.fault
+
+
+def _race(bench: Bench, trial: Trial, serials: list[Trial]) -> Fault | None:
+    first, second = trial.steps[-1].calls
     # Between two runs of each order, so that no tick of a clock can set the overlap apart.
     overlap = trial.another(trial.steps)
-    view = _view(bench, [(serial, trial.another(serial.steps)) for serial in before])
+    view = _view(bench, [(serial, trial.another(serial.steps)) for serial in serials])
     if view is None or len(overlap.steps) < len(trial.steps):
         return None
-    if any(view(serial.states[-1]) == view(overlap.states[-1]) for serial in before):
+    if any(view(serial.states[-1]) == view(overlap.states[-1]) for serial in serials):
         return None
-    place, got, expected = difference(overlap.states[-1], before[0].states[-1], view)
+    place, got, expected = difference(overlap.states[-1], serials[0].states[-1], view)
     message = f"No order of these calls gives this state: {place} is {got}, not {expected}."
-    return Fault(calls[0].tool.name, "race", message, calls[1].tool.name)
+    return Fault(first.tool.name, "race", message, second.tool.name)
 
 
 def _view(bench: Bench, twins: Twins) -> View | None:
@@ -88,10 +95,11 @@ def _view(bench: Bench, twins: Twins) -> View | None:
     if view := _without_fresh_values(twins):
         advice = "Such values, and the order of lists, were left out of the checks on claims."
         bench.notes.setdefault("snapshot", f"{said} {advice}")
-    # A second pair, since a clock that counts seconds spoils one now and then.
-    elif not _without_fresh_values([(one.another(one.steps), one.another(one.steps))]):
-        advice = "Some claims could not be checked. Leave out what is random, and reset the rest."
-        bench.notes["snapshot"] = f"{said} {advice}"
+    elif not bench.notes.get("snapshot", "").endswith(_UNCHECKED):
+        # A clock that counts seconds spoils a pair now and then.
+        again = ((one.another(one.steps), one.another(one.steps)) for _ in range(_MORE_TWINS))
+        if not any(_without_fresh_values([pair]) for pair in again):
+            bench.notes["snapshot"] = f"{said} {_UNCHECKED}"
     return view
 
 

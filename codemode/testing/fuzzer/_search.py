@@ -166,6 +166,9 @@ class Search:
         if not trial.steps or (trial.change and not self._is_news(trial)):
             return None
         fault = fault_of(self._bench, trial)
+        *setup, last = trial.steps
+        if trial.fault and not fault:  # Two calls at once broke what they would break in turn.
+            return self._judge(trial.another([*setup, *(Step((call,)) for call in last.calls)]))
         failure = fault and Failure(fault, trial.steps, trial.outcomes)
         return failure if failure and not self._is_known(failure) else None
 

@@ -113,17 +113,21 @@ def arguments_of(call: Call, outcomes: Outcomes) -> Any:
 
 def _at(value: Any, path: Path) -> Any:
     for part in path:
-        if not isinstance(value, list if isinstance(part, int) else dict):
-            raise LookupError(part)
-        value = list(value)[part.position] if isinstance(part, Key) else value[part]
+        match value, part:
+            case dict(), Key(position):
+                value = list(value)[position]
+            case (dict(), str()) | (list(), int()):
+                value = value[part]
+            case _:
+                raise LookupError(part)
     return value
 
 
 def _with(arguments: Any, changes: Mapping[Path, Any]) -> Any:
-    holder: Any = [copy.deepcopy(arguments)]
+    holder = [copy.deepcopy(arguments)]
     for path, value in changes.items():
-        whole: tuple[Any, ...] = (0, *path)
-        _at(holder, whole[:-1])[whole[-1]] = value
+        parent = _at(holder, (0, *path)[:-1])
+        parent[path[-1] if path else 0] = value
     return holder[0]
 
 

@@ -3,6 +3,7 @@
 A blind walk seldom gets five calls deep. So each sequence starts from one that got somewhere new.
 """
 
+import math
 import random
 import re
 from collections import Counter, defaultdict
@@ -32,7 +33,7 @@ from codemode.testing.fuzzer._trial import Bench, Trial
 _REPEAT, _OVERLAP, _UNDO, _RECASE, _LATEST = 0.15, 0.1, 0.2, 0.05, 0.8
 _INSERT, _PROVEN = 0.4, 0.4
 _MAX_REFUSAL = 200
-_LARGE = 50
+_SIZES = 3, 10, 100
 _ORDINARY: tuple[Scalar, ...] = (1, 2, 3, 10, 100, 1000, "a", "b")
 _ID_WORDS = frozenset({"id", "uuid", "key", "token", "ref", "handle"})
 
@@ -105,7 +106,7 @@ class _Odds:
         is_made_up = not (source.tool or source.path)
         odds = (2 if is_picky else 12) if is_made_up else likeness(wanted, source)
         # What has worked for an argument of this name in one tool is worth a try in another.
-        return odds * self._luck(wanted, source) * self._luck(wanted.path[-1:], source) ** 0.5
+        return odds * self._luck(wanted, source) * math.sqrt(self._luck(wanted.path[-1:], source))
 
     def _luck(self, argument: Hashable, source: Slot) -> float:
         """Its wins, against those of an average source in as many tries."""
@@ -269,10 +270,11 @@ class Walk:
         is_dead_end = last.tool.final or (last.tool.read_only and self._needs[name])
         if is_dead_end or len(done) > self._max_steps - 2:
             return
-        # New means after another write, or with or without an effect, or with a larger amount.
+        # New means after another write, with or without an effect, or with another size of amount.
         previous = next((c.tool.name for c in reversed(earlier) if not c.tool.read_only), None)
-        is_large = any(not isinstance(n, str) and n >= _LARGE for _, n in scalars(outcome.input))
-        news = previous, trial.states[-1] != trial.states[-2], is_large
+        numbers = [n for _, n in scalars(outcome.input) if not isinstance(n, str)]
+        size = sum(max(numbers, default=0) >= least for least in _SIZES)
+        news = previous, trial.states[-1] != trial.states[-2], size
         known = self._starts[name].get(news)
         if known is None or len(done) <= len(known):
             self._starts[name][news] = [Step((call,)) for call in done]
