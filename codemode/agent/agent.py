@@ -93,10 +93,16 @@ class Agent:
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         edit: Mapping[str, Any] | None = None,
+        grant: Iterable[str] = (),
+        settle: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
         by: str | None = None,
     ) -> Turn:
-        """Go on with a turn that paused, failed, reached the step limit or lost its host."""
-        decisions = _decisions(approve, deny, edit, by)
+        """Go on with a turn that paused, failed, reached the step limit or lost its host.
+
+        The decisions are those of `Session.resume`. Ids may come from `agent.session.plan`.
+        """
+        decisions = _decisions(approve, deny, edit, grant, settle, retry, by)
         return await _in_own_task(partial(self._loop.resume, decisions, ignore))
 
     def stream(
@@ -106,12 +112,19 @@ class Agent:
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         edit: Mapping[str, Any] | None = None,
+        grant: Iterable[str] = (),
+        settle: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
         by: str | None = None,
     ) -> "Stream":
         """For `async with`: the events of `run(text)`, or of `resume`. Leaving cancels the turn."""
         if text is None:
-            return Stream(partial(self._loop.resume, _decisions(approve, deny, edit, by)))
-        if approve or deny or edit:
+            return Stream(
+                partial(
+                    self._loop.resume, _decisions(approve, deny, edit, grant, settle, retry, by)
+                )
+            )
+        if approve or deny or edit or grant or settle or retry:
             raise ValueError("Give a message, or decisions on approvals, but not both.")
         return Stream(partial(self._loop.start, text))
 
@@ -222,11 +235,24 @@ def _decisions(
     approve: Iterable[str],
     deny: Mapping[str, str] | None,
     edit: Mapping[str, Any] | None,
+    grant: Iterable[str],
+    settle: Mapping[str, Any] | None,
+    retry: Iterable[str],
     by: str | None,
 ) -> Decisions:
-    deny, edit = deny or {}, edit or {}
-    if isinstance(approve, str | bool) or not (
-        isinstance(deny, Mapping) and isinstance(edit, Mapping)
+    if any(isinstance(each, str | bool) for each in (approve, grant, retry)) or not all(
+        isinstance(each or {}, Mapping) for each in (deny, edit, settle)
     ):
-        raise TypeError("Write resume(approve=[id, ...], deny={id: reason}, edit={id: arguments}).")
-    return Decisions(approve=set(approve), deny=deny, edit=edit, by=by)
+        raise TypeError(
+            "Write resume(approve=[id, ...], deny={id: reason}, edit={id: arguments}, "
+            "grant=[name], settle={id: result}, retry=[id])."
+        )
+    return Decisions(
+        approve=set(approve),
+        deny=deny or {},
+        edit=edit or {},
+        grant=list(grant),
+        settle=settle or {},
+        retry=list(retry),
+        by=by,
+    )

@@ -3,13 +3,14 @@
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import anyio
 
 from codemode import Approval, CellResult, Event, Session, TextBlock, ToolCall
+from codemode._core.tools import values
 from codemode.agent.events import AgentEvent, Emit
 from codemode.agent.history import Checkpoints, OpenCall
 from codemode.agent.model import FORMAT, Item, input_of, parts_of, text_of
@@ -37,6 +38,9 @@ class Decisions:
     approve: Collection[str] = ()
     deny: Mapping[str, str] = field(default_factory=dict)
     edit: Mapping[str, Any] = field(default_factory=dict)
+    grant: Collection[str] = ()
+    settle: Mapping[str, Any] = field(default_factory=dict)
+    retry: Collection[str] = ()
     by: str | None = None
 
     @property
@@ -44,16 +48,16 @@ class Decisions:
         return {*self.approve, *self.deny, *self.edit}
 
     def on(self, ids: Collection[str]) -> "Decisions":
-        return Decisions(
+        return replace(
+            self,
             approve=[id for id in ids if id in self.approve],
             deny={id: self.deny[id] for id in ids if id in self.deny},
             edit={id: self.edit[id] for id in ids if id in self.edit},
-            by=self.by,
         )
 
     async def send(self, session: Session, cell_id: str) -> CellResult:
         return await session.resume(
-            cell_id, approve=self.approve, deny=self.deny, edit=self.edit, by=self.by
+            cell_id, **{f.name: getattr(self, f.name) for f in fields(self)}
         )
 
 
@@ -73,11 +77,21 @@ class Calls:
         return [approval for approval in approvals if approval.id in awaited]
 
     async def refuse_contrary(self, decisions: Decisions) -> None:
-        """Raise for a decision that differs from one which the turn has already acted on."""
-        awaited = {id for call in self._history.open_calls for id in call.approval_ids}
-        for id in decisions.ids - awaited:
-            cell_id = self._history.approval_cells[id] or ""
-            if (result := await decisions.on([id]).send(self._session, cell_id)).refusal:
+        """Raise for a decision that is for no cell, or differs from one already acted on."""
+        cells, open_calls = self._history.approval_cells, self._history.open_calls
+        ids = decisions.ids - {id for call in open_calls for id in call.approval_ids}
+        by_cell = {id: cells[id] for id in ids if id in cells}
+        if not any([await self._cell_of(call) for call in open_calls]):
+            # No cell can judge the ids that a plan foresaw, so they must repeat what was decided.
+            if (ids or decisions.settle or decisions.retry) and not by_cell:
+                name = min([*ids, *decisions.settle, *decisions.retry])
+                raise ValueError(
+                    f"This session has no approval {name!r} and no cell to resume. Nothing was run."
+                )
+            by_cell = {id: cells.get(id, next(iter(by_cell.values()))) for id in ids}
+        for id, cell_id in by_cell.items():
+            alone = replace(decisions.on([id]), grant=(), settle={}, retry=())
+            if (result := await alone.send(self._session, cell_id or "")).refusal:
                 assert result.error
                 raise ValueError(result.error.message)
 
@@ -179,7 +193,8 @@ class Calls:
                 await self._record(call, _failure(call, _INTERRUPTED))
             return
         began = datetime.now(UTC)
-        own = decisions.on(call.approval_ids)
+        foreseen = decisions.ids - self._history.approval_cells.keys()  # By a plan of this cell.
+        own = decisions.on([*call.approval_ids, *foreseen])
         result = await self._resume(call, cell_id, own)
         if isinstance(result, CellResult):
             if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
@@ -195,9 +210,11 @@ class Calls:
         if not (result.refusal and result.error):
             return result
         with anyio.CancelScope(shield=True):
+            if result.refusal == "unknown_approval":
+                raise ValueError(f"{result.error.message} Nothing was run.")
             cell = await self._session.wait(cell_id)
             # A refusal says that nothing was run, which is untrue of the call as a whole.
-            if (decisions.approve or decisions.edit) and cell.status == "paused":
+            if (decisions.approve or decisions.edit or decisions.grant) and cell.status == "paused":
                 raise ValueError(f"{result.error.message} Deny it, or send a new message.")
             if result.refusal == "bad_request":  # Somebody else has decided otherwise.
                 raise ValueError(f"{result.error.message} Call resume() to go on.")
@@ -219,9 +236,20 @@ class Calls:
         # The call has run, so its result is saved even if the turn is being cancelled.
         with anyio.CancelScope(shield=True):
             output, loads = await self._write_answer(call, result)
-            await self._checkpoints.save(_answered(call, result, [output, *loads], began))
+            final = self._final_answer(result)
+            await self._checkpoints.save(_answered(call, result, [output, *loads], began, final))
         self._nested.pop(call.id, None)
         return output
+
+    def _final_answer(self, result: CellResult | ToolCall) -> str | None:
+        if isinstance(result, CellResult):
+            return values.wire_of(result.value).decode() if result.is_final else None
+        tool = self._toolbox.tool(result.name)
+        return (
+            values.wire_of(result.output).decode()
+            if tool and tool.final and result.success
+            else None
+        )
 
     async def _write_answer(
         self, call: OpenCall, result: CellResult | ToolCall
@@ -248,7 +276,11 @@ def _failure(call: OpenCall, text: str) -> ToolCall:
 
 
 def _answered(
-    call: OpenCall, result: CellResult | ToolCall, items: list[Item], began: datetime
+    call: OpenCall,
+    result: CellResult | ToolCall,
+    items: list[Item],
+    began: datetime,
+    final: str | None,
 ) -> Answered:
     if isinstance(result, ToolCall):
         approvals, nested, has_output = [result.approval] if result.approval else [], [], False
@@ -271,6 +303,7 @@ def _answered(
         ],
         items=items if has_output or not approvals else [],
         approval_ids=[approval.id for approval in approvals],
+        final=final,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from codemode import Approval, ToolCall
 from codemode.agent.model import Usage
@@ -27,6 +27,8 @@ class Turn:
     status: TurnStatus
     text: str
     """What the model said in its last response."""
+    value: Any = None
+    """The result of the `final` tool that completed it, if one did."""
     approvals: list[Approval] = field(default_factory=list)
     steps: int = 0
     """The requests that it made, apart from compactions."""

@@ -27,7 +27,7 @@ class OpenCall:
     cell_id: str | None = None
     approval_ids: list[str] = field(default_factory=list)
     shown_before_pause: list[Item] = field(default_factory=list)
-    answer: list[Item] | None = None
+    answer: Answered | None = None
 
     @property
     def id(self) -> str:
@@ -52,6 +52,8 @@ class History:
         self.request_count = 0
         self.last_response: Requested | None = None
         """`None` until the model has answered in this turn."""
+        self.final: str | None = None
+        """The wire form of the final answer that ended this turn."""
         self.issuers: dict[str, int] = {}
         """For every call's id, the number of the request that issued it."""
         self.approval_cells: dict[str, str | None] = {}
@@ -68,7 +70,7 @@ class History:
     def awaits_model(self) -> bool:
         if (last := self.last_response) is None:
             return bool(self.task)
-        return last.stop == "unfinished" or any(map(is_call, last.items))
+        return not self.final and (last.stop == "unfinished" or any(map(is_call, last.items)))
 
     def apply(self, record: Record) -> None:
         match record:
@@ -78,6 +80,7 @@ class History:
                 raise ValueError("A call was left unanswered.")
             case Said(text=text):
                 self.task, self.last_response, self.tail = text, None, len(self.items)
+                self.final = None
                 self._add([message("user", text)])
             case Requested():
                 self.request_count = record.number
@@ -120,11 +123,16 @@ class History:
         if record.approval_ids:
             call.shown_before_pause += record.items
             return
-        call.answer = record.items
-        if not self.open_calls:
-            answers = [item for call in self._step.values() for item in call.answer or ()]
-            self._add([*filter(is_output, answers), *filter(is_load, answers)])
-            self._step = {}
+        call.answer = record
+        if self.open_calls:
+            return
+        answers, self._step = [call.answer for call in self._step.values() if call.answer], {}
+        items = [item for answer in answers for item in answer.items]
+        self._add([*filter(is_output, items), *filter(is_load, items)])
+        # The model must hear of a call that failed or still runs, and choose between two answers.
+        finals = {answer.final for answer in answers if answer.final}
+        if len(finals) == 1 and all(answer.status in ("ok", "completed") for answer in answers):
+            (self.final,) = finals
 
     def _add(self, items: list[Item]) -> None:
         self.items += items

@@ -11,6 +11,7 @@ from functools import partial
 import anyio
 
 from codemode import Event, Session, StorageError
+from codemode._core.tools import values
 from codemode.agent.calls import Calls, Decisions
 from codemode.agent.events import AgentEvent, Emit, Turn, TurnStatus, ignore
 from codemode.agent.history import Checkpoints, History
@@ -85,10 +86,6 @@ class Loop:
 
     async def resume(self, decisions: Decisions, emit: Emit) -> Turn:
         async with self._claimed(emit) as calls:
-            if strange := decisions.ids - self._history.approval_cells.keys():
-                raise ValueError(
-                    f"This session has no approval {strange.pop()!r}. Nothing was run."
-                )
             await calls.refuse_contrary(decisions)
             await calls.answer(decisions)
             turn = await self._take_steps(calls, emit)
@@ -130,8 +127,11 @@ class Loop:
         if history.awaits_model:
             status = "paused" if history.open_calls else "step_limit"
         text = said_in(last.items) if last else ""
+        value = values.decode(history.final.encode()) if history.final else None
         approvals = await calls.pending()
-        return Turn(status=status, text=text, approvals=approvals, steps=steps, usage=usage)
+        return Turn(
+            status=status, text=text, value=value, approvals=approvals, steps=steps, usage=usage
+        )
 
     async def _ask(self, emit: Emit) -> Usage:
         history, began = self._history, datetime.now(UTC)

@@ -1,6 +1,6 @@
 """What an agent saves after each step. This is a stored format.
 
-A change to it needs a new `VERSION`, and `parse` must read the old ones.
+A change that old readers would misread needs a new `VERSION`, and `parse` must read the old ones.
 """
 
 from datetime import UTC, datetime
@@ -74,6 +74,8 @@ class Answered(_Record, frozen=True):
     """The output, then any load. For a call that paused, what it had shown so far, if anything."""
     approval_ids: list[str]
     """If there are any, the call is still open."""
+    final: str | None = None
+    """The wire form of a final answer. A reader that ignores this merely asks the model again."""
 
 
 class Compacted(_Record, frozen=True):

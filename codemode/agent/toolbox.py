@@ -8,7 +8,12 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from codemode import Session, Tool, ToolCall
-from codemode.agent.model import FORMAT, Discovery, Item, Request, ToolSpec, is_load
+from codemode._core.catalog.catalog import Catalog
+from codemode._core.formats.neutral import Spec
+from codemode._core.formats.offer import _direct_spec, offer
+from codemode._core.interface import Host
+from codemode._core.limits import BYTES_PER_TOKEN
+from codemode.agent.model import Discovery, Item, Request, ToolSpec, is_load
 
 SEARCH = "tool_search"
 _ROOM_FOR_LOADS = 32
@@ -24,12 +29,13 @@ class _Entry(NamedTuple):
 
 
 class Toolbox:
-    """With no `discovery`, it offers `exec` and `wait`."""
+    """With no `discovery`, it offers `exec`, `wait` and the tools that no cell may call."""
 
     def __init__(
         self, session: Session, discovery: Discovery | None, max_tools: int | None
     ) -> None:
         self._session, self._discovery, self._max_tools = session, discovery, max_tools
+        self._catalog = Host.catalog_of(session)
         self._tools: dict[str, Tool] = {}
         self._entries: dict[Tool, _Entry | None] = {}
         self._listed: list[ToolSpec] = []
@@ -37,15 +43,17 @@ class Toolbox:
 
     def refresh(self) -> None:
         """Follow the providers' changes."""
-        session, known = self._session, self._entries
+        catalog, known = self._catalog, self._entries
         if not self._discovery:
-            self._listed = self._listed or _write_specs(session, [])
+            self._listed = list(map(_as_offered, offer(catalog, (), freeform=True)))
             return
-        if (tools := session.tools()) == self._tools:
+        tools = {name: tool for name, tool in catalog.available().items() if tool.callers != "cell"}
+        tools |= {name: tool for name in catalog.for_model_alone() if (tool := catalog.find(name))}
+        if tools == self._tools:
             return
         self._tools = tools
         self._entries = {
-            tool: known[tool] if tool in known else _entry(session, name)
+            tool: known[tool] if tool in known else _entry(catalog, name)
             for name, tool in self._tools.items()
         }
         listed = dict.fromkeys(self._names_to_list())
@@ -57,7 +65,14 @@ class Toolbox:
         }
 
     def _names_to_list(self) -> list[str]:
-        declared = list(self._session.tools(deferred=False))
+        declared = self._catalog.for_model_alone()  # No search finds these.
+        room = self._session.limits.max_description_tokens * BYTES_PER_TOKEN
+        for name in self._session.tools(deferred=False):
+            # The description may have room for a tool only in brief, and a spec is always whole.
+            size = sum(len(json.dumps(asdict(spec))) for spec in self._specs([name]))
+            if size <= room or not self._catalog.description.is_partial:
+                declared.append(name)
+                room -= size
         if self._max_tools and len(self._tools) > self._max_tools:
             declared = declared[: max(0, self._max_tools - _ROOM_FOR_LOADS - 1)]
         return [*declared, SEARCH]
@@ -114,7 +129,7 @@ class Toolbox:
         return f"There is no tool named {name[:100]!r} here, so nothing was run. {advice}"
 
     def tool(self, name: str) -> Tool | None:
-        return next((t for t, e in self._entries.items() if e and e.spec.name == name), None)
+        return None if name in self._catalog.layout.reserved_names else self._catalog.find(name)
 
     def _specs(self, cell_names: Iterable[str]) -> list[ToolSpec]:
         entries = (self._entries[self._tools[name]] for name in cell_names if name in self._tools)
@@ -132,24 +147,19 @@ class Toolbox:
         return load | kept[0] if kept else None
 
 
-def _entry(session: Session, name: str) -> _Entry | None:
+def _entry(catalog: Catalog, name: str) -> _Entry | None:
     try:
-        spec = _write_specs(session, [name])[-1]
+        spec = _as_offered(_direct_spec(catalog, name, freeform=True))
     except ValueError as error:
         log.warning("%s It is left out.", error)
         return None
     return _Entry(spec, hashlib.sha256(json.dumps(asdict(spec)).encode()).hexdigest()[:16])
 
 
-def _write_specs(session: Session, direct: list[str]) -> list[ToolSpec]:
-    preferred = session.specs(FORMAT, direct=direct)
-    functions = session.specs(FORMAT, direct=direct, freeform=False)
-    return [
-        ToolSpec(
-            name=function["name"],
-            description=function["description"],
-            parameters=function["parameters"],
-            is_freeform=spec["type"] == "custom",
-        )
-        for spec, function in zip(preferred, functions, strict=True)
-    ]
+def _as_offered(spec: Spec) -> ToolSpec:
+    return ToolSpec(
+        name=spec.name,
+        description=spec.description,
+        parameters=spec.parameters,
+        is_freeform=spec.prefers_text,
+    )

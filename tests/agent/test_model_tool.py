@@ -127,13 +127,14 @@ async def test_calls_overlap_and_each_cell_has_its_own_budget():
     assert len(model.requests) == 6
 
 
-async def test_a_resume_pays_for_nothing_again_and_gets_no_new_budget(tmp_path):
+async def test_a_plan_pays_nothing_and_a_resume_neither_pays_again_nor_renews_the_budget(tmp_path):
     model, storage = ScriptedModel(["a", "b", "c"]), f"sqlite:///{tmp_path}/cells.db"
     cell = """const ask = () => tools.ask_model({ prompt: "?" }).catch(() => "over");
         return [await ask(), await tools.escalate(), await ask(), await ask()]"""
-    asking = model_tool(model, max_calls=2)
-    async with Runtime([asking, escalate], storage=storage) as runtime:
+    async with Runtime([model_tool(model, max_calls=2), escalate], storage=storage) as runtime:
         (approval,) = (await runtime.session("s").exec(cell)).approvals
-    async with Runtime([asking, escalate], storage=storage) as runtime:
+        await runtime.session("s").plan(approval.cell_id)
+        assert len(model.requests) == 1
+    async with Runtime([model_tool(model, max_calls=2), escalate], storage=storage) as runtime:
         result = await runtime.session("s").resume(approval.cell_id, approve=[approval.id])
     assert result.value == ["a", "escalated", "b", "over"] and len(model.requests) == 2
