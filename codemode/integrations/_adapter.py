@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
@@ -15,17 +15,19 @@ from codemode import (
     Limits,
     Middleware,
     Page,
+    Plan,
     Provider,
     Runtime,
     Session,
     TextBlock,
     Tool,
+    ToolCall,
 )
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.catalog.ranking import Ranker
 from codemode._core.formats.media import COMMON_MEDIA
 from codemode._core.formats.neutral import Answer, ModelCall, Spec
-from codemode._core.formats.offer import cell_specs
+from codemode._core.formats.offer import offer
 from codemode._core.formats.turn import CallRouter
 from codemode._core.hosting import Conversations, Refusal
 from codemode._core.interface import (
@@ -45,7 +47,7 @@ from codemode.integrations._decisions import Approved, Decisions, Denied
 from codemode.integrations._nesting import Run, retry_with_approval
 
 T = TypeVar("T")
-Resume: TypeAlias = Callable[[Run], Awaitable[CellResult]]
+Resume: TypeAlias = Callable[[Run], Awaitable[T]]
 
 
 class Options(TypedDict, total=False):
@@ -116,6 +118,16 @@ class Adapter(ABC):
 
         return await self._on_own_loop(read)
 
+    async def unknown_calls(self, cell_id: str) -> list[ToolCall]:
+        """The calls of an interrupted cell that `resume` can `settle` or `retry`."""
+
+        async def read(after: str | None = None) -> list[ToolCall]:
+            page = await self._runtime.interrupted(after=after)
+            found = [call for c in page if c.cell_id == cell_id for call in c.unknown_calls]
+            return found if found or not page.next else await read(page.next)
+
+        return await self._on_own_loop(read)
+
     async def history(
         self, *, conversation: Hashable = ..., **filters: Unpack[Filters]
     ) -> Page[Record]:
@@ -136,6 +148,9 @@ class Adapter(ABC):
         approve: Iterable[str] = (),
         deny: Mapping[str, str] | None = None,
         edit: Mapping[str, Any] | None = None,
+        grant: Iterable[str] = (),
+        settle: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
         by: str | None = None,
         decisions: Mapping[str, Any] | None = None,
         conversation: Hashable = ...,
@@ -153,16 +168,55 @@ class Adapter(ABC):
             context: With `agent`: what tools get as the run's context, or as its `deps`.
             run_options: With `agent`: the run's other settings, as the framework names them.
         """
-        if agent is None and (context is not None or run_options):
-            raise TypeError(f"resume takes {min(run_options, default='context')} only with agent.")
         if not isinstance(decisions, Mapping | None):
             raise TypeError("Write decisions={approval.id: decision, ...}.")
         theirs = {id: self._read_decision(each) for id, each in (decisions or {}).items()}
-        decided = Decisions(approve, deny, edit, by, theirs)
+        decided = Decisions(
+            approve, deny, edit, by, theirs, grant=grant, settle=settle, retry=retry
+        )
         decide = partial(self._resume, conversation, cell_id, decided)
-        if agent is None:
-            return await decide(None)
-        return await self._within_run(agent, context, conversation, decide, **run_options)
+        return await self._under(decide, conversation, agent, context, run_options)
+
+    async def plan(
+        self,
+        cell_id: str,
+        *,
+        conversation: Hashable = ...,
+        agent: Any = None,
+        context: Any = None,
+        **run_options: Any,
+    ) -> Plan:
+        """As `Session.plan`, with the arguments of `resume`. No tool of the framework's is run.
+
+        Of those tools, it lists every call to one at which the cell has paused.
+        """
+        foresee = partial(self._plan, conversation, cell_id)
+        return await self._under(foresee, conversation, agent, context, run_options)
+
+    async def undo(
+        self,
+        cell_id: str,
+        *,
+        by: str | None = None,
+        retry: Iterable[str] = (),
+        conversation: Hashable = ...,
+        deps: Any = None,
+    ) -> CellResult:
+        """As `Session.undo`. Only our own tools have an `undo`, which finds `deps` in its `ctx`.
+
+        A cell that ended in another process is found only by its `conversation`.
+        """
+
+        async def undo() -> CellResult:
+            try:
+                found = await self._conversation_with(conversation, cell_id)
+            except Refusal as refused:
+                return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
+            async with self._conversations.using(found):
+                session = found.session(self._catalog, deps=deps)
+                return await session.undo(cell_id, by=by, retry=retry)
+
+        return await self._on_own_loop(undo)
 
     async def aclose(self) -> None:
         """End every running cell, and stop the workers. Paused cells stay in `storage`."""
@@ -179,9 +233,7 @@ class Adapter(ABC):
         await self.aclose()
 
     @abstractmethod
-    async def _within_run(
-        self, agent: Any, context: Any, key: Hashable, resume: Resume
-    ) -> CellResult:
+    async def _within_run(self, agent: Any, context: Any, key: Hashable, resume: Resume[T]) -> T:
         """Set up a run of `agent` as far as its tools, and call `resume` inside it."""
 
     @abstractmethod
@@ -205,10 +257,24 @@ class Adapter(ABC):
         """A subclass that serves other threads sends `work` to the runtime's event loop."""
         return await work()
 
+    async def _under(
+        self,
+        work: Callable[[Run | None], Awaitable[T]],
+        key: Hashable,
+        agent: Any,
+        context: Any,
+        run_options: dict[str, Any],
+    ) -> T:
+        if agent is not None:
+            return await self._within_run(agent, context, key, work, **run_options)
+        if context is not None or run_options:
+            raise TypeError(f"This takes {min(run_options, default='context')} only with agent.")
+        return await work(None)
+
     async def _answer(
         self, key: Hashable, call: ModelCall, run: Run, begun_cell: str | None = None
     ) -> Answer:
-        """Run `exec` or `wait` in the conversation that `key` names, or carry `begun_cell` on."""
+        """Run the model's call in the conversation that `key` names, or carry `begun_cell` on."""
         if key is None or key == "":  # Everyone without an id would share one conversation.
             raise ValueError(f"`conversation` must give the conversation's id, not {key!r}.")
         try:
@@ -223,13 +289,17 @@ class Adapter(ABC):
             router = CallRouter(session, run.catalog)
             cell = _carry_on(session, begun_cell) if begun_cell else router.run(call)
             result = await run.drive(cell)
-            if result.refusal == "interrupted":  # The model waits for a cell whose host has died.
-                result = await run.drive(_carry_on(session, result.cell_id))
-            conversation.track(result, run)
+            if isinstance(result, CellResult):
+                if result.refusal == "interrupted":  # The model waits for a cell whose host died.
+                    result = await run.drive(_carry_on(session, result.cell_id))
+                conversation.track(result, run)
+            elif result.approval and result.approval.cell_id:
+                conversation.unfinished[result.approval.cell_id] = run
             await self._raise_if_stopped(conversation, run)
         answer = router.answer(call, result)
         content = COMMON_MEDIA.apply(answer.content)
-        if isinstance(key, Unnamed) and not await conversation.is_empty():
+        is_cell = isinstance(result, CellResult)  # A tool could write any line of its own result.
+        if is_cell and isinstance(key, Unnamed) and not await conversation.is_empty():
             content = key.added_to(content)
         return replace(answer, content=content)
 
@@ -248,10 +318,11 @@ class Adapter(ABC):
                     return await self._result_again(conversation, cell_id, decided)
                 # The caller is not the model, and has no `wait`.
                 session = await self._session(conversation, run, Limits(yield_seconds=None))
-                for approval in await session.pending():
+                for approval in await _questions(session, cell_id, decided.edits):
                     if fault := self._fault_in_edit(approval, decided):
                         error = CellError("script", f"{fault} Nothing was run.")
                         return refusal(cell_id, error, "bad_request")
+                for approval in await session.pending():
                     run.require_approval(approval.call_id)
                 run.is_stopped = False
                 result = await run.drive(session.resume(cell_id, **decided.keywords))
@@ -261,6 +332,25 @@ class Adapter(ABC):
                 return result
 
         return await self._on_own_loop(resume)
+
+    async def _plan(self, key: Hashable, cell_id: str, given: Run | None) -> Plan:
+        async def plan() -> Plan:
+            try:
+                conversation = await self._conversation_with(key, cell_id)
+            except Refusal as refused:
+                return Plan(approvals=[], reason=str(refused))
+            async with self._conversations.using(conversation):
+                if (run := given or conversation.unfinished.get(cell_id)) is None:
+                    raise TypeError("Write plan(..., agent=agent, context=...) for this cell.")
+                session = await self._session(conversation, run)
+                asks = {a.tool: True for a in await session.pending() if a.cell_id == cell_id}
+                plan = await replace(run, asks=asks).drive(session.plan(cell_id))
+            if plan.is_complete and (others := [name for name in asks if not asks[name]]):
+                reason = f"The framework tells whether {others[0]} asks only when it is called."
+                return replace(plan, reason=reason)
+            return plan
+
+        return await self._on_own_loop(plan)
 
     async def _result_again(
         self, conversation: Chat, cell_id: str, decided: Decisions
@@ -282,6 +372,8 @@ class Adapter(ABC):
             limits=limits,
             on_event=self._on_event,
             events=self._events,
+            # A summary of the history would lose its name, and with that what it has read.
+            is_past_known=not self._ids.is_unnamed(conversation.session_id),
         )
         # Started here, so that a closed runtime raises to the developer and not to the model.
         return await session.__aenter__()
@@ -312,9 +404,10 @@ class Adapter(ABC):
         if key is ...:  # A cell that has ended gives its result again.
             ids += [conversation.session_id for conversation in self._conversations]
         for id in ids:
-            if await Host(self._runtime).state(id).has_cell(cell_id):
+            state = Host(self._runtime).state(id)
+            if cell_id in state.ended.cells or await state.has_cell(cell_id):
                 return self._open(id)
-        raise Refusal(f"There is no cell {cell_id!r:.100} to resume. Nothing was run.")
+        raise Refusal(f"There is no cell {cell_id!r:.100} here. Nothing was run.")
 
     async def _session_ids(self, key: Hashable, *states: str) -> list[str]:
         """Of the conversation `key`. For `...`, of all that have a cell in one of these states."""
@@ -324,6 +417,14 @@ class Adapter(ABC):
             return []
         await Host(self._runtime).start()  # Storage cannot be read until it has started.
         return [self._ids.of(key)]
+
+
+async def _questions(session: Session, cell_id: str, ids: Collection[str]) -> list[Approval]:
+    """The cell's approvals with these ids, be they pending or only foreseen."""
+    found = ids and await (await Host.conversation_of(session)).stored_cells()._find(cell_id)
+    return [
+        found.past.approval(found.past.asked[id]) for id in ids if found and id in found.past.asked
+    ]
 
 
 async def _carry_on(session: Session, cell_id: str) -> CellResult:
@@ -340,4 +441,5 @@ async def _carry_on(session: Session, cell_id: str) -> CellResult:
 
 
 def specs_of(catalog: Catalog) -> list[Spec]:
-    return cell_specs(catalog.layout, catalog.description.text)
+    """`exec`, `wait`, and the tools that no cell may call."""
+    return offer(catalog, (), freeform=False)

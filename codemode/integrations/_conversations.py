@@ -17,6 +17,7 @@ from codemode.integrations._nesting import Run
 
 _PLAIN_ID = re.compile(r"(?!@)[ -~]{1,200}")
 """A key that is its own session id. Any other is hashed, since storage cannot list a longer one."""
+_UNNAMED = re.compile("@[0-9a-f]{24}")
 _NAMED = re.compile(r".*\nConversation ([0-9a-f]{24})$", re.MULTILINE)
 """A stored format. No cell or tool can write the second line of an output."""
 
@@ -82,6 +83,9 @@ class SessionIds:
                 f"them, not {type(key).__name__}."
             )
         return f"@{self._local[key]}"
+
+    def is_unnamed(self, id: str) -> bool:
+        return bool(_UNNAMED.fullmatch(id)) and id[1:] not in self._local.values()
 
     def for_run(self, run: object, choose: Callable[[], Hashable]) -> Hashable:
         """Give the key that was chosen at the run's first call. Any object can stand for a run."""

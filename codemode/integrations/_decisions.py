@@ -25,6 +25,7 @@ class Decisions:
         edit: Mapping[str, Any] | None,
         by: str | None,
         others: Mapping[str, Approved | Denied],
+        **unchanged: Any,
     ) -> None:
         if isinstance(approve, str | bool) or not all(
             isinstance(each, Mapping | None) for each in (deny, edit)
@@ -42,4 +43,5 @@ class Decisions:
             "deny": {**(deny or {}), **denied},
             "edit": self.edits,
             "by": by,
+            **unchanged,
         }

@@ -46,13 +46,13 @@ class NestedTools:
         for name, tool in self.by_name.items():
             if any("approve" not in review["allowed_decisions"] for review in rules.reviews(name)):
                 raise cannot_nest(name, "its allowed_decisions leave out 'approve'")
-            if tool.return_direct:
-                raise cannot_nest(name, "it has return_direct, and a cell cannot end the run")
             if (function := convert_to_openai_tool(tool).get("function")) is None:
                 raise cannot_nest(name, "it is not a function tool")
             parameters = function.get("parameters", {"type": "object"})
             result, types = self.results[name].schema, partial(_types_of, tool)
-            yield Nested(name, tool.description, parameters, result, types=types)
+            yield Nested(
+                name, tool.description, parameters, result, types=types, final=tool.return_direct
+            )
 
 
 def _types_of(tool: BaseTool) -> TypeAdapter[Any]:

@@ -7,15 +7,20 @@ import traceback
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from codemode import CellResult, Tool, ToolCall, ToolContext, ToolError
 from codemode._core.catalog.catalog import Catalog
+from codemode._core.tools import values
 from codemode._core.tools.call import Next, Transparent
 from codemode._core.tools.tool import ApprovalRule, Completed, Handler, Schema
 from codemode.integrations._types import ArgumentTypes, with_pinned
+
+T = TypeVar("T")
 
 Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
 """Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.
@@ -30,6 +35,18 @@ class NeedsApproval(ToolError):
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} was approved, but asked for approval again. Tell the user.")
+
+
+class Final(NamedTuple):
+    """The result of a `final` tool, with which the agent's run is to end."""
+
+    tool: str
+    value: Any
+
+    @property
+    def text(self) -> str:
+        data = values.to_json_data(self.value)
+        return data if isinstance(data, str) else to_json(data).decode()
 
 
 @dataclass(eq=False)
@@ -49,6 +66,9 @@ class Run:
     """Whether an error has ended the agent's run, so that the cell may start no more calls."""
     calls: list[ToolCall] = field(default_factory=list)
     """What a stopped cell had called, which the error cannot tell the model."""
+    final: Final | None = None
+    asks: dict[str, bool] = field(default_factory=dict)
+    """In a plan, whether each of the framework's tools is taken to ask. Only a call would tell."""
     _needing_approval: set[str] = field(default_factory=set)  # By the id of the call.
     _starting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -59,15 +79,23 @@ class Run:
     def needs_approval(self, call_id: str) -> bool:
         return call_id in self._needing_approval
 
-    async def drive(self, cell: Awaitable[Any]) -> CellResult:
+    async def drive(self, cell: Awaitable[T]) -> T:
         """A cell keeps the context variables of the call that starts it, and so finds its `Run`."""
         token = _current.set(self)
         try:
-            result: CellResult = await cell
+            result = await cell
         finally:
             _current.reset(token)
-        self.calls = result.calls if self.error else []
+        if isinstance(result, CellResult):
+            self.calls = result.calls if self.error else []
+            names = filter(self._is_final, (call.name for call in result.calls if call.success))
+            self.final = Final(next(names, ""), result.value) if result.is_final else None
+        elif isinstance(result, ToolCall) and result.success and self._is_final(result.name):
+            self.final = Final(result.name, result.output)
         return result
+
+    def _is_final(self, name: str) -> bool:
+        return bool((tool := self.catalog.find(name)) and tool.final)
 
     async def try_call(self, ctx: ToolContext, next: Next) -> Any:
         """A framework may tell that a call needs approval only when it is tried."""
@@ -122,15 +150,17 @@ class Nested(Tool):
         is_exclusive: bool = False,
         *,
         types: Callable[[], TypeAdapter[Any]] | None = None,
+        final: bool = False,
     ) -> None:
         super().__init__(
             name,
             description,
             input_schema,
             self._forward,
-            approval=_needs_approval,
+            approval=partial(_needs_approval, name),
             output_schema=output_schema,
             concurrency="exclusive" if is_exclusive else "cell",
+            final=final,
         )
         self._types = types and ArgumentTypes(types, input_schema)
 
@@ -151,6 +181,8 @@ class Nested(Tool):
     async def _forward(self, arguments: Any, ctx: ToolContext) -> Any:
         run = _current.get()
         is_approved = run.needs_approval(ctx.call_id)
+        if not is_approved and arguments_with_defaults.get(None) is None:
+            raise NeedsApproval(self.name)  # A plan's approval took the place of the rule.
         if is_approved and (now := self._check_arguments(arguments, ctx)):
             arguments = with_pinned(arguments, ctx._defaults, now.defaults)
         return await run.forward(self.name, arguments, ctx.call_id)
@@ -180,6 +212,7 @@ async def retry_with_approval(call: ToolCall, ctx: ToolContext, next: Next) -> A
     return await _current.get().try_call(ctx, next)
 
 
-def _needs_approval(arguments: Any, ctx: ToolContext) -> bool:
+def _needs_approval(name: str, arguments: Any, ctx: ToolContext) -> bool:
     arguments_with_defaults.set(arguments)
-    return _current.get().needs_approval(ctx.call_id)
+    run = _current.get()
+    return run.asks.setdefault(name, False) if ctx.planning else run.needs_approval(ctx.call_id)

@@ -42,6 +42,7 @@ class CodeMode:
         tools: Functions, our `Tool`s, and those made by the SDK's `@tool`.
         ask: Patterns of the tools that need approval, beside those that say so themselves.
         conversation: With `storage`, queries that have the same id share stored values and cells.
+            Without it, a tool whose rule is `after` always asks.
         deps, keep_variables: As for `Runtime.session`.
         **options: Those of `Runtime`, but for `exec_name` and `wait_name`. The SDK passes no
             server's question on, so without an `approver`, a call that needs approval is denied.
@@ -66,13 +67,13 @@ class CodeMode:
         self._rules = rules = Rules(ask=list(ask))
         self._tools = gated((_ours(t) if isinstance(t, SdkMcpTool) else t for t in tools), rules)
         self._providers = list(options.pop("providers", ()))
-        self._conversation, self._keep_variables = conversation, keep_variables
+        self._conversation, self._deps, self._keep_variables = conversation, deps, keep_variables
         self._new_runtime = partial(
             Runtime,
             self._tools,
             # With any provider there is `tool_search`, on which the short description relies.
             providers=[GatedProvider(each, rules) for each in self._providers] or [Provider()],
-            middleware=[Transparent(partial(_with_deps, deps)), *options.pop("middleware", ())],
+            middleware=[Transparent(self._in_context), *options.pop("middleware", ())],
             **options,
         )
         self._new_runtime()  # A bad option raises here. Later, the SDK would only log it.
@@ -84,6 +85,11 @@ class CodeMode:
             on_call_tool=partial(_forward, "tools/call"),
         )
         self.server = McpSdkServerConfig(type="sdk", name="codemode", instance=instance)
+
+    async def _in_context(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
+        # A query may go on from an earlier one, whose reads only its conversation remembers.
+        scope = ctx._scope._replace(is_past_known=self._conversation is not None)
+        return await next(call, replace(ctx, deps=self._deps, _scope=scope))
 
     @asynccontextmanager
     async def _serving(self, _: object) -> AsyncIterator[Server[Any]]:
@@ -107,10 +113,6 @@ class CodeMode:
 async def _forward(method: str, ctx: Context, params: Any) -> Any:
     """Hand a request to the gateway of its own connection."""
     return await ctx.lifespan_context.get_request_handler(method).handler(ctx, params)
-
-
-async def _with_deps(deps: Any, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
-    return await next(call, replace(ctx, deps=deps))
 
 
 def _ours(theirs: SdkMcpTool[Any]) -> Tool:

@@ -1,21 +1,22 @@
 """`exec` for LangChain and LangGraph."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, Self, Unpack
 from weakref import WeakValueDictionary
 
-from codemode import Block, CellResult, Middleware, TextBlock, Tool, ToolContext
+from codemode import Block, Middleware, TextBlock, Tool, ToolContext
 from codemode._core.formats.neutral import Answer, ModelCall, Spec, get, only_text
+from codemode._core.formats.offer import _direct_spec
 from codemode._core.interface import CALLS_MADE, list_calls
 from codemode._core.util.extras import needs_extra
 from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
 from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._decisions import Approved, Denied
 from codemode.integrations._loops import RuntimeLoop
-from codemode.integrations._nesting import Run, calling
+from codemode.integrations._nesting import Final, Run, calling
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware
@@ -44,6 +45,8 @@ with needs_extra("langchain"):
 __all__ = ["CodeMode"]
 
 _MAX_RUNS = 1024
+_ONLY_IN_CELLS = "Call this only from a cell."
+_REPORT = "codemode_report"
 
 _node = ContextVar[ToolNode | None]("codemode_tool_node", default=None)
 
@@ -130,6 +133,7 @@ class CodeMode(Adapter):
         self._state_of = lru_cache(_MAX_RUNS)(lambda conversation, run: _RunState())
         self._loop = RuntimeLoop(self._runtime, self._describe_again)
         self.tools: list[BaseTool] = list(map(self._expose, specs_of(self._catalog)))
+        self.tools += self._final_tools()
 
     def close(self) -> None:
         """The blocking form of `aclose`."""
@@ -173,6 +177,16 @@ class CodeMode(Adapter):
         reviews = self._rules_with().reviews(tool)
         return all("edit" in review["allowed_decisions"] for review in reviews)
 
+    def _final_tools(self) -> Iterator[BaseTool]:
+        """A run ends on a message from a `return_direct` tool, so the agent must have these."""
+        for name, tool in self._catalog.available().items():
+            if tool.final and tool.name in self._nested.by_name:
+                yield self._nested.by_name[tool.name]
+            elif tool.final and tool.callers == "cell":
+                yield self._expose(Spec(name, _ONLY_IN_CELLS, {"type": "object", "properties": {}}))
+            elif tool.final:
+                yield self._expose(_direct_spec(self._catalog, name, freeform=False))
+
     def _expose(self, spec: Spec) -> BaseTool:
         async def answer(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
             caller = asyncio.get_running_loop()
@@ -189,6 +203,7 @@ class CodeMode(Adapter):
             args_schema=spec.parameters,
             func=block,
             coroutine=answer,
+            return_direct=bool((tool := self._catalog.find(spec.name)) and tool.final),
         )
 
     def _check(self, rules: Rules, channels: Channels) -> None:
@@ -204,7 +219,11 @@ class CodeMode(Adapter):
         if self._conversation:
             return self._conversation(runtime)
         names, messages = self._catalog.layout.reserved_names, _messages(runtime)
-        outputs = (m.content for m in messages if isinstance(m, ToolMessage) and m.name in names)
+        outputs = (
+            m.response_metadata.get(_REPORT, m.content if m.name in names else "")
+            for m in messages
+            if isinstance(m, ToolMessage)
+        )
         thread = _thread_of(runtime.config)
         return thread or self._ids.for_run(run, lambda: named_in(outputs) or Unnamed())
 
@@ -227,7 +246,7 @@ class CodeMode(Adapter):
         call = ModelCall(id=runtime.tool_call_id, name=name, input=arguments)
         attempt = _id_of(last or runtime), call.id
         if reason := state.reason_to_refuse(attempt, runtime):
-            return _reply(Answer(call, [TextBlock(reason)], is_error=True), outbox, channels)
+            return self._reply(Answer(call, [TextBlock(reason)], True), None, outbox, channels)
         progress = Progress(runtime, arguments, caller)
         begun_cell, writes = await progress.read()
         outbox += writes
@@ -243,15 +262,38 @@ class CodeMode(Adapter):
             raise
         state.answered.add(attempt)
         # Two tools of one step may not write the same key, so the last of ours writes the counts.
-        names = self._catalog.layout.reserved_names
+        names = [tool.name for tool in self.tools if isinstance(tool, _CellTool)]
         ours = [each["id"] for each in _unanswered(last, runtime) if each["name"] in names]
         if all((attempt[0], id) in state.answered for id in ours):
             outbox += (each for each in state.run_limits.changes(runtime) if each[0] in channels)
-        return _reply(answer, outbox, channels)
+        return self._reply(answer, run.final, outbox, channels)
+
+    def _reply(
+        self, answer: Answer, final: Final | None, outbox: list[Write], channels: Channels
+    ) -> ToolMessage | Command[Any]:
+        """Give the answer, with the writes to the state that are waiting."""
+        text = only_text(answer.content)
+        message = ToolMessage(
+            list(map(_for_model, answer.content)) if text is None else text,
+            name=answer.call.name,
+            tool_call_id=answer.call.id,
+            status="error" if answer.is_error else "success",
+        )
+        # The agent goes by the message's name, and stops at that of a `return_direct` tool.
+        stops = {self._catalog.find(t.name): t.name for t in self.tools if t.return_direct}
+        layout = self._catalog.layout
+        report = message.content if message.name in layout.reserved_names else ""
+        if final and (name := stops.get(self._catalog.find(final.tool))):
+            message.name, message.content, message.artifact = name, final.text, final.value
+            message.response_metadata[_REPORT] = report
+        elif message.name in stops.values():  # It failed or paused, and the model must hear that.
+            message.name, message.response_metadata[_REPORT] = layout.exec_name, report
+        writes, outbox[:] = outbox[:], []
+        return command_of([("messages", [message]), *writes], channels) if writes else message
 
     async def _within_run(
-        self, agent: Any, context: Any, key: Hashable, resume: Resume, *, config: Any = None
-    ) -> CellResult:
+        self, agent: Any, context: Any, key: Hashable, resume: Resume[T], *, config: Any = None
+    ) -> T:
         bound = (each.bound for each in agent.nodes.values() if isinstance(each.bound, ToolNode))
         node = next((each for each in bound if self.tools[0].name in each.tools_by_name), None)
         rules = self._rules_with(node, asyncio.get_running_loop())
@@ -277,7 +319,7 @@ class CodeMode(Adapter):
         }
         outbox, run_limits = list[Write](), RunLimits()
 
-        async def work(runtime: ToolRuntime[Any, Any]) -> CellResult:
+        async def work(runtime: ToolRuntime[Any, Any]) -> T:
             run_limits.update(runtime)
             seen = CellState(state, channels, outbox)
             calls = CellCalls(self._nested, runtime, rules, seen, run_limits)
@@ -368,19 +410,6 @@ def _id_of(message: object) -> Hashable:
 def _thread_of(config: Any) -> str:
     thread = config.get("configurable", {}).get("thread_id")
     return "" if thread is None else str(thread)
-
-
-def _reply(answer: Answer, outbox: list[Write], channels: Channels) -> ToolMessage | Command[Any]:
-    """Give the answer, with the writes to the state that are waiting."""
-    text = only_text(answer.content)
-    message = ToolMessage(
-        list(map(_for_model, answer.content)) if text is None else text,
-        name=answer.call.name,
-        tool_call_id=answer.call.id,
-        status="error" if answer.is_error else "success",
-    )
-    writes, outbox[:] = outbox[:], []
-    return command_of([("messages", [message]), *writes], channels) if writes else message
 
 
 def _for_model(block: Block) -> str | dict[str, Any]:

@@ -8,21 +8,21 @@ import asyncio
 import copy
 import inspect
 import json
-import warnings
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import AsyncExitStack
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
-from codemode import Block, CellResult, ImageBlock, Middleware, TextBlock, Tool, ToolError
+from codemode import Block, ImageBlock, Middleware, TextBlock, Tool, ToolError
 from codemode import ToolContext as OurContext
+from codemode._core.catalog.catalog import Catalog
 from codemode._core.formats.neutral import function_call, get, only_text
 from codemode._core.tools import values
 from codemode._core.util.extras import needs_extra
-from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
+from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
 from codemode.integrations._conversations import Identity, Unnamed, named_in
 from codemode.integrations._nesting import (
     NeedsApproval,
@@ -41,6 +41,8 @@ with needs_extra("openai-agents"):
     from agents.tool_context import ToolContext
     from agents.util._approvals import evaluate_function_tool_approval
     from openai.types.responses import ResponseFunctionToolCall
+
+    from codemode.integrations._openai_final import ending, stop_names
 
 __all__ = ["CodeMode"]
 
@@ -72,9 +74,11 @@ class CodeMode(Adapter):
     ) -> None:
         super().__init__(tools := list(tools), middleware, **options)
         theirs = [t for t in tools if not isinstance(t, Tool) and getattr(t, "is_enabled", True)]
-        nested = [_NestedTool(tool) for tool in theirs]
+        direct = [tool for tool in theirs if _is_for_model_alone(tool)]
+        nested = [_NestedTool(tool) for tool in theirs if not _is_for_model_alone(tool)]
         self._nested = {each.tool.qualified_name: each for each in nested}
-        self._catalog = self._catalog_with(each.for_cells() for each in nested)
+        self._catalog_for = lru_cache(32)(self._build_catalog)
+        self._catalog = self._catalog_for(())
         self._conversation = conversation or self._conversation_of
         self._slots = WeakValueDictionary[Identity, asyncio.Semaphore]()
         self._hooks = hooks
@@ -88,6 +92,13 @@ class CodeMode(Adapter):
             )
             for spec in specs_of(self._catalog)
         ]
+        self.tools += direct
+
+    def _build_catalog(self, stop_at: tuple[str, ...]) -> Catalog:
+        return self._catalog_with(
+            each.for_cells(final=name in stop_at or each.tool.name in stop_at)
+            for name, each in self._nested.items()
+        )
 
     def _describe_again(self) -> None:
         assert isinstance(self.tools[0], agents.FunctionTool)
@@ -95,7 +106,9 @@ class CodeMode(Adapter):
 
     async def _on_invoke(self, name: str, ctx: ToolContext[Any], arguments: str) -> Any:
         call = function_call(None, ctx.tool_call_id, name, arguments)
-        answer = await self._answer(self._conversation(ctx), call, self._run(ctx))
+        answer = await self._answer(self._conversation(ctx), call, run := self._run(ctx))
+        if run.final and isinstance(ctx.agent, agents.Agent):
+            return ending(ctx.agent, answer.content, run.final)
         text = only_text(answer.content)
         return list(map(_for_model, answer.content)) if text is None else text
 
@@ -117,8 +130,8 @@ class CodeMode(Adapter):
         return self._ids.for_run(ctx.usage, choose)
 
     async def _within_run(
-        self, agent: Any, context: Any, key: Hashable, resume: Resume, *, run_config: Any = None
-    ) -> CellResult:
+        self, agent: Any, context: Any, key: Hashable, resume: Resume[T], *, run_config: Any = None
+    ) -> T:
         config = agents.RunConfig() if run_config is None else run_config
         name = self._catalog.layout.exec_name
         ctx = ToolContext(
@@ -127,23 +140,10 @@ class CodeMode(Adapter):
         return await resume(self._run(ctx))
 
     def _run(self, ctx: ToolContext[Any]) -> Run:
-        self._check_stopping(getattr(ctx.agent, "tool_use_behavior", None))
+        catalog = self._catalog_for(stop_names(ctx.agent))
         runners = getattr(calling("_FunctionToolBatchExecutor"), "hooks", None)
         hooks = [runners, None if self._hooks is runners else self._hooks]
-        return Run(self._catalog, partial(self._invoke, ctx, self._slots_for(ctx), hooks), ctx)
-
-    def _check_stopping(self, behavior: Any) -> None:
-        if callable(behavior):
-            warnings.warn(
-                "The agent's tool_use_behavior function sees only exec, and no call in a cell.",
-                stacklevel=1,
-            )
-        names = behavior.get("stop_at_tool_names", ()) if isinstance(behavior, dict) else ()
-        for name, each in self._nested.items():
-            if name in names or each.tool.name in names:
-                raise cannot_nest(
-                    name, "it is in stop_at_tool_names, and a cell cannot end the run"
-                )
+        return Run(catalog, partial(self._invoke, ctx, self._slots_for(ctx), hooks), ctx)
 
     def _slots_for(self, ctx: ToolContext[Any]) -> list[asyncio.Semaphore]:
         """What each call of a new cell must hold, to keep to the run's limit on concurrency."""
@@ -191,19 +191,19 @@ class _NestedTool:
             raise cannot_nest(
                 tool.name, "it is an agent, whose requests for approval would be lost"
             )
-        if tool.allowed_callers and "programmatic" not in tool.allowed_callers:
-            raise cannot_nest(tool.name, "its allowed_callers leave out 'programmatic'")
         self.tool = tool
         self._function = getattr(tool, "__wrapped__", None)
         self._signature = typed_result(self._function, unless=("ToolOutput",))
 
-    def for_cells(self) -> Nested:
+    def for_cells(self, *, final: bool = False) -> Nested:
         tool, schema = self.tool, self.tool.params_json_schema
         if tool.strict_json_schema:  # It lists every field as required, which no cell expects.
             fields = schema.get("properties", {})
             schema = schema | {"required": [name for name in fields if not _may_omit(fields[name])]}
         result = tool.output_json_schema or (self._signature.output if self._signature else None)
-        return Nested(tool.qualified_name, tool.description, schema, result, types=self._types)
+        return Nested(
+            tool.qualified_name, tool.description, schema, result, types=self._types, final=final
+        )
 
     def _types(self) -> TypeAdapter[Any]:
         if self._function is None:
@@ -299,6 +299,10 @@ class _NestedTool:
         if has_failed:
             raise ToolError(output)
         return output
+
+
+def _is_for_model_alone(tool: agents.Tool) -> bool:
+    return "programmatic" not in (getattr(tool, "allowed_callers", None) or ["programmatic"])
 
 
 def _runner_of(ctx: ToolContext[Any]) -> dict[str, Any]:

@@ -14,14 +14,16 @@ from typing import Any, Unpack
 
 from pydantic_core import SchemaValidator, core_schema
 
-from codemode import Block, CellResult, Middleware, TextBlock, ToolContext, ToolError
+from codemode import Block, Middleware, TextBlock, ToolContext, ToolError
 from codemode import Tool as OurTool
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.formats.neutral import ModelCall, only_text
+from codemode._core.schema.compiling import compile_schema
+from codemode._core.tools import values
 from codemode._core.util.extras import needs_extra
-from codemode.integrations._adapter import Adapter, Options, Resume, specs_of
+from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
 from codemode.integrations._decisions import Approved, Denied
-from codemode.integrations._nesting import NeedsApproval, Nested, Run
+from codemode.integrations._nesting import Final, NeedsApproval, Nested, Run
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, Tool, exceptions
@@ -113,6 +115,8 @@ class CodeMode(Adapter):
         call = ModelCall(id=ctx.tool_call_id, name=name, input=arguments)
         answer = await self._answer(key, call, run)
         text = only_text(answer.content)
+        if run.final and (feedback := await _submit(run.final, ctx)):
+            raise exceptions.ToolFailed(f"{text or ''}\nThe answer was not accepted. {feedback}")
         if text is None:  # A failure can carry no images, so its text says it.
             return list(map(_for_model, answer.content))
         if answer.is_error:
@@ -120,8 +124,8 @@ class CodeMode(Adapter):
         return text
 
     async def _within_run(
-        self, agent: Any, context: Any, key: Hashable, resume: Resume, **options: Any
-    ) -> CellResult:
+        self, agent: Any, context: Any, key: Hashable, resume: Resume[T], **options: Any
+    ) -> T:
         start = _RunStart()
         options["capabilities"] = [*(options.get("capabilities") or ()), start]
         if context is not None:
@@ -304,6 +308,29 @@ class _Marked:
 
     def validate_python(self, *arguments: Any, **options: Any) -> Any:
         return self.validator.validate_python(*arguments, **options)
+
+
+async def _submit(final: Final, ctx: RunContext[Any]) -> str | None:
+    """Make it the run's output, under the agent's own checks. If that fails, say why."""
+    data, fitting, textual = values.to_json_data(final.value), [], []
+    for name, output in ctx.output_tools.items():
+        schema = output.parameters_json_schema
+        is_text = (
+            schema.get("properties") == {"response": {"type": "string"}} and "title" not in schema
+        )
+        key = "response" if is_text else output.outer_typed_dict_key
+        validator = compile_schema(name, schema)[1]
+        if validator.is_valid(arguments := {key: data} if key else data):
+            fitting.append((name, arguments))
+        elif is_text:
+            textual.append((name, {"response": final.text}))
+    if len(choices := fitting or textual) != 1:
+        return f"It fits {len(choices)} of the types of output. Give the output yourself."
+    try:
+        await ctx.submit_output(*choices[0])
+    except exceptions.ToolRetryError as error:  # Passed on, it would hide what the cell did.
+        return str(error)
+    return None
 
 
 def _with_agents_timeout(ctx: RunContext[Any], tools: list[ToolDefinition]) -> list[ToolDefinition]:

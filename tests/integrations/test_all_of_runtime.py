@@ -9,7 +9,7 @@ import applications
 import pytest
 from applications import FRAMEWORKS, payer, wipe
 
-from codemode import Provider, ToolContext
+from codemode import Provider, ToolContext, after, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -54,8 +54,9 @@ async def test_cells_are_resumed_after_sigkill_with_no_call_repeated(application
             assert result.status == "completed"
 
         (cell_id,) = await mode.interrupted()
-        result = await mode.resume(cell_id, agent=agent, context="di")
-        assert result.value == 5 and "may have taken effect" in result.output
+        (call,) = await mode.unknown_calls(cell_id)
+        result = await mode.resume(cell_id, settle={call.id: 3}, agent=agent, context="di")
+        assert result.value == 5 and "may have taken effect" not in result.output
         assert (await run("load('first')", "ann"))[1].endswith("\n1")
     paid = (tmp_path / "ledger").read_text().splitlines()
     assert paid == ["ann 1", "ann 4", "ann 3", "bob 20", "bob 2", "cy 30", "di 5"]
@@ -170,3 +171,70 @@ async def test_langchain_edits_only_what_its_rule_allows(tmp_path, allowed, name
         edit = {"type": "edit", "edited_action": {"name": name, "args": {"amount": 11}}}
         result = await mode.resume(approval.cell_id, decisions={approval.id: edit})
         assert told in result.error.message and await mode.pending() == [approval]
+
+
+LOOP = "for (const amount of [20, 5, 30, 40]) await tools.pay({ amount }).catch(text);"
+
+
+async def test_a_plan_of_the_frameworks_calls_is_decided_at_once_elsewhere(application, tmp_path):
+    storage = f"sqlite:///{tmp_path}/cells.db"
+    mode, _, run = application(payer(tmp_path), storage=storage)
+    async with mode:
+        await run(LOOP, "ann")
+        (first,) = await mode.pending()
+        plan = await mode.plan(first.cell_id)
+    assert plan.is_complete and not (tmp_path / "ledger").exists()
+    ids = {each.input["amount"]: each.id for each in plan.approvals}
+    assert list(ids) == [20, 5, 30, 40]
+
+    mode, agent, _ = application(payer(tmp_path), storage=storage)
+    async with mode:
+        again = await mode.plan(first.cell_id, agent=agent, context="bob")
+        assert [each.input["amount"] for each in again.approvals] == list(ids)
+        decided = {"deny": {ids[5]: "no"}, "edit": {ids[40]: {"amount": 41}}}
+        result = await mode.resume(
+            first.cell_id, approve=[ids[20], ids[30]], **decided, agent=agent, context="bob"
+        )
+    assert result.status == "completed"
+    assert (tmp_path / "ledger").read_text().splitlines() == ["bob 20", "bob 30", "bob 41"]
+
+
+async def test_a_plan_owns_up_to_what_the_framework_may_ask(application, tmp_path):
+    mode, _, run = application(payer(tmp_path), [wipe])
+    async with mode:
+        await run(f"await tools.wipe(); {LOOP}", "ann")
+        (first,) = await mode.pending()
+        assert "whether pay asks" in (await mode.plan(first.cell_id)).reason
+        result = await mode.resume(first.cell_id, approve=[first.id], grant=["pay"])
+    assert result.status == "completed"
+    assert len((tmp_path / "ledger").read_text().splitlines()) == 4
+
+
+async def test_a_foreseen_call_is_edited_only_if_the_agents_rules_allow_it(tmp_path):
+    mode, _, run = applications.langchain(payer(tmp_path), allowed=["approve"])
+    async with mode:
+        await run(LOOP, "ann")
+        (first,) = await mode.pending()
+        last = (await mode.plan(first.cell_id)).approvals[-1]
+        result = await mode.resume(first.cell_id, edit={last.id: {"amount": 41}})
+    assert "do not allow an edit" in result.text
+
+
+async def test_a_cell_is_taken_back(application, tmp_path):
+    undone, events = [], []
+    book = tool(lambda: 7, name="book", undo=lambda _, seat, ctx: undone.append((seat, ctx.deps)))
+    mode, _, run = application(payer(tmp_path), [book], on_event=events.append)
+    async with mode:
+        await run("await tools.book(); await tools.pay({ amount: 1 })", "ann")
+        assert (await mode.undo(events[0].cell_id, conversation="other")).refusal == "unknown_cell"
+        result = await mode.undo(events[0].cell_id, deps="bob")
+    assert undone == [(7, "bob")] and [each["tool"] for each in result.value["standing"]] == ["pay"]
+
+
+@pytest.mark.parametrize(("conversation", "asks"), [(lambda ctx: "chat", 0), (None, 1)])
+async def test_after_always_asks_in_a_conversation_with_no_id(conversation, asks, tmp_path):
+    send = tool(lambda: "sent", name="send", approval=after("wipe"))
+    mode, _, run = applications.openai(payer(tmp_path), [wipe, send], conversation=conversation)
+    async with mode:
+        await run("await tools.send()", "ann")
+        assert len(await mode.pending()) == asks

@@ -7,7 +7,7 @@ import claude_agent_sdk as sdk
 import pytest
 from claude_agent_sdk._internal.sdk_mcp_bridge import SdkMcpBridge
 
-from codemode import Tool, ToolContext, tool
+from codemode import Tool, ToolContext, after, tool
 from codemode.integrations.claude_agent_sdk import CodeMode
 
 pytestmark = pytest.mark.anyio
@@ -114,3 +114,14 @@ async def test_queries_share_values_only_under_one_conversation(tmp_path):
 def test_a_bad_option_is_refused_at_once(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         CodeMode(**options)
+
+
+async def test_after_always_asks_in_a_query_that_may_have_a_past(tmp_path):
+    tools = [
+        tool(lambda: 1, name="fetch"),
+        tool(lambda: "sent", name="send", approval=after("fetch")),
+    ]
+    known = {"conversation": "chat", "storage": f"sqlite:///{tmp_path}/cells.db"}
+    for options, told in ({}, "denied"), (known, "sent"):
+        async with query(CodeMode(tools, **options)) as client:
+            assert told in await client.exec("await tools.send()")

@@ -61,7 +61,8 @@ async def test_a_tools_image_reaches_the_model():
         return BinaryContent(b"\x89PNG", media_type="image/png")
 
     async with CodeMode([shot]) as mode:
-        assert output(await run(mode, "image(await tools.shot())"))[-1].data == b"\x89PNG"
+        parts = output(await run(mode, "image(await tools.shot())"))
+    assert [part.data for part in parts if isinstance(part, BinaryContent)] == [b"\x89PNG"]
 
 
 async def run_one(mode, cell):

@@ -235,9 +235,7 @@ async def test_a_threads_limit_counts_parallel_cells_and_lasts_to_the_next_run(m
     assert effects.sent == ALL
 
 
-async def test_what_a_cell_cannot_honour_ends_the_run_or_is_refused():
-    with pytest.raises(ValueError, match="return_direct"):
-        await run([], Effects(), True, tool={"return_direct": True})
+async def test_what_a_cell_cannot_honour_ends_the_run():
     rules, effects = [limit(run_limit=1, exit_behavior="end")], Effects()
     with pytest.raises(Exception, match="run limit exceeded"):
         await run([[cell(IN_TURN)]], effects, True, rules=rules)

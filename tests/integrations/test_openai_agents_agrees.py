@@ -215,11 +215,7 @@ async def test_a_model_that_may_not_call_in_parallel_cannot_from_a_cell():
     assert (await in_a_cell(MANY, agent=settings)).peak == 1
 
 
-async def test_what_a_cell_cannot_honour_is_refused_or_warned_of():
-    with pytest.raises(ValueError, match="allowed_callers"):
-        await in_a_cell([[1]], tool={"allowed_callers": ["direct"]})
-    with pytest.raises(agents.UserError, match="stop_at_tool_names"):
-        await in_a_cell([[1]], agent={"tool_use_behavior": {"stop_at_tool_names": ["send"]}})
+async def test_what_a_cell_cannot_honour_is_warned_of():
     go_on = agents.ToolsToFinalOutputResult(is_final_output=False)
     with pytest.warns(UserWarning, match="tool_use_behavior"):
         await in_a_cell([[1]], agent={"tool_use_behavior": lambda ctx, results: go_on})
