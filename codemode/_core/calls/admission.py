@@ -1,19 +1,11 @@
 """Decides what may run now: the locks of a session, and its share of threads and workers."""
 
-import math
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections import Counter, deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
 
 import anyio
 import anyio.to_thread
-
-from codemode._core.util.tasks import Tasks
-
-MIN_THREADS = 128
-_MAX_SESSIONS_WITH_THREADS = 1024
 
 
 class Ticket:
@@ -183,65 +175,3 @@ class FairSemaphore:
         queue.remove(waiter)
         if not queue:
             del self._queues[waiter.ticket.session_id]
-
-
-class Threads:
-    """Runs blocking functions off the event loop."""
-
-    def __init__(self, count: int) -> None:
-        count = max(count, MIN_THREADS)
-        # One for each depth of nesting, or handlers that run cells could take every thread.
-        self._semaphores: defaultdict[int, FairSemaphore] = defaultdict(
-            lambda: FairSemaphore(count, max_sessions=_MAX_SESSIONS_WITH_THREADS, overdraft=count)
-        )
-        self._unlimited = anyio.CapacityLimiter(math.inf)
-        self._tasks = Tasks()
-        self.running: set[Ticket] = set()
-        """Abandoned ones too."""
-
-    def semaphore(self, ticket: Ticket) -> FairSemaphore:
-        return self._semaphores[len(ticket.ancestors)]
-
-    async def call(self, session_id: str, function: Callable[[], Any]) -> Any:
-        """Wait for a thread, and `run` the function in it."""
-        ticket = Ticket(session_id, current_ticket.get())
-        try:
-            await self.semaphore(ticket).enter(ticket)
-            return await self.run(function, ticket)
-        finally:
-            ticket.release()
-
-    async def run(self, function: Callable[[], Any], ticket: Ticket) -> Any:
-        """A cancelled caller abandons the thread, which keeps the ticket until it has returned."""
-        outcome: tuple[Any, BaseException | None] = None, RuntimeError("No thread was available.")
-        returned = anyio.Event()
-
-        def capture() -> tuple[Any, BaseException | None]:
-            try:
-                return function(), None
-            except BaseException as error:
-                return None, error
-
-        async def watch() -> None:
-            nonlocal outcome
-            try:
-                outcome = await anyio.to_thread.run_sync(
-                    capture, abandon_on_cancel=True, limiter=self._unlimited
-                )
-            finally:
-                self.running.discard(ticket)
-                ticket.release()
-                returned.set()
-
-        ticket.share()
-        self.running.add(ticket)
-        self._tasks.spawn(watch)
-        await returned.wait()
-        value, error = outcome
-        if error is not None:
-            raise error
-        return value
-
-    async def aclose(self) -> None:
-        """Stop waiting for abandoned threads. Python cannot end them."""
-        await self._tasks.aclose()

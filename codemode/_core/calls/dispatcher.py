@@ -18,7 +18,6 @@ import anyio.lowlevel
 from codemode._core.calls.admission import (
     FairSemaphore,
     ReadWriteLock,
-    Threads,
     Ticket,
     current_ticket,
 )
@@ -33,6 +32,7 @@ from codemode._core.calls.approval import (
     with_schema_defaults,
 )
 from codemode._core.calls.reads import Reads
+from codemode._core.calls.threads import Threads
 from codemode._core.calls.tracing import Tracing
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.learning.learner import ObservedTypes
@@ -125,6 +125,9 @@ class Dispatcher:
 
 class Dispatch:
     """One call's way through the dispatcher. `call` is its record."""
+
+    _input_wire = b""
+    """What a cell sent."""
 
     def __init__(
         self,
@@ -331,7 +334,8 @@ class Dispatch:
         try:
             if self._bad_input:
                 raise InvalidArguments(self._bad_input)
-            arguments = await self._dispatcher.validation.validated(tool, call.input)
+            wire = b"" if self._dispatcher.middleware or approval else self._input_wire
+            arguments = await self._dispatcher.validation.validated(tool, call.input, wire)
             if approval and is_approved:
                 ctx = replace(ctx, _defaults=approval.defaults)
             elif tool.approval and settled is None:

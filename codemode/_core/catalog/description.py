@@ -9,11 +9,11 @@ from codemode._core.catalog.selection import (
     could_all_fit,
     prefix_of,
     shared_fairly,
-    size_of,
 )
 from codemode._core.limits import BYTES_PER_TOKEN
 from codemode._core.schema.typescript.declare import IN_BRIEF, declare_compactly
 from codemode._core.tools.tool import DECIMAL, Tool
+from codemode._core.util.text import size_of
 
 BREAK = "\n\n"
 

@@ -10,6 +10,7 @@ from codemode._core.schema.typescript.declare import compact_size, declare_brief
 from codemode._core.schema.typescript.names import Namespace
 from codemode._core.schema.typescript.nodes import Named
 from codemode._core.tools.tool import Tool
+from codemode._core.util.text import size_of
 
 MAX_SKIPPED, MAX_SKIPPED_IN_ALL = 16, 200
 """After so many tools that did not fit, the rest are not even rendered."""
@@ -24,10 +25,6 @@ class Detail(IntEnum):
 def prefix_of(name: str) -> str:
     """Give a source's, such as `github__`; or else the name's first word, such as `get_`."""
     return match[0] if (match := _PREFIX.match(name)) else ""
-
-
-def size_of(text: str) -> int:
-    return len(text.encode())
 
 
 class _Selection:

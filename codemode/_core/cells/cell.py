@@ -354,6 +354,9 @@ class Cell:
                 if not self._life.is_live:
                     return
                 await self._handle(message, worker)
+            for poll in self._polls:
+                if poll.wants_output and self._transcript.has_news:
+                    poll.woken.set()
         except (protocol.ProtocolError, values.Unserialisable) as error:
             self._fail(CellError("crash", f"The cell's worker sent what cannot be read: {error}."))
         except Diverged as error:
@@ -367,13 +370,14 @@ class Cell:
         match message:
             case protocol.Call():
                 await self._calls.issue(message)
+            case protocol.Print():
+                await self._bridge.print(message)
             case protocol.SavedEnded():
                 await self._calls.end_saved(message)
-            case protocol.Print() | protocol.Media() | protocol.Notify():
+            case protocol.Media():
                 await self._bridge.show(message)
-                for poll in self._polls:
-                    if poll.wants_output and self._transcript.has_news:
-                        poll.woken.set()
+            case protocol.Notify():
+                await self._bridge.notify(message)
             case protocol.Returned(value):
                 self._value_wire = value
                 await self._take_returned(value)

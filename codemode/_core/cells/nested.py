@@ -51,7 +51,7 @@ class NestedCall(Dispatch):
         self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
         self.place = math.inf
         """How long the journal was once it had the call's result."""
-        self._recorder, self._run = recorder, recorder.run
+        self._recorder, self._run, self._input_wire = recorder, recorder.run, message.value
         if past.begun.is_direct:
             self._caller = "model"
 

@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 import anyio
 import anyio.lowlevel
 
-from codemode._core.calls.admission import FairSemaphore, Threads
+from codemode._core.calls.admission import FairSemaphore
+from codemode._core.calls.threads import Threads
 from codemode._core.cells.cell import Cell
 from codemode._core.cells.conversation import Conversation, Request, new_cell_id, settings_of
 from codemode._core.cells.nested import NestedCall

@@ -48,6 +48,7 @@ from codemode._core.schema.typescript.declare import declare_tool, signature
 from codemode._core.storage.base import StorageError, StorageFull, StoreFull
 from codemode._core.tools import values
 from codemode._core.util.tasks import log
+from codemode._core.util.text import size_of
 
 _MIME_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,64}", re.ASCII)
 _QUOTED_BASE64 = re.compile(rb'"[A-Za-z0-9+/=]+"')
@@ -170,30 +171,34 @@ class Bridge:
             limit = conversation.limits.max_store_bytes
             self._variables = Variables(conversation.storage, conversation.id, limit)
 
-    async def show(self, message: Print | Media | Notify) -> None:
-        transcript = self._transcript
-        self.bytes_out += _size_of(message)
-        text = line = "" if isinstance(message, Media) else values.well_formed(message.text)
-        if isinstance(message, Print):
+    async def print(self, message: Print) -> None:
+        transcript, omitted = self._transcript, min(message.omitted, 1 << 40)
+        text = line = values.well_formed(message.text)
+        self.bytes_out += size_of(text) + max(omitted, 0)
+        if transcript.may_shorten(text):
             line = await transcript.shortened(text)  # First, as a poll may come meanwhile.
-            if transcript.printed:  # Also if it has been shown.
-                transcript.printed.add_line(text)
-        if not transcript.count_output():
-            return
-        if isinstance(message, Media):
-            block = _media_block(message)
-            transcript.add_media(block)
+        if transcript.printed:  # Also if it has been shown.
+            transcript.printed.add_line(text)
+        if transcript.count_output():
+            transcript.add_line(line, omitted)
+            if self._history:
+                self._history.add_line(text, is_whole=not omitted)
+            if self._events:
+                await self._events.emit("output", text=text)
+
+    async def show(self, media: Media) -> None:
+        self.bytes_out += len(media.value)
+        if self._transcript.count_output():
+            self._transcript.add_media(block := _media_block(media))
             if self._events:
                 await self._events.emit("output", media=block)
-            return
-        if isinstance(message, Print):
-            transcript.add_line(line, message.omitted)
-            if self._history:
-                self._history.add_line(text, is_whole=not message.omitted)
-        else:
-            transcript.notify(text)
-        if self._events:
-            await self._events.emit("output" if isinstance(message, Print) else "notify", text=text)
+
+    async def notify(self, message: Notify) -> None:
+        self.bytes_out += size_of(text := values.well_formed(message.text))
+        if self._transcript.count_output():
+            self._transcript.notify(text)
+            if self._events:
+                await self._events.emit("notify", text=text)
 
     async def store(self, message: Store) -> CellError | None:
         conversation = self._conversation
@@ -289,13 +294,6 @@ class Bridge:
         ours = self._conversation
         catalog = ours.dispatcher.catalog
         return Recaller(ours.id, ours.ended, ours.storage, catalog, ours.limits)
-
-
-def _size_of(message: Print | Media | Notify) -> int:
-    if isinstance(message, Media):
-        return len(message.value)
-    omitted = message.omitted if isinstance(message, Print) else 0
-    return len(message.text.encode(errors="replace")) + min(max(omitted, 0), 1 << 40)
 
 
 def _media_block(media: Media) -> ImageBlock | AudioBlock:

@@ -81,7 +81,7 @@ class Output:
         most_lines, most_bytes = self._most_lines, self._most_bytes
         if self._head_bytes <= most_bytes and len(self._head) < most_lines:
             self._head.append(line)
-            self._head_bytes += line.size
+            self._head_bytes += len(data) + 1
             return
         self._tail.append(line)
         self._tail_bytes += line.size

@@ -1,5 +1,7 @@
 """All that a cell has printed, before any cut, for `recall()` in later cells."""
 
+from codemode._core.util.text import size_of
+
 
 class Printed:
     """If it does not fit, none of it is kept."""
@@ -13,7 +15,7 @@ class Printed:
         return self._room >= 0
 
     def add_line(self, line: str) -> None:
-        self._room -= 1 + (len(line) if line.isascii() else len(line.encode()))
+        self._room -= 1 + size_of(line)
         if self._room >= 0:
             self._lines.append(line)
         else:

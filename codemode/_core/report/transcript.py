@@ -134,6 +134,9 @@ class Transcript:
         self._outputs += 1
         return self._outputs > self._outputs_shown
 
+    def may_shorten(self, line: str) -> bool:
+        return len(line) > self._max_output_tokens
+
     async def shortened(self, line: str) -> str:
         return await self._output.shortened(line)
 

@@ -40,18 +40,21 @@ class Validation:
     def _line(self) -> anyio.Lock:
         return anyio.Lock(fast_acquire=True)
 
-    async def validated(self, tool: Tool, arguments: Any) -> Any:
-        """Give a copy for the handler, which may then change it without changing the record."""
+    async def validated(self, tool: Tool, arguments: Any, wire: bytes = b"") -> Any:
+        """Give a copy for the handler, which may then change it without changing the record.
+
+        Their `wire` form, if it is at hand, is quicker to copy from.
+        """
         checker = _checker_of(tool)
         if not self._in_line and checker.accepts_as_is(arguments):
             return dict(arguments)
-        is_quick = checker.is_quick(arguments)
+        is_quick = checker.is_quick(arguments, wire)
         if is_quick and not self._in_line:
-            return checker.checked(arguments, is_quick)
+            return checker.checked(arguments, is_quick, wire)
         self._in_line += 1
         try:
             async with self._line:
-                check = partial(checker.checked, arguments, is_quick)
+                check = partial(checker.checked, arguments, is_quick, wire)
                 return check() if is_quick else await in_steps(check)
         finally:
             self._in_line -= 1
@@ -91,13 +94,16 @@ class _Checker:
             not self._backtracks and values.is_flat(arguments) and self._plain.is_valid(arguments)
         )
 
-    def is_quick(self, arguments: Any) -> bool:
-        return not self._backtracks and values.is_small(arguments)
+    def is_quick(self, arguments: Any, wire: bytes = b"") -> bool:
+        is_small = (wire and values.is_small_json(wire)) or values.is_small(arguments)
+        return is_small and not self._backtracks
 
-    def checked(self, arguments: Any, is_quick: bool) -> Any:
+    def checked(self, arguments: Any, is_quick: bool, wire: bytes) -> Any:
         try:
-            copy, has_bytes, has_big_integer, has_big_float = values.to_arguments(
-                arguments, has_steps=not is_quick
+            copy, has_bytes, has_big_integer, has_big_float = (
+                (values.copy_of(wire), False, False, False)
+                if wire and values.is_plain_json(wire)
+                else values.to_arguments(arguments, has_steps=not is_quick)
             )
         except values.Unserialisable as error:
             raise InvalidArguments(str(error)) from error

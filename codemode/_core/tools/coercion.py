@@ -346,7 +346,7 @@ def _is_container(node: Node) -> bool:
 
 
 def _with_step(node: Any) -> Any:
-    if node["type"] in ("any", "bool", "int", "float"):
+    if node["type"] in ("any", "bool", "int", "float") or node == {"type": "str"}:
         return node  # Even millions of these take a moment.
     return core_schema.no_info_before_validator_function(_after_step, node)
 

@@ -240,12 +240,30 @@ def decode(wire: bytes) -> Any:
             value = to_plain(json.loads(wire))  # This parser reads lone surrogates.
         except (ValueError, RecursionError) as error:
             raise Unserialisable(f"it is no JSON, or nested over {MAX_DEPTH} deep") from error
-    if has_tag(wire) or wire.translate(_DIGITS_AS_ZEROS).find(_LONG_NUMBER) >= 0:
+    if has_tag(wire) or _LONG_NUMBER in wire.translate(_DIGITS_AS_ZEROS):
         try:
             return map_leaves(value, _untag)
         except (ValueError, OverflowError) as error:
             raise Unserialisable("it holds a malformed tag or number") from error
     return value
+
+
+def is_plain_json(wire: bytes) -> bool:
+    """Whether it surely holds no tag, and no number past 2^53."""
+    digits = wire.translate(_DIGITS_AS_ZEROS)
+    return not (has_tag(wire) or _LONG_NUMBER in digits or b"0e+" in digits)
+
+
+def is_small_json(wire: bytes) -> bool:
+    """Whether it surely `is_small`, which is much slower to ask."""
+    return len(wire) <= SMALL_VALUES and wire.count(b"{") + wire.count(b"[") < SMALL_DEPTH
+
+
+def copy_of(wire: bytes) -> Any:
+    """Decode plain JSON that was decoded before. Much of it must be inside `in_steps`."""
+    if len(wire) <= _MAX_RESULT_AT_ONCE:
+        return decode(wire)
+    return read_in_pieces(wire, decode, MAX_DEPTH)
 
 
 async def decode_within(wire: bytes, room: int) -> tuple[Any, int]:

@@ -150,9 +150,16 @@ def call_soon(callback: Callable[[], None]) -> None:
     if loop := asyncio._get_running_loop():
         loop.call_soon(callback)
     else:
-        from trio.lowlevel import current_trio_token
+        threadsafe_caller()(callback)
 
-        current_trio_token().run_sync_soon(callback)
+
+def threadsafe_caller() -> Callable[[Callable[[], None]], Any]:
+    """Give a function with which any thread can have this loop call something."""
+    if loop := asyncio._get_running_loop():
+        return loop.call_soon_threadsafe
+    from trio.lowlevel import current_trio_token
+
+    return current_trio_token().run_sync_soon
 
 
 def call_later(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:

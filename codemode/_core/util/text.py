@@ -43,3 +43,8 @@ def first_sentence(prose: str) -> str:
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def size_of(text: str) -> int:
+    """Count its bytes in UTF-8."""
+    return len(text) if text.isascii() else len(text.encode())

@@ -49,6 +49,7 @@ module.exports = {
   },
   watchPredicates: () => awaits.watchPredicates(tools.countCalls),
   resolve: tools.resolve,
+  fulfil: tools.fulfil,
   conclude: cell.conclude,
   reject: tools.reject,
   declareSaved: saved.declare,

@@ -87,8 +87,10 @@ function resolve(id, value, mayHaveTags) {
     if (result.mcpResult != null) result = result.mcpResult; // It is no object, so it came in one.
     if (typeof result === "object") Reflect.defineProperty(result, "mcpContent", blocks);
   }
-  land(id).resolve(result);
+  fulfil(id, result);
 }
+
+const fulfil = (id, result) => land(id).resolve(result);
 
 function reject(id, message, data) {
   const { tool, error, reject } = land(id);
@@ -164,4 +166,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, countCalls, expectTests, resolve, reject, callOf, isTool, globals, DECLARATION };
+module.exports = { reset, countCalls, expectTests, resolve, fulfil, reject, callOf, isTool, globals, DECLARATION };

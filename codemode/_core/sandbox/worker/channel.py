@@ -2,12 +2,17 @@
 
 import os
 import select
+import time
 from collections import deque
 
 from codemode._core.sandbox.protocol import Answer, FromHost, HostMessage
+from codemode._core.sandbox.worker import confinement
 
 _BATCH_BYTES = 4096
 _READ_BYTES = 1 << 16
+_POLL_SECONDS, _MAX_POLLED_SECONDS = 200e-6, 1.0  # The hard limit on CPU has two seconds to spare.
+_REPAID_AT_SECONDS = 0.005
+_MAX_MISSES = 10
 
 
 class Channel:
@@ -20,6 +25,8 @@ class Channel:
         self._decoder = FromHost()
         self._inbox: deque[HostMessage] = deque()
         self._outbox = bytearray()
+        self._skips = self._misses = 0
+        self.polled_seconds = self._repaid_seconds = 0.0
 
     def post(self, frame: bytes) -> None:
         """Send a frame with the next batch."""
@@ -34,7 +41,9 @@ class Channel:
     def receive(self, timeout: float | None = None) -> HostMessage | None:
         """Give the next message, or `None` if `timeout` passes first."""
         while not self._inbox:
-            if timeout is not None and not self.is_readable(timeout):
+            if timeout is None:
+                self._poll()
+            elif not self.is_readable(timeout):
                 return None
             self._inbox += self._decode_more()
         return self._inbox.popleft()
@@ -53,6 +62,24 @@ class Channel:
 
     def is_readable(self, timeout: float = 0) -> bool:
         return bool(select.select([0], [], [], timeout)[0])
+
+    def _poll(self) -> None:
+        """Wait awake for a moment, since to wake a process takes longer than a quick tool does.
+
+        That is no part of the cell's time. Each miss doubles the waits that go without it.
+        """
+        self._skips -= 1
+        if self._skips > 0 or self._script or self.polled_seconds > _MAX_POLLED_SECONDS:
+            return
+        began, spent = time.perf_counter(), time.process_time()
+        while not (is_hit := self.is_readable()) and time.perf_counter() - began < _POLL_SECONDS:
+            pass
+        self._misses = 0 if is_hit else min(self._misses + 1, _MAX_MISSES)
+        self._skips = (1 << self._misses) - 1
+        self.polled_seconds += time.process_time() - spent
+        if (owed := self.polled_seconds - self._repaid_seconds) > _REPAID_AT_SECONDS:
+            self._repaid_seconds = self.polled_seconds
+            confinement.extend_cpu_timer(owed)
 
     def _decode_more(self) -> list[HostMessage]:
         return self._decoder.feed(self._read())

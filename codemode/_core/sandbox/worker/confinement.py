@@ -129,6 +129,12 @@ def limit(cpu_seconds: float, memory_bytes: int) -> None:
     _limit_resources(cpu_seconds, memory_bytes)
 
 
+def extend_cpu_timer(seconds: float) -> None:
+    with suppress(OSError):
+        left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_PROF, max(left, 0) + seconds)
+
+
 def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
 

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
 from json.encoder import encode_basestring_ascii as quote
+from operator import attrgetter
 from typing import Any
 
 import _quickjs  # `quickjs` itself starts a thread, which a process that forks cannot have.
@@ -24,6 +25,7 @@ _TAG_BOOL = 1
 _STACK_BYTES = 6 << 20  # About 3,700 frames.
 _GUEST_HEAP_BYTES = 4 << 20
 _SHORTENED_BYTES = 1 << 18
+_LONG_TEXT_BYTES, _QUOTE = 1 << 14, ord('"')
 
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
@@ -76,6 +78,7 @@ class Engine:
         self._run = export("run")
         self._watch_predicates = export("watchPredicates")
         self._resolve = export("resolve")
+        self._fulfil = export("fulfil")
         self._conclude = export("conclude")
         self._reject = export("reject")
         self._declare_saved = export("declareSaved")
@@ -110,7 +113,15 @@ class Engine:
         self._run(dialect, program.tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
-        self._resolve(call, value.decode(), has_tag(value))  # The engine's own search is slow.
+        # The engine is slow to parse or search a long text. It takes one as it is, but for NUL.
+        if (
+            len(value) > _LONG_TEXT_BYTES
+            and value[0] == _QUOTE
+            and "\0" not in (text := json.loads(value))
+        ):
+            self._fulfil(call, text)
+        else:
+            self._resolve(call, value.decode(), has_tag(value))
 
     def conclude(self, value: bytes) -> None:
         self._conclude(value.decode())
@@ -146,7 +157,8 @@ class Engine:
         self._rejections_changed = True
 
     def _forward(self, owner: str, name: str) -> Callable[..., Any]:
-        return lambda *arguments: getattr(getattr(self, owner), name)(*arguments)
+        method = attrgetter(f"{owner}.{name}")
+        return lambda *arguments: method(self)(*arguments)
 
 
 def _shorten(line: str) -> str:

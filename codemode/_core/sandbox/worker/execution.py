@@ -264,7 +264,9 @@ class _Execution:
 
     def finish(self, dropped_call: str = "") -> NoReturn:
         timers = self._unfired_timers or self._clock.pending_timers
-        self._exit(Finished(timers, *confinement.cost(), dropped_call))
+        microseconds, peak = confinement.cost()
+        microseconds -= int(self._channel.polled_seconds * 1e6)
+        self._exit(Finished(timers, microseconds, peak, dropped_call))
 
     def now(self) -> float:
         return self._clock.now() if self._unfired_timers else self._trace.read(self._clock.now)
