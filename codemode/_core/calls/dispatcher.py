@@ -444,13 +444,17 @@ class Dispatch:
 
     async def _wait_for_turn(self, wait: Callable[[], Awaitable[None]]) -> None:
         """`withdraw` ends the wait, and the call with it."""
-        if self.is_approved:
-            await wait()
-            return
-        if not self._is_withdrawn:
-            with anyio.CancelScope() as self._queuing:
+        began = time.perf_counter()
+        try:
+            if self.is_approved:
                 await wait()
-                await anyio.lowlevel.checkpoint_if_cancelled()
+                return
+            if not self._is_withdrawn:
+                with anyio.CancelScope() as self._queuing:
+                    await wait()
+                    await anyio.lowlevel.checkpoint_if_cancelled()
+        finally:
+            self.call.queued += time.perf_counter() - began
         if self._is_withdrawn:
             raise _Withdrawn
 

@@ -241,7 +241,7 @@ class Cell:
         outcome = None
         try:
             if self._history:
-                self._history.start()
+                self._history.start(self._transcript.calls)
             if self._events:
                 await self._events.emit("cell_started", text=self.request.source)
             with self._scope:

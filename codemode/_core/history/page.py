@@ -1,21 +1,26 @@
 """Draws records as HTML that loads nothing, and works without its one script.
 
-Every text from a cell, a tool or a person goes through `_text`, and none goes into an attribute.
+Every text from a cell, a tool or a person goes through `_text`, and none goes into an attribute,
+but for an image's base64.
 """
 
 import base64
 import hashlib
 import html
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
+from itertools import islice, takewhile
+from operator import eq
 from typing import Any
 
 import pydantic_core
 
 from codemode._core.history.record import CallRecord, Record, Run
+from codemode._core.storage.pages import Page
 from codemode._core.tools import values
 from codemode._core.tools.call import DecisionRecord
 from codemode._core.tools.preview import preview
@@ -24,20 +29,32 @@ from codemode._core.util.text import inert, shorten
 _GROUP = 100  # Calls. A browser lays out nothing in a group that is closed.
 _MAX_BUILT = 2000  # Calls. On a page with more, they are built only as their group is opened.
 _MAX_LINES = 40
-_MAX_PANICS = 3
+_MAX_PANICS = _MAX_SLOWEST = 3
+_MAX_FAILED = _MAX_CHANGES = 10
 _MAX_PREVIEW = 90
 _MAX_VALUE = 70_000
 _MAX_VALUES = 8_000_000  # Characters, for the calls of one cell.
 _TONES = (
-    dict.fromkeys(["ok", "completed"], "good")
-    | dict.fromkeys(["failed", "aborted", "denied", "unknown"], "bad")
-    | dict.fromkeys(["paused", "interrupted", "running"], "held")
+    dict.fromkeys(["ok", "completed", "approved", "edited"], "good")
+    | dict.fromkeys(["failed", "aborted", "denied", "unknown", "expired"], "bad")
+    | dict.fromkeys(["paused", "waiting", "interrupted", "running"], "held")
 )
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"  # noqa: E501
+_IMAGE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+_RIGHT_TO_LEFT = (
+    "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufeff\U00010800-\U00010fff\U0001e800-\U0001efff]"
+)
+_PHRASE = re.compile(f"({_RIGHT_TO_LEFT}(?:[^\"'`\n]{{0,200}}?{_RIGHT_TO_LEFT})*+)")
 
 
-def to_html(records: Iterable[Record], *, title: str = "Cells") -> str:
-    """One page, whole in itself, with the records in the order given."""
+def to_html(records: Iterable[Record], *, title: str = "Cells", scope: str = "") -> str:
+    """Draw one page, whole in itself, with the records in the order given.
+
+    `scope` says which records these are, if they are not all, as in "The latest 200 of 205".
+    """
+    if not scope and isinstance(records, Page) and records.next:
+        scope = f"These are {len(records):,} cells, and there are more"
+    about = f"<p>{_text(scope)}. The counts are of these alone.</p>" if scope else ""
     records = list(records)
     calls = sum(len(record.calls) for record in records)
     statuses = Counter(record.status for record in records)
@@ -61,8 +78,9 @@ def to_html(records: Iterable[Record], *, title: str = "Cells") -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{_text(title)}</title><style>{_asset('page.css')}</style>{script}"
-        f'<body class="codemode whole"><main><h1>{_text(title)}</h1>{facts}{cells}</main></html>\n'
+        f"<title>{_escaped(title)}</title><style>{_asset('page.css')}</style>{script}"
+        f'<body class="codemode whole"><main><h1>{_text(title)}</h1>'
+        f"{about}{facts}{cells}</main></html>\n"
     )
 
 
@@ -99,15 +117,37 @@ def _cell(record: Record, number: str, *, with_session: bool = False, is_lazy: b
         f"<section><header><h2>{number}{kind} <code>{_text(name)}</code></h2>",
         f"{_badge(record.status)}{began}</header>{_facts(*facts)}{_source(record)}",
     ]
-    shown, earlier = _Values(), None
+    shown, earlier, fates = _Values(), None, _fates(record)
     for run in record.runs:
-        parts += _run(run, earlier, shown, has_source=not record.is_direct, is_lazy=is_lazy)
+        parts += _run(run, earlier, shown, fates, has_source=not record.is_direct, is_lazy=is_lazy)
         earlier = run
     if record.status == "paused":
-        waiting = sum(call.status == "paused" for call in record.calls)
-        calls = "1 call awaits" if waiting == 1 else f"{waiting:,} calls await"
-        parts.append(f'<p class="pause"><b>Paused</b>: {calls} approval</p>')
+        counts = Counter(fates.values())
+        waiting, expired = counts["waiting"], counts["expired"]
+        states = [f"{_count(waiting, 'call awaits', 'calls await')} approval"] * bool(waiting)
+        states += [f"{_count(expired, 'approval has', 'approvals have')} expired"] * bool(expired)
+        parts.append(f'<p class="pause"><b>Paused</b>: {", and ".join(states)}</p>')
     return "".join(parts) + "</section>"
+
+
+def _fates(record: Record) -> dict[str, str]:
+    """By id, what became of each call that paused."""
+    now = datetime.now(UTC)
+    fates = {
+        call.id: "expired" if call.expires_at and call.expires_at <= now else "waiting"
+        for call in record.calls
+        if call.status == "paused" and record.status == "paused"
+    }
+    return fates | {each.call_id: _verdict(each).lower() for each in record.decisions}
+
+
+def _verdict(decision: DecisionRecord) -> str:
+    is_edited = decision.is_edited or decision.edit is not None
+    return "Denied" if not decision.approved else "Edited" if is_edited else "Approved"
+
+
+def _count(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
 
 
 def _kept_bytes(record: Record) -> int:
@@ -161,19 +201,34 @@ class _Values:
 
 
 def _run(
-    run: Run, earlier: Run | None, shown: _Values, *, has_source: bool, is_lazy: bool
+    run: Run,
+    earlier: Run | None,
+    shown: _Values,
+    fates: dict[str, str],
+    *,
+    has_source: bool,
+    is_lazy: bool,
 ) -> Iterator[str]:
     if earlier:
         state = "Paused" if earlier.status == "paused" else "Interrupted"
         gap = (run.started_at - (earlier.ended_at or earlier.started_at)).total_seconds()
         yield f'<p class="pause"><b>{state}</b> for {_duration(gap)}</p>'
     yield from (_decision(decision, shown) for decision in run.decisions)
-    yield from _waterfall(run, shown, is_lazy)
-    panics = Counter((call.name, str(call.exception)) for call in run.calls if call.exception)
-    for (name, exception), count in panics.most_common(_MAX_PANICS):
+    yield from _waterfall(run, shown, fates, is_lazy)
+    panics = [call for call in run.calls if call.exception or call.status == "aborted"]
+    for name, count in Counter(call.name for call in panics).most_common(_MAX_PANICS):
+        kinds = Counter(str(c.exception) for c in panics if c.name == name and c.exception)
+        usual = "\n".join(shorten(text, 1000) for text, _ in kinds.most_common(_MAX_PANICS))
         times = f" {count:,} times" if count > 1 else ""
         label = f"Raised in {shorten(name, _MAX_PREVIEW)}{times}, for the host alone"
-        yield f'<div class="error">{_block(label, shorten(exception, 1000))}</div>'
+        yield f'<div class="error">{_block(label, usual + "…" * (len(kinds) > _MAX_PANICS))}</div>'
+    for url in run.images:
+        left_out = "<p><i>An image was shown to the model, and is left out here.</i></p>"
+        yield (
+            f'<img alt="An image that the cell showed" src="{url}">'
+            if _IMAGE.fullmatch(url)
+            else left_out
+        )
     if run.output:
         yield _block("Output", shorten(str(run.output), _MAX_VALUE))
     if error := run.error:
@@ -192,11 +247,11 @@ _VERBS = {
 
 
 def _decision(decision: DecisionRecord, shown: _Values) -> str:
-    verb = "Denied" if not decision.approved else "Approved" if decision.edit is None else "Edited"
-    verb = _VERBS.get(decision.how, "{}").format(verb)
+    verb = _VERBS.get(decision.how, "{}").format(_verdict(decision))
     who = f" by {decision.by}" if decision.by else ""
     if decision.edit is not None:
-        gist = f"{_preview(decision.input)} → {_preview(decision.edit)}"
+        changes = list(islice(_changes(decision.input, decision.edit, ""), _MAX_CHANGES + 1))
+        gist = "; ".join(changes[:_MAX_CHANGES]) + "; …" * (len(changes) > _MAX_CHANGES)
     else:
         gist = (
             shorten(str(decision.reason), _MAX_PREVIEW)
@@ -213,7 +268,23 @@ def _decision(decision: DecisionRecord, shown: _Values) -> str:
     )
 
 
-def _waterfall(run: Run, shown: _Values, is_lazy: bool) -> Iterator[str]:
+def _changes(before: Any, after: Any, path: str) -> Iterator[str]:
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        before, after = dict(enumerate(before)), dict(enumerate(after))
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _changes(
+                before.get(key, ...), after.get(key, ...), f"{path}.{key}".lstrip(".")
+            )
+    elif before != after or type(before) is not type(after):
+        if isinstance(before, str) and isinstance(after, str):  # Show where they part.
+            start = len(list(takewhile(bool, map(eq, before, after)))) - 10
+            before, after = ("…" + text[start:] if start > 0 else text for text in (before, after))
+        was, now = ("left out" if each is ... else preview(each) for each in (before, after))
+        yield f"{shorten(path, _MAX_PREVIEW)}{': ' * bool(path)}{was} → {now}"
+
+
+def _waterfall(run: Run, shown: _Values, fates: dict[str, str], is_lazy: bool) -> Iterator[str]:
     """Each run has an axis of its own, or a pause of hours would flatten every bar."""
     if not (calls := run.calls):
         return
@@ -221,24 +292,39 @@ def _waterfall(run: Run, shown: _Values, is_lazy: bool) -> Iterator[str]:
     first = min(run.started_at.timestamp(), *(start for start, _ in spans))
     total = max(1e-6, *(end - first for _, end in spans))
 
-    def row(label: str, start: float, end: float, status: str) -> str:
-        place = f"left:{(start - first) / total:.2%};width:{(end - start) / total:.2%}"
+    def row(label: str, start: float, end: float, status: str, queued: float = 0) -> str:
+        bar = '<span class="{}" style="left:{:.2%};width:{:.2%}"></span>'.format
+        start += (queued := min(queued, end - start))
+        bars = bar("queue", (start - queued - first) / total, queued / total) if queued else ""
+        bars += bar("", (start - first) / total, (end - start) / total)
+        wait = f"<i> + {_duration(queued)} queued</i>" if queued else ""
         return (
             f'<summary class="row {_TONES.get(status, "")}"><code>{label}</code>'
-            f'<span class="track"><span style="{place}"></span></span>'
-            f"<span>{_duration(end - start)}</span><b>{_text(status)}</b></summary>"
+            f'<span class="track">{bars}</span>'
+            f"<span>{_duration(end - start)}{wait}</span><b>{_text(status)}</b></summary>"
         )
 
-    def rows(low: int, high: int) -> Iterator[str]:
-        for call, span in zip(calls[low:high], spans[low:high], strict=True):
-            name = _text(shorten(call.name, _MAX_PREVIEW))
-            summary = row(f"{name} <i>{_text(_preview(call.input))}</i>", *span, call.status)
+    def rows(places: Iterable[int]) -> Iterator[str]:
+        for call, span in ((calls[at], spans[at]) for at in places):
+            name, given = _text(shorten(call.name, _MAX_PREVIEW)), _text(_preview(call.input))
+            status = fates.get(call.id, "paused") if call.status == "paused" else call.status
+            summary = row(f"<span>{name}</span> <i>{given}</i>", *span, status, call.queued)
             yield f'<details class="call">{summary}{_details(call, shown)}</details>'
 
     yield f'<div class="axis"><span></span><span><span>0</span>{_duration(total)}</span></div>'
     if len(calls) <= (1 if is_lazy else _GROUP):
-        yield from rows(0, _GROUP)
+        yield from rows(range(len(calls)))
         return
+    if len(calls) > _GROUP:
+        places = range(len(calls))
+        if failed := [at for at in places if _TONES.get(calls[at].status) == "bad"]:
+            of_all = f": the first {_MAX_FAILED} of {len(failed):,}" * (len(failed) > _MAX_FAILED)
+            first_few = "".join(rows(failed[:_MAX_FAILED]))
+            yield f'<div class="picked"><h3>Failed{of_all}</h3>{first_few}</div>'
+        slowest = sorted(places, key=lambda at: calls[at].queued - calls[at].duration)[
+            :_MAX_SLOWEST
+        ]
+        yield f'<div class="picked"><h3>Slowest</h3>{"".join(rows(slowest))}</div><h3>All</h3>'
     for low in range(0, len(calls), _GROUP):
         high = min(low + _GROUP, len(calls))
         troubles = Counter(call.status for call in calls[low:high] if not call.success)
@@ -247,7 +333,7 @@ def _waterfall(run: Run, shown: _Values, is_lazy: bool) -> Iterator[str]:
         label = f"Calls {low + 1:,} to {high:,} <i>{_text(counts)}</i>"
         status = next(iter(troubles), "ok")
         yield f'<details class="group">{row(label, min(starts), max(ends), status)}'
-        group = "".join(rows(low, high))
+        group = "".join(rows(range(low, high)))
         yield f"<noscript>{group}</noscript></details>" if is_lazy else f"{group}</details>"
 
 
@@ -303,5 +389,14 @@ def _json(value: Any) -> str:
 
 
 def _text(text: object) -> str:
+    """Isolate each phrase that runs from right to left, or it would carry its neighbours along."""
+    parts = _PHRASE.split(str(text))
+    return "".join(
+        f"<bdi>{_escaped(part)}</bdi>" if at % 2 else _escaped(part)
+        for at, part in enumerate(parts)
+    )
+
+
+def _escaped(text: str) -> str:
     """Characters that could hide or reorder text are spelt out, as in a terminal."""
-    return html.escape(inert(values.well_formed(str(text))))
+    return html.escape(inert(values.well_formed(text)))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
-from codemode._core.results import CellError, CellResult, Refusal, Usage
+from codemode._core.results import CellError, CellResult, ImageBlock, Refusal, TextBlock, Usage
 from codemode._core.tools.call import CallStatus, DecisionRecord, ToolCall
 from codemode._core.tools.tool import ToolError
 from codemode._core.tools.values import to_json_data
@@ -28,6 +28,9 @@ class CallRecord:
     status: CallStatus
     started_at: datetime
     duration: float
+    queued: float = 0.0
+    expires_at: datetime | None = None
+    """Of the approval that a paused call awaits."""
     cut: bool = False
     """Whether a limit cut its input or output short."""
     exception: str | None = None
@@ -58,7 +61,9 @@ class Run:
     output: str | None = None
     """As the model was given it."""
     shown_bytes: int = 0
-    """The size of all the text of its results."""
+    """The size of all the text and media of its results."""
+    images: list[str] = field(default_factory=list, repr=False)
+    """The first that it showed, as `data:` URLs. Each is empty if it was left out."""
     error: CellError | None = None
     refusal: Refusal | None = None
 
@@ -161,6 +166,8 @@ def call_records(calls: Iterable[ToolCall], *, with_messages: bool = True) -> li
                 status=call.status,
                 started_at=call.started_at,
                 duration=call.duration,
+                queued=call.queued,
+                expires_at=call.approval.expires_at if call.approval else None,
                 cut=call.cut,
                 exception=summary,
                 traceback=trace,
@@ -170,7 +177,12 @@ def call_records(calls: Iterable[ToolCall], *, with_messages: bool = True) -> li
 
 
 def shown_bytes(result: CellResult) -> int:
-    return len(result.text.encode(errors="replace"))
+    media = sum(len(block.data) for block in result.content if not isinstance(block, TextBlock))
+    return len(result.text.encode(errors="replace")) + media
+
+
+def images_in(result: CellResult) -> list[str]:
+    return [block.url for block in result.content if isinstance(block, ImageBlock)]
 
 
 def ended(run: Run, status: RecordStatus, at: datetime, result: CellResult) -> Run:
@@ -182,6 +194,7 @@ def ended(run: Run, status: RecordStatus, at: datetime, result: CellResult) -> R
         value=result.value,
         output=result.output,
         shown_bytes=shown_bytes(result),
+        images=images_in(result),
         error=result.error,
         refusal=result.refusal,
     )
@@ -197,7 +210,12 @@ def record_of(result: CellResult) -> Record:
     end = began + timedelta(seconds=result._report.seconds)
     waiting = [
         ToolCall(
-            id=each.call_id, name=each.tool, input=each.input, status="paused", started_at=last
+            id=each.call_id,
+            name=each.tool,
+            input=each.input,
+            status="paused",
+            started_at=last,
+            approval=each,
         )
         for each in result.approvals
     ]

@@ -1,11 +1,12 @@
 """Writes records in the background, so that storage can neither fail a cell nor hold it long."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypedDict, get_args
+from typing import Any, TypedDict, get_args
 
 import anyio
 
@@ -16,6 +17,7 @@ from codemode._core.history.record import (
     RecordStatus,
     call_records,
     ended,
+    images_in,
     shown_bytes,
 )
 from codemode._core.history.stored import History
@@ -72,6 +74,8 @@ class HistoryStore:
         self._tasks = Tasks()
         self._unsaved: set[_Write] = set()
         self._threads = anyio.Semaphore(_THREADS)
+        self.live_calls: dict[tuple[str, str], Sequence[ToolCall]] = {}
+        """Of the cells that run here, by session and name."""
         self._is_lagging = False  # Then nobody waits, until a write has gone through.
 
     @property
@@ -160,11 +164,23 @@ class HistoryStore:
         return found
 
     async def mark_interrupted(self, name: str, record: Record, calls: list[CallRecord]) -> None:
-        """Close a record's last run. Its calls keep values only as our own settings allow."""
-        run = replace(record.runs[-1], status="interrupted", calls=calls)
-        settings = self._settings or History(values=False)
-        new = await in_steps(lambda: stored.to_stored(replace(record, runs=[run]), settings))
+        """Close a record's last run."""
+        new = await self._stored_run(record, status="interrupted", calls=calls)
         await self._records.update(record.session_id, name, partial(stored.interrupted, new), None)
+
+    async def with_calls(self, record: Record, calls: list[CallRecord]) -> Record:
+        """Give the last run of a record these calls, as they would be stored."""
+        (run,) = stored.from_stored(json.dumps(await self._stored_run(record, calls=calls))).runs
+        known = {call.id for call in record.calls if call.status != "paused"}
+        last = replace(record.runs[-1], calls=[call for call in run.calls if call.id not in known])
+        return replace(record, runs=[*record.runs[:-1], last])
+
+    async def _stored_run(self, record: Record, **changes: Any) -> dict[str, Any]:
+        """Values are kept only as our own settings allow."""
+        record = replace(record, runs=[replace(record.runs[-1], **changes)])
+        return await in_steps(
+            partial(stored.to_stored, record, self._settings or History(values=False))
+        )
 
     async def erase(self, session_id: str) -> None:
         await self._flush(session_id)  # A write that is cancelled as it commits could land later.
@@ -221,13 +237,15 @@ class RunWriter:
         """`record` has one run, which has just begun. Every run of a cell has the same `name`."""
         self._store, self._name, self._record = store, name, record
         self._output: list[str] = []
+        self._images: list[str] = []
         self._lines: list[str] | None = []  # Before any cut, for `redact`. `None` if too many.
         self._shown_bytes = self._line_bytes = 0
         self._write: _Write | None = None
 
-    def start(self) -> None:
-        """So that a cell is on record while it runs, and if its host dies."""
+    def start(self, calls: Sequence[ToolCall] = ()) -> None:
+        """So that a cell is on record while it runs, and if its host dies. `calls` may grow."""
         record = self._record
+        self._store.live_calls[record.session_id, self._name] = calls
         self._store.save(self._name, lambda _: record, record.session_id)
 
     def add_line(self, line: str, *, is_whole: bool) -> None:
@@ -242,6 +260,7 @@ class RunWriter:
         if result.output and self._shown_bytes < _MAX_OUTPUT_BYTES:
             self._output.append(result.output)
         self._shown_bytes += shown_bytes(result)
+        self._images += images_in(result)[: stored.MAX_IMAGES - len(self._images)]
 
     def end(
         self,
@@ -253,11 +272,13 @@ class RunWriter:
         """A resume that was refused has decided nothing."""
         self.note(result)
         record, (begun,) = self._record, self._record.runs
+        self._store.live_calls.pop((record.session_id, self._name), None)
         run = replace(
             ended(begun, status, datetime.now(UTC), result),
             decisions=[] if result.refusal else [*begun.decisions, *decisions],
             output=self._whole_output() if self._store.redacts else "\n".join(self._output),
             shown_bytes=self._shown_bytes,
+            images=self._images,
         )
 
         def whole(settings: History) -> Record:

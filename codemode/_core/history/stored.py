@@ -24,6 +24,8 @@ VERSION = 2
 MAX_TOOLS = 1000
 """Names by which one record can be found. A cell can invent any number."""
 
+MAX_IMAGES = 20
+
 TOO_LONG = "[left out, since it was cut before it could be redacted]"
 
 _MAX_SECONDS = 100 * 365 * 24 * 3600
@@ -46,7 +48,7 @@ class History:
     max_value_bytes: int = 64 << 10
     """Of a longer value, only the start of its JSON is kept."""
     max_bytes: int = 2 << 20
-    """For the arguments and results of one run's calls. The rest of the run has as much again."""
+    """For the arguments and results of one run's calls. The rest has as much, images half."""
 
     def __post_init__(self) -> None:
         for name, most in {
@@ -121,18 +123,30 @@ def _stored_run(run: Run, settings: History) -> dict[str, Any]:
         "decisions": [_written(each, rest, "input", "edit", "reason") for each in run.decisions],
         "value": rest.write(run.value),
         "output": rest.write(run.output),
+        "images": _images(run.images, settings),
     }
     calls = {}
-    # Replayed calls take their room last, since an earlier run usually has them.
-    for call in sorted(run.calls, key=lambda call: call.started_at < run.started_at):
+    # Replayed calls take their room last, since an earlier run usually has them. Failures go first.
+    in_turn = sorted(run.calls, key=lambda call: (call.started_at < run.started_at, call.success))
+    for call in in_turn:
         cuts = data.cuts
         kept = calls[call.id] = _written(call, data, "input")
         kept["output"] = data.write(call.output, is_message=not call.success)
         kept |= {"name": call.name[:_MAX_NAME_LENGTH], "cut": call.cut or data.cuts > cuts}
-        for name in "exception", "traceback":  # With no values, these come without messages.
+    for name in "exception", "traceback":  # With no values, these come without messages.
+        for kept in calls.values():
             text = kept[name]
             kept[name] = rest.write(text) if settings.values else text and json.dumps(text)
     return stored | {"calls": [calls[call.id] for call in run.calls]}
+
+
+def _images(urls: list[str], settings: History) -> list[str]:
+    """`redact` cannot read an image, so with it none is kept."""
+    kept, room = [], settings.max_bytes // 2 if settings.values and not settings.redact else 0
+    for url in urls[:MAX_IMAGES]:
+        kept.append(url if len(url) <= room else "")
+        room -= len(kept[-1])
+    return kept
 
 
 def _written(part: Any, writer: _Values, *names: str) -> dict[str, Any]:
@@ -220,7 +234,7 @@ def _run(stored: dict[str, Any]) -> Run:
 def _read(stored: dict[str, Any], *names: str) -> dict[str, Any]:
     step()
     read = stored | {name: stored[name] and values.decode(stored[name].encode()) for name in names}
-    for name in "started_at", "ended_at", "decided_at":
+    for name in "started_at", "ended_at", "decided_at", "expires_at":
         if stored.get(name):
             read[name] = datetime.fromtimestamp(stored[name], UTC)
     return read

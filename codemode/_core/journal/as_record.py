@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from codemode._core.history.record import Record, RecordStatus, Run, call_records, ended
+from codemode._core.history.record import CallRecord, Record, RecordStatus, Run, call_records, ended
 from codemode._core.history.store import Filters, HistoryStore
 from codemode._core.journal.entries import (
     Asked,
@@ -41,7 +41,11 @@ def as_record(session_id: str, cell_id: str, journal: Log, created: datetime) ->
     for part in _by_run(without_voided(entries[1:])):
         runs.append(_run(past, part, len(runs), runs[-1] if runs else None, created))
     if journal.state == "running" and journal.writer == "alive":
-        runs[-1] = replace(runs[-1], status="running", ended_at=None)
+        calls = [
+            replace(call, status="running", output=None) if call.status == "unknown" else call
+            for call in runs[-1].calls
+        ]
+        runs[-1] = replace(runs[-1], status="running", ended_at=None, calls=calls)
     return replace(new_run(past, 0), runs=runs)
 
 
@@ -57,7 +61,24 @@ async def find_records(
         calls = as_record(record.session_id, name, journal, began).runs[-1].calls if journal else []
         with suppress(NotWritten):  # Whoever may only read sees it as it was.
             await history.mark_interrupted(name, record, calls)
-    return await history.find(session_id, **filters)
+    page = await history.find(session_id, **filters)
+    for at, record in enumerate(page):
+        if record.status == "running" and record.cell_id:
+            page[at] = await history.with_calls(
+                record, await _so_far(history, record, record.cell_id)
+            )
+    return page
+
+
+async def _so_far(history: HistoryStore, record: Record, cell_id: str) -> list[CallRecord]:
+    if (calls := history.live_calls.get((record.session_id, cell_id))) is not None:
+        return call_records(calls)
+    journal = await history.storage.read(record.session_id, cell_id)
+    return (
+        as_record(record.session_id, cell_id, journal, record.started_at).runs[-1].calls
+        if journal
+        else []
+    )
 
 
 def _by_run(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
@@ -84,9 +105,9 @@ def _run(
         elif isinstance(entry, Asked | Ended | SavedEnded) and entry.call:
             touched.add(entry.call)
     result = saved_result(past) if len(past.results) > results else None
-    waiting = {asked.call for asked in past.undecided}
+    waiting = {asked.call: past.approval(asked) for asked in past.undecided}
     if result and result.status != "paused":
-        touched, waiting = touched | waiting, set()
+        touched, waiting = touched | set(waiting), {}
     calls = _calls(past, sorted(touched))
     timed = [call for at, call in calls.items() if at in past.outcomes]
     earliest = (before.ended_at or before.started_at) if before else created
@@ -96,7 +117,7 @@ def _run(
         if at not in past.outcomes:
             call.started_at = finished
         if at in waiting:
-            call.status, call.output = "paused", None
+            call.status, call.output, call.approval = "paused", None, waiting[at]
     decisions = past.decisions() if part and isinstance(part[0], Resumed) else []
     # A direct call pauses with no result.
     status: RecordStatus = "paused" if past.begun.is_direct and waiting else "interrupted"

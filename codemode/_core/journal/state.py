@@ -229,7 +229,11 @@ class JournalState:
         how = "plan" if id in self.foreseen else "grant" if id in self.granted else "asked"
         others: dict[str, Any] = {"by": self.signer_of(id), "how": how}
         if id in self.unedited:
-            others |= {"input": values.decode(self.unedited[id]), "edit": approval.input}
+            others |= {
+                "input": values.decode(self.unedited[id]),
+                "edit": approval.input,
+                "is_edited": True,
+            }
         return decision_on(approval, self.denials.get(id), **others)
 
     def edits(self) -> dict[int, DecisionRecord]:

@@ -80,6 +80,8 @@ class DecisionRecord:
     """What was asked about."""
     edit: Any = None
     """What was approved in its place."""
+    is_edited: bool = False
+    """True even where history has left the values out."""
     how: How = "asked"
     """An answer to this call's own question, or to a plan; a grant; the `settle` or `retry` of a
     call that a crash cut off; or the `undo` that ran it."""
@@ -128,6 +130,8 @@ class ToolCall:
     started_at: datetime = field(default_factory=partial(datetime.now, UTC))
     duration: float = 0.0
     """Seconds."""
+    queued: float = field(default=0.0, compare=False)
+    """Those of them that it spent waiting for a lock, a thread or an approver."""
     cut: bool = False
     """Whether `max_recorded_bytes` replaced the input or the output with a notice."""
     approval: Approval | None = None

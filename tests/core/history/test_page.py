@@ -2,12 +2,14 @@
 
 import re
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
+from pictures import data_url, picture
 from support import TOOLS
 
-from codemode import History, Tool, ToolError, sync, tool
+from codemode import History, Limits, Tool, ToolError, sync, tool
 from codemode.history import to_html
 
 HOSTILE = (
@@ -165,12 +167,12 @@ def with_calls(record, count):
 @pytest.mark.parametrize(("cells", "calls"), [(1, 10_000), (50, 50)])
 def test_a_long_page_builds_only_the_calls_that_are_opened(hostile, show, cells, calls):
     page = show(to_html([with_calls(hostile[0][-1], calls)] * cells), bypass_csp=False)
-    assert page.locator(".call").count() == 0
+    assert page.locator(".group .call").count() == 0
     last = page.locator(".group > summary").last
     assert "1 failed" in last.text_content()
     last.press("Enter")
     assert page.locator(".call pre").last.text_content() == AS_SHOWN
-    assert page.locator(".call").count() == min(calls, 100)
+    assert page.locator(".group .call").count() == min(calls, 100)
     assert set(markup_of(page)[0]) <= {*OURS.split(), "script", "noscript"}
 
 
@@ -193,3 +195,113 @@ def test_the_failing_line_of_a_long_cell_is_in_view(run):
     lines = [*(f"let v{n};" for n in range(102)), "null.x;", "1"]
     in_view, _ = run("\r\n".join(lines))._repr_html_().split("All 104 lines")
     assert "<mark>null.x;</mark>" in in_view and "v1;" not in in_view
+
+
+def page_of(show, source, tools=(), then=None, limits=None, **options):
+    """Run a cell, do `then(session, result)`, and show the session's history."""
+    with sync.Runtime(
+        [*TOOLS, refund, *tools], limits=limits, **{"history": True} | options
+    ) as runtime:
+        result = (session := runtime.session("s")).exec(source)
+        if then:
+            then(session, result)
+        return show(to_html(session.history()), bypass_csp=False)
+
+
+def statuses(page):
+    return page.locator(".call > summary > b").all_text_contents()
+
+
+def test_a_running_cell_shows_its_calls_so_far(show):
+    source = "await tools.add({a: 1, b: 2}); const rest = tools.hang(); await tools.add({a: 1, b: 2}); yield_control(); await rest"  # noqa: E501
+    page = page_of(show, source, limits=Limits(linger_seconds=0))
+    assert (page.inner_text(".badge"), statuses(page)) == ("running", ["ok", "running", "ok"])
+
+
+def test_an_approval_that_has_expired_says_so(show):
+    page = page_of(show, "tools.refund({note: ''})", limits=Limits(approval_seconds=1e-6))
+    assert (page.inner_text(".pause"), statuses(page)) == (
+        "Paused: 1 approval has expired",
+        ["expired"],
+    )
+
+
+@pytest.mark.parametrize(("values", "gist"), [(True, "order.amount: 300 → 30"), (False, "")])
+def test_each_paused_row_has_its_decision_and_an_edit_its_change(show, values, gist):
+    def decide(session, paused):
+        one, two, three, _ = paused.approvals
+        edit = {three.id: {"order": three.input["order"] | {"amount": 30}}}
+        session.resume(paused.cell_id, approve=[one.id], deny={two.id: ""}, edit=edit)
+
+    pay = Tool("pay", "", {}, lambda args, ctx: None, approval=True)
+    source = "for (const _ of 'abcd') tools.pay({order: {note: 'x'.repeat(500), amount: 300}})"
+    page = page_of(show, source, [pay], decide, history=History(values=values))
+    assert statuses(page)[:4] == ["approved", "denied", "edited", "waiting"]
+    assert page.inner_text(".decision:has-text('Edited') summary i") == gist
+
+
+def test_a_page_of_some_cells_says_which(show):
+    with sync.Runtime(history=True) as runtime:
+        for _ in range(3):
+            runtime.run("1")
+        assert "2 cells, and there are more" in show(to_html(runtime.history(limit=2))).inner_text(
+            "main"
+        )
+
+
+def test_late_failures_and_the_slowest_of_many_calls_are_listed_whole(show):
+    async def work(n: int, padding: str) -> None:
+        time.sleep(0.05 * (n == 150))
+        if n >= 297:
+            raise ToolError(f"no {n}")
+
+    source = "for (let n = 0; n < 300; n++) await tools.work({n, padding: 'x'.repeat(1500)}).catch(() => {})"  # noqa: E501
+    page = page_of(show, source, [work], history=History(max_bytes=20_000))
+    failed, slowest = page.locator(".picked").all()
+    assert failed.locator("h3:has-text('was told') + pre").all_text_contents() == [
+        "no 297",
+        "no 298",
+        "no 299",
+    ]
+    assert failed.locator("h3:has-text('Arguments')").count() == 3
+    assert "/code-151" in slowest.locator("p").first.text_content()
+
+
+def test_panics_are_counted_whole(show):
+    source = "await Promise.allSettled(Array.from({length: 300}, () => tools.panic()))"
+    page = page_of(show, source, history=History(max_bytes=2000))
+    assert "300 times" in page.inner_text(".error h3")
+
+
+def test_time_in_a_queue_is_shown_apart(show):
+    slow = tool(lambda: time.sleep(0.05), name="slow", concurrency="exclusive")
+    page = page_of(show, "await Promise.all([tools.slow(), tools.slow()])", [slow])
+    assert [row.locator(".queue").count() for row in page.locator(".call").all()] == [0, 1]
+    assert re.fullmatch(
+        r"[\d.]+ ms \+ [\d.]+ ms queued", page.locator(".row > span").last.text_content()
+    )
+
+
+@pytest.mark.parametrize(("history", "widths"), [(History(), [3]), (History(max_bytes=50), [])])
+def test_an_image_is_shown_within_a_limit_and_counted_as_shown(show, history, widths):
+    draw = tool(lambda: data_url(picture(3, 2)), name="picture")
+    page = page_of(show, "image(await tools.picture())", [draw], history=history)
+    assert page.evaluate("[...document.images].map((each) => each.naturalWidth)") == widths
+    assert ("left out here" in page.inner_text("section")) == (not widths)
+    assert page.inner_text("section dt:has-text('Kept from') + dd") == "0 B"
+
+
+def test_long_names_are_whole_on_a_phone_and_arabic_moves_no_neighbour(show):
+    name = "github__add_pull_request_review_comment_to_pending_review"
+    page = page_of(
+        show, f"await tools.{name}(['محمد', 100, 250])", [Tool(name, "", {}, lambda *_: 1)]
+    )
+    lefts = page.evaluate("""() => [...document.querySelector(".call summary i").childNodes].map((node) => {
+        const range = new Range();
+        range.selectNode(node);
+        return range.getBoundingClientRect().left;
+    })""")  # noqa: E501
+    assert len(lefts) == 3 and lefts == sorted(lefts)
+    page.set_viewport_size({"width": 390, "height": 800})
+    box = page.locator(".call code span").bounding_box()
+    assert box["x"] + box["width"] <= 390
