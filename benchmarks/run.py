@@ -25,9 +25,10 @@ BENCHMARKS = [
     "history",
     "variables",
     "release",
+    "plans",
     "agent_modes",
 ]
-BY_NAME_ONLY = ["semantic", "on_temporal"]  # Each can take minutes.
+BY_NAME_ONLY = ["semantic", "on_temporal", "tokens"]  # They take minutes, or need the corpus.
 
 if __name__ == "__main__":
     names = sys.argv[1:] or BENCHMARKS

@@ -23,7 +23,7 @@ def tools_in(listed: list[dict[str, Any]], prefix: str = "") -> list[Tool]:
     ]
 
 
-def measure() -> None:
+async def measure() -> None:
     guide = len(count(Runtime().description))
     print(f"The guide takes {guide} tokens.")
     header("Server", "Tools", "JSON", "In full, less the guide", "Named by default")
@@ -50,7 +50,3 @@ def measure() -> None:
 def named(tools: list[Tool]) -> str:
     text = Runtime(tools).description
     return str(sum(tool.name.replace("-", "_") in text for tool in tools))
-
-
-if __name__ == "__main__":
-    measure()
