@@ -1,5 +1,7 @@
 """The transports of a server at a URL: streamable HTTP, and the old HTTP+SSE."""
 
+import json
+import re
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -11,9 +13,11 @@ from anyio.abc import ObjectReceiveStream
 
 from codemode._core.util.extras import needs_extra
 from codemode._core.util.http import UNPROXIED
-from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
+from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, ValueCounter, exact_number
+from codemode._core.util.steps import offload, step
 from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
+from codemode.mcp.replies import HAS_RESULT
 from codemode.mcp.servers import HttpServer
 
 with needs_extra("mcp"):
@@ -22,6 +26,8 @@ with needs_extra("mcp"):
     from mcp.client.streamable_http import streamable_http_client
 
 _PROBE = "codemode_probe"
+_LONG_NUMBER = re.compile(rb"\d[\d.]{14}|\d[eE][+-]?\d{3}")
+_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|-?\d++((?:\.\d++)?(?:[eE][+-]?\d++)?)')
 
 
 @asynccontextmanager
@@ -128,6 +134,19 @@ async def _limit_body(response: httpx2.Response) -> None:
     response.stream = _LimitedBody(original)
 
 
+async def _with_exact_numbers(message: bytes) -> bytes:
+    """Quote the decimals that no float holds. The SDK parses the message, and would round them."""
+
+    def exact(found: re.Match[bytes]) -> bytes:
+        step()
+        return json.dumps(exact_number(found[0].decode())).encode() if found[1] else found[0]
+
+    def rewrite() -> bytes:
+        return _STRING_OR_NUMBER.sub(exact, message) if _LONG_NUMBER.search(message) else message
+
+    return await offload(rewrite, len(message)) if HAS_RESULT in message else message
+
+
 class _LimitedBody(httpx2.AsyncByteStream):
     """A body, unpacked. In an event stream, the limits hold for each event."""
 
@@ -137,12 +156,19 @@ class _LimitedBody(httpx2.AsyncByteStream):
         self._size, self._values = 0, ValueCounter()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        held = bytearray()  # A line of an event stream, or else the whole body.
         async with aclosing(self._response.aiter_bytes()) as pieces:
             async for whole in pieces:
                 for start in range(0, len(whole), SMALL_BYTES):
                     self._count(piece := whole[start : start + SMALL_BYTES])
-                    yield piece
+                    end = max(map(piece.rfind, (b"\n", b"\r"))) + 1 if self._has_events else 0
+                    if end:
+                        lines = bytes(held + piece[:end]).splitlines(keepends=True)
+                        yield b"".join([await _with_exact_numbers(line) for line in lines])
+                        held.clear()
+                    held += piece[end:]
                     await anyio.lowlevel.checkpoint()
+        yield await _with_exact_numbers(bytes(held))
 
     async def aclose(self) -> None:
         await self._response.aclose()

@@ -12,6 +12,9 @@ from codemode._core.util.steps import stepwise
 with needs_extra("mcp"):
     import mcp_types as types
 
+HAS_RESULT = b'"structuredContent"'
+"""Only in such a message does a long decimal become a string. A schema needs its numbers."""
+
 _BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 _TOOL_FIELDS = {
     "title": str,

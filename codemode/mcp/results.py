@@ -11,7 +11,7 @@ import pydantic_core
 
 from codemode._core.tools.call import OTHER_CONTENT
 from codemode._core.tools.tool import Schema
-from codemode._core.util.parsing import TooManyValues, parse_json
+from codemode._core.util.parsing import TooManyValues, exact_number, parse_json
 
 _UNWRAPPED = {
     "description": "Structured content; else the text, parsed if it is a JSON object or array; "
@@ -49,7 +49,7 @@ RESOURCE_TOOLS: tuple[dict[str, Any], ...] = (
         "description": "Read a resource of this server, such as a resource_link. `blob` is base64.",
         "inputSchema": _object("uri", uri={"type": "string"}),
         "outputSchema": _object("contents", contents=_list_of("uri", "mimeType", "text", "blob")),
-        "annotations": {"readOnlyHint": True},
+        "annotations": {"readOnlyHint": True, "openWorldHint": True},  # It takes any URI.
     },
 )
 """For a server that has resources, in the form of its own tools."""
@@ -77,7 +77,8 @@ async def _value_of(block: Mapping[str, Any]) -> Any:
         return block
     if block["text"].lstrip().startswith(("{", "[")):
         with suppress(ValueError, TooManyValues):
-            return await parse_json(block["text"].encode(), parse_constant=int)  # NaN stays text.
+            data = block["text"].encode()  # With NaN in it, it stays text.
+            return await parse_json(data, parse_float=exact_number, parse_constant=int)
     return block["text"]
 
 

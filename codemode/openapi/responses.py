@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
-from decimal import Decimal
 from typing import Any
 
 import anyio
@@ -11,7 +10,7 @@ import httpx2
 
 from codemode._core.tools.values import Encoded, Unserialisable, encode_result
 from codemode._core.util.caller import LARGE_BYTES, MAX_ERROR_BYTES, Caller, answered, error_text
-from codemode._core.util.parsing import TooManyValues, parse_json
+from codemode._core.util.parsing import TooManyValues, exact_number, parse_json
 from codemode._core.util.steps import in_steps
 from codemode.openapi.exchange import leads_to_sign_in
 from codemode.openapi.media import Kind, encoding_of, essence_of, kind_of
@@ -79,7 +78,7 @@ class Reply:
         text = data.decode(encoding_of(data, self._type), "replace")
         body: Any = redactor.text(text, 0, MAX_ERROR_BYTES) or None
         with suppress(ValueError):
-            body = redactor.data(await parse_json(text.encode(), parse_float=_number))
+            body = redactor.data(await parse_json(text.encode(), parse_float=exact_number))
         said = body
         if isinstance(body, str) and essence_of(self._type) in _PAGES:
             said = " ".join(_MARKUP.sub(" ", body).split())
@@ -131,7 +130,7 @@ class Reply:
         body = text = data.decode(encoding_of(data, self._type))
         if sent == "json" or may_be_json:
             try:
-                body = await parse_json(text.encode(), parse_float=_number)
+                body = await parse_json(text.encode(), parse_float=exact_number)
             except ValueError:
                 if sent == "json" and kind != "text":
                     raise ValueError("its JSON is not valid") from None
@@ -180,17 +179,3 @@ def _type_of_unlabelled(data: bytes) -> str:
         if "\0" not in data.decode():
             return "text/plain"
     return "application/octet-stream"
-
-
-def _number(text: str) -> float | int | str:
-    """Read a number with a point or an exponent. If no float holds it, it stays as its digits."""
-    number = float(text)
-    if len(text) <= 15 and "e" not in text.lower():
-        return number
-    with suppress(ArithmeticError):
-        # Some servers print every float with 17 digits, and so 0.1 as 0.10000000000000001.
-        if (exact := Decimal(text)) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
-            return number
-        if re.fullmatch(r"-?\d+\.0+", text):
-            return int(exact)
-    return text

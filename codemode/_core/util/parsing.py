@@ -1,6 +1,9 @@
 """Reads JSON from a server, in bounded memory and without holding the event loop for long."""
 
 import json
+import re
+from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -39,6 +42,20 @@ async def parse_json(data: bytes | bytearray, **options: Any) -> Any:
     """Raises `TooManyValues`, or `ValueError` if it is no JSON. Invalid UTF-8 becomes U+FFFD."""
     parse = partial(_parse, data, **options)
     return await offload(parse, len(data))
+
+
+def exact_number(text: str) -> float | int | str:
+    """Read a number with a point or an exponent. If no float holds it, it stays as its digits."""
+    number = float(text)
+    if len(text) <= 15 and "e" not in text.lower():
+        return number
+    with suppress(ArithmeticError):
+        # Some servers print every float with 17 digits, and so 0.1 as 0.10000000000000001.
+        if (exact := Decimal(text)) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
+            return number
+        if re.fullmatch(r"-?\d+\.0+", text):
+            return int(exact)
+    return text
 
 
 def _parse(data: bytes | bytearray, **options: Any) -> Any:
