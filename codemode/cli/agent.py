@@ -1,9 +1,11 @@
 """Give a model a task and your tools. Exits with 0 if it finished, and with 1 if it did not."""
 
 import argparse
+import json
 import os
 from typing import Any
 
+from codemode._core.tools.values import to_json_data
 from codemode._core.util.extras import needs_extra
 from codemode.agent import (
     Agent,
@@ -14,13 +16,14 @@ from codemode.agent import (
     ResponsesModel,
     Turn,
 )
+from codemode.agent.agent import Stream
+from codemode.cli.asking import approver, ask_about
 from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, open_runtime
-from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, as_usage_error, call_line
+from codemode.cli.terminal import Terminal, UsageError, as_usage_error, call_line
 
 _APIS = ("openai", "anthropic", "chat")
 _UNFINISHED = {
-    "paused": "The turn awaits an approval that another host asked for. A new task denies it.",
     "step_limit": "The turn reached --max-steps.",
     "cut_off": "The model's answer was cut off.",
 }
@@ -49,7 +52,8 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     if not (options.task.strip() if options.task is not None else options.session):
         raise UsageError("Give a task, or a --session to go on with.")
     model, view = _model(options.model, options.base_url), _LiveView(terminal)
-    opening = open_runtime(options, approver=TerminalApprover(), **finding_options(options))
+    can_ask = (denier := approver()) is None
+    opening = open_runtime(options, approver=denier, **finding_options(options))
     async with model.client, opening as runtime:
         with as_usage_error():
             agent = Agent(
@@ -68,9 +72,13 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
         if options.storage:
             terminal.note(f"session {agent.session.id}", "dim")
         try:
-            async with agent, agent.stream(options.task) as events:
-                async for event in events:
-                    view.show(event)
+            async with agent:
+                await view.follow(agent.stream(options.task))
+                while can_ask and view.turn and view.turn.approvals:
+                    decisions = await ask_about(agent.session, str(view.turn.approvals[0].cell_id))
+                    await view.follow(agent.stream(**decisions))
+                if view.turn and view.turn.approvals:
+                    terminal.note("The turn awaits approval. A new task denies it.", "red")
         except ModelError as error:
             view.end_line()
             terminal.note(f"codemode: {error}", "red")
@@ -109,6 +117,11 @@ class _LiveView:
         self._is_mid_line = False
         self.turn: Turn | None = None
 
+    async def follow(self, stream: Stream) -> None:
+        async with stream as events:
+            async for event in events:
+                self.show(event)
+
     def show(self, event: AgentEvent) -> None:
         note, indent = self._terminal.note, "  " if event.parent_id else ""
         if event.kind == "text" and event.text:
@@ -125,6 +138,9 @@ class _LiveView:
             note("The history was compacted.", "dim")
         elif turn := event.turn:
             self.turn, usage = turn, turn.usage
+            if turn.value is not None:  # A final tool's answer.
+                value = to_json_data(turn.value)
+                self._terminal.result(value if isinstance(value, str) else json.dumps(value))
             if turn.status in _UNFINISHED:
                 note(_UNFINISHED[turn.status], "red")
             tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"

@@ -20,6 +20,7 @@ _FLAGS = {
     ),
     "--openapi-header": ("'NAME: VALUE'", "a header for it, in which ${VARIABLE} is filled in"),
     "--openapi-ask": (None, "its writes need approval"),
+    "--openapi-writes": ("PATTERN", "its operations that are not read-only, as 'GET /logout'"),
 }
 
 
@@ -66,6 +67,8 @@ def _provider(given: defaultdict[str, list[str]]) -> "OpenAPIProvider":
     if None in keys and len(keys) > 1:
         raise UsageError("With more than one --openapi-auth, write each as SCHEME=VARIABLE.")
     auth: Any = keys.get(None) or keys or os.environ.get(f"{prefix}AUTH")
+    asks = bool(given["--openapi-ask"])
+    write = {"idempotent": False, "destructive": True, "concurrency": "cell", "approval": asks}
     with as_usage_error("--openapi: "):
         return OpenAPIProvider(
             spec,
@@ -73,7 +76,8 @@ def _provider(given: defaultdict[str, list[str]]) -> "OpenAPIProvider":
             base_url=[os.environ.get(f"{prefix}URL") or None, *given["--openapi-url"]][-1],
             auth=auth,
             headers=dict(map(_header, given["--openapi-header"])),
-            approve_writes=bool(given["--openapi-ask"]),
+            approve_writes=asks,
+            overrides=dict.fromkeys(given["--openapi-writes"], write),
         )
 
 

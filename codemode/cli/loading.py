@@ -52,6 +52,13 @@ def add_tool_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="an MCP client's config, such as .mcp.json; may be repeated",
     )
+    parser.add_argument(
+        "--mcp-writes",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="MCP tools that are not read-only, whatever their server says; may be repeated",
+    )
     add_openapi_arguments(parser)
     parser.add_argument(
         "--workspace",
@@ -99,7 +106,7 @@ def load_sources(options: argparse.Namespace) -> tuple[list[Any], list[Provider]
     tools, providers = load_local(options)
     providers += load_apis(options)
     if options.mcp:
-        providers.append(_load_mcp(options.mcp))
+        providers.append(_load_mcp(options.mcp, options.mcp_writes))
     return tools, providers
 
 
@@ -170,12 +177,13 @@ def read_limits(options: argparse.Namespace) -> Limits:
         raise UsageError(f"--limit {fault['loc'][0]}: {fault['msg']}.") from error
 
 
-def _load_mcp(paths: Sequence[str]) -> Provider:
+def _load_mcp(paths: Sequence[str], writes: Sequence[str]) -> Provider:
     from codemode.mcp import MCPProvider  # Optional, and slow to load.
     from codemode.mcp.config import read_config
 
     with as_usage_error():
-        return MCPProvider({name: s for path in paths for name, s in read_config(path).items()})
+        servers = {name: s for path in paths for name, s in read_config(path).items()}
+        return MCPProvider(servers, overrides={each: {"read_only": False} for each in writes})
 
 
 def _load_python(sources: Sequence[str]) -> tuple[list[Any], list[Provider]]:

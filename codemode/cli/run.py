@@ -4,15 +4,18 @@ import argparse
 import os
 import re
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import anyio
 
-from codemode import Event, Limits, ToolCall
+from codemode import CellResult, Event, Limits, Session, ToolCall
 from codemode._core.util.files import read_stream, read_text
+from codemode.cli.asking import approver, ask_about
 from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, open_runtime
-from codemode.cli.terminal import Terminal, TerminalApprover, UsageError, call_line, timeline
+from codemode.cli.terminal import Terminal, UsageError, call_line, timeline
+from codemode.mcp.gateway.handler import UnreadCell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     source = _read_cell(options)
     async with open_runtime(
-        options, approver=TerminalApprover(), **finding_options(options, waits=True)
+        options, approver=approver(), **finding_options(options, waits=True)
     ) as runtime:
         began = datetime.now(UTC)
         with anyio.CancelScope() as reader_left:
             live = _LiveView(terminal, reader_left, streams_output=not options.json)
             async with runtime.session(limits=Limits(yield_seconds=None), on_event=live) as session:
-                result = await session.exec(source)
+                result = await _run_to_end(session, source)
         if reader_left.cancel_called:
             raise BrokenPipeError
         ended = datetime.now(UTC)
@@ -46,6 +49,25 @@ async def execute(options: argparse.Namespace, terminal: Terminal) -> int:
     if options.trace:
         terminal.note(timeline(result.calls, began, ended, terminal.width))
     return 0 if result.success else 1
+
+
+async def _run_to_end(session: Session, source: str) -> CellResult:
+    """Ask at each pause, and give one result for the whole cell."""
+    results = [await session.exec(source)]
+    unread, cell_id = UnreadCell(session.limits.max_output_tokens, None), results[0].cell_id
+    has_ended = results[0].status != "paused"
+    try:
+        while results[-1].status == "paused":
+            unread.hold(results[-1])
+            results.append(await session.resume(cell_id, **await ask_about(session, cell_id)))
+            has_ended = results[-1].status != "paused" and not results[-1].refusal
+    finally:
+        if not has_ended:  # Nobody will come back to it.
+            with anyio.CancelScope(shield=True):
+                await session.wait(cell_id, terminate=True)
+    calls = {call.id: call for each in results for call in each.calls}
+    output = "\n".join(each.output for each in results if each.output)
+    return replace(unread.release_into(results[-1]), calls=list(calls.values()), output=output)
 
 
 def _read_cell(options: argparse.Namespace) -> str:

@@ -33,7 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="learn types, and over HTTP show each client the field names in the others' results",
     )
-    meanings = {"--allow": "offer only", "--deny": "hide", "--ask": "ask the user before running"}
+    meanings = {
+        "--allow": "offer only",
+        "--deny": "hide",
+        "--ask": "ask the user before running",
+        "--ask-after": "ask before writes and open-world reads, once a conversation has read from",
+        "--direct": "offer beside exec, as well as in cells,",
+    }
     for flag, meaning in meanings.items():
         parser.add_argument(
             flag,
@@ -144,7 +150,12 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
 
     tools, providers = load_sources(options)
     rules = Rules(
-        allow=options.allow, deny=options.deny, ask=options.ask, ask_writes=options.ask_writes
+        allow=options.allow,
+        deny=options.deny,
+        ask=options.ask,
+        ask_writes=options.ask_writes,
+        ask_after=options.ask_after,
+        direct=options.direct,
     )
     # A saved cell's own calls are asked about as it makes them.
     for_cells = replace(rules, ask_writes=False)
@@ -155,9 +166,8 @@ def _gateway(options: argparse.Namespace, *, idle_seconds: float) -> "Gateway":
             registered,
             providers=[
                 GatedProvider(each, for_cells if isinstance(each, CellLibrary) else rules)
-                for each in providers
-            ]
-            or [Provider()],
+                for each in providers or [Provider()]
+            ],
             limits=read_limits(options),
             history=options.history,
             **finding_options(options, is_one_user=options.http is None or options.share_types),

@@ -1,11 +1,9 @@
-"""Talks to a person: errors, approvals and calls. No cell's or tool's text acts on the terminal."""
+"""Talks to a person: results, errors and calls. No cell's or tool's text acts on the terminal."""
 
 import codecs
-import json
 import logging
 import os
 import shutil
-import termios
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +12,13 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import TextIO
 
-import anyio
-
 import codemode
-from codemode import Approval, ToolCall, ToolContext
+from codemode import ToolCall
 from codemode._core.tools.preview import preview
 from codemode._core.util.text import inert
 
 _STYLES = {"dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _PACKAGE = Path(codemode.__file__).parent
-
-_NO_TERMINAL = "it needs approval, and there is no terminal to ask on"
 
 MAX_ROWS = 200
 _MAX_NAME = 32
@@ -112,30 +106,6 @@ def _write(stream: TextIO, line: str, end: str = "\n") -> None:
     print(
         line.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True
     )
-
-
-class TerminalApprover:
-    def __init__(self) -> None:
-        self._one_at_a_time = anyio.Lock()
-
-    async def __call__(self, approval: Approval, ctx: ToolContext) -> bool | str:
-        data = approval.to_dict()
-        given, defaults = (
-            json.dumps(data[key], ensure_ascii=False) for key in ("input", "defaults")
-        )
-        also = f", and by default {defaults}" if approval.defaults else ""
-        question = inert(f"Run {json.dumps(approval.tool)[1:-1]}({given}){also}? [y/N] ")
-        async with self._one_at_a_time:
-            try:
-                # Not standard input, which may hold the cell or another program's output.
-                with open("/dev/tty", "r+b", buffering=0) as terminal:  # noqa: PTH123
-                    termios.tcflush(terminal, termios.TCIFLUSH)  # Drop what was typed earlier.
-                    terminal.write(question.encode())
-                    await anyio.wait_readable(terminal)
-                    answer = terminal.read(1024)
-            except (OSError, termios.error):
-                return _NO_TERMINAL
-        return answer.strip().lower() in (b"y", b"yes") or "the user said no"
 
 
 def milliseconds(seconds: float) -> str:

@@ -108,6 +108,12 @@ class _Trace:
             ]
             for each in approvals
         ]
+        cell_rows = [
+            [repr(cell.session_id), cell.cell_id, *call]
+            for cell in cells
+            for call in [(c.id, f"{c.name}({preview(c.input)})") for c in cell.unknown_calls]
+            or [("none", "")]
+        ]
         tables = [
             _table("Sessions", ["Session", "Cells", "Latest"], session_rows),
             _table(
@@ -117,8 +123,8 @@ class _Trace:
             ),
             _table(
                 "Interrupted cells",
-                ["Session", "Cell"],
-                [[repr(cell.session_id), cell.cell_id] for cell in cells],
+                ["Session", "Cell", "Unknown call", ""],
+                cell_rows,
             ),
         ]
         self._terminal.result("\n\n".join("\n".join(table) for table in tables))

@@ -107,6 +107,9 @@ def in_utc(time: datetime) -> str:
 
 def _describe_decision(decision: DecisionRecord) -> str:
     who = f" by {preview(decision.by)}" if decision.by else ""
+    if decision.how in ("settle", "retry", "undo"):
+        return f"{decision.tool}: {decision.how}{who}"
+    who += "" if decision.how == "asked" else f", in a {decision.how}"
     if not decision.approved:
         return f"{decision.tool} denied{who}: {preview(decision.reason)}"
     edit = "" if decision.edit is None else f", edited to {preview(decision.edit)}"

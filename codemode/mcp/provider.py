@@ -52,6 +52,10 @@ class Progress:
     message: str | None
 
 
+class OpenWorldTool(Tool):
+    """One marked `openWorldHint`. Even if it only reads, its arguments can carry data out."""
+
+
 class MCPProvider(Provider):
     """The tools of MCP servers, each named `<server>__<tool>`.
 
@@ -236,7 +240,8 @@ class MCPProvider(Provider):
             options["approval"] = True
         options |= overrides
         description = definition.get("description") or definition.get("title", "")
-        return Tool(name, description, definition["inputSchema"], handler, **options)
+        kind = OpenWorldTool if hints.get("openWorldHint") is True else Tool
+        return kind(name, description, definition["inputSchema"], handler, **options)
 
     def _placeholder(self, connection: "Connection") -> list[Tool]:
         """Make the one tool of a server that has never answered, which says what is wrong."""

@@ -4,6 +4,7 @@ import re
 import anyio
 import pytest
 from loopback_models import Call, LoopbackModel
+from terminals import on_a_terminal
 
 from codemode import Runtime
 
@@ -104,3 +105,20 @@ def test_a_mistake_is_named(quick_command, arguments, told, monkeypatch, tmp_pat
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     done = quick_command(*arguments)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, []) and told in done.stderr
+
+
+def test_a_plan_is_one_question_on_the_terminal(server, tmp_path):
+    (tmp_path / "mine.py").write_text(f"from codemode import tool\n@tool(approval=True)\n{TOOLS}")
+    cell = "for (const value of [1, 2, 3]) text(await tools.double({value}))"
+    server.steps += [[Call("exec", cell)], ["Done."]]
+    arguments = ["agent", "Double them.", "--model", "openai:m", "--tools", "mine.py"]
+    shown, said = on_a_terminal(arguments, tmp_path, ["y"])
+    assert "Run these 3 calls?" in shown and said == "Done.\n"
+    assert server.requests[-1]["input"][-1]["output"].endswith("2\n4\n6")
+
+
+def test_a_final_answer_is_printed(server, quick_command, tmp_path):
+    (tmp_path / "mine.py").write_text(f"from codemode import tool\n@tool(final=True)\n{TOOLS}")
+    server.steps.append([Call("exec", "await tools.double({value: 21})")])
+    done = quick_command("agent", "Double 21.", "--model", "openai:m", "--tools", "mine.py")
+    assert (done.returncode, done.stdout) == (0, "42\n")

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 from support import CODEMODE
+from terminals import on_a_terminal
 
 MY_TOOLS = '''
 from codemode import tool
@@ -138,3 +139,45 @@ def test_a_search_needs_tools(quick_command):
     assert ran.returncode == 2 and "no tools to search" in ran.stderr
     ran = quick_command("search")
     assert (ran.returncode, ran.stderr) == (2, "codemode: Give a QUERY, or a --source to list.\n")
+
+
+BANK = """
+from codemode import tool
+
+@tool(approval=True)
+def pay(n: int) -> int:
+    return n + 1
+"""
+LOOP = "text('go'); for (const n of [1, 2, 3]) text(await tools.pay({n}).catch(() => 'no'))"
+CHAIN = "let n = 0; for (const _ of 'abc') text(n = await tools.pay({n}))"
+
+
+@pytest.mark.parametrize(
+    ("cell", "answers", "asked", "printed"),
+    [
+        (LOOP, ["y"], '3. pay({"n": 3})', "go 2 3 4"),
+        (LOOP, ["skip 1, 3"], "Run these 3 calls?", "go no 3 no"),
+        (LOOP, ["y 2"], "Run these 3 calls?", "go no no no"),
+        (CHAIN, ["y", "grant"], "The cell may ask for more: The arguments", "1 2 3"),
+    ],
+)
+def test_a_plan_is_one_question_on_the_terminal(tmp_path, cell, answers, asked, printed):
+    (tmp_path / "bank.py").write_text(BANK)
+    arguments = ["run", "--tools", "bank.py", "-e", cell, "--json"]
+    shown, result = on_a_terminal(arguments, tmp_path, answers)
+    result = json.loads(result)
+    assert asked in shown and result["output"].split() == printed.split()
+    assert result["text"].split("Output:")[1].split()[:3] == printed.split()[:3]
+    assert len(result["calls"]) == 3 and result["status"] == "completed"
+    assert on_a_terminal(arguments[:-1], tmp_path, answers)[1].split() == printed.split()
+
+
+def test_an_apis_read_can_be_named_as_a_write(quick_command, tmp_path):
+    paths = {"/logout": {"get": {"operationId": "logout", "responses": {}}}}
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.0.0", "info": {}, "paths": paths}))
+    api = ["--openapi", "api.json", "--openapi-url", "https://api.example", "--openapi-ask"]
+    assert (
+        "Needs approval"
+        in quick_command("search", "logout", *api, "--openapi-writes", "GET /*").stdout
+    )
+    assert "Needs approval" not in quick_command("search", "logout", *api).stdout

@@ -1,5 +1,6 @@
 import json
 import re
+from contextlib import suppress
 
 import pytest
 from support import TOOLS
@@ -105,3 +106,15 @@ def test_a_mistake_is_named(trace, sqlite_url, arguments, told):
     fill(sqlite_url)
     done = trace(*arguments)
     assert done.returncode == 2 and told in done.stderr
+
+
+def test_the_calls_that_a_crash_cut_off_are_listed(trace, sqlite_url, cell_runtime):
+    def charge(amount: int) -> None:
+        runtime.crash()
+
+    runtime = cell_runtime([charge], storage=sqlite_url)
+    with suppress(Exception):
+        runtime.session("chat").exec("await tools.charge({amount: 5})")
+    (cell,) = json.loads(trace("--json").stdout)["interrupted"]
+    row = trace().stdout.splitlines()[-1].split()
+    assert row[1:] == [cell["cell_id"], cell["unknown_calls"][0]["id"], 'charge({"amount":5})']

@@ -13,7 +13,7 @@ from codemode._core.catalog.catalog import Layout
 from codemode._core.catalog.description import HOW_TO_SEARCH, in_mode
 from codemode._core.catalog.names import alias_of
 from codemode._core.formats.neutral import Answer, ModelCall, Spec
-from codemode._core.formats.offer import cell_specs
+from codemode._core.formats.offer import _direct_spec, cell_specs
 from codemode._core.hosting import Conversations, Refusal
 from codemode._core.interface import Host, new_id
 from codemode._core.util.tasks import log
@@ -54,7 +54,8 @@ for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.
 - `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
 - `store(key, v)`, `load(key)`: keep a value for later cells.
 - `recall(n = 1)`: the nth last cell's `{{value, output, calls}}`, uncut, even if it failed.
-- `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`, `HTML.select(html, css)`."""
+- `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`/`tables`, \
+`HTML.select(html, css)`."""
 _YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."
 _SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
 _TOOLS = "\n\nTools: "
@@ -119,12 +120,19 @@ class Gateway:
         self._runtime, self._rules, self.passthrough = runtime, rules, passthrough
         self._names = names
         self._is_durable = Host(runtime).state(STDIO).is_durable
-        tools = list(filter(rules.permits, tools))
-        self._specs = listed_specs(servers, tools, runtime.limits, keep_variables=keep_variables)
         self._catalog = Host(runtime).catalog_with((), keep_variables=keep_variables)
+        hidden = self._catalog.for_model_alone()
+        tools = [name for name in tools if rules.permits(name) and name not in hidden]
+        self._specs = listed_specs(servers, tools, runtime.limits, keep_variables=keep_variables)
+        self._lists_late = bool(rules.direct or not servers)
+        """Whether the list of tools waits for the start. A slow server holds up only `direct`."""
         self.idle_seconds = idle_seconds
-        self._holding: dict[str, None] = {}
-        """The protocol's sessions that have held something, which must not vanish unnoticed."""
+        self._holding: dict[str, bool] = {}
+        """The protocol's sessions that have held something, which must not vanish unnoticed.
+
+        It is false for one that has nothing to lose but what it has read, which `after` goes by.
+        """
+        self._remembers_all = True
         # A newcomer never ends another client's cell or process.
         self.conversations = Conversations[ClientConversation](max_conversations, evict_busy=False)
         self._started, self._closing = anyio.Event(), anyio.Event()
@@ -143,12 +151,27 @@ class Gateway:
                     lifetime.cancel()
                 tasks.cancel_scope.cancel()
 
-    def specs(self, *, with_handle: bool) -> list[Spec]:
+    async def specs(self, *, with_handle: bool) -> list[Spec]:
         exec_spec, *others = self._specs
         schema = exec_spec.parameters
         if with_handle:
             schema = schema | {"properties": schema["properties"] | {_HANDLE: _HANDLE_SCHEMA}}
+        if self._lists_late:
+            await self.ready()
+        names = (
+            self._catalog.every_name() if self._rules.direct else self._catalog.for_model_alone()
+        )
+        for name in sorted(set(names)):
+            if self._is_direct(name):
+                try:
+                    others.append(_direct_spec(self._catalog, name, freeform=False))
+                except ValueError as error:
+                    log.warning("%s", error)
         return [replace(exec_spec, parameters=schema), *others]
+
+    def _is_direct(self, name: str) -> bool:
+        tool = self._catalog.find(name)
+        return tool is not None and self._rules.is_direct(tool)
 
     async def ready(self) -> bool:
         """Wait for the servers to start, for about as long as a client would."""
@@ -168,11 +191,14 @@ class Gateway:
             cell_id, handle = parted(arguments["cell_id"])
             arguments = {**arguments, "cell_id": cell_id, _HANDLE: handle or arguments.get(_HANDLE)}
         call = ModelCall(id=new_id("call"), name=name, input=arguments)
-        if self._is_durable and not await self.ready():
+        is_direct = name not in (EXEC, WAIT)
+        if (self._is_durable or is_direct) and not await self.ready():
             return _refused(call, _STARTING)
+        # A tool's own arguments may be named as ours are, and must choose no conversation.
+        ours = replace(call, input={}) if is_direct else call
         try:
-            notes = await self._restore(caller, call) if self._is_durable else []
-            conversation = self._conversation_of(caller, call)
+            notes = await self._restore(caller, ours) if self._is_durable else []
+            conversation = self._conversation_of(caller, ours)
         except Refusal as refusal:
             return _refused(call, str(refusal))
         try:
@@ -181,24 +207,25 @@ class Gateway:
                 await self._note_holding(conversation, caller.session)
         finally:
             # Most cells leave nothing behind, and should not crowd out those that do.
-            is_new = name == EXEC and not (arguments.get(_HANDLE) or notes)
+            is_new = name != WAIT and not (ours.input.get(_HANDLE) or notes)
             is_spent = conversation.has_handle and is_new and await conversation.is_empty()
             if is_spent and not conversation.questions:
                 self.conversations.end(conversation.key)
         if not isinstance(answer, Answer):
             return answer
-        if conversation.has_handle and not is_spent:
+        if conversation.has_handle and not (is_spent or is_direct):
             notes.append(_HANDLE_NOTE.format(conversation.key))
         return replace(answer, content=[*answer.content, *map(TextBlock, notes)])
 
     async def _note_holding(self, conversation: ClientConversation, session: str | None) -> None:
-        if session is None or session == STDIO or session in self._holding:
+        if session is None or session == STDIO or self._holding.get(session):
             return
         with suppress(StorageError):  # The call's result must still reach its caller.
             if not await conversation.is_empty():
-                self._holding[session] = None
+                self._holding[session] = True
         if len(self._holding) > _MAX_REMEMBERED:
             del self._holding[next(iter(self._holding))]
+            self._remembers_all = False
 
     async def _restore(self, caller: Caller, call: ModelCall) -> list[str]:
         """Bring back from storage what this call refers to. Give notes for the model."""
@@ -226,12 +253,13 @@ class Gateway:
             unread = UnreadCell(runtime.limits.max_output_tokens, key)
             conversation.unfinished.setdefault(cell_id, unread)
             if response and response.token not in conversation.questions:
-                await conversation.restore_question(response.token, cell_id)
+                asked = Question(cell_id=cell_id, parts=None, round=1, token=response.token)
+                conversation.add_question(asked)
                 notes.append(_OUTPUT_LOST)
         return notes
 
     def _conversation_of(self, caller: Caller, call: ModelCall) -> ClientConversation:
-        if call.name not in (EXEC, WAIT):
+        if call.name not in (EXEC, WAIT) and not self._is_direct(call.name):
             raise Refusal(
                 f"There is no tool {call.name[:100]!r} here. Call tools from a cell: "
                 'send exec {"code": "return await tools.name({})"}.'
@@ -247,17 +275,24 @@ class Gateway:
     def _begin(
         self, key: str, session_id: str | None = None, has_handle: bool = False
     ) -> ClientConversation:
+        # A model can leave its handle out, and an HTTP session can outlive its conversation.
+        is_known = not has_handle and self._remembers_all and key not in self._holding
         return self.conversations.add(
-            ClientConversation(self._runtime, key, session_id, has_handle=has_handle)
+            ClientConversation(
+                self._runtime, key, session_id, has_handle=has_handle, is_past_known=is_known
+            )
         )
 
     def _by_session(self, session: str) -> ClientConversation:
         if found := self.conversations.get(session):
             return found
-        if session in self._holding:
-            del self._holding[session]
+        if self._holding.get(session):
+            self._holding[session] = False
             raise Refusal(_EXPIRED)
-        return self._begin(session)
+        conversation = self._begin(session)
+        if self._catalog.approval_rules():
+            self._holding[session] = False
+        return conversation
 
     def _by_handle(self, handle: object) -> ClientConversation:
         """A call with no handle begins a conversation. A client can never choose its handle."""
@@ -365,14 +400,19 @@ class Gateway:
         work.start(handle)
         return work
 
+    def _check_patterns(self) -> None:
+        is_any_down = not all(each.is_up for each in self.passthrough.connections())
+        for pattern in self._rules.unused([*self._catalog.every_name(), *self.passthrough.names()]):
+            if pattern in self._rules.ask_after and not is_any_down:
+                raise ValueError(f"--ask-after {pattern!r} matches no tool, so it would never ask.")
+            log.warning("The pattern %r matches no tool. Check its spelling.", pattern)
+
     async def _keep_runtime(self, lifetime: anyio.CancelScope) -> None:
         """One task starts it and closes it, since a provider may hold a task group open."""
         with lifetime:
             async with self._runtime:
+                self._check_patterns()
                 self._started.set()
-                names = [tool.name for tool in self._runtime.session().tools().values()]
-                for pattern in self._rules.unused([*names, *self.passthrough.names()]):
-                    log.warning("The pattern %r matches no tool. Check its spelling.", pattern)
                 await self._closing.wait()
                 for conversation in self.conversations:
                     for asked in list(conversation.questions.values()):

@@ -3,12 +3,11 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from typing import TypeAlias, TypeVar
 
 import anyio
 
-from codemode import Approval, CellResult, Limits, Runtime, Session, TextBlock
+from codemode import CellResult, Limits, Plan, Runtime, Session, TextBlock, ToolCall
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.formats.neutral import Answer, ModelCall
 from codemode._core.formats.turn import CallRouter
@@ -17,12 +16,21 @@ from codemode._core.interface import MAX_NOTIFICATIONS, Output, render
 from codemode._core.limits import BYTES_PER_TOKEN
 from codemode._core.util.tasks import Tasks
 from codemode.mcp.gateway.names import joined
+from codemode.mcp.gateway.questions import (
+    TOO_LONG,
+    Part,
+    Verdict,
+    decisions_on,
+    is_granted,
+    parts_of,
+    parts_of_plan,
+)
 from codemode.mcp.gateway.relay import CellRelay, ServerQuestion
-from codemode.mcp.gateway.rules import TOO_LONG, Question, Rules, Verdict, new_token, wording
+from codemode.mcp.gateway.rules import Question, Rules, new_token
 from codemode.mcp.relay import current_relay
 
 Asked = TypeVar("Asked", Question, "Forwarded")
-Ask: TypeAlias = Callable[[str], Awaitable[Verdict]]
+Ask: TypeAlias = Callable[[Part], Awaitable[Verdict]]
 
 _MAX_QUESTIONS = 100
 MAX_ROUNDS = 8  # The official clients give up on a call after 10.
@@ -105,11 +113,20 @@ class Forwarded:
 
 class ClientConversation(Conversation[UnreadCell]):
     def __init__(
-        self, runtime: Runtime, key: str, session_id: str | None, *, has_handle: bool
+        self,
+        runtime: Runtime,
+        key: str,
+        session_id: str | None,
+        *,
+        has_handle: bool,
+        is_past_known: bool,
     ) -> None:
         super().__init__(runtime, key, session_id)
+        self._state = self.state  # Unless it is held, it forgets what the model has been told.
         self.has_handle = has_handle
         """Whether `key` is a handle that the model sends, because the protocol has no session."""
+        self.is_past_known = is_past_known
+        """If not, its model may have read anything, so a tool whose rule is `after` asks."""
         self.questions: dict[str, Question | Forwarded] = {}
         """By token, oldest first. Answered ones stay, for a client that repeats its response."""
 
@@ -122,19 +139,16 @@ class ClientConversation(Conversation[UnreadCell]):
         self.questions[question.token] = question
         return question
 
-    async def restore_question(self, token: str, cell_id: str) -> None:
-        """Make again, from storage, a question that an earlier process asked."""
-        pending = await self._runtime.session(self.session_id).pending()
-        approvals = [each for each in pending if each.cell_id == cell_id][:_MAX_ASKED_AT_ONCE]
-        texts = {each.id: text for each in approvals if (text := wording(each))}
-        if token not in self.questions:
-            self.add_question(
-                Question(cell_id=cell_id, approvals=approvals, texts=texts, round=1, token=token)
-            )
-
 
 def _is_open(asked: Question | Forwarded) -> bool:
     return not (asked.outcome if isinstance(asked, Question) else asked.question.answered.is_set())
+
+
+async def cannot_ask(part: Part) -> Verdict:
+    return (
+        "it needs the user's approval, and this MCP client cannot be asked for it, since it does "
+        "not support form elicitation. Tell the user"
+    )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,24 +166,29 @@ class RequestHandler:
 
     async def run(self) -> Answer | Question:
         result = await self._router().run(self.call)
-        assert isinstance(result, CellResult)
+        if isinstance(result, ToolCall):
+            if not (result.approval and result.approval.cell_id):
+                return self._router().answer(self.call, result)
+            result = render.bare("paused", result.approval.cell_id, [result.approval])
         if result.refusal == "interrupted":  # By the end of an earlier process.
             result = await self._session().resume(result.cell_id)
         try:
             return await self._ask_at_pauses(result, rounds=0)
         except anyio.get_cancelled_exc_class():
             # The model never learnt a new cell's id, so it could not wait for it.
-            if self.call.name == self.catalog.layout.exec_name:
+            if self.call.name != self.catalog.layout.wait_name:
                 with anyio.CancelScope(shield=True):
                     await self._session().wait(result.cell_id, terminate=True)
             raise
 
     async def resume(self, asked: Question, verdicts: Mapping[str, Verdict]) -> Answer | Question:
         async with asked.answering:
-            if asked.outcome is None and asked.texts.keys() <= verdicts.keys():
-                result = await self._decide(asked.cell_id, asked.approvals, verdicts)
+            if asked.parts is None:
+                asked.parts = _sendable(await parts_of_plan(self._session(), asked.cell_id))
+            if asked.outcome is None and all(part.key in verdicts for part in asked.parts):
+                result = await self._decide(asked.cell_id, asked.parts, verdicts)
                 asked.outcome = await self._ask_at_pauses(result, rounds=asked.round)
-                asked.approvals = []  # Their inputs may be large.
+                asked.parts = []  # Their inputs may be large.
             return asked.outcome or asked
 
     async def _ask_at_pauses(self, result: CellResult, *, rounds: int) -> Answer | Question:
@@ -180,23 +199,23 @@ class RequestHandler:
             if is_overdue or (rounds >= MAX_ROUNDS and self._yield_seconds is not None):
                 result = render.bare("running", cell_id)  # `wait` will ask.
                 break
-            approvals = result.approvals if self.ask else result.approvals[:_MAX_ASKED_AT_ONCE]
-            texts = {each.id: text for each in approvals if (text := wording(each))}
-            verdicts: dict[str, Verdict] = {a.id: TOO_LONG for a in approvals if a.id not in texts}
-            if not verdicts:
+            if self.ask is cannot_ask:  # A plan's reads would be run for nothing.
+                parts = parts_of(Plan(approvals=result.approvals))
+            else:
+                parts = await parts_of_plan(self._session(), cell_id)
+            verdicts: dict[str, Verdict] = {p.key: TOO_LONG for p in parts if not p.wording()}
+            if parts and not verdicts:
                 if self.ask is None:
+                    token = new_token(self.conversation.shown_id(cell_id))
                     return self.conversation.add_question(
                         Question(
-                            cell_id=cell_id,
-                            approvals=approvals,
-                            texts=texts,
-                            round=rounds + 1,
-                            token=new_token(self.conversation.shown_id(cell_id)),
+                            cell_id=cell_id, parts=_sendable(parts), round=rounds + 1, token=token
                         )
                     )
-                for each in approvals:
-                    verdicts[each.id] = await _in_time(each, self.ask, texts[each.id])
-            result = await self._decide(cell_id, approvals, verdicts)
+                for part in parts:
+                    if not is_granted(part, parts, verdicts):
+                        verdicts[part.key] = await _in_time(self.ask, part)
+            result = await self._decide(cell_id, parts, verdicts)
             is_overdue = anyio.current_time() >= self.deadline
         self.conversation.track(result, self.cell)
         if cell_id:  # A malformed call has no cell.
@@ -208,17 +227,13 @@ class RequestHandler:
         return answer
 
     async def _decide(
-        self, cell_id: str, approvals: Sequence[Approval], verdicts: Mapping[str, Verdict]
+        self, cell_id: str, parts: Sequence[Part], verdicts: Mapping[str, Verdict]
     ) -> CellResult:
-        session = self._session()
-        # `resume` denies expired approvals itself, and refuses a request that names one.
-        given = {a.id: verdicts[a.id] for a in approvals if a.id in verdicts and _seconds_left(a)}
-        approve = [id for id, verdict in given.items() if verdict is True]
-        deny = {id: verdict for id, verdict in given.items() if verdict is not True}
-        result = await session.resume(cell_id, approve=approve, deny=deny)
-        if result.error and any(each.id in approve for each in await session.pending()):
+        session, made = self._session(), decisions_on(parts, verdicts)
+        result = await session.resume(cell_id, **made)
+        if result.error and any(each.id in made["approve"] for each in await session.pending()):
             # A server has dropped or changed the tool. The cell must still come to an end.
-            deny |= dict.fromkeys(approve, result.error.message)
+            deny = made["deny"] | dict.fromkeys(made["approve"], result.error.message)
             result = await session.resume(cell_id, deny=deny)
         return result
 
@@ -235,17 +250,19 @@ class RequestHandler:
             # The client never sees this description, so a search must give all that it would.
             limits=Limits(yield_seconds=self._yield_seconds, max_description_tokens=1),
             on_event=self.cell.relay.reports.on_event,
+            is_past_known=self.conversation.is_past_known,
         )
 
     def _router(self) -> CallRouter:
         return CallRouter(self._session(), self.catalog)
 
 
-async def _in_time(approval: Approval, ask: Ask, text: str) -> Verdict:
-    with anyio.move_on_after(_seconds_left(approval)):
-        return await ask(text)
+def _sendable(parts: list[Part]) -> list[Part]:
+    """Those for one result. The rest stay undecided, so the cell pauses when it comes to them."""
+    return [part for part in parts[:_MAX_ASKED_AT_ONCE] if part.wording()]
+
+
+async def _in_time(ask: Ask, part: Part) -> Verdict:
+    with anyio.move_on_after(part.seconds_left):
+        return await ask(part)
     return "the user did not answer in time"
-
-
-def _seconds_left(approval: Approval) -> float:
-    return max(0, (approval.expires_at - datetime.now(UTC)).total_seconds())

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import anyio
 
 from codemode import ToolError
+from codemode._core.catalog.patterns import restricting
 from codemode._core.util.extras import needs_extra
 from codemode._core.util.tasks import log
 from codemode.mcp import requests
@@ -73,9 +74,13 @@ class Passthrough:
         return [f"{each.name}__{PROMPTS.tool}" for each in self.connections()]
 
     def offers(self, connection: Connection, kind: Kind) -> bool:
-        """Nobody could be asked about a request that is no call, so `--ask` hides it too."""
+        """Nobody could be asked about a request that is no call, so `--ask` hides it too.
+
+        So does `--ask-after`, since no conversation would note the read.
+        """
         name = f"{connection.name}__{kind.tool}"
         is_free = self._rules.permits(name) and not self._rules.asks(name)
+        is_free &= not restricting(self._rules.ask_after, name)
         # A list of the tools to keep says nothing of these, and only a user picks a prompt.
         own = permission_for(replace(connection.server, include=None), kind.tool, connection.name)
         is_free &= own != "deny" and (own != "ask" or kind is PROMPTS)

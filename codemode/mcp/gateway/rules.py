@@ -1,43 +1,36 @@
-"""Which tools a client gets, which need its user's approval, and what the user is asked."""
+"""Which tools a client gets, which need its user's approval, and the open questions."""
 
 import copy
-import json
+import inspect
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from functools import partial
+from typing import Any
 
 import anyio
 
-from codemode import Approval, Provider, Tool, ToolLike
+from codemode import Provider, Tool, ToolContext, ToolLike, after
 from codemode._core.catalog.patterns import matching, restricting
 from codemode._core.formats.neutral import Answer
-from codemode._core.tools import values
 from codemode._core.tools.function import as_tool
-
-_MAX_CHARACTERS = 8000
-TOO_LONG = (
-    f"its arguments cannot be shown to the user in {_MAX_CHARACTERS:,} characters. "
-    "Make smaller calls"
-)
-
-Verdict: TypeAlias = Literal[True] | str
-"""Consent, or the reason for a denial."""
-
-_ASK = "Run this tool call? Approve and accept to run it, or decline."
-_WARNING = " WARNING: it is too long to show whole. What is marked as not shown will be sent too."
-_STRING_LENGTHS = (4000, 1000, 200)
+from codemode._core.tools.saved import SavedTool
+from codemode._core.tools.tool import ApprovalRule
+from codemode.mcp.gateway.questions import Part, Verdict
+from codemode.mcp.provider import OpenWorldTool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rules:
-    """The patterns of `--allow`, `--deny` and `--ask`, and `--ask-writes`."""
+    """The flags of `serve` that have these names."""
 
     allow: Sequence[str] = ()
     """With none, all that is not denied is allowed."""
     deny: Sequence[str] = ()
     ask: Sequence[str] = ()
     ask_writes: bool = False
+    ask_after: Sequence[str] = ()
+    direct: Sequence[str] = ()
 
     def permits(self, name: str) -> bool:
         is_allowed = not self.allow or bool(matching(self.allow, name))
@@ -46,10 +39,15 @@ class Rules:
     def asks(self, name: str) -> bool:
         return bool(restricting(self.ask, name))
 
+    def is_direct(self, tool: Tool) -> bool:
+        is_wanted = tool.callers == "model" or bool(matching(self.direct, tool.name))
+        return is_wanted and self.permits(tool.name)
+
     def unused(self, names: Collection[str]) -> list[str]:
         """The patterns that match nothing. A misspelt one would deny nothing, in silence."""
-        used = matching(self.allow, *names) + restricting([*self.deny, *self.ask], *names)
-        return [pattern for pattern in (*self.allow, *self.deny, *self.ask) if pattern not in used]
+        offering, limiting = [*self.allow, *self.direct], [*self.deny, *self.ask, *self.ask_after]
+        used = matching(offering, *names) + restricting(limiting, *names)
+        return [pattern for pattern in offering + limiting if pattern not in used]
 
 
 def gated(tools: Iterable[ToolLike], rules: Rules) -> tuple[Tool, ...]:
@@ -58,19 +56,41 @@ def gated(tools: Iterable[ToolLike], rules: Rules) -> tuple[Tool, ...]:
 
 
 def _gated(tool: Tool, rules: Rules) -> Tool:
+    approval = tool.approval
     if rules.asks(tool.name) or (rules.ask_writes and not tool.read_only):
+        approval = True
+    can_send = not tool.read_only or isinstance(tool, OpenWorldTool)
+    # A saved cell's own calls are asked about as it makes them.
+    if rules.ask_after and can_send and not isinstance(tool, SavedTool):
+        rule = after(*rules.ask_after)
+        approval = partial(_either, rule, approval) if approval else rule
+    if approval is not tool.approval:
         tool = copy.copy(tool)
-        tool.approval = True
+        tool.approval = approval
     return tool
 
 
+async def _either(
+    rule: ApprovalRule, own: ApprovalRule | bool, arguments: Any, ctx: ToolContext
+) -> Any:
+    """`after` goes first, since its answer names the read, and a grant goes by that."""
+    for each in rule, own:
+        needed = each(arguments, ctx) if callable(each) else each
+        if needed := await needed if inspect.isawaitable(needed) else needed:
+            break
+    return needed
+
+
 class GatedProvider(Provider):
-    """Applies `--ask` and `--ask-writes` to the tools of another provider."""
+    """Applies the rules that ask to the tools of another provider."""
 
     def __init__(self, provider: Provider, rules: Rules) -> None:
         self._provider, self._rules = provider, rules
         self._lists_every_tool = provider._lists_every_tool
         self._goes_last = provider._goes_last
+        self._may_be_mcp = provider._may_be_mcp
+        own = [after(*rules.ask_after)] if rules.ask_after else []
+        self._approval_rules = [*provider._approval_rules, *own]
         self._listed: tuple[ToolLike, ...] = ()
         self._available: tuple[Tool, ...] = ()
 
@@ -101,9 +121,8 @@ class Question:
     """Sent in place of a result. The client sends the verdicts in a later request."""
 
     cell_id: str
-    approvals: list[Approval]
-    texts: dict[str, str]
-    """By approval id."""
+    parts: list[Part] | None
+    """`None` for one that an earlier process asked, until its plan has been made again."""
     round: int
     token: str
     outcome: "Answer | Question | None" = None
@@ -126,48 +145,3 @@ class Response:
 def new_token(cell_id: str = "") -> str:
     """It names the cell, so that a gateway that has restarted can find that in storage."""
     return f"{cell_id}.{secrets.token_hex(16)}"
-
-
-def wording(approval: Approval) -> str | None:
-    """Show every argument and default, and cut only long strings. `None` if that cannot be done."""
-    arguments = values.to_json_data([approval.input, approval.defaults])
-    for length in (_MAX_CHARACTERS, *_STRING_LENGTHS):
-        try:
-            shown = _with_strings_cut(arguments, length)
-            lines = [f"{_json(approval.tool)[1:-1]}(", *_lines(shown[0]), ")"]
-            lines += ["and by default:", *_lines(shown[1])] if shown[1] else []
-        except ValueError:  # An integer with more digits than Python will print.
-            return None
-        if sum(map(len, lines)) > _MAX_CHARACTERS:
-            continue
-        # Indented, so that a client that renders Markdown takes it for code.
-        call = "\n".join(f"    {_visible(line)}" for line in lines)
-        text = f"{_ASK}{'' if shown == arguments else _WARNING}\n\n{call}"
-        if len(text) <= _MAX_CHARACTERS:
-            return text
-    return None
-
-
-def _with_strings_cut(arguments: Any, length: int) -> Any:
-    def cut(leaf: Any) -> Any:
-        if not isinstance(leaf, str) or len(leaf) <= length:
-            return leaf
-        end = length // 2
-        return f"{leaf[:end]}…[{len(leaf) - 2 * end:,} characters not shown]…{leaf[-end:]}"
-
-    return values.map_leaves(arguments, cut)
-
-
-def _lines(arguments: Any) -> list[str]:
-    if not isinstance(arguments, dict):
-        return [f"  {_json(arguments)}"]
-    return [f"  {_json(name)}: {_json(value)}" for name, value in arguments.items()]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _visible(line: str) -> str:
-    """Escape characters that are invisible, or that reorder other text."""
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in line)

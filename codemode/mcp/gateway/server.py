@@ -20,9 +20,10 @@ from codemode._core.formats.neutral import Answer
 from codemode._core.util.extras import needs_extra
 from codemode._core.util.tasks import log
 from codemode.mcp.gateway.gateway import STDIO, Caller, Gateway
-from codemode.mcp.gateway.handler import Ask, Forwarded
+from codemode.mcp.gateway.handler import Ask, Forwarded, cannot_ask
+from codemode.mcp.gateway.questions import Consent, Part, Verdict
 from codemode.mcp.gateway.resources import Context, Resources
-from codemode.mcp.gateway.rules import Question, Response, Verdict
+from codemode.mcp.gateway.rules import Question, Response
 from codemode.mcp.link import MAX_MESSAGE_BYTES
 from codemode.mcp.relay import Unanswered
 from codemode.mcp.replies import as_data
@@ -35,13 +36,7 @@ with needs_extra("mcp"):
 
 _WITH_AUDIO = replace(COMMON_MEDIA, types=(*IMAGE_TYPES, *AUDIO_TYPES))
 
-# Some clients accept a form by themselves if it has no fields, or none that is required.
-_APPROVE = "approve"
-_FORM = {
-    "type": "object",
-    "properties": {_APPROVE: {"type": "boolean", "title": "Run this call"}},
-    "required": [_APPROVE],
-}
+_APPROVE, _SKIP, _GRANT = "approve", "skip", "grant"
 _DENIALS = {
     "decline": "the user declined",
     "cancel": "the user dismissed the question",
@@ -61,7 +56,7 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
     async def list_tools(ctx: Context, _: object) -> types.ListToolsResult:
         tools = [
             types.Tool(name=spec.name, description=spec.description, input_schema=spec.parameters)
-            for spec in gateway.specs(with_handle=client_of(ctx) is None)
+            for spec in await gateway.specs(with_handle=client_of(ctx) is None)
         ]
         return types.ListToolsResult(tools=tools)
 
@@ -114,7 +109,7 @@ def _modes(ctx: Context) -> Collection[str]:
 
 def _way_to_ask(ctx: Context) -> Ask | None:
     if "form" not in _modes(ctx):
-        return _cannot_ask
+        return cannot_ask
     return None if is_stateless(ctx) else partial(_elicit, ctx)
 
 
@@ -131,16 +126,21 @@ async def _forward(ctx: Context, params: dict[str, Any]) -> dict[str, Any]:
         raise Unanswered(f"The MCP client failed to ask the user: {str(error)[:200]}") from None
 
 
-async def _cannot_ask(text: str) -> Verdict:
-    return (
-        "it needs the user's approval, and this MCP client cannot be asked for it, since it does "
-        "not support form elicitation. Tell the user"
-    )
+def _form(part: Part) -> dict[str, Any]:
+    is_one = len(part.approvals) == 1
+    title = "Run this call" if is_one else "Run these calls"
+    fields = {_APPROVE: {"type": "boolean", "title": title}}
+    if not is_one:
+        fields[_SKIP] = {"type": "string", "title": "But leave out these numbers, such as 2, 5"}
+    if part.tools:
+        fields[_GRANT] = {"type": "boolean", "title": f"Also {part.offer}"}
+    # Some clients accept a form by themselves if it has no fields, or none that is required.
+    return {"type": "object", "properties": fields, "required": [_APPROVE]}
 
 
-async def _elicit(ctx: Context, text: str) -> Verdict:
+async def _elicit(ctx: Context, part: Part) -> Verdict:
     try:
-        result = await ctx.session.elicit_form(text, _FORM, related_request_id=ctx.request_id)
+        result = await ctx.session.elicit_form(str(part.wording()), _form(part), ctx.request_id)
     except (MCPError, ValidationError) as error:
         return f"the MCP client failed to ask the user for approval ({str(error)[:200]})"
     return _verdict(ctx, result)
@@ -149,22 +149,25 @@ async def _elicit(ctx: Context, text: str) -> Verdict:
 def _verdict(ctx: Context, result: types.ElicitResult) -> Verdict:
     if result.action != "accept":
         return _DENIALS[result.action]
-    if (answer := (result.content or {}).get(_APPROVE)) is not None:
-        return answer is True or f"the user did not set `{_APPROVE}` to true"
+    fields = result.content or {}
+    consent = Consent(fields.get(_GRANT) is True, str(fields.get(_SKIP) or ""))
+    if (answer := fields.get(_APPROVE)) is not None:
+        return consent if answer is True else f"the user did not set `{_APPROVE}` to true"
     # A client that shows only Accept and Decline sends no fields. Codex shows the field.
     client = ctx.session.client_params
     if client and "codex" in client.client_info.name.lower():
         return "the MCP client accepted the question without an answer from the user"
-    return True
+    return consent
 
 
 def _input_required(question: Question) -> types.InputRequiredResult:
-    form = partial(types.ElicitRequestFormParams, requested_schema=_FORM)
+    def request(part: Part) -> types.ElicitRequest:
+        text, form = str(part.wording()), _form(part)
+        params = types.ElicitRequestFormParams(message=text, requested_schema=form)
+        return types.ElicitRequest(params=params)
+
     return types.InputRequiredResult(
-        input_requests={
-            id: types.ElicitRequest(params=form(message=text))
-            for id, text in question.texts.items()
-        },
+        input_requests={part.key: request(part) for part in question.parts or ()},
         request_state=question.token,
     )
 
