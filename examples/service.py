@@ -1,4 +1,4 @@
-"""A chat service for many tenants, with quotas, an inbox of approvals, streaming and history.
+"""A chat service for many tenants, with quotas, approvals, plans, undo, streaming and history.
 
 Set OPENAI_API_KEY and MODEL, then: uvicorn --app-dir examples service:app
 
@@ -85,6 +85,7 @@ async def charge(call: ToolCall, ctx: ToolContext[Quota], next: Any) -> Any:
     return await next()
 
 
+@tool(read_only=True)
 async def list_notes(ctx: ToolContext[Quota]) -> list[str]:
     """List the user's notes."""
     return ctx.deps.tenant.notes
@@ -95,7 +96,11 @@ async def add_note(text: str, ctx: ToolContext[Quota]) -> None:
     ctx.deps.tenant.notes.append(text)
 
 
-@tool(approval=True)
+async def unpublish(args: Any, result: None, ctx: ToolContext[Quota]) -> None:
+    PUBLISHED.remove(args["text"])
+
+
+@tool(approval=True, undo=unpublish)
 async def publish(text: str) -> None:
     """Put a text on the public page."""
     PUBLISHED.append(text)
@@ -153,7 +158,7 @@ class Service:
 
     @asynccontextmanager
     async def open_turn(
-        self, session_id: str, send: Callable[..., None]
+        self, session_id: str, send: Callable[..., None] = lambda event, **fields: None
     ) -> AsyncIterator[tuple[Session, Log, Quota]]:
         async def on_event(event: Event) -> None:
             if call := event.call:
@@ -166,7 +171,8 @@ class Service:
             elif event.kind == "notify":
                 send(event.kind, text=event.text)
 
-        tenant = TENANTS[session_id.partition("/")[0]]
+        if not (tenant := TENANTS.get(session_id.partition("/")[0])):
+            raise HTTPException(404, "That session is no tenant's.")
         today = f"usage {datetime.now(UTC):%Y-%m-%d}"
         async with self.runtime.session(tenant.name).log(today) as ledger:
             quota = Quota(tenant, ledger, await ledger.read())
@@ -258,11 +264,18 @@ async def delete_chat(chat_id: int, tenant: TenantName, service: TheService) -> 
 # For operators alone, since these span tenants and a record has tracebacks.
 
 
-class Decision(BaseModel, extra="forbid"):
-    """With no approval named, it carries an interrupted cell on."""
-
+class Cell(BaseModel, extra="forbid"):
     session_id: str
     cell_id: str
+
+
+class Undo(Cell):
+    retry: list[str] = []
+
+
+class Decision(Cell):
+    """It takes a plan's ids too. With no approval named, it carries an interrupted cell on."""
+
     approve: list[str] = []
     deny: dict[str, str] = {}
     edit: dict[str, Any] = {}
@@ -286,12 +299,29 @@ async def interrupted(_: OperatorName, service: TheService, after: str | None = 
     return await page_of(service.runtime.interrupted(after=after), lambda cell: cell.to_dict())
 
 
+@app.post("/plans")
+async def plan(cell: Cell, _: OperatorName, service: TheService) -> Any:
+    """All that a paused cell is going to ask. Its reads count toward the tenant's quota."""
+    async with service.open_turn(cell.session_id) as (session, _chat, _quota):
+        return (await session.plan(cell.cell_id)).to_dict()
+
+
+@app.post("/undos")
+async def undo(undo: Undo, by: OperatorName, service: TheService) -> Any:
+    """Take an ended cell's calls back. The chat's next cell tells the model."""
+    async with service.open_turn(undo.session_id) as (session, _chat, _quota):
+        result = await session.undo(undo.cell_id, by=by, retry=undo.retry)
+    if result.refusal and result.error:
+        raise HTTPException(409, result.error.message)
+    return result.to_dict()
+
+
 @app.post("/decisions")
 async def decide(decision: Decision, by: OperatorName, service: TheService) -> StreamingResponse:
     async def opening(session: Session) -> Any:
         # A repeated resume is harmless, but the model should not be told its result twice.
         named = {*decision.approve, *decision.deny, *decision.edit}
-        is_pending = named and named <= {approval.id for approval in await session.pending()}
+        is_pending = named & {approval.id for approval in await session.pending()}
         if not (is_pending or decision.cell_id in await session.interrupted()):
             raise ToolError("That is not waiting for a decision.")
         result = await session.resume(**decision.model_dump(exclude={"session_id"}), by=by)
@@ -299,8 +329,6 @@ async def decide(decision: Decision, by: OperatorName, service: TheService) -> S
             raise ToolError(result.error.message)
         return as_message(FORMAT, result)
 
-    if decision.session_id.partition("/")[0] not in TENANTS:
-        raise HTTPException(404, "That session is no tenant's.")
     return await service.stream(decision.session_id, opening)
 
 
