@@ -43,7 +43,6 @@ from codemode._core.results import CellError, CellResult, Plan
 from codemode._core.schema.typescript.declare import declare
 from codemode._core.storage.base import OUR_IDS
 from codemode._core.storage.claims import Claims
-from codemode._core.storage.notes import Notes
 from codemode._core.storage.pages import Page
 from codemode._core.storage.sql import Storage
 from codemode._core.tools import values
@@ -255,7 +254,7 @@ class Session:
             deny: For each id, the reason that the cell is given.
             edit: For each id, the arguments to approve in place of the cell's. The model is told.
             grant: Names of tools to approve for the rest of this cell, or until a call to one is
-                denied or edited.
+                denied or edited. To grant one a second time, also name an approval in `approve`.
             settle: For each id of a call that a crash cut off, the result that it really had.
             retry: Ids of such calls that did not take effect, and are to run now.
             by: Who decided, for the journal and the history. The model is not told.
@@ -464,7 +463,7 @@ class Session:
             ),
             limits=self.limits,
             approver=settings.approver,
-            reads=(reads := Reads(Notes(settings.storage, self.id, "reads"))),
+            reads=(reads := Reads(settings.storage, self.id)),
             expose_errors=settings.expose_errors,
             observed=observed,
         )

@@ -1,6 +1,7 @@
 """Plans, grants, undo, settling and `after`, on two replicas that die, against a model."""
 
 import random
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -154,7 +155,10 @@ class World:
             settle = {call.id: call.input["token"] for call in calls if self.has_run(call.id)}
             retry = [call.id for call in calls if call.id not in settle]
             self.steps.update(settle=len(settle), retry=len(retry))
-            await self.session().resume(left[0].cell_id, settle=settle, retry=retry)
+            result = await self.session().resume(left[0].cell_id, settle=settle, retry=retry)
+            if result.refusal and retry:  # A retry was cut off too.
+                retry = re.findall(r"retry '(.+)'", result.text)
+                await self.session().resume(left[0].cell_id, retry=retry)
 
     def check(self):
         assert max(Counter(effect[:2] for effect in self.effects).values(), default=1) == 1

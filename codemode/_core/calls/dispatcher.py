@@ -146,7 +146,7 @@ class Dispatch:
         """The wire form of the result, or of a failure's `data`."""
         self.source = ""
         """Of a saved cell, for the calling cell to run. `reply` is then its arguments."""
-        self.has_started = False
+        self.has_started = self.has_returned = False
         self.fatal: Fatal | None = None
         self.decisions: tuple[DecisionRecord, ...] = ()
         """The approver's answers."""
@@ -426,15 +426,21 @@ class Dispatch:
         if tool._is_async:
             output = tool.handler(arguments, ctx)
         else:
+
+            def work() -> Any:
+                output = tool.handler(arguments, ctx)
+                self.has_returned = not is_for_loop(output)
+                return reader.read_in_thread(output)
+
             try:
-                output = await self._dispatcher.threads.run(
-                    lambda: reader.read_in_thread(tool.handler(arguments, ctx)), ticket
-                )
+                output = await self._dispatcher.threads.run(work, ticket)
             finally:
                 reader.abandon()
             if not is_for_loop(output):
                 return output
-        return await reader.read(await output if inspect.isawaitable(output) else output)
+        output = await output if inspect.isawaitable(output) else output
+        self.has_returned = True
+        return await reader.read(output)
 
     async def _take_turn(
         self, place: ReadWriteLock | FairSemaphore, ticket: Ticket, **how: bool

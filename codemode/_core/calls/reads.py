@@ -1,5 +1,6 @@
 """What a session has read, and the approval rule that goes by it."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,13 @@ import anyio
 
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.catalog.patterns import restricting
-from codemode._core.storage.base import StorageError
-from codemode._core.storage.notes import Notes
+from codemode._core.storage.base import OUR_IDS, StorageError
+from codemode._core.storage.notes import VERSION, Notes
+from codemode._core.storage.sql import Storage
 from codemode._core.tools.tool import ToolContext, scope_of
 from codemode._core.util.spelling import nearest
+
+_KEEP_SECONDS = 400 * 24 * 3600
 
 
 class Reads:
@@ -19,11 +23,14 @@ class Reads:
     Every tool is noted, since any rule may call `after`. The run tells a grant of a later read.
     """
 
-    def __init__(self, notes: Notes) -> None:
-        self.all = notes.read
-        self._notes = notes
+    def __init__(self, storage: Storage, session_id: str) -> None:
+        self._storage, self._log = storage, (session_id, f"{OUR_IDS}reads")
+        self._runs = Notes(storage, session_id, "reads")
         self._saved: dict[str, str] = {}
         self._saving: anyio.Lock | None = None
+
+    async def all(self) -> dict[str, str]:
+        return dict.fromkeys(await self._names(), "") | await self._runs.read()
 
     async def note(self, name: str, run: str) -> None:
         if self._saved.get(name) == run:
@@ -32,8 +39,22 @@ class Reads:
         with anyio.CancelScope(shield=True):  # The tool has run, so its result must be recorded.
             async with self._saving:
                 if self._saved.get(name) != run:
-                    await self._notes.update(lambda reads: reads | {name: run})
+                    await self._save(name, run)
                     self._saved[name] = run
+
+    async def _save(self, name: str, run: str) -> None:
+        """The names are also in a log, since a conversation may outlast its session's values."""
+        await self._runs.update(lambda reads: reads | {name: run})
+        while name not in (names := await self._names()):
+            line = json.dumps([VERSION, name])
+            if await self._storage.append(
+                *self._log, len(names), [line], state="free", keep_seconds=_KEEP_SECONDS
+            ):
+                return
+
+    async def _names(self) -> list[str]:
+        log = await self._storage.read(*self._log)
+        return [json.loads(line)[1] for line in log.entries] if log else []
 
 
 class Cause(str):

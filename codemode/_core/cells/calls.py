@@ -68,11 +68,11 @@ class Calls(Runner[NestedCall]):
         """How many were cancelled, or never started."""
         self.final: tuple[int, bytes] | None = None
         """The number and the result of the first call to a `final` tool that succeeded."""
-        self._after_final: list[int] = []
-        for ended in recorder.past.ended.values():
-            self._note_end(
-                ended.call, ended.value, is_final=ended.status == "ok" and bool(ended.message)
-            )
+        past = recorder.past
+        self._ends, self._ends_before = list(past.ended), list(past.ends_before)
+        for ended in reversed(past.ended.values()):
+            if (ended.status, ended.message) == ("ok", entries.FINAL):
+                self.final = ended.call, ended.value
         self._recorded_bytes = 0
         self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
         self.bytes_in = self.bytes_out = 0
@@ -106,6 +106,8 @@ class Calls(Runner[NestedCall]):
         call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
         known = self._recorder.issue(message, call)
         self._transcript.calls.append(call)
+        if number > len(self._ends_before):
+            self._ends_before.append(len(self._ends))
         if isinstance(known, Prior):
             self._pending_footprint += size
             dispatch = self._new_call(
@@ -164,17 +166,12 @@ class Calls(Runner[NestedCall]):
 
     @property
     def late_failures(self) -> list[ToolCall]:
-        """The writes that went wrong after the final answer, so that the cell never heard."""
-        numbers = {*self._after_final, *(number for number, _ in self.cut_off)}
+        """The writes that went wrong after the final call was made, too late to change it."""
+        since = self._ends_before[self.final[0] - 1] if self.final else 0
+        numbers = {*self._ends[since:], *(number for number, _ in self.cut_off)}
         calls = [call for n in sorted(numbers) for call in self._transcript.calls[n - 1 : n]]
         find = self._conversation.dispatcher.catalog.find
         return [c for c in calls if not (c.success or ((tool := find(c.name)) and tool.read_only))]
-
-    def _note_end(self, number: int, reply: bytes, *, is_final: bool) -> None:
-        if self.final:
-            self._after_final.append(number)
-        elif is_final:
-            self.final = number, reply
 
     @property
     def has_paused(self) -> bool:
@@ -216,8 +213,11 @@ class Calls(Runner[NestedCall]):
     async def _cancel_saved(self) -> None:
         for number in list(self._entered):
             call = self._transcript.calls[number - 1]
-            self.cut_writes += 1
-            call.status, call.output = "cancelled", STATUS_MESSAGES["cancelled"]
+            if self.final and not self.cut_writes:  # It was waiting for the final call.
+                call.status = "ok"
+            else:
+                self.cut_writes += 1
+                call.status, call.output = "cancelled", STATUS_MESSAGES["cancelled"]
             await self._leave(number, b"", is_news=not self._recorder.is_replaying)
 
     async def _leave(self, number: int, reply: bytes, is_news: bool) -> None:
@@ -258,8 +258,9 @@ class Calls(Runner[NestedCall]):
             if call.status == "running":
                 self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
             result = dispatch.record_result()
-            if self.final or type(result) is Conclude:
-                self._note_end(dispatch.number, dispatch.reply, is_final=True)
+            self._ends.append(dispatch.number)
+            if type(result) is Conclude and not self.final:
+                self.final = dispatch.number, dispatch.reply
             if not self._recorder.journal.is_durable:
                 self._lease.send(result, expect_more=len(self._queue) + len(self._taken) > 1)
                 return

@@ -53,7 +53,7 @@ _DROPPED = (
     "The cell ended while a timer was pending, which would have gone on to call {}. That call was "
     "not made. Await the work that sets the timer, and do only what is left."
 )
-_MIN_CHECK_SECONDS = 0.1
+_MIN_CHECK_SECONDS, _AFTER_NEWS_SECONDS = 0.1, 0.25
 _RUNNING = Outcome("running")
 
 
@@ -144,12 +144,8 @@ class Cell:
                     seconds = at_least = 0
                 with nullcontext() if seconds is None else anyio.move_on_after(seconds):
                     await poll.woken.wait()
-                if at_least > (seconds or 0) and not (
-                    self.has_ended or poll.delta or self._transcript.has_news
-                ):
-                    poll.woken, poll.wants_output = new_signal(), True
-                    with anyio.move_on_after(at_least - (seconds or 0)):
-                        await poll.woken.wait()
+                if at_least > (seconds or 0):
+                    await self._wait_for_news(poll, at_least - (seconds or 0))
             except BaseException:
                 if poll.delta:
                     self._transcript.put_back(poll.delta)
@@ -169,6 +165,17 @@ class Cell:
         if self._transcript.has_offered_recall:
             self.conversation.state.is_wanted = True
         return result
+
+    async def _wait_for_news(self, poll: _Poll, seconds: float) -> None:
+        """After new output it waits a moment more, since the cell's end often follows."""
+        for poll.wants_output in True, False:
+            is_moot = poll.wants_output and self._transcript.has_news
+            if not (self.has_ended or poll.delta or is_moot):
+                poll.woken = new_signal()
+                with anyio.move_on_after(
+                    seconds if poll.wants_output else min(seconds, _AFTER_NEWS_SECONDS)
+                ):
+                    await poll.woken.wait()
 
     def terminate(self) -> None:
         """Kill the worker and cancel the calls, with no `await`. The cell ends soon after."""
@@ -524,8 +531,10 @@ class Cell:
 
     async def _tell_of_undo(self) -> None:
         ours = self.conversation
-        will_pause = self._calls.has_paused or self._life.phase is Phase.INTERRUPTED
-        is_read = not (self.is_unwanted or will_pause or ours.is_for_one_cell or ours.is_known)
+        is_unread = self.is_unwanted or self._life.phase is Phase.INTERRUPTED
+        is_read = not (
+            is_unread or self._recorder.is_replaying or ours.is_for_one_cell or ours.is_known
+        )
         if is_read and ours.dispatcher.catalog.has_undo:
             with suppress(StorageError):  # The next cell is told.
                 self._transcript.notes += (await notices(ours).update(lambda _: {})).values()

@@ -72,8 +72,12 @@ class Conversation:
             self.ended.add(cell_id, journal, ending, size, self.limits.max_recall_bytes)
 
     def cell_ids(self) -> list[str]:
-        """The live cells that this conversation began or resumed."""
-        return [id for id, cell in self.state.cells.items() if cell.conversation is self]
+        """The live cells that this conversation began or resumed, and its forecasts."""
+        return [
+            id
+            for id, cell in self.state.cells.items()
+            if cell.conversation.resources is self.resources
+        ]
 
     def new_journal(self, cell_id: str) -> Journal:
         journal = Journal(self.storage, (self.id, cell_id), self.limits, is_known=self.is_known)

@@ -4,6 +4,8 @@ A plan is only a forecast. What makes it safe is that journal/consent.py holds t
 """
 
 import os
+import time
+from collections import Counter
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -17,25 +19,44 @@ from codemode._core.cells.nested import NestedCall
 from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.store import HistoryStore
 from codemode._core.journal.recorder import Recorder
-from codemode._core.journal.state import JournalState
+from codemode._core.journal.state import EXPIRED, JournalState
 from codemode._core.results import Plan
 from codemode._core.sandbox.protocol import Call
 from codemode._core.storage.base import StoreFull
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.tools.saved import SavedTool
-from codemode._core.tools.tool import Tool, ToolContext
+from codemode._core.tools.tool import Tool, ToolContext, ToolError
 from codemode._core.util.tasks import is_only
 
-_UNKNOWN = "⟦result of call".encode()  # guest/placeholder.js writes it.
+_UNKNOWN = b"730518642901"  # guest/placeholder.js writes it. Digits survive escapes and case.
+_MAX_REPEATS = 3
+_LOOPING = "The cell keeps reading {}, and may be waiting for a write that a plan does not run."
 
 
 @dataclass(slots=True)
 class _Findings:
+    redirected: set[str]
+    """Tools whose calls have asked, if only because middleware sent them on to another."""
     approvals: dict[int, Approval] = field(default_factory=dict)
     reads: dict[int, ToolCall] = field(default_factory=dict)
     skipped: dict[int, str] = field(default_factory=dict)
     doubt: str | None = None
+    seen: set[tuple[str, bytes]] = field(default_factory=set)
+    last_new: int = 0
+    repeats: Counter[tuple[str, bytes]] = field(default_factory=Counter)
+    """Of each read, since the last call that was unlike any before."""
+
+    def note(self, number: int, name: str, wire: bytes, *, is_read: bool) -> None:
+        if (name, wire) not in self.seen:
+            self.seen.add((name, wire))
+            self.repeats.clear()
+            self.last_new = number
+        elif is_read and self.skipped:
+            self.repeats[name, wire] += 1
+        if self.repeats[name, wire] > _MAX_REPEATS:
+            self.approvals = {n: each for n, each in self.approvals.items() if n <= self.last_new}
+            raise ToolError(_LOOPING.format(name), fatal=True)
 
 
 class _Skipped(BaseException):
@@ -54,7 +75,8 @@ class _ForeseenCall(NestedCall):
         footprint: int,
     ) -> None:
         if prior.approval and not prior.decision:  # It is pending, and the plan supposes a yes.
-            prior = prior._replace(decision=Decision(None, ""))
+            has_expired = prior.approval.expires_at.timestamp() <= time.time()
+            prior = prior._replace(decision=Decision(EXPIRED if has_expired else None, ""))
         super().__init__(conversation, recorder, message, call, prior, footprint)
         self._findings, self._has_unknown_input = findings, _UNKNOWN in message.value
         self._is_skipped = False
@@ -74,7 +96,9 @@ class _ForeseenCall(NestedCall):
     async def _outcome(self) -> Any:
         tool, findings = self._tool, self._findings
         may_ask = tool is not None and bool(tool.approval or isinstance(tool, SavedTool))
+        may_ask |= self.call.name in findings.redirected
         is_read = tool is not None and tool.read_only
+        findings.note(self.number, self.call.name, self._input_wire, is_read=is_read)
         if self._has_unknown_input and may_ask:
             findings.doubt = findings.doubt or (
                 f"The arguments of a call to {self.call.name} come from the result of a call "
@@ -82,7 +106,7 @@ class _ForeseenCall(NestedCall):
             )
         # Middleware sees a write only as it does one that pauses: it must not charge for it.
         is_unseen = self._dispatcher.middleware and not (may_ask or is_read)
-        key = f"{self._ctx.call_id}/plan-{os.urandom(6).hex()}"
+        key = self._ctx.call_id + (f"/plan-{os.urandom(6).hex()}" if is_read else "")
         resumed = self._ctx.resumed or may_ask
         self._ctx = replace(self._ctx, call_id=key, planning=True, resumed=resumed)
         try:
@@ -141,7 +165,8 @@ async def forecast(supervisor: Supervisor, real: Conversation, past: JournalStat
         is_for_one_cell=True,
     )
     recorder = Recorder(conversation.new_journal(new_cell_id()), past, real.limits, "paused")
-    findings = _Findings()
+    numbers = {asked.call for asked in past.asked.values()}
+    findings = _Findings({call.name for n, call in enumerate(past.issued, 1) if n in numbers})
     cell = supervisor.resume(conversation, recorder, partial(_ForeseenCall, findings))
     try:
         result = await cell.poll(None, 1)

@@ -70,6 +70,8 @@ class NestedCall(Dispatch):
 
     def record_result(self) -> CallResult:
         recorder = self._recorder
+        if self.has_returned and self.call.status != "ok":
+            recorder.add(entries.Gave(self.number, b""))
         result = recorder.end(
             self.number, self.call, self.reply, self.source, is_final=self.is_final
         )

@@ -1,7 +1,7 @@
 """All that one runtime holds for one session id, whichever `Session` objects use it."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 import anyio
 
@@ -18,7 +18,7 @@ class LiveCell(Protocol):
     is_unwanted: bool
 
     @property
-    def conversation(self) -> object: ...
+    def conversation(self) -> Any: ...
     @property
     def has_ended(self) -> bool: ...
     def release(self) -> None: ...

@@ -24,7 +24,7 @@ from codemode._core.storage.base import check_version
 from codemode._core.storage.notes import Notes
 from codemode._core.tools import values
 from codemode._core.tools.call import ToolCall, decision_for
-from codemode._core.tools.tool import Tool, ToolContext, is_async
+from codemode._core.tools.tool import Tool, ToolContext, ToolError, is_async
 from codemode._core.util.text import new_id
 
 VERSION = 1
@@ -51,20 +51,17 @@ class _Reversal(Dispatch):
         call = ToolCall(id=effect.id, name=tool.name, input=values.decode(effect.ran.input))
         dispatcher = replace(conversation.dispatcher, middleware=(), observed=None)
         super().__init__(dispatcher, call, conversation.context(cell_id, effect.id))
-        self._effect, self._undoing = (
-            effect,
-            Tool(
-                tool.name,
-                "",
-                True,
-                self._undo_in_loop if is_async(tool.undo or print) else self._undo,
-                timeout=tool.timeout,
-                concurrency=tool.concurrency,
-                cancellable=tool.cancellable,
-            ),
-        )
+        self._effect, self._caller = effect, "model" if tool.callers == "model" else "cell"
         self._function: Any = tool.undo
-        self._caller = "model" if tool.callers == "model" else "cell"
+        self._undoing = Tool(
+            tool.name,
+            "",
+            True,
+            self._undo_in_loop if tool.undo and is_async(tool.undo) else self._undo,
+            timeout=tool.timeout,
+            concurrency=tool.concurrency,
+            cancellable=tool.cancellable,
+        )
 
     def _outcome(self) -> Awaitable[Any]:
         return self._handle(self._undoing, values.decode(self._effect.ran.input), self._ctx)
@@ -74,6 +71,13 @@ class _Reversal(Dispatch):
 
     async def _undo_in_loop(self, arguments: Any, ctx: ToolContext) -> Any:
         return await self._undo(arguments, ctx)
+
+    def _fail(self, error: BaseException) -> None:
+        """One that has returned has succeeded, even if its result cannot be kept."""
+        if self.has_returned and isinstance(error, ToolError):
+            self._succeed(None, b"null")
+        else:
+            super()._fail(error)
 
 
 def notices(conversation: Conversation) -> Notes:
@@ -102,23 +106,24 @@ async def undo(
         done = {id: (status, output) for _, id, status, output in entries}
         # Two requests that came together are one person's word, and give one retry.
         retry = () if len(entries) > known else retry
+        tools = {
+            e.ran.tool: _undoing(conversation, e)
+            for e in effects
+            if done.get(e.id, [""])[0] != "ok"
+        }
         reversals: list[ToolCall] = []
         for effect in effects:
-            tool = conversation.dispatcher.catalog.find(effect.ran.tool)
-            status, output = done.get(effect.id, (None, ""))
+            status, output = done.get(effect.id, ("not_started", ""))
             is_named = effect.id in retry or effect.call.id in retry
-            if status == "ok" or (status and not is_named):
+            if status == "not_started" or (is_named and status != "ok"):
+                await _tell(conversation, cell_id, _UNDER_WAY.format(cell_id))  # In case we die.
+                reversal = _Reversal(conversation, cell_id, effect, tools[effect.ran.tool])
+                call = await _reverse(conversation, cell_id, log, reversal, by)
+            else:
                 given, output = values.decode(effect.ran.input), values.decode(output.encode())
                 call = ToolCall(
                     id=effect.id, name=effect.ran.tool, input=given, output=output, status=status
                 )
-            elif tool and tool.undo:
-                await _tell(conversation, cell_id, _UNDER_WAY.format(cell_id))  # In case we die.
-                call = await _reverse(
-                    conversation, cell_id, log, _Reversal(conversation, cell_id, effect, tool), by
-                )
-            else:
-                continue
             reversals.append(call)
             if not call.success:
                 break
@@ -140,6 +145,15 @@ async def _journal(conversation: Conversation, cell_id: str) -> JournalState:
         message = f"The whole journal of cell {cell_id!r:.100} is not kept in this session."
         raise render.refused("unknown_cell", message)
     return past
+
+
+def _undoing(conversation: Conversation, effect: _Effect) -> Tool:
+    if (tool := conversation.dispatcher.catalog.find(effect.ran.tool)) and tool.undo:
+        return tool
+    message = (
+        f"The tool {effect.ran.tool!r} or its undo is gone, or this session does not allow it."
+    )
+    raise render.refused("tool_changed", message)
 
 
 def _check_idle(conversation: Conversation, cell_id: str) -> None:
@@ -165,7 +179,7 @@ async def _claim(stack: AsyncExitStack, log: Log, seconds: float) -> None:
 def _effects(past: JournalState) -> list[_Effect]:
     """Newest first. Middleware may have had one call run more than one handler."""
     effects, counts = [], Counter[int]()
-    for ran, result in past.effects.items():
+    for ran, result, _ in past.effects:
         counts[ran.call] += 1
         id = f"{past.call_key(ran.call)}/undo-{counts[ran.call]}"
         effects.append(_Effect(id, call_in(past, ran.call), ran, result))
@@ -176,12 +190,12 @@ async def _reverse(
     conversation: Conversation, cell_id: str, log: Log, reversal: _Reversal, by: str | None
 ) -> ToolCall:
     call = reversal.call
-    await log.append([VERSION, call.id, "unknown", _wire(STATUS_MESSAGES["unknown"])])
     runner = Runner[Dispatch](1, conversation.events(cell_id, call.id))
     record = conversation.run_without_journal(new_id("undo"), call.id, None, is_direct=True)
+    runner.submit(reversal)
     try:
+        await log.append([VERSION, call.id, "unknown", _wire(STATUS_MESSAGES["unknown"])])
         runner.open()
-        runner.submit(reversal)
         await runner.join()
     finally:
         await runner.aclose()
@@ -207,13 +221,15 @@ def _result(
         elif reversal:
             standing.append((effect.call, f"its undo ended as {reversal.status}"))
         else:
-            standing.append((effect.call, "the undo stopped before it" if failure else _NO_UNDO))
+            standing.append((effect.call, "the undo stopped before it"))
     known = {effect.ran.call for effect in effects}
     for number in sorted(set(range(1, len(past.issued) + 1)) - known):
         call = call_in(past, number)
         tool = conversation.dispatcher.catalog.find(call.name)
         is_saved_cell = number in past.ended and past.ended[number].status == "running"
-        if not (is_saved_cell or (tool and tool.read_only)) and (why := _why_it_stands(call)):
+        if not (is_saved_cell or (tool and tool.read_only)) and (
+            why := _why_it_stands(past, number, call)
+        ):
             standing.append((call, why))
     lines = render.list_calls(
         f"The host has taken back these calls of cell {past.cell_id}:", undone
@@ -236,11 +252,9 @@ def _result(
     return render.result(status, past.cell_id, report, value=value, error=error, calls=reversals)
 
 
-def _why_it_stands(call: ToolCall) -> str | None:
-    if call.success or (
-        call.status == "failed" and call.output.startswith(f"{call.name} ran, but")
-    ):
-        return _NO_UNDO
+def _why_it_stands(past: JournalState, number: int, call: ToolCall) -> str | None:
+    if call.success or number in past.returned:
+        return "its result was not kept" if number in past.running else _NO_UNDO
     timed_out = call.status == "failed" and "may have taken effect" in call.output
     return _UNKNOWN if timed_out or call.status in ("unknown", "cancelled", "aborted") else None
 

@@ -81,6 +81,7 @@ class Check:
         self._refuse_contrary()
         edits = [await self._edited(id, given) for id, given in asked.edit.items()]
         cut_off = {} if is_running else past.cut_off
+        cut_off |= {past.attempt_id(number): number for number in cut_off.values()}
         settled = [self._settled(id, cut_off) for id in (*asked.settle, *asked.retry)]
         self._changes = [change for change in (*edits, *settled) if change]
         return [id for id in asked.ids if id not in past.decided or id in cut_off]
@@ -99,6 +100,8 @@ class Check:
         expired = {a.approval_id: EXPIRED for a in past.undecided if a.expires_at <= now}
         edited = {each.approval_id for each in self._changes if isinstance(each, entries.Edited)}
         lapsed = {past.asked[id].tool for id in (*denied, *edited)}
+        if not approved:  # A request that is repeated must not answer a later question.
+            lapsed |= past.ever_granted
         tools = [name for name in map(self._granted, asked.grant) if name not in lapsed]
         named = {*approved, *expired}
         answered = [
@@ -117,14 +120,7 @@ class Check:
             tool, given = self._tool_of(question), values.decode(question.input)
             if change := await what_changed(tool, given, question.schema_digest):
                 raise refused("tool_changed", change)
-        self.has_news = bool(
-            approved
-            or answered
-            or denied
-            or expired
-            or self._changes
-            or set(tools) - set(past.grants)
-        )
+        self.has_news = bool(approved or answered or denied or expired or self._changes or tools)
         lines: list[entries.Entry] = [
             entries.Resumed(os.urandom(8).hex(), approved + answered, expired | denied)
         ]
@@ -173,7 +169,7 @@ class Check:
     def _settled(self, id: str, cut_off: Mapping[str, int]) -> entries.Settled | None:
         """`None` if that is what was decided before."""
         past, limit = self._past, self._limits.max_value_bytes
-        before = {past.call_id(number): wire for number, wire in past.settled.items()}
+        before = {id: settled.value for id, settled in past.settlements.items()}
         if id not in cut_off and id not in before:
             message = f"Cell {past.cell_id} has no call {id!r:.100} that was cut off."
             raise refused("bad_request", message)
@@ -187,6 +183,9 @@ class Check:
             raise refused("bad_request", f"The result of {id} is over max_value_bytes ({limit:,}).")
         if id not in cut_off and wire != before[id]:
             raise refused("bad_request", f"Call {id} is already decided otherwise.")
+        if id in cut_off and not wire and id != (attempt := past.attempt_id(cut_off[id])):
+            advice = f"See if it took effect this time. Then settle it, or retry {attempt!r}."
+            raise refused("bad_request", f"Call {id} was retried, and cut off again. {advice}")
         return entries.Settled(cut_off[id], wire) if id in cut_off else None
 
     def _granted(self, name: str) -> str:

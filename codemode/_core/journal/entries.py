@@ -56,7 +56,7 @@ class Ran(NamedTuple):
 
 
 class Gave(NamedTuple):
-    """It gave this result, whatever middleware then made of it."""
+    """A handler gave this result, whatever then became of it. It is empty if it was not kept."""
 
     call: int
     value: bytes

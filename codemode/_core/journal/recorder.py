@@ -159,8 +159,7 @@ class Recorder:
         self.journal.add(entry, len(entry[-1]))
         if isinstance(entry, entries.Used):
             self.past.apply(entry)
-        else:
-            self.has_effects = True
+        self.has_effects |= isinstance(entry, entries.Ran)
 
     async def start(self, number: int) -> None:
         """A handler may run only once this has returned, so that no crash can make it run twice."""

@@ -1,9 +1,10 @@
 """What a journal says of its cell. The records of its calls are views of this."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from codemode._core.calls.dispatcher import STATUS_MESSAGES
 from codemode._core.history.record import Record, Run
@@ -57,6 +58,13 @@ class Seen:
     calls: set[int] = field(default_factory=set)
 
 
+class Effect(NamedTuple):
+    ran: Ran
+    result: bytes
+    claim: Resumed | None
+    """Of the run that had it."""
+
+
 class JournalState:
     def __init__(self, cell_id: str, entries: Sequence[Entry], session_id: str = "") -> None:
         if not entries or not isinstance(entries[0], Begun):
@@ -88,10 +96,20 @@ class JournalState:
         self.grants: dict[str, tuple[Granted, str | None]] = {}
         """By tool, each with who gave it."""
         self.granted: set[str] = set()
+        """The ids of the pending approvals that a grant answered."""
+        self.ever_granted: set[str] = set()
         self.settled: dict[int, bytes] = {}
+        self.settlements: dict[str, Settled] = {}
+        """By the id of the call, and by that of the attempt."""
+        self._attempts = Counter[int]()
+        self._gave_before: set[int] = set()
         self.running: dict[int, Ran] = {}
-        self.effects: dict[Ran, bytes] = {}
-        """What can be taken back, each with its result, oldest first."""
+        self.effects: list[Effect] = []
+        """What can be taken back, oldest first."""
+        self.returned: set[int] = set()
+        """Calls whose handlers returned, though the cell may have got an error."""
+        self.ends_before: list[int] = []
+        """For each call, how many had ended when it was made."""
         self.denials: dict[str, str] = {}
         self.decided: dict[str, int] = {}
         """For each approval, the place in `results` of what its resume led to, or will."""
@@ -103,12 +121,19 @@ class JournalState:
         match entry:
             case Issued():
                 self.issued.append(entry)
+                self.ends_before.append(len(self.ended))
             case Started(call):
                 self.started.add(call)
             case Ran(call):
                 self.running[call] = entry
-            case Gave(call, value) if call in self.running:
-                self.effects[self.running.pop(call)] = value
+            case Gave(call, value):
+                self.returned.add(call)
+                if value and (ran := self.running.pop(call, None)):
+                    if call in self._gave_before:  # Done again after a crash, it is one effect.
+                        self.effects = [
+                            e for e in self.effects if e.ran != ran or e.claim is self.claim
+                        ]
+                    self.effects.append(Effect(ran, value, self.claim))
             case Withdrawn(call):
                 self.started.discard(call)
             case Ended():
@@ -140,6 +165,7 @@ class JournalState:
             case Used(call, id):
                 self.asked[id] = self.asked[id]._replace(call=call)
             case Resumed(token, approved, denied):
+                self._gave_before = self.returned - self.ended.keys()
                 self.claims |= dict.fromkeys([*approved, *denied], token)
                 for id in denied:
                     self.grants.pop(self.asked[id].tool, None)
@@ -151,11 +177,14 @@ class JournalState:
             case Granted(tools, approved) if self.claim:
                 self.grants |= dict.fromkeys(tools, (entry, self.signers.get(self.claim.token)))
                 self.granted.update(approved)
+                self.ever_granted.update(tools)
             case Settled(call, value) if self.claim:
                 self.settled[call] = value
                 self.started.discard(call)
-                self.claims[self.call_id(call)] = self.claim.token
-                self.decided[self.call_id(call)] = len(self.results)
+                for id in self.call_id(call), self.attempt_id(call):
+                    self.settlements[id] = entry
+                    self.claims[id], self.decided[id] = self.claim.token, len(self.results)
+                self._attempts[call] += 1
             case Edited(id, input, digest):
                 self.grants.pop(self.asked[id].tool, None)
                 self.unedited[id] = self.asked[id].input
@@ -172,6 +201,11 @@ class JournalState:
     def cut_off(self) -> dict[str, int]:
         """The calls that began and have no end, by their ids."""
         return {self.call_id(number): number for number in sorted(self.started - set(self.ended))}
+
+    def attempt_id(self, number: int) -> str:
+        """Give what `retry` must name. A request that is repeated thus runs nothing twice."""
+        before = self._attempts[number]
+        return f"{self.call_id(number)}/{before + 1}" if before else self.call_id(number)
 
     def signer_of(self, id: str) -> str | None:
         return None if self.denials.get(id) == EXPIRED else self.signers.get(self.claims[id])

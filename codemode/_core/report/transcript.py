@@ -253,6 +253,7 @@ class Transcript:
             lines += self._on_completion()
         elif outcome.status == "paused":
             lines += render.list_approvals(outcome.approvals)
+            lines += (f"Note: {note}" for note in self.notes)
         elif outcome.writes:
             end = f"failed ({render.clip(outcome.note, 300)})" if outcome.note else "ended"
             heading = f"Note: the code has {end}, but these calls go on. Do not repeat them:"

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from codemode import Limits, Runtime, ToolError, tool
+from codemode import CellLibrary, Limits, Runtime, ToolError, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -28,7 +28,12 @@ def writes():
             raise ToolError("the disk is full")
         done.append("write")
 
-    return [answer, write, tool(write, name="ask", approval=True)], done
+    return [
+        answer,
+        write,
+        tool(answered.wait, name="read", read_only=True),
+        tool(write, name="ask", approval=True),
+    ], done
 
 
 async def test_a_final_call_ends_the_cell_with_its_result(storage):
@@ -49,6 +54,8 @@ async def test_a_final_call_ends_the_cell_with_its_result(storage):
     [
         ("tools.write()", True, ""),
         ("tools.write({fail: true}).catch(() => {})", False, "the disk is full"),
+        ("(async () => { await tools.read(); await tools.write() })()", True, ""),
+        ("setTimeout(() => tools.write(), 1e6)", False, "was not made"),
         ("Promise.reject(Error('lost'))", False, "lost"),
         ("tools.ask()", False, "await a person's approval"),
     ],
@@ -92,7 +99,11 @@ async def test_callers_is_enforced_in_the_host():
 
 @pytest.mark.parametrize(
     ("then", "status"),
-    [("", "completed"), ("text(1); await new Promise(go => setTimeout(go, 1e6))", "running")],
+    [
+        ("", "completed"),
+        ("1", "completed"),
+        ("text(1); await new Promise(go => setTimeout(go, 1e6))", "running"),
+    ],
 )
 async def test_a_models_wait_lasts_until_there_is_something_new(then, status):
     source = f"await new Promise(go => setTimeout(go, 300)); {then}"
@@ -116,3 +127,10 @@ async def test_the_shape_of_an_undeclared_result_is_told_once_unless_it_was_prin
         first, second = await session.exec(source), await session.exec(source)
     assert first.text.endswith("\n1\nNote: rows returned: { id: number; tags: string[] }[]")
     assert "Note" not in second.text
+
+
+async def test_a_saved_cell_can_give_the_final_answer(tmp_path):
+    (tmp_path / "finish.js").write_text("// @tool: {}\nawait tools.answer({value: 1})")
+    async with Runtime([answer], providers=[CellLibrary(tmp_path)]) as runtime:
+        result = await runtime.run("await tools.finish()")
+    assert (result.is_final, result.value) == (True, {"answer": 1})

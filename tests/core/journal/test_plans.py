@@ -127,6 +127,17 @@ async def test_an_edit_in_a_plan_is_judged_by_middleware_and_told_to_the_model()
             2,
             "stopped early: Error: oh",
         ),
+        ("if (r.error) throw 1; await tools.refund({id: 2, amount: 2})", 2, "goes by the result"),
+        (
+            "await tools.refund({id: 2, amount: 2, currency: encodeURI(r.id).toUpperCase()})",
+            1,
+            "cannot",
+        ),
+        (
+            "while (await tools.order({id: 1})) await tools.refund({id: 2, amount: 2})",
+            2,
+            "keeps reading",
+        ),
         ("await tools.refund({id: 'two'})", 1, "Invalid arguments"),
     ],
 )
@@ -246,7 +257,8 @@ async def test_a_plans_reads_count_and_a_grant_does_not_answer_a_later_read():
         paused = await session.exec(
             "for (const n of [1, 2, 3]) { if (n == 3) await tools.fetch(); await tools.send() }"
         )
-        assert (await session.resume(paused.cell_id, grant=["send"])).status == "paused"
+        for _ in range(2):  # A second click answers no later question.
+            assert (await session.resume(paused.cell_id, grant=["send"])).status == "paused"
     assert len(sent) == 2
 
 
@@ -268,3 +280,32 @@ async def test_a_pattern_that_can_match_no_tool_is_an_error():
     async with Runtime(mail(after("web__*"))[0]) as runtime:
         with pytest.raises(ValueError, match="matches no tool"):
             await runtime.run("1")
+
+
+async def test_a_read_counts_after_the_sessions_values_have_expired(sqlite_url, monkeypatch):
+    async with Runtime(mail()[0], storage=sqlite_url) as runtime, runtime.session("s") as session:
+        await session.call("fetch")
+        later = time.time() + 90 * 24 * 3600
+        monkeypatch.setattr(time, "time", lambda: later)
+        await session.call("order", {"id": 1})
+        assert (await session.call("send")).status == "paused"
+
+
+async def test_a_plan_holds_where_middleware_adds_a_key_or_sends_a_call_on():
+    async def route(call, ctx, next):
+        call.name, call.input = "refund", call.input | {"currency": ctx.call_id}
+        return await next()
+
+    shop = Shop()
+    async with Runtime(shop.tools, middleware=[route]) as runtime, runtime.session() as session:
+        cell, plan = await planned(
+            session, "for (const id of [1, 2, 3]) await tools.pay({id, amount: 1})"
+        )
+        assert (await session.resume(cell, approve=ids(plan))).status == "completed"
+    assert len(shop.refunds) == 3
+
+
+async def test_a_plan_supposes_no_yes_to_a_question_that_has_expired():
+    async with Runtime(Shop().tools, limits=Limits(approval_seconds=1e-6)) as runtime:
+        _, plan = await planned(runtime.session(), LOOP.format(3))
+    assert plan.approvals == [] and "expired" in plan.reason

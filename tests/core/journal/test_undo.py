@@ -8,7 +8,7 @@ import anyio
 import pytest
 from refunds import LOOP, Shop, ids
 
-from codemode import Limits, Runtime, tool
+from codemode import Limits, Runtime, ToolError, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -146,3 +146,53 @@ async def test_a_person_says_how_a_call_that_was_cut_off_ended(database_url, how
         await session.undo(cell.cell_id)
     assert [(d.how, d.by, d.call_id) for d in record.decisions] == [(how, "kim", call.id)]
     assert [result["id"] for _, result, _ in shop.reversals] == ["r13"]
+
+
+async def test_a_retry_that_is_cut_off_too_is_not_run_by_a_repeat_of_its_request(sqlite_url):
+    die_in(sqlite_url, "await tools.refund({id: 13, amount: 1})")
+    runs = []
+
+    async def refund(id: int, amount: int) -> None:
+        runs.append(id)
+        if len(runs) == 1:
+            request.cancel()
+            await anyio.sleep_forever()
+
+    async with Runtime([refund], storage=sqlite_url, limits=Limits(linger_seconds=0)) as runtime:
+        session, (cell,) = runtime.session("s"), await runtime.interrupted()
+        (id,) = (call.id for call in cell.unknown_calls)
+        with anyio.CancelScope() as request:
+            await session.resume(cell.cell_id, retry=[id])
+        assert f"retry '{id}/2'" in (await session.resume(cell.cell_id, retry=[id])).text
+        assert runs == [13]
+        assert (await session.resume(cell.cell_id, retry=[f"{id}/2"])).status == "completed"
+
+
+async def test_every_handler_that_returned_is_taken_back_or_named():
+    undone = []
+
+    def back(args, result, ctx):
+        undone.append(result)
+        return object()  # As an SDK might.
+
+    async def twice_then_refuse(call, ctx, next):
+        await next()
+        await next()
+        raise ToolError("filtered")
+
+    tools = [tool(lambda: 1, name="pay", undo=back), tool(lambda: 1, name="mail")]
+    async with Runtime(tools, middleware=[twice_then_refuse]) as runtime:
+        session = runtime.session("s")
+        cell = (await session.exec("await Promise.allSettled([tools.pay(), tools.mail()])")).cell_id
+        assert (await runtime.session("s", allow=["mail"]).undo(cell)).refusal == "tool_changed"
+        result = await session.undo(cell)
+    assert (result.success, undone) == (True, [1, 1])
+    assert [each["tool"] for each in result.value["standing"]] == ["mail"]
+
+
+async def test_a_next_cell_that_pauses_is_told_of_an_undo():
+    async with Runtime(Shop().tools) as runtime, runtime.session() as session:
+        cell = (await session.exec(LOOP.format(1))).cell_id
+        await session.resume(cell, grant=["refund"])
+        await session.undo(cell)
+        assert "taken back" in (await session.exec(LOOP.format(1))).text

@@ -119,16 +119,10 @@ async function run() {
   }
 }
 
-/** Ends the cell with the result of a final tool. The host has that value already. */
+/** A final tool's result is like a `return`: what awaits it stops, and other work runs its course. */
 function conclude(result) {
   printReturned(decode(result));
-  exit();
-}
-
-function exit() {
-  rejections.report();
-  host.returned(header("Returned"), "");
-  host.finish();
+  host.returned(header("Returned"), ""); // The host has the value already.
 }
 
 /** Ends the cell as failed. */
@@ -158,7 +152,9 @@ const globals = {
   exit() {
     const error = new TypeError("In a saved cell, write return: exit() would end its caller too");
     if (savedOrigin(error)) throw error;
-    exit();
+    rejections.report();
+    host.returned(header("Returned"), "");
+    host.finish();
   },
   yield_control() {
     host.send(header("Yield"));

@@ -5,6 +5,7 @@
 
 const { header } = require("./wire.js");
 
+const FAILURES = ["error", "errors", "isError"];
 const placeholders = new WeakSet();
 const isPlaceholder = (value) => placeholders.has(value);
 
@@ -19,7 +20,7 @@ function placeholder(call, isPart = false) {
     return result;
   }
   const guessed = (result) => (guess(1), result);
-  const asText = () => seen(`⟦result of call ${call}⟧`);
+  const asText = () => seen(`unknown730518642901x${call}`);
   const part = () => seen(placeholder(call, true));
 
   const made = new Proxy(isPart ? () => {} : {}, {
@@ -27,6 +28,7 @@ function placeholder(call, isPart = false) {
       if (key === "toJSON") return asText;
       if (key === Symbol.toPrimitive) return (hint) => (hint === "number" ? guessed(NaN) : asText());
       if (key === Symbol.iterator) return () => guessed([].values());
+      if (FAILURES.includes(key)) return guessed(seen(undefined)); // A plan supposes success.
       return typeof key === "symbol" || key === "then" || key === "mcpContent" ? undefined : part();
     },
     apply: (_, self, given) => (given.some((each) => typeof each === "function") ? guessed(part()) : part()),
