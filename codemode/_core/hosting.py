@@ -40,6 +40,7 @@ class Conversation(Generic[Record]):
         self.last_used = anyio.current_time()
         self._runtime = runtime
         self._has_opened = False
+        self._held = self.state  # Or it would forget, between calls, what the model has been told.
 
     @property
     def state(self) -> SessionState:

@@ -37,7 +37,7 @@ from codemode._core.session import Session, Settings
 from codemode._core.storage.base import Log as StoredLog
 from codemode._core.storage.base import NotWritten, StoreFull, cost_of
 from codemode._core.storage.claims import Claims
-from codemode._core.storage.overview import latest_sessions, unrecorded_journals
+from codemode._core.storage.overview import count_cells, latest_sessions, unrecorded_journals
 from codemode._core.storage.pages import MAX_PAGE_SIZE
 from codemode._core.storage.sql import Storage
 from codemode._core.sync import LoopThread
@@ -83,6 +83,7 @@ __all__ = [
     "WorkerPool",
     "as_record",
     "cost_of",
+    "count_cells",
     "entries",
     "from_text",
     "kinds_in",

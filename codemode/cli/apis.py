@@ -68,7 +68,6 @@ def _provider(given: defaultdict[str, list[str]]) -> "OpenAPIProvider":
         raise UsageError("With more than one --openapi-auth, write each as SCHEME=VARIABLE.")
     auth: Any = keys.get(None) or keys or os.environ.get(f"{prefix}AUTH")
     asks = bool(given["--openapi-ask"])
-    write = {"idempotent": False, "destructive": True, "concurrency": "cell", "approval": asks}
     with as_usage_error("--openapi: "):
         return OpenAPIProvider(
             spec,
@@ -77,7 +76,7 @@ def _provider(given: defaultdict[str, list[str]]) -> "OpenAPIProvider":
             auth=auth,
             headers=dict(map(_header, given["--openapi-header"])),
             approve_writes=asks,
-            overrides=dict.fromkeys(given["--openapi-writes"], write),
+            overrides={pattern: {"read_only": False} for pattern in given["--openapi-writes"]},
         )
 
 

@@ -17,6 +17,7 @@ from codemode._core.interface import (
     Host,
     Storage,
     as_record,
+    count_cells,
     latest_sessions,
     unrecorded_journals,
 )
@@ -155,7 +156,8 @@ class _Trace:
                 "every cell, use Runtime(history=True). To list the sessions, leave its name out."
             )
         if options.html:
-            self._write_page(to_html(found, title=f"Session {id}" if id else "Cells"))
+            title, scope = f"Session {id}" if id else "Cells", await self._scope(len(found))
+            self._write_page(to_html(found, title=title, scope=scope))
         elif not found:
             self._terminal.note("No cell matches." if id else _NONE_IN_HISTORY)
         else:
@@ -164,6 +166,15 @@ class _Trace:
                     self._print_json(record.to_dict())
                 else:
                     self._terminal.result("\n".join(draw_record(record, with_session=not id)))
+
+    async def _scope(self, shown: int) -> str:
+        options = self._options
+        total = await self._storage.inspect(partial(count_cells, session_id=options.session))
+        filters = [f"have the status {options.status}"] * bool(options.status)
+        filters += [f"called {options.tool}"] * bool(options.tool)
+        if filters:
+            return f"Of {total:,} cells, the latest {shown:,} that {' and '.join(filters)}"
+        return f"The latest {shown:,} of {total:,}" if shown < total else ""
 
     async def _from_journals(self, id: str) -> list[Record]:
         status, tool = self._options.status, self._options.tool

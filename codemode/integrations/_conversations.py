@@ -25,7 +25,7 @@ _NAMED = re.compile(r".*\nConversation ([0-9a-f]{24})$", re.MULTILINE)
 class Chat(Conversation[Run]):
     async def release(self) -> None:
         """Leave what it has stored, in memory too, since its next turn may come at any time."""
-        self.outlasts_release = not await self.is_empty()
+        self.outlasts_release = not await self.is_empty() or await self.state.has_reads()
         await super().release()
 
 

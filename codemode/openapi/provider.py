@@ -247,18 +247,20 @@ class OpenAPIProvider(Provider):
             if isinstance(self._auth, str) and not callable(self._headers):
                 security.chosen(choices, self._auth, self._fixed_headers)  # It may have to ask.
             call = partial(self._call, operation, base, security, choices)
+            given = self._patterns.options(name, entry.route)
+            is_safe = operation.is_safe and given.get("read_only", True)
             options: dict[str, Any] = {
                 "output_schema": operation.output_schema,
                 "deferred": len(offered) > MAX_DESCRIBED,
                 "timeout": SECONDS,
-                "concurrency": "parallel" if operation.is_safe else "cell",
-                "idempotent": operation.is_safe,
-                "destructive": not operation.is_safe,
-                "approval": bool(self._approve_writes) and not operation.is_safe,
+                "concurrency": "parallel" if is_safe else "cell",
+                "idempotent": is_safe,
+                "destructive": not is_safe,
+                "approval": bool(self._approve_writes) and not is_safe,
             }
-            options |= self._patterns.options(name, entry.route)
+            options |= given
             # An override may say that a GET has effects after all.
-            is_read = operation.is_safe and options["idempotent"] and not options["destructive"]
+            is_read = is_safe and options["idempotent"] and not options["destructive"]
             options.setdefault("read_only", is_read)
             description, schema = operation.description, operation.input_schema
             tool = _OperationTool(name, description, schema, call, **options)

@@ -90,6 +90,8 @@ def test_the_page_goes_to_a_private_file_or_the_output(trace, sqlite_url, tmp_pa
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<mark>await tools.panic()</mark>" in page and "Zoë" in page
     assert (tmp_path / "page.html").stat().st_mode & 0o077 == 0
+    assert "The latest 1 of 2." in trace("chat", "-n", "1", "--html").stdout
+    assert "that have the status failed" in trace("chat", "--status", "failed", "--html").stdout
     assert trace("chat", "--html").stdout.encode() == page.encode("ascii", "xmlcharrefreplace")
 
 

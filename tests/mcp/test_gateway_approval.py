@@ -104,7 +104,7 @@ async def test_an_approved_call_runs_once_and_no_output_is_lost(url, mode):
     header, *rest = [getattr(block, "text", block.type) for block in result.content]
     assert header.startswith("Script completed")
     said = "\n".join([header, *rest])
-    assert "Output:\nbefore\nimage\npaid\nafter\nNotification: hello" in said
+    assert said.endswith("Output:\nbefore\nimage\npaid\nafter\nNotification: hello")
     (question,) = user.questions
     assert question.endswith(
         f'    1. pay({{"who": "{user.name}", "what": 2}}), and by default {{"memo": null}}\n'
@@ -258,7 +258,7 @@ async def test_a_repeated_answer_runs_nothing_twice(url):
             tasks.start_soon(answer)
         await answer()
         assert await user.ledger(client) == [1, 2]
-    assert "paid" in [block.text for block in results[0].content] and results == [results[0]] * 3
+    assert results[0].content[-1].text == "paid" and results == [results[0]] * 3
 
 
 async def test_only_the_client_that_was_asked_can_answer(url):
@@ -409,7 +409,6 @@ async def test_ask_after_always_asks_where_the_past_is_not_known(web_url):
         await asked_about(evicted, user, "page")
         assert await asked_about(stateless, user, "clock", "send") == ["send"]
         assert "may have read from web__page" in user.questions[0]
-        assert "was idle" in await ask(evicted, code="1")
         assert await asked_about(evicted, user, "send") == ["send"]
 
 

@@ -252,7 +252,7 @@ async def test_names_and_options(caplog):
 
 async def test_a_safe_method_is_read_only_unless_the_host_knows_better():
     paths = {"/a": {"get": {}, "head": {}, "put": {}, "post": {}}, "/send": {"get": {}}}
-    overrides = {"GET /send": {"idempotent": False}, "POST *": {"read_only": True}}
+    overrides = {"GET /send": {"read_only": False}, "POST *": {"read_only": True}}
     tools = (await started(document(paths), overrides=overrides)).tools
     assert [name for name, tool in tools.items() if tool.read_only] == ["get_a", "head_a", "post_a"]
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import anyio
 
 from codemode._core.calls.admission import ReadWriteLock
+from codemode._core.calls.reads import Reads
 from codemode._core.cells.recall import EndedCells
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.resources import BackgroundResources, ResourceScope
@@ -51,6 +52,10 @@ class SessionState:
 
     async def has_values(self) -> bool:
         return self.is_wanted or await self._storage.has_values(self.id)
+
+    async def has_reads(self) -> bool:
+        """Say whether to erase it would let a tool whose rule is `after` go unasked."""
+        return bool(await Reads(self._storage, self.id).all())
 
     async def has_cell(self, cell_id: str) -> bool:
         return cell_id in self.cells or await self._storage.read(self.id, cell_id) is not None

@@ -12,6 +12,7 @@ OUR_IDS = "codemode:"
 
 OUR_KEYS = "\0variables/"
 """Begins the keys of what we keep among a session's own values. A cell's key is escaped."""
+OUR_NOTES = OUR_KEYS + "notes/"
 
 DEADLINE_SECONDS = 10.0
 """The longest that any method of a storage takes, waiting for its turn included."""

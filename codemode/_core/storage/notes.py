@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from codemode._core.storage.base import OUR_KEYS, check_version
+from codemode._core.storage.base import OUR_NOTES, check_version
 from codemode._core.storage.sql import Storage
 
 VERSION = 1
@@ -34,7 +34,7 @@ class Notes:
 
     @property
     def _key(self) -> str:
-        return f"{OUR_KEYS}notes/{self._name}"
+        return OUR_NOTES + self._name
 
     def _parsed(self, stored: bytes) -> dict[str, str]:
         version, table = json.loads(stored) if stored else (VERSION, {})

@@ -2,7 +2,7 @@
 
 import json
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from codemode._core.storage.schema import HASHED, Sql, key_of
 
@@ -29,6 +29,16 @@ def latest_sessions(sql: Sql, count: int) -> list[SessionSummary]:
         *(now, now, count),
     )
     return [SessionSummary(_id_of(sql, bytes(key)), cells, at) for key, cells, at in rows]
+
+
+def count_cells(sql: Sql, session_id: str | None) -> int:
+    """Count those in history, and of one session also those that have only a journal."""
+    query, given = "SELECT session, name FROM codemode_records WHERE expires > ?", [time.time()]
+    if session_id:
+        own: list[Any] = [*given, key_of(session_id)]
+        journals = f"SELECT session, name FROM codemode_logs WHERE {_IS_JOURNAL} AND expires > ?"
+        query, given = f"{query} AND session = ? UNION {journals} AND session = ?", own * 2
+    return int(sql.rows(f"SELECT count(*) FROM ({query}) cells", *given)[0][0])
 
 
 def unrecorded_journals(sql: Sql, session_id: str, count: int) -> list[tuple[str, float]]:

@@ -15,6 +15,7 @@ import anyio.lowlevel
 
 from codemode._core.storage.base import (
     DEADLINE_SECONDS,
+    OUR_NOTES,
     Listed,
     Log,
     NotWritten,
@@ -178,10 +179,13 @@ class Storage:
         return await self._write(replace, session_id)
 
     async def has_values(self, session_id: str) -> bool:
-        query = "SELECT value_bytes FROM codemode_sessions WHERE session = ? AND expires > ?"
-        session, now = key_of(session_id), time.time()
-        found = await self._read(lambda sql: sql.rows(query, session, now), session_id)
-        return bool(found and found[0][0])
+        """Say whether it has any, beside our notes."""
+        query = (
+            "SELECT 1 FROM codemode_values JOIN codemode_sessions USING (session)"
+            f" WHERE session = ? AND expires > ? AND substr(key, 1, {len(OUR_NOTES)}) <> ? LIMIT 1"
+        )
+        given = key_of(session_id), time.time(), key_of(OUR_NOTES)
+        return bool(await self._read(lambda sql: sql.rows(query, *given), session_id))
 
     async def append(
         self,

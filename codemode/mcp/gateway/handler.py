@@ -122,7 +122,6 @@ class ClientConversation(Conversation[UnreadCell]):
         is_past_known: bool,
     ) -> None:
         super().__init__(runtime, key, session_id)
-        self._state = self.state  # Unless it is held, it forgets what the model has been told.
         self.has_handle = has_handle
         """Whether `key` is a handle that the model sends, because the protocol has no session."""
         self.is_past_known = is_past_known
