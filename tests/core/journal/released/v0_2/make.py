@@ -122,9 +122,13 @@ async def sign_in():
         (HERE / "login.txt").write_text(f"{server.url}\n{next(iter(server.access))}\n")
 
 
+def without_folders(script):
+    """Tracebacks name some."""
+    return re.sub(r'(?<=")/[\w/.-]*/(?=codemode/|tests/)', "", script)
+
+
 def write(name, script):
-    """Without the folders that tracebacks name."""
-    (HERE / name).write_text(re.sub(r'(?<=")/[\w/.-]*/(?=codemode/|tests/)', "", script))
+    (HERE / name).write_text(without_folders(script))
 
 
 def main(postgres):
