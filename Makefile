@@ -6,13 +6,20 @@ BIN := .venv/bin
 INSTALL := install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz soak lint docs bench
+.PHONY: demo test test-slow fuzz soak lint docs bench
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
+# Many tests wait for another process, so even two cores can keep three busy.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+SLOW := tests/temporal tests/soak tests/properties
+
 test: .venv/.installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) $(SLOW:%=--ignore %)
+
+test-slow: .venv/.installed
+	$(PYTEST) $(SLOW)
 
 fuzz: .venv/.installed
 	$(BIN)/python tests/properties/fuzz.py $(MINUTES)

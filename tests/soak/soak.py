@@ -50,7 +50,7 @@ HOST_MEMORY_FACTOR = 6
 """How many times `memory_bytes` one cell may make the host grow."""
 
 
-class SessionState(NamedTuple):
+class Holdings(NamedTuple):
     megabytes: float
     descriptors: int
     threads: int
@@ -189,7 +189,7 @@ async def main(options):
         soak, held, began = Soak(runtime, options.sessions, options.seed), [], time.monotonic()
         for number in range(1, ROUNDS + 1):
             await soak.round(options.cells // ROUNDS)
-            held.append(await SessionState.when_idle())
+            held.append(await Holdings.when_idle())
             print(f"Round {number}, {time.monotonic() - began:.0f} s: {held[-1]}", flush=True)
         print("Counts:", dict(soak.counts))
         print("Event loop late by:", spread(soak.stalls.elements()))
@@ -204,7 +204,7 @@ async def main(options):
         print("A good cell beside them:", spread(times))
 
     assert growth <= HOST_MEMORY_FACTOR, growth
-    warm, last = SessionState(*map(max, *held[:WARM_ROUNDS])), held[-1]
+    warm, last = Holdings(*map(max, *held[:WARM_ROUNDS])), held[-1]
     assert last.megabytes <= warm.megabytes + MAX_GROWTH_MB, (warm, last)
     assert last.descriptors <= warm.descriptors and last.processes <= warm.processes, (warm, last)
     assert last.threads <= warm.threads + IDLE_THREADS, last

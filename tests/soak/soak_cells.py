@@ -35,6 +35,7 @@ async def guarded(token: str, ctx: ToolContext) -> str:
     return await record(token, ctx)
 
 
+@tool(read_only=True)
 async def hold(token: str) -> None:
     _holds[token]()
     await anyio.sleep_forever()
@@ -65,6 +66,7 @@ async def insert(rows: list[Row], keys: frozenset[int] = frozenset()) -> int:
     return len(rows)
 
 
+@tool(read_only=True)
 async def keep(data: list) -> None:
     await anyio.sleep_forever()
 
