@@ -40,6 +40,7 @@ from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.tools.preview import preview
 from codemode._core.util.steps import offload
 
+_LONG_TEXT_BYTES = 1 << 14
 _RECALLABLE = frozenset(
     {
         entries.Begun,
@@ -182,6 +183,9 @@ class Recorder:
         self._marked_started.discard(number)
         if call.status == "ok":
             self.outcomes.add(number)
+            text = call.output if len(reply) > _LONG_TEXT_BYTES and not is_final else None
+            if type(text) is str and "\0" not in text:
+                return protocol.ResolveText(number, text)
         return _as_message(ended)
 
     def end_saved(self, number: int, call: ToolCall, reply: bytes) -> bool:

@@ -55,6 +55,13 @@ class Resolve(NamedTuple):
     value: bytes
 
 
+class ResolveText(NamedTuple):
+    """A long string with no NUL, which the engine takes as it is, and would be slow to parse."""
+
+    call: int
+    text: str
+
+
 class Conclude(NamedTuple):
     """The result of a `final` tool. The cell ends with it as its value."""
 
@@ -290,7 +297,7 @@ Question: TypeAlias = (
     | LoadVariable
 )
 VariableChange: TypeAlias = KeepBundle | KeepVariable | DropVariable | KeptAll
-CallResult: TypeAlias = Resolve | Conclude | Reject | Enter | Forget
+CallResult: TypeAlias = Resolve | ResolveText | Conclude | Reject | Enter | Forget
 HostMessage: TypeAlias = Start | CallResult | Hold | Answer
 WorkerMessage: TypeAlias = (
     Call
@@ -360,7 +367,9 @@ class FromWorker:
             if len(buffer) < end:
                 self.missing = end - len(buffer)
                 return
-            message = _parse(buffer[_LENGTHS.size : middle], bytes(buffer[middle:end]))
+            message = _parse(
+                buffer[_LENGTHS.size : middle], bytes(buffer[middle:end]) if value_size else b""
+            )
             del buffer[:end]
             yield message
 

@@ -167,7 +167,8 @@ def encode_simple(value: Any) -> tuple[Any, bytes] | None:
     if kind is int:
         is_simple = -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER
     elif kind is str:
-        is_simple = value.isascii()
+        is_plain = value.isascii() and not value.startswith("\0")
+        return (value, pydantic_core.to_json(value)) if is_plain else None
     else:
         is_simple = value is None or kind is bool or is_flat(value)
     if not is_simple or has_tag(wire := pydantic_core.to_json(value)):

@@ -11,7 +11,7 @@ const { placeholder } = require("./placeholder.js");
 
 const { parse, rawJSON, isRawJSON, stringify } = JSON;
 const { isArray } = Array;
-const { isFinite, isNaN, isSafeInteger } = Number;
+const { isNaN, isSafeInteger } = Number;
 const { getPrototypeOf, prototype: plainObject } = Object;
 const { isError } = Error;
 const errorText = Function.prototype.call.bind(Error.prototype.toString);
@@ -40,17 +40,18 @@ SHOWN.notFinite = (text) => ((sawNotFinite = true), STORED.notFinite(text));
 function serialise(root, policy, substitute) {
   const holders = []; // What `stringify` is inside of now,
   const originals = []; // and the values that those were made from.
+  const { watch, tagged } = policy;
   let depth = 0;
 
   return unwatched(() => stringify(root, replace));
 
   function replace(key, value) {
-    policy.watch?.(this[key]);
+    if (watch) watch(this[key]);
+    // The usual kinds come first, in the forms that the engine runs fastest.
+    if (typeof value === "number") return value - value === 0 ? value : policy.notFinite(`${value}`, key);
+    if (typeof value === "string") return value < "\x01" && value && tagged ? `\0s${value}` : value;
+    if (value === true || value === false) return value;
     switch (typeof value) {
-      case "string":
-        return value[0] === "\0" && policy.tagged ? `\0s${value}` : value;
-      case "number":
-        return isFinite(value) ? value : policy.notFinite(`${value}`, key);
       case "bigint":
         return policy.tagged ? tagBigInt(value) : rawJSON(`${value}`);
       case "function":
@@ -72,8 +73,8 @@ function serialise(root, policy, substitute) {
     }
     if (depth >= MAX_DEPTH) return policy.cycle(`[Nested over ${MAX_DEPTH} deep]`, key);
 
-    if (original instanceof Uint8Array) value = original;
-    const isPlain = isArray(value) || getPrototypeOf(value) === plainObject || isRawJSON(value);
+    if (original !== value && original instanceof Uint8Array) value = original;
+    const isPlain = getPrototypeOf(value) === plainObject || isArray(value) || isRawJSON(value);
     originals[depth] = original;
     value = isPlain ? (substitute?.(value) ?? value) : asData(value, key, policy);
     return (holders[depth++] = value);

@@ -71,12 +71,12 @@ class Channel:
         self._skips -= 1
         if self._skips > 0 or self._script or self.polled_seconds > _MAX_POLLED_SECONDS:
             return
-        began, spent = time.perf_counter(), time.process_time()
+        began, spent = time.perf_counter(), time.thread_time()
         while not (is_hit := self.is_readable()) and time.perf_counter() - began < _POLL_SECONDS:
             pass
         self._misses = 0 if is_hit else min(self._misses + 1, _MAX_MISSES)
         self._skips = (1 << self._misses) - 1
-        self.polled_seconds += time.process_time() - spent
+        self.polled_seconds += time.thread_time() - spent
         if (owed := self.polled_seconds - self._repaid_seconds) > _REPAID_AT_SECONDS:
             self._repaid_seconds = self.polled_seconds
             confinement.extend_cpu_timer(owed)

@@ -25,7 +25,6 @@ _TAG_BOOL = 1
 _STACK_BYTES = 6 << 20  # About 3,700 frames.
 _GUEST_HEAP_BYTES = 4 << 20
 _SHORTENED_BYTES = 1 << 18
-_LONG_TEXT_BYTES, _QUOTE = 1 << 14, ord('"')
 
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
@@ -78,7 +77,7 @@ class Engine:
         self._run = export("run")
         self._watch_predicates = export("watchPredicates")
         self._resolve = export("resolve")
-        self._fulfil = export("fulfil")
+        self.resolve_text = export("fulfil")
         self._conclude = export("conclude")
         self._reject = export("reject")
         self._declare_saved = export("declareSaved")
@@ -113,15 +112,7 @@ class Engine:
         self._run(dialect, program.tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
-        # The engine is slow to parse or search a long text. It takes one as it is, but for NUL.
-        if (
-            len(value) > _LONG_TEXT_BYTES
-            and value[0] == _QUOTE
-            and "\0" not in (text := json.loads(value))
-        ):
-            self._fulfil(call, text)
-        else:
-            self._resolve(call, value.decode(), has_tag(value))
+        self._resolve(call, value.decode(), has_tag(value))  # The engine's own search is slow.
 
     def conclude(self, value: bytes) -> None:
         self._conclude(value.decode())

@@ -18,6 +18,7 @@ from codemode._core.sandbox.protocol import (
     ListVariables,
     Reject,
     Resolve,
+    ResolveText,
     Start,
     TimerFired,
     encode,
@@ -165,7 +166,7 @@ class _Execution:
         if not (self._is_catching_up or self._calls_held):
             delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
-        if isinstance(message, (Resolve, Conclude, Reject, Enter, Forget)):
+        if isinstance(message, (Resolve, ResolveText, Conclude, Reject, Enter, Forget)):
             self._deliver(message)
         elif isinstance(message, Hold):
             self._calls_held += 1
@@ -180,6 +181,8 @@ class _Execution:
         self._clock.begin_turn()
         if isinstance(result, Resolve):
             self._engine.resolve(*result)
+        elif isinstance(result, ResolveText):
+            self._engine.resolve_text(*result)
         elif isinstance(result, Conclude):
             self._engine.conclude(result.value)
         elif isinstance(result, Reject):
@@ -233,7 +236,7 @@ class _Execution:
 
     def send(self, header: str, value: str = "") -> None:
         """Write through at once, so that the message survives a kill."""
-        self.post(header, value)
+        self._post(self._frame(header, value))
         self._channel.flush()
 
     def ask(self, header: str) -> str:
@@ -246,7 +249,7 @@ class _Execution:
         if self._unfired_timers:
             self.finish(json.loads(header)[2])
         self._calls_made += 1
-        self.post(header, arguments)
+        self._post(self._frame(header, arguments))
 
     def background(self, change: int) -> None:
         self._background_work += change
