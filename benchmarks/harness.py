@@ -11,6 +11,7 @@ Work = Callable[[], Awaitable[Any]]
 _PAUSE_SECONDS = 0.005
 _SETTLE_SECONDS = 0.05  # Or what one does in the background would count against the next.
 _ENOUGH_SAMPLES, _ENOUGH_MILLISECONDS = 3, 8000
+_ONCE_IS_ENOUGH = 10_000  # Milliseconds.
 
 
 async def medians(
@@ -23,7 +24,10 @@ async def medians(
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for work, times in zip(contenders, samples, strict=True):
-            if len(times) >= in_a_row + _ENOUGH_SAMPLES and sum(times) > _ENOUGH_MILLISECONDS:
+            has_enough = (
+                len(times) >= in_a_row + _ENOUGH_SAMPLES or sum(times[:1]) > _ONCE_IS_ENOUGH
+            )
+            if has_enough and sum(times) > _ENOUGH_MILLISECONDS:
                 continue
             await asyncio.sleep(_SETTLE_SECONDS)
             for _ in range(in_a_row):
@@ -33,7 +37,7 @@ async def medians(
                 times.append((time.perf_counter() - began) * 1000)
                 if answer != expect:
                     raise AssertionError(f"Expected {expect!r}, got {answer!r}")
-    return [statistics.median(times[in_a_row:]) for times in samples]
+    return [statistics.median(times[in_a_row:] or times) for times in samples]
 
 
 def header(*titles: str) -> None:

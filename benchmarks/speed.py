@@ -30,7 +30,8 @@ class Langchain:
         """As in mode="turn", its fastest: one context, with no snapshot between cells."""
         repl = self._repls.get("bench")
         repl.install_tools(self._tools)
-        block = f"{{ {source} }}"  # Or its variables would clash with those of the last round.
+        # In a block, or its variables would clash with those of the last round.
+        block = f"{{ const text = console.log; {source} }}"
         outcome = await repl.eval_async(block, outer_loop=asyncio.get_running_loop())
         return outcome.error_message or int(outcome.result)
 

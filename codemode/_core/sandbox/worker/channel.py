@@ -2,6 +2,7 @@
 
 import os
 import select
+import sys
 import time
 from collections import deque
 
@@ -13,6 +14,7 @@ _READ_BYTES = 1 << 16
 _POLL_SECONDS, _MAX_POLLED_SECONDS = 200e-6, 1.0  # The hard limit on CPU has two seconds to spare.
 _REPAID_AT_SECONDS = 0.005
 _MAX_MISSES = 10
+_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
 
 
 class Channel:
@@ -25,7 +27,7 @@ class Channel:
         self._decoder = FromHost()
         self._inbox: deque[HostMessage] = deque()
         self._outbox = bytearray()
-        self._skips = self._misses = 0
+        self._skips = self._misses = 0.0
         self.polled_seconds = self._repaid_seconds = 0.0
 
     def post(self, frame: bytes) -> None:
@@ -41,9 +43,9 @@ class Channel:
     def receive(self, timeout: float | None = None) -> HostMessage | None:
         """Give the next message, or `None` if `timeout` passes first."""
         while not self._inbox:
-            if timeout is None:
+            if timeout is None and _CORES != 1:
                 self._poll()
-            elif not self.is_readable(timeout):
+            elif timeout is not None and not self.is_readable(timeout):
                 return None
             self._inbox += self._decode_more()
         return self._inbox.popleft()
@@ -66,7 +68,8 @@ class Channel:
     def _poll(self) -> None:
         """Wait awake for a moment, since to wake a process takes longer than a quick tool does.
 
-        That is no part of the cell's time. Each miss doubles the waits that go without it.
+        That is no part of the cell's time. Each miss doubles the waits that go without it, and
+        many hits make up for one: where it shares a core with the host, it only holds that up.
         """
         self._skips -= 1
         if self._skips > 0 or self._script or self.polled_seconds > _MAX_POLLED_SECONDS:
@@ -74,8 +77,10 @@ class Channel:
         began, spent = time.perf_counter(), time.thread_time()
         while not (is_hit := self.is_readable()) and time.perf_counter() - began < _POLL_SECONDS:
             pass
-        self._misses = 0 if is_hit else min(self._misses + 1, _MAX_MISSES)
-        self._skips = (1 << self._misses) - 1
+        self._misses = (
+            max(self._misses - 1 / 16, 0) if is_hit else min(self._misses + 1, _MAX_MISSES)
+        )
+        self._skips = 0 if is_hit else 2**self._misses
         self.polled_seconds += time.thread_time() - spent
         if (owed := self.polled_seconds - self._repaid_seconds) > _REPAID_AT_SECONDS:
             self._repaid_seconds = self.polled_seconds
