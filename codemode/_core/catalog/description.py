@@ -31,15 +31,16 @@ Integers past 2^53 are `BigInt`; bytes are `Uint8Array`.
 - `ALL_TOOLS`: `{name, description}` of every tool; `.declaration` is its TypeScript.
 - `text(v)`, `console.log(...)`: print a line; data prints as JSON.
 - `image(v, detail?)`, `audio(v)`, `generatedImage(v)`: output a `data:` URL or a block.
-- `store(key, v)`, `load(key)`: keep a value for later cells.
+- `store(key, v)`, `load(key)`: keep a value.
 - `recall(n = 1)`: the nth last cell's `{value, output, calls: [{name, input, status, result}]}`, \
 uncut, even if it failed.
 - `notify(v)`: tell the host at once.
-- `exit()`: end the cell now, successfully.
+- `exit()`: end the cell now.
 - As in Node: `setTimeout`, `clearTimeout`, `URL`, `URLSearchParams`, `Buffer`, \
 `TextEncoder`, `TextDecoder`, `structuredClone`, `crypto.randomUUID`, `Intl`.
 - `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, \
-`HTML.text`/`tables`, `HTML.select(html, css)`."""
+`HTML.text`/`tables`, `HTML.select(html, css)`.
+- `Decimal`: for money, as in decimal.js."""
 
 _AFRESH = "Each cell starts afresh, with no"
 _KEEPING = (
@@ -48,7 +49,7 @@ _KEEPING = (
 )
 
 _WITH_YIELDING = """\
-- `yield_control()`: hand over the output so far, and go on.
+- `yield_control()`: send the output so far.
 
 Optional first line: `// @exec: {"yield_time_ms": 10000, "max_output_tokens": 1000}`. \
 A cell that takes longer gives you its cell ID, for `wait`."""

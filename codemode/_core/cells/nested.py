@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Coroutine
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -133,9 +134,9 @@ class NestedCall(Dispatch):
     async def _handle_for_undo(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         """Journal what the handler was given and gave, since middleware may change either."""
         in_thread = partial(self._dispatcher.threads.call, ctx.session_id)
-        defaults = (await complete(tool, arguments, ctx, in_thread)).defaults
+        typed, defaults = await complete(tool, arguments, ctx, in_thread)
         ctx = replace(ctx, _defaults=with_defaults(ctx._defaults or {}, defaults))
-        wire = values.encode(with_defaults(arguments, ctx._defaults))[1]
+        wire = values.encode(_with_digits(with_defaults(arguments, ctx._defaults), typed))[1]
         self._running = entries.Ran(self.number, tool.name, wire)
         try:
             plain, wire = await encoded(tool.name, await super()._handle(tool, arguments, ctx))
@@ -144,6 +145,15 @@ class NestedCall(Dispatch):
         if len(wire) <= self._dispatcher.limits.max_value_bytes:
             self._recorder.add(entries.Gave(self.number, wire))
         return values.Encoded(plain, wire)
+
+
+def _with_digits(given: Any, typed: Any) -> Any:
+    """Replace each float that the handler took as a `Decimal`, which it would not equal."""
+    if type(given) is dict and type(typed) is dict:
+        return {key: _with_digits(item, typed.get(key)) for key, item in given.items()}
+    if type(given) is list and type(typed) is list and len(given) == len(typed):
+        return list(map(_with_digits, given, typed))
+    return str(typed) if type(given) is float and isinstance(typed, Decimal) else given
 
 
 class _Edited(BaseException):

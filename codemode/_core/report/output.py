@@ -113,13 +113,13 @@ class Output:
     def is_cut(self, max_tokens: int) -> bool:
         return self._printed_bytes - 1 > min(max_tokens * BYTES_PER_TOKEN, self._max_bytes)
 
-    def blocks(self, max_tokens: int) -> list[Block]:
+    def blocks(self, max_tokens: int, *, may_join: bool = False) -> list[Block]:
         """Give the lines, images and sounds in order, with the text within the budget."""
         budget = min(max_tokens * BYTES_PER_TOKEN, self._max_bytes)
         lines = [*self._head, *self._tail]
         if self._head_bytes + self._tail_bytes - 1 > budget:
             lines = self._within(budget, lines)
-        if lines and not self._media:
+        if may_join and lines and not self._media:
             return [TextBlock(b"\n".join([line.data for line in lines]).decode(errors="ignore"))]
         texts = [(line.position, TextBlock(line.data.decode(errors="ignore"))) for line in lines]
         return [block for _, block in sorted([*texts, *self._media], key=lambda item: item[0])]

@@ -187,7 +187,7 @@ class Transcript:
     def note_shapes(self, told: set[str]) -> None:
         """Call it once, as a cell completes. Learned types have notes of their own."""
         if self.calls and self._has_output and not self._observed:
-            printed = render.text_of(self._output.blocks(self._max_output_tokens))
+            printed = render.text_of(self._output.blocks(self._max_output_tokens, may_join=True))
             shapes = unseen_shapes(self.calls, printed, self._catalog, told)
             self.notes += itertools.islice(shapes, _MAX_SHAPES)
 
@@ -230,7 +230,7 @@ class Transcript:
         return render.result(
             outcome.status,
             self._cell_id,
-            Report(seconds, delta.output.blocks(max_tokens), trailer),
+            Report(seconds, delta.output.blocks(max_tokens, may_join=True), trailer),
             value=outcome.value,
             error=outcome.error,
             refusal=outcome.refusal,

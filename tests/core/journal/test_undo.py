@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from decimal import Decimal
 
 import anyio
 import pytest
@@ -196,3 +197,15 @@ async def test_a_next_cell_that_pauses_is_told_of_an_undo():
         await session.resume(cell, grant=["refund"])
         await session.undo(cell)
         assert "taken back" in (await session.exec(LOOP.format(1))).text
+
+
+@pytest.mark.parametrize("amount", ["19.99", "'19.99'", "new Decimal('19.99')"])
+async def test_an_undo_gets_the_digits_of_money(amount):
+    undone = []
+
+    @tool(undo=lambda args, result, ctx: undone.append(Decimal(args["amount"])))
+    def pay(amount: Decimal) -> None: ...
+
+    async with Runtime([pay]) as runtime, runtime.session() as session:
+        await session.undo((await session.exec(f"await tools.pay({{amount: {amount}}})")).cell_id)
+    assert undone == [Decimal("19.99")]
