@@ -91,8 +91,8 @@ def fuzz(
 
     Args:
         seed: Repeats an earlier run. `None` picks one.
-        examples: Valid inputs for each tool. Half as many invalid ones follow, and ten times as
-            many steps of sequences.
+        examples: Valid inputs for each tool. Half as many invalid ones follow, and fifteen times
+            as many steps of sequences.
         steps: The most calls in a sequence. With 1, each call is made alone.
         reset: Puts the state back as it began, before each sequence.
         snapshot: Gives the state, as data to compare. It turns on the checks of claims and races.

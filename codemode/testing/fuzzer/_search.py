@@ -24,7 +24,7 @@ from codemode.testing.strategies import CannotGenerate, arguments, call_source, 
 
 _MAX_FINDINGS = 5
 _VALID_PER_INVALID = 2
-_STEPS_PER_EXAMPLE = 10
+_STEPS_PER_EXAMPLE = 15
 _MAX_MESSAGE = 300
 _SERIALISE = 'To keep them apart, give the tool concurrency="exclusive", or use a lock.'
 
