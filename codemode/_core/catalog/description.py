@@ -39,8 +39,7 @@ uncut, even if it failed.
 - As in Node: `setTimeout`, `clearTimeout`, `URL`, `URLSearchParams`, `Buffer`, \
 `TextEncoder`, `TextDecoder`, `structuredClone`, `crypto.randomUUID`, `Intl`.
 - `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, \
-`HTML.text`/`tables`, `HTML.select(html, css)`.
-- `Decimal`: for money, as in decimal.js."""
+`HTML.text`/`tables`, `HTML.select(html, css)`."""
 
 _AFRESH = "Each cell starts afresh, with no"
 _KEEPING = (

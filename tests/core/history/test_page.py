@@ -171,7 +171,7 @@ def test_a_long_page_builds_only_the_calls_that_are_opened(hostile, show, cells,
     last = page.locator(".group > summary").last
     assert "1 failed" in last.text_content()
     last.press("Enter")
-    assert page.locator(".call pre").last.text_content() == AS_SHOWN
+    assert page.locator(".group .call pre").last.text_content() == AS_SHOWN
     assert page.locator(".group .call").count() == min(calls, 100)
     assert set(markup_of(page)[0]) <= {*OURS.split(), "script", "noscript"}
 
