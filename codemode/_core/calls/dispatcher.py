@@ -260,11 +260,21 @@ class Dispatch:
     def _outcome(self) -> Awaitable[Any]:
         return self._through(0, self.call, self._ctx)
 
+    async def _note_write(self, tool: Tool) -> None:
+        """Tell `after` ahead, so that a fault in storage cannot cost an effect its result."""
+        try:
+            await self._dispatcher.reads.note(tool.name, self._run)
+        except StorageError as error:
+            log.error("Call %r was not run: %s", self.call.id, error)
+            raise _Unnoted("The call was not run, since the host's storage failed.") from error
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
     async def _note_read(self, called: Tool | None) -> None:
         """Tell `after` of the result, or of the error. If that fails, neither goes any further."""
         call = self.call
         may_have_answer = self.has_started or (called and self._dispatcher.middleware)
-        if not (call.success or (call.status == "failed" and may_have_answer)):
+        is_ours = isinstance(call.exception, _Unnoted)
+        if is_ours or not (call.success or (call.status == "failed" and may_have_answer)):
             return
         try:
             for name in {call.name, self._tool.name if self._tool else call.name}:
@@ -400,6 +410,8 @@ class Dispatch:
                 await self._take_turn(lock, ticket, alone=alone)
             if not tool._is_async:
                 await self._take_turn(dispatcher.threads.semaphore(ticket), ticket)
+            if dispatcher.catalog.approval_rules() and self.is_write:
+                await self._note_write(tool)
             await self.before_start()
             self.has_started = True
             work = self._invoke(tool, arguments, ctx, ticket)
@@ -503,6 +515,10 @@ class Dispatch:
         if status == "not_started" and self._prior.may_have_run:
             status = "unknown"
         self.call.status, self.call.output = status, STATUS_MESSAGES[status]
+
+
+class _Unnoted(ToolError):
+    """A write was not run, since `after` could not be told of it."""
 
 
 class _Withdrawn(BaseException):

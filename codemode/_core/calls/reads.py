@@ -33,9 +33,10 @@ class Reads:
         return dict.fromkeys(await self._names(), "") | await self._runs.read()
 
     async def note(self, name: str, run: str) -> None:
-        if self._saved.get(name) == run:
+        # One that is noted already keeps its place in line, so that calls start in order.
+        if self._saved.get(name) == run and not (self._saving and self._saving.locked()):
             return
-        self._saving = self._saving or anyio.Lock()
+        self._saving = self._saving or anyio.Lock(fast_acquire=True)
         with anyio.CancelScope(shield=True):  # The tool has run, so its result must be recorded.
             async with self._saving:
                 if self._saved.get(name) != run:
