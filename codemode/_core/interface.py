@@ -13,7 +13,7 @@ from codemode._core.calls.approval import Decision
 from codemode._core.calls.dispatcher import STATUS_MESSAGES, Dispatch, Prior, RemoteOutcome
 from codemode._core.calls.runner import Runner
 from codemode._core.catalog.catalog import Catalog
-from codemode._core.cells.conversation import Conversation, read_request, settings_of
+from codemode._core.cells.conversation import Conversation, read_cell_id, read_request, settings_of
 from codemode._core.cells.events import EventChoice, Listener, kinds_in
 from codemode._core.cells.session_state import SessionState
 from codemode._core.cells.supervisor import Supervisor
@@ -91,6 +91,7 @@ __all__ = [
     "list_calls",
     "new_id",
     "parse",
+    "read_cell_id",
     "read_request",
     "read_result",
     "refusal",

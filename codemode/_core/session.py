@@ -24,6 +24,7 @@ from codemode._core.cells.conversation import (
     Conversation,
     new_cell_id,
     read_amount,
+    read_cell_id,
     read_request,
 )
 from codemode._core.cells.direct import CallInCell, DirectCall
@@ -202,7 +203,7 @@ class Session:
         Cancelling this leaves the cell running.
         """
         supervisor, conversation = await self._start()
-        cell_id = values.well_formed(str(cell_id)[:100])
+        cell_id = read_cell_id(cell_id)
         cell = supervisor.cell(conversation.state, cell_id)
         if cell is None:
             try:
@@ -260,7 +261,7 @@ class Session:
             by: Who decided, for the journal and the history. The model is not told.
         """
         supervisor, conversation = await self._start()
-        cell_id = values.well_formed(str(cell_id)[:100])
+        cell_id = read_cell_id(cell_id)
         try:
             decisions = Decisions(approve, deny, edit, grant, settle, retry, by)
             claimed = await conversation.stored_cells().claim(cell_id, decisions)
@@ -280,9 +281,7 @@ class Session:
         """
         supervisor, conversation = await self._start()
         foresee = partial(forecast, supervisor, conversation)
-        return await conversation.stored_cells().plan(
-            values.well_formed(str(cell_id)[:100]), foresee
-        )
+        return await conversation.stored_cells().plan(read_cell_id(cell_id), foresee)
 
     async def undo(
         self, cell_id: str, *, by: str | None = None, retry: Iterable[str] = ()
@@ -297,7 +296,7 @@ class Session:
             retry: Ids of reversals that failed or were cut off, and are to run again.
         """
         _, conversation = await self._start()
-        cell_id = values.well_formed(str(cell_id)[:100])
+        cell_id = read_cell_id(cell_id)
         reversals = self.log(f"{OUR_IDS}undo/{cell_id}")
         try:
             return await undo(conversation, cell_id, reversals, signature(by), set(names_in(retry)))

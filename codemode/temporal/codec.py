@@ -64,8 +64,10 @@ def workflow_id(task_queue: str, session_id: str, cell_id: str = "") -> str:
 
 def write_call(call: ToolCall, prior: Prior) -> str:
     approval, decision = prior.approval, prior.decision
-    given = None if approval and approval.input == call.input else _wire(call.input)
-    decided = decision and {name: _wire(value) for name, value in decision._asdict().items()}
+    given = None if approval and approval.input == call.input else values.wire_text(call.input)
+    decided = decision and {
+        name: values.wire_text(value) for name, value in decision._asdict().items()
+    }
     asked = approval and _write_approval(approval)
     return _short(_json([call.id, call.name, given, asked, decided]))
 
@@ -144,7 +146,10 @@ def _write_result(result: CellResult, source: str) -> str:
 def _write_approval(approval: Approval) -> dict[str, Any]:
     fields = replace(approval, input=None, defaults={}, source="").to_dict()
     fields["description"] = approval.description[:_MAX_DESCRIPTION]
-    return fields | {"input": _wire(approval.input), "defaults": _wire(approval.defaults)}
+    return fields | {
+        "input": values.wire_text(approval.input),
+        "defaults": values.wire_text(approval.defaults),
+    }
 
 
 def _read_approval(fields: dict[str, Any]) -> Approval:
@@ -157,7 +162,7 @@ def _read_approval(fields: dict[str, Any]) -> Approval:
 
 
 def _write_decision(decision: DecisionRecord) -> dict[str, Any]:
-    fields = asdict(replace(decision, input=_wire(decision.input)))
+    fields = asdict(replace(decision, input=values.wire_text(decision.input)))
     return fields | {"decided_at": decision.decided_at.isoformat()}
 
 
@@ -176,10 +181,6 @@ def _short(text: str) -> str:
 
 def _fields(text: str) -> Any:
     return json.loads(text if text.startswith("[") else unpacked(text))
-
-
-def _wire(plain: Any) -> str:
-    return values.encode(plain)[1].decode()
 
 
 def _plain(wire: str) -> Any:

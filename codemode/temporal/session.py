@@ -33,6 +33,7 @@ from codemode._core.interface import (
     StoredCells,
     entries,
     new_id,
+    read_cell_id,
     read_request,
     refusal,
 )
@@ -229,7 +230,7 @@ class TemporalSession:
     async def _request(
         self, cell_id: str, method: str, arguments: dict[str, Any], start: CellStart | None = None
     ) -> tuple[CellResult, str]:
-        cell_id = values.well_formed(str(cell_id)[:100])
+        cell_id = read_cell_id(cell_id)
         id = "exec" if start else os.urandom(8).hex()
         request = (
             id,

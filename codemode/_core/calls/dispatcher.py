@@ -35,6 +35,7 @@ from codemode._core.calls.reads import Reads
 from codemode._core.calls.threads import Threads
 from codemode._core.calls.tracing import Tracing
 from codemode._core.catalog.catalog import Catalog
+from codemode._core.catalog.missing import unknown_tool
 from codemode._core.learning.learner import ObservedTypes
 from codemode._core.limits import Limits
 from codemode._core.schema.typescript.declare import signature
@@ -57,7 +58,6 @@ from codemode._core.tools.results import (
 )
 from codemode._core.tools.saved import SavedTool
 from codemode._core.tools.tool import InvalidArguments, Tool, ToolContext, ToolError
-from codemode._core.util.spelling import MAX_COMPARED, nearest
 from codemode._core.util.tasks import is_cancellation, is_only, log, unwrapped
 from codemode._core.util.text import shorten
 
@@ -531,19 +531,6 @@ class Paused(BaseException):
 
 class _Entered(BaseException):
     """The call is to a saved cell. It goes on in the worker, and holds no turn or lock here."""
-
-
-def unknown_tool(name: str, catalog: Catalog) -> str:
-    if reason := catalog.why_missing(name):
-        return f"The tool {name[:100]!r} cannot be used. {reason}"
-    names = catalog.resembling(name)
-    if guess := nearest(name, names):
-        advice = f"Did you mean {guess}? Signature: {signature(guess, names[guess])}"
-    elif len(names) > MAX_COMPARED:
-        advice = "ALL_TOOLS lists the tools."
-    else:
-        advice = f"The tools are: {', '.join(names)}." if names else "There are no tools."
-    return f"There is no tool named {name[:100]!r}. {advice}"
 
 
 async def encoded(name: str, output: Any) -> tuple[Any, bytes]:

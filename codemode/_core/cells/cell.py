@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 import anyio.lowlevel
 
-from codemode._core.calls.dispatcher import unknown_tool
+from codemode._core.catalog.missing import unknown_tool
 from codemode._core.cells.calls import Calls
 from codemode._core.cells.conversation import Conversation, Request
 from codemode._core.cells.nested import NestedCall, storage_failure

@@ -28,6 +28,7 @@ from codemode._core.storage.sql import Storage
 from codemode._core.tools.call import Transparent
 from codemode._core.tools.resources import ResourceScope
 from codemode._core.tools.tool import SessionScope, ToolContext
+from codemode._core.tools.values import well_formed
 from codemode._core.util.text import new_id
 
 _PRAGMA = re.compile(r"\s*//[ \t]*@exec\b:?(.*)")
@@ -206,6 +207,11 @@ def settings_of(source: str, limits: Limits) -> Request:
         yield_seconds = min(yield_seconds, settings["yield_time_ms"] / 1000)
     tokens = min(limits.max_output_tokens, settings.get("max_output_tokens", _MAX_SETTING))
     return Request(source, yield_seconds, int(tokens))
+
+
+def read_cell_id(given: object) -> str:
+    """Make an id that may come from a model fit for storage and for a message."""
+    return well_formed(str(given)[:100])
 
 
 def read_amount(name: str, given: object) -> float:

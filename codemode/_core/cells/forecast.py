@@ -78,7 +78,7 @@ class _ForeseenCall(NestedCall):
             has_expired = prior.approval.expires_at.timestamp() <= time.time()
             prior = prior._replace(decision=Decision(EXPIRED if has_expired else None, ""))
         super().__init__(conversation, recorder, message, call, prior, footprint)
-        self._findings, self._has_unknown_input = findings, _UNKNOWN in message.value
+        self._findings = findings
         self._is_skipped = False
 
     async def run(self) -> None:
@@ -99,7 +99,8 @@ class _ForeseenCall(NestedCall):
         may_ask |= self.call.name in findings.redirected
         is_read = tool is not None and tool.read_only
         findings.note(self.number, self.call.name, self._input_wire, is_read=is_read)
-        if self._has_unknown_input and may_ask:
+        has_unknown_input = _UNKNOWN in self._input_wire
+        if has_unknown_input and may_ask:
             findings.doubt = findings.doubt or (
                 f"The arguments of a call to {self.call.name} come from the result of a call "
                 "that has not run, so it cannot be approved ahead."
@@ -110,7 +111,7 @@ class _ForeseenCall(NestedCall):
         resumed = self._ctx.resumed or may_ask
         self._ctx = replace(self._ctx, call_id=key, planning=True, resumed=resumed)
         try:
-            if not (self._has_unknown_input or is_unseen):
+            if not (has_unknown_input or is_unseen):
                 return await super()._outcome()
         except BaseException as error:
             if not is_only(_Skipped, error):
@@ -186,6 +187,6 @@ async def forecast(supervisor: Supervisor, real: Conversation, past: JournalStat
     return Plan(
         approvals=[approval for _, approval in sorted(findings.approvals.items())],
         reason=reason,
-        source="" if past.begun.is_direct else past.begun.source,
+        source=past.shown_source,
         reads=[call for _, call in sorted(findings.reads.items())],
     )

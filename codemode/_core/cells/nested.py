@@ -118,8 +118,7 @@ class NestedCall(Dispatch):
         return await self._put(foreseen or self._with_source(approval), ctx)
 
     def _with_source(self, approval: Approval) -> Approval:
-        begun = self._recorder.past.begun
-        return replace(approval, source="" if begun.is_direct else begun.source)
+        return replace(approval, source=self._recorder.past.shown_source)
 
     async def _run_remotely(self, remote: Remote) -> None:
         await super()._run_remotely(remote)

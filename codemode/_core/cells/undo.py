@@ -194,7 +194,9 @@ async def _reverse(
     record = conversation.run_without_journal(new_id("undo"), call.id, None, is_direct=True)
     runner.submit(reversal)
     try:
-        await log.append([VERSION, call.id, "unknown", _wire(STATUS_MESSAGES["unknown"])])
+        await log.append(
+            [VERSION, call.id, "unknown", values.wire_text(STATUS_MESSAGES["unknown"])]
+        )
         runner.open()
         await runner.join()
     finally:
@@ -202,7 +204,7 @@ async def _reverse(
         if record:
             result = render.bare("completed" if call.success else "failed", cell_id)
             record.end(result.status, result, [call], [decision_for(call, "undo", by)])
-        await log.append([VERSION, call.id, call.status, _wire(call.output)])
+        await log.append([VERSION, call.id, call.status, values.wire_text(call.output)])
     return call
 
 
@@ -261,7 +263,3 @@ def _why_it_stands(past: JournalState, number: int, call: ToolCall) -> str | Non
 
 async def _tell(conversation: Conversation, cell_id: str, text: str) -> None:
     await notices(conversation).update(lambda told: told | {cell_id: text})
-
-
-def _wire(plain: Any) -> str:
-    return values.encode(plain)[1].decode()

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from codemode._core.calls.dispatcher import unknown_tool
 from codemode._core.catalog.catalog import Catalog, Layout
+from codemode._core.catalog.missing import unknown_tool
 from codemode._core.catalog.names import VENDOR_NAME
 from codemode._core.formats.neutral import Item, Spec, as_list
 from codemode._core.schema.document import BadSchemaError, Document

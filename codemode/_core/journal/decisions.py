@@ -120,7 +120,7 @@ class Check:
             tool, given = self._tool_of(question), values.decode(question.input)
             if change := await what_changed(tool, given, question.schema_digest):
                 raise refused("tool_changed", change)
-        self.has_news = bool(approved or answered or denied or expired or self._changes or tools)
+        self.has_news = bool(approved or denied or expired or self._changes or tools)
         lines: list[entries.Entry] = [
             entries.Resumed(os.urandom(8).hex(), approved + answered, expired | denied)
         ]
@@ -169,8 +169,7 @@ class Check:
     def _settled(self, id: str, cut_off: Mapping[str, int]) -> entries.Settled | None:
         """`None` if that is what was decided before."""
         past, limit = self._past, self._limits.max_value_bytes
-        before = {id: settled.value for id, settled in past.settlements.items()}
-        if id not in cut_off and id not in before:
+        if id not in cut_off and id not in past.settlements:
             message = f"Cell {past.cell_id} has no call {id!r:.100} that was cut off."
             raise refused("bad_request", message)
         try:
@@ -181,7 +180,7 @@ class Check:
             ) from error
         if len(wire) > limit:
             raise refused("bad_request", f"The result of {id} is over max_value_bytes ({limit:,}).")
-        if id not in cut_off and wire != before[id]:
+        if id not in cut_off and wire != past.settlements[id].value:
             raise refused("bad_request", f"Call {id} is already decided otherwise.")
         if id in cut_off and not wire and id != (attempt := past.attempt_id(cut_off[id])):
             advice = f"See if it took effect this time. Then settle it, or retry {attempt!r}."

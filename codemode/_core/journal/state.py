@@ -198,6 +198,11 @@ class JournalState:
         return [a for a in self.asked.values() if a.call and a.approval_id not in self.decided]
 
     @property
+    def shown_source(self) -> str:
+        """The code that a person is shown. That of a direct call is ours, and so is left out."""
+        return "" if self.begun.is_direct else self.begun.source
+
+    @property
     def cut_off(self) -> dict[str, int]:
         """The calls that began and have no end, by their ids."""
         return {self.call_id(number): number for number in sorted(self.started - set(self.ended))}
@@ -230,7 +235,7 @@ class JournalState:
             call_id=self.call_id(asked.call) if asked.call else "",
             session_id=self.session_id,
             description=asked.description,
-            source="" if self.begun.is_direct else self.begun.source,
+            source=self.shown_source,
             reason=asked.reason,
             asked_at=datetime.fromtimestamp(asked.asked_at, UTC) if asked.asked_at else None,
         )

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from codemode._core.calls.dispatcher import unknown_tool
 from codemode._core.catalog.catalog import Catalog
+from codemode._core.catalog.missing import unknown_tool
 from codemode._core.results import CellError
 from codemode._core.schema.typescript.declare import declares_result
 from codemode._core.tools.call import ToolCall

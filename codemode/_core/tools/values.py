@@ -147,6 +147,11 @@ def encode(value: Any) -> tuple[Any, bytes]:
     return (forms and _read_back(value, forms[0], _parse)) or _encode_by_copying(value)
 
 
+def wire_text(value: Any) -> str:
+    """Give the wire form as a string, to go inside other JSON."""
+    return encode(value)[1].decode()
+
+
 def wire_of(value: Any) -> bytes:
     """Inside `in_steps`, a large value is written in steps."""
     step()
