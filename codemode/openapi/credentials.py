@@ -11,9 +11,10 @@ import httpx2
 
 from codemode import ToolContext
 from codemode._core.tools.tool import is_async
-from codemode.openapi.document import Document, OpenAPIError
+from codemode.openapi.document import Document, OpenAPIError, member
 from codemode.openapi.encoding import Pair, escape
-from codemode.openapi.operations import TOKEN, Place, member, place_of
+from codemode.openapi.operations import TOKEN, Place, place_of
+from codemode.openapi.routes import Routes
 
 T = TypeVar("T")
 ForEachCall: TypeAlias = T | Callable[[ToolContext], T | Awaitable[T]]
@@ -44,8 +45,9 @@ class _Scheme:
 class Security:
     """The schemes of one document."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, routes: Routes) -> None:
         self._root, self._schemes = document.root, {}
+        self._is_used = any(s.get("security") for s in [self._root, *(r.spec for r in routes)])
         listed = member(self._root, "securityDefinitions")
         for name, each in (
             listed or member(member(self._root, "components"), "securitySchemes")
@@ -59,14 +61,12 @@ class Security:
                 self._schemes[name] = _Scheme(*_AUTHORIZATION, f"{word or 'bearer'} ".capitalize())
         self.places = {(each.location, each.name) for each in self._schemes.values()}
 
-    def choices(
-        self, spec: Mapping[str, Any], places: Iterable[Place], *, is_used: bool
-    ) -> list[list[str]] | None:
+    def choices(self, spec: Mapping[str, Any], places: Iterable[Place]) -> list[list[str]] | None:
         """List the sets of schemes of which an operation takes any one. `None` if nothing says."""
         holder = spec if spec.get("security") is not None else self._root
         listed = member(holder, "security", list)
         choices = [list(each) for each in listed if isinstance(each, Mapping) and each]
-        if holder is not spec and not is_used:
+        if holder is not spec and not self._is_used:
             return None
         own = [n for n, s in self._schemes.items() if (s.location, s.name) in places]
         return choices + [[name] for name in own]

@@ -116,6 +116,16 @@ class Document:
         return self._files[name]
 
 
+def member(holder: Mapping[str, Any], key: str, kind: type[Any] = dict) -> Any:
+    """Read a list or object that may be missing or left empty."""
+    if (value := holder.get(key)) is None:
+        return [] if kind is list else {}
+    if not isinstance(value, OBJECT if kind is dict else kind):
+        expected = "a list" if kind is list else "an object"
+        raise OpenAPIError(f"`{key}` must be {expected}, not {value!r:.60}")
+    return value
+
+
 def is_true(flag: object) -> bool:
     """Read a flag. People put it in quotes, or write YAML 1.1's `yes`."""
     return flag is True or (isinstance(flag, str) and flag.lower() in ("true", "yes"))

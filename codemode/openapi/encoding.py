@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 from codemode._core.tools.tool import InvalidArguments
 from codemode._core.tools.values import to_json_data, walk
-from codemode._core.util.spelling import letters
 from codemode._core.util.steps import step
 from codemode.openapi.media import encoding_of, kind_of
 from codemode.openapi.operations import BODY, CONTENT_TYPE, Body, Operation, Parameter
@@ -25,9 +24,6 @@ MAX_FIELDS = 20_000
 MAX_KEY_LENGTH = 500
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
-# These shape a result or take rows out of it, so an empty one means the same as none.
-_EXPANDS = re.compile(r"expand|embed|populate")
-_SHAPES = re.compile(r"fields|select|sort(by)?|order(by|ing)?|(exclude|omit|without).*|.*notin")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -48,18 +44,13 @@ def escape(text: str) -> str:
     return quote(text, safe="")
 
 
-def encode(
-    operation: Operation, arguments: Mapping[str, Any], paths: Mapping[str, list[str]]
-) -> Message:
-    """Write a call as a request. `paths` has the templates of all the operations, by method."""
+def encode(operation: Operation, arguments: Mapping[str, Any]) -> Message:
     is_whole = operation.body and operation.body.kind not in ("form", "multipart")
     spelt_out = [value for name, value in arguments.items() if not (is_whole and name == BODY)]
     if any(islice(enumerate(walk(spelt_out)), MAX_FIELDS, None)):
         raise InvalidArguments(f"a URL and a form hold at most {MAX_FIELDS:,} values")
-    _refuse_empty_lists(operation, arguments)
-    if operation.method == "DELETE" and not operation.path.rstrip("/").endswith("}"):
-        _refuse_null_filters(operation, arguments)
-    message, slots = Message(headers={"accept": operation.accept}), {}
+    _refuse_lost_filters(operation, arguments)
+    message, slots = Message(headers={"accept": operation.results.accept}), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
         if parameter.location == "path":
@@ -74,7 +65,7 @@ def encode(
             pairs += _pairs(parameter, value, escape)
     fill = partial(SLOT.sub, lambda match: slots[match[1]])
     message.path = fill(operation.path)
-    others = () if operation.is_path_pinned else paths[operation.method]
+    others = () if operation.is_path_pinned else operation.templates[operation.method]
     check_path(message.path, operation.path, others)
     if operation.query:
         fixed = [each.partition("=")[::2] for each in fill(operation.query).split("&")]
@@ -84,36 +75,32 @@ def encode(
     return message
 
 
-def _refuse_empty_lists(operation: Operation, arguments: Mapping[str, Any]) -> None:
-    """Refuse an empty list outside JSON. Its field would be missing, which may well mean "all"."""
-    fields = [(name, each, arguments.get(name)) for name, each in operation.parameters.items()]
+def _refuse_lost_filters(operation: Operation, arguments: Mapping[str, Any]) -> None:
+    """Refuse what only JSON can carry. Its field would be missing, which may well mean "all"."""
+    fields = [(k, each, arguments[k]) for k, each in operation.parameters.items() if k in arguments]
     body, form = operation.body, arguments.get(BODY)
     if body and body.kind in ("form", "multipart") and isinstance(form, dict):
         fields += [(f"{BODY}.{name}", _form_field(body, name), form[name]) for name in form]
+    is_of_one = operation.path.rstrip("/").endswith("}")
+    changes_many = operation.method in ("DELETE", "PATCH", "PUT") and not is_of_one
     for name, parameter, value in fields:
-        if parameter.is_file or kind_of(parameter.media_type or "") == "json":
-            continue
-        word = letters(parameter.name)
-        if _EXPANDS.fullmatch(word) or (operation.is_safe and _SHAPES.fullmatch(word)):
-            continue
-        parts = [value] if parameter.media_type is not None else walk(value)
-        # For a read, `{}` is the usual way to ask for no filter.
-        is_given = not operation.is_safe and name in operation.parameters and value is not None
-        is_blank = is_given and not _pairs(parameter, value, str)
-        if is_blank or any(isinstance(part, list) and not _items(part) for part in parts):
+        is_write_parameter = not operation.is_safe and name in operation.parameters
+        if value is None:  # Mostly it means "not given", but in a filter it may mean "has none".
+            is_lost = is_write_parameter and changes_many and parameter.location == "query"
+        elif parameter.is_file or kind_of(parameter.media_type or "") == "json":
+            is_lost = False
+        elif operation.is_safe and parameter.is_empty_by_default and value == []:
+            is_lost = False  # The document says that the two are the same.
+        else:
+            parts = [value] if parameter.media_type is not None else walk(value)
+            is_lost = any(isinstance(part, list) and not _items(part) for part in parts)
+            # For a read, `{}` is the usual way to ask for no filter.
+            is_lost |= is_write_parameter and not _pairs(parameter, value, str)
+        if is_lost:
+            what = "null" if value is None else "empty or holds an empty list"
             raise InvalidArguments(
-                f"{name} is empty or holds an empty list, which this request cannot carry: the "
-                "server would act as if it were not given. Skip the call, or leave that out"
-            )
-
-
-def _refuse_null_filters(operation: Operation, arguments: Mapping[str, Any]) -> None:
-    """Refuse `null` in a collection's query. It may mean "has none", and would be sent as "any"."""
-    for name, parameter in operation.parameters.items():
-        if parameter.location == "query" and arguments.get(name, "") is None:
-            raise InvalidArguments(
-                f"{name} is null, which a URL cannot carry: the server would delete without that "
-                "filter. Skip the call, or leave that out"
+                f"{name} is {what}, which this request cannot carry: the server would act as if "
+                "it were not given. Skip the call, or leave that out"
             )
 
 

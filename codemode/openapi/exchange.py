@@ -10,16 +10,16 @@ import httpx2
 from codemode._core.util.caller import Caller
 from codemode.openapi.credentials import Credentials
 from codemode.openapi.encoding import Message, escape, joined, overlaid
-from codemode.openapi.operations import SAFE_METHODS
+from codemode.openapi.operations import SAFE_METHODS, Operation
+from codemode.openapi.paths import matches
 
 MAX_REDIRECTS = 5
 
-_SIGN_IN = re.compile(r"(?i)((log|sign)[-_]?(in|on)|sso|auth|authorize)(\.\w+)?")
+# A name never shows that a call worked, but it may show that it did not.
 _REFUSAL = re.compile(
-    r"(errors?|fail(ed|ure)|(access|permission)?[-_]?denied|forbidden|unauthori[sz]ed|invalid"
-    r"|rejected|blocked|(session)?[-_]?expired|not[-_]?found|maintenance|unavailable)(\.\w+)?"
+    r"((log|sign)[-_]?(in|on)|sso|auth|authorize|errors?|fail(ed|ure)|\w*-?denied|forbidden"
+    r"|unauthori[sz]ed|rejected|\w*-?expired|not[-_]?found|maintenance|unavailable)(\.\w+)?"
 )
-_ID = re.compile(r"(?!v\d|oauth)[^.]*\d.*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +31,10 @@ class _Hop:
 
 
 class Exchange:
-    def __init__(self, caller: Caller, credentials: Credentials | None) -> None:
-        """With no `credentials`, those of the client stay behind too."""
-        self._caller, self._client = caller, caller.client
+    """Sends requests to `base`. With no `credentials`, those of the client stay behind too."""
+
+    def __init__(self, caller: Caller, base: httpx2.URL, credentials: Credentials | None) -> None:
+        self._caller, self._client, self._base = caller, caller.client, base
         self._is_trusted = credentials is not None
         self._credentials = credentials or Credentials({})
         self._query = overlaid(
@@ -43,9 +44,12 @@ class Exchange:
         caller.hide(self._credentials.headers.items())
 
     async def send(
-        self, method: str, url: httpx2.URL, message: Message
+        self, message: Message, operation: Operation | None = None
     ) -> tuple[httpx2.Response, bytes]:
         """Give the last response, whatever its status, and its body. It has the `history`."""
+        method, url = "GET", self._base
+        if operation:
+            method, url = operation.method, httpx2.URL(str(url).rstrip("/") + message.path)
         hop, history = _Hop(method, url, message, self._is_trusted), list[httpx2.Response]()
         while len(history) <= MAX_REDIRECTS:
             response, data = await self._caller.send(
@@ -53,7 +57,7 @@ class Exchange:
                 is_safe=hop.method in SAFE_METHODS,
                 auth=(self._credentials.flow or self._client.auth) if hop.is_trusted else None,
             )
-            if not (onward := self._redirected(hop, response, is_write=method not in SAFE_METHODS)):
+            if not (onward := self._redirected(hop, response, operation)):
                 response.history = history
                 return response, data
             hop = onward
@@ -84,20 +88,25 @@ class Exchange:
             files=message.parts,
         )
 
-    def _redirected(self, hop: _Hop, response: httpx2.Response, *, is_write: bool) -> _Hop | None:
+    def _redirected(
+        self, hop: _Hop, response: httpx2.Response, operation: Operation | None
+    ) -> _Hop | None:
         """Give the next request, if there is one that is safe to make."""
         if not response.next_request or response.next_request.url.scheme not in ("http", "https"):
             return None
         url, method, status = response.next_request.url, hop.method, response.status_code
-        if is_write and leads_to_sign_in(hop.url, url):
-            return None
+        fetches = status == 303 and method != "HEAD"
+        if operation and not operation.is_safe:
+            if leads_to_refusal(hop.url, url):
+                return None
+            fetches = method == "GET" or self._points_to_result(operation, hop, status, url)
         is_trusted = hop.is_trusted and url.origin == hop.url.origin
         message = replace(hop.message, query=[])
         if self._query:  # The server may have copied ours, which go only where they are trusted.
             pairs = [each.partition("=")[::2] for each in url.query.decode().split("&") if each]
             message.query = [pair for pair in pairs if pair[0] not in dict(self._query)]
             url = url.copy_with(query=None)
-        if _points_to_result(hop, status, response.next_request.url):
+        if fetches:
             method, message.content, message.parts = "GET", None, None
             message.headers = {k: v for k, v in message.headers.items() if k != "content-type"}
         if method not in SAFE_METHODS:
@@ -114,34 +123,31 @@ class Exchange:
                 return None
         return _Hop(method, url, message, is_trusted)
 
+    def _points_to_result(
+        self, write: Operation, hop: _Hop, status: int, target: httpx2.URL
+    ) -> bool:
+        """Tell "done, see there" from a move or a refusal, which servers send in the same way.
 
-def leads_to_sign_in(start: httpx2.URL, end: httpx2.URL) -> bool:
-    return bool(_SIGN_IN.fullmatch(_name(end)) and not _SIGN_IN.fullmatch(_name(start)))
+        Only the document, or the written address itself, can show that it is the first.
+        """
+        if status != 303 and (status, hop.method) != (302, "POST"):
+            return False
+        own, theirs = _segments(hop.url), _segments(target)
+        if str(status) in write.results.statuses:
+            return status == 303 or theirs[-1] != own[-1]
+        if target.origin != hop.url.origin:
+            return False
+        if theirs[-1] == own[-1]:  # Elsewhere, the same name means that it has moved.
+            return status == 303 and target.path == hop.url.path and not target.query
+        path = target.path.removeprefix(self._base.path.rstrip("/"))
+        is_record = any("{" in read and matches(read, path) for read in write.templates["GET"])
+        return is_record or (write.path != "/" and theirs[: len(own)] == own)
 
 
-def _points_to_result(hop: _Hop, status: int, target: httpx2.URL) -> bool:
-    """Tell a redirect that says "done, see there" from one that moves or refuses the request."""
-    if hop.method in SAFE_METHODS:
-        return status == 303 and hop.method != "HEAD"
-    new = {*_segments(target)} - {*_segments(hop.url)}
-    if any(map(_REFUSAL.fullmatch, [*new, *target.params])) or any(map(_SIGN_IN.fullmatch, new)):
-        return False
-    has_other_name = _name(target) not in (_name(hop.url), "")  # The home page is no result.
-    if hop.method == "POST":
-        return status == 303 or (status == 302 and has_other_name and _is_record(target, hop.url))
-    return status == 303 and (has_other_name or target.path == hop.url.path)
-
-
-def _is_record(target: httpx2.URL, posted: httpx2.URL) -> bool:
-    """Say whether `target` names one thing: an item of what was posted to, or one with an id."""
-    is_item = target.origin == posted.origin and _segments(target)[:-1] == _segments(posted)
-    has_id = any(re.search(r"(^|_)id$|Id$", name) for name in target.params)
-    return is_item or has_id or any(map(_ID.fullmatch, _segments(target)[-2:]))
+def leads_to_refusal(start: httpx2.URL, end: httpx2.URL) -> bool:
+    new = {*_segments(end), *end.params} - {*_segments(start), *start.params}
+    return any(map(_REFUSAL.fullmatch, new))
 
 
 def _segments(url: httpx2.URL) -> list[str]:
     return url.path.rstrip("/").lower().split("/")
-
-
-def _name(url: httpx2.URL) -> str:
-    return _segments(url)[-1]

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from codemode._core.util.text import shorten
-from codemode.openapi.document import OBJECT, Document, OpenAPIError, is_true
+from codemode.openapi.content import Results, choices_in, files_in, media_types
+from codemode.openapi.document import OpenAPIError, is_true, member
 from codemode.openapi.media import Kind, kind_of
 from codemode.openapi.paths import SLOT, read_template
+from codemode.openapi.routes import Route
 from codemode.openapi.schemas import BINARY, Converted, Schemas, Use
 
 Place: TypeAlias = tuple[str, str]
 """A parameter's location and name. A header's name is in lower case."""
 
-METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE", "QUERY")
 BODY, CONTENT_TYPE, WITH_HEADERS = "body", "content_type", "with_headers"
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -32,13 +33,9 @@ _NOT_FOR_THE_MODEL = re.compile(
     "accept(-encoding)?|(proxy-)?authorization|connection|content-(length|type)|cookie|host"
     "|transfer-encoding|upgrade|x-(http-)?method(-override)?"
 )
-# Servers that also serve browsers answer a bare `*/*` with a page or a redirect.
-_JSON_FIRST = "application/json, */*;q=0.8"
 _MERGE_PATCH = re.compile(r"(?i)merge-patch\+json")
 _RESOURCE_NAME = re.compile(r"\^?(\w+/.*\[\^/\].*?)\$?")  # As in `^shelves/[^/]+$`.
 _SPANNING_FLAGS = ("allowReserved", "x-ms-skip-url-encoding", "x-multi-segment")
-_KINDS: tuple[Kind, ...] = ("json", "form", "multipart", "text", "bytes")
-_RESULT_TYPES = {None: True, "text": {"type": "string"}, "bytes": BINARY}
 _WITH_HEADERS = {"type": "boolean", "description": "Gives `{status, headers, body}` instead."}
 
 
@@ -54,6 +51,7 @@ class Parameter(NamedTuple):
     is_file: bool = False
     has_segments: bool = False
     """Whether its slashes are those of the path."""
+    is_empty_by_default: bool = False
 
 
 _ACCEPT = Parameter("accept", "header", "simple")
@@ -72,42 +70,30 @@ def place_of(location: str, name: str) -> Place:
     return location, name.lower() if location == "header" else name
 
 
-def member(holder: Mapping[str, Any], key: str, kind: type[Any] = dict) -> Any:
-    """Read a list or object that may be missing or left empty."""
-    if (value := holder.get(key)) is None:
-        return [] if kind is list else {}
-    if not isinstance(value, OBJECT if kind is dict else kind):
-        expected = "a list" if kind is list else "an object"
-        raise OpenAPIError(f"`{key}` must be {expected}, not {value!r:.60}")
-    return value
-
-
 class Operation:
     """What the model is shown of an operation, and how its arguments become a request.
 
     Args:
-        spec: The operation, with its path's `path_parameters`.
+        templates: The paths of all the document's operations, by method.
         hosts_own: The parameters that the host fills in, which the model never sees.
         headers_are_optional: Whether the host may fill in any header.
     """
 
     def __init__(
         self,
-        method: str,
-        path: str,
-        spec: Mapping[str, Any],
-        document: Document,
+        route: Route,
         schemas: Schemas,
         *,
+        templates: Mapping[str, list[str]],
         hosts_own: Collection[Place],
         headers_are_optional: bool,
     ) -> None:
-        self._document, self._schemas, self._spec = document, schemas, spec
-        self._composition = schemas.composition
-        self.method, self.is_safe = method, method in SAFE_METHODS
+        self._schemas, self._spec, self.templates = schemas, route.spec, templates
+        self._document, self._composition = schemas.document, schemas.composition
+        self.method, self.is_safe = route.method, route.method in SAFE_METHODS
         listed = self._listed_parameters()
         in_path = {name: each for (location, name), each in listed.items() if location == "path"}
-        self.path, self.query, self._spanning = read_template(path, in_path)
+        self.path, self.query, self._spanning = read_template(route.path, in_path)
         # The template has the last word, since documents often disagree with their own.
         slots = SLOT.findall(self.path + self.query)
         listed = {("path", name): in_path.get(name, {"name": name}) for name in slots} | {
@@ -122,10 +108,7 @@ class Operation:
         self._arguments: dict[str, Any] = {}
         self._required: list[str] = []
         self._parts: list[Converted] = []
-
-        self.results: dict[str, Kind | None] = {}
-        """The media types on offer, each with the kind of result that it declares."""
-        self._usual, self.output_schema = self._read_results()
+        self.results = Results(route, schemas)
         self.places = frozenset(listed)
         own_names = self._read_body(listed) | {WITH_HEADERS: _WITH_HEADERS}
         offered = {
@@ -143,32 +126,26 @@ class Operation:
                 argument += "_"
             is_optional = location == "header" and headers_are_optional
             self._add_parameter(argument, location, parameter, is_optional=is_optional)
-        if len(self.results) > 1 and ("header", "accept") not in hosts_own:
+        if len(self.results.offered) > 1 and ("header", "accept") not in hosts_own:
             self._add_accept("header_accept" if "accept" in uses else "accept")
         arguments = {"type": "object", "properties": self._arguments | own_names}
         closed = {"required": self._required, "additionalProperties": False}
-        self.input_schema = schemas.complete(arguments | closed, self._parts)
+        self.schema = schemas.complete(arguments | closed, self._parts)
 
     def expected(self, arguments: Mapping[str, Any]) -> dict[str, Kind | None]:
         """Give the media types that a call asks for, each with its declared kind of result."""
         chosen = (arguments.get(name) for name, each in self.parameters.items() if each is _ACCEPT)
         if media_type := next(chosen, None):
-            return {media_type: self.results.get(media_type)}
-        return self._usual
-
-    @property
-    def accept(self) -> str:
-        """The header for a call that chooses no media type."""
-        is_open = self._usual in ({}, {"*/*": None}, {"*/*": "json"})
-        return _JSON_FIRST if is_open else ", ".join(self._usual)
+            return {media_type: self.results.offered.get(media_type)}
+        return self.results.usual
 
     def _add_accept(self, argument: str) -> None:
         self.parameters[argument] = _ACCEPT
         note = "Another type of result: text, or else bytes."
-        if "*" in (listed := ", ".join(self.results)):
+        if "*" in (listed := ", ".join(self.results.offered)):
             self._arguments[argument] = {"type": "string", "description": f"{note} {listed}"}
         else:
-            self._arguments[argument] = {"enum": list(self.results), "description": note}
+            self._arguments[argument] = {"enum": [*self.results.offered], "description": note}
 
     def _description(self) -> str:
         summary, more = (str(self._spec.get(k) or "").strip() for k in ("summary", "description"))
@@ -207,6 +184,8 @@ class Operation:
         parameter = self._parameter(str(spec["name"]), location, spec, media_type)
         if location == "path":
             parameter = parameter._replace(has_segments=self._read_segments(argument, spec))
+        if self._arguments[argument].get("default") == []:
+            parameter = parameter._replace(is_empty_by_default=True)
         self.parameters[argument] = parameter
 
     def _read_segments(self, argument: str, spec: Mapping[str, Any]) -> bool:
@@ -240,7 +219,7 @@ class Operation:
 
     def _request_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> Mapping[str, Any]:
         """Give the request's body as OpenAPI 3 would describe it."""
-        consumes = self._media_types("consumes")
+        consumes = media_types(self._document, self._spec, "consumes")
         if form := {name: each for (where, name), each in listed.items() if where == "formData"}:
             required = [name for name, each in form.items() if is_true(each.get("required"))]
             schema = {"type": "object", "properties": form, "required": required}
@@ -253,43 +232,10 @@ class Operation:
             return {**body, "content": content}
         return self._document.resolved(self._spec.get("requestBody") or {}, "the requestBody")
 
-    def _media_types(self, key: str) -> list[str]:
-        listed = self._spec.get(key) or self._document.root.get(key) or []
-        return list(map(str, listed if isinstance(listed, list) else [listed]))
-
-    def _choices(self, content: Mapping[Any, Any]) -> list[tuple[Kind, str, Mapping[str, Any]]]:
-        """List the media types of a body, from the easiest for a cell to the hardest."""
-        choices: list[tuple[Kind, str, Mapping[str, Any]]] = []
-        for media_type, each in content.items():
-            media_type = str(media_type) or "*/*"
-            if not (media_type.isascii() and media_type.isprintable()):
-                raise OpenAPIError(f"{media_type!r:.60} is no media type")
-            media = self._document.resolved(each or {}, "a media type")
-            kind, schema = kind_of(media_type), media.get("schema")
-            if kind in ("json", "bytes") and self._composition.is_binary(schema):
-                kind = "bytes"
-            elif "*" in media_type and kind in ("json", "bytes") and schema:
-                kind = "json"
-            elif kind == "multipart" and len(content) > 1 and self._composition.is_binary(schema):
-                continue  # It has no field to put the file in.
-            choices.append((kind, media_type, media))
-
-        def rank(choice: tuple[Kind, str, Mapping[str, Any]]) -> tuple[bool, int, bool, bool]:
-            kind, media_type, media = choice
-            has_files = kind == "multipart" and bool(self._files(media))
-            is_plain = media_type.startswith("application/json") and "patch" not in media_type
-            return not has_files, _KINDS.index(kind), not is_plain, "json-patch" in media_type
-
-        return sorted(choices, key=rank)
-
-    def _files(self, media: Mapping[str, Any]) -> list[str]:
-        fields = self._composition.properties(media.get("schema")).items()
-        return [name for name, each in fields if self._composition.is_binary(each, or_items=True)]
-
     def _read_body(self, listed: Mapping[Place, Mapping[str, Any]]) -> dict[str, Any]:
         """Give the arguments that the body takes."""
         spec = self._request_body(listed)
-        if not (choices := self._choices(member(spec, "content"))):
+        if not (choices := choices_in(member(spec, "content"), self._schemas)):
             return {}
         kind, media_type, media = choices[0]
         node = media.get("schema")
@@ -323,7 +269,7 @@ class Operation:
         return arguments
 
     def _form_fields(self, media: Mapping[str, Any]) -> dict[str, Parameter]:
-        encodings, files, fields = member(media, "encoding"), self._files(media), {}
+        encodings, files, fields = member(media, "encoding"), files_in(media, self._composition), {}
         for name in dict.fromkeys([*files, *encodings]):
             encoding = member(encodings, name)
             has_style = self._document.is_swagger or {"style", "explode"} & encoding.keys()
@@ -332,52 +278,3 @@ class Operation:
                 name, "query", encoding, media_type, is_file=name in files
             )
         return fields
-
-    def _read_results(self) -> tuple[dict[str, Kind | None], dict[str, Any]]:
-        """Give the media types to ask for unless a call chooses, and the type of their result."""
-        responses = {str(code): each for code, each in member(self._spec, "responses").items()}
-        codes = sorted(code for code in responses if code.startswith("2"))
-        usual: dict[str, Kind | None] = {}
-        parts: list[Converted] = []
-        for code in codes or responses.keys() & {"default"}:
-            response = self._document.resolved(responses[code] or {}, f"the response {code}")
-            content = member(response, "content")
-            if response.get("schema"):
-                content = dict.fromkeys(self._media_types("produces") or ["*/*"], response)
-            if code in ("204", "205") or self.method == "HEAD":
-                parts.append(Converted({"type": "null"}))
-            elif choices := self._choices(content):
-                self.results |= {choice[1]: self._result_kind(*choice) for choice in choices}
-                kind, media_type, media = choices[0]
-                usual[media_type] = declared = self.results[media_type]
-                node = media.get("schema")
-                if "*" in media_type and isinstance(node, OBJECT) and node.get("format") == "byte":
-                    # Java's byte[], whose response may well be a file.
-                    parts.append(Converted({"anyOf": [BINARY, {"type": "string"}]}))
-                elif kind == "json":
-                    parts.append(self._schemas.convert(node, "result"))
-                else:
-                    parts.append(Converted(_RESULT_TYPES[declared]))
-            else:
-                parts.append(Converted())
-        if not usual and (not codes or set(codes) - {"204", "205"}):
-            usual["*/*"] = None
-        return usual, self._schemas.complete(_any_of(part.schema for part in parts), parts)
-
-    def _result_kind(self, kind: Kind, media_type: str, media: Mapping[str, Any]) -> Kind | None:
-        node = media.get("schema")
-        if kind == "json":  # The text `12` must not become a number.
-            return "text" if self._composition.is_text(node) else kind if node else None
-        if media_type == "*/*" and not node:
-            return None
-        return "bytes" if kind == "bytes" or self._composition.is_binary(node) else "text"
-
-
-def _any_of(schemas: Iterable[Any]) -> dict[str, Any]:
-    """Unite the responses' schemas. One with no schema beside one that has is taken as empty."""
-    listed = list(schemas)
-    typed = [each for each in listed if isinstance(each, dict)]
-    if typed and len(typed) < len(listed):
-        typed.append({"type": "null"})
-    distinct = [each for at, each in enumerate(typed) if each not in typed[:at]]
-    return {"anyOf": distinct} if len(distinct) > 1 else next(iter(distinct), {})

@@ -65,15 +65,14 @@ def check_path(path: str, template: str, others: Iterable[str]) -> None:
     if {".", ".."} & set(re.split(r"[/\\;]", plain)):
         raise InvalidArguments(f"the path {plain!r:.200} would have a `.` or `..` segment")
     if plain.count("/") > template.count("/"):
-        segments = plain.rstrip("/").split("/")
         for other in others:
-            slots = other.rstrip("/").split("/")
-            if (
-                other != template
-                and len(slots) == len(segments)
-                and all(map(_fits, slots, segments))
-            ):
+            if other != template and matches(other, plain):
                 raise InvalidArguments(f"a value holds `/`, which would lead to {other}")
+
+
+def matches(template: str, path: str) -> bool:
+    slots, segments = template.rstrip("/").split("/"), path.rstrip("/").split("/")
+    return len(slots) == len(segments) and all(map(_fits, slots, segments))
 
 
 def _fits(slot: str, segment: str) -> bool:

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
@@ -33,45 +32,24 @@ from codemode.openapi.credentials import (
 from codemode.openapi.document import MAX_BYTES, Document, OpenAPIError, parse
 from codemode.openapi.encoding import Message, encode
 from codemode.openapi.exchange import Exchange
-from codemode.openapi.operations import METHODS, WITH_HEADERS, Operation, member
-from codemode.openapi.paths import read_template
+from codemode.openapi.operations import WITH_HEADERS, Operation
 from codemode.openapi.responses import Reply, Turns
+from codemode.openapi.routes import Route, Routes
 from codemode.openapi.schemas import Schemas
 from codemode.openapi.servers import GIVE_BASE_URL, Servers, base_of, shown
 
-MAX_OPERATIONS = 20_000
-MAX_DESCRIBED = 100
-"""Of a larger API, the description could only hold the first few names in the alphabet."""
 SECONDS = 120
 
-_MAX_NAME, _MAX_ID = 40, 200
+_MAX_NAME = 40
 _NO_SERVER = f"names no usable server. {GIVE_BASE_URL}"
 _MASK = "[redacted]"
 
 
-class _Entry(NamedTuple):
-    method: str
-    path: str
-    spec: Mapping[str, Any]
-
-    @property
-    def route(self) -> str:
-        return f"{self.method} {self.path}"
-
-
-class _Fetched(NamedTuple):
-    home: httpx2.URL
-    address: httpx2.URL
-    """Where redirects led."""
-    data: bytes
-
-
 class _OperationTool(Tool):
     operation: Operation
-    paths: Mapping[str, list[str]]
 
     def _check_arguments(self, arguments: Any, ctx: ToolContext) -> None:
-        encode(self.operation, arguments, self.paths)
+        encode(self.operation, arguments)
 
     def _gives_declared(self, arguments: Any) -> bool:
         expected = self.operation.expected
@@ -142,7 +120,6 @@ class OpenAPIProvider(Provider):
         self._spec, self._approve_writes, self._limit = spec, approve_writes, max_response_bytes
         self._given_client = self._client = client
         self._tools: tuple[Tool, ...] | None = None
-        self._paths: dict[str, list[str]] = defaultdict(list)
         self._turns = WeakValueDictionary[str, Turns]()
         self._has_masked = False
         self.name = name
@@ -155,8 +132,8 @@ class OpenAPIProvider(Provider):
         try:
             if self._tools is None:
                 is_url = isinstance(self._spec, str) and re.match("(?i)https?://", self._spec)
-                fetched = await self._fetch(self._client, str(self._spec)) if is_url else None
-                self._tools = await in_steps(partial(self._load, fetched))
+                fetched = await self._fetch(self._client) if is_url else (None, b"")
+                self._tools = await in_steps(partial(self._load, *fetched))
         except BaseException:
             await self.aclose()
             raise
@@ -173,10 +150,10 @@ class OpenAPIProvider(Provider):
             with anyio.CancelScope(shield=True):
                 await client.aclose()
 
-    async def _fetch(self, client: httpx2.AsyncClient, address: str) -> _Fetched:
+    async def _fetch(self, client: httpx2.AsyncClient) -> tuple[httpx2.Response, bytes]:
         """Fetch the document. Fixed credentials go along only to the API's own origin."""
         try:
-            url = httpx2.URL(address)
+            url = httpx2.URL(str(self._spec))
         except httpx2.InvalidURL as error:
             raise OpenAPIError(f"The URL of the document is not valid: {error}.") from None
         source, credentials = shown(url), None
@@ -186,19 +163,18 @@ class OpenAPIProvider(Provider):
         message = Message(headers={"accept": "application/json, application/yaml, */*"})
         try:
             with anyio.fail_after(SECONDS):
-                response, data = await Exchange(caller, credentials).send("GET", url, message)
+                response, data = await Exchange(caller, url, credentials).send(message)
             if not response.is_success:
                 raise await Reply(caller, response, data, {}).failure()
-            return _Fetched(url, response.url, data)
+            return response, data
         except TimeoutError:
             raise OpenAPIError(f"{source} did not answer within {SECONDS} s.") from None
         except ToolError as error:
             raise OpenAPIError(f"Cannot fetch the document: {error}") from None
 
-    def _load(self, fetched: _Fetched | None) -> tuple[Tool, ...]:
+    def _load(self, fetched: httpx2.Response | None, data: bytes) -> tuple[Tool, ...]:
         if fetched:
-            source = shown(fetched.address)
-            document = Document(parse(source, fetched.data), source)
+            document = Document(parse(source := shown(fetched.url), data), source)
         elif isinstance(self._spec, Mapping):
             document = Document(self._spec, "The document")
         else:
@@ -214,99 +190,61 @@ class OpenAPIProvider(Provider):
             )
         return tools
 
-    def _make_tools(self, document: Document, fetched: _Fetched | None) -> Iterator[Tool]:
-        schemas, security = Schemas(document), Security(document)
+    def _make_tools(self, document: Document, fetched: httpx2.Response | None) -> Iterator[Tool]:
+        routes = Routes(document)
+        schemas, security = Schemas(document), Security(document, routes)
         security.check(self._auth)
-        entries = list(self._entries(document))
-        if not entries and not self.skipped:
-            raise OpenAPIError("it has no operations under `paths`")
-        hosts_own = security.places | {("header", name) for name in self._fixed_headers}
-        is_secured = bool(document.root.get("security")) or any(
-            e.spec.get("security") for e in entries
+        servers = None if self._base_url else Servers(document, fetched)
+        read = partial(
+            Operation,
+            schemas=schemas,
+            templates=routes.templates,
+            hosts_own=security.places | {("header", name) for name in self._fixed_headers},
+            headers_are_optional=callable(self._headers),
         )
-        offered = self._offered(entries)
-        home, address, _ = fetched or (None, None, None)
-        servers = None if self._base_url else Servers(document, home, address)
-        lacks_server = False
-        for entry, name in offered:
+        self.skipped, lacks_server = routes.skipped, False
+        for route, name in self._offered(routes):
             step()
             try:
-                operation = Operation(
-                    *entry,
-                    document,
-                    schemas,
-                    hosts_own=hosts_own,
-                    headers_are_optional=callable(self._headers),
-                )
-                choices = security.choices(entry.spec, operation.places, is_used=is_secured)
-                base = servers.of(entry.spec) if servers else self._base_url
+                operation = read(route)
+                choices = security.choices(route.spec, operation.places)
+                base = servers.of(route.spec) if servers else self._base_url
             except OpenAPIError as error:
-                self._skip(entry.route, error, entry.spec.get("operationId"))
+                routes.skip(str(route), error, route.spec.get("operationId"))
                 continue
             lacks_server |= base is None
             if isinstance(self._auth, str) and not callable(self._headers):
                 security.chosen(choices, self._auth, self._fixed_headers)  # It may have to ask.
             call = partial(self._call, operation, base, security, choices)
-            given = self._patterns.options(name, entry.route)
-            is_safe = operation.is_safe and given.get("read_only", True)
-            options: dict[str, Any] = {
-                "output_schema": operation.output_schema,
-                "deferred": len(offered) > MAX_DESCRIBED,
-                "timeout": SECONDS,
-                "concurrency": "parallel" if is_safe else "cell",
-                "idempotent": is_safe,
-                "destructive": not is_safe,
-                "approval": bool(self._approve_writes) and not is_safe,
-            }
-            options |= given
-            # An override may say that a GET has effects after all.
-            is_read = is_safe and options["idempotent"] and not options["destructive"]
-            options.setdefault("read_only", is_read)
-            description, schema = operation.description, operation.input_schema
-            tool = _OperationTool(name, description, schema, call, **options)
-            tool.operation, tool.paths = operation, self._paths
+            options = self._options(operation, self._patterns.options(name, str(route)))
+            tool = _OperationTool(name, operation.description, operation.schema, call, **options)
+            tool.operation = operation
             yield tool
         if lacks_server:
             log.warning("%s %s.", document.source, _NO_SERVER)
 
-    def _offered(self, entries: list[_Entry]) -> list[tuple[_Entry, str]]:
-        """Pick the entries that pass the patterns, each with its full name."""
-        names = [f"{self.name}__{own}" if self.name else own for own in _names(entries)]
-        if unused := self._patterns.unused(*names, *(entry.route for entry in entries)):
+    def _offered(self, routes: Routes) -> list[tuple[Route, str]]:
+        """Pick the routes that pass the patterns, each with its full name."""
+        names = [f"{self.name}__{own}" if self.name else own for own in routes.names()]
+        if unused := self._patterns.unused(*names, *map(str, routes)):
             log.warning("In OpenAPIProvider's options, no operation matches %s.", unused)
-        named = zip(entries, names, strict=True)
-        return [(entry, name) for entry, name in named if self._patterns.offers(name, entry.route)]
+        named = zip(routes, names, strict=True)
+        return [(route, name) for route, name in named if self._patterns.offers(name, str(route))]
 
-    def _skip(self, route: str, error: OpenAPIError, operation_id: object = None) -> None:
-        key = str(operation_id or route)
-        self.skipped[route if key in self.skipped else key] = f"{route}: {error}"
-
-    def _entries(self, document: Document) -> Iterator[_Entry]:
-        paths = {**member(document.root, "paths"), **member(document.root, "x-ms-paths")}
-        count = 0
-        self._paths.clear()
-        self.skipped.clear()
-        for path, listed in paths.items():
-            if (path := str(path)).startswith("x-"):
-                continue
-            try:
-                item = document.resolved(listed or {}, "the path")
-            except OpenAPIError as error:
-                self._skip(path, error)
-                continue
-            template = read_template(path, re.findall(r"\w+", path)).path
-            for method in (str(key) for key in item if str(key).lower() in METHODS):
-                if (count := count + 1) > MAX_OPERATIONS:
-                    raise OpenAPIError(f"it has over {MAX_OPERATIONS:,} operations")
-                route = f"{method.upper()} {path}"
-                self._paths[method.upper()].append(template)
-                try:
-                    spec = document.resolved(item[method], "the operation")
-                except OpenAPIError as error:
-                    self._skip(route, error)
-                    continue
-                shared = {"servers": item.get("servers"), "path_parameters": item.get("parameters")}
-                yield _Entry(method.upper(), path, {**shared, **spec})
+    def _options(self, operation: Operation, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        is_safe = operation.is_safe and overrides.get("read_only", True)
+        options: dict[str, Any] = {
+            "output_schema": operation.results.schema,
+            "timeout": SECONDS,
+            "concurrency": "parallel" if is_safe else "cell",
+            "idempotent": is_safe,
+            "destructive": not is_safe,
+            "approval": bool(self._approve_writes) and not is_safe,
+            **overrides,
+        }
+        # An override may say that a GET has effects after all.
+        is_read = is_safe and options["idempotent"] and not options["destructive"]
+        return {"read_only": is_read} | options
 
     async def _call(
         self,
@@ -321,7 +259,7 @@ class OpenAPIProvider(Provider):
         if base is None or self._client is None:
             why = f"its document {_NO_SERVER}" if self._client else "its provider is closed"
             raise ToolError(f"{label} was not sent: {why}.")
-        client, write = self._client, partial(encode, operation, arguments, self._paths)
+        client, write = self._client, partial(encode, operation, arguments)
         message = write() if is_small(arguments) else await in_steps(write)
         auth, headers = await for_call(self._auth, ctx), await for_call(self._headers, ctx)
         try:
@@ -346,8 +284,7 @@ class OpenAPIProvider(Provider):
                 on_large=partial(turns.take, call),
             )
             try:
-                url = httpx2.URL(str(base).rstrip("/") + message.path)
-                answer = await Exchange(caller, credentials).send(operation.method, url, message)
+                answer = await Exchange(caller, base, credentials).send(message, operation)
             except httpx2.InvalidURL:
                 raise caller.error("was not sent: its URL is too long or not valid") from None
             reply = Reply(caller, *answer, operation.expected(arguments))
@@ -361,17 +298,3 @@ def _has_mask(value: Any) -> bool:
     if isinstance(value, bytes):
         return _MASK.encode() in value
     return isinstance(value, str) and _MASK in value
-
-
-def _names(entries: Sequence[_Entry]) -> Iterator[str]:
-    """Name the operations. An id that is the first of its spelling is kept, and others make way."""
-    ids = [str(entry.spec.get("operationId") or "").strip()[:_MAX_ID] for entry in entries]
-    reserved, taken, counts = set(ids), set(), defaultdict[str, int](lambda: 1)
-    for entry, own in zip(entries, ids, strict=True):
-        words = re.findall(r"[^\W_]+", entry.path.replace("{", "by ").replace("}", " "))
-        name = stem = own or "_".join([entry.method.lower(), *words])[:_MAX_ID]
-        while name in taken or (name != own and name in reserved):
-            counts[stem] += 1
-            name = f"{stem}_{counts[stem]}"
-        taken.add(name)
-        yield name

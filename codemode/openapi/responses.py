@@ -12,7 +12,7 @@ from codemode._core.tools.values import Encoded, Unserialisable, encode_result
 from codemode._core.util.caller import LARGE_BYTES, MAX_ERROR_BYTES, Caller, answered, error_text
 from codemode._core.util.parsing import TooManyValues, exact_number, parse_json
 from codemode._core.util.steps import in_steps
-from codemode.openapi.exchange import leads_to_sign_in
+from codemode.openapi.exchange import leads_to_refusal
 from codemode.openapi.media import Kind, encoding_of, essence_of, kind_of
 from codemode.openapi.operations import SAFE_METHODS
 
@@ -160,11 +160,11 @@ class Reply:
         if self._is_file() or not (is_labelled or start.startswith((b"<!doctype html", b"<html"))):
             return False
         first = [*response.history, response][0].request
-        if leads_to_sign_in(first.url, response.url):
+        if leads_to_refusal(first.url, response.url):
             return True
         if not {*map(essence_of, self._expected)}.isdisjoint(_PAGES):
             return False
-        if response.request.method != first.method and first.method not in SAFE_METHODS:
+        if response.history and first.method not in SAFE_METHODS:
             return True  # Only the page could tell whether the write was made.
         if self._kind != "bytes" and _PASSWORD_FIELD.search(self._data):
             return True

@@ -58,7 +58,7 @@ class Schemas:
     """Each part of the document is converted once for each use, and shared between tools."""
 
     def __init__(self, document: Document) -> None:
-        self._document, self.composition = document, Composition(document)
+        self.document, self.composition = document, Composition(document)
         self._names: dict[tuple[int, Use], str] = {}
         self._targets: dict[tuple[str, Use], Any] = {}
         self._converted: dict[tuple[int, Use], tuple[Any, Converted]] = {}
@@ -99,12 +99,12 @@ class Schemas:
         try:
             made = self.convert(self.composition.with_subtypes(self._targets[name, use]), use)
         except OpenAPIError as error:
-            log.warning("%s: the type %s is unknown, as %s.", self._document.source, name, error)
+            log.warning("%s: the type %s is unknown, as %s.", self.document.source, name, error)
             made = Converted()
         return self._named.setdefault((name, use), made)
 
     def _name_of(self, ref: Any, use: Use) -> str:
-        target = self._document.target(ref)
+        target = self.document.target(ref)
         if (id(target), use) not in self._names:
             last = re.sub(r"\.(json|ya?ml)$", "", re.split("[/#]", str(ref).rstrip("/#"))[-1])
             name = re.sub(r"[^\w.-]", "_", last, flags=re.ASCII)[:100] or "Root"
@@ -141,7 +141,7 @@ class Schemas:
             is_merged = is_merged or self.composition.merges(node)
         if isinstance(ref := node.get("$ref"), str):
             if is_merged and self._differs_when_merged(node, use, hidden):
-                target = self._document.resolved(node, "a schema")
+                target = self.document.resolved(node, "a schema")
                 return self._convert(target, use, made, depth + 1, hidden, is_merged)
             made.uses.append((name := self._name_of(ref, use), use))
             schema["$ref"] = f"#/$defs/{name}"

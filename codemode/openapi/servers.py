@@ -7,25 +7,21 @@ from typing import Any
 import httpx2
 
 from codemode._core.util.http import LOOPBACK
-from codemode.openapi.document import Document, OpenAPIError
-from codemode.openapi.operations import member
+from codemode.openapi.document import Document, OpenAPIError, member
 from codemode.openapi.paths import SLOT
 
 GIVE_BASE_URL = "The host has to give base_url, or --openapi-url"
 
 
 class Servers:
-    """The first server that is listed, unless the document was fetched from `home`.
+    """The first server that is listed, unless the document was `fetched`.
 
-    Then only a server on that origin will do: a staging API often serves production's document.
-    `address` is where redirects led from there, and so what a relative URL is relative to.
+    Then only a server on its origin will do: a staging API often serves production's document.
     """
 
-    def __init__(
-        self, document: Document, home: httpx2.URL | None, address: httpx2.URL | None
-    ) -> None:
-        self._document, self._home = document, home
-        self._address = shown(address) if address else "https:"
+    def __init__(self, document: Document, fetched: httpx2.Response | None) -> None:
+        self._document, self._home = document, fetched and [*fetched.history, fetched][0].url
+        self._address = shown(fetched.url) if fetched else "https:"  # What a URL is relative to.
         self._chosen: dict[tuple[str, ...], httpx2.URL | None] = {}
         self._root = self._listed({})
         self._chosen[self._root] = self._choose(self._root)

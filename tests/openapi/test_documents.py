@@ -1,6 +1,7 @@
 """From a document, as people save it, to tools."""
 
 import json
+import re
 import sys
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ from rest_apis import (
     record,
     ref,
     reply,
+    session_for,
     started,
 )
 
@@ -313,11 +315,11 @@ async def test_a_document_gets_the_headers_only_on_the_apis_origin(server):
         await started(f"{server.url}/api?key=hidden")
 
 
-async def test_a_large_api_is_left_to_search():
-    spec = document({f"/{n}": {"get": {}} for n in range(101)})
-    tools = (await started(spec, overrides={"get_7": {"deferred": False}})).tools
-    assert [name for name, tool in tools.items() if not tool.deferred] == ["get_7"]
-    assert not (await started(spec, exclude=["get_7"])).tools["get_8"].deferred
+async def test_every_operation_of_a_large_api_is_named(server):
+    async with session_for(
+        document({f"/{n}": {"get": {}} for n in range(2000)}), server
+    ) as session:
+        assert len(set(re.findall(r"\bget_\d+", session.description))) == 2000
 
 
 async def test_swagger_with_a_host_and_no_scheme_takes_that_of_its_url(server):

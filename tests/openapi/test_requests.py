@@ -231,21 +231,28 @@ async def test_an_empty_filter_does_not_widen_a_call(server, where, value):
         assert "only is empty" in await refusal(server, one(route, only), {"only": value})
 
 
-async def test_null_does_not_widen_the_deletion_of_a_collection(server):
+async def test_null_does_not_widen_a_change_to_a_collection(server):
     owner, null = parameter("owner", schema={}), {"owner": None}
-    assert "owner is null" in await refusal(server, one("delete /x", owner), null)
+    for route in "delete /x", "patch /x":
+        assert "owner is null" in await refusal(server, one(route, owner), null)
+    assert (await sent(server, one("post /x", owner), null)).path == "/x"
     assert (await sent(server, one("delete /x", owner), {})).path == "/x"
     assert (await sent(server, one("delete /x/{id}", owner), null | {"id": "7"})).path == "/x/7"
 
 
+@pytest.mark.parametrize("name", ["order", "select", "expand"])
+async def test_no_name_makes_an_empty_list_harmless(server, name):
+    assert "is empty" in await refusal(
+        server, one("get /x", parameter(name, schema={})), {name: []}
+    )
+
+
 async def test_what_may_be_empty(server):
-    names = ("expand", "fields", "sortBy", "exclude_ids", "id__not_in")
-    listed = [parameter(name, schema={}) for name in (*names, "only")]
-    blank = {"only": {"owner": None}}
-    read = await sent(server, one("get /x", *listed), {name: [] for name in names} | blank)
-    write = await sent(server, spec := one("delete /x", *listed), {"expand": []})
-    assert (read.path, write.path) == ("/x", "/x")
-    assert "only is empty" in await refusal(server, spec, blank)
+    listed = parameter("expand", schema=array(TEXT) | {"default": []}), parameter("only", schema={})
+    empty, blank = {"expand": []}, {"only": {"owner": None}}
+    assert (await sent(server, one("get /x", *listed), empty | blank)).path == "/x"
+    for arguments in empty, blank:
+        assert "is empty" in await refusal(server, one("delete /x", *listed), arguments)
 
 
 async def test_empty_lists_in_bodies(server):

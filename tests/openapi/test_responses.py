@@ -261,17 +261,19 @@ async def test_a_write_that_never_arrived_is_retried(waits):
         ("POST", 303, "/x", "GET"),
         ("POST", 302, "/x/7", "GET"),
         ("PUT", 303, "/x", "GET"),
-        ("DELETE", 303, "/all", "GET"),
         ("GET", 302, "/v2/x", "GET"),
-        ("DELETE", 302, "/all", None),
         ("POST", 302, "/x/a-slug", "GET"),
-        ("POST", 302, "/jobs/7/result", "GET"),
-        ("POST", 302, "/result?job_id=a", "GET"),
+        ("POST", 302, "/jobs/a/result?page=1", "GET"),  # The document has a read there.
+        ("DELETE", 303, "/jobs/7/result", "GET"),
+        ("DELETE", 302, "/jobs/7/result", None),
+        ("POST", 303, "/all", None),  # That read is of no one record.
+        ("POST", 302, "/notices/7", None),
+        ("POST", 303, "/status?id=7", None),
+        ("POST", 303, "/x?quota=spent", None),
+        ("POST", 303, "/x/", None),
+        ("POST", 302, "/x", None),
         ("POST", 302, "/", None),
-        ("POST", 302, "/v1/status", None),
-        ("POST", 302, "/errors/403", None),
-        ("POST", 303, "/x?error=quota", None),
-        ("DELETE", 303, "/maintenance.json", None),
+        ("POST", 303, "/x/error", None),
         ("PATCH", 301, "/v2/x?id=1", None),
         ("PUT", 303, "/v2/x?id=1", None),
         ("POST", 302, "/v2/x/?id=1", None),
@@ -282,10 +284,22 @@ async def test_a_write_that_never_arrived_is_retried(waits):
 )
 async def test_a_redirected_write_is_ok_only_if_it_was_made(server, method, status, location, then):
     spec, moved = one(f"{method} /x", parameter("id")), reply(status=status, location=location)
+    spec["paths"] |= {"/jobs/{id}/result": {"get": {}}, "/all": {"get": {}}}
     call = await called(server, spec, moved, arguments={"id": "1"})
     onward = [(each.method, each.path) for each in server.requests[1:]]
     assert (call.success, onward) == ((True, [(then, location)]) if then else (False, []))
     assert then or f"(location: {location})" in call.output
+
+
+@on_asyncio
+@pytest.mark.parametrize("status", [302, 303])
+async def test_a_redirect_that_the_operation_declares_leads_to_its_result(server, status):
+    spec = one("post /x", responses={status: {}})
+    with Server() as other:
+        other.replies.append(reply({"id": 7}))
+        done = await called(server, spec, reply(status=status, location=f"{other.url}/receipt"))
+    refused = await called(server, spec, reply(status=status, location="/receipt?error=quota"))
+    assert (done.output, refused.status) == ({"id": 7}, "failed") and MAY_HAVE_RUN in refused.output
 
 
 @on_asyncio
@@ -297,17 +311,18 @@ async def test_a_sign_in_form_is_no_answer_where_no_type_is_declared(server):
 
 
 @on_asyncio
-async def test_a_write_that_leads_to_a_page_is_in_doubt(server):
-    call = await called(server, one("post /x"), reply(status=303, location="/"), PAGE)
-    assert call.status == "failed" and MAY_HAVE_RUN in call.output
+@pytest.mark.parametrize("status", [303, 307])
+async def test_a_write_that_leads_to_a_page_is_in_doubt(server, status):
+    call = await called(server, one("post /x"), reply(status=status, location="/x/7"), PAGE)
+    assert "with a web page" in call.output and MAY_HAVE_RUN in call.output
 
 
 async def test_redirects_of_a_write(server):
     spec, arguments = one("post /x", requestBody=content({})), {"body": 1}
-    moves = reply(status=307, location="/y"), reply(status=303, location="/z")
+    moves = reply(status=307, location="/y"), reply(status=303, location="/y/z")
     call = await called(server, spec, *moves, HANG_UP, HANG_UP, HANG_UP, arguments=arguments)
     seen = [(each.method, each.path, each.body) for each in server.requests]
-    assert seen == [("POST", "/x", b"1"), ("POST", "/y", b"1"), *[("GET", "/z", b"")] * 3]
+    assert seen == [("POST", "/x", b"1"), ("POST", "/y", b"1"), *[("GET", "/y/z", b"")] * 3]
     assert MAY_HAVE_RUN in call.output
     with Server() as other:
         call = await called(
