@@ -101,7 +101,7 @@ _NAMES_IN = {
     "_core.session": ("Session",),
     "_core.storage.base": ("StorageError",),
     "_core.storage.pages": ("Page",),
-    "_core.sync": ("run",),
+    "_core.run": ("run",),
     "_core.tools.call": ("Approval", "Middleware", "ToolCall"),
     "_core.tools.function": ("ToolLike", "tool", "tools_of"),
     "_core.tools.provider": ("Provider",),

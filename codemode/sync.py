@@ -3,6 +3,7 @@
 Async handlers, providers and `on_event` run on an event loop in a thread of the runtime's own.
 """
 
-from codemode._core.sync import Runtime, Session, run
+from codemode._core.run import run
+from codemode._core.sync import Runtime, Session
 
 __all__ = ["Runtime", "Session", "run"]

@@ -10,7 +10,18 @@ from typing import Any
 
 from codemode._core.calls.admission import ReadWriteLock
 from codemode._core.calls.approval import Decision
-from codemode._core.calls.dispatcher import STATUS_MESSAGES, Dispatch, Prior, RemoteOutcome
+from codemode._core.calls.dispatch import Dispatch
+from codemode._core.calls.dispatcher import Prior
+from codemode._core.calls.outcome import (
+    Entered,
+    Failed,
+    NotStarted,
+    Outcome,
+    Paused,
+    Returned,
+    cut_off,
+    record,
+)
 from codemode._core.calls.runner import Runner
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.cells.conversation import Conversation, read_cell_id, read_request, settings_of
@@ -20,7 +31,7 @@ from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.store import Filters
 from codemode._core.journal import entries
 from codemode._core.journal.as_record import as_record
-from codemode._core.journal.decisions import Decisions
+from codemode._core.journal.decisions import Decisions, ResumeOptions
 from codemode._core.journal.entries import Ended, Result, parse
 from codemode._core.journal.files import from_text
 from codemode._core.journal.resume import StoredCells
@@ -40,8 +51,8 @@ from codemode._core.storage.claims import Claims
 from codemode._core.storage.overview import count_cells, latest_sessions, unrecorded_journals
 from codemode._core.storage.pages import MAX_PAGE_SIZE
 from codemode._core.storage.sql import Storage
-from codemode._core.sync import LoopThread
 from codemode._core.tools.function import ToolLike
+from codemode._core.util.loop_thread import LoopThread
 from codemode._core.util.text import new_id
 
 __all__ = [
@@ -49,14 +60,15 @@ __all__ = [
     "FULL_ISOLATION",
     "MAX_NOTIFICATIONS",
     "MAX_PAGE_SIZE",
-    "STATUS_MESSAGES",
     "Claims",
     "Conversation",
     "Decision",
     "Decisions",
     "Dispatch",
     "Ended",
+    "Entered",
     "EventChoice",
+    "Failed",
     "Filters",
     "Host",
     "Isolation",
@@ -65,13 +77,17 @@ __all__ = [
     "LearnTypes",
     "Listener",
     "LoopThread",
+    "NotStarted",
     "NotWritten",
+    "Outcome",
     "Output",
+    "Paused",
     "Prior",
     "ReadWriteLock",
     "Refused",
-    "RemoteOutcome",
     "Result",
+    "ResumeOptions",
+    "Returned",
     "Runner",
     "Runtime",
     "Settings",
@@ -84,6 +100,7 @@ __all__ = [
     "as_record",
     "cost_of",
     "count_cells",
+    "cut_off",
     "entries",
     "from_text",
     "kinds_in",
@@ -94,6 +111,7 @@ __all__ = [
     "read_cell_id",
     "read_request",
     "read_result",
+    "record",
     "refusal",
     "render",
     "save_result",

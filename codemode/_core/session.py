@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, Final, Self, Unpack
 import anyio
 import anyio.lowlevel
 
-from codemode._core.calls.admission import ReadWriteLock
 from codemode._core.calls.approval import Approver
-from codemode._core.calls.dispatcher import Dispatch, Dispatcher
+from codemode._core.calls.dispatcher import Dispatcher
 from codemode._core.calls.reads import Reads, check_patterns
 from codemode._core.calls.tracing import Tracing
 from codemode._core.catalog.catalog import Allow, Catalog
@@ -27,7 +26,7 @@ from codemode._core.cells.conversation import (
     read_cell_id,
     read_request,
 )
-from codemode._core.cells.direct import CallInCell, DirectCall
+from codemode._core.cells.direct import CallInCell, DirectCall, DirectDispatch
 from codemode._core.cells.events import EventChoice, Listener, kinds_in
 from codemode._core.cells.forecast import forecast
 from codemode._core.cells.supervisor import Supervisor
@@ -46,7 +45,6 @@ from codemode._core.storage.base import OUR_IDS
 from codemode._core.storage.claims import Claims
 from codemode._core.storage.pages import Page
 from codemode._core.storage.sql import Storage
-from codemode._core.tools import values
 from codemode._core.tools.call import OTHER_CONTENT, Approval, Middleware, ToolCall
 from codemode._core.tools.provider import Provider
 from codemode._core.tools.resources import ResourceScope
@@ -345,17 +343,12 @@ class Session:
     async def call(self, name: str, input: Any = None, *, call_id: str | None = None) -> ToolCall:
         """Call a tool directly, through the same dispatcher as a cell's calls."""
         _, conversation = await self._start()
-        key, state = new_id("call"), conversation.state
-        call = ToolCall(id=call_id or key, name=values.well_formed(str(name)), input=None)
-        ctx = conversation.context(None, key)
-        order = state.direct_order = state.direct_order or ReadWriteLock(
-            self.limits.max_concurrent_calls
-        )
-        make: Callable[..., Dispatch] = Dispatch
-        if self._catalog.is_saved_cell(call.name):
-            make = partial(CallInCell, partial(self._exec, call_id=call.id, may_yield=False))
-        dispatch = make(conversation.dispatcher, call, ctx, given_id=call_id, order=order)
-        dispatch.set_input({} if input is None else input)
+        key = new_id("call")
+        make: Callable[..., DirectDispatch] = DirectDispatch
+        if self._catalog.is_saved_cell(str(name)):
+            make = partial(CallInCell, partial(self._exec, call_id=call_id or key, may_yield=False))
+        dispatch = make(conversation, name, {} if input is None else input, call_id, key)
+        call = dispatch.call
         self._direct_calls.add(direct := DirectCall(conversation, call.id, key))
         self._settings.open_sessions.add(self)
         direct.submit(dispatch)
@@ -463,6 +456,7 @@ class Session:
             limits=self.limits,
             approver=settings.approver,
             reads=(reads := Reads(settings.storage, self.id)),
+            masks=Reads(settings.storage, self.id, "masks"),
             expose_errors=settings.expose_errors,
             observed=observed,
         )

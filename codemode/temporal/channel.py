@@ -17,7 +17,7 @@ from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, Workflo
 
 from codemode import Limits, StorageError, ToolCall
 from codemode._core.catalog.catalog import Catalog
-from codemode._core.interface import Ended, NotWritten, Prior, RemoteOutcome, parse
+from codemode._core.interface import Ended, NotWritten, Outcome, Paused, Prior, parse
 from codemode.temporal import codec
 from codemode.temporal.rpc import NotFound, with_retries
 from codemode.temporal.workflows import BATCH_CHARACTERS, TOO_LONG, Exchange, Inbound, packed
@@ -192,19 +192,20 @@ class RemoteCalls:
         self._room = str(codec.room_for_outcome(limits))
         self._asked_bytes = 0
 
-    async def __call__(self, call: ToolCall, prior: Prior) -> RemoteOutcome:
+    async def __call__(self, call: ToolCall, prior: Prior) -> tuple[Outcome, tuple[Any, ...]]:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
         key = _key(int(call.id.rpartition("-")[2]), is_decided=prior.decision is not None)
         queue = self._task_queues.get(tool.name, "") if tool else ""
         retry = "idempotent" if tool and tool.idempotent else ""
         order = call.name[:200], queue, retry, codec.write_call(call, prior), self._room
-        outcome = codec.read_outcome(text := await self._channel.outcome(key, *order), call)
-        if call.status == "paused":
+        outcome, decided = codec.read_outcome(
+            text := await self._channel.outcome(key, *order), call
+        )
+        if isinstance(outcome, Paused):
             self._asked_bytes += len(text)
             if self._asked_bytes > _MAX_ASKED_BYTES:
-                call.approval = None
                 return codec.read_outcome(TOO_LONG, call)
-        return outcome
+        return outcome, decided
 
 
 def _key(call_number: int, is_decided: bool) -> str:

@@ -1,17 +1,23 @@
 """Calls, outcomes and results as the text that workflows carry. This is a stored format."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
 from codemode import Approval, CellResult, Limits, TextBlock, ToolCall
 from codemode._core.interface import (
-    STATUS_MESSAGES,
     Decision,
+    Entered,
+    Failed,
+    NotStarted,
+    Outcome,
+    Paused,
     Prior,
-    RemoteOutcome,
     Result,
+    Returned,
+    cut_off,
     read_result,
     render,
     save_result,
@@ -80,30 +86,43 @@ def read_call(text: str) -> tuple[ToolCall, Prior]:
     return call, Prior(approval=approval, decision=decision)
 
 
-def write_outcome(call: ToolCall, outcome: RemoteOutcome) -> str:
+def write_outcome(call: ToolCall, outcome: Outcome, decisions: Iterable[DecisionRecord]) -> str:
     """A panic's exception is left out. It may hold a secret, and this goes into the history."""
-    reply, fatal, source, decisions = outcome
-    decided = [_write_decision(decision) for decision in decisions]
-    message, approval = "" if call.success else call.output, call.approval
+    message, reply, asked, fatal, source = "" if call.success else call.output, b"", None, None, ""
+    match outcome:
+        case Returned():
+            reply = outcome.wire
+        case Failed():
+            reply, fatal = outcome.wire, outcome.fatal
+        case Entered():
+            source, reply = outcome
+        case Paused():
+            asked = _write_approval(outcome.approval)
     if message and len(data := message.encode()) > _MAX_MESSAGE_BYTES:
         message = data[:_MAX_MESSAGE_BYTES].decode(errors="ignore") + " [cut]"
-    asked = approval and _write_approval(approval)
+    decided = list(map(_write_decision, decisions))
     fields = [call.name, call.status, message, reply.decode(), asked, fatal, source, decided]
     return _short(_json(fields))
 
 
-def read_outcome(text: str, call: ToolCall) -> RemoteOutcome:
-    """Fill in the record, as `Dispatch` would have."""
-    if text == LOST:
-        call.status, call.output = "unknown", STATUS_MESSAGES["unknown"]
-        return RemoteOutcome()
-    if text == TOO_LONG:
-        call.status, call.output = "failed", _NO_ROOM
-        return RemoteOutcome(fatal="limit")
-    call.name, call.status, message, reply, asked, fatal, source, decided = _fields(text)
-    call.output = _plain(reply) if call.success else message
-    call.approval = asked and _read_approval(asked)
-    return RemoteOutcome(reply.encode(), fatal, source, tuple(map(_read_decision, decided)))
+def read_outcome(text: str, call: ToolCall) -> tuple[Outcome, tuple[DecisionRecord, ...]]:
+    """It also gives the call the name that it was resolved to."""
+    if text in (LOST, TOO_LONG):
+        return cut_off("unknown") if text == LOST else Failed("failed", _NO_ROOM, fatal="limit"), ()
+    call.name, status, message, reply, asked, fatal, source, decided = _fields(text)
+    outcome: Outcome
+    match status:
+        case "ok":
+            outcome = Returned(_plain(reply), reply.encode())
+        case "running":
+            outcome = Entered(source, reply.encode())
+        case "paused":
+            outcome = Paused(_read_approval(asked))
+        case "not_started":
+            outcome = NotStarted()
+        case _:
+            outcome = Failed(status, message, reply.encode(), fatal)
+    return outcome, tuple(map(_read_decision, decided))
 
 
 def write_result(result: CellResult, source: str) -> str:

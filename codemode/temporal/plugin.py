@@ -20,7 +20,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from codemode import Limits, Runtime, StorageError
-from codemode._core.interface import STATUS_MESSAGES, Dispatch, Host, RemoteOutcome, Runner
+from codemode._core.interface import Dispatch, Host, Runner, cut_off, record
 from codemode._core.limits import overlay
 from codemode._core.util.tasks import log, unwrapped
 from codemode.temporal import codec, versioned, workflows
@@ -113,8 +113,8 @@ class CodeModePlugin(SimplePlugin):
                 deps = await deps if inspect.isawaitable(deps) else deps
             except Exception:
                 log.exception("The deps of call %r could not be built", call.id)
-                call.status, call.output = "aborted", STATUS_MESSAGES["aborted"]
-                return codec.write_outcome(call, RemoteOutcome())
+                record(call, panic := cut_off("aborted"))
+                return codec.write_outcome(call, panic, ())
             # It is never closed, since that would end what the call has left running.
             settings = self._settings(order.options)
             host, id = Host(self._runtime), order.options.session_id
@@ -136,8 +136,7 @@ class CodeModePlugin(SimplePlugin):
                     watching.cancel_scope.cancel()
             finally:
                 await runner.aclose()
-        outcome = RemoteOutcome(dispatch.reply, dispatch.fatal, dispatch.source, dispatch.decisions)
-        return codec.write_outcome(call, outcome)
+        return codec.write_outcome(call, dispatch.outcome, dispatch.decisions)
 
     @activity.defn(name=workflows.RUN_CELL)
     async def _run_cell(self, attempt: Attempt) -> AttemptEnd:

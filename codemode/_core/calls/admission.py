@@ -12,11 +12,12 @@ class Ticket:
     """One call's or cell's claim to run."""
 
     ancestors: frozenset["Ticket"] = frozenset()
-    cell_id: str | None = None
 
-    def __init__(self, session_id: str, outer: "Ticket | None" = None) -> None:
+    def __init__(
+        self, session_id: str, outer: "Ticket | None" = None, cell_id: str | None = None
+    ) -> None:
         """`outer` is the call whose handler made this one, by a cell or by a call of its own."""
-        self.session_id = session_id
+        self.session_id, self.cell_id = session_id, cell_id
         if outer:
             self.ancestors = outer.ancestors | {outer}
         self.places: list[ReadWriteLock | FairSemaphore] = []

@@ -8,7 +8,7 @@ import anyio
 
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.catalog.patterns import restricting
-from codemode._core.storage.base import OUR_IDS, StorageError
+from codemode._core.storage.base import OUR_IDS, StorageError, check_version
 from codemode._core.storage.notes import VERSION, Notes
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.tool import ToolContext, scope_of
@@ -23,9 +23,9 @@ class Reads:
     Every tool is noted, since any rule may call `after`. The run tells a grant of a later read.
     """
 
-    def __init__(self, storage: Storage, session_id: str) -> None:
-        self._storage, self._log = storage, (session_id, f"{OUR_IDS}reads")
-        self._runs = Notes(storage, session_id, "reads")
+    def __init__(self, storage: Storage, session_id: str, name: str = "reads") -> None:
+        self._storage, self._log = storage, (session_id, OUR_IDS + name)
+        self._runs = Notes(storage, session_id, name)
         self._saved: dict[str, str] = {}
         self._saving: anyio.Lock | None = None
 
@@ -55,7 +55,10 @@ class Reads:
 
     async def _names(self) -> list[str]:
         log = await self._storage.read(*self._log)
-        return [json.loads(line)[1] for line in log.entries] if log else []
+        entries = list(map(json.loads, log.entries if log else ()))
+        for version, _ in entries:
+            check_version(f"The reads of session {self._log[0]!r}", version, VERSION)
+        return [name for _, name in entries]
 
 
 class Cause(str):

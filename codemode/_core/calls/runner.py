@@ -11,7 +11,7 @@ from typing import Generic, Literal, Protocol, TypeVar
 import anyio
 import anyio.lowlevel
 
-from codemode._core.calls.dispatcher import Dispatch
+from codemode._core.calls.dispatch import Dispatch
 from codemode._core.tools.call import ToolCall
 from codemode._core.util.tasks import (
     Signal,
@@ -124,8 +124,8 @@ class Runner(Generic[D]):
 
     # For subclasses.
 
-    async def deliver(self, dispatch: D) -> None:
-        """Pass on the result of a call that ran its course."""
+    def deliver(self, dispatch: D) -> Awaitable[None] | None:
+        """Pass on the result of a call that ran its course, or give the wait for that."""
 
     async def finish(self, dispatch: D) -> None:
         if self._events:
@@ -205,7 +205,8 @@ class Runner(Generic[D]):
                 dispatch.abandon()
             else:
                 await dispatch.run()
-                await self.deliver(dispatch)
+                if delivery := self.deliver(dispatch):
+                    await delivery
         finally:
             await self.finish(dispatch)
 

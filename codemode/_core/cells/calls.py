@@ -7,8 +7,18 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from codemode._core.calls.dispatcher import STATUS_MESSAGES, Prior
+from codemode._core.calls.dispatcher import NO_PRIOR, Prior
+from codemode._core.calls.outcome import (
+    Entered,
+    Failed,
+    NotStarted,
+    Paused,
+    Returned,
+    cut_off,
+    record,
+)
 from codemode._core.calls.runner import Runner
+from codemode._core.catalog.names import alias_of
 from codemode._core.cells.conversation import Conversation
 from codemode._core.cells.events import Events
 from codemode._core.cells.nested import NestedCall, storage_failure
@@ -28,6 +38,7 @@ from codemode._core.sandbox.protocol import (
 from codemode._core.storage.base import StorageError
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, DecisionRecord, ToolCall
+from codemode._core.util import steps
 from codemode._core.util.long_json import USUAL_GROWTH, footprint
 from codemode._core.util.steps import in_steps
 from codemode._core.util.tasks import log
@@ -37,6 +48,13 @@ _CUT = "[cut: over max_recorded_bytes]"
 _MAX_MESSAGE = 21_000
 _MAX_WEIGHED_AT_ONCE = 2 << 20
 _MAX_SHORT_MESSAGE = 200
+_TOO_MANY = (
+    "The cell went over max_calls ({:,}). Make fewer calls, or spread them over several cells."
+)
+_NO_ROOM = (
+    "Arguments of unfinished calls are over memory_bytes ({:,}) in the host. "
+    "Send less, or await some calls before making more."
+)
 _POSTPONED = "it may yet run, if the host carries this cell on. Do not repeat it"
 
 
@@ -62,6 +80,7 @@ class Calls(Runner[NestedCall]):
         self._unstarted: list[tuple[float, ToolCall]] = []  # Each with its place in the journal.
         self._read_seconds: float | None = None
         self._has_written = False
+        self._made: dict[str, int] = {}  # Calls so far, by tool.
         self.cut_off: list[tuple[int, ToolCall]] = []
         """The calls whose end is not in the journal, each with its number."""
         self.cut_writes = 0
@@ -74,62 +93,71 @@ class Calls(Runner[NestedCall]):
             if (ended.status, ended.message) == ("ok", entries.FINAL):
                 self.final = ended.call, ended.value
         self._recorded_bytes = 0
-        self._pending_footprint = self._recorded_footprint = 0  # As Python objects.
+        # As Python objects: what is left for unfinished calls, and what the records take.
+        self._room, self._recorded_footprint = self._limits.memory_bytes, 0
         self.bytes_in = self.bytes_out = 0
         self.decisions: list[DecisionRecord] = []
         if not recorder.is_replaying:
             self.open()
 
-    async def issue(self, message: Call) -> None:
-        if breach := self._breach(message):
-            self._fail_cell(breach)
-            return
-        self.bytes_out += len(message.value)
-        limit = self._limits.memory_bytes
+    def try_issue(self, message: Call) -> bool:
+        """Do what `issue` does, unless that has to wait."""
+        if len(message.value) >= steps.LARGE_BYTES or self._recorder.is_resumed:
+            return False
         try:
-            given, size = await values.decode_within(
-                message.value or b"{}", limit - self._pending_footprint
-            )
+            self._begin(message, *values.decode_at_once(message.value or b"{}", self._room))
         except values.TooLarge:
-            text = (
-                f"Arguments of unfinished calls are over memory_bytes ({limit:,}) in the host. "
-                "Send less, or await some calls before making more."
-            )
-            self._fail_cell(CellError("memory", text))
+            return False
+        return True
+
+    async def issue(self, message: Call) -> None:
+        try:
+            given, size = await values.decode_within(message.value or b"{}", self._room)
+        except values.TooLarge:
+            self._fail_cell(CellError("memory", _NO_ROOM.format(self._limits.memory_bytes)))
             return
-        if ended := self._begin(message, given, size):
-            await self._take_from_journal(message, ended, size)
+        if not (ended := self._begin(message, given, size)):
+            return
+        call = self._transcript.calls[-1]
+        if call.success:
+            call.output = (await values.decode_within(ended.value, sys.maxsize))[0]
+        self._record(call, len(message.value), size, ended.value)
+        if ended.call not in self._recorder.past.seen.calls:
+            self._transcript.end_call(ended.call, call)
 
     def _begin(self, message: Call, given: Any, size: int) -> entries.Ended | None:
         """If the journal has the call's end, give that."""
-        past, number = self._recorder.past, message.call
-        call = ToolCall(id=past.call_id(number), name=values.well_formed(message.name), input=given)
-        known = self._recorder.issue(message, call)
-        self._transcript.calls.append(call)
+        recorder, calls, (name, wire) = self._recorder, self._transcript.calls, message
+        if (number := len(calls) + 1) > self._limits.max_calls:
+            self._fail_cell(CellError("limit", _TOO_MANY.format(self._limits.max_calls)))
+            return None
+        self.bytes_out += len(wire)
+        past, name = recorder.past, values.well_formed(name)
+        key = past.call_key(number)
+        call = ToolCall(
+            id=past.begun.exec_id if past.begun.is_direct else key, name=name, input=given
+        )
+        alias = alias_of(name)
+        ordinal = self._made[alias] = self._made.get(alias, 0) + 1
+        known = recorder.issue(number, message, call)
+        calls.append(call)
         if number > len(self._ends_before):
             self._ends_before.append(len(self._ends))
         if isinstance(known, Prior):
-            self._pending_footprint += size
+            ours = self._conversation
+            ctx = ours.context(past.cell_id, key, known is not NO_PRIOR, ordinal)
             dispatch = self._new_call(
-                self._conversation, self._recorder, message, call, known, size
+                ours.dispatcher, call, ctx, known, recorder, number, wire, size
             )
             if self._read_seconds is not None:
                 dispatch.limit_read(self._read_seconds)
             self.submit(dispatch)
         elif call.status == "running":
-            self._pending_footprint += size
-            self._entered[number] = len(message.value), size
+            self._entered[number] = len(wire), size
         else:
             return known
+        self._room -= size
         return None
-
-    async def _take_from_journal(self, message: Call, ended: entries.Ended, size: int) -> None:
-        call = self._transcript.calls[message.call - 1]
-        if call.success:
-            call.output = (await values.decode_within(ended.value, sys.maxsize))[0]
-        self._record(call, len(message.value), size, ended.value)
-        if message.call not in self._recorder.past.seen.calls:
-            self._transcript.end_call(message.call, call)
 
     async def end_saved(self, message: SavedEnded) -> None:
         if message.call not in self._entered:
@@ -156,8 +184,8 @@ class Calls(Runner[NestedCall]):
         dispatcher = self._conversation.dispatcher
         if (observed := dispatcher.observed) and not call.cut:
             tool = dispatcher.catalog.find(call.name)
-            if tool and observed.is_news(tool, call.output, reply):
-                await observed.learn(tool, call.input, call.output)
+            if tool:
+                await observed.observe(tool, call.input, call.output, reply)
 
     def catch_up(self) -> None:
         """The replay has matched the journal so far, so the calls that never ended may go on."""
@@ -217,13 +245,13 @@ class Calls(Runner[NestedCall]):
                 call.status = "ok"
             else:
                 self.cut_writes += 1
-                call.status, call.output = "cancelled", STATUS_MESSAGES["cancelled"]
+                record(call, cut_off("cancelled"))
             await self._leave(number, b"", is_news=not self._recorder.is_replaying)
 
     async def _leave(self, number: int, reply: bytes, is_news: bool) -> None:
         """Close the record of a saved cell."""
         call, (input_bytes, held) = self._transcript.calls[number - 1], self._entered.pop(number)
-        self._pending_footprint -= held
+        self._room += held
         try:
             if self._events and is_news:
                 await self._events.emit("call_ended", call=call)
@@ -246,33 +274,41 @@ class Calls(Runner[NestedCall]):
     def congestion(self) -> Awaitable[None] | None:
         return self._lease.congestion()  # Unread results must not pile up in the host.
 
-    async def deliver(self, dispatch: NestedCall) -> None:
-        call = dispatch.call
-        if dispatch.fatal:
-            self._fail_cell(CellError(dispatch.fatal, call.output))
-            if dispatch.fatal == "script":
-                self.limit_reads(0)
-        elif call.status == "paused":
-            self._lease.send(Hold())
-        elif call.status != "not_started":
-            if call.status == "running":
-                self._entered[dispatch.number] = dispatch.input_bytes, dispatch.footprint
-            result = dispatch.record_result()
-            self._ends.append(dispatch.number)
-            if type(result) is Conclude and not self.final:
-                self.final = dispatch.number, dispatch.reply
-            if not self._recorder.journal.is_durable:
-                self._lease.send(result, expect_more=len(self._queue) + len(self._taken) > 1)
-                return
-            self._undelivered.append((dispatch, result))
-            failure = None
-            try:
-                await self._recorder.journal.save()
-            except StorageError as error:
-                log.error("The result of call %s is not saved yet: %s", call.id, error)
-                failure = error
-            finally:
-                self._send_results(dispatch.place, failure)
+    def deliver(self, dispatch: NestedCall) -> Awaitable[None] | None:
+        match answer := dispatch.outcome:
+            case Returned():
+                pass
+            case Failed() if answer.fatal:
+                self._fail_cell(CellError(answer.fatal, answer.message))
+                if answer.fatal == "script":
+                    self.limit_reads(0)
+                return None
+            case Entered():
+                self._entered[dispatch.number] = len(dispatch.input_wire), dispatch.footprint
+            case Paused():
+                self._lease.send(Hold())
+                return None
+            case NotStarted():
+                return None
+        result = dispatch.record_result(answer)
+        self._ends.append(dispatch.number)
+        if type(result) is Conclude and not self.final:
+            self.final = result
+        if self._recorder.journal.is_durable:
+            return self._send_once_saved(dispatch, result)
+        self._lease.send(result, expect_more=len(self._queue) + len(self._taken) > 1)
+        return None
+
+    async def _send_once_saved(self, dispatch: NestedCall, result: CallResult) -> None:
+        self._undelivered.append((dispatch, result))
+        failure = None
+        try:
+            await self._recorder.journal.save()
+        except StorageError as error:
+            log.error("The result of call %s is not saved yet: %s", dispatch.call.id, error)
+            failure = error
+        finally:
+            self._send_results(dispatch.place, failure)
 
     def _send_results(self, up_to: float, failure: StorageError | None) -> None:
         """In the journal's order, so that a replay sees the same.
@@ -303,9 +339,9 @@ class Calls(Runner[NestedCall]):
             if self._events:
                 await self._events.emit("call_paused", call=call)
             return
-        if dispatch.source:  # It ends in the worker.
+        if call.status == "running":  # A saved cell ends in the worker.
             return
-        self._pending_footprint -= dispatch.footprint
+        self._room += dispatch.footprint
         if dispatch.place == math.inf and not call.success:
             self.cut_off.append((dispatch.number, call))
         if self._read_seconds is not None and dispatch.is_write:
@@ -321,19 +357,8 @@ class Calls(Runner[NestedCall]):
             if len(reply) > _MAX_WEIGHED_AT_ONCE and isinstance(call.output, list | dict):
                 weight = await in_steps(lambda: footprint(reply))
         finally:
-            self._record(call, dispatch.input_bytes, dispatch.footprint, reply, weight)
+            self._record(call, len(dispatch.input_wire), dispatch.footprint, reply, weight)
             self._transcript.end_call(dispatch.number, call)
-
-    def _breach(self, message: Call) -> CellError | None:
-        limits, made = self._limits, len(self._transcript.calls)
-        if message.call != made + 1:
-            return CellError("crash", "The worker numbered its calls out of order.")
-        if made >= limits.max_calls:
-            advice = "Make fewer calls, or spread them over several cells."
-            return CellError(
-                "limit", f"The cell went over max_calls ({limits.max_calls:,}). {advice}"
-            )
-        return None
 
     def _record(
         self,
@@ -344,11 +369,12 @@ class Calls(Runner[NestedCall]):
         weight: int = 0,
     ) -> None:
         """`held` is the footprint of the input, and `weight` that of the reply, if it is known."""
-        limits, output = self._limits, reply if call.success else call.output
-        self.bytes_in += len(output) if call.success else len(output) + len(reply)
+        limits, is_ok = self._limits, call.status == "ok"
+        output = reply if is_ok else call.output
+        self.bytes_in += len(reply) if is_ok else len(output) + len(reply)
         self._recorded_bytes += input_bytes + len(output)
         if is_kept := self._recorded_bytes <= limits.max_recorded_bytes:
-            if not isinstance(call.output, list | dict):
+            if type(call.output) not in (list, dict):
                 held += len(output)
             elif self._recorded_bytes > limits.memory_bytes // 64:
                 held += weight or footprint(reply)

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from codemode._core.calls.admission import Ticket, current_ticket
-from codemode._core.calls.dispatcher import Dispatch
+from codemode._core.calls.admission import ReadWriteLock, Ticket, current_ticket
+from codemode._core.calls.dispatch import Dispatch
+from codemode._core.calls.outcome import Failed, NotStarted, Outcome, Paused, Returned, cut_off
 from codemode._core.calls.runner import Runner
 from codemode._core.cells.conversation import Conversation, new_cell_id
 from codemode._core.cells.nested import storage_failure
@@ -15,10 +16,10 @@ from codemode._core.journal import entries
 from codemode._core.journal.recorder import Recorder
 from codemode._core.report import render
 from codemode._core.results import CellError, CellResult, CellStatus, Usage
-from codemode._core.sandbox.protocol import (
-    DIALECT,
-)
+from codemode._core.sandbox.protocol import DIALECT
 from codemode._core.storage.base import StorageError
+from codemode._core.tools import values
+from codemode._core.tools.call import ToolCall
 
 _AS_CELL: dict[str, CellStatus] = {
     "ok": "completed",
@@ -26,6 +27,26 @@ _AS_CELL: dict[str, CellStatus] = {
     "cancelled": "terminated",
     "not_started": "terminated",
 }
+
+
+class DirectDispatch(Dispatch):
+    _caller = "model"
+
+    def __init__(
+        self, conversation: Conversation, name: str, given: Any, given_id: str | None, key: str
+    ) -> None:
+        """It records the Python values that are `given` as a cell would have sent them."""
+        call = ToolCall(id=given_id or key, name=values.well_formed(str(name)), input=None)
+        super().__init__(conversation.dispatcher, call, conversation.context(None, key))
+        state, limits = conversation.state, conversation.limits
+        state.direct_order = state.direct_order or ReadWriteLock(limits.max_concurrent_calls)
+        self._given_id, self._order = given_id, state.direct_order
+        try:
+            call.input, self.input_wire = values.encode(values.to_arguments(given)[0])
+        except values.Unserialisable as error:
+            self._bad_input = str(error)
+        if (size := len(self.input_wire)) > (limit := limits.max_value_bytes):
+            self._bad_input = f"their {size:,} bytes are over max_value_bytes ({limit:,})"
 
 
 class DirectCall(Runner[Dispatch]):
@@ -91,15 +112,15 @@ class DirectCall(Runner[Dispatch]):
             cell_id=self._cell_id if has_paused else "",
             content=[],
             error=CellError("script", call.output) if status == "failed" else None,
-            usage=Usage(calls=1, bytes_in=len(dispatch.reply), bytes_out=dispatch.input_bytes),
+            usage=Usage(calls=1, bytes_in=len(dispatch.reply), bytes_out=len(dispatch.input_wire)),
         )
 
 
-class CallInCell(Dispatch):
+class CallInCell(DirectDispatch):
     """A direct call to a saved cell. The cell's one call is what is validated and approved."""
 
-    def __init__(self, run_cell: Callable[[str], Awaitable[CellResult]], *args: Any, **kw: Any):
-        super().__init__(*args, **kw)
+    def __init__(self, run_cell: Callable[[str], Awaitable[CellResult]], *args: Any):
+        super().__init__(*args)
         self._run_cell = run_cell
 
     async def run(self) -> None:
@@ -107,36 +128,33 @@ class CallInCell(Dispatch):
         if self._bad_input or not order:
             return await super().run()
         began, ticket = time.perf_counter(), Ticket(self._ctx.session_id, current_ticket.get())
-        self._end("not_started")
+        self._end(NotStarted())
         try:
             if not self._dispatcher.lock.is_nested(ticket):
                 await order.enter(ticket, alone=True)
-            self._end("cancelled")
+            self._end(cut_off("cancelled"))
             source = f"return await tools[{_literal(call.name)}]({_literal(call.input)})"
-            self._record(await self._run_cell(source))
+            self._end(_as_outcome(await self._run_cell(source)))
         finally:
             ticket.release()
             call.duration = time.perf_counter() - began
 
-    def _record(self, result: CellResult) -> None:
-        call = self.call
-        if result.status == "paused":
-            call.approval = result.approvals[0]
-            self._end("paused")
-        elif result.status == "terminated":
-            self._end("cancelled")
-        elif result.success:
-            has_only_printed = result.value is None and result.output not in ("", "null")
-            call.status, call.output = "ok", result.output if has_only_printed else result.value
-        elif result.error:
-            own = result.calls[0] if result.calls else None
-            if own and own.status in ("failed", "denied", "aborted"):
-                call.status, call.output, call.exception = own.status, own.output, own.exception
-            else:
-                call.status, call.output = "failed", result.error.message
-            if call.status == "failed":
-                made = render.list_calls(render.CALLS_MADE, result.calls[1:])
-                call.output = "\n".join([call.output, *made])
+
+def _as_outcome(result: CellResult) -> Outcome:
+    if result.status == "paused":
+        return Paused(result.approvals[0])
+    if result.status == "terminated":
+        return cut_off("cancelled")
+    if not result.error:
+        has_only_printed = result.value is None and result.output not in ("", "null")
+        return Returned(result.output if has_only_printed else result.value, b"")
+    failed, own = Failed("failed", result.error.message), result.calls[0] if result.calls else None
+    if own and own.status in ("failed", "denied", "aborted"):
+        failed = Failed(own.status, own.output, exception=own.exception)
+    made = render.list_calls(
+        render.CALLS_MADE, result.calls[1:] if failed.status == "failed" else []
+    )
+    return failed._replace(message="\n".join([failed.message, *made]))
 
 
 def _literal(plain: Any) -> str:

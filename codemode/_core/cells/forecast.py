@@ -6,14 +6,14 @@ A plan is only a forecast. What makes it safe is that journal/consent.py holds t
 import os
 import time
 from collections import Counter
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, cast
 
 from codemode._core.calls.approval import Decision
-from codemode._core.calls.dispatcher import Prior
+from codemode._core.calls.outcome import Entered
 from codemode._core.cells.conversation import Conversation, new_cell_id
 from codemode._core.cells.nested import NestedCall
 from codemode._core.cells.supervisor import Supervisor
@@ -21,12 +21,12 @@ from codemode._core.history.store import HistoryStore
 from codemode._core.journal.recorder import Recorder
 from codemode._core.journal.state import EXPIRED, JournalState
 from codemode._core.results import Plan
-from codemode._core.sandbox.protocol import Call
 from codemode._core.storage.base import StoreFull
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.tools.saved import SavedTool
 from codemode._core.tools.tool import Tool, ToolContext, ToolError
+from codemode._core.tools.values import Encoded
 from codemode._core.util.tasks import is_only
 
 _UNKNOWN = b"730518642901"  # guest/placeholder.js writes it. Digits survive escapes and case.
@@ -64,42 +64,34 @@ class _Skipped(BaseException):
 
 
 class _ForeseenCall(NestedCall):
-    def __init__(
-        self,
-        findings: _Findings,
-        conversation: Conversation,
-        recorder: Recorder,
-        message: Call,
-        call: ToolCall,
-        prior: Prior,
-        footprint: int,
-    ) -> None:
+    _is_skipped = False
+
+    def __init__(self, findings: _Findings, *args: Any) -> None:
+        super().__init__(*args)
+        self._findings, prior = findings, self._prior
         if prior.approval and not prior.decision:  # It is pending, and the plan supposes a yes.
             has_expired = prior.approval.expires_at.timestamp() <= time.time()
-            prior = prior._replace(decision=Decision(EXPIRED if has_expired else None, ""))
-        super().__init__(conversation, recorder, message, call, prior, footprint)
-        self._findings = findings
-        self._is_skipped = False
+            self._prior = prior._replace(decision=Decision(EXPIRED if has_expired else None, ""))
+            self.is_approved = not has_expired
 
     async def run(self) -> None:
         await super().run()
         if self._is_skipped:
-            self.reply = b'"\\u0000p%d"' % self.number
             self._findings.skipped[self.number] = self.call.name
-        elif self.has_started and not self.source:
+        elif self.has_started and type(self.outcome) is not Entered:
             self._findings.reads[self.number] = self.call
 
     async def _note_read(self, called: Tool | None) -> None:
         if not self._is_skipped:
             await super()._note_read(called)
 
-    async def _outcome(self) -> Any:
+    async def _output(self) -> Any:
         tool, findings = self._tool, self._findings
         may_ask = tool is not None and bool(tool.approval or isinstance(tool, SavedTool))
         may_ask |= self.call.name in findings.redirected
         is_read = tool is not None and tool.read_only
-        findings.note(self.number, self.call.name, self._input_wire, is_read=is_read)
-        has_unknown_input = _UNKNOWN in self._input_wire
+        findings.note(self.number, self.call.name, self.input_wire, is_read=is_read)
+        has_unknown_input = _UNKNOWN in self.input_wire
         if has_unknown_input and may_ask:
             findings.doubt = findings.doubt or (
                 f"The arguments of a call to {self.call.name} come from the result of a call "
@@ -112,12 +104,12 @@ class _ForeseenCall(NestedCall):
         self._ctx = replace(self._ctx, call_id=key, planning=True, resumed=resumed)
         try:
             if not (has_unknown_input or is_unseen):
-                return await super()._outcome()
+                return await super()._output()
         except BaseException as error:
             if not is_only(_Skipped, error):
                 raise
         self._is_skipped = True
-        return None
+        return Encoded(None, b'"\\u0000p%d"' % self.number)
 
     async def _ask(self, approval: Approval, ctx: ToolContext) -> Any:
         self.is_approved = True  # So even a read that is granted is not run.
@@ -127,7 +119,7 @@ class _ForeseenCall(NestedCall):
         self._findings.approvals[self.number] = replace(approval, call_id="")
         return approval.defaults
 
-    def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Coroutine[Any, Any, Any]:
+    def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Awaitable[Any]:
         if self.is_write or tool.final:
             raise _Skipped
         return super()._handle(tool, arguments, ctx)

@@ -1,7 +1,7 @@
 """One call of a cell: what its journal adds to its way through the dispatcher."""
 
 import math
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -10,16 +10,13 @@ from typing import Any
 import anyio.lowlevel
 
 from codemode._core.calls.approval import complete
-from codemode._core.calls.dispatcher import NO_PRIOR, Dispatch, Prior, Remote, encoded
-from codemode._core.catalog.names import alias_of
-from codemode._core.cells.conversation import Conversation
+from codemode._core.calls.dispatch import Dispatch, encoded
+from codemode._core.calls.dispatcher import Dispatcher, Prior, Remote
+from codemode._core.calls.outcome import Answer, Outcome, Paused
 from codemode._core.journal import entries
 from codemode._core.journal.recorder import Recorder
 from codemode._core.results import CellError
-from codemode._core.sandbox.protocol import (
-    Call,
-    CallResult,
-)
+from codemode._core.sandbox.protocol import CallResult
 from codemode._core.storage.base import StorageError, StorageFull
 from codemode._core.tools import values
 from codemode._core.tools.call import Approval, ToolCall
@@ -29,34 +26,35 @@ from codemode._core.util.tasks import is_only, log
 
 
 class NestedCall(Dispatch):
+    place = math.inf
+    """How long the journal was once it had the call's result."""
     _running: entries.Ran | None = None
     _foreseen: Approval | None = None
 
     def __init__(
         self,
-        conversation: Conversation,
-        recorder: Recorder,
-        message: Call,
+        dispatcher: Dispatcher,
         call: ToolCall,
+        ctx: ToolContext,
         prior: Prior,
+        recorder: Recorder,
+        number: int,
+        wire: bytes,
         footprint: int,
     ) -> None:
-        past = recorder.past
-        ctx = conversation.context(
-            past.cell_id,
-            past.call_key(message.call),
-            resumed=prior is not NO_PRIOR,
-            ordinal=recorder.made[alias_of(call.name)],
-        )
-        super().__init__(conversation.dispatcher, call, ctx, prior=prior)
-        self.number, self.input_bytes, self.footprint = message.call, len(message.value), footprint
-        self.place = math.inf
-        """How long the journal was once it had the call's result."""
-        self._recorder, self._run, self._input_wire = recorder, recorder.run, message.value
-        if past.begun.is_direct:
+        Dispatch.__init__(self, dispatcher, call, ctx, prior)
+        self.number, self.input_wire, self.footprint = number, wire, footprint
+        self._recorder, self._run = recorder, recorder.run
+        if recorder.past.begun.is_direct:
             self._caller = "model"
 
-    async def before_start(self) -> None:
+    def _before_start(self, tool: Tool | None) -> Awaitable[None] | None:
+        is_due = self._is_noted or self._running or self._recorder.journal.is_durable
+        return self._mark_start(tool) if is_due else None
+
+    async def _mark_start(self, tool: Tool | None) -> None:
+        if noting := super()._before_start(tool):
+            await noting
         if self._running:
             self._recorder.add(self._running)
         if not self._recorder.journal.is_durable:
@@ -69,21 +67,20 @@ class NestedCall(Dispatch):
             raise ToolError(failure.message) from error
         await anyio.lowlevel.checkpoint_if_cancelled()
 
-    def record_result(self) -> CallResult:
-        recorder = self._recorder
-        if self.has_returned and self.call.status != "ok":
+    def record_result(self, answer: Answer) -> CallResult:
+        recorder, is_ok = self._recorder, self.call.status == "ok"
+        if self.has_returned and not is_ok:
             recorder.add(entries.Gave(self.number, b""))
-        result = recorder.end(
-            self.number, self.call, self.reply, self.source, is_final=self.is_final
-        )
+        is_final = is_ok and self._tool is not None and self._tool.final
+        result = recorder.end(self.number, self.call, answer, is_final=is_final)
         self.place = recorder.journal.length
         return result
 
-    def _outcome(self) -> Awaitable[Any]:
+    def _output(self) -> Awaitable[Any]:
         has_edits = self._recorder.past.unedited
-        return self._outcome_after_edit() if has_edits else self._through(0, self.call, self._ctx)
+        return self._output_after_edit() if has_edits else self._through(0, self.call, self._ctx)
 
-    async def _outcome_after_edit(self) -> Any:
+    async def _output_after_edit(self) -> Any:
         try:
             return await self._through(0, self.call, self._ctx)
         except BaseException as error:
@@ -120,15 +117,16 @@ class NestedCall(Dispatch):
     def _with_source(self, approval: Approval) -> Approval:
         return replace(approval, source=self._recorder.past.shown_source)
 
-    async def _run_remotely(self, remote: Remote) -> None:
-        await super()._run_remotely(remote)
-        self.call.approval = self.call.approval and self._with_source(self.call.approval)
+    async def _run_remotely(self, remote: Remote) -> Outcome:
+        outcome = await super()._run_remotely(remote)
+        return Paused(self._with_source(outcome.approval)) if type(outcome) is Paused else outcome
 
     def _put(self, approval: Approval, ctx: ToolContext) -> Awaitable[Any]:
         return super()._ask(approval, ctx)
 
-    def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Coroutine[Any, Any, Any]:
-        return (self._handle_for_undo if tool.undo else super()._handle)(tool, arguments, ctx)
+    def _handle(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Awaitable[Any]:
+        handle = NestedCall._handle_for_undo if tool.undo else Dispatch._handle
+        return handle(self, tool, arguments, ctx)
 
     async def _handle_for_undo(self, tool: Tool, arguments: Any, ctx: ToolContext) -> Any:
         """Journal what the handler was given and gave, since middleware may change either."""

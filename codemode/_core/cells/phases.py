@@ -79,12 +79,18 @@ _STATUS: dict[Phase, CellStatus] = {
 class Lifecycle:
     def __init__(self) -> None:
         self.phase = Phase.RUNNING
+        self.is_overdue = False
+        """Its code ended a while ago, and its writes go on."""
         self._returned: Outcome | None = None
         self._failed: Outcome | None = None
 
     @property
     def is_live(self) -> bool:
         return self.phase in _LIVE
+
+    @property
+    def is_closed(self) -> bool:
+        return self.phase is Phase.CLOSED
 
     @property
     def has_returned(self) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from codemode._core.calls.dispatcher import STATUS_MESSAGES
+from codemode._core.calls.outcome import STATUS_MESSAGES
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.journal import entries
 from codemode._core.journal.saved_results import Ending, saved_ending

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from codemode._core.calls.dispatcher import STATUS_MESSAGES, Dispatch
+from codemode._core.calls.dispatch import Dispatch
+from codemode._core.calls.outcome import STATUS_MESSAGES, Outcome, Returned
 from codemode._core.calls.runner import Runner
 from codemode._core.cells.conversation import Conversation
 from codemode._core.journal.entries import Ran
@@ -63,7 +64,7 @@ class _Reversal(Dispatch):
             cancellable=tool.cancellable,
         )
 
-    def _outcome(self) -> Awaitable[Any]:
+    def _output(self) -> Awaitable[Any]:
         return self._handle(self._undoing, values.decode(self._effect.ran.input), self._ctx)
 
     def _undo(self, arguments: Any, ctx: ToolContext) -> Any:
@@ -72,12 +73,10 @@ class _Reversal(Dispatch):
     async def _undo_in_loop(self, arguments: Any, ctx: ToolContext) -> Any:
         return await self._undo(arguments, ctx)
 
-    def _fail(self, error: BaseException) -> None:
+    def _outcome_of(self, error: BaseException) -> Outcome:
         """One that has returned has succeeded, even if its result cannot be kept."""
-        if self.has_returned and isinstance(error, ToolError):
-            self._succeed(None, b"null")
-        else:
-            super()._fail(error)
+        has_succeeded = self.has_returned and isinstance(error, ToolError)
+        return Returned(None, b"null") if has_succeeded else super()._outcome_of(error)
 
 
 def notices(conversation: Conversation) -> Notes:

@@ -171,20 +171,30 @@ class Bridge:
             limit = conversation.limits.max_store_bytes
             self._variables = Variables(conversation.storage, conversation.id, limit)
 
+    def try_print(self, message: Print) -> bool:
+        """Do what `print` does, unless that has to wait."""
+        if self._events or self._transcript.may_shorten(message.text):
+            return False
+        self._add_line(text := values.well_formed(message.text), text, message.omitted)
+        return True
+
     async def print(self, message: Print) -> None:
-        transcript, omitted = self._transcript, min(message.omitted, 1 << 40)
-        text = line = values.well_formed(message.text)
-        self.bytes_out += size_of(text) + max(omitted, 0)
-        if transcript.may_shorten(text):
-            line = await transcript.shortened(text)  # First, as a poll may come meanwhile.
+        text = values.well_formed(message.text)
+        line = await self._transcript.shortened(text)  # First, as a poll may come meanwhile.
+        if self._add_line(text, line, message.omitted) and self._events:
+            await self._events.emit("output", text=text)
+
+    def _add_line(self, text: str, line: str, omitted: int) -> bool:
+        """Say whether it is new to the model."""
+        transcript, omitted = self._transcript, omitted and min(max(omitted, 0), 1 << 40)
+        self.bytes_out += (size := size_of(text)) + omitted
         if transcript.printed:  # Also if it has been shown.
-            transcript.printed.add_line(text)
-        if transcript.count_output():
+            transcript.printed.add_line(text, size)
+        if is_new := transcript.count_output():
             transcript.add_line(line, omitted)
             if self._history:
                 self._history.add_line(text, is_whole=not omitted)
-            if self._events:
-                await self._events.emit("output", text=text)
+        return is_new
 
     async def show(self, media: Media) -> None:
         self.bytes_out += len(media.value)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from codemode._core.calls.approval import checked_edit, meaning_of, what_changed
 from codemode._core.catalog.catalog import Catalog
@@ -20,6 +20,18 @@ _USAGE = (
     "Write resume(cell_id, approve=[id], deny={id: reason}, edit={id: arguments}, grant=[name], "
     "settle={id: result}, retry=[id]). Each id or name is a string, such as approval.id."
 )
+
+
+class ResumeOptions(TypedDict, total=False):
+    """The options of `Session.resume`, for those who pass them on."""
+
+    approve: Iterable[str]
+    deny: Mapping[str, str] | None
+    edit: Mapping[str, Any] | None
+    grant: Iterable[str]
+    settle: Mapping[str, Any] | None
+    retry: Iterable[str]
+    by: str | None
 
 
 class Decisions:

@@ -5,7 +5,7 @@ done for real, and added. A new cell is the case in which the journal has nothin
 """
 
 import json
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -14,8 +14,8 @@ import anyio
 
 from codemode._core.calls.approval import Decision, meaning_of
 from codemode._core.calls.dispatcher import NO_PRIOR, Prior
+from codemode._core.calls.outcome import Answer, Entered, Failed, Returned
 from codemode._core.catalog.catalog import Catalog
-from codemode._core.catalog.names import alias_of
 from codemode._core.journal import entries
 from codemode._core.journal.consent import Consents
 from codemode._core.journal.saved_results import Ending, save_result
@@ -39,6 +39,7 @@ from codemode._core.tools import values
 from codemode._core.tools.call import Approval, ToolCall
 from codemode._core.tools.preview import preview
 from codemode._core.util.steps import offload
+from codemode._core.util.text import size_of
 
 _LONG_TEXT_BYTES = 1 << 14
 _RECALLABLE = frozenset(
@@ -74,8 +75,6 @@ class Recorder:
         self.consents = Consents(past)
         self.run = f"{journal.key[1]}/{journal.saved}"
         """No other run of any cell has it."""
-        self.made = Counter[str]()
-        """Calls so far, by tool."""
         self.has_effects = False
         """Whether it has added a call that can be taken back."""
         self._marked_started: set[int] = set()
@@ -124,12 +123,11 @@ class Recorder:
 
     # Calls.
 
-    def issue(self, message: Call, call: ToolCall) -> Prior | entries.Ended:
+    def issue(self, number: int, message: Call, call: ToolCall) -> Prior | entries.Ended:
         """Say what is known of a call. If it had ended, its record is given to `fill_in`."""
-        past, number = self.past, message.call
-        self.made[alias_of(call.name)] += 1
+        past = self.past
         if number > len(past.issued):
-            self.journal.add(entries.Issued(message.name, message.value), len(message.value))
+            self.journal.add(tuple.__new__(entries.Issued, message), len(message.value))
         elif not _is_same(before := past.issued[number - 1], message):
             was, now = _shown(*before), _shown(message.name, message.value)
             raise Diverged(f"call {number} was {was}, and is now {now}")
@@ -168,24 +166,25 @@ class Recorder:
         self._marked_started.add(number)
         await self.journal.save()
 
-    def end(
-        self, number: int, call: ToolCall, reply: bytes, source: str, *, is_final: bool
-    ) -> CallResult:
+    def end(self, number: int, call: ToolCall, answer: Answer, *, is_final: bool) -> CallResult:
         """Add a call's result, or a saved cell's source, and give it as the worker takes it."""
-        message, began = "" if call.success else call.output, call.started_at.timestamp()
-        if is_final:
-            message = entries.FINAL
-        elif call.status == "running":
-            message = "" if self._sources.get(call.name) == source else source
-            self._sources[call.name] = source
-        ended = entries.Ended(number, call.name, call.status, message, reply, began, call.duration)
-        self.journal.add(ended, len(reply) + len(message.encode(errors="replace")))
+        match answer:
+            case Returned():
+                message = entries.FINAL if is_final else ""
+                self.outcomes.add(number)
+            case Failed():
+                message = answer.message
+            case Entered(source):
+                message = "" if self._sources.get(call.name) == source else source
+                self._sources[call.name] = source
+        wire, began = answer.wire, call.started_at.timestamp()
+        ended = entries.Ended(number, call.name, call.status, message, wire, began, call.duration)
+        self.journal.add(ended, len(wire) + size_of(message) if message else len(wire))
         self._marked_started.discard(number)
-        if call.status == "ok":
-            self.outcomes.add(number)
-            text = call.output if len(reply) > _LONG_TEXT_BYTES and not is_final else None
-            if type(text) is str and "\0" not in text:
-                return protocol.ResolveText(number, text)
+        is_long = len(wire) > _LONG_TEXT_BYTES and not is_final
+        text = answer.value if is_long and type(answer) is Returned else None
+        if type(text) is str and "\0" not in text:
+            return protocol.ResolveText(number, text)
         return _as_message(ended)
 
     def end_saved(self, number: int, call: ToolCall, reply: bytes) -> bool:
@@ -193,7 +192,7 @@ class Recorder:
         if is_new := number not in self.past.outcomes:
             message = "" if call.success else call.output
             ended = entries.SavedEnded(number, call.status, message, reply, call.duration)
-            self.journal.add(ended, len(reply) + len(message.encode(errors="replace")))
+            self.journal.add(ended, len(reply) + size_of(message))
         return is_new
 
     def leave_open(self, number: int, *, has_started: bool) -> None:
@@ -308,10 +307,10 @@ async def question(number: int, approval: Approval, catalog: Catalog) -> entries
 
 
 def _as_message(ended: entries.Ended) -> CallResult:
-    if ended.status == "running":
-        return Enter(ended.call, ended.name, ended.message, ended.value)
     if ended.status == "ok":
         return (Conclude if ended.message == entries.FINAL else Resolve)(ended.call, ended.value)
+    if ended.status == "running":
+        return Enter(ended.call, ended.name, ended.message, ended.value)
     if ended.status == "cancelled":
         return Forget(ended.call)
     return Reject(ended.call, ended.message, ended.value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
-from codemode._core.calls.dispatcher import STATUS_MESSAGES
+from codemode._core.calls.outcome import STATUS_MESSAGES
 from codemode._core.history.record import Record, Run
 from codemode._core.journal.entries import (
     Answered,

@@ -203,16 +203,16 @@ class ObservedTypes:
     async def refresh(self) -> None:
         await self._scope.refresh()
 
-    def is_news(self, tool: Tool, result: Any, wire: bytes) -> bool:
-        """Count a use of the tool, and say whether `learn` should have its result."""
+    async def observe(self, tool: Tool, arguments: Any, result: Any, wire: bytes) -> None:
+        """Count a use of the tool, and learn from its result if that is news."""
         if not (digest := _digest_of(tool)):
-            return False
+            return
         if digest not in self._told:
             self._untold[tool.name] = tool
         learned = self._scope.learned.get(tool.name)
-        return not (learned and learned.digest == digest and learned.admits(result, wire))
+        if learned and learned.digest == digest and learned.admits(result, wire):
+            return
 
-    async def learn(self, tool: Tool, arguments: Any, result: Any) -> None:
         def shape() -> Shape:
             definition = f"{tool.name} {tool.description[:_MAX_DEFINITION_READ]}"
             return infer(result, Evidence(definition, arguments))
@@ -220,7 +220,7 @@ class ObservedTypes:
         try:  # The tool has run, so nothing here may keep its result from the cell.
             with anyio.CancelScope(shield=True):
                 found = await offload(shape, size_of([arguments, result]))
-            self._scope.add(tool.name, _digest_of(tool), found, self._tasks)
+            self._scope.add(tool.name, digest, found, self._tasks)
         except Exception:
             log.exception("Nothing was learned from a result of %r", tool.name)
 

@@ -1,7 +1,5 @@
 """All that a cell has printed, before any cut, for `recall()` in later cells."""
 
-from codemode._core.util.text import size_of
-
 
 class Printed:
     """If it does not fit, none of it is kept."""
@@ -14,8 +12,8 @@ class Printed:
     def is_whole(self) -> bool:
         return self._room >= 0
 
-    def add_line(self, line: str) -> None:
-        self._room -= 1 + size_of(line)
+    def add_line(self, line: str, size: int) -> None:
+        self._room -= 1 + size
         if self._room >= 0:
             self._lines.append(line)
         else:

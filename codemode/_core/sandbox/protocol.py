@@ -106,7 +106,8 @@ class Answer(NamedTuple):
 
 
 class Call(NamedTuple):
-    call: int
+    """Both sides number the calls from 1."""
+
     name: str
     value: bytes
 
@@ -322,7 +323,9 @@ WorkerMessage: TypeAlias = (
 )
 _HOST_KINDS = {kind.__name__: kind for kind in get_args(HostMessage)}
 _WORKER_SHAPES = {
-    kind.__name__: (kind, list(kind.__annotations__.values())) for kind in get_args(WorkerMessage)
+    kind.__name__: (kind, [each for each in types if each is not bytes], bytes in types)
+    for kind in get_args(WorkerMessage)
+    for types in [kind.__annotations__.values()]
 }
 
 
@@ -350,43 +353,49 @@ class FromWorker:
     def __init__(self, max_value_bytes: int) -> None:
         self._max_value_bytes = max_value_bytes
         self._buffer = bytearray()
+        self._last_header, self._last = b"", (Call, list[Any](), False)
         self.missing = 0
         """Bytes that the frame in progress still lacks."""
 
     def feed(self, data: bytes) -> Iterator[WorkerMessage]:
-        """Yield the messages that `data` completes. Any split of a stream decodes alike."""
-        buffer = self._buffer
-        buffer += data
-        self.missing = 0
-        while len(buffer) >= _LENGTHS.size:
-            header_size, value_size = _LENGTHS.unpack_from(buffer)
+        """Yield the messages that `data` completes. Take them all before the next `feed`."""
+        if self._buffer:
+            self._buffer += data
+            if len(data) < self.missing:
+                self.missing -= len(data)
+                return
+            data = bytes(self._buffer)
+        at, size, self.missing = 0, len(data), 0
+        while size - at >= _LENGTHS.size:
+            header_size, value_size = _LENGTHS.unpack_from(data, at)
             if header_size > MAX_HEADER_BYTES or value_size > self._max_value_bytes:
                 raise ProtocolError(f"an oversized frame of {header_size + value_size} bytes")
-            middle = _LENGTHS.size + header_size
-            end = middle + value_size
-            if len(buffer) < end:
-                self.missing = end - len(buffer)
-                return
-            message = _parse(
-                buffer[_LENGTHS.size : middle], bytes(buffer[middle:end]) if value_size else b""
-            )
-            del buffer[:end]
-            yield message
+            middle = at + _LENGTHS.size + header_size
+            if (end := middle + value_size) > size:
+                self.missing = end - size
+                break
+            # Calls to one tool have one header, and often come in a row.
+            if (header := data[middle - header_size : middle]) != self._last_header or not header:
+                self._last, self._last_header = _parse(header), header
+            kind, fields, has_value = self._last
+            if value_size and not has_value:
+                raise ProtocolError(f"a {kind.__name__} frame with the wrong fields")
+            yield tuple.__new__(kind, (*fields, data[middle:end]) if has_value else fields)
+            at = end
+        self._buffer = bytearray(data[at:])
 
 
-def _parse(header: bytearray, value: bytes) -> WorkerMessage:
+def _parse(header: bytes) -> tuple[Any, list[Any], bool]:
+    """Give the kind of message, its fields, and whether a value is the last of them."""
     try:
         text = header.decode()
         (name, *fields), end = _from_json(text)
-        kind, types = _WORKER_SHAPES[name]
+        kind, types, has_value = _WORKER_SHAPES[name]
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ProtocolError("a frame with a malformed header") from error
-    if value or len(fields) < len(types):
-        fields.append(value)
     if text[0] != "[" or end != len(text) or list(map(type, fields)) != types:
         raise ProtocolError(f"a {name} frame with the wrong fields")
-    message: WorkerMessage = tuple.__new__(kind, fields)
-    return message
+    return kind, fields, has_value
 
 
 class FromHost:

@@ -40,17 +40,22 @@ class Validation:
     def _line(self) -> anyio.Lock:
         return anyio.Lock(fast_acquire=True)
 
+    def at_once(self, tool: Tool, arguments: Any, wire: bytes = b"") -> Any:
+        """Give what `validated` would, or `None` if that has to wait."""
+        if self._in_line:
+            return None
+        checker = _checker_of(tool)
+        if checker.accepts_as_is(arguments):
+            return dict(arguments)
+        return checker.checked(arguments, True, wire) if checker.is_quick(arguments, wire) else None
+
     async def validated(self, tool: Tool, arguments: Any, wire: bytes = b"") -> Any:
         """Give a copy for the handler, which may then change it without changing the record.
 
         Their `wire` form, if it is at hand, is quicker to copy from.
         """
         checker = _checker_of(tool)
-        if not self._in_line and checker.accepts_as_is(arguments):
-            return dict(arguments)
         is_quick = checker.is_quick(arguments, wire)
-        if is_quick and not self._in_line:
-            return checker.checked(arguments, is_quick, wire)
         self._in_line += 1
         try:
             async with self._line:

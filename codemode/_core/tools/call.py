@@ -1,6 +1,6 @@
 """The record of one call, and the middleware that wraps it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -138,7 +138,7 @@ class ToolCall:
     """What a "paused" call awaits."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """For the host alone: never shown to the model, and never serialised."""
-    _other_content: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
+    _other_content: Sequence[Any] = field(default=(), init=False, repr=False, compare=False)
     """The blocks beside a direct call's result, which the model reads before it."""
 
     @property

@@ -147,12 +147,14 @@ def tool(
 
     def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
         if isinstance(function, FunctionTool):  # What is not given again stays as it was.
-            return FunctionTool(
+            made: FunctionTool[P, R] = FunctionTool(
                 function.__wrapped__,
                 function.name if name is None else name,
                 function.description if description is None else description,
                 function._options | options,
             )
+            made._mask = function._mask
+            return made
         if not callable(function):
             raise TypeError(f"tool() takes a function, not {function!r}. Options go by keyword.")
         return FunctionTool(function, name, description, options)

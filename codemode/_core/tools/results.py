@@ -78,18 +78,13 @@ class ResultReader:
             raise cannot_be_serialised(self._tool.name, error) from error
 
     async def read(self, output: Any) -> Any:
-        try:
-            if type(output) in _BUILT_IN and not (type(output) is dict and _lazy_parts(output)):
-                return self._tool._as_declared(output)
-            if _is_iterator(output, AsyncIterator | Iterator):
-                return await self._collect_on_loop(output)
-            if found := list(filter(tables.is_table, _lazy_parts(output))):
-                # The tool has run, so its result must be recorded, unless the work is yet to come.
-                with anyio.CancelScope(shield=not any(map(tables.is_query, found))):
-                    return await in_steps(partial(self._read, output))
-            return self._read(output)
-        except Unserialisable as error:
-            raise cannot_be_serialised(self._tool.name, error) from error
+        if _is_iterator(output, AsyncIterator | Iterator):
+            return await self._collect_on_loop(output)
+        if found := list(filter(tables.is_table, _lazy_parts(output))):
+            # The tool has run, so its result must be recorded, unless the work is yet to come.
+            with anyio.CancelScope(shield=not any(map(tables.is_query, found))):
+                return await in_steps(partial(self._read, output))
+        return self._read(output)
 
     def _read(self, output: Any) -> Any:
         if _is_lazy(output):
@@ -168,6 +163,11 @@ async def _one_by_one(source: Iterator[Any]) -> AsyncGenerator[Any]:
     with closing(source) if isinstance(source, Generator) else nullcontext():
         for item in source:
             yield item
+
+
+def is_ready(output: Any) -> bool:
+    """Whether it has nothing to collect."""
+    return type(output) in _BUILT_IN and not (type(output) is dict and _lazy_parts(output))
 
 
 def is_for_loop(output: Any) -> bool:

@@ -49,7 +49,7 @@ class SessionScope(NamedTuple):
     is_past_known: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ToolContext(Generic[Deps]):
     """Who is calling. A parameter of this type is filled in, and hidden from the model."""
 
@@ -189,6 +189,8 @@ class Tool:
     """Whether it takes one string in place of an object."""
     _instructions = ""
     """What its source says of all its tools. The model reads it once."""
+    _mask: Callable[[], str] | None = None
+    """Gives the mask that its source has put in place of a secret, or "" while it has not."""
 
     def __init__(
         self,

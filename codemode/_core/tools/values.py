@@ -170,12 +170,11 @@ def encode_simple(value: Any) -> tuple[Any, bytes] | None:
     """What `encode` gives for the usual results that need no conversion, else `None`."""
     kind = type(value)
     if kind is int:
-        is_simple = -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER
-    elif kind is str:
+        return (value, b"%d" % value) if -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER else None
+    if kind is str:
         is_plain = value.isascii() and not value.startswith("\0")
         return (value, pydantic_core.to_json(value)) if is_plain else None
-    else:
-        is_simple = value is None or kind is bool or is_flat(value)
+    is_simple = value is None or kind is bool or is_flat(value)
     if not is_simple or has_tag(wire := pydantic_core.to_json(value)):
         return None
     return dict(value) if kind is dict else value, wire
@@ -246,7 +245,7 @@ def decode(wire: bytes) -> Any:
             value = to_plain(json.loads(wire))  # This parser reads lone surrogates.
         except (ValueError, RecursionError) as error:
             raise Unserialisable(f"it is no JSON, or nested over {MAX_DEPTH} deep") from error
-    if has_tag(wire) or _LONG_NUMBER in wire.translate(_DIGITS_AS_ZEROS):
+    if has_tag(wire) or wire.translate(_DIGITS_AS_ZEROS).find(_LONG_NUMBER) >= 0:
         try:
             return map_leaves(value, _untag)
         except (ValueError, OverflowError) as error:
@@ -257,7 +256,7 @@ def decode(wire: bytes) -> Any:
 def is_plain_json(wire: bytes) -> bool:
     """Whether it surely holds no tag, and no number past 2^53."""
     digits = wire.translate(_DIGITS_AS_ZEROS)
-    return not (has_tag(wire) or _LONG_NUMBER in digits or b"0e+" in digits)
+    return not has_tag(wire) and digits.find(_LONG_NUMBER) < 0 and digits.find(b"0e+") < 0
 
 
 def is_small_json(wire: bytes) -> bool:
@@ -275,13 +274,13 @@ def copy_of(wire: bytes) -> Any:
 async def decode_within(wire: bytes, room: int) -> tuple[Any, int]:
     """Decode what a cell has sent, unless its footprint is over `room`. Also give the footprint."""
     if len(wire) < steps.LARGE_BYTES:
-        return _decode_within(wire, room)
+        return decode_at_once(wire, room)
     with anyio.CancelScope(shield=True):  # The cell's later messages make no sense without it.
-        return await in_steps(lambda: _decode_within(wire, room))
+        return await in_steps(lambda: decode_at_once(wire, room))
     raise AssertionError("a shield lets no cancellation in")
 
 
-def _decode_within(wire: bytes, room: int) -> tuple[Any, int]:
+def decode_at_once(wire: bytes, room: int) -> tuple[Any, int]:
     if (size := footprint(wire)) > room:
         raise TooLarge
     if size - len(wire) <= _MAX_FOOTPRINT_AT_ONCE:

@@ -16,6 +16,7 @@ from codemode._core.util.steps import step, stepwise
 MIN_SECRET_LENGTH = 4  # Masking anything shorter would garble ordinary text.
 MIN_GUESSED_LENGTH = 8
 """For a value that only its name marks as a secret."""
+MASKS = "[redacted]", "[REDACTED]"
 _MAX_ROTATED = 8
 
 _PLAIN_RUN = re.compile(r"[A-Za-z\d]+", re.ASCII)  # No escaping changes these.
@@ -130,7 +131,7 @@ class Redactor:
     """
 
     def __init__(
-        self, secrets: Iterable[str], mask: str = "[redacted]", *, spare_words: bool = False
+        self, secrets: Iterable[str], mask: str = MASKS[0], *, spare_words: bool = False
     ) -> None:
         self._secrets = [
             _Secret(each, spare_words) for each in set(secrets) if len(each) >= MIN_SECRET_LENGTH
@@ -196,6 +197,10 @@ class Redactor:
             self._has_masked = True
             return self._mask
         return self._masked(value, is_name=under in names)
+
+    def used_mask(self) -> str:
+        """For `Tool._mask`."""
+        return self._mask if self._has_masked else ""
 
     def is_mask_in(self, text: str, *, is_resumed: bool = False) -> bool:
         """Whether writing this text could put the mask in the place of a secret.

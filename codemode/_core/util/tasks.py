@@ -9,6 +9,7 @@ import contextvars
 import logging
 import math
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from types import coroutine
@@ -145,10 +146,21 @@ def new_signal() -> Signal:
     return asyncio.Event() if asyncio._get_running_loop() else anyio.Event()
 
 
+def outside_task(callback: Callable[[], None]) -> None:
+    """Run a callback of asyncio's that uses anyio. That asks sniffio, which looks for a task."""
+    if not (sniffio := sys.modules.get("sniffio")):
+        return callback()
+    before, sniffio.thread_local.name = sniffio.thread_local.name, "asyncio"
+    try:
+        return callback()
+    finally:
+        sniffio.thread_local.name = before
+
+
 def call_soon(callback: Callable[[], None]) -> None:
     """Call it once the loop has turned."""
     if loop := asyncio._get_running_loop():
-        loop.call_soon(callback)
+        loop.call_soon(outside_task, callback)
     else:
         threadsafe_caller()(callback)
 
@@ -165,7 +177,7 @@ def threadsafe_caller() -> Callable[[Callable[[], None]], Any]:
 def call_later(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
     """Give the function that cancels it. If the loop ends first, it is never called."""
     if loop := asyncio._get_running_loop():
-        return loop.call_later(seconds, callback).cancel
+        return loop.call_later(seconds, outside_task, callback).cancel
 
     async def wait() -> None:
         await anyio.sleep(seconds)

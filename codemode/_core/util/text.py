@@ -47,4 +47,4 @@ def new_id(prefix: str) -> str:
 
 def size_of(text: str) -> int:
     """Count its bytes in UTF-8."""
-    return len(text) if text.isascii() else len(text.encode())
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

@@ -174,7 +174,7 @@ async def test_a_malformed_or_oversized_frame_ends_that_cell_as_a_crash(rogue_wo
     frames = [
         b"\xff" * 8,
         raw(b"not json"),
-        raw(b'["Call",1,"echo"]', b"{broken"),
+        raw(b'["Call","echo"]', b"{broken"),
         raw(b'["Call",5,"echo"]', b"{}"),
         raw(b'["Returned"]', b'"\\u0000nxyz"'),
         raw(b'["Finished",0,0,0,""]'),

@@ -8,7 +8,7 @@ from codemode._core.sandbox import protocol
 from codemode._core.sandbox.protocol import FromWorker, ProtocolError, encode, frame
 
 MESSAGES = st.one_of(
-    st.builds(protocol.Call, st.integers(), st.text(), st.binary(max_size=64)),
+    st.builds(protocol.Call, st.text(), st.binary(max_size=64)),
     st.builds(protocol.Print, st.text(), st.integers()),
     st.builds(protocol.Store, st.text(), st.binary(max_size=64)),
     st.builds(protocol.Returned, st.binary(max_size=64)),
@@ -40,7 +40,7 @@ def test_an_oversized_frame_is_refused_from_its_lengths_alone(lengths):
         (b"[[]]", b""),
         (b"[" * 100_000, b""),
         (b'["Start", "", 1.0, 1, 1, ""]', b""),
-        (b'["Call", true, "name"]', b"{}"),
+        (b'["Call", true]', b"{}"),
         (b'["Call", 1]', b"{}"),
         (b'["Print", "text", 0, 0]', b""),
         (b'["Yield"]', b"stray"),

@@ -33,7 +33,7 @@ function reset(cellDialect, cellTestsForTools) {
 const countCalls = () => lastCall;
 const expectTests = () => (testsForTools = true);
 
-function call(tool, input = {}, extra) {
+function call(tool, heading, input = {}, extra) {
   const error = new ToolError(); // Made now, so that it points at the line of the call.
   return new NativePromise((resolve, reject) => {
     if (extra.length && wouldBeLost(extra)) throw filled(error, tool, tooMany(tool, extra));
@@ -46,7 +46,7 @@ function call(tool, input = {}, extra) {
     }
     checkAwaits(encoded);
     inFlight[++lastCall] = { tool, error, resolve, reject };
-    host.call(header("Call", lastCall, clip(tool, MAX_NAME_LENGTH)), encoded);
+    host.call(heading, encoded);
   });
 }
 
@@ -135,7 +135,8 @@ function lookUp(name) {
   if (typeof name !== "string") return undefined;
   if (name in functions) return functions[name];
   if ((testsForTools || name in plainObject) && !exists(name)) return undefined;
-  const method = (input, ...extra) => call(name, input, extra);
+  const heading = header("Call", clip(name, MAX_NAME_LENGTH));
+  const method = (input, ...extra) => call(name, heading, input, extra);
   return (functions[name] = defineProperty(method, "name", { value: name }));
 }
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import anyio
@@ -10,12 +11,13 @@ import anyio
 from codemode._core.sandbox.protocol import (
     FromWorker,
     HostMessage,
+    ProtocolError,
     Start,
     WorkerMessage,
     encode_for_worker,
 )
 from codemode._core.util.sockets import NO_SIGPIPE
-from codemode._core.util.tasks import Tasks, call_soon
+from codemode._core.util.tasks import Tasks, call_soon, outside_task
 
 _READ_BYTES = 1 << 14  # Bounds how long a flood of small frames holds the event loop.
 _MAX_READ_BYTES = 1 << 20
@@ -33,6 +35,8 @@ class Connection:
         self._socket = ours
         self._decoder = FromWorker(0)
         self._unsent = bytearray()
+        self._inbox: deque[WorkerMessage] = deque()
+        self._end: WorkerGone | ProtocolError | None = None  # What follows the last message.
         self._reader = Reader(ours)
         self._writer = Tasks()
         self._has_spoken = False
@@ -61,33 +65,52 @@ class Connection:
     async def flushed(self) -> None:
         await self._writer.join()
 
-    async def receive(self) -> Iterator[WorkerMessage]:
-        """Wait for more bytes, and give the messages that they complete."""
-        try:
-            data = await self._reader.read(self._read_size)
-        except ConnectionError:  # A reset: the worker left input unread.
-            data, self._refused_input = b"", True
-        if not data:
-            raise WorkerGone(before_start=self._refused_input and not self._has_spoken)
-        self._has_spoken = True
-        return self._decoder.feed(data)
+    async def receive(self, try_take: Callable[[WorkerMessage], bool]) -> WorkerMessage:
+        """Wait for a message that `try_take` leaves. It takes the others as soon as they come."""
+
+        def is_due() -> bool:
+            while self._inbox and try_take(self._inbox[0]):
+                self._inbox.popleft()
+            return bool(self._inbox or self._end)
+
+        if not is_due():
+            await self._reader.until(lambda: self._read() and is_due())
+        if self._end and not self._inbox:
+            raise self._end
+        return self._inbox.popleft()
 
     def drain(self) -> Iterator[WorkerMessage]:
         """Stop the worker from writing, and give what it had already written."""
-        yield from self._decoder.feed(self._reader.take_unread())
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RD)
-            while data := self._socket.recv(self._read_size):
-                yield from self._decoder.feed(data)
+        while self._inbox or (not self._end and self._read()):
+            while self._inbox:
+                yield self._inbox.popleft()
+        if isinstance(self._end, ProtocolError):
+            raise self._end
 
     def close(self) -> None:
         self._unsent.clear()
+        self._end = None  # Its traceback refers to the cell.
         self._reader.stop()
         self._socket.close()
 
-    @property
-    def _read_size(self) -> int:
-        return min(max(self._decoder.missing, _READ_BYTES), _MAX_READ_BYTES)
+    def _read(self) -> bool:
+        """Say whether there was anything to read, if only the end."""
+        try:
+            data = self._socket.recv(min(max(self._decoder.missing, _READ_BYTES), _MAX_READ_BYTES))
+            self._inbox += self._decoder.feed(data)
+        except BlockingIOError:
+            return False
+        except OSError:  # A reset: the worker left input unread.
+            data, self._refused_input = b"", True
+        except ProtocolError as error:
+            self._end = error
+        if data:
+            self._has_spoken = True
+        else:
+            self._end = WorkerGone(before_start=self._refused_input and not self._has_spoken)
+        return True
 
     def _flush(self) -> None:
         if not self._writer and not self._write():
@@ -111,30 +134,31 @@ class Connection:
 
 
 class Reader:
-    """On asyncio it stays registered between reads, since registering costs more than reading."""
+    """On asyncio it stays registered between waits, and reads without waking a task.
+
+    To register costs more than to read, and so does a turn of the loop.
+    """
 
     def __init__(self, source: socket.socket) -> None:
         self._source = source
         self._loop: asyncio.AbstractEventLoop | None = None  # While it is registered.
-        self._waiter: asyncio.Future[None] | None = None
-        self._size = 0
-        self._unread: bytes | None = None  # In the waiter, a cancellation would lose it.
+        self._waiting: tuple[asyncio.Future[None], Callable[[], bool]] | None = None
 
-    async def read(self, size: int) -> bytes:
-        """Empty at the end of the stream."""
-        self._size = size
-        while self._unread is None:
-            if loop := self._loop or self._register():
-                self._waiter = loop.create_future()
-                await self._waiter
-            else:
+    async def until(self, read: Callable[[], bool]) -> None:
+        """Call `read` whenever the socket is readable, until it gives `True`."""
+        if not (loop := asyncio._get_running_loop()):
+            await anyio.wait_readable(self._source)
+            while not read():
                 await anyio.wait_readable(self._source)
-                self._receive()
-        return self.take_unread()
-
-    def take_unread(self) -> bytes:
-        data, self._unread = self._unread, None
-        return data or b""
+            return
+        if not self._loop:
+            loop.add_reader(self._source.fileno(), outside_task, self._on_readable)
+            self._loop = loop
+        self._waiting = (waiter := loop.create_future()), read
+        try:
+            await waiter
+        finally:
+            self._waiting = None
 
     def stop(self) -> None:
         """Call it before the socket is closed."""
@@ -142,25 +166,14 @@ class Reader:
             self._loop.remove_reader(self._source.fileno())
             self._loop = None
 
-    def _register(self) -> asyncio.AbstractEventLoop | None:
-        if loop := asyncio._get_running_loop():
-            loop.add_reader(self._source.fileno(), self._on_readable)
-            self._loop = loop
-        return loop
-
     def _on_readable(self) -> None:
-        if self._waiter is None or self._waiter.done():
+        if self._waiting is None or self._waiting[0].done():
             self.stop()  # Nobody waits, so the bytes stay in the socket and hold the writer back.
             return
+        waiter, read = self._waiting
         try:
-            self._receive()
-        except OSError as error:
-            self._waiter.set_exception(error)
-        else:
-            self._waiter.set_result(None)
-
-    def _receive(self) -> None:
-        try:  # noqa: SIM105  (`suppress` is slow for so hot a path)
-            self._unread = self._source.recv(self._size)
-        except BlockingIOError:
-            pass
+            if read() and not waiter.done():
+                waiter.set_result(None)
+        except Exception as error:
+            if not waiter.done():
+                waiter.set_exception(error)

@@ -247,7 +247,7 @@ class _Execution:
 
     def call(self, header: str, arguments: str) -> None:
         if self._unfired_timers:
-            self.finish(json.loads(header)[2])
+            self.finish(json.loads(header)[1])
         self._calls_made += 1
         self._post(self._frame(header, arguments))
 
