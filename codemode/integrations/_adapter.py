@@ -2,10 +2,10 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
+from functools import partial, wraps
+from typing import Any, NamedTuple, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from codemode import (
     Approval,
@@ -18,7 +18,6 @@ from codemode import (
     Plan,
     Provider,
     Runtime,
-    Session,
     TextBlock,
     Tool,
     ToolCall,
@@ -26,9 +25,7 @@ from codemode import (
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.catalog.ranking import Ranker
 from codemode._core.formats.media import COMMON_MEDIA
-from codemode._core.formats.neutral import Answer, ModelCall, Spec
-from codemode._core.formats.offer import offer
-from codemode._core.formats.turn import CallRouter
+from codemode._core.formats.neutral import Answer, ModelCall
 from codemode._core.hosting import Conversations, Refusal
 from codemode._core.interface import (
     EventChoice,
@@ -42,11 +39,12 @@ from codemode._core.interface import (
 )
 from codemode._core.tools.tool import ErrorTypes
 from codemode.history import History, Record
-from codemode.integrations._conversations import Chat, SessionIds, Unnamed
-from codemode.integrations._decisions import Approved, Decisions, Denied
+from codemode.integrations._chat import Chat
+from codemode.integrations._conversations import SessionIds, Unnamed
 from codemode.integrations._nesting import Run, retry_with_approval
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 Resume: TypeAlias = Callable[[Run], Awaitable[T]]
 
 
@@ -69,14 +67,28 @@ class Options(TypedDict, total=False):
     learn_types: LearnTypes
 
 
+class Verdict(NamedTuple):
+    """A framework's own decision, in our terms."""
+
+    denial: str | None = None
+    edit: Any = None
+    tool: str | None = None
+    """The tool that the edit was meant for, if the decision names one."""
+
+
+def _on_runtimes_loop(method: Method) -> Method:
+    @wraps(method)
+    async def sent(self: "Adapter", *arguments: Any, **keywords: Any) -> Any:
+        return await self._on_own_loop(partial(method, self, *arguments, **keywords))
+
+    return cast("Method", sent)
+
+
 class Adapter(ABC):
     """Runs `exec` and `wait` for a framework's conversations, on one runtime."""
 
     _tripwires: tuple[type[Exception], ...] = ()
-    """The errors that end a conversation's paused cells, and cut its running ones off."""
-
-    _needs_agent = False
-    """Whether `resume` must be given the agent, even if the cell's run is remembered."""
+    """The errors that end all of a conversation's cells."""
 
     def __init__(
         self, tools: Iterable[object], middleware: Iterable[Middleware], **options: Unpack[Options]
@@ -85,13 +97,12 @@ class Adapter(ABC):
         settings: dict[str, Any] = dict(options)
         capacity = settings.pop("max_conversations", 1000)
         self._keep_variables = settings.pop("keep_variables", False)
-        self._on_event = settings.pop("on_event", None)
-        self._events = settings.pop("events", "basic")
-        kinds_in(self._events)
+        on_event, events = settings.pop("on_event", None), settings.pop("events", "basic")
+        kinds_in(events)
         if not isinstance(capacity, int) or capacity < 1:
             raise ValueError(f"max_conversations is 1 or more, not {capacity!r}.")
-        if not (self._on_event is None or callable(self._on_event)):
-            raise TypeError(f"on_event must be a function of one Event, not {self._on_event!r}.")
+        if not (on_event is None or callable(on_event)):
+            raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
         if unknown := settings.keys() - inspect.signature(Runtime).parameters.keys():
             raise TypeError(f"CodeMode has no option {min(unknown)!r}.")
         ours = [tool for tool in tools if isinstance(tool, Tool)]
@@ -99,47 +110,39 @@ class Adapter(ABC):
         self._catalog = self._catalog_with(())
         self._ids = SessionIds(has_storage=settings.get("storage") is not None)
         self._conversations = Conversations[Chat](capacity, evict_busy=True)
+        self._new_chat = partial(
+            Chat, self._runtime, tripwires=self._tripwires, on_event=on_event, events=events
+        )
 
+    @_on_runtimes_loop
     async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:
         """The approvals that paused cells await: in one conversation, or else in all."""
+        sessions = map(self._runtime.session, await self._session_ids(conversation, "paused"))
+        return [approval for session in sessions for approval in await session.pending()]
 
-        async def read() -> list[Approval]:
-            sessions = map(self._runtime.session, await self._session_ids(conversation, "paused"))
-            return [approval for session in sessions for approval in await session.pending()]
-
-        return await self._on_own_loop(read)
-
+    @_on_runtimes_loop
     async def interrupted(self, *, conversation: Hashable = ...) -> list[str]:
         """The ids of cells whose host died while they ran. `resume` carries them on."""
+        ids = await self._session_ids(conversation, "interrupted", "running")
+        return [cell for id in ids for cell in await self._runtime.session(id).interrupted()]
 
-        async def read() -> list[str]:
-            ids = await self._session_ids(conversation, "interrupted", "running")
-            return [cell for id in ids for cell in await self._runtime.session(id).interrupted()]
-
-        return await self._on_own_loop(read)
-
+    @_on_runtimes_loop
     async def unknown_calls(self, cell_id: str) -> list[ToolCall]:
         """The calls of an interrupted cell that `resume` can `settle` or `retry`."""
+        page = await self._runtime.interrupted()
+        while page.next and all(cell.cell_id != cell_id for cell in page):
+            page = await self._runtime.interrupted(after=page.next)
+        return [call for cell in page if cell.cell_id == cell_id for call in cell.unknown_calls]
 
-        async def read(after: str | None = None) -> list[ToolCall]:
-            page = await self._runtime.interrupted(after=after)
-            found = [call for c in page if c.cell_id == cell_id for call in c.unknown_calls]
-            return found if found or not page.next else await read(page.next)
-
-        return await self._on_own_loop(read)
-
+    @_on_runtimes_loop
     async def history(
         self, *, conversation: Hashable = ..., **filters: Unpack[Filters]
     ) -> Page[Record]:
         """As `Runtime.history`: of one conversation, or else of all."""
-
-        async def read() -> Page[Record]:
-            if conversation is ...:
-                return await self._runtime.history(**filters)
-            ids = await self._session_ids(conversation)
-            return await self._runtime.session(ids[0]).history(**filters) if ids else Page()
-
-        return await self._on_own_loop(read)
+        if conversation is ...:
+            return await self._runtime.history(**filters)
+        ids = await self._session_ids(conversation)
+        return await self._runtime.session(ids[0]).history(**filters) if ids else Page()
 
     async def resume(
         self,
@@ -171,10 +174,26 @@ class Adapter(ABC):
         if not isinstance(decisions, Mapping | None):
             raise TypeError("Write decisions={approval.id: decision, ...}.")
         theirs = {id: self._read_decision(each) for id, each in (decisions or {}).items()}
-        decided = Decisions(
-            approve, deny, edit, by, theirs, grant=grant, settle=settle, retry=retry
-        )
-        decide = partial(self._resume, conversation, cell_id, decided)
+        if theirs:  # `Session.resume` refuses an approval that is both approved and denied.
+            approve = [*approve, *(id for id, each in theirs.items() if each.denial is None)]
+            denials = {id: each.denial for id, each in theirs.items() if each.denial is not None}
+            edits = {id: each.edit for id, each in theirs.items() if each.edit is not None}
+            deny, edit = {**(deny or {}), **denials}, {**(edit or {}), **edits}
+        made = {"approve": approve, "deny": deny, "edit": edit, "grant": grant, "by": by}
+        made |= {"settle": settle, "retry": retry}
+
+        def fault_in_edit(approval: Approval) -> str | None:
+            if theirs.get(approval.id, Verdict()).tool not in (None, approval.tool):
+                return f"An edit can change the arguments of {approval.tool}, but not the tool."
+            if not self._allows_edits(approval.tool):
+                return f"The agent's rules for {approval.tool} do not allow an edit."
+            return None
+
+        def decide(run: Run | None) -> Awaitable[CellResult]:
+            return self._in_chat(
+                conversation, cell_id, lambda chat: chat.resume(cell_id, made, fault_in_edit, run)
+            )
+
         return await self._under(decide, conversation, agent, context, run_options)
 
     async def plan(
@@ -190,7 +209,13 @@ class Adapter(ABC):
 
         Of those tools, it lists every call to one at which the cell has paused.
         """
-        foresee = partial(self._plan, conversation, cell_id)
+
+        async def foresee(run: Run | None) -> Plan:
+            plan = await self._in_chat(conversation, cell_id, lambda chat: chat.plan(cell_id, run))
+            if isinstance(plan, Plan):
+                return plan
+            return Plan(approvals=[], reason=plan.error.message if plan.error else plan.text)
+
         return await self._under(foresee, conversation, agent, context, run_options)
 
     async def undo(
@@ -207,16 +232,10 @@ class Adapter(ABC):
         A cell that ended in another process is found only by its `conversation`.
         """
 
-        async def undo() -> CellResult:
-            try:
-                found = await self._conversation_with(conversation, cell_id)
-            except Refusal as refused:
-                return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
-            async with self._conversations.using(found):
-                session = found.session(self._catalog, deps=deps)
-                return await session.undo(cell_id, by=by, retry=retry)
+        def undo(chat: Chat) -> Awaitable[CellResult]:
+            return chat.session(self._catalog, deps=deps).undo(cell_id, by=by, retry=retry)
 
-        return await self._on_own_loop(undo)
+        return await self._in_chat(conversation, cell_id, undo)
 
     async def aclose(self) -> None:
         """End every running cell, and stop the workers. Paused cells stay in `storage`."""
@@ -240,18 +259,11 @@ class Adapter(ABC):
     def _describe_again(self) -> None:
         """Update the description of `exec`, now that the providers have started."""
 
-    def _read_decision(self, decision: Any) -> Approved | Denied:
+    def _read_decision(self, decision: Any) -> Verdict:
         raise TypeError("This framework has no objects for decisions. Use approve, deny and edit.")
 
     def _allows_edits(self, tool: str) -> bool:
         return True
-
-    def _fault_in_edit(self, approval: Approval, decided: Decisions) -> str | None:
-        if decided.tools.get(approval.id, approval.tool) != approval.tool:
-            return f"An edit can change the arguments of {approval.tool}, but not the tool."
-        if approval.id in decided.edits and not self._allows_edits(approval.tool):
-            return f"The agent's rules for {approval.tool} do not allow an edit."
-        return None
 
     async def _on_own_loop(self, work: Callable[[], Awaitable[T]]) -> T:
         """A subclass that serves other threads sends `work` to the runtime's event loop."""
@@ -278,136 +290,43 @@ class Adapter(ABC):
         if key is None or key == "":  # Everyone without an id would share one conversation.
             raise ValueError(f"`conversation` must give the conversation's id, not {key!r}.")
         try:
-            conversation = self._open(self._ids.of(key))
-            if isinstance(key, Unnamed):
-                key.check(call)
+            chat = self._open(self._ids.of(key))
         except Refusal as refused:
             return Answer(call, [TextBlock(str(refused))], is_error=True)
-        async with self._conversations.using(conversation):
-            await self._raise_if_stopped(conversation, run)  # By a cell that has yielded.
-            session = await self._session(conversation, run)
-            router = CallRouter(session, run.catalog)
-            cell = _carry_on(session, begun_cell) if begun_cell else router.run(call)
-            result = await run.drive(cell)
-            if isinstance(result, CellResult):
-                if result.refusal == "interrupted":  # The model waits for a cell whose host died.
-                    result = await run.drive(_carry_on(session, result.cell_id))
-                conversation.track(result, run)
-            elif result.approval and result.approval.cell_id:
-                conversation.unfinished[result.approval.cell_id] = run
-            await self._raise_if_stopped(conversation, run)
-        answer = router.answer(call, result)
+        async with self._conversations.using(chat):
+            answer = await chat.answer(call, run, begun_cell)
         content = COMMON_MEDIA.apply(answer.content)
-        is_cell = isinstance(result, CellResult)  # A tool could write any line of its own result.
-        if is_cell and isinstance(key, Unnamed) and not await conversation.is_empty():
+        is_cell = call.name in run.catalog.layout.reserved_names  # A tool could write any line.
+        if is_cell and isinstance(key, Unnamed) and not await chat.is_empty():
             content = key.added_to(content)
         return replace(answer, content=content)
-
-    async def _resume(
-        self, key: Hashable, cell_id: str, decided: Decisions, given: Run | None
-    ) -> CellResult:
-        async def resume() -> CellResult:
-            try:
-                conversation = await self._conversation_with(key, cell_id)
-            except Refusal as refused:
-                return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
-            async with self._conversations.using(conversation):
-                run = given or conversation.unfinished.get(cell_id)
-                run = None if self._needs_agent and not given else run
-                if run is None:
-                    return await self._result_again(conversation, cell_id, decided)
-                # The caller is not the model, and has no `wait`.
-                session = await self._session(conversation, run, Limits(yield_seconds=None))
-                for approval in await _questions(session, cell_id, decided.edits):
-                    if fault := self._fault_in_edit(approval, decided):
-                        error = CellError("script", f"{fault} Nothing was run.")
-                        return refusal(cell_id, error, "bad_request")
-                for approval in await session.pending():
-                    run.require_approval(approval.call_id)
-                run.is_stopped = False
-                result = await run.drive(session.resume(cell_id, **decided.keywords))
-                conversation.track(result, run)
-                if run.error:
-                    await self._raise_if_stopped(conversation, run)
-                return result
-
-        return await self._on_own_loop(resume)
-
-    async def _plan(self, key: Hashable, cell_id: str, given: Run | None) -> Plan:
-        async def plan() -> Plan:
-            try:
-                conversation = await self._conversation_with(key, cell_id)
-            except Refusal as refused:
-                return Plan(approvals=[], reason=str(refused))
-            async with self._conversations.using(conversation):
-                if (run := given or conversation.unfinished.get(cell_id)) is None:
-                    raise TypeError("Write plan(..., agent=agent, context=...) for this cell.")
-                session = await self._session(conversation, run)
-                asks = {a.tool: True for a in await session.pending() if a.cell_id == cell_id}
-                plan = await replace(run, asks=asks).drive(session.plan(cell_id))
-            if plan.is_complete and (others := [name for name in asks if not asks[name]]):
-                reason = f"The framework tells whether {others[0]} asks only when it is called."
-                return replace(plan, reason=reason)
-            return plan
-
-        return await self._on_own_loop(plan)
-
-    async def _result_again(
-        self, conversation: Chat, cell_id: str, decided: Decisions
-    ) -> CellResult:
-        """Resume a cell whose run is unknown here. That is safe only if it has ended."""
-        session = conversation.session(self._catalog)
-        unfinished = [*await session.interrupted(), *await conversation.state.unfinished_cells()]
-        if cell_id in unfinished:
-            raise TypeError(
-                f"Cell {cell_id} cannot go on under the run that began it. "
-                "Write resume(..., agent=agent, context=...). Nothing was run."
-            )
-        return await session.resume(cell_id, **decided.keywords)
-
-    async def _session(self, conversation: Chat, run: Run, limits: Limits | None = None) -> Session:
-        session = conversation.session(
-            run.catalog,
-            deps=run.context,
-            limits=limits,
-            on_event=self._on_event,
-            events=self._events,
-            # A summary of the history would lose its name, and with that what it has read.
-            is_past_known=not self._ids.is_unnamed(conversation.session_id),
-        )
-        # Started here, so that a closed runtime raises to the developer and not to the model.
-        return await session.__aenter__()
-
-    async def _raise_if_stopped(self, conversation: Chat, run: Run) -> None:
-        """Raise a tool's error in the agent's run, and stop the cells that would outlive it."""
-        runs = [run, *conversation.unfinished.values()]
-        if (error := next((each.error for each in runs if each.error is not None), None)) is None:
-            return
-        for each in runs:  # Their calls in flight may be writes, and so are left to finish.
-            each.error, each.is_stopped = None, True
-        if isinstance(error, self._tripwires):
-            session = conversation.session(self._catalog)
-            for cell_id in await conversation.state.unfinished_cells():
-                await session.wait(cell_id, terminate=True)
-        raise error
 
     def _catalog_with(self, tools: Iterable[Tool]) -> Catalog:
         return Host(self._runtime).catalog_with(tools, keep_variables=self._keep_variables)
 
-    def _open(self, session_id: str) -> Chat:
-        found = self._conversations.get(session_id)
-        return found or self._conversations.add(Chat(self._runtime, session_id, session_id))
+    def _open(self, id: str) -> Chat:
+        # A summary of the history would lose its name, and with that what it has read.
+        return self._conversations.get(id) or self._conversations.add(
+            self._new_chat(id, is_past_known=not self._ids.is_unnamed(id))
+        )
 
-    async def _conversation_with(self, key: Hashable, cell_id: str) -> Chat:
-        """The conversation that has this cell, in memory or in storage."""
+    @_on_runtimes_loop
+    async def _in_chat(
+        self, key: Hashable, cell_id: str, work: Callable[[Chat], Awaitable[T]]
+    ) -> T | CellResult:
+        """Do `work` in the conversation that has this cell, in memory or in storage."""
         ids = await self._session_ids(key, "paused", "interrupted", "running")
         if key is ...:  # A cell that has ended gives its result again.
-            ids += [conversation.session_id for conversation in self._conversations]
-        for id in ids:
-            state = Host(self._runtime).state(id)
-            if cell_id in state.ended.cells or await state.has_cell(cell_id):
-                return self._open(id)
-        raise Refusal(f"There is no cell {cell_id!r:.100} here. Nothing was run.")
+            ids += [chat.session_id for chat in self._conversations]
+        try:
+            for id in ids:
+                state = Host(self._runtime).state(id)
+                if cell_id in state.ended.cells or await state.has_cell(cell_id):
+                    async with self._conversations.using(chat := self._open(id)):
+                        return await work(chat)
+            raise Refusal(f"There is no cell {cell_id!r:.100} here. Nothing was run.")
+        except Refusal as refused:
+            return refusal(cell_id, CellError("script", str(refused)), "unknown_cell")
 
     async def _session_ids(self, key: Hashable, *states: str) -> list[str]:
         """Of the conversation `key`. For `...`, of all that have a cell in one of these states."""
@@ -417,29 +336,3 @@ class Adapter(ABC):
             return []
         await Host(self._runtime).start()  # Storage cannot be read until it has started.
         return [self._ids.of(key)]
-
-
-async def _questions(session: Session, cell_id: str, ids: Collection[str]) -> list[Approval]:
-    """The cell's approvals with these ids, be they pending or only foreseen."""
-    found = ids and await (await Host.conversation_of(session)).stored_cells()._find(cell_id)
-    return [
-        found.past.approval(found.past.asked[id]) for id in ids if found and id in found.past.asked
-    ]
-
-
-async def _carry_on(session: Session, cell_id: str) -> CellResult:
-    result = await session.resume(cell_id)
-    if not (result.refusal and result.error):
-        return result
-    # A refusal says that nothing was run, which is untrue of the call as a whole.
-    cause = "is lost" if result.refusal == "unknown_cell" else f"cannot go on ({result.refusal})"
-    message = (
-        f"This cell was begun before the run was interrupted, and {cause}. It was not run again. "
-        "Its calls may have taken effect: check, and send a cell that does only what is left."
-    )
-    return refusal(cell_id, CellError("crash", message), result.refusal)
-
-
-def specs_of(catalog: Catalog) -> list[Spec]:
-    """`exec`, `wait`, and the tools that no cell may call."""
-    return offer(catalog, (), freeform=False)

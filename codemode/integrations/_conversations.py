@@ -11,22 +11,13 @@ from typing import Any
 from uuid import UUID
 
 from codemode import Block, TextBlock
-from codemode._core.formats.neutral import ModelCall, as_list, get
-from codemode._core.hosting import Conversation, Refusal
-from codemode.integrations._nesting import Run
+from codemode._core.formats.neutral import as_list, get
 
 _PLAIN_ID = re.compile(r"(?!@)[ -~]{1,200}")
 """A key that is its own session id. Any other is hashed, since storage cannot list a longer one."""
 _UNNAMED = re.compile("@[0-9a-f]{24}")
 _NAMED = re.compile(r".*\nConversation ([0-9a-f]{24})$", re.MULTILINE)
 """A stored format. No cell or tool can write the second line of an output."""
-
-
-class Chat(Conversation[Run]):
-    async def release(self) -> None:
-        """Leave what it has stored, in memory too, since its next turn may come at any time."""
-        self.outlasts_release = not await self.is_empty() or await self.state.has_reads()
-        await super().release()
 
 
 def _new_name() -> str:
@@ -38,15 +29,6 @@ class Unnamed:
     """The key of a conversation that has no id. Its outputs carry a name to its later turns."""
 
     name: str = field(default_factory=_new_name)
-    is_history_hidden: bool = False
-    """Whether there were earlier turns whose outputs we cannot read."""
-
-    def check(self, call: ModelCall) -> None:
-        if self.is_history_hidden and re.search(r"(?<![\w.$])load\b", str(call.input)):
-            raise Refusal(
-                "Nothing was run: load() cannot reach what earlier turns stored, as the host has "
-                "not set CodeMode(conversation=...). Do without it, or tell the user."
-            )
 
     def added_to(self, content: Sequence[Block]) -> list[Block]:
         first, *others = content
@@ -62,6 +44,16 @@ def named_in(outputs: Iterable[Any]) -> Unnamed | None:
         if found := _NAMED.match(text or ""):
             return Unnamed(found[1])
     return None
+
+
+def has_earlier_turns(roles: Iterable[str]) -> bool:
+    """Whether a history opens with more than one request, which may be all that a summary left.
+
+    `roles` are those of its messages, up to the first output of `exec` or `wait`. That output
+    would have named what was stored before it, but only if no other has been dropped.
+    """
+    spoken = [role for role in roles if role not in ("system", "developer")]
+    return spoken[:1] not in ([], ["user"]) or spoken.count("user") > 1
 
 
 class SessionIds:

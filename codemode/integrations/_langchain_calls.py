@@ -3,10 +3,11 @@
 import asyncio
 import copy
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -23,7 +24,13 @@ from pydantic import TypeAdapter
 from codemode import ToolError
 from codemode._core.formats.neutral import as_list
 from codemode._core.tools import values
-from codemode.integrations._langchain_graph import CellState, Write, without_answers, writes_of
+from codemode.integrations._langchain_graph import (
+    HANDOFF,
+    CellState,
+    Write,
+    without_answers,
+    writes_of,
+)
 from codemode.integrations._langchain_rules import Rule, Rules, RunLimits
 from codemode.integrations._loops import run_on
 from codemode.integrations._nesting import (
@@ -31,16 +38,23 @@ from codemode.integrations._nesting import (
     Nested,
     arguments_with_defaults,
     cannot_nest,
+    end_run,
     refuse_if_stopped,
 )
 from codemode.integrations._types import typed_result
 
+_UNDECLARED = re.compile(r"(typing\.)?Any|object|<class 'object'>")
+
 
 class NestedTools:
     def __init__(self, tools: Sequence[BaseTool | Callable[..., Any]]) -> None:
-        self.node = _Call.node_for(tools)
-        self.by_name = self.node.tools_by_name
+        self.node = lru_cache(8)(partial(_node_for, tools))
+        self.by_name = self.node().tools_by_name
         self.results = {name: _Result(tool) for name, tool in self.by_name.items()}
+        declared = [result.annotation for result in self.results.values()]
+        self.writes = any("Command" in each for each in declared)
+        """Whether a tool is declared to update the graph's state."""
+        self.may_write = self.writes or any(map(_UNDECLARED.fullmatch, declared))
 
     def for_cells(self, rules: Rules) -> Iterator[Nested]:
         for name, tool in self.by_name.items():
@@ -102,17 +116,27 @@ class CellCalls:
         state, seen = self.state.current, self.state.versions.copy()
         request = replace(request, state=state, runtime=replace(request.runtime, state=state))
         nested = _Call(request, self.rules.wrappers, self.tools.results[name])
+        node, config = self.tools.node(**self.rules.node_options), request.runtime.config
+        given = {"messages": [AIMessage("", tool_calls=[request.tool_call])], "call": nested}
         if self.rules.caller:
-            output = await run_on(self.rules.caller, partial(nested.arun, self.tools.node))
+            output = await run_on(self.rules.caller, partial(node.ainvoke, given, config))
         else:
-            output = await asyncio.to_thread(nested.run, self.tools.node)
+            output = await asyncio.to_thread(node.invoke, given, config)
         writes, answers = list[Write](), list[ToolMessage]()
         for each in as_list(output):
-            if isinstance(each, Command) and each.graph:
-                raise cannot_nest(name, "it ran, and its Command is for the parent graph")
             command = each if isinstance(each, Command) else Command(update=each)
             more, messages = writes_of(command, call_id)
+            if command.graph and not (self.state.progress and self.state.is_kept):
+                raise ToolError(f"{name} has run, but only a new cell can leave for another graph.")
+            if command.graph:
+                more = [(HANDOFF, [call_id, command])]
+                end_run()
             writes, answers = writes + more, answers + messages
+        if writes and not self.state.is_kept:
+            raise RuntimeError(
+                f"{name} has run, but its Command has no state to update. Annotate its result as "
+                "Command, and resume with the agent, which needs a checkpointer."
+            )
         await self.state.write(writes, seen)
         if answers and answers[0].status == "error":
             raise ToolError(answers[0].text)
@@ -126,7 +150,7 @@ class _Result:
         own = tool._run if type(tool)._arun is BaseTool._arun else tool._arun
         function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or own
         self.signature = typed_result(function, unless=("ToolMessage", "Command"))
-        self.may_write = "Command" in str(getattr(function, "__annotations__", {}).get("return"))
+        self.annotation = str(getattr(function, "__annotations__", {}).get("return", "Any"))
         schema: Any = self.signature.output if self.signature else None
         if schema and tool.response_format == "content_and_artifact":
             content, *_ = schema.get("prefixItems", [None])
@@ -148,30 +172,9 @@ class _Call:
     """One call through a `ToolNode`. It keeps the tool's value, which LangChain turns into text."""
 
     def __init__(self, request: ToolCallRequest, wrappers: Sequence[Rule], result: _Result) -> None:
-        self._request, self._wrappers, self._result = request, wrappers, result
+        self.request, self._wrappers, self._result = request, wrappers, result
         self._values: list[Any] = []
         self._content: Any = None  # As the tool gave it, before any middleware.
-
-    def run(self, node: ToolNode) -> Any:
-        return node.invoke(self._input(), self._request.runtime.config)
-
-    async def arun(self, node: ToolNode) -> Any:
-        return await node.ainvoke(self._input(), self._request.runtime.config)
-
-    def _input(self) -> dict[str, Any]:
-        return {"messages": [AIMessage("", tool_calls=[self._request.tool_call])], "call": self}
-
-    @staticmethod
-    def node_for(tools: Sequence[BaseTool | Callable[..., Any]]) -> ToolNode:
-        """The node's own request would lack the agent's state, so the call's takes its place."""
-
-        def wrap(own: ToolCallRequest, run: Any) -> Any:
-            return (call := own.state["call"])._wrap(0, run, call._request)
-
-        def awrap(own: ToolCallRequest, run: Any) -> Any:
-            return (call := own.state["call"])._awrap(0, run, call._request)
-
-        return ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=awrap)
 
     def value_of(self, message: ToolMessage) -> Any:
         """The tool's own value, unless middleware has changed the message."""
@@ -184,15 +187,15 @@ class _Call:
                 value = json.loads(value)
         return list(map(_image_for_cell, value)) if isinstance(message.content, list) else value
 
-    def _wrap(self, at: int, run: Any, request: ToolCallRequest) -> Any:
+    def wrap(self, at: int, run: Any, request: ToolCallRequest) -> Any:
         if at == len(self._wrappers):
             return self._note(run(self._recording(request)))
-        return self._wrappers[at].wrap_tool_call(request, partial(self._wrap, at + 1, run))
+        return self._wrappers[at].wrap_tool_call(request, partial(self.wrap, at + 1, run))
 
-    async def _awrap(self, at: int, run: Any, request: ToolCallRequest) -> Any:
+    async def awrap(self, at: int, run: Any, request: ToolCallRequest) -> Any:
         if at == len(self._wrappers):
             return self._note(await run(self._recording(request)))
-        return await self._wrappers[at].awrap_tool_call(request, partial(self._awrap, at + 1, run))
+        return await self._wrappers[at].awrap_tool_call(request, partial(self.awrap, at + 1, run))
 
     def _note(self, message: Any) -> Any:
         self._content = copy.deepcopy(getattr(message, "content", None))
@@ -224,7 +227,7 @@ class _Call:
         value = response[0] if has_artifact else response
         if any(isinstance(each, ToolOutputMixin) for each in as_list(value)):
             return response
-        signature = self._result.signature if tool.name == self._request.tool_call["name"] else None
+        signature = self._result.signature if tool.name == self.request.tool_call["name"] else None
         try:
             if signature:
                 value = (
@@ -238,6 +241,16 @@ class _Call:
         self._values.append(plain)
         data = values.to_json_data(plain)
         return (data, response[1]) if has_artifact else data
+
+
+def _node_for(tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
+    """The node's own request would lack the agent's state, so that of a `_Call` takes its place."""
+    return ToolNode(
+        tools,
+        wrap_tool_call=lambda own, run: (call := own.state["call"]).wrap(0, run, call.request),
+        awrap_tool_call=lambda own, run: (call := own.state["call"]).awrap(0, run, call.request),
+        **options,
+    )
 
 
 def _image_for_cell(block: Any) -> Any:

@@ -17,7 +17,7 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langgraph.channels import BinaryOperatorAggregate, EphemeralValue, LastValue, UntrackedValue
 from langgraph.errors import InvalidUpdateError
 from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from codemode.integrations._loops import run_on
 
@@ -26,8 +26,8 @@ Caller: TypeAlias = asyncio.AbstractEventLoop | None
 Write: TypeAlias = tuple[str, Any]
 Channels: TypeAlias = Mapping[str, Any]
 
-GOTO = "__goto__"
-"""The key under which a `Command`'s `goto` travels among its writes."""
+GOTO, HANDOFF = "__goto__", "__handoff__"
+"""The keys under which a `goto`, and a whole `Command` for the parent graph, travel as writes."""
 
 _SCRATCHPAD, _READ, _SAVER = "__pregel_scratchpad", "__pregel_read", "__pregel_checkpointer"
 _ONE_VALUE = LastValue, EphemeralValue, UntrackedValue
@@ -76,6 +76,10 @@ class Progress:
         call = json.dumps([runtime.tool_call_id, arguments], sort_keys=True, default=str)
         self._call = hashlib.sha256(call.encode()).hexdigest()[:24]
 
+    @property
+    def is_saved(self) -> bool:
+        return bool(self._saver)
+
     async def read(self) -> tuple[str | None, list[Write]]:
         """Give the cell that an earlier attempt at this call began, and its writes to the state."""
         notes, config = [], self._saver and {"configurable": self._place}
@@ -113,7 +117,9 @@ class CellState:
     ) -> None:
         self.current = state
         self.versions = Counter[str]()
-        self._channels, self._outbox, self._progress = channels, outbox, progress
+        self.is_kept = True
+        """False once no reply or checkpoint is left to take a write."""
+        self._channels, self._outbox, self.progress = channels, outbox, progress
         self._copies: dict[str, Any] = {}
         self._show(outbox)
 
@@ -127,8 +133,8 @@ class CellState:
                 )
         self._show(writes)
         self._outbox += writes
-        if writes and self._progress:
-            await self._progress.save(None, writes)
+        if writes and self.progress:
+            await self.progress.save(None, writes)
 
     def _show(self, writes: list[Write]) -> None:
         for key, value in writes:
@@ -158,6 +164,27 @@ def writes_of(command: Command[Any], call_id: str) -> tuple[list[Write], list[To
             else:
                 writes.append((key, [message]))
     return writes, answers
+
+
+def handoff_of(writes: list[Write], answer: ToolMessage) -> Command[Any] | None:
+    """Give the `Command` for the parent graph, if there is one. Several combine as in a step.
+
+    `answer` replaces the message for the tool's own call, which no model made.
+    """
+    handoffs: dict[str, Command[Any]] = dict(value for key, value in writes if key == HANDOFF)
+
+    def answered(state: Any) -> Any:
+        if not (isinstance(state, dict) and "messages" in state):
+            return state
+        given = convert_to_messages(_each(state["messages"]))
+        messages = [answer if getattr(m, "tool_call_id", None) in handoffs else m for m in given]
+        return state | {"messages": messages}
+
+    for command in handoffs.values():
+        if command.update or not any(isinstance(to, Send) for to in _each(command.goto)):
+            return replace(command, update=answered(command.update))
+    sends = [Send(to.node, answered(to.arg)) for c in handoffs.values() for to in _each(c.goto)]
+    return Command(graph=Command.PARENT, goto=sends) if sends else None
 
 
 def command_of(writes: list[Write], channels: Channels) -> Command[Any]:

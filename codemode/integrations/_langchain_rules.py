@@ -77,6 +77,7 @@ class Rules:
         hook = node and ((caller and node._awrap_tool_call) or node._wrap_tool_call)
         found = [each for each in _chained(hook) if not _is_among(each, exec_only)]
         self.caller = None if hook and not inspect.iscoroutinefunction(hook) else caller
+        self.node_options: Any = {"handle_tool_errors": node._handle_tool_errors} if node else {}
         self._known = {each.name for each in (*given, *exec_only)}
         self._all = [*(each for each in given if not _is_among(each, found)), *found]
         self._screens = [each for each in given[::-1] if _has_own(each, _SCREENING)]
@@ -93,6 +94,11 @@ class Rules:
     def needs_blocking(self) -> bool:
         """Whether some middleware has a rule in `wrap_tool_call` that its async twin lacks."""
         return any(_WRAPPING[1] not in vars(_definer(each, _WRAPPING)) for each in self.wrappers)
+
+    @property
+    def may_write(self) -> bool:
+        """Whether a rule may keep a count of calls in the graph's state."""
+        return bool(self._screens or self.limits)
 
     @property
     def tool_names(self) -> list[str]:

@@ -22,6 +22,8 @@ from codemode.integrations._types import ArgumentTypes, with_pinned
 
 T = TypeVar("T")
 
+STOPPED = "The agent's run was stopped."
+
 Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
 """Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.
 
@@ -42,6 +44,8 @@ class Final(NamedTuple):
 
     tool: str
     value: Any
+    is_output: bool = False
+    """Whether the agent's own rule has made the value, which is then not checked."""
 
     @property
     def text(self) -> str:
@@ -59,25 +63,25 @@ class Run:
     """The framework's own. Our approver, middleware and tools find it in `ctx.deps`."""
     on_first_call: Callable[[str | None], Awaitable[None]] | None = None
     """Is given the cell's id. No call starts until it has returned."""
+    may_yield: bool = True
+    """False if a call may give the run something that only the reply to `exec` can carry."""
+    needs_agent: bool = False
+    """Whether the cell cannot be resumed under this run, once that has ended."""
+    hides_past: Callable[[], bool] = lambda: False
+    """Whether earlier turns may have stored values under another id than this run's."""
     has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""
     is_stopped: bool = False
-    """Whether an error has ended the agent's run, so that the cell may start no more calls."""
+    """Whether the agent's run has ended or is about to, so that no call may start."""
     calls: list[ToolCall] = field(default_factory=list)
     """What a stopped cell had called, which the error cannot tell the model."""
     final: Final | None = None
     asks: dict[str, bool] = field(default_factory=dict)
     """In a plan, whether each of the framework's tools is taken to ask. Only a call would tell."""
-    _needing_approval: set[str] = field(default_factory=set)  # By the id of the call.
+    needing_approval: set[str] = field(default_factory=set)
+    """The ids of the calls that reach `invoke` only once they have been approved."""
     _starting: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    def require_approval(self, call_id: str) -> None:
-        """From now on, the call reaches `invoke` only once it has been approved."""
-        self._needing_approval.add(call_id)
-
-    def needs_approval(self, call_id: str) -> bool:
-        return call_id in self._needing_approval
 
     async def drive(self, cell: Awaitable[T]) -> T:
         """A cell keeps the context variables of the call that starts it, and so finds its `Run`."""
@@ -89,7 +93,8 @@ class Run:
         if isinstance(result, CellResult):
             self.calls = result.calls if self.error else []
             names = filter(self._is_final, (call.name for call in result.calls if call.success))
-            self.final = Final(next(names, ""), result.value) if result.is_final else None
+            if result.is_final:
+                self.final = Final(next(names, ""), result.value)
         elif isinstance(result, ToolCall) and result.success and self._is_final(result.name):
             self.final = Final(result.name, result.output)
         return result
@@ -105,22 +110,12 @@ class Run:
                     await self.on_first_call(ctx.cell_id)
         refuse_if_stopped()
         self.has_called = True
-        if not self.needs_approval(ctx.call_id):
+        if ctx.call_id not in self.needing_approval:
             try:
                 return await next()
             except NeedsApproval:
-                self.require_approval(ctx.call_id)
+                self.needing_approval.add(ctx.call_id)
         return await next()
-
-    async def forward(self, name: str, arguments: Any, call_id: str) -> Any:
-        refuse_if_stopped()
-        try:
-            return await self.invoke(name, arguments, call_id, self.needs_approval(call_id))
-        except ToolError:
-            raise
-        except Exception as error:
-            self.error = self.error or error
-            raise _stopped() from error
 
 
 _current = ContextVar[Run]("codemode_agent_run")
@@ -131,11 +126,13 @@ arguments_with_defaults = ContextVar[Any]("codemode_arguments")
 def refuse_if_stopped() -> None:
     """Call it after any wait for a turn, since another call may have stopped the cell meanwhile."""
     if (run := _current.get(None)) and (run.error or run.is_stopped):
-        raise _stopped()
+        raise ToolError(STOPPED, fatal=True)
 
 
-def _stopped() -> ToolError:
-    return ToolError("The agent's run was stopped.", fatal=True)
+def end_run(final: Final | None = None) -> None:
+    """Let the cell start no more calls, since the one that is being made ends the agent's run."""
+    if run := _current.get(None):
+        run.is_stopped, run.final = True, run.final or final
 
 
 class Nested(Tool):
@@ -152,17 +149,17 @@ class Nested(Tool):
         types: Callable[[], TypeAdapter[Any]] | None = None,
         final: bool = False,
     ) -> None:
+        self._types = types and ArgumentTypes(types, input_schema)
         super().__init__(
             name,
             description,
-            input_schema,
+            self._types.with_decimals() if self._types else input_schema,
             self._forward,
             approval=partial(_needs_approval, name),
             output_schema=output_schema,
             concurrency="exclusive" if is_exclusive else "cell",
             final=final,
         )
-        self._types = types and ArgumentTypes(types, input_schema)
 
     def alone(self, handler: Handler, rule: bool | ApprovalRule = False) -> Tool:
         """The same tool, with a handler that needs no agent's run."""
@@ -180,12 +177,19 @@ class Nested(Tool):
 
     async def _forward(self, arguments: Any, ctx: ToolContext) -> Any:
         run = _current.get()
-        is_approved = run.needs_approval(ctx.call_id)
+        is_approved = ctx.call_id in run.needing_approval
         if not is_approved and arguments_with_defaults.get(None) is None:
             raise NeedsApproval(self.name)  # A plan's approval took the place of the rule.
         if is_approved and (now := self._check_arguments(arguments, ctx)):
             arguments = with_pinned(arguments, ctx._defaults, now.defaults)
-        return await run.forward(self.name, arguments, ctx.call_id)
+        refuse_if_stopped()
+        try:
+            return await run.invoke(self.name, arguments, ctx.call_id, is_approved)
+        except ToolError:
+            raise
+        except Exception as error:
+            run.error = run.error or error
+            raise ToolError(STOPPED, fatal=True) from error
 
 
 def cannot_nest(name: str, reason: str) -> ValueError:
@@ -215,4 +219,4 @@ async def retry_with_approval(call: ToolCall, ctx: ToolContext, next: Next) -> A
 def _needs_approval(name: str, arguments: Any, ctx: ToolContext) -> bool:
     arguments_with_defaults.set(arguments)
     run = _current.get()
-    return run.asks.setdefault(name, False) if ctx.planning else run.needs_approval(ctx.call_id)
+    return run.asks.setdefault(name, False) if ctx.planning else ctx.call_id in run.needing_approval

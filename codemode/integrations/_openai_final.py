@@ -3,7 +3,6 @@
 Only the agent's `tool_use_behavior` can end a run, so the first such answer wraps that.
 """
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -33,8 +32,14 @@ class _StopAtFinal:
         for result in results:
             if isinstance(result.output, _FinalReport):
                 return agents.ToolsToFinalOutputResult(True, result.output.output)
-        plain = agents.Agent[Any]("", tool_use_behavior=self.own)
-        return await check_for_final_output_from_tools(plain, results, ctx)
+        return await judged(self.own, ctx, results)
+
+
+async def judged(
+    behavior: Any, ctx: agents.RunContextWrapper[Any], results: list[agents.FunctionToolResult]
+) -> agents.ToolsToFinalOutputResult:
+    plain = agents.Agent[Any]("", tool_use_behavior=behavior)
+    return await check_for_final_output_from_tools(plain, results, ctx)
 
 
 def ending(agent: agents.Agent[Any], content: Iterable[Block], final: Final) -> str:
@@ -42,7 +47,7 @@ def ending(agent: agents.Agent[Any], content: Iterable[Block], final: Final) -> 
     text = "\n".join(block.text for block in content if isinstance(block, TextBlock))
     report = _FinalReport(text)
     try:
-        report.output = _as_output(agent.output_type, final)
+        report.output = final.value if final.is_output else _as_output(agent.output_type, final)
     except (ValueError, agents.ModelBehaviorError) as error:
         return f"{text}\nThe answer was not accepted. Give the output yourself. {error!s:.500}"
     if not isinstance(agent.tool_use_behavior, _StopAtFinal):
@@ -59,13 +64,7 @@ def _as_output(kind: Any, final: Final) -> Any:
     return TypeAdapter(kind).validate_python(final.value)
 
 
-def stop_names(agent: object) -> tuple[str, ...]:
-    """The tools at which the agent is set to stop."""
+def behavior_of(agent: object) -> Any:
+    """The `tool_use_behavior` that the agent was given."""
     behavior = getattr(agent, "tool_use_behavior", None)
-    behavior = behavior.own if isinstance(behavior, _StopAtFinal) else behavior
-    if callable(behavior):
-        warnings.warn(
-            "The agent's tool_use_behavior function sees only exec, and no call in a cell.",
-            stacklevel=1,
-        )
-    return tuple(behavior.get("stop_at_tool_names", ())) if isinstance(behavior, dict) else ()
+    return behavior.own if isinstance(behavior, _StopAtFinal) else behavior

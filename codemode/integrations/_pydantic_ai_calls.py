@@ -27,7 +27,7 @@ from codemode import ToolError
 from codemode._core.tools import values
 from codemode._core.tools.signature import Signature, _adapter_for
 from codemode._core.util.tasks import unwrapped
-from codemode.integrations._nesting import NeedsApproval, refuse_if_stopped
+from codemode.integrations._nesting import NeedsApproval, end_run, refuse_if_stopped
 from codemode.integrations._types import typed_result
 
 Tools: TypeAlias = dict[str, ToolsetTool[Any]]
@@ -131,6 +131,7 @@ class Caller:
                 self._repeats[name, text] = retries - ctx.retries.get(listed_name, 0) + 1
             raise ToolError(str(error.__cause__ or error)) from error
         del self._repeats[name, text]
+        _pass_on_submission(ctx, call_id)
         if isinstance(output, ToolDenied):
             raise ToolError(output.message)
         extra: Any = None
@@ -138,10 +139,19 @@ class Caller:
             extra = [output.content] if isinstance(output.content, str) else output.content
             output = output.return_value
         function = function_of(self._unwrapped_tools[name])
-        if signature := function and _typed_result(function.function):
+        if signature := function and function.result:
             output = signature.as_declared(output)
         output = [output, *extra] if extra else output
         return _for_cell(output)
+
+
+def _pass_on_submission(ctx: RunContext[Any], call_id: str) -> None:
+    """Make what the call gave `submit_output` that of `exec`, as the agent reads no other's."""
+    with suppress(AttributeError, KeyError):  # The run has ended, or nothing was submitted.
+        submissions = vars(ctx)["_output_submitter"].deps().output_submissions
+        if (submitted := submissions.pop(call_id)).status == "accepted":
+            submissions.setdefault(ctx.tool_call_id, submitted)
+            end_run()
 
 
 class Function(NamedTuple):
@@ -155,6 +165,10 @@ class Function(NamedTuple):
     @classmethod
     def of(cls, schema: Any) -> "Function":
         return cls(schema.function, schema.takes_ctx, schema.single_arg_name)
+
+    @property
+    def result(self) -> Signature | None:
+        return _typed_result(self.function)
 
     def types(self) -> TypeAdapter[Any]:
         function = partial(self.function, None) if self.takes_ctx else self.function

@@ -1,7 +1,8 @@
 """Holds a framework's typed tool to its Python types, as a function of our own is held."""
 
+import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from codemode._core.tools import values
 from codemode._core.tools.coercion import Coercer
 from codemode._core.tools.defaults import Defaults
-from codemode._core.tools.signature import Signature
-from codemode._core.tools.tool import Completed, InvalidArguments, Schema
+from codemode._core.tools.signature import Signature, _SchemaWriter
+from codemode._core.tools.tool import DECIMAL, Completed, InvalidArguments, Schema
 from codemode._core.util.steps import run_in_steps
 
 
@@ -24,6 +25,17 @@ class ArgumentTypes:
 
     def __init__(self, read: Callable[[], TypeAdapter[Any]], shown: Schema) -> None:
         self._read, self._shown = read, shown
+
+    def with_decimals(self) -> Schema:
+        """Give `shown` with its decimals marked. pydantic writes one as any number or string."""
+        if not (any(_decimals_in(self._shown)) and self._checks):
+            return self._shown
+        own = self._checks[0].json_schema(schema_generator=_SchemaWriter)
+        names = {name for name, text in _decimals_in(own) if text.get("format") == DECIMAL}
+        for name, text in _decimals_in(shown := copy.deepcopy(self._shown)):
+            if name in names:
+                text.setdefault("format", DECIMAL)
+        return shown
 
     def complete(self, arguments: Any) -> Completed | None:
         """`None` leaves the call to the framework, which has its own ways with a bad one."""
@@ -61,6 +73,21 @@ def _fields(schema: Any) -> set[str]:
     if "$ref" in schema:  # A recursive type.
         schema = schema.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
     return set(schema.get("properties", ()))
+
+
+def _decimals_in(schema: Any, field: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Give each string that may be a number instead, with the name of its field."""
+    if isinstance(schema, list):
+        members = [each for each in schema if isinstance(each, dict)]
+        if any(each.get("type") == "number" for each in members):
+            yield from ((field, each) for each in members if each.get("type") == "string")
+        for each in members:
+            yield from _decimals_in(each, field)
+    elif isinstance(schema, dict):
+        for key, value in schema.items():
+            has_fields = key == "properties" and isinstance(value, dict)
+            for name, each in value.items() if has_fields else [(field, value)]:
+                yield from _decimals_in(each, name)
 
 
 def with_pinned(given: Any, shown: Any, now: Any) -> Any:

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any, Self, Unpack
 from weakref import WeakValueDictionary
 
 from codemode import Block, Middleware, TextBlock, Tool, ToolContext
 from codemode._core.formats.neutral import Answer, ModelCall, Spec, get, only_text
-from codemode._core.formats.offer import _direct_spec
+from codemode._core.formats.offer import _direct_spec, offer
 from codemode._core.interface import CALLS_MADE, list_calls
 from codemode._core.util.extras import needs_extra
-from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
-from codemode.integrations._conversations import Identity, Unnamed, named_in
-from codemode.integrations._decisions import Approved, Denied
+from codemode.integrations._adapter import Adapter, Options, Resume, T, Verdict
+from codemode.integrations._conversations import Identity, Unnamed, has_earlier_turns, named_in
 from codemode.integrations._loops import RuntimeLoop
 from codemode.integrations._nesting import Final, Run, calling
 
@@ -39,6 +39,7 @@ with needs_extra("langchain"):
         Write,
         channels_of,
         command_of,
+        handoff_of,
     )
     from codemode.integrations._langchain_rules import Rule, Rules, RunLimits
 
@@ -126,13 +127,14 @@ class CodeMode(Adapter):
         theirs = [m for m in middleware if isinstance(m, AgentMiddleware) and m not in exec_only]
         self._rules_with = partial(Rules, theirs, list(exec_only))
         self._nested = NestedTools([tool for tool in tools if not isinstance(tool, Tool)])
-        self._needs_agent = any(result.may_write for result in self._nested.results.values())
         self._catalog = self._catalog_with(self._nested.for_cells(self._rules_with()))
         self._outboxes = WeakValueDictionary[Hashable, _Outbox]()
         self._conversation = conversation
         self._state_of = lru_cache(_MAX_RUNS)(lambda conversation, run: _RunState())
         self._loop = RuntimeLoop(self._runtime, self._describe_again)
-        self.tools: list[BaseTool] = list(map(self._expose, specs_of(self._catalog)))
+        self.tools: list[BaseTool] = list(
+            map(self._expose, offer(self._catalog, (), freeform=False))
+        )
         self.tools += self._final_tools()
 
     def close(self) -> None:
@@ -160,14 +162,14 @@ class CodeMode(Adapter):
     def _describe_again(self) -> None:
         self.tools[0].description = self._catalog.description.text
 
-    def _read_decision(self, decision: Any) -> Approved | Denied:
+    def _read_decision(self, decision: Any) -> Verdict:
         match decision:
             case {"type": "approve"}:
-                return Approved()
+                return Verdict()
             case {"type": "edit", "edited_action": {"name": str(name), "args": dict(arguments)}}:
-                return Approved(arguments, name)
+                return Verdict(edit=arguments, tool=name)
             case {"type": "reject"}:
-                return Denied(decision.get("message", ""))
+                return Verdict(denial=decision.get("message") or "")
         raise ValueError(
             'A decision on a call in a cell has the type "approve", "reject", or "edit" with the '
             f"name and args of an edited_action. It cannot be {decision!r:.200}."
@@ -218,14 +220,22 @@ class CodeMode(Adapter):
     def _key_of(self, runtime: ToolRuntime[Any, Any], run: object) -> Hashable:
         if self._conversation:
             return self._conversation(runtime)
-        names, messages = self._catalog.layout.reserved_names, _messages(runtime)
-        outputs = (
-            m.response_metadata.get(_REPORT, m.content if m.name in names else "")
-            for m in messages
-            if isinstance(m, ToolMessage)
-        )
+        outputs = (m.response_metadata.get(_REPORT, m.content) for m in self._outputs(runtime))
         thread = _thread_of(runtime.config)
         return thread or self._ids.for_run(run, lambda: named_in(outputs) or Unnamed())
+
+    def _outputs(self, runtime: ToolRuntime[Any, Any]) -> Iterator[ToolMessage]:
+        names = self._catalog.layout.reserved_names
+        messages = (each for each in _messages(runtime) if isinstance(each, ToolMessage))
+        return (m for m in messages if m.name in names or _REPORT in m.response_metadata)
+
+    def _hides_past(self, runtime: ToolRuntime[Any, Any]) -> bool:
+        first = next(self._outputs(runtime), None)
+        opening = list(takewhile(lambda message: message is not first, _messages(runtime)))
+        is_summary = any(get(get(m, "additional_kwargs"), "lc_source") for m in opening)
+        return is_summary or has_earlier_turns(
+            "user" if isinstance(m, HumanMessage) else get(m, "type") for m in opening
+        )
 
     async def _on_call(
         self,
@@ -254,12 +264,19 @@ class CodeMode(Adapter):
         seen = CellState(runtime.state, channels, outbox, progress)
         calls = CellCalls(self._nested, runtime, rules, seen, state.run_limits)
         run = Run(self._catalog, calls, runtime, None if begun_cell else progress.save)
+        may_write = self._nested.may_write or rules.may_write
+        run.may_yield = not (may_write or rules.wrappers)
+        run.needs_agent = self._nested.writes or (may_write and progress.is_saved)
+        if isinstance(key, Unnamed):
+            run.hides_past = partial(self._hides_past, runtime)
         try:
             answer = await self._answer(key, call, run, begun_cell)
         except BaseException as error:
             if run.has_called:
                 state.note_stop(attempt, run, error)
             raise
+        finally:
+            seen.is_kept = False
         state.answered.add(attempt)
         # Two tools of one step may not write the same key, so the last of ours writes the counts.
         names = [tool.name for tool in self.tools if isinstance(tool, _CellTool)]
@@ -289,6 +306,8 @@ class CodeMode(Adapter):
         elif message.name in stops.values():  # It failed or paused, and the model must hear that.
             message.name, message.response_metadata[_REPORT] = layout.exec_name, report
         writes, outbox[:] = outbox[:], []
+        if handoff := handoff_of(writes, message):
+            return handoff
         return command_of([("messages", [message]), *writes], channels) if writes else message
 
     async def _within_run(
@@ -307,7 +326,7 @@ class CodeMode(Adapter):
         if agent.checkpointer and thread:
             # Every checkpointer has the blocking methods, but not every one has the async.
             saved = await asyncio.to_thread(agent.get_state, config)
-        elif self._needs_agent:
+        elif self._nested.writes:
             raise TypeError(
                 "A tool returns a Command, which would have no state to update. Give the agent a "
                 "checkpointer, and resume the thread's id as conversation or in config."
@@ -322,10 +341,13 @@ class CodeMode(Adapter):
         async def work(runtime: ToolRuntime[Any, Any]) -> T:
             run_limits.update(runtime)
             seen = CellState(state, channels, outbox)
+            seen.is_kept = saved is not None
             calls = CellCalls(self._nested, runtime, rules, seen, run_limits)
+            needs_agent = seen.is_kept and (self._nested.may_write or rules.may_write)
             try:
-                return await resume(Run(self._catalog, calls, runtime))
+                return await resume(Run(self._catalog, calls, runtime, needs_agent=needs_agent))
             finally:
+                seen.is_kept = False
                 outbox.extend(each for each in run_limits.changes(runtime) if each[0] in channels)
 
         try:

@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import AsyncExitStack
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
@@ -20,16 +21,19 @@ from codemode import Block, ImageBlock, Middleware, TextBlock, Tool, ToolError
 from codemode import ToolContext as OurContext
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.formats.neutral import function_call, get, only_text
+from codemode._core.formats.offer import offer
 from codemode._core.tools import values
 from codemode._core.util.extras import needs_extra
-from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
-from codemode.integrations._conversations import Identity, Unnamed, named_in
+from codemode.integrations._adapter import Adapter, Options, Resume, T
+from codemode.integrations._conversations import Identity, Unnamed, has_earlier_turns, named_in
 from codemode.integrations._nesting import (
+    Final,
     NeedsApproval,
     Nested,
     Run,
     calling,
     cannot_nest,
+    end_run,
     refuse_if_stopped,
 )
 from codemode.integrations._types import typed_result
@@ -42,7 +46,7 @@ with needs_extra("openai-agents"):
     from agents.util._approvals import evaluate_function_tool_approval
     from openai.types.responses import ResponseFunctionToolCall
 
-    from codemode.integrations._openai_final import ending, stop_names
+    from codemode.integrations._openai_final import behavior_of, ending, judged
 
 __all__ = ["CodeMode"]
 
@@ -79,7 +83,7 @@ class CodeMode(Adapter):
         self._nested = {each.tool.qualified_name: each for each in nested}
         self._catalog_for = lru_cache(32)(self._build_catalog)
         self._catalog = self._catalog_for(())
-        self._conversation = conversation or self._conversation_of
+        self._conversation = conversation
         self._slots = WeakValueDictionary[Identity, asyncio.Semaphore]()
         self._hooks = hooks
         self.tools: list[agents.Tool] = [
@@ -90,7 +94,7 @@ class CodeMode(Adapter):
                 partial(self._on_invoke, spec.name),
                 strict_json_schema=False,
             )
-            for spec in specs_of(self._catalog)
+            for spec in offer(self._catalog, (), freeform=False)
         ]
         self.tools += direct
 
@@ -106,7 +110,10 @@ class CodeMode(Adapter):
 
     async def _on_invoke(self, name: str, ctx: ToolContext[Any], arguments: str) -> Any:
         call = function_call(None, ctx.tool_call_id, name, arguments)
-        answer = await self._answer(self._conversation(ctx), call, run := self._run(ctx))
+        key, run = (self._conversation or self._conversation_of)(ctx), self._run(ctx)
+        if isinstance(key, Unnamed):
+            run.hides_past = partial(_hides_past, ctx, self._catalog.layout.reserved_names)
+        answer = await self._answer(key, call, run)
         if run.final and isinstance(ctx.agent, agents.Agent):
             return ending(ctx.agent, answer.content, run.final)
         text = only_text(answer.content)
@@ -120,11 +127,8 @@ class CodeMode(Adapter):
             # A run that goes on from a `RunState` has earlier items that are not in its input.
             earlier = runner.get("pre_step_items") or runner.get("original_pre_step_items") or ()
             items = [*ctx.turn_input, *(item.raw_item for item in earlier)]
-            settings = getattr(ctx.run_config, "session_settings", None)
-            settings = settings or getattr(runner.get("session"), "session_settings", None)
-            is_trimmed = len(ctx.turn_input) > (get(settings, "limit") or len(ctx.turn_input))
-            is_hidden = is_trimmed or bool(runner.get("previous_response_id"))
-            return named_in(_outputs_of(names, items)) or Unnamed(is_history_hidden=is_hidden)
+            outputs = [get(item, "output") for item in _outputs_of(names, items)]
+            return named_in(outputs) or Unnamed()
 
         # The SDK has no id for a run, but each run has one `Usage`.
         return self._ids.for_run(ctx.usage, choose)
@@ -140,10 +144,12 @@ class CodeMode(Adapter):
         return await resume(self._run(ctx))
 
     def _run(self, ctx: ToolContext[Any]) -> Run:
-        catalog = self._catalog_for(stop_names(ctx.agent))
+        behavior = behavior_of(ctx.agent)
+        catalog = self._catalog_for(tuple(get(behavior, "stop_at_tool_names") or ()))
         runners = getattr(calling("_FunctionToolBatchExecutor"), "hooks", None)
         hooks = [runners, None if self._hooks is runners else self._hooks]
-        return Run(catalog, partial(self._invoke, ctx, self._slots_for(ctx), hooks), ctx)
+        invoke = partial(self._invoke, ctx, self._slots_for(ctx), hooks)
+        return Run(catalog, invoke, ctx, may_yield=not callable(behavior))
 
     def _slots_for(self, ctx: ToolContext[Any]) -> list[asyncio.Semaphore]:
         """What each call of a new cell must hold, to keep to the run's limit on concurrency."""
@@ -296,6 +302,12 @@ class _NestedTool:
                 break
         for each in filter(None, hooks):
             await each.on_tool_end(ctx, agent, self.tool, output)
+        if callable(behavior := behavior_of(agent)) and ctx.tool_call:
+            raw = agents.ItemHelpers.tool_call_output_item(ctx.tool_call, output)
+            item = agents.ToolCallOutputItem(agent, raw, output)
+            ruling = await judged(behavior, ctx, [agents.FunctionToolResult(tool, output, item)])
+            if ruling.is_final_output:
+                end_run(Final(tool.name, ruling.final_output, is_output=True))
         if has_failed:
             raise ToolError(output)
         return output
@@ -321,13 +333,27 @@ def _runner_of(ctx: ToolContext[Any]) -> dict[str, Any]:
     return variables
 
 
+def _hides_past(ctx: ToolContext[Any], names: Container[str]) -> bool:
+    """Whether the run has earlier turns of which its input may lack some outputs."""
+    runner, items = _runner_of(ctx), ctx.turn_input
+    settings = getattr(ctx.run_config, "session_settings", None)
+    settings = settings or getattr(runner.get("session"), "session_settings", None)
+    if runner.get("previous_response_id") or len(items) > (get(settings, "limit") or len(items)):
+        return True
+    first = next(_outputs_of(names, items), None)
+    opening = takewhile(lambda item: item is not first, items)
+    # A compaction stands for what the user has said.
+    roles = ("user" if get(i, "type") == "compaction" else get(i, "role") for i in opening)
+    return has_earlier_turns(filter(None, roles))
+
+
 def _outputs_of(names: Container[str], items: list[Any]) -> Iterator[Any]:
     called = {}  # Ids may repeat, so an output belongs to the last call that had its id.
     for item in items:
         if get(item, "type") == "function_call":
             called[get(item, "call_id")] = get(item, "name")
         elif called.get(get(item, "call_id")) in names:
-            yield get(item, "output")
+            yield item
 
 
 def _noting_failures(tool: agents.FunctionTool) -> tuple[agents.FunctionTool, list[Exception]]:

@@ -6,6 +6,7 @@ model's calls do. So hooks, approval and retries need no copy here.
 
 import base64
 import json
+import re
 from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -18,11 +19,11 @@ from codemode import Block, Middleware, TextBlock, ToolContext, ToolError
 from codemode import Tool as OurTool
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.formats.neutral import ModelCall, only_text
+from codemode._core.formats.offer import offer
 from codemode._core.schema.compiling import compile_schema
 from codemode._core.tools import values
 from codemode._core.util.extras import needs_extra
-from codemode.integrations._adapter import Adapter, Options, Resume, T, specs_of
-from codemode.integrations._decisions import Approved, Denied
+from codemode.integrations._adapter import Adapter, Options, Resume, T, Verdict
 from codemode.integrations._nesting import Final, NeedsApproval, Nested, Run
 
 with needs_extra("pydantic-ai"):
@@ -45,6 +46,7 @@ with needs_extra("pydantic-ai"):
 __all__ = ["CodeMode"]
 
 _UNCHECKED = SchemaValidator(core_schema.any_schema())  # `CallRouter` words the faults itself.
+_UUID_7 = re.compile("[0-9a-f-]{14}7[0-9a-f-]{21}")
 _LOADED: dict[str, Any] = {"defer_loading": False, "with_native": None}
 
 
@@ -79,14 +81,14 @@ class CodeMode(Adapter):
     def _describe_again(self) -> None:
         """The description is made at each step."""
 
-    def _read_decision(self, decision: Any) -> Approved | Denied:
+    def _read_decision(self, decision: Any) -> Verdict:
         match decision:
             case True | False:
-                return Approved() if decision else Denied("")
+                return Verdict(denial=None if decision else "")
             case ToolApproved():
-                return Approved(decision.override_args)
+                return Verdict(edit=decision.override_args)
             case ToolDenied():
-                return Denied(decision.message)
+                return Verdict(denial=decision.message)
         raise ValueError(
             f"A decision is True, False, a ToolApproved or a ToolDenied, not {decision!r:.200}."
         )
@@ -94,13 +96,7 @@ class CodeMode(Adapter):
     def _catalog_of(self, definitions: dict[str, ToolDefinition], tools: Tools) -> Catalog:
         """Cached by content, since a toolset lists its tools anew at each step."""
         listing = [
-            (
-                name,
-                d.description or "",
-                d.parameters_json_schema,
-                d.return_schema or None,
-                d.sequential,
-            )
+            (name, d.description, d.parameters_json_schema, d.return_schema, d.sequential)
             for name, d in definitions.items()
         ]
         functions = tuple(function_of(tools.get(name)) for name in definitions)
@@ -108,10 +104,12 @@ class CodeMode(Adapter):
 
     def _build_catalog(self, listing: str, functions: tuple[Function | None, ...]) -> Catalog:
         pairs = zip(json.loads(listing), functions, strict=True)
-        return self._catalog_with(Nested(*each, types=f.types if f else None) for each, f in pairs)
+        return self._catalog_with(_for_cells(function, *each) for each, function in pairs)
 
     async def _on_call(self, name: str, arguments: Any, ctx: RunContext[Any], run: Run) -> Any:
         key = self._conversation(ctx) if self._conversation else ctx.conversation_id or ctx.run_id
+        if not self._conversation:
+            run.hides_past = partial(_has_lost_its_id, ctx)
         call = ModelCall(id=ctx.tool_call_id, name=name, input=arguments)
         answer = await self._answer(key, call, run)
         text = only_text(answer.content)
@@ -119,7 +117,7 @@ class CodeMode(Adapter):
             raise exceptions.ToolFailed(f"{text or ''}\nThe answer was not accepted. {feedback}")
         if text is None:  # A failure can carry no images, so its text says it.
             return list(map(_for_model, answer.content))
-        if answer.is_error:
+        if answer.is_error and not run.is_stopped:  # A failure would void a tool's submission.
             raise exceptions.ToolFailed(text)
         return text
 
@@ -187,7 +185,7 @@ class _Toolset(WrapperToolset[Any]):
                 args_validator=_Marked(_UNCHECKED, step),
                 step=step,
             )
-            for spec in specs_of(self.mode._catalog_of(nested, tools))
+            for spec in offer(self.mode._catalog_of(nested, tools), (), freeform=False)
         }
         if clash := sorted(ours.keys() & direct.keys()):
             raise ValueError(f"A tool is named {clash[0]!r}. Set exec_name or wait_name.")
@@ -310,6 +308,26 @@ class _Marked:
         return self.validator.validate_python(*arguments, **options)
 
 
+def _for_cells(
+    function: Function | None,
+    name: str,
+    description: str | None,
+    parameters: Any,
+    result: Any,
+    is_sequential: bool,
+) -> Nested:
+    if result and function and (signature := function.result):
+        result = signature.output  # Only ours tells a decimal from any other string.
+    types = function.types if function else None
+    return Nested(name, description or "", parameters, result or None, is_sequential, types=types)
+
+
+def _has_lost_its_id(ctx: RunContext[Any]) -> bool:
+    """Whether the run's id was made up, for a history that the application has rewritten."""
+    is_made_up = _UUID_7.fullmatch(ctx.conversation_id or "")
+    return bool(is_made_up and ctx.messages[0].conversation_id is None)
+
+
 async def _submit(final: Final, ctx: RunContext[Any]) -> str | None:
     """Make it the run's output, under the agent's own checks. If that fails, say why."""
     data, fitting, textual = values.to_json_data(final.value), [], []
@@ -366,13 +384,13 @@ def _standalone(given: Any) -> list[OurTool]:
             raise ToolError(f"{tool.name} asks for approval, which takes a CodeMode.") from error
 
     return [
-        Nested(
+        _for_cells(
+            Function.of(tool.function_schema),
             tool.name,
-            tool.description or "",
+            tool.description,
             tool.tool_def.parameters_json_schema,
-            tool.tool_def.return_schema or None,
+            tool.tool_def.return_schema,
             tool.sequential,
-            types=Function.of(tool.function_schema).types,
         ).alone(partial(handle, tool), tool.requires_approval)
         for tool in toolset.tools.values()
     ]

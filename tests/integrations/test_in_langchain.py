@@ -23,12 +23,12 @@ from langchain.agents.middleware import (
     wrap_tool_call,
 )
 from langchain.tools import BaseTool, ToolRuntime, tool
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from scripted_langchain import model_of
 
 from codemode.integrations.langchain import CodeMode
@@ -347,6 +347,16 @@ async def test_a_run_with_no_thread_goes_on_with_the_conversation_of_its_message
     assert second["messages"][-2].content.endswith("\nkept")
 
 
+async def test_load_is_refused_once_a_summary_has_replaced_the_messages():
+    summary = HumanMessage("So far...", additional_kwargs={"lc_source": "summarization"})
+    async with CodeMode([]) as mode:
+        for opening in [summary], [("user", "a"), ("ai", "b"), ("user", "c")]:
+            state = await agent_of(mode, "load('k')").ainvoke({"messages": opening})
+            assert "CodeMode(conversation=" in state["messages"][-2].content
+        state = await agent_of(mode, "load('k')").ainvoke({"messages": [("system", "a"), "b"]})
+    assert "Script completed" in state["messages"][-2].content
+
+
 class Shop(AgentState):
     cart: list
     log: Annotated[list, operator.add]
@@ -374,7 +384,55 @@ async def test_commands_update_the_state_and_later_calls_see_it():
             await agent_of(mode, at_once, state_schema=Shop).ainvoke(GO)
 
 
-async def test_a_command_after_an_approval_updates_the_thread():
+@tool("add")
+async def undeclared_add(item: str, runtime: ToolRuntime):
+    """Add to the cart."""
+    return await add.coroutine(item, runtime)
+
+
+@pytest.mark.parametrize("add", [add, undeclared_add])
+async def test_a_cell_that_may_give_a_command_does_not_yield(add):
+    async with CodeMode([add]) as mode:
+        state = await agent_of(mode, f"yield_control(); {ADDS}", state_schema=Shop).ainvoke(GO)
+    assert state["cart"] == ["tea", "jam"]
+    async with CodeMode([who]) as mode:
+        assert "Script running" in await run(mode, "yield_control(); await tools.who()")
+
+
+async def test_an_error_that_the_node_handles_loses_no_command():
+    async with CodeMode([add, divider([])]) as mode:
+        node = ToolNode(mode.tools, handle_tool_errors=True)
+        graph = StateGraph(Shop).add_node("tools", node).add_edge(START, "tools")
+        call = {"name": "exec", "id": "c", "args": {"code": f"{ADDS}; {FAILS}"}}
+        state = await graph.compile().ainvoke({"messages": [AIMessage("", tool_calls=[call])]})
+    assert "ZeroDivision" in state["messages"][-1].content and state["cart"] == ["tea", "jam"]
+
+
+@pytest.mark.parametrize("sends", [False, True])
+async def test_a_command_for_the_parent_graph_ends_the_cell_and_hands_over(sends):
+    @tool
+    def transfer(runtime: ToolRuntime) -> Command:
+        """Hand over to billing."""
+        answer = ToolMessage("Over to you.", tool_call_id=runtime.tool_call_id)
+        update = {"messages": [*runtime.state["messages"], answer]}
+        how = (
+            {"goto": [Send("billing", update)]} if sends else {"goto": "billing", "update": update}
+        )
+        return Command(graph=Command.PARENT, **how)
+
+    ran, seen = [], []
+    async with CodeMode([transfer, divider(ran)]) as mode:
+        cell = "await tools.divide({by: 1}); await tools.transfer(); await tools.divide({by: 2})"
+        graph = StateGraph(MessagesState).add_node("desk", agent_of(mode, cell))
+        graph.add_node("billing", lambda state: seen.extend(state["messages"]))
+        await graph.add_edge(START, "desk").compile().ainvoke(GO)
+    _, asked, answer = seen
+    assert ran == [1] and answer.tool_call_id == asked.tool_calls[0]["id"]
+    assert 'divide({"by":1}) ok' in answer.content
+
+
+@pytest.mark.parametrize("add", [add, undeclared_add])
+async def test_a_command_after_an_approval_updates_the_thread(add):
     config = {"configurable": {"thread_id": "a"}}
     rule = {"allowed_decisions": ["approve"], "when": lambda r: r.tool_call["args"]["item"] < "t"}
     rules = [HumanInTheLoopMiddleware({"add": rule})]

@@ -71,13 +71,35 @@ async def test_a_run_goes_on_with_the_conversation_of_its_history():
         history = [*await one.get_items(), {"role": "user", "content": "again"}]
         assert (await count(input=history))[-1] == "3"
         forged = [item | {"name": "fetch"} if "name" in item else item for item in history]
-        assert (await count(input=forged))[-1] == "1"
+        assert "CodeMode(conversation=" in await count(input=forged)
         assert [(await count(conversation_id=id))[-1] for id in "aba"] == list("112")
 
         one.session_settings = agents.SessionSettings(limit=1)
         for hidden in {"previous_response_id": "r1"}, {"session": one}:
             assert "CodeMode(conversation=" in await count(**hidden)
         assert (await run(mode, "'download'", previous_response_id="r1"))[0].endswith("download")
+
+
+def said(*roles):
+    return [{"role": role, "content": "..."} for role in roles]
+
+
+@pytest.mark.parametrize(
+    ("history", "is_whole"),
+    [
+        (said("system", "user"), True),
+        (said("user", "user"), False),
+        (said("assistant", "user"), False),
+        (said("user", "assistant", "user"), False),
+        ([{"type": "compaction", "encrypted_content": "x"}, *said("user")], False),
+    ],
+)
+async def test_load_never_misses_a_value_that_a_summary_may_hide(history, is_whole):
+    cells = "store('new', 7) // load it later", "load('new')", "load('old')", "['old'].map(load)"
+    async with CodeMode([]) as mode:
+        _, new, *old = await run(mode, *cells, input=history)
+    assert new.endswith("\n7")
+    assert ["Script completed" in each for each in old] == [is_whole] * 2
 
 
 async def test_hooks_that_both_were_given_see_a_call_once():
@@ -206,3 +228,22 @@ async def test_an_error_lets_another_cells_write_finish_and_starts_no_more():
         held.release.set()
         [last] = await run(mode, ("wait", {"cell_id": re.search(r"cell ID (\S+)", first)[1]}))
     assert "held({}) ok" in last and "run was stopped" in last and paid == [0]
+
+
+@pytest.mark.parametrize("cause", ["tripwire", "eviction"])
+async def test_a_cell_that_is_stopped_finishes_its_write_and_starts_no_more(cause):
+    held, paid = Held(), []
+    trip = agents.ToolInputGuardrail(lambda _: Verdict.raise_exception())
+    guarded = payer(paid, name_override="guarded", tool_input_guardrails=[trip])
+    tools = [held.tool, payer(paid), guarded]
+    async with CodeMode(tools, conversation=lambda c: c.context, max_conversations=1) as mode:
+        [first] = await run(mode, "yield_control(); await tools.held(); tools.pay({amount: 1})")
+        await held.entered.wait()
+        if cause == "eviction":
+            await run(mode, "1", user="bob")
+        else:
+            with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+                await run(mode, "tools.guarded({amount: 2})")
+        held.release.set()
+        [last] = await run(mode, ("wait", {"cell_id": re.search(r"cell ID (\S+)", first)[1]}))
+    assert "held({}) ok" in last and "stopped" in last and paid == []

@@ -16,7 +16,7 @@ from pydantic_ai import (
     UserError,
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, PrepareTools
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
@@ -188,3 +188,20 @@ async def test_a_hook_that_retries_does_not_run_the_cell_again():
         with pytest.raises(ZeroDivisionError):
             await run(mode, cell, capabilities=[Retries()])
     assert seen == [1, 0, 0]
+
+
+async def test_load_is_refused_once_a_summary_has_lost_the_conversations_id():
+    summary = [ModelRequest.user_text_prompt("So far..."), ModelResponse([TextPart("Yes.")])]
+    async with CodeMode([]) as mode:
+        lost = await run(mode, "load('k')", message_history=summary)
+        known = await run(mode, "load('k')", message_history=summary, conversation_id="chat")
+    assert "CodeMode(conversation=" in output(lost) and "Script completed" in output(known)
+
+
+async def test_a_tools_own_submit_output_ends_the_run():
+    async def finish(ctx: RunContext[str]) -> None:
+        await ctx.submit_output(next(iter(ctx.output_tools)), {"response": "submitted"})
+
+    async with CodeMode([finish, payer(paid := [])]) as mode:
+        result = await run(mode, "await tools.finish(); await tools.pay({amount: 1})")
+    assert (result.output, paid) == ("submitted", [])

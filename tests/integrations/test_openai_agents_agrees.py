@@ -8,7 +8,7 @@ from agents import Agent, ModelSettings, RunConfig, Runner, ToolExecutionConfig,
 from agents import ToolGuardrailFunctionOutput as Verdict
 from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.tool_context import ToolContext
-from differential import MANY, THEN, Effects, as_cell, case, compare, unaccounted
+from differential import IN_TURN, MANY, THEN, Effects, as_cell, case, compare, unaccounted
 from pydantic import BaseModel
 
 from codemode.integrations.openai_agents import CodeMode
@@ -215,7 +215,17 @@ async def test_a_model_that_may_not_call_in_parallel_cannot_from_a_cell():
     assert (await in_a_cell(MANY, agent=settings)).peak == 1
 
 
-async def test_what_a_cell_cannot_honour_is_warned_of():
-    go_on = agents.ToolsToFinalOutputResult(is_final_output=False)
-    with pytest.warns(UserWarning, match="tool_use_behavior"):
-        await in_a_cell([[1]], agent={"tool_use_behavior": lambda ctx, results: go_on})
+@pytest.mark.parametrize("in_cell", [False, True])
+async def test_a_function_that_ends_the_run_judges_each_call(in_cell):
+    def stop_at_two(ctx, results):
+        return agents.ToolsToFinalOutputResult(results[0].output == {"n": 2}, "enough")
+
+    class Hooks(agents.RunHooks):
+        async def on_agent_end(self, ctx, agent, output):
+            effects.notes.append(output)
+
+    cell = [[("exec", {"code": "yield_control();" + as_cell(IN_TURN)})]]
+    responses = cell if in_cell else [[("send", {"n": n})] for (n,) in IN_TURN]
+    settings = {"agent": {"tool_use_behavior": stop_at_two}, "hooks": Hooks()}
+    await run(responses, effects := Effects(), in_cell, **settings)
+    assert (effects.sent, effects.notes) == ([1, 2], ["enough"])

@@ -1,7 +1,9 @@
 """A framework's typed tool is held to its types, as a function of our own is."""
 
 import asyncio
+import re
 import uuid
+from decimal import Decimal
 from functools import partial
 
 import applications
@@ -114,3 +116,25 @@ async def test_a_result_inside_a_frameworks_container_has_its_declared_fields(ru
         [paired, returned.Tool(wrapped)],
     )
     assert (await asyncio.to_thread(run_cell, source, tools)).value == [{"name": "ann"}] * 2
+
+
+class Line(BaseModel):
+    tax: Decimal | None
+    code: float | str
+
+
+async def test_the_model_is_told_which_strings_are_decimals(framework):
+    def charge(amount: Decimal, lines: list[Line]) -> None:
+        """Charge."""
+
+    def last_line() -> Line:
+        """The last line."""
+
+    for function, fields in (charge, {"amount", "tax"}), (last_line, {"tax"}):
+        mode, _, run = getattr(applications, framework)(None, [as_theirs(framework, function)])
+        async with mode:
+            description, _ = await run("1", "ann")
+        assert (
+            set(re.findall(r"(\w+): [^;:]*(?:; //|/\*\*) format: decimal", description)) == fields
+        )
+        assert "Decimal.sum" in description
