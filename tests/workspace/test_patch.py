@@ -209,7 +209,7 @@ PLACINGS = {
     "final newline added": ("a", "-a\n\\ No newline at end of file\n+a", "a\n"),
     "final newline removed": ("a\n", "-a\n+a\n\\ No newline at end of file", "a"),
     "bom copied into the patch": ("\ufeffa\n", "-\ufeffa\n+\ufeffb", "\ufeffb\n"),
-    "latin-1": (b"caf\xe9\n\x81\nx\n", " caf\xe9\n@@\n-x\n+\xfc", b"caf\xe9\n\x81\n\xfc\n"),
+    "latin-1": (b"caf\xe9\n\x81\nx\n", " caf\xe9\n@@\n-x\n+th\xe9", b"caf\xe9\n\x81\nth\xe9\n"),
     "seen with U+FFFD": (b"# \x93\xfa\x96{\nx\n", " # \ufffd\ufffd{\n-x", b"# \x93\xfa\x96{\n"),
     "a stray byte": (
         b"\xc3\xa9\xc3\xa9\xff\nx\n",
@@ -233,20 +233,30 @@ def test_the_encoding_is_kept(folder, encoding, mark):
     assert folder.updated(before, "-first\n+😀\n second é") == after
 
 
-def test_a_character_that_the_encoding_lacks_is_refused(folder):
-    folder.write({"f": b"caf\xe9\n"})
-    assert "has no '→'" in folder.refusal(wrap("*** Update File: f\n+→"))
+@pytest.mark.parametrize(
+    ("before", "body"),
+    [
+        ("ёж\nx\n".encode("cp1251"), "*** Update File: f\n-x\n+«x»"),
+        ("край\nx\n".encode("cp1251"), "*** Update File: f\n-x\n+é"),  # That byte is its й.
+        ("café\n".encode("cp850"), "*** Update File: f\n-café\n+le café"),
+        (b"caf\xe9\n", "*** Delete File: f\n*** Add File: f\n+thé"),
+        (b"\xc3\xa9\xc3\xa9\n\xff = 1\n", "*** Update File: f\n-\ufffd = 1\n+\ufffd = 2"),
+    ],
+)
+def test_a_character_whose_bytes_are_unknown_is_refused(folder, before, body):
+    folder.write({"f": before})
+    assert "is not valid UTF-8" in folder.refusal(wrap(body))
 
 
 def test_a_file_that_is_written_anew_keeps_its_form(folder):
     folder.write({"a": codecs.BOM_UTF8 + b"old\r\n", "b": b"caf\xe9\n"})
     deletions = "*** Delete File: a\n*** Delete File: b\n"
     folder.apply(
-        f"{deletions}*** Add File: a\n+new\n*** Add File: b\n+→\n*** Add File: c.bat\n+cls\r"
+        f"{deletions}*** Add File: a\n+new\n*** Add File: b\n+tea\n*** Add File: c.bat\n+cls\r"
     )
     assert folder.files() == {
         "a": codecs.BOM_UTF8 + b"new\r\n",
-        "b": "→\n".encode(),
+        "b": b"tea\n",
         "c.bat": b"cls\r\n",
     }
 

@@ -141,19 +141,14 @@ class _Drafts:
                 f"Cannot add {section.path}, which exists. Use `*** Update File:`, or to replace "
                 f"it, put `*** Delete File: {section.path}` first."
             )
-
-        def written_like(style: Document) -> bytes:
-            ends = ["\r\n" if section.wants_crlf else style.usual_end] * len(chunk.edits)
-            whole = replace(
-                style, lines=chunk.new, ends=ends, final_newline=bool(chunk.final_newline)
-            )
-            return whole.encode(section.path)
-
-        data = written_like(Document())
-        if draft.like:  # It replaces a file, whose line ends and encoding it keeps if it can.
+        style = Document()
+        if draft.like:  # It replaces a file, whose line ends and encoding it keeps.
             with suppress(OSError, ToolError):
-                data = written_like(decode(self._read(draft), section.path))
-        draft.data, draft.exists = data, True
+                style = decode(self._read(draft), section.path)
+        style.require_writable(chunk.new, (), section.path)
+        ends = ["\r\n" if section.wants_crlf else style.usual_end] * len(chunk.edits)
+        whole = replace(style, lines=chunk.new, ends=ends, final_newline=bool(chunk.final_newline))
+        draft.data, draft.exists = whole.encode(), True
         self._listed["A"][section.path] = None
         self._listed["D"].pop(section.path, None)
 
@@ -168,7 +163,7 @@ class _Drafts:
         draft = self._existing(section.path)
         data = before = self._read(draft)
         if section.chunks:
-            data = updated(decode(data, section.path), section, self._budget).encode(section.path)
+            data = updated(decode(data, section.path), section, self._budget).encode()
         target = self._move(draft, section.path, section.move_to) if section.move_to else draft
         if target is not draft or data != before:
             target.data = data

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -18,7 +19,7 @@ _MARKS = {
     "utf-16-le": codecs.BOM_UTF16_LE,
     "utf-16-be": codecs.BOM_UTF16_BE,
 }
-_ONE_BYTE = "cp1252"  # It agrees with Latin-1 on every printable character.
+_ONE_BYTE = "cp1252"  # For matching lines only: any code page has the same bytes.
 
 
 @dataclass(slots=True)
@@ -33,18 +34,28 @@ class Document:
     is_guessed: bool = False
     """Whether it is no valid Unicode, so that a model may have seen other characters in it."""
 
-    def encode(self, path: str) -> bytes:
+    def require_writable(self, added: Iterable[str], quoted: Iterable[str], path: str) -> None:
+        """Refuse a new character whose bytes we cannot know, and one that stands for unread bytes.
+
+        A character that the patch has `quoted` rightly from the file is written as it is there.
+        """
+        if not self.is_guessed:
+            return
+        doubtful = {each for line in added for each in line if not each.isascii()}
+        if self.encoding != _ONE_BYTE:
+            doubtful &= {"\ufffd"}
+        if doubtful := doubtful - (set("".join(quoted)) & set("".join(self.lines))):
+            raise ToolError(
+                f"{path} is not valid UTF-8, so the bytes for {min(doubtful)!r} are unknown. Write "
+                "that as an escape, or convert the file first, as with iconv."
+            )
+
+    def encode(self) -> bytes:
         parts = [part for pair in zip(self.lines, self.ends, strict=True) for part in pair]
         text = "".join(parts if self.final_newline else parts[:-1])
         if self.mark:
             text = text.removeprefix("\ufeff")  # The model saw the mark, and wrote it again.
-        try:
-            return self.mark + text.encode(self.encoding, _errors(self.encoding))
-        except UnicodeEncodeError as error:
-            raise ToolError(
-                f"{path} is not in UTF-8, and its encoding (taken to be Windows-1252) has no "
-                f"{text[error.start]!r}. Write that as an escape, or convert the file first."
-            ) from error
+        return self.mark + text.encode(self.encoding, _errors(self.encoding))
 
 
 def decode(data: bytes, path: str) -> Document:

@@ -17,6 +17,8 @@ def updated(document: Document, section: Section, budget: Budget) -> Document:
     chunks = [_split_at_cr(chunk) for chunk in section.chunks]
     wanted = {text for chunk in chunks for _, text in chunk.edits}
     wanted.update(anchor for chunk in chunks for anchor in chunk.anchors)
+    added = (text for chunk in chunks for sign, text in chunk.edits if sign == "+")
+    document.require_writable(added, (line for c in chunks for line in c.old), section.path)
     search = Search(document.lines, wanted, budget, is_guessed=document.is_guessed)
     update = _Update(document, search)
     for number, chunk in enumerate(chunks, 1):
