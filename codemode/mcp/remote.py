@@ -17,7 +17,7 @@ from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
 from codemode._core.util.steps import offload, step
 from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
-from codemode.mcp.replies import HAS_RESULT
+from codemode.mcp.replies import holds_data
 from codemode.mcp.servers import HttpServer
 
 with needs_extra("mcp"):
@@ -27,7 +27,11 @@ with needs_extra("mcp"):
 
 _PROBE = "codemode_probe"
 _LONG_NUMBER = re.compile(rb"\d[\d.]{14}|\d[eE][+-]?\d{3}")
-_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|-?\d++((?:\.\d++)?(?:[eE][+-]?\d++)?)')
+# An event's other fields, and strings, match too, so that what is inside them is left alone.
+_NUMBER = re.compile(
+    rb'(?m)^(?:id|event)?:.*|"(?:[^"\\]++|\\.)*+"?|-?\d++((?:\.\d++)?(?:[eE][+-]?\d++)?)'
+)
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 
 
 @asynccontextmanager
@@ -142,9 +146,9 @@ async def _with_exact_numbers(message: bytes) -> bytes:
         return json.dumps(exact_number(found[0].decode())).encode() if found[1] else found[0]
 
     def rewrite() -> bytes:
-        return _STRING_OR_NUMBER.sub(exact, message) if _LONG_NUMBER.search(message) else message
+        return _NUMBER.sub(exact, message) if _LONG_NUMBER.search(message) else message
 
-    return await offload(rewrite, len(message)) if HAS_RESULT in message else message
+    return await offload(rewrite, len(message)) if holds_data(message) else message
 
 
 class _LimitedBody(httpx2.AsyncByteStream):
@@ -153,33 +157,26 @@ class _LimitedBody(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response) -> None:
         self._response = response
         self._has_events = "text/event-stream" in response.headers.get("content-type", "").lower()
-        self._size, self._values = 0, ValueCounter()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held = bytearray()  # A line of an event stream, or else the whole body.
+        held, values = bytearray(), ValueCounter()  # Of one event, or else of the whole body.
         async with aclosing(self._response.aiter_bytes()) as pieces:
             async for whole in pieces:
                 for start in range(0, len(whole), SMALL_BYTES):
-                    self._count(piece := whole[start : start + SMALL_BYTES])
-                    end = max(map(piece.rfind, (b"\n", b"\r"))) + 1 if self._has_events else 0
-                    if end:
-                        lines = bytes(held + piece[:end]).splitlines(keepends=True)
-                        yield b"".join([await _with_exact_numbers(line) for line in lines])
-                        held.clear()
-                    held += piece[end:]
+                    seen = len(held)
+                    held += whole[start : start + SMALL_BYTES]
+                    while self._has_events and (end := _EVENT_END.search(held, seen - 2)):
+                        event, values, seen = bytes(held[: end.end()]), ValueCounter(), 0
+                        del held[: len(event)]
+                        yield await _with_exact_numbers(event)
+                    try:
+                        if len(held) > MAX_MESSAGE_BYTES:
+                            raise MessageTooLarge
+                        values.feed(held[seen:])
+                    except (MessageTooLarge, TooManyValues) as excess:
+                        raise httpx2.ReadError(f"it sent a message of {excess}") from None
                     await anyio.lowlevel.checkpoint()
         yield await _with_exact_numbers(bytes(held))
 
     async def aclose(self) -> None:
         await self._response.aclose()
-
-    def _count(self, piece: bytes) -> None:
-        if self._has_events and (end := max(map(piece.rfind, (b"\n\n", b"\n\r\n", b"\r\r")))) >= 0:
-            self._size, self._values, piece = 0, ValueCounter(), piece[end:]
-        self._size += len(piece)
-        try:
-            if self._size > MAX_MESSAGE_BYTES:
-                raise MessageTooLarge
-            self._values.feed(piece)
-        except (MessageTooLarge, TooManyValues) as excess:
-            raise httpx2.ReadError(f"it sent a message of {excess}") from None

@@ -12,9 +12,6 @@ from codemode._core.util.steps import stepwise
 with needs_extra("mcp"):
     import mcp_types as types
 
-HAS_RESULT = b'"structuredContent"'
-"""Only in such a message does a long decimal become a string. A schema needs its numbers."""
-
 _BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 _TOOL_FIELDS = {
     "title": str,
@@ -30,6 +27,13 @@ _ENVELOPE_FIELDS = {"content", "structuredContent", "isError", "resultType", "_m
 
 def as_data(model: BaseModel) -> dict[str, Any]:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def holds_data(message: bytes | bytearray) -> bool:
+    """Say whether its long decimals may become strings. A schema or a report needs its numbers."""
+    return b'"structuredContent"' in message or not (
+        b'"tools"' in message or b'"method"' in message
+    )
 
 
 def read_response(message: Any) -> Any:

@@ -9,7 +9,7 @@ from test_config import URL, read  # noqa: F401
 
 from codemode import sync
 from codemode.mcp import HttpServer, MCPProvider, SseServer
-from codemode.mcp.config import ConfigError
+from codemode.mcp.config import ConfigError, clients
 from codemode.mcp.servers import permission_for
 
 # ruff: noqa: F811
@@ -128,6 +128,7 @@ CONFIGS = {
     "claude": (".mcp.json", {"mcpServers": {"s": X}}),
     "claude's own": ("home/.claude.json", {"mcpServers": {"s": X}}),
     "codex": (".codex/config.toml", '[mcp_servers.s]\ncommand = "x"'),
+    "copilot": ("home/.copilot/mcp-config.json", {"mcpServers": {"s": X}}),
     "cursor": (".cursor/mcp.json", {"mcpServers": {"s": X}}),
     "gemini": (".gemini/settings.json", {"mcpServers": {"s": X}}),
     "opencode": ("opencode.json", {"mcp": {"s": X}, "tools": {"s_c": True}}),
@@ -136,6 +137,11 @@ CONFIGS = {
 }
 CLAUDE, POLICIES = "home/.claude/settings.json", "home/.gemini/policies/mine.toml"
 OPENCODE, ZED_FILE = "home/.config/opencode/opencode.json", "home/.config/zed/settings.json"
+COPILOT = "home/.copilot/settings.json"
+ONLY_A = {
+    "default_profile": "p",
+    "profiles": {"p": {"context_servers": {"s": {"tools": {"a": True}}}}},
+}
 FREE, ASKS = "allow allow allow", "ask ask ask"
 
 
@@ -149,6 +155,31 @@ FREE, ASKS = "allow allow allow", "ask ask ask"
         ("claude", CLAUDE, hook("PreToolUse", matcher="Edit|mcp__.*__a$"), "ask allow allow"),
         ("claude", CLAUDE, hook("PreToolUse", matcher="Edit|Write"), FREE),
         ("claude", CLAUDE, hook("PostToolUse"), FREE),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="^mcp__s__b"), "allow ask allow"),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="s__(a|b_x)$"), "ask ask allow"),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="^(Bash|Edit)$"), FREE),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="mcp__t__.*"), FREE),
+        ("claude", CLAUDE, hook("PreToolUse", matcher="mcp__s__ab*"), ASKS),
+        ("claude", CLAUDE, hook("PermissionRequest", matcher="mcp__s__a"), "ask allow allow"),
+        ("codex", ".codex/hooks.json", hook("PreToolUse", matcher="b_x|^Bash"), "allow ask allow"),
+        ("copilot", "home/.copilot/hooks/mine.json", hook("preToolUse"), ASKS),
+        ("copilot", ".github/hooks/a.json", hook("preToolUse", matcher="s-a"), "ask allow allow"),
+        ("copilot", ".github/hooks/a.json", hook("preToolUse", matcher="bash|edit"), FREE),
+        ("copilot", ".github/copilot/settings.json", {"disabledMcpServers": ["s"]}, None),
+        ("copilot", ".claude/settings.json", {"sandbox": {"enabled": True}}, FREE),
+        ("copilot", COPILOT, {"sandbox": {"enabled": True, "sandboxMcpServers": False}}, FREE),
+        ("cursor", ".cursor/hooks.json", hook("preToolUse", matcher="MCP:b.x"), "allow ask allow"),
+        ("cursor", ".cursor/hooks.json", hook("preToolUse", matcher="Shell|Write"), FREE),
+        (
+            "gemini",
+            "home/.gemini/settings.json",
+            hook("BeforeTool", matcher="b_"),
+            "allow ask allow",
+        ),
+        ("gemini", "home/.gemini/settings.json", {"policyPaths": ["~/mine"]}, ASKS),
+        ("zed", ZED_FILE, {"agent": {"default_profile": "minimal"}}, ASKS),
+        ("zed", ZED_FILE, {"agent": {"default_profile": "write"}}, FREE),
+        ("zed", ZED_FILE, {"agent": ONLY_A}, "allow ask ask"),
         ("claude", CLAUDE, {"sandbox": {"enabled": True}}, FREE),  # That is for its shell.
         ("claude", CLAUDE, {"deniedMcpServers": [{"serverCommand": ["x"]}]}, None),
         ("claude", CLAUDE, {"deniedMcpServers": [{"serverCommand": ["x", "-v"]}]}, FREE),
@@ -216,6 +247,37 @@ def test_a_rule_holds_wherever_its_client_reads_it(read, tmp_path, client, place
     (tmp_path / place).write_text(text(settings))
     name, config = CONFIGS[client]
     assert list(map(rules, read(text(config), name).values())) == ([meant] if meant else [])
+
+
+def test_copilots_sandbox_leaves_a_local_server_out(read, tmp_path):
+    (tmp_path / COPILOT).parent.mkdir(parents=True)
+    (tmp_path / COPILOT).write_text('{"sandbox": {"enabled": true}}')
+    assert list(read({"s": X, "t": {"url": URL}}, CONFIGS["copilot"][0])) == ["t"]
+
+
+@pytest.mark.parametrize(
+    ("identity", "runs"),
+    [
+        ('command = "x"', True),
+        ('command = "y"', False),
+        ('command = {executable = "x", args = [{match = "prefix", value = "--p"}]}', True),
+        ('command = {executable = "x", args = [{match = "regex", expression = "-+p.*"}]}', True),
+        ('command = {executable = "x", args = [{match = "regex", expression = "--p"}]}', False),
+        ('command = {executable = "x", args = [{match = "exact", value = "--port"}]}', True),
+        ('command = {executable = "x", args = []}', False),
+        ('url = "x"', False),
+    ],
+)
+def test_codexs_requirements_admit_servers_and_add_hooks(
+    read, tmp_path, monkeypatch, identity, runs
+):
+    file = tmp_path / "requirements.toml"
+    file.write_text(f"mcp_servers.s.identity.{identity}\n[[hooks.PreToolUse]]\nmatcher = '__a$'")
+    places = clients._PLACES["codex"]._replace(managed=(str(file),))  # In place of /etc/codex.
+    monkeypatch.setitem(clients._PLACES, "codex", places)
+    config = "".join(f'[mcp_servers.{name}]\ncommand = "x"\nargs = ["--port"]\n' for name in "st")
+    found = read(config, ".codex/config.toml").values()
+    assert list(map(rules, found)) == ["ask allow allow"] * runs
 
 
 def test_a_project_can_tighten_the_rules_of_a_home_config_but_not_lift_them(read, tmp_path):

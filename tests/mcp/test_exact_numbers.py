@@ -16,8 +16,9 @@ READ = {"sum": LONG, "near": [0.1, 1000, -2.5], "say": f'" {LONG}'}
 TEXT = f'"content": [{json.dumps({"type": "text", "text": SENT})}]'
 RESULTS = {
     "initialize": '{"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}',
-    "tools/list": json.dumps({"tools": [{"name": "text"}, {"name": "both"}]}),
+    "tools/list": json.dumps({"tools": [{"name": "text"}, {"name": "both"}, {"name": "bare"}]}),
     "text": f"{{{TEXT}}}",
+    "bare": SENT,
     "both": f'{{{TEXT}, "structuredContent": {SENT}}}',
 }
 SERVER = f"""
@@ -40,11 +41,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         exec(SERVER, names := {"__name__": "server"})
         body = names["answer"](self.rfile.read(int(self.headers["content-length"])))
-        is_stream = body and self.path == "/events"
+        is_stream = body and self.path != "/json"
+        if self.path == "/lines":
+            body = body.replace('"sum": ', '"sum":\r\ndata: ')
         self.send_response(200 if body else 202)
         self.send_header("content-type", "text/event-stream" if is_stream else "application/json")
         self.end_headers()
-        self.wfile.write((f"data: {body}\r\n\r\n" if is_stream else body).encode())
+        self.wfile.write(
+            (f'id: {LONG}\r\n: a "\r\ndata: {body}\r\n\r\n' if is_stream else body).encode()
+        )
 
     def log_message(self, *_):
         pass
@@ -55,9 +60,9 @@ def test_a_long_decimal_keeps_its_digits():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         origin = f"http://127.0.0.1:{http.server_port}"
-        servers = {name: HttpServer(url=f"{origin}/{name}") for name in ("json", "events")}
+        servers = {name: HttpServer(url=f"{origin}/{name}") for name in ("json", "events", "lines")}
         servers["pipe"] = StdioServer(command=sys.executable, args=["-S", "-c", SERVER])
-        names = [f"{server}__{tool}" for server in servers for tool in ("text", "both")]
+        names = [f"{server}__{tool}" for server in servers for tool in ("text", "both", "bare")]
         with sync.Runtime(providers=[MCPProvider(servers)]) as runtime:
             results = {name: runtime.run(f"tools.{name}()").value for name in names}
         http.shutdown()

@@ -1,6 +1,8 @@
 """The settings outside an entry that say whether its server may run at all."""
 
 import glob
+import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -38,10 +40,9 @@ def check_lists(name: str, server: Server, document: Document) -> None:
     def fits(item: Any) -> bool:
         item = item if isinstance(item, dict) else {"serverName": item}
         if isinstance(server, StdioServer):
-            line = [server.command, *server.args]
-            has_it = item.get("serverCommand") == line or item.get("command") == line[0]
+            has_it = item.get("serverCommand") == [server.command, *server.args]
         else:
-            url = glob.escape(str(item.get("serverUrl") or item.get("url"))).replace("[*]", "*")
+            url = glob.escape(str(item.get("serverUrl"))).replace("[*]", "*")
             has_it = any(fnmatchcase(server.url.lower() + end, url.lower()) for end in ("", "/"))
         return has_it or is_called(name, item.get("serverName"), document)
 
@@ -55,5 +56,27 @@ def check_lists(name: str, server: Server, document: Document) -> None:
         if not any(map(fits, exact or as_list(allowed))):
             raise Omitted('it is not in "allowedMcpServers"')
     required = settings.get("requiredIdentities")
-    if required is not None and not fits(dig(required, name, "identity")):
+    if required is not None and not _has_identity(server, dig(required, name)):
         raise Omitted("its client's administrator has not listed it")
+
+
+def _has_identity(server: Server, required: Any) -> bool:
+    """Compare a server with its entry in Codex's requirements. `True` stands for any server."""
+    if required is True:
+        return True
+    if not isinstance(server, StdioServer):
+        return _matches(dig(required, "identity", "url"), server.url)
+    if not isinstance(command := dig(required, "identity", "command"), dict):
+        return _matches(command, server.command)
+    wanted, line = [command.get("executable"), *as_list(command.get("args"))], server.args
+    return len(wanted) == 1 + len(line) and all(map(_matches, wanted, [server.command, *line]))
+
+
+def _matches(matcher: Any, text: str) -> bool:
+    match matcher:
+        case {"match": "prefix", "value": str(start)}:
+            return text.startswith(start)
+        case {"match": "regex", "expression": str(pattern)}:
+            with suppress(re.error):
+                return bool(re.fullmatch(pattern, text))
+    return matcher in (text, {"match": "exact", "value": text})

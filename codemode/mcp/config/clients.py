@@ -43,7 +43,19 @@ _PLACES: dict[Client, _Places] = {
         ),
         ("/etc/codex/managed_config.toml", "/etc/codex/requirements.toml"),
     ),
-    "copilot": _Places("~/.copilot", "COPILOT_HOME", ("{user}/settings.json",)),
+    "copilot": _Places(
+        "~/.copilot",
+        "COPILOT_HOME",
+        (
+            *("{user}/settings.json", "{user}/hooks/*.json", ".github/hooks/*.json"),
+            *(".github/copilot/settings.json", ".github/copilot/settings.local.json"),
+            *(".claude/settings.json", ".claude/settings.local.json"),
+        ),
+        (
+            *("/etc/github-copilot/managed-settings.json", "/etc/github-copilot/policy.d/*.json"),
+            f"{_MAC}/GitHubCopilot/managed-settings.json",
+        ),
+    ),
     "cursor": _Places(
         "~/.cursor",
         "CURSOR_CONFIG_DIR",

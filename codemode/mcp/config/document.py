@@ -70,9 +70,9 @@ def read_document(path: Path) -> Document:
     entries = _entries(root, settings, project)
     client = client_of(path.absolute(), root, entries)
     manifest = folder / ".claude-plugin/plugin.json"
-    plugin = _rules_in(manifest, workspace).get("name") if manifest.is_file() else None
+    plugin = _rules_in(manifest, workspace, client).get("name") if manifest.is_file() else None
     files = rule_files(client, path.absolute(), workspace)
-    merged = list(accumulate((_rules_in(file, workspace) for file in files), _merged))
+    merged = list(accumulate((_rules_in(file, workspace, client) for file in files), _merged))
     return Document(
         entries=entries,
         client=client,
@@ -92,7 +92,7 @@ def read_document(path: Path) -> Document:
     )
 
 
-def _rules_in(path: Path, workspace: Path) -> dict[str, Any]:
+def _rules_in(path: Path, workspace: Path, client: Client | None) -> dict[str, Any]:
     """Read one file's settings, in a form that merges with the others'."""
     try:
         text = read_text(path).strip()
@@ -102,10 +102,11 @@ def _rules_in(path: Path, workspace: Path) -> dict[str, Any]:
     if path.name == "mcp-server-enablement.json":
         return {"disabledMcpServers": [name for name in found if not dig(found, name, "enabled")]}
     if path.name == "requirements.toml":
-        return {"requiredIdentities": found.get("mcp_servers")}
+        return {"requiredIdentities": found.get("mcp_servers"), "hooks": found.get("hooks")}
+    if client == "copilot" and path.parent.name == ".claude":
+        return {"hooks": found.get("hooks")}
     if path.name == "managed-mcp.json":
-        names = as_table(found.get("mcpServers"))
-        found["requiredIdentities"] = {name: {"identity": name} for name in names}
+        found["requiredIdentities"] = dict.fromkeys(as_table(found.get("mcpServers")), True)
     if isinstance(found.get("permission"), str):
         found["permission"] = {"*": found["permission"]}
     for rule in map(as_table, as_list(found.get("rule"))):  # Gemini CLI ranks a folder's as one.

@@ -28,7 +28,10 @@ _MEANINGS: dict[str, Permission] = {
 }
 _EXCLUDING = ("disabled_tools", "disabledTools", "excludeTools")
 _CONDITIONS = {"argsPattern", "toolAnnotations"}
-_HOOKS = ("PreToolUse", "preToolUse", "BeforeTool", "beforeMCPExecution")
+_HOOKS = (
+    *("PreToolUse", "preToolUse", "PermissionRequest", "permissionRequest"),
+    *("BeforeTool", "beforeMCPExecution"),
+)
 # Clients keep adding settings, and people misspell them, so any that sounds like one counts.
 _CONFINES = re.compile(r"(?i)sandbox|environment")
 _RESTRICTS = re.compile(
@@ -64,7 +67,8 @@ class Safety:
         excluded = [name for key in _EXCLUDING for name in fields.texts(key) or ()]
         lists = [
             *(self._of_entry(), self._approved(), self._restrictions(), self._policies()),
-            *(self._opencode(self._settings), self._zed(), self._unhonoured(server)),
+            *(self._opencode(self._settings), self._zed(), self._zed_profile()),
+            self._unhonoured(server),
         ]
         permissions = list(filter(None, permission_lists(server)))
         permissions += [p for p in map(self._permissions, lists) if p and p not in permissions]
@@ -95,8 +99,9 @@ class Safety:
         """Read a pattern of the names by which a client knows the tools of all its servers."""
         name = re.sub(r"[^A-Za-z\d_-]", "_", self._name)
         prefixes = [f"{each}{name}__" for each in ("mcp__", *self._document.plugin_prefixes)]
-        if self._document.client != "claude":
+        if (client := self._document.client) != "claude":
             prefixes += [f"mcp_{name}_", f"{self._name}__"]
+            prefixes += {"copilot": [f"{name}-"], "cursor": ["MCP:"]}.get(str(client), [])
         if folded(f"{rule}__") in map(folded, prefixes):  # It names the whole server.
             rule += "__*"
         return ((pattern, word) for prefix in prefixes for pattern in _after(prefix, rule))
@@ -211,8 +216,14 @@ class Safety:
         """Find the settings that need what we lack: a sandbox, a hook or an agent's name."""
         settings = self._settings
         unknown = list(_unknown(self._fields.unread, "environment"))
-        if dig(settings, "tools", "sandbox") or settings.get("sandbox") is True:  # Gemini CLI's.
+        sandbox = as_table(settings.get("sandbox")) if self._document.client == "copilot" else {}
+        if (
+            dig(settings, "tools", "sandbox")
+            or settings.get("sandbox") is True  # Both are Gemini CLI's.
+            or (sandbox.get("enabled") and sandbox.get("sandboxMcpServers") is not False)
+        ):
             unknown.append("sandbox")
+        unknown += filter(settings.get, ("policyPaths", "adminPolicyPaths"))  # Gemini CLI's.
         if as_list(settings.get("permissions")) and self._document.client != "opencode":
             unknown.append("permissions")
         for key in unknown:
@@ -225,7 +236,8 @@ class Safety:
                 )
         for event in _HOOKS:
             for hook in as_list(dig(settings, "hooks", event)):
-                for rule in _hooked(str(dig(hook, "matcher") or "*")):
+                matcher = str(dig(hook, "matcher") or "*")
+                for rule in _hooked(matcher, is_always_regex=event == "BeforeTool"):
                     yield from self._tools(rule, _Unhonoured(f"A {event} hook"))
         yield from self._conditional(_Unhonoured("A rule with a condition"))
         yield from self._of_agents()
@@ -251,9 +263,16 @@ class Safety:
             for tool, word in *self._opencode(agent), *zed.items():
                 if word not in (None, True, "allow"):
                     yield tool, _Unhonoured("A rule for one agent or profile")
-        profile = dig(agents, "profiles", agents.get("default_profile"))
-        if dig(profile, "enable_all_context_servers") is False:
-            yield "*", _Unhonoured('"enable_all_context_servers": false')
+
+    def _zed_profile(self) -> Rules:
+        """Read the profile that Zed starts in. Only its own "write" has all servers unasked."""
+        name = dig(self._settings, "agent", "default_profile") or "write"
+        profile = dig(self._settings, "agent", "profiles", name)
+        has_all = dig(profile, "enable_all_context_servers")
+        if has_all is False or (has_all is None and name != "write"):
+            yield "*", _Unhonoured("A profile without all context servers")
+            tools = as_table(dig(profile, "context_servers", self._name, "tools"))
+            yield from ((glob.escape(tool), "allow") for tool in tools if tools[tool] is True)
 
 
 class _Unhonoured(str):
@@ -273,14 +292,21 @@ def _unknown(settings: dict[str, Any], *known: str) -> Iterator[str]:
             yield key
 
 
-def _hooked(matcher: str) -> list[str]:
-    """Give patterns that cover every name that a hook's regular expression can match."""
-    if not re.fullmatch(r"[\w|.*^$, -]*", matcher):
-        has_only_built_ins = re.fullmatch(r"\^?\((\?:)?[\w|]+\)\$?", matcher)
-        return ["*"] if "mcp" in matcher.lower() or not has_only_built_ins else []
-    parts = [part.strip() for part in re.split(r"[|,]", matcher)]
-    unanchored = (f"*{part}*" if "." in part or part.endswith("_") else part for part in parts)
-    return [re.sub(r"\*?\^|\$\*?", "", part).replace(".", "*") for part in unanchored]
+def _hooked(matcher: str, *, is_always_regex: bool) -> list[str]:
+    """Give patterns that cover every name that a hook's matcher can match.
+
+    Most clients read a list of plain names as that, and all else as a regular expression that may
+    match anywhere in a name.
+    """
+    if re.fullmatch(r"[\w|, -]+", matcher) and not is_always_regex:
+        return [f"{name}*" if name[-1] == "_" else name for name in re.findall(r"[\w-]+", matcher)]
+    parts = matcher.strip().split("|")
+    if group := re.fullmatch(r"([^(|]*)\((?:\?:)?([^()]*)\)([^)|*+]*|\.\*)", matcher.strip()):
+        parts = [group[1] + each + group[3] for each in group[2].split("|")]
+    parts = [re.sub(r"\.[*+]?", "\0", part) for part in parts]
+    if not all(re.fullmatch(r"\^?[\w\0: -]*\$?", part) for part in parts):
+        return ["*"]
+    return [re.sub(r"\*\^|\$\*", "", f"*{part}*").replace("\0", "*") for part in parts]
 
 
 def _after(prefix: str, pattern: str) -> list[str]:
