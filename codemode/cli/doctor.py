@@ -28,7 +28,7 @@ from codemode.cli.loading import add_tool_arguments, load_local, read_limits, st
 from codemode.cli.terminal import Terminal, as_usage_error
 from codemode.mcp import MCPProvider
 from codemode.mcp.config import Survey, survey
-from codemode.mcp.gateway.gateway import listed_specs
+from codemode.mcp.gateway.description import listed_specs
 from codemode.mcp.servers import Server
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -74,6 +74,8 @@ class Connection:
         """Why it is down, in words that a model may read."""
         self.tried = anyio.Event()
         """Set when the first attempt has ended, either way."""
+        self.subscriptions: set[str] = set()
+        """The URIs whose changes a gateway's clients have asked to hear of."""
         self._redactor, self._on_change = redactor, on_change
         self._on_notice = on_notice
         self._credentials = Credentials(name, server, redactor)
@@ -186,6 +188,7 @@ class Connection:
             startup.deadline = math.inf
             self._go_up(client)
             tasks.start_soon(self._follow, client)
+            tasks.start_soon(self._renew_subscriptions, client)
             await link.lost.wait()
             self._go_down(link, "it was lost")
             tasks.cancel_scope.cancel()
@@ -268,6 +271,14 @@ class Connection:
                     link.lose(self._describe(error, link))
             await anyio.sleep(_MAX_WAIT_SECONDS)
         task_status.started()
+
+    async def _renew_subscriptions(self, client: Client) -> None:
+        """Subscribe again, and announce each resource, which may have changed in between."""
+        for uri in list(self.subscriptions):
+            with suppress(MCPError, OAuthError, ValueError):
+                await requests.subscribe(uri, client)
+            params = types.ResourceUpdatedNotificationParams(uri=uri)
+            await self._on_message(types.ResourceUpdatedNotification(params=params))
 
     async def _follow(self, client: Client) -> None:
         while True:

@@ -31,9 +31,8 @@ def as_data(model: BaseModel) -> dict[str, Any]:
 
 def holds_data(message: bytes | bytearray) -> bool:
     """Say whether its long decimals may become strings. A schema or a report needs its numbers."""
-    return b'"structuredContent"' in message or not (
-        b'"tools"' in message or b'"method"' in message
-    )
+    is_request = b'"method"' in message and b'"params"' in message
+    return b'"structuredContent"' in message or not (is_request or b'"tools"' in message)
 
 
 def read_response(message: Any) -> Any:

@@ -140,6 +140,11 @@ async def read_resource(uri: str, client: Client) -> Data:
     return {"contents": (await result_of(client.read_resource(uri))).get("contents") or []}
 
 
+async def subscribe(uri: str, client: Client) -> Data:
+    request = types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri))
+    return replies.as_data(await client.session.send_request(request, types.EmptyResult))
+
+
 async def list_tools(client: Client, server: str) -> tuple[Data, ...]:
     try:
         listed = await all_pages(client.list_tools, "tools")

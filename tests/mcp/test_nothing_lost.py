@@ -78,7 +78,7 @@ def library(folder, name, instructions="Search first.\n*/ Then read."):
     }
     script = {key: {"result": each} for key, each in results.items()}
     updated = {"method": "notifications/resources/updated", "params": {"uri": "doc://a"}}
-    return scripted(folder, ["find"], script | {"before resources/read": updated})
+    return scripted(folder, ["find", "die"], script | {"before resources/read": updated})
 
 
 def entry(server):
@@ -200,6 +200,8 @@ async def test_an_update_names_a_resource_as_the_client_subscribed_to_it(url):
             request = types.SubscribeRequest(params=params)
             await client.session.send_request(request, types.EmptyResult)
             await client.read_resource(params.uri)
+            assert await updates.receive() == params.uri
+            await ask(client, code="tools.b__die()")  # The subscription outlives the server.
             assert await updates.receive() == params.uri
 
 

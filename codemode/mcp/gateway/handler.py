@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 import anyio
@@ -108,7 +108,7 @@ class Forwarded:
     question: ServerQuestion
     work: Work
     round: int
-    token: str = field(default_factory=new_token)
+    token: str
 
 
 class ClientConversation(Conversation[UnreadCell]):

@@ -155,7 +155,7 @@ class _Middleware:
 
         async def watch(message: Message) -> None:
             if message.get("status") == 200:
-                self.gateway.end_session(headers.get(_SESSION_HEADER, ""))
+                self.gateway.clients.end_session(headers.get(_SESSION_HEADER, ""))
             await send(message)
 
         await self.app(scope, receive, watch if scope["method"] == "DELETE" else send)

@@ -127,6 +127,8 @@ class Passthrough:
             except ToolError as error:
                 failure = error
             else:
+                if send is requests.subscribe:
+                    connection.subscriptions.add(own_key)
                 return result
         raise MCPError(types.INVALID_PARAMS, failure.message, failure.data)
 

@@ -16,7 +16,7 @@ from codemode.mcp.connection import Connection
 from codemode.mcp.gateway.gateway import Gateway
 from codemode.mcp.gateway.passthrough import PROMPTS, RESOURCES, TEMPLATES, Kind
 from codemode.mcp.replies import as_data
-from codemode.mcp.requests import Data, read_resource, result_of
+from codemode.mcp.requests import Data, read_resource, result_of, subscribe
 
 with needs_extra("mcp"):
     from mcp import Client, MCPError, types
@@ -140,15 +140,11 @@ class Resources:
     async def _subscribe(
         self, ctx: Context, params: types.SubscribeRequestParams
     ) -> types.EmptyResult:
-        async def send(uri: str, client: Client) -> Data:
-            request = types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri))
-            return as_data(await client.session.send_request(request, types.EmptyResult))
-
         listener = await self._begin(ctx)
         if len(listener.uris) >= _MAX_SUBSCRIPTIONS:
             message = f"A client has at most {_MAX_SUBSCRIPTIONS:,} subscriptions. End one first."
             raise MCPError(types.INVALID_REQUEST, message)
-        await self._servers.ask(RESOURCES, params.uri, send)
+        await self._servers.ask(RESOURCES, params.uri, subscribe)
         listener.uris.add(params.uri)
         return types.EmptyResult()
 

@@ -142,6 +142,6 @@ class Response:
         return self.token.rpartition(".")[0]
 
 
-def new_token(cell_id: str = "") -> str:
-    """It names the cell, so that a gateway that has restarted can find that in storage."""
+def new_token(cell_id: str) -> str:
+    """Make a question's token. It names the cell and its conversation, even after a restart."""
     return f"{cell_id}.{secrets.token_hex(16)}"

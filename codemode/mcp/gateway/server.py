@@ -19,7 +19,8 @@ from codemode._core.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES,
 from codemode._core.formats.neutral import Answer
 from codemode._core.util.extras import needs_extra
 from codemode._core.util.tasks import log
-from codemode.mcp.gateway.gateway import STDIO, Caller, Gateway
+from codemode.mcp.gateway.clients import STDIO
+from codemode.mcp.gateway.gateway import Caller, Gateway
 from codemode.mcp.gateway.handler import Ask, Forwarded, cannot_ask
 from codemode.mcp.gateway.questions import Consent, Part, Verdict
 from codemode.mcp.gateway.resources import Context, Resources
