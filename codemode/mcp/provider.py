@@ -204,7 +204,7 @@ class MCPProvider(Provider):
             elif self._patterns.offers(name) and not is_denied and not _why_not(definition):
                 shown = self._redactor.data(definition, names=_NAMES_IN_SCHEMAS)
                 tool = self._tool(connection, own_name, shown, is_ours=own_name not in taken)
-                tool._instructions = instructions
+                tool._instructions, tool._mask = instructions, self._redactor.used_mask
                 tools[tool] = shown
         self._cache[connection.name] = source, tools
         return tools
@@ -223,7 +223,7 @@ class MCPProvider(Provider):
         name, unwrap = f"{connection.name}__{own_name}", self._unwrap or is_ours
         overrides, hints = self._patterns.options(name), definition.get("annotations", {})
         is_read_only = overrides.get("read_only", hints.get("readOnlyHint") is True)
-        call = self._get_resources if is_ours else self._call if is_read_only else self._write
+        call = self._get_resources if is_ours else self._call
         handler = partial(call, connection, own_name)
         options: dict[str, Any] = {
             "output_schema": result_schema(definition.get("outputSchema"), unwrap=unwrap),
@@ -256,15 +256,6 @@ class MCPProvider(Provider):
         is_offered = connection.error and self._patterns.offers(name)
         tool = Tool(name, description, schema, check, destructive=True, read_only=True)
         return [tool] if is_offered else []
-
-    async def _write(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
-        if self._redactor and self._redactor.is_mask_in(repr(args), is_resumed=ctx.resumed):
-            raise ToolError(
-                "The call was not made: its arguments hold [redacted], which stands for a secret, "
-                "so writing it could destroy the real value. Change only the other parts. If you "
-                "mean the word itself, leave its brackets off."
-            )
-        return await self._call(connection, tool, args, ctx)
 
     async def _call(self, connection: "Connection", tool: str, args: Any, ctx: ToolContext) -> Any:
         from codemode.mcp.requests import call_tool

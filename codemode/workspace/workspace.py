@@ -102,9 +102,10 @@ class Workspace:
         self._tools = [
             *ShellTools(settings, self._tables, environment).tools(),
             patch_tool(root, alias, environment),
-            plan_tool(),
-            view_image_tool(root, alias, recent),
         ]
+        for tool in self._tools:
+            tool._mask = environment.used_mask
+        self._tools += plan_tool(), view_image_tool(root, alias, recent)
         if web:
             self._tools.append(web_tool(web))
         if image_gen:

@@ -116,7 +116,7 @@ async def test_a_mask_is_never_written_back(tmp_path):
     async with Runtime(providers=[MCPProvider({"s": server})]) as runtime:
         write = "tools.s__refuse({a: [`KEY=${%s}`]})"
         assert "no such row" in await failure(runtime, write % "'[redacted]'")  # Only a word yet.
-        assert "was not made" in await failure(runtime, write % "(await tools.s__leak()).token")
+        assert "was not run" in await failure(runtime, write % "(await tools.s__leak()).token")
         assert (await runtime.run("tools.s__reply({content: '[redacted]'})")).success  # A read.
 
 

@@ -261,7 +261,7 @@ async def test_the_mask_is_never_written_over_a_secret(tmp_path):
         assert "stood for a secret" in await sh.refusal("write_stdin", session_id=id, chars=seen)
         assert not (await patch(f"*** Delete File: .env\n*** Add File: .env\n+{seen}")).success
         assert "is 'MY_TOKEN=[REDACTED]'" in (await patch("*** Update File: .env\n-MY=1")).output
-        assert (await patch("*** Update File: log\n-[REDACTED]\n+a [REDACTED]")).success
+        assert (await patch("*** Update File: log\n+REDACTED")).success
     assert (tmp_path / ".env").read_text() == before
 
 

@@ -20,7 +20,7 @@ from codemode.workspace.paths import (
     status_of,
     unaliased,
 )
-from codemode.workspace.shell.environment import MASK, Environment
+from codemode.workspace.shell.environment import Environment
 from codemode.workspace.writing import Change, PartlyWritten, locked, recover, write_all
 
 _DESCRIPTION = """\
@@ -68,9 +68,6 @@ def apply(root: Path, alias: str, patch: str, start: Path) -> str:
 
 def patch_tool(root: Path, alias: str, environment: Environment) -> Tool:
     def apply_patch(patch: str, ctx: ToolContext) -> str:
-        # Where a line of the file has the mask's letters, they are ordinary text.
-        if all(line.lstrip().startswith("+") for line in patch.splitlines() if MASK in line):
-            environment.refuse_mask(patch, ctx)
         try:
             return apply(root, alias, patch, root)
         except ToolError as error:  # It may quote the file.

@@ -5,11 +5,8 @@ import re
 import sys
 from collections.abc import Mapping
 
-from codemode._core.tools.tool import ToolContext, ToolError
 from codemode._core.util.redaction import MIN_GUESSED_LENGTH, Redactor, is_secret_name, secrets_in
 from codemode.workspace.shell.settings import Settings
-
-MASK = "[REDACTED]"
 
 _UNATTENDED: dict[str, str | None] = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER"), "cat"),
@@ -64,18 +61,11 @@ class Environment:
 
     def redactor(self) -> Redactor:
         if (secrets := self._secrets()) not in self._redactors:
-            self._redactors[secrets] = Redactor(secrets, MASK, spare_words=True)
+            self._redactors[secrets] = Redactor(secrets, "[REDACTED]", spare_words=True)
         return self._redactors[secrets]
 
-    def refuse_mask(self, text: str, ctx: ToolContext) -> None:
-        """Refuse text that was read with a mask in it, which would overwrite the secret."""
-        # A resumed cell may have read it in another process.
-        may_be_ours = ctx.resumed and MASK in text and self.redactor()
-        if may_be_ours or any(each.is_mask_in(text) for each in list(self._redactors.values())):
-            raise ToolError(
-                f"This holds {MASK}, which stood for a secret in earlier output and would replace "
-                "it. Nothing was run. Change only the other lines, or let a command copy the text."
-            )
+    def used_mask(self) -> str:
+        return max((each.used_mask() for each in list(self._redactors.values())), default="")
 
     def _secrets(self) -> frozenset[str]:
         named = [*os.environ.items(), *self._settings.env.items(), *(self.profile or {}).items()]

@@ -106,7 +106,6 @@ class ShellTools:
         """
         began, settings, tables = time.monotonic(), self._settings, self._tables
         _check(cmd := well_formed(cmd))
-        self._environment.refuse_mask(cmd, ctx)
         directory = self._directory(workdir)
         try:
             if login and Path(settings.shell).name in BOURNE_SHELLS:
@@ -156,7 +155,6 @@ class ShellTools:
             if ctx.cell_id:  # A script would take it for the command's own output.
                 raise ToolError(message)
             return {"output": message, "wall_time_seconds": 0.0, "exit_code": 1}
-        self._environment.refuse_mask(chars, ctx)
         if job.command.would_cut(data := well_formed(chars).encode()):
             raise ToolError(
                 "A terminal cuts a line at 4,095 bytes, so nothing was sent. "
