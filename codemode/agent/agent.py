@@ -1,22 +1,41 @@
-"""The agent as its host sees it, and the task that each turn runs in."""
+"""The agent's turn: ask the model, answer its calls, and save each step."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal, NoReturn, Self, TypeVar
+from typing import Any, Literal, Self, Unpack
 
 import anyio
 
-from codemode import Provider, Runtime
-from codemode.agent.calls import Decisions
-from codemode.agent.events import AgentEvent, Emit, Turn, ignore
-from codemode.agent.loop import Loop
-from codemode.agent.model import Discovery, Item, Model, max_tools_of
+from codemode import Event, Provider, Runtime, StorageError
+from codemode._core.interface import Decisions, Refused, ResumeOptions
+from codemode._core.tools import values
+from codemode._core.util.tasks import log
+from codemode.agent.calls import Calls
+from codemode.agent.compaction import compacted
+from codemode.agent.events import AgentEvent, Emit, Turn, TurnStatus, ignore
+from codemode.agent.history import Checkpoints, History
+from codemode.agent.model import (
+    Discovery,
+    Item,
+    Model,
+    ModelError,
+    Response,
+    Usage,
+    is_call,
+    is_load,
+    said_in,
+)
+from codemode.agent.records import Compacted, Requested, Said, seconds_since
+from codemode.agent.streams import Stream, in_own_task
+from codemode.agent.toolbox import Toolbox
+from codemode.formats import correlating_call_id
 
-T = TypeVar("T")
-
-_BUFFERED_EVENTS = 1024
+_REGROWTH = 1.25
+"""After a compaction, even one that failed, the history must grow by this before the next."""
 
 
 class Agent:
@@ -62,7 +81,7 @@ class Agent:
             raise ValueError(f"This model's discovery is one of {model.discoveries}.")
         if max_steps < 1 or (compact_tokens is not None and compact_tokens < 1):
             raise ValueError("max_steps and compact_tokens are at least 1.")
-        max_tools = max_tools_of(model) if mode == "direct" else None
+        max_tools = getattr(model, "max_tools", None) if mode == "direct" else None
         if max_tools and len(runtime.session().tools()) > max_tools:
             # A session with a provider has `tool_search`, which finds the tools that do not fit.
             providers = [*providers, Provider()]
@@ -72,70 +91,51 @@ class Agent:
             allow=allow,
             providers=providers,
             keep_variables=keep_variables,
-            on_event=lambda event: self._loop.on_event(event),
+            on_event=self._on_event,
         )
-        self._loop: Loop = Loop(
-            model,
-            self.session,
-            instructions=instructions,
-            discovery=(discovery or model.discoveries[0]) if mode == "direct" else None,
-            max_steps=max_steps,
-            compact_tokens=compact_tokens,
-        )
+        self._model, self._instructions = model, instructions
+        self._max_steps, self._compact_tokens = max_steps, compact_tokens
+        self._checkpoints = Checkpoints(self.session)
+        discovery = (discovery or model.discoveries[0]) if mode == "direct" else None
+        self._toolbox = Toolbox(self.session, discovery, max_tools)
+        self._calls: Calls | None = None  # During a turn.
 
     async def run(self, text: str) -> Turn:
         """Send a message, and go on until the model is done. It denies what awaits approval."""
-        return await _in_own_task(partial(self._loop.start, text, ignore))
+        return await in_own_task(partial(self._start, text, ignore))
 
-    async def resume(
-        self,
-        *,
-        approve: Iterable[str] = (),
-        deny: Mapping[str, str] | None = None,
-        edit: Mapping[str, Any] | None = None,
-        grant: Iterable[str] = (),
-        settle: Mapping[str, Any] | None = None,
-        retry: Iterable[str] = (),
-        by: str | None = None,
-    ) -> Turn:
+    async def resume(self, **decisions: Unpack[ResumeOptions]) -> Turn:
         """Go on with a turn that paused, failed, reached the step limit or lost its host.
 
         The decisions are those of `Session.resume`. Ids may come from `agent.session.plan`.
         """
-        decisions = _decisions(approve, deny, edit, grant, settle, retry, by)
-        return await _in_own_task(partial(self._loop.resume, decisions, ignore))
+        return await in_own_task(partial(self._resume, _checked(decisions), ignore))
 
-    def stream(
-        self,
-        text: str | None = None,
-        *,
-        approve: Iterable[str] = (),
-        deny: Mapping[str, str] | None = None,
-        edit: Mapping[str, Any] | None = None,
-        grant: Iterable[str] = (),
-        settle: Mapping[str, Any] | None = None,
-        retry: Iterable[str] = (),
-        by: str | None = None,
-    ) -> "Stream":
+    def stream(self, text: str | None = None, **decisions: Unpack[ResumeOptions]) -> Stream:
         """For `async with`: the events of `run(text)`, or of `resume`. Leaving cancels the turn."""
+        decided = _checked(decisions)
         if text is None:
-            return Stream(
-                partial(
-                    self._loop.resume, _decisions(approve, deny, edit, grant, settle, retry, by)
-                )
-            )
-        if approve or deny or edit or grant or settle or retry:
+            return Stream(partial(self._resume, decided))
+        if decided.ids or decided.grant:
             raise ValueError("Give a message, or decisions on approvals, but not both.")
-        return Stream(partial(self._loop.start, text))
+        return Stream(partial(self._start, text))
 
     async def compact(self) -> None:
         """Compact now. If that raises `ModelError`, the history is as it was."""
-        await _in_own_task(self._loop.compact)
+
+        async def compact() -> None:
+            async with self._checkpoints.claimed():
+                self._toolbox.refresh()
+                history = self._history
+                split = history.tail if history.awaits_model else len(history.items)
+                await self._compact(split, ignore)
+
+        await in_own_task(compact)
 
     async def history(self) -> list[Item]:
         """The conversation as it has been saved."""
-        await self._loop.checkpoints.refresh()
-        return deepcopy(self._loop.checkpoints.history.items)
+        await self._checkpoints.refresh()
+        return deepcopy(self._history.items)
 
     async def aclose(self) -> None:
         """End the live cells. The checkpoints stay."""
@@ -148,111 +148,144 @@ class Agent:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
+    @property
+    def _history(self) -> History:
+        return self._checkpoints.history
 
-async def _in_own_task(work: Callable[[], Awaitable[T]]) -> T:
-    """Keep asyncio's `Task.cancel` from parting a call from its saved result.
+    async def _on_event(self, event: Event) -> None:
+        if self._calls:
+            await self._calls.on_event(event)
 
-    It passes through a shield. A task group turns it into the cancellation of a scope, and waits
-    for the task even if cancelled again.
-    """
-    results: list[T] = []
-    has_ended = anyio.Event()
+    async def _start(self, text: str, emit: Emit) -> Turn:
+        if not (isinstance(text, str) and text.strip()):
+            raise ValueError("A message is text that is not blank. To go on, call resume().")
+        async with self._claimed(emit) as calls:
+            await calls.close_step()
+            await self._checkpoints.save(Said(text=text))
+            turn = await self._take_steps(calls, emit)
+        return await _announce(turn, emit)
 
-    async def run() -> None:
-        try:
-            results.append(await work())
-        finally:
-            has_ended.set()
+    async def _resume(self, decisions: Decisions, emit: Emit) -> Turn:
+        async with self._claimed(emit) as calls:
+            await calls.refuse_contrary(decisions)
+            await calls.answer(decisions)
+            turn = await self._take_steps(calls, emit)
+        return await _announce(turn, emit)
 
-    async with _in_background(run):
-        await has_ended.wait()
-    return results[0]
+    @asynccontextmanager
+    async def _claimed(self, emit: Emit) -> AsyncIterator[Calls]:
+        async with self._checkpoints.claimed():
+            self._toolbox.refresh()
+            self._calls = calls = Calls(self.session, self._checkpoints, self._toolbox, emit)
+            try:
+                yield calls
+            except anyio.get_cancelled_exc_class():
+                # If this fails, the next turn finds the calls open, as after a crash.
+                with anyio.CancelScope(shield=True), suppress(RuntimeError):
+                    await calls.abandon()
+                raise
+            finally:
+                self._calls = None
 
-
-class Stream:
-    """The events of a turn, which runs for as long as the `async with` block does."""
-
-    def __init__(self, take_turn: Callable[[Emit], Awaitable[object]]) -> None:
-        self._block = _streaming(take_turn)
-
-    async def __aenter__(self) -> AsyncIterator[AgentEvent]:
-        return await self._block.__aenter__()
-
-    async def __aexit__(self, *exception: Any) -> bool | None:
-        return await self._block.__aexit__(*exception)
-
-    def __aiter__(self) -> NoReturn:
-        raise TypeError(
-            "Write `async with agent.stream(...) as events:`, and `async for event in events:` "
-            "inside it. The block makes sure that the turn ends if you stop reading."
+    async def _take_steps(self, calls: Calls, emit: Emit) -> Turn:
+        history, steps, usage = self._history, 0, Usage()
+        while history.awaits_model and not history.open_calls and steps < self._max_steps:
+            self._toolbox.refresh()
+            usage += await self._compact_if_large(emit)
+            usage += await self._ask(emit)
+            steps += 1
+            await calls.answer(Decisions())
+        last = history.last_response
+        status: TurnStatus = "cut_off" if last and last.stop == "cut_off" else "completed"
+        if history.awaits_model:
+            status = "paused" if history.open_calls else "step_limit"
+        text = said_in(last.items) if last else ""
+        value = values.decode(history.final.encode()) if history.final else None
+        approvals = await calls.pending()
+        return Turn(
+            status=status, text=text, value=value, approvals=approvals, steps=steps, usage=usage
         )
 
-
-@asynccontextmanager
-async def _streaming(
-    take_turn: Callable[[Emit], Awaitable[object]],
-) -> AsyncIterator[AsyncIterator[AgentEvent]]:
-    send, events = anyio.create_memory_object_stream[AgentEvent](_BUFFERED_EVENTS)
-
-    async def emit(event: AgentEvent) -> None:
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            await send.send(event)
-
-    async def run() -> None:
-        with send:
-            await take_turn(emit)
-
-    async with _in_background(run):
-        with events:
-            yield events
-
-
-@asynccontextmanager
-async def _in_background(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-    """Run `work` until the block ends. Then raise its error or the block's, ungrouped."""
-    errors: list[BaseException] = []
-
-    async def run() -> None:
-        try:
-            await work()
-        except BaseException as error:
-            if not group.cancel_scope.cancel_called or isinstance(error, Exception):
-                errors.append(error)
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(run)
-        try:
-            yield
-        except BaseException as error:
-            # A cancellation is raised first. Other errors may be caused by a failure of `work`.
-            errors.insert(len(errors) if isinstance(error, Exception) else 0, error)
-        group.cancel_scope.cancel()
-    if errors:
-        raise errors[0]
-
-
-def _decisions(
-    approve: Iterable[str],
-    deny: Mapping[str, str] | None,
-    edit: Mapping[str, Any] | None,
-    grant: Iterable[str],
-    settle: Mapping[str, Any] | None,
-    retry: Iterable[str],
-    by: str | None,
-) -> Decisions:
-    if any(isinstance(each, str | bool) for each in (approve, grant, retry)) or not all(
-        isinstance(each or {}, Mapping) for each in (deny, edit, settle)
-    ):
-        raise TypeError(
-            "Write resume(approve=[id, ...], deny={id: reason}, edit={id: arguments}, "
-            "grant=[name], settle={id: result}, retry=[id])."
+    async def _ask(self, emit: Emit) -> Usage:
+        history, began = self._history, datetime.now(UTC)
+        latest = history.items[history.tail :]
+        answers = correlating_call_id([item for item in latest if not is_load(item)])
+        record = partial(
+            Requested,
+            at=began,
+            number=history.request_count + 1,
+            answers=answers,
+            parent=history.issuers.get(answers or ""),
         )
-    return Decisions(
-        approve=set(approve),
-        deny=deny or {},
-        edit=edit or {},
-        grant=list(grant),
-        settle=settle or {},
-        retry=list(retry),
-        by=by,
-    )
+        try:
+            response = await self._model.respond(
+                self._toolbox.request(self._instructions, history.items),
+                lambda text: emit(AgentEvent(kind="text", text=text)),
+            )
+        except (Exception, anyio.get_cancelled_exc_class()) as error:
+            cause = f"{error!s:.500}" if isinstance(error, Exception) else "cancelled"
+            with suppress(StorageError):  # It must not hide the cause, or a cancellation.
+                await self._checkpoints.save(record(seconds=seconds_since(began), error=cause))
+            raise
+        items, usage = self._items_of(response), response.usage
+        await self._checkpoints.save(
+            record(seconds=seconds_since(began), items=items, usage=usage, stop=response.stop)
+        )
+        await emit(AgentEvent(kind="usage", usage=usage))
+        return usage
+
+    def _items_of(self, response: Response) -> list[Item]:
+        loaded = self._toolbox.loaded(self._history.items)
+        new = [name for name in response.loaded_tools if name not in loaded]
+        items, ids = self._toolbox.load(new, by="vendor"), set()
+        for item in response.items:
+            if is_call(item):
+                # Some servers number calls afresh in each response. An id is an idempotency key.
+                id = item.get("call_id")
+                if not (id and isinstance(id, str)) or id in ids or id in self._history.issuers:
+                    item = item | {"call_id": f"call_{os.urandom(12).hex()}"}
+                ids.add(item["call_id"])
+            items.append(item)
+        last = items[-1] if items else {}
+        if response.stop == "cut_off" and is_call(last) and last.get("status") != "completed":
+            items[-1] = last | {"status": "incomplete"}
+        return items
+
+    async def _compact_if_large(self, emit: Emit) -> Usage:
+        history, limit = self._history, self._compact_tokens
+        if limit is None or history.tokens <= max(limit, _REGROWTH * history.compacted_tokens):
+            return Usage()
+        try:
+            return await self._compact(history.tail, emit)
+        except ModelError as error:
+            log.warning("The history was not compacted, and goes on whole. %s", error)
+            history.put_off_compaction()
+            return Usage()
+
+    async def _compact(self, split: int, emit: Emit) -> Usage:
+        history, began = self._history, datetime.now(UTC)
+        if all(item.get("role") == "user" or is_load(item) for item in history.items[:split]):
+            return Usage()
+        response = await compacted(self._model, self._instructions, self._toolbox, history, split)
+        usage, seconds = response.usage, seconds_since(began)
+        await self._checkpoints.save(
+            Compacted(at=began, seconds=seconds, items=response.items, usage=usage)
+        )
+        await emit(AgentEvent(kind="compacted"))
+        await emit(AgentEvent(kind="usage", usage=usage))
+        return usage
+
+
+async def _announce(turn: Turn, emit: Emit) -> Turn:
+    """Call this after the claim is released, so that a listener can begin the next turn."""
+    for approval in turn.approvals:
+        await emit(AgentEvent(kind="approval", approval=approval))
+    await emit(AgentEvent(kind="turn_complete", turn=turn))
+    return turn
+
+
+def _checked(decisions: ResumeOptions) -> Decisions:
+    try:
+        return Decisions(**decisions)
+    except Refused as refused:
+        raise ValueError(refused.error.message) from None

@@ -1,15 +1,14 @@
 """Answers the calls of the last response: each once, whatever interrupts it."""
 
-import reprlib
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
 
 import anyio
 
 from codemode import Approval, CellResult, Event, Session, TextBlock, ToolCall
+from codemode._core.interface import CALLS_MADE, Decisions, ResumeOptions, list_calls
 from codemode._core.tools import values
 from codemode.agent.events import AgentEvent, Emit
 from codemode.agent.history import Checkpoints, OpenCall
@@ -20,45 +19,6 @@ from codemode.agent.toolbox import Toolbox
 _INTERRUPTED = "This call was interrupted, so it may have taken effect. Check before any retry."
 _NOT_RUN = "This call was not run, since the turn was stopped before it."
 _NOT_APPROVED = "the user sent a new message in place of an approval"
-_CALLS_LISTED = 12
-
-
-class _Trace(NamedTuple):
-    """Enough of a cell's call to tell the model, should the cell give no result."""
-
-    name: str
-    input: str
-    status: str
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Decisions:
-    """The arguments of `Session.resume`."""
-
-    approve: Collection[str] = ()
-    deny: Mapping[str, str] = field(default_factory=dict)
-    edit: Mapping[str, Any] = field(default_factory=dict)
-    grant: Collection[str] = ()
-    settle: Mapping[str, Any] = field(default_factory=dict)
-    retry: Collection[str] = ()
-    by: str | None = None
-
-    @property
-    def ids(self) -> set[str]:
-        return {*self.approve, *self.deny, *self.edit}
-
-    def on(self, ids: Collection[str]) -> "Decisions":
-        return replace(
-            self,
-            approve=[id for id in ids if id in self.approve],
-            deny={id: self.deny[id] for id in ids if id in self.deny},
-            edit={id: self.edit[id] for id in ids if id in self.edit},
-        )
-
-    async def send(self, session: Session, cell_id: str) -> CellResult:
-        return await session.resume(
-            cell_id, **{f.name: getattr(self, f.name) for f in fields(self)}
-        )
 
 
 class Calls:
@@ -68,7 +28,7 @@ class Calls:
         self._session, self._checkpoints, self._emit = session, checkpoints, emit
         self._history = checkpoints.history
         self._toolbox = toolbox
-        self._nested: defaultdict[str, list[_Trace]] = defaultdict(list)
+        self._nested: defaultdict[str, list[ToolCall]] = defaultdict(list)  # By `exec`.
         self._saving_cell = anyio.Lock()
 
     async def pending(self) -> list[Approval]:
@@ -79,7 +39,9 @@ class Calls:
     async def refuse_contrary(self, decisions: Decisions) -> None:
         """Raise for a decision that is for no cell, or differs from one already acted on."""
         cells, open_calls = self._history.approval_cells, self._history.open_calls
-        ids = decisions.ids - {id for call in open_calls for id in call.approval_ids}
+        ids = {*decisions.approve, *decisions.deny} - {
+            id for call in open_calls for id in call.approval_ids
+        }
         by_cell = {id: cells[id] for id in ids if id in cells}
         if not any([await self._cell_of(call) for call in open_calls]):
             # No cell can judge the ids that a plan foresaw, so they must repeat what was decided.
@@ -90,9 +52,8 @@ class Calls:
                 )
             by_cell = {id: cells.get(id, next(iter(by_cell.values()))) for id in ids}
         for id, cell_id in by_cell.items():
-            alone = replace(decisions.on([id]), grant=(), settle={}, retry=())
-            if (result := await alone.send(self._session, cell_id or "")).refusal:
-                assert result.error
+            result = await self._session.resume(cell_id or "", **_verdicts(decisions, [id]))
+            if result.refusal and result.error:
                 raise ValueError(result.error.message)
 
     async def answer(self, decisions: Decisions) -> None:
@@ -129,7 +90,8 @@ class Calls:
         for call in self._history.open_calls:
             if cell_id := await self._cell_of(call):  # End it, so that nobody can resume it.
                 await self._session.wait(cell_id, terminate=True)
-            text = _INTERRUPTED + _listed(self._nested[call.id]) if call.has_started else _NOT_RUN
+            made = list_calls(CALLS_MADE, self._nested[call.id])
+            text = "\n".join([_INTERRUPTED, *made]) if call.has_started else _NOT_RUN
             await self._save(call, _failure(call, text), datetime.now(UTC))
 
     async def on_event(self, event: Event) -> None:
@@ -143,9 +105,8 @@ class Calls:
                         await self._checkpoints.save(
                             Started(call_id=call.id, cell_id=event.cell_id)
                         )
-        elif ended := event.call:
-            trace = _Trace(ended.name, f"{reprlib.repr(ended.input):.100}", ended.status)
-            self._nested[event.call_id].append(trace)
+        elif event.call:
+            self._nested[event.call_id].append(event.call)
         if event.kind in ("call_started", "call_ended", "notify"):
             await self._emit(
                 AgentEvent(
@@ -180,7 +141,7 @@ class Calls:
         reply = await self._session.respond(FORMAT, [call.item | {"namespace": None}])
         result = reply.results[0] if reply.results else _failure(call, "That tool is gone.")
         if isinstance(result, CellResult) and result.refusal == "interrupted":
-            result = await self._resume(call, result.cell_id, Decisions())
+            result = await self._resume(call, result.cell_id, {})
         await self._record(call, result, began)
 
     async def _continue(self, call: OpenCall, decisions: Decisions) -> None:
@@ -193,20 +154,22 @@ class Calls:
                 await self._record(call, _failure(call, _INTERRUPTED))
             return
         began = datetime.now(UTC)
-        foreseen = decisions.ids - self._history.approval_cells.keys()  # By a plan of this cell.
-        own = decisions.on([*call.approval_ids, *foreseen])
+        # The ids that no call has paused at are from a plan of this cell.
+        foreseen = {*decisions.approve, *decisions.deny} - self._history.approval_cells.keys()
+        own = _verdicts(decisions, [*call.approval_ids, *foreseen])
+        own |= {"grant": decisions.grant, "settle": decisions.settle, "retry": decisions.retry}
         result = await self._resume(call, cell_id, own)
         if isinstance(result, CellResult):
             if result.approvals and [each.id for each in result.approvals] == call.approval_ids:
                 return
-            if not own.edit:  # Only the cell's result tells the model of an edit.
+            if not own["edit"]:  # Only the cell's result tells the model of an edit.
                 result = next((direct for direct in result.calls if direct.id == call.id), result)
         await self._record(call, result, began)
 
     async def _resume(
-        self, call: OpenCall, cell_id: str, decisions: Decisions
+        self, call: OpenCall, cell_id: str, decisions: ResumeOptions
     ) -> CellResult | ToolCall:
-        result = await decisions.send(self._session, cell_id)
+        result = await self._session.resume(cell_id, **decisions)
         if not (result.refusal and result.error):
             return result
         with anyio.CancelScope(shield=True):
@@ -214,7 +177,7 @@ class Calls:
                 raise ValueError(f"{result.error.message} Nothing was run.")
             cell = await self._session.wait(cell_id)
             # A refusal says that nothing was run, which is untrue of the call as a whole.
-            if (decisions.approve or decisions.edit or decisions.grant) and cell.status == "paused":
+            if (decisions.get("approve") or decisions.get("grant")) and cell.status == "paused":
                 raise ValueError(f"{result.error.message} Deny it, or send a new message.")
             if result.refusal == "bad_request":  # Somebody else has decided otherwise.
                 raise ValueError(f"{result.error.message} Call resume() to go on.")
@@ -244,12 +207,8 @@ class Calls:
     def _final_answer(self, result: CellResult | ToolCall) -> str | None:
         if isinstance(result, CellResult):
             return values.wire_of(result.value).decode() if result.is_final else None
-        tool = self._toolbox.tool(result.name)
-        return (
-            values.wire_of(result.output).decode()
-            if tool and tool.final and result.success
-            else None
-        )
+        is_final = result.success and (tool := self._toolbox.tool(result.name)) and tool.final
+        return values.wire_of(result.output).decode() if is_final else None
 
     async def _write_answer(
         self, call: OpenCall, result: CellResult | ToolCall
@@ -265,6 +224,16 @@ class Calls:
             parts = (parts_of(item) for item in [*call.shown_before_pause, output])
             output["output"] = [part for some in parts for part in some]
         return (output if result.success else output | {"is_error": True}), loads
+
+
+def _verdicts(decisions: Decisions, ids: Collection[str]) -> ResumeOptions:
+    """Give what was decided about these approvals alone."""
+    return {
+        "approve": [id for id in ids if id in decisions.approve],
+        "deny": {id: decisions.deny[id] for id in ids if id in decisions.deny},
+        "edit": {id: decisions.edit[id] for id in ids if id in decisions.edit},
+        "by": decisions.by,
+    }
 
 
 def _as_record(call: OpenCall) -> ToolCall:
@@ -305,12 +274,3 @@ def _answered(
         approval_ids=[approval.id for approval in approvals],
         final=final,
     )
-
-
-def _listed(calls: list[_Trace]) -> str:
-    if not calls:
-        return ""
-    counts = Counter(f"{call.name} {call.status}" for call in calls).most_common(_CALLS_LISTED)
-    lines = [f"\nIts calls: {', '.join(f'{count} {kind}' for kind, count in counts)}. The last:"]
-    lines += (f"  {call.name}({call.input}) {call.status}" for call in calls[-_CALLS_LISTED:])
-    return "\n".join(lines)

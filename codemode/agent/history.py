@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codemode import Session
+from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.tools.values import well_formed
 from codemode.agent import records
 from codemode.agent.model import Item, is_call, is_load, is_output, message
 from codemode.agent.records import Answered, Compacted, Record, Requested, Said, Started
 
-_BYTES_PER_TOKEN = 4
 _MEDIA_TOKENS = 1500
 _MEDIA = re.compile(r";base64,[\w+/=]+")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(slots=True)
@@ -137,7 +137,7 @@ class History:
     def _add(self, items: list[Item]) -> None:
         self.items += items
         text, media = _MEDIA.subn("", json.dumps(items, ensure_ascii=False))
-        self.tokens += len(text.encode()) // _BYTES_PER_TOKEN + media * _MEDIA_TOKENS
+        self.tokens += len(text.encode()) // BYTES_PER_TOKEN + media * _MEDIA_TOKENS
 
 
 class Checkpoints:
@@ -171,7 +171,7 @@ class Checkpoints:
         batch = [record] if self._count else [records.Begun(), record]
         text = json.dumps([each.model_dump() for each in batch], ensure_ascii=False, default=str)
         # No SDK can send a lone surrogate, so one would fail every later request.
-        entries = json.loads(_SURROGATE.sub("\ufffd", text))
+        entries = json.loads(well_formed(text))
         await self._log.append(*entries)
         self._apply(entries)
 

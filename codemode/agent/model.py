@@ -10,12 +10,12 @@ A history is a list of dicts in the form of OpenAI's Responses API, with a few a
   and a call's `"chat"` field those that it added to the call. They go back only to that model.
 """
 
-import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal, Protocol, TypeAlias
 
 from codemode import CodemodeError
+from codemode._core.formats import neutral
 
 Discovery: TypeAlias = Literal["rebuild", "native"]
 Stop: TypeAlias = Literal["done", "cut_off", "unfinished"]
@@ -80,7 +80,10 @@ class Response:
 
 
 class Model(Protocol):
-    """What `Agent` needs of a model. Implement it for a vendor that has no class here."""
+    """What `Agent` needs of a model. Implement it for a vendor that has no class here.
+
+    It may also have `max_tools`, the most that one request can list.
+    """
 
     @property
     def discoveries(self) -> Sequence[Discovery]:
@@ -91,11 +94,6 @@ class Model(Protocol):
 
     async def compact(self, request: Request) -> Response | None:
         """Give items to stand for `request.input`, or `None` to be asked for a summary."""
-
-
-def max_tools_of(model: Model) -> int | None:
-    """A model may have `max_tools`, the most that one request can list."""
-    return getattr(model, "max_tools", None)
 
 
 def message(role: str, text: str) -> Item:
@@ -156,7 +154,4 @@ def input_of(call: Item) -> Any:
     """A freeform call's text, or a function call's arguments. `None` if those are no JSON."""
     if call["type"] == "custom_tool_call":
         return call.get("input")
-    try:
-        return json.loads(call.get("arguments") or "{}", strict=False)
-    except (ValueError, TypeError, RecursionError):
-        return None
+    return neutral.function_call(call, None, None, call.get("arguments")).input

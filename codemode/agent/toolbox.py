@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import NamedTuple
@@ -13,13 +12,12 @@ from codemode._core.formats.neutral import Spec
 from codemode._core.formats.offer import _direct_spec, offer
 from codemode._core.interface import Host
 from codemode._core.limits import BYTES_PER_TOKEN
+from codemode._core.util.tasks import log
 from codemode.agent.model import Discovery, Item, Request, ToolSpec, is_load
 
 SEARCH = "tool_search"
 _ROOM_FOR_LOADS = 32
 """Where a model takes fewer tools than there are, this many of its places are for loaded ones."""
-
-log = logging.getLogger("codemode")
 
 
 class _Entry(NamedTuple):

@@ -16,7 +16,7 @@ from codemode.agent import (
     ResponsesModel,
     Turn,
 )
-from codemode.agent.agent import Stream
+from codemode.agent.streams import Stream
 from codemode.cli.asking import approver, ask_about
 from codemode.cli.finding import add_finding_arguments, finding_options
 from codemode.cli.loading import add_tool_arguments, open_runtime

@@ -250,7 +250,8 @@ async def test_a_cancelled_turn_answers_every_call_and_tells_what_ran(mode):
 
     assert (work.runs, held.runs, held.unwound.is_set()) == (["a"], 1, True)
     assert "may have taken effect" in interrupted and "was not run" in skipped
-    assert mode == "direct" or "note({'text': 'a'}) ok\n  held({}) cancelled" in interrupted
+    made = 'note({"text":"a"}) ok', "held({}) cancelled"
+    assert mode == "direct" or all(call in interrupted for call in made)
 
 
 async def test_a_failed_request_is_raised_as_it_is_and_can_be_tried_again():

@@ -24,7 +24,7 @@ from pictures import data_url, picture, sizes_in
 from support import TOOLS, Held
 
 from codemode import Runtime, Tool
-from codemode.agent import Agent, AnthropicModel, ChatModel, ModelError, ResponsesModel
+from codemode.agent import Agent, AnthropicModel, ChatModel, ModelError, ResponsesModel, model_tool
 
 pytestmark = pytest.mark.anyio
 
@@ -322,6 +322,15 @@ async def test_reasoning_goes_back_only_to_the_chat_model_that_gave_it(server, m
     _, same, *others = server.requests
     assert same["messages"][1]["reasoning_content"] == "Hm." and "Hm." not in str(others)
     assert len(same["messages"][1]["tool_calls"]) == 2
+
+
+@pytest.mark.parametrize("stream", [False])
+async def test_a_chat_models_refusal_is_no_answer_to_a_cell(server, model):
+    choice = {"message": {"refusal": "I cannot."}, "finish_reason": "stop"}
+    server.steps += [Raw("application/json", json.dumps({"choices": [choice]}))]
+    async with Runtime([model_tool(model(ChatModel))]) as runtime:
+        result = await runtime.run("await tools.ask_model({prompt: 'Translate.'})")
+    assert "refused" in result.error.message
 
 
 def test_a_blocking_client_is_refused_at_once():

@@ -99,6 +99,7 @@ class _Reading:
     def __init__(self, model: str, on_text: OnText) -> None:
         self._model, self._on_text = model, on_text
         self._texts: list[str] = []
+        self._is_refusal = False
         self._extras: Item = {}
         self._calls: list[Item] = []
         self._by_index: dict[int | None, Item] = {}
@@ -115,6 +116,7 @@ class _Reading:
             if (part := getattr(choice, field)) is None:
                 continue
             _merge(self._extras, _extras_of(part))
+            self._is_refusal |= bool(part.refusal)
             text = part.content or part.refusal
             if text := text_of({"content": text}) if isinstance(text, list) else text:
                 self._texts.append(text)
@@ -136,6 +138,8 @@ class _Reading:
 
     def response(self) -> Response:
         said = [message("assistant", "".join(self._texts))] if self._texts else []
+        if self._is_refusal:  # Or a cell that asked would take it for the answer.
+            said[0]["content"] = [{"type": "refusal", "refusal": said[0]["content"]}]
         extras = dict(self._extras)
         if not self._calls:  # Servers that require this field with a call may refuse it elsewhere.
             extras.pop("reasoning_content", None)
