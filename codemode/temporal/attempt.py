@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import anyio
@@ -28,9 +29,10 @@ from codemode._core.interface import (
 from codemode._core.tools import values
 from codemode._core.util.tasks import Tasks, log
 from codemode.temporal import codec
-from codemode.temporal.channel import Channel, RemoteCalls
+from codemode.temporal.calls import RemoteCalls, Turns
+from codemode.temporal.channel import Channel
+from codemode.temporal.messages import Attempt, AttemptEnd
 from codemode.temporal.storage import CellStorage
-from codemode.temporal.workflows import Attempt, AttemptEnd
 
 _MAX_REPLAYS = 3
 _HOST_FAILED = "The worker failed while it answered this request. Its log has the cause."
@@ -58,7 +60,10 @@ class CellSession(Session):
         """Run the cell and answer its clients, until it has paused or ended and nobody asks."""
         supervisor, local = await self._start()
         channel, storage = self._channel, cast("Storage", self._storage)
-        remote = RemoteCalls(channel, local.dispatcher.catalog, task_queues, self.limits)
+        turns, tools = None, self._settings.catalog.available()  # Another cell may be allowed more.
+        if any(tool.concurrency == "exclusive" for tool in tools.values()):
+            turns = Turns(partial(self._storage.take_turn, self.id, self._cell_id))
+        remote = RemoteCalls(channel, local.dispatcher.catalog, task_queues, self.limits, turns)
         claims = Claims()
         conversation = replace(
             local,

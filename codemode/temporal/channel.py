@@ -15,17 +15,13 @@ import anyio
 import anyio.lowlevel
 from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError, WorkflowUpdateStage
 
-from codemode import Limits, StorageError, ToolCall
-from codemode._core.catalog.catalog import Catalog
-from codemode._core.interface import Ended, NotWritten, Outcome, Paused, Prior, parse
-from codemode.temporal import codec
+from codemode import StorageError
+from codemode._core.interface import Ended, NotWritten, parse
+from codemode.temporal.messages import BATCH_CHARACTERS, Exchange, Inbound, packed
 from codemode.temporal.rpc import NotFound, with_retries
-from codemode.temporal.workflows import BATCH_CHARACTERS, TOO_LONG, Exchange, Inbound, packed
 
 # After an outcome, the cell usually posts more. Polling at once would waste an exchange.
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 0.005
-_MAX_ASKED_BYTES = 2_000_000
-"""Of the approvals in one pause. Each enters the history twice more, and no room is held for it."""
 
 
 class Replaced(StorageError):
@@ -73,7 +69,7 @@ class Channel:
         for start in range(0, len(text), BATCH_CHARACTERS):
             self._post("packed", packed(text[start : start + BATCH_CHARACTERS]))
         ended = [each.call for each in parse(lines, "this cell") if isinstance(each, Ended)]
-        keys = (_key(number, is_decided) for number in ended for is_decided in (False, True))
+        keys = (key_of(number, is_decided) for number in ended for is_decided in (False, True))
         self._post("commit", state, *keys)
 
     def respond(self, request_id: str, result: str) -> None:
@@ -182,32 +178,6 @@ class Channel:
                     self._awaited[key].set()
 
 
-class RemoteCalls:
-    """Has the workflow run each of a cell's calls as an activity."""
-
-    def __init__(
-        self, channel: Channel, catalog: Catalog, task_queues: Mapping[str, str], limits: Limits
-    ) -> None:
-        self._channel, self._catalog, self._task_queues = channel, catalog, task_queues
-        self._room = str(codec.room_for_outcome(limits))
-        self._asked_bytes = 0
-
-    async def __call__(self, call: ToolCall, prior: Prior) -> tuple[Outcome, tuple[Any, ...]]:
-        tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
-        key = _key(int(call.id.rpartition("-")[2]), is_decided=prior.decision is not None)
-        queue = self._task_queues.get(tool.name, "") if tool else ""
-        retry = "idempotent" if tool and tool.idempotent else ""
-        order = call.name[:200], queue, retry, codec.write_call(call, prior), self._room
-        outcome, decided = codec.read_outcome(
-            text := await self._channel.outcome(key, *order), call
-        )
-        if isinstance(outcome, Paused):
-            self._asked_bytes += len(text)
-            if self._asked_bytes > _MAX_ASKED_BYTES:
-                return codec.read_outcome(TOO_LONG, call)
-        return outcome, decided
-
-
-def _key(call_number: int, is_decided: bool) -> str:
+def key_of(call_number: int, is_decided: bool) -> str:
     """A call that needs approval is two activities: one that asks, and one after the decision."""
     return f"{call_number} decided" if is_decided else str(call_number)

@@ -25,7 +25,7 @@ from codemode._core.interface import (
 from codemode._core.results import Report
 from codemode._core.tools import values
 from codemode._core.tools.call import DecisionRecord
-from codemode.temporal.workflows import BATCH_CHARACTERS, LOST, TOO_LONG, digest, packed, unpacked
+from codemode.temporal.messages import BATCH_CHARACTERS, LOST, TOO_LONG, digest, packed, unpacked
 
 CEILINGS = {
     "max_source_bytes": 256 << 10,

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
-from temporalio import activity
-from temporalio.client import WorkflowHistoryEventFilterType
+from temporalio import activity, workflow
+from temporalio.client import WorkflowHandle, WorkflowHistoryEventFilterType
+from temporalio.common import VersioningBehavior
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.plugin import SimplePlugin
 from temporalio.service import RPCError
@@ -23,14 +25,21 @@ from codemode import Limits, Runtime, StorageError
 from codemode._core.interface import Dispatch, Host, Runner, cut_off, record
 from codemode._core.limits import overlay
 from codemode._core.util.tasks import log, unwrapped
-from codemode.temporal import codec, versioned, workflows
+from codemode.temporal import codec, messages
 from codemode.temporal.attempt import CellSession
+from codemode.temporal.cell_workflow import CellWorkflow
 from codemode.temporal.channel import Channel
+from codemode.temporal.messages import Attempt, AttemptEnd, CallOrder, Options
+from codemode.temporal.session_workflow import DescribeWorkflow, SessionWorkflow
 from codemode.temporal.storage import CellStorage, SessionStorage
-from codemode.temporal.workflows import Attempt, AttemptEnd, CallOrder, Options
 
-_CELLS_SUFFIX = workflows.CELLS_QUEUE.format("")
+_CELLS_SUFFIX = messages.CELLS_QUEUE.format("")
 _HEARTBEAT = timedelta(seconds=1)
+_WORKFLOWS: dict[type, str] = {
+    CellWorkflow: messages.CELL,
+    SessionWorkflow: messages.SESSION,
+    DescribeWorkflow: messages.DESCRIBE,
+}
 
 
 class CodeModePlugin(SimplePlugin):
@@ -57,7 +66,7 @@ class CodeModePlugin(SimplePlugin):
         super().__init__(
             "codemode",
             activities=[self._run_call, self._describe],
-            workflows=list(versioned.VARIANTS),
+            workflows=list(_WORKFLOWS),
             workflow_runner=_passing_through,
         )
 
@@ -66,7 +75,7 @@ class CodeModePlugin(SimplePlugin):
             return config
         config = super().configure_worker(config)
         if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
-            config["workflows"] = [versioned.VARIANTS.get(w, w) for w in config["workflows"]]
+            config["workflows"] = [_upgrading(each) for each in config["workflows"]]
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
@@ -78,7 +87,7 @@ class CodeModePlugin(SimplePlugin):
                 log.warning("task_queues has %r, which is the name of no tool.", name)
         async with Worker(
             worker.client,
-            task_queue=workflows.CELLS_QUEUE.format(worker.task_queue),
+            task_queue=messages.CELLS_QUEUE.format(worker.task_queue),
             activities=[self._run_cell],
             max_concurrent_activities=self._runtime.limits.max_live_cells,
             max_heartbeat_throttle_interval=_HEARTBEAT,
@@ -96,7 +105,7 @@ class CodeModePlugin(SimplePlugin):
             "keep_variables": options.keep_variables,
         }
 
-    @activity.defn(name=workflows.DESCRIBE)
+    @activity.defn(name=messages.DESCRIBE)
     async def _describe(self, options: Options) -> str:
         settings = self._settings(options)
         settings["allow"] = options.allow  # As a list, a misspelt name in it gets its warning.
@@ -104,7 +113,7 @@ class CodeModePlugin(SimplePlugin):
             names = Host.catalog_of(session).layout.reserved_names
             return json.dumps([session.description, names, session.limits.model_dump()])
 
-    @activity.defn(name=workflows.RUN_CALL)
+    @activity.defn(name=messages.RUN_CALL)
     async def _run_call(self, order: CallOrder) -> str:
         call, prior = codec.read_call(order.call)
         async with _heartbeats():
@@ -138,11 +147,10 @@ class CodeModePlugin(SimplePlugin):
                 await runner.aclose()
         return codec.write_outcome(call, dispatch.outcome, dispatch.decisions)
 
-    @activity.defn(name=workflows.RUN_CELL)
+    @activity.defn(name=messages.RUN_CELL)
     async def _run_cell(self, attempt: Attempt) -> AttemptEnd:
-        info, client = activity.info(), activity.client()
-        queue = info.task_queue.removesuffix(_CELLS_SUFFIX)
-        handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+        client, handle = activity.client(), _own_workflow()
+        queue = activity.info().task_queue.removesuffix(_CELLS_SUFFIX)
         try:
             # An earlier attempt on this host must have let go of the cell.
             async with _heartbeats(), self._cell_locks.setdefault(handle.id, anyio.Lock()):
@@ -185,19 +193,37 @@ async def _heartbeats() -> AsyncIterator[None]:
         timer.cancel()
 
 
+def _own_workflow() -> WorkflowHandle[Any, Any]:
+    info, client = activity.info(), activity.client()
+    return client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+
+
 async def _when_workflow_closes(act: Callable[[], None]) -> None:
     """A heartbeat's answer would say so too, but the worker sends one only every few seconds."""
     await anyio.sleep(_HEARTBEAT.total_seconds() / 2)
-    info = activity.info()
-    handle = activity.client().get_workflow_handle(
-        info.workflow_id or "", run_id=info.workflow_run_id
-    )
     only_the_end = WorkflowHistoryEventFilterType.CLOSE_EVENT
     with suppress(RPCError):
-        async for _ in handle.fetch_history_events(
+        async for _ in _own_workflow().fetch_history_events(
             wait_new_event=True, event_filter_type=only_the_end, skip_archival=True
         ):
             act()
+
+
+def _upgrading(base: Any) -> Any:
+    """Give our workflow the behaviour that Worker Versioning needs, and other workers refuse.
+
+    It upgrades, since every release replays it, and a session would pin its version for a month.
+    """
+    if base not in _WORKFLOWS:
+        return base
+
+    @wraps(base.run)
+    async def run(self: object, start: object) -> object:
+        return await base.run(self, start)
+
+    behavior = VersioningBehavior.AUTO_UPGRADE
+    define = workflow.defn(name=_WORKFLOWS[base], sandboxed=False, versioning_behavior=behavior)
+    return define(type(base.__name__, (base,), {"run": run, "__module__": base.__module__}))
 
 
 def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:

@@ -16,7 +16,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from codemode import StorageError
-from codemode.temporal.workflows import BUSY, POLLED_OUT
+from codemode.temporal.messages import BUSY, POLLED_OUT
 
 T = TypeVar("T")
 

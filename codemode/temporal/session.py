@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import time
 from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Final, NamedTuple, Self, cast
+from typing import Any, Final, NamedTuple, Self, Unpack, cast
 
 from temporalio import workflow
 from temporalio.client import (
@@ -28,10 +27,9 @@ from codemode._core.formats.vendors import Format, vendor_of
 from codemode._core.interface import (
     Claims,
     Decisions,
-    JournalState,
     Refused,
+    ResumeOptions,
     StoredCells,
-    entries,
     new_id,
     read_cell_id,
     read_request,
@@ -40,9 +38,9 @@ from codemode._core.interface import (
 from codemode._core.limits import overlay
 from codemode._core.tools import values
 from codemode.temporal import codec
+from codemode.temporal.messages import CELL, CLOSED, DESCRIBE, CellStart, Options, digest
 from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
 from codemode.temporal.storage import SessionStorage
-from codemode.temporal.workflows import CELL, CLOSED, DESCRIBE, CellStart, Options, digest
 
 EVENTS_PER_RUN = 10_000
 
@@ -93,6 +91,10 @@ class TemporalSession:
         self._client, self._task_queue = client, task_queue
         self._options = _options(id, deps_key, allow, limits, keep_variables, heartbeat_seconds)
         self._storage = SessionStorage(client, task_queue)
+        no_tools = Catalog(ToolSet(()), (), Layout(exec_name="exec", wait_name="wait"))
+        no_history: Any = None  # Only a termination would write to it.
+        storage: Any = self._storage
+        self._stored = StoredCells(storage, Claims(), id, _DEFAULTS, no_tools, no_history)
         self._described: _Described | None = None
 
     @property
@@ -152,24 +154,15 @@ class TemporalSession:
         }
         return (await self._request(cell_id, "wait", arguments))[0]
 
-    async def resume(
-        self,
-        cell_id: str,
-        *,
-        approve: Iterable[str] = (),
-        deny: Mapping[str, str] | None = None,
-        edit: Mapping[str, Any] | None = None,
-        grant: Iterable[str] = (),
-        settle: Mapping[str, Any] | None = None,
-        retry: Iterable[str] = (),
-        by: str | None = None,
-    ) -> CellResult:
+    async def resume(self, cell_id: str, **decisions: Unpack[ResumeOptions]) -> CellResult:
         """Decide a paused cell's approvals. A grant, settle or retry is refused."""
-        if grant or settle or retry:
+        try:
+            made = Decisions(**decisions)
+        except Refused as refused:
+            return refusal(cell_id, refused.error, refused.reason)
+        if made.grant or made.settle or made.retry:
             return _unsupported(cell_id, "grant, settle and retry are")
-        if isinstance(approve, str | bool) or not isinstance(deny, Mapping | None):
-            raise TypeError("Write resume(cell_id, approve=[id, ...], deny={id: reason, ...}).")
-        arguments = {"approve": list(approve), "deny": deny, "edit": edit, "by": by}
+        arguments = {"approve": made.approve, "deny": made.deny, "edit": made.edit, "by": made.by}
         return (await self._request(cell_id, "resume", arguments))[0]
 
     async def plan(self, cell_id: str) -> Plan:
@@ -185,15 +178,10 @@ class TemporalSession:
 
     async def pending(self) -> list[Approval]:
         """The approvals that this session's paused cells await, oldest first."""
-        approvals = []
-        for cell_id in await self._storage.names(self.id, "paused"):
-            log = await self._storage.read(self.id, cell_id)
-            if log and log.state == "paused" and await self._storage.is_open(self.id, cell_id):
-                past = JournalState(cell_id, entries.parse(log.entries, f"cell {cell_id}"), self.id)
-                approvals += [
-                    past.approval(a) for a in past.undecided if a.expires_at > time.time()
-                ]
-        return approvals
+        approvals = await self._stored.pending()
+        cells = {str(approval.cell_id) for approval in approvals}
+        still_open = {id for id in cells if await self._storage.is_open(self.id, id)}
+        return [approval for approval in approvals if approval.cell_id in still_open]
 
     async def __aenter__(self) -> Self:
         if self._described is None:
@@ -281,14 +269,8 @@ class TemporalSession:
 
     async def _decided_late(self, cell_id: str, decisions: dict[str, Any]) -> CellResult:
         """No host is left to compare these with the decisions that the cell had, so do it here."""
-        storage: Any = self._storage
-        no_tools = Catalog(ToolSet(()), (), Layout(exec_name="exec", wait_name="wait"))
-        no_history: Any = None  # Only a termination would write to it.
-        cells = StoredCells(storage, Claims(), self.id, _DEFAULTS, no_tools, no_history)
         try:
-            result = await cells.claim(
-                cell_id, Decisions(decisions["approve"], decisions["deny"], decisions["edit"])
-            )
+            result = await self._stored.claim(cell_id, Decisions(**decisions))
         except Refused as refused:
             if refused.reason != "tool_changed":
                 return refusal(cell_id, refused.error, refused.reason)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import anyio
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
@@ -18,8 +19,7 @@ from codemode._core.interface import Storage, StoreFull, cost_of
 from codemode._core.interface import StoredLog as Log
 from codemode.temporal.channel import Channel, Replaced
 from codemode.temporal.codec import workflow_id
-from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
-from codemode.temporal.workflows import (
+from codemode.temporal.messages import (
     BATCH_CHARACTERS,
     FULL,
     SESSION,
@@ -29,8 +29,10 @@ from codemode.temporal.workflows import (
     Write,
     digest,
 )
+from codemode.temporal.rpc import NotFound, until_taken, update_with_start, with_retries
 
 _OPEN = WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW
+_FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 0.025, 1
 
 
 class SessionStorage:
@@ -66,6 +68,14 @@ class SessionStorage:
         self, session_id: str, cell_id: str, state: str, keep_seconds: float
     ) -> None:
         await self._update(session_id, "list_cell", cell_id, state, keep_seconds)
+
+    async def take_turn(self, session_id: str, cell_id: str, turn: str) -> None:
+        delay = _FIRST_DELAY_SECONDS
+        while ahead := await self._update(session_id, "take_turn", cell_id, turn):
+            if await self.is_open(session_id, ahead[0]):
+                await anyio.sleep(delay := min(2 * delay, _MAX_DELAY_SECONDS))
+            else:  # Its workflow was stopped from outside.
+                await self._update(session_id, "take_turn", ahead[0], "")
 
     async def names(self, session_id: str, state: str) -> list[str]:
         return [id for id, _ in await self._query(session_id, "", "cells", state) or []]
@@ -134,7 +144,7 @@ class CellStorage:
         self._channel, self._cell_id = channel, cell_id
         self._session, self._values = session, values
         self.lines, self.state = (journal.entries, journal.state) if journal else ([], "")
-        self.load, self.latest = values.load, session.latest
+        self.load, self.latest, self.take_turn = values.load, session.latest, session.take_turn
 
     @classmethod
     async def open(

@@ -29,13 +29,16 @@ from codemode import (
     ToolError,
     tool,
 )
-from codemode.temporal import CodeModePlugin, TemporalSession, codec, rpc, workflows
+from codemode.temporal import CodeModePlugin, TemporalSession, cell_workflow, codec, rpc
 from codemode.temporal import session as client_side
 from codemode.temporal.storage import CellStorage, SessionStorage
 
 pytestmark = pytest.mark.anyio
 
-HISTORIES = sorted(Path(__file__).parent.glob("histories_*/*.json"))
+TESTS = Path(__file__).parent.parent
+HISTORIES = sorted(
+    [*TESTS.glob("temporal/histories_*/*.json"), *TESTS.glob("core/**/v0_3/temporal/*.json")]
+)
 
 
 class Shop:
@@ -177,7 +180,8 @@ async def test_a_saved_cell_pauses_and_its_call_is_approved_with_an_edit(serving
     async with serving(shop.tools, providers=[CellLibrary(tmp_path)]) as open_session:
         session = open_session("s")
         (approval,) = (await session.exec("tools.pay({amount: 5})")).approvals
-        assert (await session.resume(approval.cell_id, approve=[5])).refusal == "bad_request"
+        with pytest.raises(TypeError, match="is a string"):
+            await session.resume(approval.cell_id, approve=[5])
         result = await session.resume(approval.cell_id, edit={approval.id: {"amount": 4}}, by="ops")
     assert (result.value, shop.done) == ("refunded 4", [(4, None)])
 
@@ -446,6 +450,35 @@ async def test_middleware_limits_and_exclusive_tools_apply(serving):
     assert pictures.output == "kept" and "images and sounds were left out" in pictures.text
 
 
+@pytest.mark.parametrize("is_stopped", [False, True])
+@pytest.mark.parametrize("alone", ["held", "note"])
+async def test_an_exclusive_call_keeps_other_cells_out_on_any_worker(
+    serving, client, queue, alone, is_stopped
+):
+    def concurrency(name):
+        return "exclusive" if name == alone else "cell"
+
+    async def is_queued():
+        history = await history_of(client, queue, session)
+        return any(second.cell_id.encode() in e.SerializeToString() for e in history.events)
+
+    shop, held = Shop(), Held(concurrency=concurrency("held"))
+    tools = [held.tool, tool(shop.note, concurrency=concurrency("note"))]
+    plugin = {"task_queues": {"note": f"{queue}-far"}}
+    async with serving(tools, plugin=plugin) as open_session, serving(tools, on=f"{queue}-far"):
+        first = await (session := open_session("s")).exec("yield_control(); await tools.held()")
+        await held.entered.wait()
+        second = await session.exec("yield_control(); await tools.note({what: 'second'})")
+        await until(is_queued)
+        await open_session("other").exec("await tools.note({what: 'other'})")
+        assert shop.done == ["other"]
+        if is_stopped:
+            id = codec.workflow_id(queue, "s", first.cell_id)
+            await client.get_workflow_handle(id).terminate()
+        held.release.set()
+        assert (await session.wait(second.cell_id)).value == 2
+
+
 async def test_calls_that_await_their_turn_never_start_once_the_cell_has_failed(serving):
     async def slow() -> None:
         await anyio.sleep(1)  # Within `linger_seconds`, and long after the cell has failed.
@@ -522,8 +555,8 @@ async def test_large_calls_that_start_together_all_run(serving):
 
 async def test_polling_leaves_a_paused_cell_room_to_go_on(serving, monkeypatch):
     monkeypatch.setattr(client_side, "EVENTS_PER_RUN", 1)
-    monkeypatch.setattr(workflows, "_MAX_CARRIED", 1)
-    monkeypatch.setattr(workflows, "_MAX_POLLS", 1)
+    monkeypatch.setattr(cell_workflow, "_MAX_CARRIED", 1)
+    monkeypatch.setattr(cell_workflow, "_MAX_POLLS", 1)
     source = "for (const what of 'abc') await tools.note({what}); tools.refund({amount: 5})"
     async with serving(Shop().tools) as open_session:
         (approval,) = (await (session := open_session("s")).exec(source)).approvals
@@ -584,7 +617,7 @@ async def test_mistakes_say_what_to_do(client, queue, monkeypatch):
         await session.__aenter__()
 
 
-@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: "/".join(path.parts[-3:]))
 async def test_histories_of_every_format_replay(path):
     """record_histories.py made them. A new format gets new files, and these stay."""
     history = WorkflowHistory.from_json(path.stem, path.read_text())

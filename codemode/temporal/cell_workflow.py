@@ -1,13 +1,9 @@
-"""The workflows. They hold a cell's journal and schedule its calls, and understand neither.
+"""A cell's workflow. It holds the journal and schedules the calls, and understands neither.
 
-Recorded histories must replay under every later release. So the order of the commands here, and
-these names and fields, are a stored format. Change behaviour only behind `workflow.patched`, or for
-messages that no earlier release sent.
+The order of its commands is a stored format: see messages.py.
 """
 
 import asyncio
-import base64
-import hashlib
 import json
 import zlib
 from contextlib import suppress
@@ -19,27 +15,29 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-VERSION = 2
-CELL, SESSION, DESCRIBE = "codemode.cell", "codemode.session", "codemode.describe"
-RUN_CELL, RUN_CALL = "codemode.run_cell", "codemode.run_call"
-CELLS_QUEUE = "{}.codemode-cells"
-"""Cells wait for calls. If both took the same activity slots, enough cells would starve them."""
+from codemode.temporal.messages import (
+    BATCH_CHARACTERS,
+    BUSY,
+    CELL,
+    CELLS_QUEUE,
+    CLOSED,
+    LOST,
+    POLLED_OUT,
+    RUN_CALL,
+    RUN_CELL,
+    TOO_LONG,
+    Attempt,
+    AttemptEnd,
+    CallOrder,
+    CellStart,
+    Exchange,
+    Inbound,
+    check_version,
+    pack_state,
+    unpack_state,
+    unpacked,
+)
 
-BATCH_CHARACTERS = 600_000
-"""Text in one message. With its escapes, it stays under Temporal's 2 MB for a payload."""
-LOST, TOO_LONG = "lost", "too long"
-"""The outcomes of a call that gave none, and of one that the history had no room for."""
-STORED, FULL, CHANGED = "stored", "full", "changed"
-"""The outcomes of a `Write`."""
-BUSY = "codemode.busy"
-"""The type of the error that tells a client to send its request again later."""
-POLLED_OUT = "codemode.polled_out"
-"""The type of the error for a `wait` that would use up what a paused cell needs to go on."""
-CLOSED = "closed"
-"""The answer to a request that the cell ended without hearing."""
-
-_IDLE_SECONDS = 30 * 24 * 3600
-_MAX_CELLS_LISTED = 100
 _MAX_CARRIED = 1_400_000
 _MAX_INLINE = 16_000
 # A server ends a workflow at 51,200 events or 50 MiB, and takes 2,000 updates.
@@ -55,83 +53,6 @@ _FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 0.1, 30
 _IDEMPOTENT_ATTEMPTS = 10
 _YEAR = timedelta(days=366)  # The cell's own limits end its activities.
 _ONCE = RetryPolicy(maximum_attempts=1)
-
-
-@dataclass
-class Options:
-    """What a session is, to a worker."""
-
-    session_id: str
-    deps_key: Any = None
-    allow: list[str] | None = None
-    limits: dict[str, Any] = field(default_factory=dict)
-    keep_variables: bool = False
-    heartbeat_seconds: float = 10
-
-
-@dataclass
-class CellStart:
-    options: Options
-    cell_id: str
-    call_id: str
-    source: str
-    """Empty once the journal has it."""
-    events_per_run: int = 10_000
-    carried: str = ""
-    """The state of the run that continued as this one."""
-    version: int = VERSION
-
-
-@dataclass
-class Attempt:
-    """One host's turn at running the cell."""
-
-    start: CellStart
-    epoch: int
-    lines: int
-    requests: dict[str, str]
-
-
-@dataclass
-class AttemptEnd:
-    result: str = ""
-    """The last result, if the cell has ended."""
-    expires_at: float = 0.0
-    """Otherwise it has paused, and this is when its first approval expires."""
-
-
-@dataclass
-class CallOrder:
-    options: Options
-    cell_id: str
-    call: str
-
-
-@dataclass
-class Exchange:
-    """What the host of a cell has to say, in order, and what it waits for."""
-
-    epoch: int
-    messages: list[list[str]]
-    """Each is one of these.
-
-    - `["packed", text]`: the next piece of the journal, which counts only once it is committed.
-      Version 1 sent it plain, as `["text", text]`.
-    - `["commit", state, *keys]`: with the keys of the calls whose end the journal now has.
-    - `["call", key, name, task queue, "idempotent" or "", call, room]`, where `room` is the most
-      that its outcome can take. Version 1 had no `room`, and started all its calls at once.
-    - `["response", id, result]`: the answer to a client's request.
-    """
-    awaited: list[str]
-    known_requests: list[str]
-
-
-@dataclass
-class Inbound:
-    outcomes: dict[str, str] = field(default_factory=dict)
-    """A long one is empty here, and is read by a query, which adds nothing to the history."""
-    requests: dict[str, str] = field(default_factory=dict)
-    is_replaced: bool = False
 
 
 @dataclass
@@ -152,7 +73,7 @@ class CellWorkflow:
     @workflow.init
     def __init__(self, start: CellStart) -> None:
         self._start = replace(start, carried="")
-        self._cell = _CellState(**_unpack(start.carried))
+        self._cell = _CellState(**unpack_state(start.carried))
         self._running: dict[str, workflow.ActivityHandle[str]] = {}
         self._uncommitted: list[str] = []
         self._exchanges = self._updates = self._journal_bytes = 0
@@ -164,7 +85,7 @@ class CellWorkflow:
 
     @workflow.run
     async def run(self, start: CellStart) -> str:
-        _check_version(start.version)
+        check_version(start.version)
         cell, faults, delay = self._cell, 0, _FIRST_DELAY_SECONDS
         self._start_queued()
         while True:
@@ -319,7 +240,9 @@ class CellWorkflow:
             return
         await self._close("")
         source = "" if cell.journal else self._start.source
-        workflow.continue_as_new(replace(self._start, source=source, carried=_pack(asdict(cell))))
+        workflow.continue_as_new(
+            replace(self._start, source=source, carried=pack_state(asdict(cell)))
+        )
 
     async def _close(self, result: str) -> None:
         self._cell.epoch += 1
@@ -393,99 +316,6 @@ class CellWorkflow:
         activity.add_done_callback(finish)
 
 
-@dataclass
-class SessionStart:
-    carried: str = ""
-    version: int = VERSION
-
-
-@dataclass
-class Write:
-    """All or nothing."""
-
-    values: dict[str, tuple[str, int]]
-    """Each with its cost. An empty one deletes its key."""
-    max_cost: int
-    only_if: list[str]
-    """A key and the digest of the value that it must still have, or nothing."""
-
-
-@workflow.defn(name=SESSION, sandboxed=False)
-class SessionWorkflow:
-    """What the cells of a session share: stored values, and a list of each other."""
-
-    @workflow.init
-    def __init__(self, start: SessionStart) -> None:
-        carried = _unpack(start.carried)
-        self._values: dict[str, tuple[str, int]] = carried.get("values", {})  # With its cost.
-        self._cells: dict[str, tuple[str, float]] = carried.get("cells", {})  # State and expiry.
-        self._updates = 0
-
-    @workflow.run
-    async def run(self, start: SessionStart) -> None:
-        _check_version(start.version)
-        while not workflow.info().is_continue_as_new_suggested():
-            seen, expiries = self._updates, [expiry for _, expiry in self._cells.values()]
-            seconds = max([_IDLE_SECONDS, *(expiry - workflow.time() for expiry in expiries)])
-            try:
-                await workflow.wait_condition(lambda n=seen: self._updates != n, timeout=seconds)  # type: ignore[misc]
-            except TimeoutError:
-                self._values, self._cells = {}, {}  # A closed workflow still answers queries.
-                return
-        workflow.continue_as_new(
-            SessionStart(_pack({"values": self._values, "cells": self._cells}))
-        )
-
-    @workflow.update
-    def store(self, write: Write) -> str:
-        self._updates += 1
-        if write.only_if and digest(self.load(write.only_if[0])) != write.only_if[1]:
-            return CHANGED
-        values = {key: kept for key, kept in (self._values | write.values).items() if kept[0]}
-        before, after = (sum(cost for _, cost in each.values()) for each in (self._values, values))
-        if after > max(before, write.max_cost):
-            return FULL
-        self._values = values
-        return STORED
-
-    @workflow.update
-    def list_cell(self, cell_id: str, state: str, keep_seconds: float) -> None:
-        self._updates += 1
-        now = workflow.time()
-        self._cells.pop(cell_id, None)
-        self._cells[cell_id] = state, now + keep_seconds
-        ended = [id for id, (state, _) in self._cells.items() if state == "ended"]
-        expired = [id for id, (_, expiry) in self._cells.items() if expiry <= now]
-        for id in ended[:-_MAX_CELLS_LISTED] + expired:
-            self._cells.pop(id, None)
-
-    @workflow.query
-    def load(self, key: str) -> str:
-        return self._values.get(key, ("", 0))[0]
-
-    @workflow.query
-    def cells(self, state: str) -> list[tuple[str, float]]:
-        """Each with its expiry, in the order in which they came to be in this state."""
-        return [(id, expiry) for id, (each, expiry) in self._cells.items() if each == state]
-
-
-@workflow.defn(name=DESCRIBE, sandboxed=False)
-class DescribeWorkflow:
-    """Only a worker knows the tools, and only a workflow can ask one."""
-
-    @workflow.run
-    async def run(self, options: Options) -> str:
-        seconds = timedelta(seconds=60)
-        description: str = await workflow.execute_activity(
-            DESCRIBE, options, result_type=str, schedule_to_close_timeout=seconds
-        )
-        return description
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-
-
 def _batch(texts: dict[str, str]) -> dict[str, str]:
     """As many as fit in one message, and at least one."""
     batch: dict[str, str] = {}
@@ -497,20 +327,6 @@ def _batch(texts: dict[str, str]) -> dict[str, str]:
     return batch
 
 
-def _check_version(version: int) -> None:
-    if version > VERSION:  # This fails the task and not the workflow, so a newer worker takes it.
-        raise RuntimeError(f"This workflow has format {version}. Upgrade codemode on this worker.")
-
-
-def packed(text: str) -> str:
-    """As a JSON string, text can grow fourfold. This grows by a third at most."""
-    return base64.b64encode(zlib.compress(text.encode(errors="surrogatepass"))).decode()
-
-
-def unpacked(text: str) -> str:
-    return zlib.decompress(base64.b64decode(text)).decode(errors="surrogatepass")
-
-
 def _can_carry(state: dict[str, Any]) -> bool:
     """It stops early, since a workflow that computes for two seconds is taken for stuck."""
     data, packer, size = json.dumps(state).encode(), zlib.compressobj(), 0
@@ -518,11 +334,3 @@ def _can_carry(state: dict[str, Any]) -> bool:
         if (size := size + len(packer.compress(data[start : start + _MAX_CARRIED]))) > _MAX_CARRIED:
             return False
     return (size + len(packer.flush())) * 4 <= _MAX_CARRIED * 3
-
-
-def _pack(state: dict[str, Any]) -> str:
-    return packed(json.dumps(state))
-
-
-def _unpack(text: str) -> dict[str, Any]:
-    return json.loads(unpacked(text)) if text else {}
