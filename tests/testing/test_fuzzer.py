@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import anyio
 import pytest
-from pydantic import Field
+from pydantic import AnyUrl, Field
 from support import CODEMODE, add, echo, fail, hang, list_orders, panic
 
 from codemode import Provider, Tool, ToolContext, ToolError, tool
@@ -40,8 +40,20 @@ def test_each_kind_of_fault_in_one_call_is_found_with_minimal_inputs():
         ("bad_output", "await tools.shipping({grams: 1000})"),
         ("unserialisable", 'await tools.receipt({lines: ["", "", ""]})'),
         ("timeout", 'await tools.wait_for({item: "kettle"})'),
-        ("invalid_input", "await tools.raw({count: null})"),
+        ("invalid_input", "await tools.raw({count: 0.5})"),
     ]
+
+
+def test_texts_and_fractions_shrink_but_no_address_does():
+    hosts = set()
+
+    async def ping(url: AnyUrl, note: str, share: float) -> None:
+        hosts.add(url.host)
+        assert not ("/" in note and share > 2.5)
+
+    (finding,) = fuzz([ping], seed=0, timeout=30, steps=1).findings
+    assert (finding.arguments["note"], finding.arguments["share"]) == ("/", 3)
+    assert all(host.endswith(".example.com") for host in hosts)
 
 
 def test_the_command_takes_the_hooks_and_does_not_fuzz_them(command, tmp_path):

@@ -61,17 +61,19 @@ def test_a_finding_is_the_shortest_cell_and_reproduces_with_new_ids(bank, run_ce
     assert not bank.fuzz(close, steps=2).findings
 
 
-def test_a_bare_id_is_followed_by_its_type_with_no_hooks():
-    tickets, numbers = set(), itertools.count(10**12, 7)
+@pytest.mark.parametrize("has_reset", [True, False])
+def test_a_bare_id_is_followed_by_its_type_and_stays_a_variable(has_reset):
+    tickets = set()
 
     def book() -> int:
-        tickets.add(number := next(numbers))
+        tickets.add(number := 10**12 + 7 * len(tickets))
         return number
 
     def punch(which: int) -> None:
         assert which not in tickets
 
-    cells = [finding.cell for finding in fuzz([book, punch], **QUICK).findings]
+    report = fuzz([book, punch], reset=tickets.clear if has_reset else None, **QUICK)
+    cells = [finding.cell for finding in report.findings]
     assert cells == ["const book1 = await tools.book({});\nawait tools.punch({which: book1})"]
 
 

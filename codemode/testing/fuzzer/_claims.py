@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from codemode.testing.fuzzer._faults import Fault
 from codemode.testing.fuzzer._states import atoms, difference, masked
-from codemode.testing.fuzzer._steps import Step, Steps
+from codemode.testing.fuzzer._steps import Outcomes, Steps, in_turn
 from codemode.testing.fuzzer._trial import Bench, Change, Trial
 
 View: TypeAlias = Callable[[Any], Any]
@@ -23,15 +23,23 @@ _CHANGED = {
 }
 
 
-def fault_of(bench: Bench, trial: Trial) -> Fault | None:
-    """What is wrong with the trial's last step. It may run others, so the trial must be over."""
-    fault = trial.fault
-    if trial.change:
-        return _false_claim(bench, trial, trial.change) or fault
+class Failure(NamedTuple):
+    fault: Fault
+    steps: Steps
+    outcomes: Outcomes
+
+
+def failure_of(trial: Trial) -> Failure | None:
+    """Judge a trial's last step. This may run others, so the trial must be over."""
+    bench, fault = trial.bench, trial.fault
     is_overlap = bool(trial.steps) and len(trial.steps[-1].calls) > 1
-    if is_overlap and bench.reset and (fault.kind == "invariant" if fault else bench.snapshot):
-        return _fault_of_overlap(bench, trial)
-    return fault
+    if trial.change:
+        fault = _false_claim(bench, trial, trial.change) or fault
+    elif is_overlap and bench.reset and (fault.kind == "invariant" if fault else bench.snapshot):
+        fault = _fault_of_overlap(bench, trial)
+    if trial.fault and not fault:  # Two calls at once broke what they would break in turn.
+        return failure_of(trial.another([*trial.steps[:-1], *in_turn(*trial.steps[-1].calls)]))
+    return Failure(fault, trial.steps, trial.outcomes) if fault else None
 
 
 def check_snapshots(bench: Bench, steps: Steps) -> None:
@@ -40,17 +48,16 @@ def check_snapshots(bench: Bench, steps: Steps) -> None:
 
 
 def _false_claim(bench: Bench, trial: Trial, change: Change) -> Fault | None:
-    view: View | None
+    fault, before, after = change
     if bench.reset:
         view = _view(bench, [(trial, trial.another(trial.steps))])
-    elif change.kind == "not_read_only" and bench.play([]).states[0] == change.after:
+    elif fault.kind == "not_read_only" and bench.play([]).states[0] == after:
         view = _whole  # Nothing changes unless something is called.
     else:
         view = partial(masked, is_kept=_cannot_be_fresh)
-    if view is None or view(change.before) == view(change.after):
+    if view is None or view(before) == view(after):
         return None
-    message = _CHANGED[change.kind].format(*difference(change.before, change.after, view))
-    return Fault(trial.steps[-1].calls[0].tool.name, change.kind, message)
+    return fault._replace(message=_CHANGED[fault.kind].format(*difference(before, after, view)))
 
 
 def _fault_of_overlap(bench: Bench, trial: Trial) -> Fault | None:
@@ -58,7 +65,7 @@ def _fault_of_overlap(bench: Bench, trial: Trial) -> Fault | None:
     did_nothing = not any(trial.outcomes[call.id].success for call in calls)
     if did_nothing and not trial.fault and trial.states[-1] == trial.states[-2]:
         return None
-    orders = [[*setup, *(Step((call,)) for call in order)] for order in (calls, calls[::-1])]
+    orders = [[*setup, *in_turn(*order)] for order in (calls, calls[::-1])]
     if len({(call.tool.name, repr(trial.outcomes[call.id].input)) for call in calls}) == 1:
         del orders[1]
     serials = []

@@ -1,25 +1,25 @@
-"""What can be wrong with one call."""
+"""What is known of each tool, and what can be wrong with one call to it."""
 
 import math
 import re
 import traceback
 from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import anyio
-
-from codemode import Tool, ToolCall, ToolContext, ToolError
-from codemode._core.tools.call import Next
+from codemode import Tool, ToolCall, ToolError
 from codemode._core.tools.results import ResultTooLarge
 from codemode._core.tools.saved import SavedTool
 from codemode._core.tools.tool import InvalidArguments
 from codemode._core.tools.values import Unserialisable
 from codemode._core.util.tasks import unwrapped
-from codemode.testing.fuzzer._report import FindingKind
+from codemode._core.util.text import without_middle
+from codemode.testing.fuzzer._report import Finding, FindingKind, ToolReport
 from codemode.testing.places import raised_at
 from codemode.testing.strategies._oracle import Oracle
 
-_MAX_SUMMARY = 150
+_MAX_SUMMARY, _MAX_MESSAGE = 150, 300
 # What the engine throws. A saved cell that fails on purpose throws a plain `Error`.
 _SCRIPT_BUG = re.compile(r"(?:Type|Reference|Range|Syntax|Internal|URI)Error: ")
 
@@ -38,40 +38,8 @@ class Fault(NamedTuple):
         return self.tool, self.kind, self.detail
 
 
-class _TimedOut(ToolError):
+class TimedOut(ToolError):
     pass
-
-
-class _OffLimits(ToolError):
-    def __init__(self, name: str) -> None:
-        reason = f"It calls {name}, which is destructive or needs approval"
-        super().__init__(f"{reason}. To allow that, name both in `only` (--only).", fatal=True)
-
-
-class Watchdog:
-    """A middleware that limits the calls of a tool with no `timeout` of its own."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self.timeouts: dict[str, float | None] = {}
-        self.off_limits: set[str] = set()
-        """Tools that are not to be called, not even by a saved cell."""
-
-    async def __call__(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
-        if call.name in self.off_limits:
-            raise _OffLimits(call.name)
-        seconds = self.timeouts.get(call.name) or self._seconds
-        with anyio.move_on_after(seconds) as scope:
-            output = await next()
-            # A handler that blocks the loop, or cannot be cancelled, comes back late.
-            if anyio.current_time() < scope.deadline:
-                return output
-        raise _TimedOut(f"No result within {seconds:g} s.")
-
-
-def off_limits_in(calls: list[ToolCall]) -> str | None:
-    errors = (call.exception for call in calls)
-    return next((error.message for error in errors if isinstance(error, _OffLimits)), None)
 
 
 def reached_handler(call: ToolCall) -> bool:
@@ -79,20 +47,44 @@ def reached_handler(call: ToolCall) -> bool:
     return not isinstance(origin, InvalidArguments) and call.status != "not_started"
 
 
-def summary_of(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error))[:_MAX_SUMMARY].strip()
+def summary_of(error: BaseException, tool: Tool | None = None) -> str:
+    said = "".join(traceback.format_exception_only(error))[:_MAX_SUMMARY].strip()
+    return said + raised_at(error, tool)
 
 
-class Contract:
-    """What a tool promises of each call: its schemas, its time limit, and no panic."""
+@dataclass(eq=False)
+class Subject:
+    tool: Tool
+    is_off_limits: bool = False
+    """It is not to be called, not even by a saved cell."""
+    reason: str | None = None
+    """Why it was skipped."""
+    calls: int = 0
+    succeeded: int = 0
+    reached: int = 0
+    """How many of the valid arguments that came alone reached its handler."""
+    examples: list[Any] = field(default_factory=list)
+    """Those of them that did no harm."""
+    answers: dict[frozenset[str], Any] = field(default_factory=dict)
+    """Its first answer in each wording, to the calls that came alone."""
+    findings: list[Finding] = field(default_factory=list)
 
-    def __init__(self, tool: Tool) -> None:
-        self.tool = tool
-        self.input = Oracle(tool.name, tool.input_schema)
-        declared = tool.output_schema
-        self._output = None if declared is None else Oracle(tool.name, declared)
+    @cached_property
+    def input(self) -> Oracle:
+        return Oracle(self.tool.name, self.tool.input_schema)
+
+    @cached_property
+    def output(self) -> Oracle:
+        declared = self.tool.output_schema
+        return Oracle(self.tool.name, {} if declared is None else declared)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has timed out. Each further call could take as long."""
+        return any(finding.kind == "timeout" for finding in self.findings)
 
     def breach(self, call: ToolCall) -> Fault | None:
+        """Hold a call to what the tool promises: its schemas, its time limit, and no panic."""
         tool, error = self.tool, call.exception
         origin = error.__cause__ if error else None
 
@@ -101,16 +93,16 @@ class Contract:
 
         if not reached_handler(call):
             return None
-        if not call.cut and (fault := self.input.fault(call.input)):
-            return found("invalid_input", f"{fault.json_path}: {fault.message}")
+        if not call.cut and (misfit := self.input.misfit(call.input)):
+            return found("invalid_input", misfit.message)
         if isinstance(error, Unserialisable | ResultTooLarge):
             return found("unserialisable", str(error))
         if isinstance(origin, Unserialisable):
             return found("unserialisable", str(origin))
         if error and call.status == "aborted":
             error = unwrapped(error)
-            place = raised_at(error, tool)
-            return found("panic", summary_of(error) + place, (type(error).__name__, place))
+            detail = type(error).__name__, raised_at(error, tool)
+            return found("panic", summary_of(error, tool), detail)
         # Other statuses from 500 up say that a server is down or busy, which is no bug in a tool.
         data = error.data if isinstance(error, ToolError) else None
         if isinstance(data, dict) and data.get("status") == 500:
@@ -119,10 +111,26 @@ class Contract:
         if isinstance(tool, SavedTool) and is_failed and _SCRIPT_BUG.match(call.output):
             return found("panic", call.output, call.output.rpartition("\n")[2])
         is_late = is_failed and call.duration >= (tool.timeout or math.inf)
-        if isinstance(error, _TimedOut) or is_late or call.status == "cancelled":
+        if isinstance(error, TimedOut) or is_late or call.status == "cancelled":
             return found("timeout", call.output)
         is_checkable = call.success and not call.cut and tool._gives_declared(call.input)
-        if is_checkable and self._output and (fault := self._output.fault(call.output)):
-            rule = tuple(fault.absolute_schema_path)
-            return found("bad_output", f"{fault.json_path}: {fault.message}", rule)
+        if is_checkable and (misfit := self.output.misfit(call.output)):
+            return found("bad_output", *misfit)
         return None
+
+    def report(self) -> ToolReport:
+        reason, refusal = self.reason, next(iter(self.answers.values()), "")
+        if not reason and not self.succeeded:
+            reason = f"None of its {self.calls:,} calls got through: {one_line(refusal)}"
+        return ToolReport(
+            name=self.tool.name,
+            examples=self.reached,
+            calls=self.calls,
+            succeeded=self.succeeded,
+            findings=tuple(self.findings),
+            reason=None if self.findings else reason,
+        )
+
+
+def one_line(message: str) -> str:
+    return without_middle(" ".join(message.split()), _MAX_MESSAGE)

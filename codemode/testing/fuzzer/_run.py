@@ -7,21 +7,22 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias, TypedDict, Unpack
+from itertools import chain
+from typing import Any, TypeAlias
 
 from hypothesis.errors import HypothesisWarning
 
-from codemode import Limits, Provider, Tool, ToolLike, sync
+from codemode import Limits, Provider, ToolLike, sync
 from codemode._core.catalog.names import alias_of
 from codemode._core.catalog.toolsets import ProviderToolSets
 from codemode._core.tools.function import as_tool
 from codemode._core.util.spelling import nearest
 from codemode._core.util.tasks import log
 from codemode.integrations._standalone import converted
-from codemode.testing.fuzzer._faults import Watchdog
-from codemode.testing.fuzzer._report import FuzzReport, FuzzUsageError, ToolReport
+from codemode.testing.fuzzer._faults import Subject
+from codemode.testing.fuzzer._report import FuzzReport, FuzzUsageError
 from codemode.testing.fuzzer._search import Search
-from codemode.testing.fuzzer._trial import Bench, Hook, Repeater
+from codemode.testing.fuzzer._trial import Bench, Hook
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 
@@ -31,23 +32,8 @@ _NO_RESET = (
 )
 
 
-class _Options(TypedDict, total=False):
-    providers: Iterable[Provider]
-    seed: int | None
-    examples: int
-    steps: int
-    reset: Hook | None
-    snapshot: Hook | None
-    invariant: Hook | None
-    only: str | Iterable[str] | None
-    deps: Any
-    timeout: float
-    budget: float
-    limits: Limits | None
-
-
 def check_tools(
-    tools: Iterable[ToolLike | Provider] = (), **options: Unpack[_Options]
+    tools: Iterable[ToolLike | Provider] = (), *, seed: int | None = 0, **options: Any
 ) -> FuzzReport:
     """Fuzz the tools, with the options of `fuzz`. **It really calls their handlers.**
 
@@ -57,8 +43,7 @@ def check_tools(
         AssertionError: There are findings, or every tool was skipped.
     """
     __tracebackhide__ = True
-    options.setdefault("seed", 0)
-    report = fuzz(tools, **options)
+    report = fuzz(tools, seed=seed, **options)
     if findings := report.findings:
         panics = (finding.exception for finding in findings if finding.kind == "panic")
         raise AssertionError(str(report)) from next(panics, None)
@@ -115,56 +100,39 @@ def fuzz(
         if not (hook is None or callable(hook)):
             raise FuzzUsageError(f"{name} must be a function, not a {type(hook).__name__}.")
     seed = random.SystemRandom().randrange(2**32) if seed is None else seed
-    given, watchdog, repeater = [*converted(tools), *providers], Watchdog(timeout), Repeater()
+    bench, given = Bench(deps=deps, timeout=timeout, **hooks), [*converted(tools), *providers]
     sources = [item for item in given if isinstance(item, Provider)]
     try:
         own = [as_tool(item) for item in given if not isinstance(item, Provider)]
-        runtime = sync.Runtime(
-            own,
-            providers=sources,
-            limits=limits,
-            middleware=[watchdog, repeater],
-            approver=_approve,
+        bench.runtime = sync.Runtime(
+            own, providers=sources, limits=limits, middleware=[bench.middleware], approver=_approve
         )
     except (TypeError, ValueError) as error:
         raise FuzzUsageError(str(error)) from error
 
-    bench = Bench(runtime=runtime, repeater=repeater, deps=deps, **hooks)
     search = Search(bench, seed=seed, examples=examples, budget=budget)
     progress = on_progress or (lambda *_: None)
     if snapshot and not reset:
         bench.notes["reset"] = _NO_RESET
-    with runtime, _quiet():
-        offered = [
-            tool
-            for source in sources
-            for tool in ProviderToolSets(source).available().by_name.values()
-        ]
-        every, chosen = _choose([*own, *offered], None), _choose([*own, *offered], only)
-        named = [] if only is None else chosen
-        risky = {t.name: reason for t in every if t not in named and (reason := _reason_to_skip(t))}
-        watchdog.off_limits = set(risky)
-        watchdog.timeouts = {tool.name: tool.timeout for tool in every}
-        for done, tool in enumerate(chosen):
-            if tool.name not in risky:
-                bench.tick = partial(progress, tool.name, done, len(chosen))
-                search.try_alone(tool)
+    with bench.runtime, _quiet():
+        offered = (ProviderToolSets(source).available().by_name.values() for source in sources)
+        for tool in chain(own, *offered):
+            bench.subjects.setdefault(tool.name, Subject(tool))  # As in dispatch, the first wins.
+        chosen = _choose(bench.subjects, only)
+        for subject in bench.subjects.values():
+            tool = subject.tool
+            if (tool.destructive or tool.approval) and (only is None or subject not in chosen):
+                why = "is marked destructive" if tool.destructive else "needs approval"
+                subject.reason = f"It {why}. To call it anyway, name it in `only` (--only)."
+                subject.is_off_limits = True
+        for done, subject in enumerate(chosen):
+            if not subject.is_off_limits:
+                bench.tick = partial(progress, subject.tool.name, done, len(chosen))
+                search.try_alone(subject)
         if steps > 1:
             search.try_sequences(steps, partial(progress, "sequences"))
-    reports = (
-        ToolReport(name=name, reason=risky[name]) if name in risky else search.report_on(name)
-        for name in (tool.name for tool in chosen)
-    )
-    return FuzzReport(seed=seed, tools=tuple(reports), notes=tuple(bench.notes.values()))
-
-
-def _reason_to_skip(tool: Tool) -> str | None:
-    """Why the tool is too dangerous to call unasked."""
-    if tool.destructive:
-        return "It is marked destructive. To call it anyway, name it in `only` (--only)."
-    if tool.approval:
-        return "It needs approval. To call it anyway, name it in `only` (--only)."
-    return None
+    reports = tuple(subject.report() for subject in chosen)
+    return FuzzReport(seed=seed, tools=reports, notes=tuple(bench.notes.values()))
 
 
 async def _approve(*_: object) -> bool:
@@ -172,14 +140,11 @@ async def _approve(*_: object) -> bool:
     return True
 
 
-def _choose(tools: list[Tool], only: str | Iterable[str] | None) -> list[Tool]:
-    by_name: dict[str, Tool] = {}
-    for tool in tools:
-        by_name.setdefault(tool.name, tool)  # As in dispatch, the first of a name wins.
+def _choose(by_name: dict[str, Subject], only: str | Iterable[str] | None) -> list[Subject]:
     names = list(by_name) if only is None else [only] if isinstance(only, str) else list(only)
     if not names:
         raise FuzzUsageError("There are no tools to fuzz.")
-    known = {alias_of(name): tool for name, tool in by_name.items()} | by_name
+    known = {alias_of(name): each for name, each in by_name.items()} | by_name
     for name in names:
         if name not in known:
             advice = f" Did you mean {guess}?" if (guess := nearest(name, by_name)) else ""

@@ -1,20 +1,18 @@
 """A sequence of calls, whose arguments may name earlier results, and the cell that it prints as."""
 
-import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from codemode import Tool
-from codemode._core.schema.typescript.printer import IDENTIFIER
-from codemode.testing.strategies._cells import Code, call_source, literal
+from codemode._core.tools.values import map_leaves, walk
+from codemode.testing.strategies._cells import Code, call_source, member
 
 _MAX_DEPTH = 6
 _MAX_ITEMS = 5
 _MAX_FIELDS = 50
-_ids = count()
 
 
 class Key(NamedTuple):
@@ -27,24 +25,12 @@ Path: TypeAlias = tuple[str | int | Key, ...]
 Scalar: TypeAlias = str | int | float
 
 
-class Link(NamedTuple):
-    """Where a value in a call's arguments comes from."""
-
-    source: Literal["result", "input", "constant"]
-    value: Scalar
-    """A constant's value. For the others, what it was when the link was made."""
-    call: int = -1
-    path: Path = ()
-    recase: bool = False
-
-
 @dataclass(frozen=True)
 class Call:
     tool: Tool
     arguments: Any
-    links: Mapping[Path, Link] = field(default_factory=dict)
-    """They take the place of generated values in `arguments`."""
-    id: int = field(default_factory=_ids.__next__)
+    """They may hold `Link`s."""
+    id: int = field(default_factory=count().__next__)
 
 
 class Step(NamedTuple):
@@ -52,9 +38,6 @@ class Step(NamedTuple):
     """Two run at once."""
     then: Literal["repeat", "undo"] | None = None
     """How the claim of its one call is put to the test."""
-
-
-Steps: TypeAlias = Sequence[Step]
 
 
 class Outcome(NamedTuple):
@@ -65,16 +48,57 @@ class Outcome(NamedTuple):
     reached_handler: bool = True
 
 
+Steps: TypeAlias = Sequence[Step]
 Outcomes: TypeAlias = Mapping[int, Outcome]
 """By the id of the call."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """Stands for a part of an earlier call's result, which may differ from run to run."""
+
+    call: int
+    path: Path
+    is_text: bool
+    in_capitals: bool = False
+
+    def value(self, outcomes: Outcomes) -> Any:
+        """Raise `LookupError` if this run has no such value."""
+        outcome = outcomes[self.call]
+        value = dict(scalars(outcome.result, keys=True))[self.path]
+        if not outcome.success or isinstance(value, str) != self.is_text:
+            raise LookupError(self)
+        return str(value).upper() if self.in_capitals else value
+
+    def source(self, variable: str) -> Code:
+        for part in self.path:
+            is_key = isinstance(part, Key)
+            variable = f"Object.keys({variable})[{part[0]}]" if is_key else variable + member(part)
+        return Code(variable + ".toUpperCase()" * self.in_capitals)
 
 
 def calls_in(steps: Steps) -> list[Call]:
     return [call for step in steps for call in step.calls]
 
 
+def in_turn(*calls: Call) -> list[Step]:
+    return [Step((call,)) for call in calls]
+
+
+def filled(arguments: Any, fill: Callable[[Link], Any]) -> Any:
+    return map_leaves(arguments, lambda leaf: fill(leaf) if isinstance(leaf, Link) else leaf)
+
+
+def with_value(whole: Any, path: Path, value: Any) -> Any:
+    if not path:
+        return value
+    copy = whole.copy()
+    copy[path[0]] = with_value(whole[path[0]], path[1:], value)
+    return copy
+
+
 def scalars(value: Any, path: Path = (), *, keys: bool = False) -> Iterator[tuple[Path, Scalar]]:
-    """The strings and numbers near the top of a value. With `keys`, those of its maps too."""
+    """Yield the strings and numbers near the top of a value. With `keys`, those of its maps too."""
     if type(value) in (str, int, float):
         yield path, value
     elif len(path) < _MAX_DEPTH and isinstance(value, list | tuple):
@@ -92,47 +116,14 @@ def scalars(value: Any, path: Path = (), *, keys: bool = False) -> Iterator[tupl
                 yield from scalars(item, (*path, key), keys=keys)
 
 
-def value_of(link: Link, outcomes: Outcomes) -> Scalar:
-    """Raise `LookupError` if this run has no such value."""
-    value: Any = link.value
-    if link.source != "constant":
-        outcome = outcomes[link.call]
-        if link.source == "result" and not outcome.success:
-            raise LookupError(link)
-        value = _at(getattr(outcome, link.source), link.path)
-    if isinstance(value, str) and isinstance(link.value, str):
-        return value.upper() if link.recase else value
-    if type(value) not in (int, float) or isinstance(link.value, str):
-        raise LookupError(link)
-    return value  # type: ignore[no-any-return]
-
-
-def arguments_of(call: Call, outcomes: Outcomes) -> Any:
-    return _with(call.arguments, {at: value_of(link, outcomes) for at, link in call.links.items()})
-
-
-def _at(value: Any, path: Path) -> Any:
-    for part in path:
-        match value, part:
-            case dict(), Key(position):
-                value = list(value)[position]
-            case (dict(), str()) | (list(), int()):
-                value = value[part]
-            case _:
-                raise LookupError(part)
-    return value
-
-
-def _with(arguments: Any, changes: Mapping[Path, Any]) -> Any:
-    holder = [copy.deepcopy(arguments)]
-    for path, value in changes.items():
-        parent = _at(holder, (0, *path)[:-1])
-        parent[path[-1] if path else 0] = value
-    return holder[0]
+def links_to(call: Call, outcomes: Outcomes) -> Iterator[tuple[Link, Scalar]]:
+    if (outcome := outcomes[call.id]).success:
+        for path, value in scalars(outcome.result, keys=True):
+            yield Link(call.id, path, isinstance(value, str)), value
 
 
 def together(sources: Sequence[str], how: str = "all") -> str:
-    """One expression for calls that `call_source` wrote."""
+    """Write one expression for calls that `call_source` wrote."""
     if len(sources) == 1:
         return sources[0]
     calls = "".join(f"  {source.removeprefix('await ')},\n" for source in sources)
@@ -140,19 +131,15 @@ def together(sources: Sequence[str], how: str = "all") -> str:
 
 
 def cell_of(steps: Steps, outcomes: Outcomes) -> str:
-    """One cell that makes the calls as they were made, with variables for what they pass on."""
-    links = [link for call in calls_in(steps) for link in call.links.values()]
-    used = {link.call for link in links if link.source == "result"}
+    """Write one cell that makes the calls, with variables for what they pass on."""
+    given = [call.arguments for call in calls_in(steps)]
+    used = {each.call for each in walk(given) if isinstance(each, Link)}
     names: dict[int, str] = {}
     lines = []
 
     def written(call: Call) -> str:
-        passed = {
-            path: Code(_expression(names[link.call], link))
-            for path, link in call.links.items()
-            if link.source == "result"
-        }
-        return call_source(call.tool.name, _with(outcomes[call.id].input, passed))
+        arguments = filled(call.arguments, lambda link: link.source(names[link.call]))
+        return call_source(call.tool.name, arguments)
 
     for step in steps:
         first, succeeded = step.calls[0], all(outcomes[call.id].success for call in step.calls)
@@ -169,14 +156,3 @@ def cell_of(steps: Steps, outcomes: Outcomes) -> str:
             lines.append(line)
     ending = " // Then undo this call." if steps[-1].then == "undo" else ""
     return ";\n".join(lines) + ending
-
-
-def _expression(variable: str, link: Link) -> str:
-    for part in link.path:
-        if isinstance(part, Key):
-            variable = f"Object.keys({variable})[{part.position}]"
-        elif isinstance(part, str) and IDENTIFIER.fullmatch(part):
-            variable += f".{part}"
-        else:
-            variable += f"[{literal(part)}]"
-    return variable + ".toUpperCase()" * link.recase

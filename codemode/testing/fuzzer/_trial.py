@@ -1,25 +1,19 @@
 """Runs one sequence against the tools, a step at a time, from a reset."""
 
 import inspect
-from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from codemode import Limits, ToolCall, ToolContext, sync
+import anyio
+
+from codemode import Limits, ToolCall, ToolContext, ToolError, sync
 from codemode._core.tools.call import Next
 from codemode._core.tools.saved import SavedTool
-from codemode.testing.fuzzer._faults import (
-    Contract,
-    Fault,
-    off_limits_in,
-    reached_handler,
-    summary_of,
-)
+from codemode.testing.fuzzer._faults import Fault, Subject, TimedOut, reached_handler, summary_of
 from codemode.testing.fuzzer._report import FindingKind, FuzzUsageError
 from codemode.testing.fuzzer._states import frozen
-from codemode.testing.fuzzer._steps import Outcome, Step, Steps, arguments_of, together
+from codemode.testing.fuzzer._steps import Outcome, Step, Steps, filled, together
 from codemode.testing.places import raised_at
 from codemode.testing.strategies import call_source
 
@@ -28,42 +22,48 @@ Hook = Callable[[], Any]
 _NEVER_YIELD = Limits(yield_seconds=None)
 
 
-class Repeater:
-    """A middleware that repeats a call as a crash would: with the same idempotency key."""
-
-    def __init__(self) -> None:
-        self.of: ToolCall | None = None
-
-    async def __call__(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
-        if self.of and self.of.name == call.name:
-            ctx = replace(ctx, call_id=self.of.id, resumed=True)
-        return await next(call, ctx)
+class _OffLimits(ToolError):
+    def __init__(self, name: str) -> None:
+        reason = f"It calls {name}, which is destructive or needs approval"
+        super().__init__(f"{reason}. To allow that, name both in `only` (--only).", fatal=True)
 
 
 @dataclass(kw_only=True)
 class Bench:
     """What all trials share."""
 
-    runtime: sync.Runtime
-    repeater: Repeater
+    runtime: sync.Runtime = field(init=False)
     deps: Any
+    timeout: float
     reset: Hook | None
     snapshot: Hook | None
     invariant: Hook | None
     tick: Callable[[], None] = lambda: None
     """Called before each step. It may raise, to stop the run."""
-    contracts: dict[str, Contract] = field(default_factory=dict)
-    calls: Counter[str] = field(default_factory=Counter)
-    successes: Counter[str] = field(default_factory=Counter)
+    subjects: dict[str, Subject] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
-    """By subject, what the reader should know of the run as a whole."""
+    """By topic, what the reader should know of the run as a whole."""
+    repeated: ToolCall | None = None
 
-    def run_hook(self, hook: Hook) -> Any:
-        """An async one runs on the handlers' loop, whose connections it may share."""
-        value = hook()
-        if inspect.isawaitable(value):
-            return self.runtime._call(_awaited, value)
-        return value
+    async def middleware(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
+        """Limit each call. Repeat one as a crash would: with the same idempotency key."""
+        subject = self.subjects.get(call.name)
+        if subject and subject.is_off_limits:
+            raise _OffLimits(call.name)
+        if self.repeated and self.repeated.name == call.name:
+            ctx = replace(ctx, call_id=self.repeated.id, resumed=True)
+        seconds = (subject and subject.tool.timeout) or self.timeout
+        with anyio.move_on_after(seconds) as scope:
+            output = await next(call, ctx)
+            # A handler that blocks the loop, or cannot be cancelled, comes back late.
+            if anyio.current_time() < scope.deadline:
+                return output
+        raise TimedOut(f"No result within {seconds:g} s.")
+
+    def run_hook(self, hook: Hook | None) -> Any:
+        """Run an async one on the handlers' loop, whose connections it may share."""
+        value = hook() if hook else None
+        return self.runtime._call(_awaited, value) if inspect.isawaitable(value) else value
 
     def play(self, steps: Steps, *, in_cells: bool = True) -> "Trial":
         """Run the steps up to the first fault, or the first that lacks a value."""
@@ -77,12 +77,12 @@ class Bench:
 class Change(NamedTuple):
     """Two snapshots that a tool's claim says are equal, and are not."""
 
-    kind: FindingKind
+    fault: Fault
     before: Any
     after: Any
 
 
-class Trial(AbstractContextManager["Trial"]):
+class Trial:
     def __init__(self, bench: Bench, *, in_cells: bool) -> None:
         """A direct call is six times as quick as a cell, so the search uses them where it can."""
         self._in_cells = in_cells
@@ -93,11 +93,10 @@ class Trial(AbstractContextManager["Trial"]):
         self.change: Change | None = None
         self.is_over = False
         """Whether no step may follow."""
-        self._bench = bench
+        self.bench = bench
         self._ask("reset", bench.reset)
-        self.states: list[Any] = []
+        self.states = [self._ask("snapshot", bench.snapshot)]
         """Each snapshot so far, from the one before the first step."""
-        self._look()
         self._is_watched = self._starts_sound()
         self._session = bench.runtime.session(deps=bench.deps, limits=_NEVER_YIELD)
 
@@ -109,21 +108,24 @@ class Trial(AbstractContextManager["Trial"]):
 
     def another(self, steps: Steps) -> "Trial":
         """Run a sequence in the same way, to compare with this one."""
-        return self._bench.play(steps, in_cells=self._in_cells)
+        return self.bench.play(steps, in_cells=self._in_cells)
+
+    def filled(self, arguments: Any) -> Any:
+        return filled(arguments, lambda link: link.value(self.outcomes))
 
     def run(self, step: Step) -> bool:
         """Give false, having called nothing, if a value that it names is missing in this run."""
         try:
-            inputs = [arguments_of(call, self.outcomes) for call in step.calls]
+            inputs = [self.filled(call.arguments) for call in step.calls]
         except LookupError:
             return False
-        self._bench.tick()
+        self.bench.tick()
         self.fault = self.change = None
         tool, before = step.calls[0].tool, self.states[-1]
         first, cell_id = self._send(step, inputs)
         after = self._look()
         if not self.fault and tool.read_only and len(step.calls) == 1:
-            self._expect("not_read_only", before, after)
+            self._expect(tool.name, "not_read_only", before, after)
         self._check_invariant(tool.name)
         if self.fault or not self.outcomes[step.calls[0].id].success:
             step = Step(step.calls)
@@ -140,7 +142,7 @@ class Trial(AbstractContextManager["Trial"]):
 
     def _send(self, step: Step, inputs: list[Any]) -> tuple[ToolCall | None, str]:
         """Give the record of the first call, and the id of its cell."""
-        bench, tools = self._bench, [call.tool for call in step.calls]
+        tools = [call.tool for call in step.calls]
         needs_cell = len(tools) > 1 or step.then == "undo" or isinstance(tools[0], SavedTool)
         if tools[0].callers != "model" and (
             self._in_cells or needs_cell or tools[0].callers == "cell"
@@ -148,66 +150,63 @@ class Trial(AbstractContextManager["Trial"]):
             sources = list(map(call_source, [tool.name for tool in tools], inputs))
             cell = self._session.exec(together(sources, "allSettled"))
             made, cell_id = cell.calls, cell.cell_id
-            refusal = off_limits_in(made) or (cell.text if len(made) < len(tools) else None)
+            barred = (c.exception.message for c in made if isinstance(c.exception, _OffLimits))
+            refusal = next(barred, cell.text if len(made) < len(tools) else None)
         else:
             made, cell_id, refusal = [self._session.call(tools[0].name, inputs[0])], "", None
         for at, (call, given) in enumerate(zip(step.calls, inputs, strict=True)):
-            name = call.tool.name
-            bench.calls[name] += 1
+            subject = self.bench.subjects[call.tool.name]
+            subject.calls += 1
             if refusal:
                 self.outcomes[call.id] = Outcome(given, refusal, False, reached_handler=False)
                 continue
-            bench.successes[name] += made[at].success
+            subject.succeeded += made[at].success
             outcome = Outcome(given, made[at].output, made[at].success, reached_handler(made[at]))
             self.outcomes.setdefault(call.id, outcome)  # Links are to a repeat's first result.
-            self.fault = self.fault or bench.contracts[name].breach(made[at])
+            self.fault = self.fault or subject.breach(made[at])
         return next(iter(made), None), cell_id
 
     def _repeat(self, step: Step, inputs: list[Any], first: ToolCall | None, once: Any) -> None:
-        self._bench.repeater.of = first
-        try:
-            self._send(step, inputs)
-        finally:
-            self._bench.repeater.of = None
+        self.bench.repeated = first
+        self._send(step, inputs)
+        self.bench.repeated = None
         twice = self._look()
         if not self.fault:
-            self._expect("not_idempotent", once, twice)
+            self._expect(step.calls[0].tool.name, "not_idempotent", once, twice)
         self._check_invariant(step.calls[0].tool.name)
 
     def _undo(self, name: str, cell_id: str, before: Any) -> None:
         undone = self._session.undo(cell_id)
         if failed := next((call for call in undone.calls if not call.success), None):
             error = failed.exception
-            said = summary_of(error) + raised_at(error) if error else failed.output
+            said = summary_of(error) if error else failed.output
             self.fault = Fault(name, "bad_undo", f"Its undo failed: {said}", "failed", error)
         elif undone.calls:
-            self._expect("bad_undo", before, self._look())
+            self._expect(name, "bad_undo", before, self._look())
         else:
-            self._bench.notes["undo"] = f"The undo of {name} was not checked: {undone.text}"
+            self.bench.notes["undo"] = f"The undo of {name} was not checked: {undone.text}"
 
-    def _expect(self, kind: FindingKind, before: Any, after: Any) -> None:
+    def _expect(self, tool: str, kind: FindingKind, before: Any, after: Any) -> None:
         if before != after:
-            self.change = Change(kind, before, after)
+            self.change = Change(Fault(tool, kind, ""), before, after)
 
     def _look(self) -> Any:
-        self.states.append(self._ask("snapshot", self._bench.snapshot))
+        self.states.append(self._ask("snapshot", self.bench.snapshot))
         return self.states[-1]
 
     def _ask(self, name: str, hook: Hook | None) -> Any:
         try:
-            value = hook and self._bench.run_hook(hook)
+            value = self.bench.run_hook(hook)
             return frozen(value) if name == "snapshot" else None
         except Exception as error:
-            raise FuzzUsageError(
-                f"{name}() raised {summary_of(error)}{raised_at(error)}"
-            ) from error
+            raise FuzzUsageError(f"{name}() raised {summary_of(error)}") from error
 
     def _starts_sound(self) -> bool:
         """No tool is to blame for an invariant that failed before its call."""
-        bench = self._bench
+        bench = self.bench
         if (breach := self._breach("")) is None:
             return True
-        if not bench.calls:
+        if not any(subject.calls for subject in bench.subjects.values()):
             message = f"The invariant fails before any call: {breach.message}"
             raise FuzzUsageError(message) from breach.exception
         advice = "`reset` must restore all state" if bench.reset else "Give `reset` (--reset)"
@@ -222,14 +221,13 @@ class Trial(AbstractContextManager["Trial"]):
 
     def _breach(self, tool: str) -> Fault | None:
         try:
-            holds = self._bench.invariant and self._bench.run_hook(self._bench.invariant)
+            holds = self.bench.run_hook(self.bench.invariant)
             if holds is None or holds:
                 return None
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # What `pytest.fail` raises is no `Exception`.
-            place = raised_at(error)
-            return Fault(tool, "invariant", summary_of(error) + place, place, error)
+            return Fault(tool, "invariant", summary_of(error), raised_at(error), error)
         return Fault(tool, "invariant", f"invariant() gave {holds!r}.")
 
 

@@ -13,19 +13,20 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from codemode import Tool
+from codemode.testing.fuzzer._faults import Subject
 from codemode.testing.fuzzer._steps import (
     Call,
     Key,
     Link,
     Outcome,
-    Outcomes,
     Path,
     Scalar,
     Step,
-    Steps,
-    arguments_of,
     calls_in,
+    in_turn,
+    links_to,
     scalars,
+    with_value,
 )
 from codemode.testing.fuzzer._trial import Bench, Trial
 
@@ -46,7 +47,7 @@ class Slot(NamedTuple):
     path: tuple[str, ...]
 
 
-def slot_of(tool: str, source: str, path: Path) -> Slot:
+def _slot(tool: str, source: str, path: Path) -> Slot:
     parts = ("{}" if isinstance(part, Key) else part for part in path if not isinstance(part, int))
     return Slot(tool, source, tuple(parts))
 
@@ -55,7 +56,7 @@ _GENERATED = Slot("", "generated", ())
 
 
 @lru_cache(maxsize=1 << 16)
-def likeness(wanted: Slot, offered: Slot) -> float:
+def _likeness(wanted: Slot, offered: Slot) -> float:
     """From 1 up, how well the names say that a value belongs in an argument."""
     name, their_name = (_words(*slot.path[-1:]) for slot in (wanted, offered))
     noun, context = name - _ID_WORDS, _words(offered.tool, *offered.path)
@@ -72,7 +73,7 @@ def likeness(wanted: Slot, offered: Slot) -> float:
 
 @lru_cache(maxsize=1 << 12)
 def is_id(path: Path) -> bool:
-    return bool(_words(*slot_of("", "", path).path[-1:]) & _ID_WORDS)
+    return bool(_words(*_slot("", "", path).path[-1:]) & _ID_WORDS)
 
 
 def _words(*names: str) -> frozenset[str]:
@@ -104,7 +105,7 @@ class _Odds:
     def of(self, wanted: Slot, source: Slot, *, is_picky: bool) -> float:
         """`is_picky` says that a made-up value is unlikely to do."""
         is_made_up = not (source.tool or source.path)
-        odds = (2 if is_picky else 12) if is_made_up else likeness(wanted, source)
+        odds = (2 if is_picky else 12) if is_made_up else _likeness(wanted, source)
         # What has worked for an argument of this name in one tool is worth a try in another.
         return odds * self._luck(wanted, source) * math.sqrt(self._luck(wanted.path[-1:], source))
 
@@ -114,31 +115,31 @@ class _Odds:
         return (self._wins[argument, source] + 1) / (self._tries[argument, source] * rate + 1)
 
 
-def offers(steps: Steps, outcomes: Outcomes) -> Iterator[tuple[Slot, Link]]:
-    """The values that these calls took and gave, oldest first."""
-    for call in calls_in(steps):
-        given, result, success, _ = outcomes[call.id]
-        if not success:
-            continue
-        for path, value in scalars(given):
-            if path not in call.links or call.links[path].source == "constant":
-                yield slot_of(call.tool.name, "input", path), Link("input", value, call.id, path)
-        for path, value in scalars(result, keys=True):
-            yield slot_of(call.tool.name, "result", path), Link("result", value, call.id, path)
+def _offers(trial: Trial) -> dict[tuple[Slot, bool], dict[int, list[Scalar | Link]]]:
+    """Gather values for arguments: by their slot and whether they are text, and then by call."""
+    found: list[tuple[Slot, int, Scalar, Scalar | Link]] = []
+    for call in _successes(trial):
+        name = call.tool.name
+        found += [(_slot(name, "input", at), call.id, v, v) for at, v in scalars(call.arguments)]
+        links = links_to(call, trial.outcomes)
+        found += [(_slot(name, "result", link.path), call.id, v, link) for link, v in links]
+    # What the state starts with, such as the names of accounts, may be in no result.
+    start = scalars(trial.states[0] if trial.bench.reset else None, keys=True)
+    found += [(_slot("", "state", at), 0, value, value) for at, value in start]
+    found += [(Slot("", "ordinary", ()), 0, value, value) for value in _ORDINARY]
+    offers: Any = defaultdict(lambda: defaultdict(list))
+    for slot, call_id, value, offer in found:
+        offers[slot, isinstance(value, str)][call_id].append(offer)
+    return dict(offers)
+
+
+def _successes(trial: Trial) -> list[Call]:
+    return [call for call in calls_in(trial.steps) if trial.outcomes[call.id].success]
 
 
 class Walk:
-    def __init__(
-        self,
-        bench: Bench,
-        examples: Mapping[str, list[Any]],
-        usual: Mapping[str, set[frozenset[str]]],
-        seed: int,
-        steps: int,
-    ) -> None:
-        """By tool, `examples` has arguments, and `usual` how it refused those that came alone."""
-        self._usual = usual
-        self._bench, self._examples, self._max_steps = bench, examples, steps
+    def __init__(self, bench: Bench, seed: int, steps: int) -> None:
+        self._bench, self._max_steps = bench, steps
         self._random = random.Random(seed)
         self._starts: dict[str, dict[Hashable, list[Step]]] = defaultdict(dict)
         """By last tool, the shortest sequence that succeeded for each thing that it did."""
@@ -148,6 +149,10 @@ class Walk:
         self._odds = _Odds()
         self._chosen: dict[int, list[tuple[Slot, Slot]]] = {}
         """By call, where each of its values came from."""
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [s for s in self._bench.subjects.values() if s.examples and not s.is_stuck]
 
     @property
     def longest(self) -> list[Step]:
@@ -170,8 +175,8 @@ class Walk:
 
     def _next(self, trial: Trial, *, may_end: bool) -> Step:
         bench, chance = self._bench, self._random.random
-        done = [call for call in calls_in(trial.steps) if trial.outcomes[call.id].success]
-        writes = [c for c in done if not c.tool.read_only and c.tool.name in self._examples]
+        done = _successes(trial)
+        writes = [c for c in done if not (c.tool.read_only or bench.subjects[c.tool.name].is_stuck)]
         if writes and chance() < (_REPEAT if may_end else 0.5):
             call = _again(writes[-1] if chance() < 0.5 else self._random.choice(writes))
         else:
@@ -201,72 +206,52 @@ class Walk:
             is_stale = tool.name in names and not self._needs[tool.name]
             return (0.5 if tool.read_only else 1) * (0.4 if is_stale else 1)
 
-        tools = [self._bench.contracts[name].tool for name in self._examples]
+        tools = [subject.tool for subject in self.subjects]
         return self._random.choices(tools, list(map(weight, tools)))[0]
 
     def _call(self, tool: Tool, trial: Trial) -> Call:
         random, proven = self._random, self._proven[tool.name]
-        is_proven = proven and random.random() < _PROVEN
-        call = Call(tool, random.choice(proven if is_proven else self._examples[tool.name]))
-        pool: dict[Slot, list[Link]] = defaultdict(list)
-        for slot, link in offers(trial.steps, trial.outcomes):
-            pool[slot].append(link)
-        # What the state starts with, such as the names of accounts, may be in no result.
-        for path, value in scalars(trial.states[0] if self._bench.reset else None, keys=True):
-            pool[slot_of("", "state", path)].append(Link("constant", value))
-        pool[Slot("", "ordinary", ())] = [Link("constant", value) for value in _ORDINARY]
-
-        chosen = self._chosen[call.id] = []
-        for path, value in scalars(call.arguments):
-            wanted = slot_of(tool.name, "input", path)
-            source, choice = self._pick(wanted, value, pool)
-            linked = replace(call, links={**call.links, path: choice}) if choice else call
-            oracle = self._bench.contracts[tool.name].input
-            if not choice or oracle.accepts(arguments_of(linked, trial.outcomes)):
-                call = linked
-                chosen.append((wanted, source))
-            else:
-                self._odds.add(wanted, source, 0)
+        subject, offers, chosen = self._bench.subjects[tool.name], _offers(trial), []
+        given = random.choice(proven if proven and random.random() < _PROVEN else subject.examples)
+        works_alone = frozenset() in subject.answers
+        for path, value in scalars(given):
+            # Choose a value of the same type, by its name and by how such choices have fared.
+            wanted, is_text = _slot(tool.name, "input", path), isinstance(value, str)
+            is_picky = not works_alone and (is_text or is_id(path))
+            slots = [_GENERATED, *(slot for slot, has_text in offers if has_text == is_text)]
+            odds = [self._odds.of(wanted, slot, is_picky=is_picky) for slot in slots]
+            if (source := random.choices(slots, odds)[0]) is not _GENERATED:
+                changed = with_value(given, path, self._pick(offers[source, is_text], is_text))
+                if not subject.input.accepts(trial.filled(changed)):
+                    self._odds.add(wanted, source, 0)
+                    continue
+                given = changed
+            chosen.append((wanted, source))
+        self._chosen[(call := Call(tool, given)).id] = chosen
         return call
 
-    def _pick(
-        self, wanted: Slot, like: Scalar, pool: Mapping[Slot, list[Link]]
-    ) -> tuple[Slot, Link | None]:
-        """Choose a value of the same type, by its name and by how such choices have fared."""
-        random, is_text = self._random, isinstance(like, str)
-        fitting = {
-            slot: found
-            for slot, links in pool.items()
-            if (found := [link for link in links if isinstance(link.value, str) == is_text])
-        }
-
-        works_alone = frozenset() in self._usual[wanted.tool]
-        is_picky = not works_alone and (is_text or is_id(wanted.path))
-        slots = [_GENERATED, *fitting]
-        slot = random.choices(
-            slots, [self._odds.of(wanted, slot, is_picky=is_picky) for slot in slots]
-        )[0]
-        if slot is _GENERATED:
-            return slot, None
-        links = fitting[slot]
-        if random.random() < _LATEST:  # So that a sequence stays with one cart.
-            links = [link for link in links if link.call == links[-1].call]
-        return slot, random.choice(links)._replace(recase=is_text and random.random() < _RECASE)
+    def _pick(self, by_call: Mapping[int, list[Scalar | Link]], is_text: bool) -> Scalar | Link:
+        random, groups = self._random, list(by_call.values())
+        # Mostly the latest, so that a sequence stays with one cart.
+        offer = random.choice(groups[-1] if random.random() < _LATEST else random.choice(groups))
+        if not (is_text and random.random() < _RECASE):
+            return offer
+        return replace(offer, in_capitals=True) if isinstance(offer, Link) else str(offer).upper()
 
     def _learn(self, trial: Trial) -> None:
         last = trial.steps[-1].calls[0]
         name, outcome = last.tool.name, trial.outcomes[last.id]
-        success = outcome.success
+        success, usual = outcome.success, self._bench.subjects[name].answers
         # A refusal in other words than the usual ones has most likely passed the first check.
-        is_further = outcome.reached_handler and wording_of(outcome) not in self._usual[name]
+        is_further = outcome.reached_handler and wording_of(outcome) not in usual
         for wanted, source in self._chosen.get(last.id, ()):
             self._odds.add(wanted, source, 1 if success else 0.2 * is_further)
         if not success:
             return
-        *earlier, _ = done = [c for c in calls_in(trial.steps) if trial.outcomes[c.id].success]
+        *earlier, _ = done = _successes(trial)
         names = {call.tool.name for call in earlier}
         self._needs[name] = self._needs.get(name, names) & names
-        self._proven[name].append(last.arguments)
+        self._proven[name].append(outcome.input)
         is_dead_end = last.tool.final or (last.tool.read_only and self._needs[name])
         if is_dead_end or len(done) > self._max_steps - 2:
             return
@@ -277,7 +262,7 @@ class Walk:
         news = previous, trial.states[-1] != trial.states[-2], size
         known = self._starts[name].get(news)
         if known is None or len(done) <= len(known):
-            self._starts[name][news] = [Step((call,)) for call in done]
+            self._starts[name][news] = in_turn(*done)
 
 
 def _may_overlap(tool: Tool) -> bool:
@@ -285,4 +270,4 @@ def _may_overlap(tool: Tool) -> bool:
 
 
 def _again(call: Call) -> Call:
-    return Call(call.tool, call.arguments, call.links)
+    return Call(call.tool, call.arguments)

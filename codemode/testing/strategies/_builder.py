@@ -1,21 +1,17 @@
 """Turns a schema into a strategy whose values nearly always fit it. Callers filter out the rest.
 
-hypothesis-jsonschema refuses recursive schemas and knows no bytes, so structure is built here. It
-gets only numbers' keywords, and so never sees a `$ref` that it could fetch.
+hypothesis-jsonschema refuses recursive schemas, knows no bytes, and may fetch a `$ref`.
 """
 
-import base64
-import math
 import re
-from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
 
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
-from hypothesis_jsonschema import from_schema
 
-from codemode.testing.strategies._data import CHARACTERS, TEXT, json_values
+from codemode.testing.strategies._data import TEXT, json_values
 from codemode.testing.strategies._oracle import WRITTEN_REF, Oracle
+from codemode.testing.strategies._scalars import ADDRESS_FORMATS, BOUNDS, numbers, strings
 
 _OPTIONAL_DEPTH = 5  # Below it, a value has only what its schema requires.
 _MAX_DEPTH = 24
@@ -25,50 +21,10 @@ _HINTS = {
     "object": ("properties", "required", "additionalProperties", "patternProperties"),
     "array": ("items", "prefixItems", "minItems", "contains"),
     "string": ("pattern", "minLength", "maxLength", "format"),
-    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    "number": BOUNDS,
 }
-
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-_WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
-# Names under example.com are reserved, so a handler that takes one seriously reaches nobody.
-_HOSTS = _WORDS.map("{}.example.com".format)
-_URLS = st.builds("https://{}/{}".format, _HOSTS, _WORDS)
-_EMAILS = st.builds("{}@example.com".format, _WORDS)
-_OFFSETS = st.sampled_from([330, -480]).map(lambda minutes: timezone(timedelta(minutes=minutes)))
-_MOMENTS = st.one_of(
-    st.datetimes(timezones=st.just(UTC)),
-    # An offset would overflow in the first year and the last, which says nothing about a tool.
-    st.datetimes(datetime(1970, 1, 1), datetime(2100, 1, 1), timezones=st.none() | _OFFSETS),
-    st.dates(),
-)
-_UUIDS = st.uuids().map(str)
-_SLIPS = ("", "null", " ")
 # A schema's example of one of these may be somebody's real address.
 _ADDRESS = re.compile(r"(?:://|@)(?![\w.-]*\bexample\.(?:com|org|net)\b)")
-_ADDRESS_FORMATS = ("hostname", "idn-hostname", "ipv4", "ipv6", "ipvanyaddress")
-_FORMATS: dict[str, st.SearchStrategy[Any]] = {
-    "date": st.dates().map(str),
-    "date-time": _MOMENTS.map(lambda moment: moment.isoformat()),
-    "time": st.times().map("{}Z".format) | st.times().map(str),
-    "duration": st.integers(0, int(timedelta(days=400).total_seconds())).map("PT{}S".format),
-    "uuid": _UUIDS | _UUIDS.map(str.upper),
-    **{f"uuid{n}": st.uuids(version=n).map(str) for n in (1, 3, 4, 5)},
-    **dict.fromkeys(["email", "idn-email"], _EMAILS | _EMAILS.map(str.capitalize)),
-    **dict.fromkeys(["hostname", "idn-hostname"], _HOSTS),
-    **dict.fromkeys(["uri", "url", "iri", "uri-reference", "iri-reference"], _URLS),
-    **dict.fromkeys(["ipv4", "ipvanyaddress"], st.integers(0, 255).map("192.0.2.{}".format)),
-    **dict.fromkeys(
-        ["ipv4network", "ipvanynetwork"], st.integers(24, 32).map("192.0.2.0/{}".format)
-    ),
-    "ipv6network": st.integers(32, 128).map("2001:db8::/{}".format),
-    "ipv6": st.integers(1, 0xFFFF).map("2001:db8::{:x}".format),
-    **dict.fromkeys(["byte", "base64"], st.binary().map(lambda b: base64.b64encode(b).decode())),
-    **dict.fromkeys(["regex", "path"], _WORDS),
-    "json-pointer": _WORDS.map("/{}".format),
-}
-# Python's `re` lacks Unicode properties. A part of each will do to generate from.
-_PROPERTIES = {"L": "a-zA-Zé", "Lu": "A-ZÉ", "Ll": "a-zé", "N": "0-9", "Nd": "0-9"}
-_PATTERN_PARTS = re.compile(r"\\p\{(\w+)\}|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<(?=\w)")
 
 
 class Builder:
@@ -116,7 +72,7 @@ class Builder:
         if ref := rest.pop("$ref", None):
             if ref in followed:
                 return self._nothing(f"its $ref {ref!r} leads back to itself")
-            return along_with(self._oracle.follow(ref), via=(ref,))
+            return along_with(self._oracle.judge.target({"$ref": ref}), via=(ref,))
         if written:
             return self._nothing(f"its $ref {written!r} is not in the schema, and is never fetched")
         if "allOf" in rest:
@@ -143,9 +99,9 @@ class Builder:
             case "array":
                 return self._arrays(node, depth + 1)
             case "string":
-                return _strings(node)
+                return strings(node)
             case "integer" | "number":
-                return _numbers(kind, node)
+                return numbers(kind, node)
             case _:
                 return st.booleans() if kind == "boolean" else st.none()
 
@@ -164,7 +120,7 @@ class Builder:
             required, optional={k: v for k, v in optional.items() if not v.is_empty}
         )
         entries = [
-            st.tuples(_strings({"pattern": pattern}), self.build(schema, depth))
+            st.tuples(strings({"pattern": pattern}), self.build(schema, depth))
             for pattern, schema in patterns.items()
         ]
         # Where fields are named, others are seldom meant, though JSON Schema allows them.
@@ -205,7 +161,7 @@ def _take_examples(node: dict[str, Any]) -> list[Any]:
     listed = node.pop("examples", None)
     found = [*(listed if isinstance(listed, list) else ())]
     found += [node.pop(keyword) for keyword in ("example", "default") if keyword in node]
-    if node.get("format") in _ADDRESS_FORMATS or "enum" in node:
+    if node.get("format") in ADDRESS_FORMATS or "enum" in node:
         return []
     found = [each for each in found if each is not None and not _ADDRESS.search(repr(each))]
     texts = [each for each in found if isinstance(each, str) and "format" not in node]
@@ -244,48 +200,3 @@ def _merged(*parts: Any) -> Any:
 
 def _allows(kinds: list[str], kind: str) -> bool:
     return kind in kinds or (kind == "integer" and "number" in kinds)
-
-
-def _strings(node: dict[str, Any]) -> st.SearchStrategy[Any]:
-    shortest, longest = int(node.get("minLength", 0)), node.get("maxLength")
-    longest = None if longest is None else int(longest)
-    if longest is not None and longest < shortest:
-        return st.nothing()
-    if "pattern" in node:
-        pattern = re.compile(_python_pattern(node["pattern"]), re.ASCII)
-        found = st.from_regex(pattern, fullmatch=True, alphabet=CHARACTERS)
-        found |= st.from_regex(pattern, alphabet=CHARACTERS)
-        if shortest > 1:  # Matches tend to be short.
-            found |= found.map(lambda text: text.ljust(shortest, text[-1:] or "a"))
-    elif node.get("format") == "binary":
-        return st.binary(min_size=shortest, max_size=longest)
-    elif node.get("format") in _FORMATS:
-        found = _FORMATS[node["format"]]
-    else:
-        texts = st.text(CHARACTERS, min_size=shortest, max_size=longest)
-        most = math.inf if longest is None else longest
-        slips = [slip for slip in _SLIPS if shortest <= len(slip) <= most]
-        return texts | st.sampled_from(slips) if slips else texts
-    return found.filter(lambda text: shortest <= len(text) <= (longest or len(text)))
-
-
-def _numbers(kind: str, node: dict[str, Any]) -> st.SearchStrategy[Any]:
-    bounds = {keyword: node[keyword] for keyword in _BOUNDS if keyword in node}
-    fitting: st.SearchStrategy[Any] = from_schema({"type": kind, **bounds})
-    if kind == "integer":
-        return fitting
-    # Near the ends of a double all arithmetic overflows, which says nothing about a tool.
-    if not bounds:
-        return st.floats(width=32, allow_nan=False, allow_infinity=False)
-    return fitting.filter(lambda n: n == 0 or 1e-45 < abs(n) < 1e39 or n in bounds.values())
-
-
-def _python_pattern(pattern: str) -> str:
-    def translate(part: re.Match[str]) -> str:
-        if part[1] in _PROPERTIES:
-            return f"[{_PROPERTIES[part[1]]}]"
-        if part[0].startswith("["):
-            return re.sub(r"\\p\{(\w+)\}", lambda p: _PROPERTIES.get(p[1], p[0]), part[0])
-        return "(?P<" if part[0] == "(?<" else part[0]
-
-    return _PATTERN_PARTS.sub(translate, pattern)

@@ -119,8 +119,11 @@ class _Writer:
 
 def call_source(name: str, arguments: Any) -> str:
     """A cell of one ASCII line that calls the tool with exactly these arguments."""
-    member = f".{name}" if IDENTIFIER.fullmatch(name) else f"[{literal(name)}]"
-    return f"await tools{member}({literal(arguments)})"
+    return f"await tools{member(name)}({literal(arguments)})"
+
+
+def member(key: object) -> str:
+    return f".{key}" if isinstance(key, str) and IDENTIFIER.fullmatch(key) else f"[{literal(key)}]"
 
 
 class Code(str):

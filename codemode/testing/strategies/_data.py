@@ -1,16 +1,26 @@
 """Values and schemas that belong to no tool."""
 
+from string import ascii_lowercase
 from typing import Any
 
 from hypothesis import strategies as st
 
 # All but surrogates. `codec="utf-8"` gives the same, after seconds spent encoding each one.
 CHARACTERS = st.characters(exclude_categories=["Cs"])
-TEXT = st.text(CHARACTERS)
+
+# The fuzzer draws every choice evenly, so these say for themselves which values are common.
+ALPHABETS = st.sampled_from(ascii_lowercase), st.characters(max_codepoint=127), CHARACTERS
+TEXT = st.one_of([st.text(alphabet) for alphabet in ALPHABETS])
+INTEGERS = st.builds(
+    lambda n, bits, sign: n % 2**bits * sign,
+    st.integers(0, 2**72 - 1),
+    st.sampled_from([1, 2, 3, 4, 7, 10, 16, 32, 72]),
+    st.sampled_from([1, 1, 1, -1]),
+)
 
 _MAX_LEAVES = 12
 _FIELDS = st.sampled_from(["a", "b", "c", "get-item", "__proto__", "é"])
-_SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | TEXT
+_SCALARS = st.none() | st.booleans() | INTEGERS | st.floats(-1e9, 1e9) | TEXT
 
 
 def values() -> st.SearchStrategy[Any]:

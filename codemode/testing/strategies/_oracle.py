@@ -1,18 +1,12 @@
-"""Checks values with the `jsonschema` package, which shares no code with the dispatcher."""
+"""Checks values against a schema as its author meant it, which the dispatcher may not do."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
-
-import jsonschema
-import jsonschema_rs
-from referencing import Registry
-from referencing.jsonschema import DRAFT202012
+from typing import Any, NamedTuple
 
 from codemode._core.schema.compiling import compile_schema, subschemas
+from codemode._core.schema.guards import GuardedValidator
 from codemode._core.tools import values
-from codemode._core.tools.tool import Schema
+from codemode._core.tools.tool import InvalidArguments, Schema
 
 WRITTEN_REF = "x-written-ref"
 """Keeps the text of a `$ref`, which compiling drops if it leads nowhere."""
@@ -28,37 +22,36 @@ _PYTHON_TYPES = {
 _BOUND = re.compile(r"(min|max)(imum|Length|Items|Properties)|exclusiveM(in|ax)imum")
 
 
-class Oracle:
-    """Holds a schema as its author meant it. An empty registry never fetches a `$ref`."""
+class Misfit(NamedTuple):
+    message: str
+    rule: tuple[str | int, ...]
 
+
+class Oracle:
     def __init__(self, name: str, given: Schema) -> None:
         meant = values.to_plain(given)
         for node in subschemas(meant):
             _fix_typos(node)
             if isinstance(node.get("$ref"), str):
                 node[WRITTEN_REF] = node["$ref"]
-        self.schema = compile_schema(name, meant)[0]
-        draft = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
-        for node in subschemas(self.schema):
-            node.pop("$schema", None)  # Or a `$ref` to it would switch back to the plain class.
-        judge = jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-        self._validator = judge(self.schema, registry=Registry())
-        self._resolver = Registry().resolver_with_root(DRAFT202012.create_resource(self.schema))
-
-    def follow(self, ref: str) -> Any:
-        return self._resolver.lookup(ref).contents
+        self.schema, self._validator = compile_schema(name, meant)
+        self.judge = GuardedValidator(self.schema, "ecma262")
 
     def accepts(self, value: Any) -> bool:
-        return bool(self._validator.is_valid(_bytes_as_text(value)))
+        return self._validator.is_valid(_bytes_as_text(value))
 
-    def fault(self, value: Any) -> jsonschema.ValidationError | None:
-        errors = self._validator.iter_errors(_bytes_as_text(value))
-        found: jsonschema.ValidationError | None = jsonschema.exceptions.best_match(errors)
-        return found
+    def misfit(self, value: Any) -> Misfit | None:
+        if not self._validator.is_valid(value := _bytes_as_text(value)):
+            try:
+                self.judge.check(value)
+            except InvalidArguments as faults:
+                rule = tuple(next(self._validator.iter_errors(value)).schema_path)
+                return Misfit(str(faults).removeprefix("the argument: "), rule)
+        return None
 
 
 def _bytes_as_text(value: Any) -> Any:
-    return values.map_leaves(value, lambda v: v.decode("latin-1") if type(v) is bytes else v)
+    return values.map_bytes(value, lambda data: data.decode("latin-1"))
 
 
 def _fix_typos(node: dict[str, Any]) -> None:
@@ -76,14 +69,3 @@ def _fix_typos(node: dict[str, Any]) -> None:
             del fields[name]["required"]
         if marked and isinstance(listed := node.get("required", []), list):
             node["required"] = [*listed, *(name for name in marked if name not in listed)]
-
-
-def _pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[jsonschema.ValidationError]:
-    """Python's `re` is another dialect than JSON Schema's, and can backtrack for minutes."""
-    if not _matcher(pattern).is_valid(value):
-        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-@lru_cache(maxsize=256)
-def _matcher(pattern: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for({"pattern": pattern})
