@@ -15,8 +15,7 @@ import httpx2
 
 from codemode import Provider, Tool, ToolContext, ToolError
 from codemode._core.catalog.patterns import ToolPatterns
-from codemode._core.tools.tool import InvalidArguments
-from codemode._core.tools.values import is_small, walk
+from codemode._core.tools.values import is_small
 from codemode._core.util.caller import Caller, new_client
 from codemode._core.util.steps import in_steps, step
 from codemode._core.util.tasks import log
@@ -42,7 +41,6 @@ SECONDS = 120
 
 _MAX_NAME = 40
 _NO_SERVER = f"names no usable server. {GIVE_BASE_URL}"
-_MASK = "[redacted]"
 
 
 class _OperationTool(Tool):
@@ -121,7 +119,7 @@ class OpenAPIProvider(Provider):
         self._given_client = self._client = client
         self._tools: tuple[Tool, ...] | None = None
         self._turns = WeakValueDictionary[str, Turns]()
-        self._has_masked = False
+        self._used_mask = ""
         self.name = name
         self.skipped: dict[str, str] = {}
         """Why an operation is no tool, by its id, or else by its route. Filled in at the start."""
@@ -218,7 +216,7 @@ class OpenAPIProvider(Provider):
             call = partial(self._call, operation, base, security, choices)
             options = self._options(operation, self._patterns.options(name, str(route)))
             tool = _OperationTool(name, operation.description, operation.schema, call, **options)
-            tool.operation = operation
+            tool.operation, tool._mask = operation, lambda: self._used_mask
             yield tool
         if lacks_server:
             log.warning("%s %s.", document.source, _NO_SERVER)
@@ -266,13 +264,6 @@ class OpenAPIProvider(Provider):
             credentials = security.credentials(choices, auth, headers)
         except OpenAPIError as error:
             raise ToolError(f"{label} was not sent: {error}.") from None
-        # A resumed call may have read the mask in another process.
-        may_have_mask = self._has_masked or (ctx.resumed and bool(auth or headers))
-        if may_have_mask and not operation.is_safe and any(map(_has_mask, walk(arguments))):
-            raise InvalidArguments(
-                f"{_MASK} stands for a secret in an earlier result, and would overwrite it. "
-                "Leave that field out"
-            )
         turns = self._turns.get(ctx.session_id) or self._turns.setdefault(ctx.session_id, Turns())
         async with AsyncExitStack() as call:
             caller = Caller(
@@ -291,10 +282,4 @@ class OpenAPIProvider(Provider):
             try:
                 return await reply.result(turns, with_headers=arguments.get(WITH_HEADERS) is True)
             finally:  # An error's data is masked too, as when a conflict gives the current record.
-                self._has_masked |= caller.redactor.is_mask_in(_MASK)
-
-
-def _has_mask(value: Any) -> bool:
-    if isinstance(value, bytes):
-        return _MASK.encode() in value
-    return isinstance(value, str) and _MASK in value
+                self._used_mask = self._used_mask or caller.redactor.used_mask()

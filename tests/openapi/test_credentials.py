@@ -97,14 +97,15 @@ async def test_a_mask_from_an_error_is_not_written_either(server):
 async def test_a_mask_is_not_written_after_a_restart(server, tmp_path):
     def runtime():
         spec = one("put /x", requestBody=content({}))
-        api = OpenAPIProvider(spec, base_url=server.url, auth=KEY, approve_writes=True)
+        api = OpenAPIProvider(spec, base_url=server.url, auth=KEY)
         return Runtime(providers=[api], storage=f"sqlite:///{tmp_path}/db")
 
+    server.replies.append(reply({"key": KEY}))
     async with runtime() as first, first.session("s") as session:
-        paused = await session.exec("await tools.op({ body: { key: '[redacted]' } })")
+        await session.exec("store('hook', await tools.op())")
     async with runtime() as second, second.session("s") as session:
-        result = await session.resume(paused.cell_id, approve=[paused.approvals[0].id])
-    assert "would overwrite it" in result.error.message and server.requests == []
+        result = await session.exec("await tools.op({ body: load('hook') })")
+    assert "would overwrite it" in result.error.message and len(server.requests) == 1
 
 
 async def test_a_binary_file_is_not_broken_by_a_mask(server):

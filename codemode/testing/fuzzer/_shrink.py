@@ -23,6 +23,7 @@ from codemode.testing.fuzzer._trial import Bench
 from codemode.testing.fuzzer._walk import is_id
 
 _TRIES_OF_AN_OVERLAP = 3
+_PLAIN = "", "a", 0, 1
 _ADDRESS = re.compile(r"\w(\.|::?|://)\w", re.ASCII)  # A part of one could be somebody's own.
 
 
@@ -69,7 +70,7 @@ class Shrinker:
     def _plainer(self, places: list[tuple[Path, Any]], path: Path, value: Any) -> Iterator[Steps]:
         """Simplify one value. Those that are equal to it may have to stay so."""
         equal = [at for at, other in places if repr(other) == repr(value)]
-        for simple in self._in_place_of(value) if isinstance(value, Link) else _simpler(value):
+        for simple in self._in_place_of(value, path):
             # An id keeps its link, even where some constant happens to work too.
             is_unlinked = isinstance(value, Link) and not isinstance(simple, Link)
             for paths in equal, [path]:
@@ -77,17 +78,24 @@ class Shrinker:
                     given = reduce(partial(with_value, value=simple), paths, self._arguments)
                     yield _with_arguments(self.best.steps, given)
 
-    def _in_place_of(self, link: Link) -> Iterator[Any]:
-        """Yield what could free the call that a link names, so that it can be left out."""
+    def _in_place_of(self, given: Any, path: Path) -> Iterator[Any]:
+        """Yield simpler values. A link to an earlier call is one, since it frees the later call."""
         _, steps, outcomes = self.best
-        calls, value = calls_in(steps), link.value(outcomes)
-        named = next(call for call in calls if call.id == link.call)
-        yield replace(link, in_capitals=False)
+        link = given if isinstance(given, Link) else None
+        value, calls = link.value(outcomes) if link else given, calls_in(steps)
+        named = next(
+            c for at, c in enumerate(calls) if at == path[0] or (link and link.call == c.id)
+        )
         for call in calls[: calls.index(named)]:
             for other, theirs in links_to(call, outcomes):
-                if theirs == value or (call.tool, other.path) == (named.tool, link.path):
+                is_alike = link and (call.tool, other.path) == (named.tool, link.path)
+                if is_alike or (theirs == value and (link or value not in _PLAIN)):
                     yield other
-        yield from (each for each in (("", "a") if link.is_text else (0, 1)) if each != value)
+        if link:
+            yield replace(link, in_capitals=False)
+            yield from (each for each in _PLAIN if type(each) is type(value) and each != value)
+        else:
+            yield from _simpler(value)
 
     def _fails(self, steps: Steps) -> bool:
         if not steps or repr(steps) in self._tried or self._is_late():
