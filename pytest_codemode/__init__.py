@@ -58,7 +58,7 @@ def _cell_runtimes(
     from codemode.testing.runtimes import Runtimes
 
     storage = f"sqlite:///{tmp_path_factory.mktemp('codemode') / 'cells.db'}"
-    runtimes = Runtimes(_cell_runner.launchers, _cell_runner.history, storage)
+    runtimes = Runtimes(_cell_runner.launchers, _cell_runner.printout, storage)
     request.node.stash[_RUNTIMES] = runtimes
     yield runtimes
     runtimes.close()
@@ -142,6 +142,6 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if runner := item.config.stash.get(_RUNNER, None):
         if report.failed:
-            report.sections.extend(runner.history.sections())
+            report.sections.extend(runner.printout.sections())
         if report.when == "teardown":
-            runner.history.clear()
+            runner.printout.clear()

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from codemode.cli.terminal import UsageError, as_usage_error
@@ -32,16 +33,9 @@ class _InOrder(argparse.Action):
 
 
 def add_openapi_arguments(parser: argparse.ArgumentParser) -> None:
+    add = partial(parser.add_argument, action=_InOrder, dest="openapi", default=[])
     for flag, (metavar, meaning) in _FLAGS.items():
-        parser.add_argument(
-            flag,
-            action=_InOrder,
-            dest="openapi",
-            default=[],
-            nargs=None if metavar else 0,
-            metavar=metavar,
-            help=meaning,
-        )
+        add(flag, nargs=None if metavar else 0, metavar=metavar, help=meaning)
 
 
 def load_apis(options: argparse.Namespace) -> list["OpenAPIProvider"]:

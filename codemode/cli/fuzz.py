@@ -6,13 +6,8 @@ from functools import partial
 
 import anyio.to_thread
 
-from codemode.cli.loading import (
-    add_tool_arguments,
-    failed_start,
-    load_attribute,
-    load_sources,
-    read_limits,
-)
+from codemode.cli.loading import add_tool_arguments, failed_start, load_sources, read_limits
+from codemode.cli.modules import load_attribute
 from codemode.cli.terminal import Terminal, UsageError
 
 _BAR_WIDTH = 24

@@ -102,7 +102,7 @@ class _Trace:
             [repr(id) if id else "(an id too long to be kept)", f"{count:,}", in_utc(_at(at))]
             for id, count, at in sessions
         ]
-        approval_rows = [
+        asked = [
             [
                 *(repr(each.session_id), str(each.cell_id), each.id, in_utc(each.expires_at)),
                 f"{each.tool}({preview(each.input)})",
@@ -117,16 +117,8 @@ class _Trace:
         ]
         tables = [
             _table("Sessions", ["Session", "Cells", "Latest"], session_rows),
-            _table(
-                "Pending approvals",
-                ["Session", "Cell", "Approval", "Expires", "Call"],
-                approval_rows,
-            ),
-            _table(
-                "Interrupted cells",
-                ["Session", "Cell", "Unknown call", ""],
-                cell_rows,
-            ),
+            _table("Pending approvals", ["Session", "Cell", "Approval", "Expires", "Call"], asked),
+            _table("Interrupted cells", ["Session", "Cell", "Unknown call", ""], cell_rows),
         ]
         self._terminal.result("\n\n".join("\n".join(table) for table in tables))
 

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import anyio
 
-from codemode.cli.loading import add_tool_arguments, load_attribute, open_runtime
+from codemode.cli.loading import add_tool_arguments, open_runtime
+from codemode.cli.modules import load_attribute
 from codemode.cli.terminal import Terminal, UsageError
 
 _API_KEY = "TEMPORAL_API_KEY"

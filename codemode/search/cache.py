@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from codemode._core.util.steps import step
+from codemode._core.util.steps import stepwise
 from codemode._core.util.tasks import log
 
 MAX_VECTORS = 100_000
 
 _FILE = "vectors-1.db"  # The number is the version of the format.
-_KEYS_IN_A_QUERY = 500
 
 
 def default_folder() -> Path:
@@ -30,12 +29,8 @@ class VectorCache:
         found = {key: vector for key in keys if (vector := self._in_memory.get(key))}
         if self._folder:
             with self._or_give_up(), closing(_connect(self._folder)) as database:
-                for at in range(0, len(keys), _KEYS_IN_A_QUERY):
-                    step()
-                    some = keys[at : at + _KEYS_IN_A_QUERY]
-                    marks = ",".join("?" * len(some))
-                    query = f"SELECT key, vector FROM vectors WHERE key IN ({marks})"
-                    found.update(database.execute(query, some).fetchall())
+                for key in stepwise(keys):
+                    found.update(database.execute("SELECT * FROM vectors WHERE key = ?", [key]))
         return found
 
     def write(self, vectors: Mapping[bytes, bytes]) -> None:

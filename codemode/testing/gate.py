@@ -1,11 +1,12 @@
 """Holds the calls of a fake tool, so that a test can order events with no sleeps."""
 
-import asyncio
 import threading
 from collections.abc import Callable
 from functools import partial
 
 import anyio
+
+from codemode._core.util.tasks import threadsafe_caller
 
 
 class Gate:
@@ -54,7 +55,7 @@ class Gate:
         with anyio.move_on_after(self._timeout):
             while True:
                 woken = anyio.Event()
-                waker = from_any_thread(woken.set)
+                waker = partial(threadsafe_caller(), woken.set)
                 with self._changed:
                     if is_met():
                         return True
@@ -76,12 +77,3 @@ class Gate:
             f"{self._arrivals} of {calls} calls reached the gate in {self._timeout:g} s. "
             "Check that the cell is running, and that its arguments are valid."
         )
-
-
-def from_any_thread(action: Callable[[], object]) -> Callable[[], object]:
-    """Make a function that has the caller's event loop run `action`, and does not wait for it."""
-    if loop := asyncio._get_running_loop():
-        return partial(loop.call_soon_threadsafe, action)
-    from trio.lowlevel import current_trio_token
-
-    return partial(current_trio_token().run_sync_soon, action)

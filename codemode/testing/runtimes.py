@@ -13,6 +13,7 @@ from anyio.from_thread import start_blocking_portal
 
 from codemode import (
     CellResult,
+    Limits,
     Session,
     StorageError,
     ToolCall,
@@ -23,26 +24,30 @@ from codemode import (
 from codemode._core.interface import Host
 from codemode._core.limits import overlay
 from codemode._core.tools.call import Next, Transparent
-from codemode._core.util.tasks import Tasks
-from codemode.testing.gate import from_any_thread
+from codemode._core.util.extras import needs_extra
+from codemode._core.util.tasks import Tasks, threadsafe_caller
 from codemode.testing.launchers import BorrowingRuntime, Launchers
 from codemode.testing.places import is_users
-from codemode.testing.runner import DEFAULT_LIMITS, FAILURES, History
+from codemode.testing.printout import Printout
 
+with needs_extra("testing"):
+    import pytest
+
+_DEFAULT_LIMITS = Limits(wall_seconds=30)  # A cell that hangs should not stall the suite.
 _REQUESTS = ("exec", "wait", "resume", "undo", "call", "respond")
-_is_in_request = ContextVar("codemode_test_request", default=False)
+_requested = ContextVar[object]("codemode_test_runtime", default=None)
 
 
 class CellRuntime(BorrowingRuntime):
     """A `Runtime` for one test. A failed assertion in a handler fails that test."""
 
     def __init__(
-        self, launchers: Launchers, printout: History, tools: Iterable[ToolLike], /, **options: Any
+        self, launchers: Launchers, printout: Printout, tools: Iterable[ToolLike], /, **options: Any
     ) -> None:
         watch = Transparent(self._watch)
         # Innermost too, since the test's own middleware may catch what a handler raises.
         options["middleware"] = watch, *options.get("middleware", ()), watch
-        options["limits"] = overlay(DEFAULT_LIMITS, options.get("limits"))
+        options["limits"] = overlay(_DEFAULT_LIMITS, options.get("limits"))
         super().__init__(launchers, tools, **options)
         self._printout = printout
         self._calls: dict[str, ToolCall] = {}
@@ -104,7 +109,7 @@ class CellRuntime(BorrowingRuntime):
             raise RuntimeError("This runtime has crashed. Ask the fixture for another.")
         if not self._dying and not self._is_closed:
             crashed = anyio.Event()
-            self._begin_dying = from_any_thread(crashed.set)
+            self._begin_dying = partial(threadsafe_caller(), crashed.set)
             self._dying.spawn(partial(self._die, crashed))
         self.backend = "asyncio" if asyncio._get_running_loop() else "trio"
         return await super()._start()
@@ -129,10 +134,10 @@ class CellRuntime(BorrowingRuntime):
             self._calls[ctx.call_id] = call
         try:
             return await next()
-        except FAILURES as failure:
-            if isinstance(failure, AssertionError):
-                self._failures.setdefault(failure, False)
-                raise
+        except AssertionError as failure:
+            self._failures.setdefault(failure, False)
+            raise
+        except pytest.fail.Exception as failure:
             # What `pytest.fail` raises is no `Exception`, and would stop a blocking runtime's loop.
             self._failures[plain := AssertionError(failure.msg)] = False
             raise plain from failure
@@ -149,11 +154,16 @@ class CellRuntime(BorrowingRuntime):
                 run = self._printout.begin(str(subject))
             elif request.__name__ in ("wait", "resume", "undo"):
                 run = self._printout.begin(self._printout.source_of(subject))
-            is_outermost, token = not _is_in_request.get(), _is_in_request.set(True)
+            is_outermost, token = _requested.get() is not self, _requested.set(self)
+            earlier = len(self._calls)
             try:
                 result = await request(*args, **options)
+            except BaseException:
+                if run:
+                    run.calls = self.calls[earlier:]
+                raise
             finally:
-                _is_in_request.reset(token)
+                _requested.reset(token)
                 if self._has_crashed:
                     await self._gone()
             if run and isinstance(result, CellResult):
@@ -202,14 +212,14 @@ async def _refuse(*args: object, **options: object) -> Any:
 class Runtimes:
     """Those of one test. They share a database, so that each is a restart of the one before."""
 
-    def __init__(self, launchers: Launchers, history: History, storage: str) -> None:
-        self._launchers, self._history, self._storage = launchers, history, storage
+    def __init__(self, launchers: Launchers, printout: Printout, storage: str) -> None:
+        self._launchers, self._printout, self._storage = launchers, printout, storage
         self._made: list[CellRuntime] = []
         self._blocking: list[BlockingCellRuntime] = []
 
     def make(self, tools: Iterable[ToolLike] = (), **options: Any) -> CellRuntime:
         options.setdefault("storage", self._storage)
-        self._made.append(CellRuntime(self._launchers, self._history, tools, **options))
+        self._made.append(CellRuntime(self._launchers, self._printout, tools, **options))
         return self._made[-1]
 
     def make_blocking(self, tools: Iterable[ToolLike] = (), **options: Any) -> BlockingCellRuntime:

@@ -72,8 +72,9 @@ class Link:
 
     def source(self, variable: str) -> Code:
         for part in self.path:
-            is_key = isinstance(part, Key)
-            variable = f"Object.keys({variable})[{part[0]}]" if is_key else variable + member(part)
+            if isinstance(part, Key):
+                variable, part = f"Object.keys({variable})", part.position
+            variable += member(part)
         return Code(variable + ".toUpperCase()" * self.in_capitals)
 
 
