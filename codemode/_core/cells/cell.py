@@ -72,7 +72,7 @@ class Cell:
         )
         self._polls, self._closing = execution.polls, Closing(execution, request.max_output_tokens)
         self.terminate, self.release = execution.terminate, execution.release
-        self.guesses = execution.guesses
+        self.fail, self.guesses = execution.fail, execution.guesses
 
     # For those who wait for it.
 

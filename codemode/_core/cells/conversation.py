@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -97,6 +98,7 @@ class Conversation:
             "resumed": resumed,
             "_scope": self.scope,
             "_ordinal": ordinal,
+            "_issued_at": time.perf_counter(),
         }
         object.__setattr__(ctx, "__dict__", fields)
         return ctx

@@ -8,6 +8,7 @@ import anyio
 from codemode._core.calls.admission import ReadWriteLock
 from codemode._core.calls.reads import Reads
 from codemode._core.cells.recall import EndedCells
+from codemode._core.results import CellError
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.resources import BackgroundResources, ResourceScope
 
@@ -23,6 +24,7 @@ class LiveCell(Protocol):
     @property
     def has_ended(self) -> bool: ...
     def release(self) -> None: ...
+    def fail(self, error: CellError) -> None: ...
     async def ended(self) -> None: ...
 
 

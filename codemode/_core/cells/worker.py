@@ -24,6 +24,7 @@ from codemode._core.sandbox.host.connection import Connection
 from codemode._core.sandbox.host.pool import Worker, WorkerPool, describe_exit
 from codemode._core.sandbox.protocol import (
     Answer,
+    DecimalFields,
     Declaration,
     HasTool,
     HostMessage,
@@ -44,6 +45,7 @@ from codemode._core.sandbox.protocol import (
     TimeZone,
     VariableChange,
 )
+from codemode._core.schema.decimals import decimal_fields
 from codemode._core.schema.typescript.declare import declare_tool, signature
 from codemode._core.storage.base import StorageError, StorageFull, StoreFull
 from codemode._core.tools import values
@@ -284,6 +286,10 @@ class Bridge:
                     if observed := conversation.dispatcher.observed:
                         tool = observed.shown(tool)
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
+            case DecimalFields():
+                called = filter(None, map(catalog.find, {c.name for c in self._transcript.calls}))
+                fields = {field for each in called for field in decimal_fields(each.output_schema)}
+                answer = values.encode(sorted(fields))[1]
             case TimeZone(name):
                 answer = time_zone(name)
             case RandomBytes(size):

@@ -52,6 +52,7 @@ class Answer:
     call: ModelCall
     content: list[Block]
     is_error: bool
+    is_final: bool = False
 
 
 class Vendor(Protocol):

@@ -95,7 +95,12 @@ class CallRouter:
 
     def answer(self, call: ModelCall, result: Result) -> Answer:
         content = content_of(result, self._runner.limits.max_output_tokens)
-        return Answer(call, content, is_error=not (result.success or result.status == "paused"))
+        if isinstance(result, CellResult):
+            is_final = result.is_final
+        else:
+            tool = self._catalog.find(result.name) if result.success else None
+            is_final = tool is not None and tool.final
+        return Answer(call, content, not (result.success or result.status == "paused"), is_final)
 
     async def run(self, call: ModelCall) -> Result:
         """Run one call. A failure is returned as a result, and never raised."""

@@ -162,6 +162,10 @@ class Declaration(NamedTuple):
     is_brief: bool
 
 
+class DecimalFields(NamedTuple):
+    """Where the results of the tools that the cell has called are declared to hold decimals."""
+
+
 class TimeZone(NamedTuple):
     name: str
 
@@ -290,6 +294,7 @@ Question: TypeAlias = (
     | HasTool
     | ListTools
     | Declaration
+    | DecimalFields
     | TimeZone
     | RandomBytes
     | ListEnded

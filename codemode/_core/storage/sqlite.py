@@ -14,7 +14,7 @@ from codemode._core.storage.base import NotWritten, StorageError
 from codemode._core.storage.locks import WriterLock
 from codemode._core.storage.schema import Sql, migrate, version_of
 from codemode._core.storage.threads import Attempt
-from codemode._core.util.processes import STORAGE_FILES
+from codemode._core.util.processes import STORAGE_FILES, STORAGE_WATCHERS
 
 _MIN_VERSION = 3, 35  # For RETURNING.
 _BUSY_SECONDS = 0.1  # Nothing interrupts SQLite's own wait for a lock, so it is short and repeated.
@@ -134,6 +134,9 @@ class Sqlite:
                 self._is_checked = True
             for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
                 connection.execute(f"PRAGMA {setting}")
+            connection.rows("SELECT 1 FROM sqlite_master")  # It makes the write-ahead log.
+            for watcher in STORAGE_WATCHERS:
+                watcher()
         except BaseException:
             connection.close()
             raise

@@ -70,6 +70,8 @@ class ToolContext(Generic[Deps]):
     _scope: SessionScope = field(default=SessionScope(), repr=False, compare=False)
     _ordinal: int = field(default=1, repr=False, compare=False)
     """The call's place among its cell's calls to this tool, in every run. For a budget."""
+    _issued_at: float = field(default=0.0, repr=False, compare=False)
+    """The `perf_counter` at which the host heard of the call, before any queue."""
     _defaults: Any = field(default=None, repr=False, compare=False)
     """Those that a rule or a person was shown. A `default_factory` must not give others now."""
 

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 HOLD_UNTIL_RECEIVED = sys.platform == "darwin"
@@ -16,6 +17,8 @@ AT_PROCESS_LIMIT = (
 
 STORAGE_FILES: dict[object, str] = {}
 """The database of each storage that is open in this process. A workspace hides them all."""
+STORAGE_WATCHERS: list[Callable[[], None]] = []
+"""Each is called, in the storage's thread, once a database has made its files."""
 
 # Lists of folders without which some interpreters cannot find their own libraries.
 _SEARCH_PATHS = (

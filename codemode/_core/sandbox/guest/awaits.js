@@ -61,11 +61,11 @@ define(promises, {
 });
 
 /** Runs our own serialiser, which has its own way with a promise. */
-function unwatched(work) {
+function unwatched(work, value, replacer) {
   const before = isOurs;
   isOurs = true;
   try {
-    return work();
+    return work(value, replacer);
   } finally {
     isOurs = before;
   }

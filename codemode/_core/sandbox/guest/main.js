@@ -24,6 +24,7 @@ defineGlobals(store.globals);
 defineGlobals(recall.globals);
 defineGlobals(documents.globals);
 defineGlobals(decimal.globals);
+require("./amounts.js");
 require("./clock.js");
 require("./web/index.js");
 require("./intl/index.js");

@@ -33,21 +33,20 @@ function reset(cellDialect, cellTestsForTools) {
 const countCalls = () => lastCall;
 const expectTests = () => (testsForTools = true);
 
-function call(tool, heading, input = {}, extra) {
-  const error = new ToolError(); // Made now, so that it points at the line of the call.
-  return new NativePromise((resolve, reject) => {
-    if (extra.length && wouldBeLost(extra)) throw filled(error, tool, tooMany(tool, extra));
-    let encoded;
-    try {
-      encoded = encode(input, ARGUMENT);
-    } catch (cause) {
-      if (!(cause instanceof TypeError)) throw cause;
-      throw filled(error, tool, `Invalid arguments for ${tool}: ${cause.message}`);
-    }
-    checkAwaits(encoded);
-    inFlight[++lastCall] = { tool, error, resolve, reject };
-    host.call(heading, encoded);
-  });
+/** `pending` has the call's tool, its error and what settles its promise. It may throw. */
+function send(pending, heading, input = {}, extra) {
+  const { tool, error } = pending;
+  if (extra.length && wouldBeLost(extra)) throw filled(error, tool, tooMany(tool, extra));
+  let encoded;
+  try {
+    encoded = encode(input, ARGUMENT);
+  } catch (cause) {
+    if (!(cause instanceof TypeError)) throw cause;
+    throw filled(error, tool, `Invalid arguments for ${tool}: ${cause.message}`);
+  }
+  checkAwaits(encoded);
+  inFlight[++lastCall] = pending;
+  host.call(heading, encoded);
 }
 
 /** Not so the index and the collection that `map`, `forEach` or `Array.from` gives a callback. */
@@ -87,7 +86,7 @@ function resolve(id, value, mayHaveTags) {
     if (result.mcpResult != null) result = result.mcpResult; // It is no object, so it came in one.
     if (typeof result === "object") Reflect.defineProperty(result, "mcpContent", blocks);
   }
-  fulfil(id, result);
+  land(id).resolve(result);
 }
 
 const fulfil = (id, result) => land(id).resolve(result);
@@ -133,10 +132,12 @@ function exists(name) {
 /** Unless the cell could tell, any name is callable, and the host explains an unknown one. */
 function lookUp(name) {
   if (typeof name !== "string") return undefined;
-  if (name in functions) return functions[name];
   if ((testsForTools || name in plainObject) && !exists(name)) return undefined;
   const heading = header("Call", clip(name, MAX_NAME_LENGTH));
-  const method = (input, ...extra) => call(name, heading, input, extra);
+  const method = (input, ...extra) => {
+    const error = new ToolError(); // Made now, so that it points at the line of the call.
+    return new NativePromise((resolve, reject) => send({ tool: name, error, resolve, reject }, heading, input, extra));
+  };
   return (functions[name] = defineProperty(method, "name", { value: name }));
 }
 
@@ -145,12 +146,12 @@ const isTool = (func) => Object.values(functions).includes(func);
 const tools = new Proxy(
   {},
   {
-    get: (own, name) => (Object.hasOwn(own, name) ? own[name] : (lookUp(name) ?? own[name])),
+    get: (own, name) => (Object.hasOwn(own, name) ? own[name] : (functions[name] ?? lookUp(name) ?? own[name])),
     has: (own, name) => exists(name) || name in own,
     ownKeys: () => list().map(({ name }) => name),
     getOwnPropertyDescriptor: (own, name) =>
       exists(name)
-        ? { value: lookUp(name), enumerable: true, configurable: true, writable: true }
+        ? { value: functions[name] ?? lookUp(name), enumerable: true, configurable: true, writable: true }
         : Reflect.getOwnPropertyDescriptor(own, name),
     preventExtensions: () => false,
   },

@@ -43,7 +43,7 @@ function serialise(root, policy, substitute) {
   const { watch, tagged } = policy;
   let depth = 0;
 
-  return unwatched(() => stringify(root, replace));
+  return unwatched(stringify, root, replace);
 
   function replace(key, value) {
     if (watch) watch(this[key]);
@@ -51,22 +51,11 @@ function serialise(root, policy, substitute) {
     if (typeof value === "number") return value - value === 0 ? value : policy.notFinite(`${value}`, key);
     if (typeof value === "string") return value < "\x01" && value && tagged ? `\0s${value}` : value;
     if (value === true || value === false) return value;
-    switch (typeof value) {
-      case "bigint":
-        return policy.tagged ? tagBigInt(value) : rawJSON(`${value}`);
-      case "function":
-        return policy.notData(`[Function: ${value.name || "anonymous"}]`, key);
-      case "symbol":
-        return policy.notData(value.toString(), key);
-      case "object":
-        if (value !== null) break;
-        return this[key] instanceof Date ? policy.notData("[Invalid Date]", key) : value;
-      default:
-        return value;
-    }
+    if (typeof value !== "object") return scalar(value, key, policy);
 
     const original = this[key]; // Before any `toJSON`.
-    if (typeof original === "bigint") return policy.tagged ? tagBigInt(original) : value;
+    if (value === null) return original instanceof Date ? policy.notData("[Invalid Date]", key) : null;
+    if (typeof original === "bigint") return tagged ? tagBigInt(original) : value;
     while (depth > 0 && holders[depth - 1] !== this) depth--;
     for (let level = 0; level < depth; level++) {
       if (originals[level] === original) return policy.cycle("[Circular]", key);
@@ -76,9 +65,16 @@ function serialise(root, policy, substitute) {
     if (original !== value && original instanceof Uint8Array) value = original;
     const isPlain = getPrototypeOf(value) === plainObject || isArray(value) || isRawJSON(value);
     originals[depth] = original;
-    value = isPlain ? (substitute?.(value) ?? value) : asData(value, key, policy);
+    if (!isPlain) value = asData(value, key, policy);
+    else if (substitute) value = substitute(value) ?? value;
     return (holders[depth++] = value);
   }
+}
+
+function scalar(value, key, policy) {
+  if (typeof value === "bigint") return policy.tagged ? tagBigInt(value) : rawJSON(`${value}`);
+  if (typeof value === "function") return policy.notData(`[Function: ${value.name || "anonymous"}]`, key);
+  return typeof value === "symbol" ? policy.notData(value.toString(), key) : value;
 }
 
 function asData(value, key, policy) {

@@ -8,6 +8,7 @@ from codemode._core.sandbox.source.doomed import doomed_call
 from codemode._core.sandbox.source.draft import Compiler, Draft, Fault, position
 from codemode._core.sandbox.source.escapes import HOW_TO_ESCAPE, has_patch, lost_backslash
 from codemode._core.sandbox.source.integers import exact_integers
+from codemode._core.sandbox.source.operators import checked_operators, may_mistake_amounts
 from codemode._core.sandbox.source.rewrites import (
     branch_values,
     ending,
@@ -50,6 +51,9 @@ class Program:
             keeps_variables or may_hold_promise(source)
         )
         """Whether a callback of `filter` and its kin could give a promise."""
+        self.may_mistake_amounts = dialect > 2 and may_mistake_amounts(
+            source, keeps_variables=keeps_variables
+        )
 
     @property
     def body(self) -> str:
@@ -68,6 +72,8 @@ class Program:
         ) is not draft:
             fault = self._compile(erased, compiler)
         if not fault:
+            if self.may_mistake_amounts:
+                self._check_operators(compiler)
             return self._check_escapes() if "\\" in self._source and self._dialect > 1 else None
         message, line, column = fault[0], *self.locate(*fault[1:])
         if advice := _hint(self._source, max(line, 1)):
@@ -93,6 +99,14 @@ class Program:
         if not (found := missing_await(self._draft.text)):
             return None
         return found[0], *position(self._source, self._draft.first_offset(found[1]))
+
+    def _check_operators(self, compiler: Compiler) -> None:
+        if (checked := self._draft.edited(checked_operators(self._draft.text))) is self._draft:
+            return
+        if compiler(checked.text):  # The two parsers have read it differently.
+            compiler(self._draft.text)
+        else:
+            self._draft = checked
 
     def _check_escapes(self) -> Fault | None:
         if not (found := lost_backslash(self._source, in_patches_only=self._dialect < 3)):

@@ -25,7 +25,7 @@ class Channel:
         """
         self._script = script
         self._decoder = FromHost()
-        self._inbox: deque[HostMessage] = deque()
+        self.inbox: deque[HostMessage] = deque()
         self._outbox = bytearray()
         self._skips = self._misses = 0.0
         self.polled_seconds = self._repaid_seconds = 0.0
@@ -42,13 +42,13 @@ class Channel:
 
     def receive(self, timeout: float | None = None) -> HostMessage | None:
         """Give the next message, or `None` if `timeout` passes first."""
-        while not self._inbox:
+        while not self.inbox:
             if timeout is None and _CORES != 1:
                 self._poll()
             elif timeout is not None and not self.is_readable(timeout):
                 return None
-            self._inbox += self._decode_more()
-        return self._inbox.popleft()
+            self.inbox += self._decode_more()
+        return self.inbox.popleft()
 
     def answer(self) -> bytes:
         """Wait for the reply to a question. Results that come first keep their turn."""
@@ -59,7 +59,7 @@ class Channel:
                 if isinstance(message, Answer):
                     answer = message.value
                 else:
-                    self._inbox.append(message)
+                    self.inbox.append(message)
         return answer
 
     def is_readable(self, timeout: float = 0) -> bool:

@@ -29,7 +29,7 @@ _SHORTENED_BYTES = 1 << 18
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
     *("post", "send", "ask", "call", "background", "returned", "fail", "finish"),
-    *("now", "seed", "schedule", "unschedule", "offer"),
+    *("now", "seed", "schedule", "unschedule", "offer", "is_amount"),
 )
 
 EngineError = _quickjs.JSException
@@ -120,7 +120,7 @@ class Engine:
     def reject(self, call: int, message: str, data: bytes) -> None:
         self._reject(call, quote(message), data.decode())
 
-    def load_saved(self, name: str, source: str, skipped_lines: int) -> None:
+    def load_saved(self, name: str, source: str, skipped_lines: int) -> Program:
         """Compile a saved cell for `enter`, below so many lines of other code."""
         self._declare_saved(json.dumps([name, source, skipped_lines]))
         program = Program(source, argument="args")
@@ -129,6 +129,7 @@ class Engine:
         if program.may_test_promises:
             self._watch_predicates()
         self._define_saved(json.dumps([name, program.tests_for_tools, fault]))
+        return program
 
     def enter(self, call: int, name: str, arguments: bytes) -> None:
         self._enter(call, quote(name), arguments.decode())

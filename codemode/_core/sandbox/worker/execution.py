@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from codemode._core.sandbox.protocol import (
@@ -27,6 +28,7 @@ from codemode._core.sandbox.protocol import (
 )
 from codemode._core.sandbox.source import Program
 from codemode._core.sandbox.worker import confinement
+from codemode._core.sandbox.worker.amounts import Amounts
 from codemode._core.sandbox.worker.channel import Channel
 from codemode._core.sandbox.worker.clock import Clock, Trace, VirtualClock
 from codemode._core.sandbox.worker.engine import Engine, EngineError
@@ -88,6 +90,13 @@ class _Execution:
         self._program = Program(start.source, start.dialect, keeps_variables=start.keeps_variables)
         self._clock = VirtualClock(start.clock_start) if start.clock_is_virtual else Clock()
         self._trace = Trace(start.replay, channel.post)
+        # A function of an earlier cell may do what this one's source does not show.
+        is_watching = self._program.may_mistake_amounts or start.keeps_variables
+        self._amounts = Amounts(
+            partial(self._answer, '["DecimalFields"]'),
+            is_watching=is_watching and start.dialect > 2,
+        )
+        self.is_amount = self._amounts.has
         self._is_catching_up = bool(start.replay)
         self._calls_made = self._calls_held = self._background_work = 0
         self._has_returned = self._has_unsaved_variables = False
@@ -138,7 +147,8 @@ class _Execution:
     def _end_turn(self) -> bool:
         """Run the jobs that are ready, and say whether the cell goes on."""
         self._engine.drain_jobs()
-        self._check_memory(_MEMORY_SLACK)
+        if self._has_returned or not self._channel.inbox:  # Once for a batch of results.
+            self._check_memory(_MEMORY_SLACK)
         if self._unsent_return:
             self._save_variables()
         if self._is_catching_up and not self._trace.is_replaying:
@@ -163,7 +173,7 @@ class _Execution:
             self._fire(timer)
             return
         delay = None
-        if not (self._is_catching_up or self._calls_held):
+        if not (self._channel.inbox or self._is_catching_up or self._calls_held):
             delay = self._clock.seconds_to_wait(has_calls=self._calls_made > self._trace.results)
         message = self._channel.receive(delay)
         if isinstance(message, (Resolve, ResolveText, Conclude, Reject, Enter, Forget)):
@@ -180,6 +190,7 @@ class _Execution:
         self._trace.results += 1
         self._clock.begin_turn()
         if isinstance(result, Resolve):
+            self._amounts.note(result.value)
             self._engine.resolve(*result)
         elif isinstance(result, ResolveText):
             self._engine.resolve_text(*result)
@@ -191,7 +202,9 @@ class _Execution:
             if result.source:
                 self._lines += self._last_source.count("\n") + _LINES_ADDED
                 self._last_source = result.source
-                self._engine.load_saved(result.name, result.source, self._lines)
+                saved = self._engine.load_saved(result.name, result.source, self._lines)
+                self._amounts.is_watching |= saved.may_mistake_amounts and self.start.dialect > 2
+            self._amounts.note(result.value)
             self._engine.enter(result.call, result.name, result.value)
 
     def _fire(self, timer: int) -> None:
@@ -214,6 +227,12 @@ class _Execution:
         if returned := self._unsent_return:
             self._unsent_return = b""
             self._post(returned)
+
+    def _answer(self, header: str) -> bytes:
+        if self._unfired_timers:
+            self.finish()
+        self.post(header)
+        return self._channel.answer()
 
     def _frame(self, header: str, value: str) -> bytes:
         encoded = value.encode()
@@ -240,10 +259,8 @@ class _Execution:
         self._channel.flush()
 
     def ask(self, header: str) -> str:
-        if self._unfired_timers:
-            self.finish()
-        self.post(header)
-        return self._channel.answer().decode()
+        self._amounts.note(answer := self._answer(header))
+        return answer.decode()
 
     def call(self, header: str, arguments: str) -> None:
         if self._unfired_timers:

@@ -30,6 +30,7 @@ from codemode._core.util.processes import (
 _REAP_INTERVAL = 0.002
 _DESCRIPTOR_BYTES = 4
 _WARM_UPS = 10
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def main(role: str, parent: int, import_path: Sequence[str]) -> None:
@@ -74,6 +75,10 @@ def _forking(seccomp: Filter) -> Callable[[int], int]:
     for _ in range(_WARM_UPS):
         execution.warm_up(engine)
     confinement.drop_privileges()
+    # glibc would give each large block back, and a new page costs more than filling it does.
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_MMAP_THRESHOLD, 32 << 20)
+        tune(_TRIM_THRESHOLD, 64 << 20)
     launcher = os.getpid()
     bare_fork = ctypes.PyDLL(None).fork  # With one thread, `os.fork` has no locks to reset.
 
