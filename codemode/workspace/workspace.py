@@ -16,7 +16,7 @@ from codemode.workspace.plan import plan_tool
 from codemode.workspace.shell import landlock
 from codemode.workspace.shell.environment import Environment
 from codemode.workspace.shell.jobs import JobTables
-from codemode.workspace.shell.settings import Settings, allows_mounts, default_shell
+from codemode.workspace.shell.settings import Settings, allowed_namespaces, default_shell
 from codemode.workspace.shell.tools import ShellTools
 from codemode.workspace.web import web_tool
 from codemode.workspace.writing import locked, recover
@@ -88,7 +88,7 @@ class Workspace:
             keys=tuple(endpoint.key for endpoint in (web, image_gen) if endpoint),
             confine=confine,
             landlock_version=version,
-            has_mounts=bool(version) and allows_mounts(os.geteuid()),
+            namespaces=allowed_namespaces(os.geteuid()) if version else frozenset(),
             readable=tuple(_existing("readable path", path) for path in readable),
             writable=(root, *(_existing("writable path", path) for path in writable)),
             as_named=tuple(
@@ -121,7 +121,7 @@ class Workspace:
 
     @property
     def confinement(self) -> frozenset[str]:
-        """What is enforced in full: any of files, reads, modes, tcp, sockets and signals."""
+        """What is enforced in full: of files, reads, modes, processes, tcp, sockets and signals."""
         return self._settings.protections
 
     def tools(self, *, without: Iterable[str] = ()) -> list[Tool]:

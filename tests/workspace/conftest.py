@@ -16,9 +16,9 @@ def home(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(params=["mounts", "no mounts"])
 def has_mounts(request, monkeypatch):
-    """Run the test with a mount namespace, and as on a system that refuses one."""
+    """Run the test with namespaces, and as on a system that refuses them."""
     if request.param == "no mounts":
-        monkeypatch.setattr(workspace_module, "allows_mounts", lambda user: False)
-    elif not workspace_module.allows_mounts(os.geteuid()):
-        pytest.skip("needs a mount namespace")
+        monkeypatch.setattr(workspace_module, "allowed_namespaces", lambda user: frozenset())
+    elif "processes" not in workspace_module.allowed_namespaces(os.geteuid()):
+        pytest.skip("needs mount and PID namespaces")
     return request.param == "mounts"

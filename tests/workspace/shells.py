@@ -2,10 +2,11 @@
 
 import shlex
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import pytest
-from support import eventually
+from support import eventually, process_status
 
 from codemode import Runtime
 from codemode.workspace import Workspace
@@ -72,6 +73,11 @@ async def shell_in(root, **options):
 
 
 async def pids_in(path, count=1):
-    """Those that a command writes there, one to a line."""
+    """Those that a command writes there, one to a line, as the host numbers them."""
     await eventually(lambda: path.exists() and path.read_text().count("\n") == count)
-    return [int(line) for line in path.read_text().split()]
+    outer = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, KeyError):
+            if (folder / "cwd").readlink() == path.parent:
+                outer[process_status(int(folder.name))["NSpid"].split()[-1]] = folder.name
+    return [int(outer.get(line, line)) for line in path.read_text().split()]

@@ -3,6 +3,7 @@ import re
 import select
 import socket
 import subprocess
+import sys
 
 import pytest
 from shells import Shell, needs_landlock, pids_in, python, shell_in, write
@@ -240,16 +241,52 @@ async def test_a_link_in_place_of_a_writable_folder_grants_nothing(root):
     assert message.endswith("cache has been replaced by a link.")
 
 
-async def test_a_command_reaches_the_processes_of_its_session_and_no_others(root):
-    async with Runtime(Workspace(root).tools()) as runtime:
+async def test_a_command_reaches_the_processes_of_its_session_and_no_others(root, has_mounts):
+    workspace = Workspace(root)
+    assert ("processes" in workspace.confinement) == has_mounts
+    async with Runtime(workspace.tools()) as runtime:
         ours, theirs = Shell(runtime.session()), Shell(runtime.session())
-        id = await ours.start("echo $$ > pid; exec sleep 600")
+        id = await ours.start("echo $$ > pid; exec sleep 600.25")
         (pid,) = await pids_in(root / "pid")
-        for target in (pid, os.getpid()):
-            assert "not permitted" in (await theirs.run(f"kill -0 {target}"))["output"]
-            assert "denied" in (await theirs.run(f"wc -c /proc/{target}/environ"))["output"]
-        await ours.output(f"kill {pid}")
+        for target in (pid, os.getpid(), "$(cat pid)"):
+            await theirs.output(f"! kill -0 {target} && ! wc -c /proc/{target}/environ")
+        listing = "cat /proc/[0-9]*/cmdline 2> /dev/null | tr '\\0' ' '"
+        assert "sleep 600.25" in await ours.output(listing)
+        seen, host = await theirs.output(listing), " ".join(sys.orig_argv)
+        assert ("sleep 600.25" in seen, host in seen) == (not has_mounts, not has_mounts)
+        await ours.output("kill $(cat pid)")
         assert (await ours.finish(id))["exit_code"] == 143
+
+
+async def test_a_server_can_be_stopped_after_the_policy_has_changed(root, home):
+    if "processes" not in Workspace(root).confinement:
+        pytest.skip("needs a PID namespace")
+    write(home, {".profile": "export PATH=$HOME/kit/bin:$PATH", "kit/bin/hi": "#!/bin/sh\n"})
+    async with shell_in(root) as sh:
+        id = await sh.start("echo $$ > pid; exec sleep 600")
+        await pids_in(root / "pid")
+        await sh.output("hi && kill $(cat pid)", login=True)
+        assert (await sh.finish(id))["exit_code"] == 143
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("place", ["outside", "root"])
+async def test_a_running_command_cannot_read_storage_that_opens_later(root, place, has_mounts):
+    folder = root.parent / place
+    async with shell_in(root) as sh:
+        id = await sh.start(f"while read x; do grep -rahc made-up {folder}/cm.db*; done")
+        async with Runtime([], storage=f"sqlite:///{folder}/cm.db") as runtime:
+            await runtime.session("a").exec("store('note', 'made-up')")
+            if not has_mounts:
+                assert "opened a storage" in await sh.refusal("write_stdin", session_id=id)
+                return
+            counts = (await sh.write(id, "\n"))["output"]
+            if (child := os.fork()) == 0:  # SQLite then writes a new log.
+                os._exit(0)
+            os.waitpid(child, 0)
+            await runtime.session("a").exec("store('more', 'made-up')")
+            counts += (await sh.write(id, "\n"))["output"] + (await sh.finish(id, "\x04"))["output"]
+            assert set(counts.split()) == {"0"}
 
 
 async def test_opting_out_lifts_everything(root, connect):

@@ -58,7 +58,10 @@ async def test_git_commits_under_the_users_name(root, home, has_mounts):
     for folder in (root / "part", home / "work/other"):
         async with shell_in(folder) as sh:
             assert await sh.output("git status --short; git log --format=%s") == "first\n"
-            assert "`writable`" in (await sh.run("git commit --allow-empty -m x"))["hint"]
+            hint = (await sh.run("git commit --allow-empty -m x"))["hint"]
+            assert hint.startswith(f"{root}/.git is closed") and "`writable`" in hint
+    async with shell_in(home / "work/other", writable=[root / ".git"]) as sh:
+        await sh.output("git commit --allow-empty -m x")
 
 
 async def test_python_runs_from_a_virtual_environment(root, home, has_mounts):
@@ -101,6 +104,8 @@ import os, sys, codemode
 from codemode.workspace import Workspace
 with Workspace("app") as workspace:
     cmd = "cat ~/key; chmod 600 ../../outside; echo ok > f; cat f; id -u"
+    if "processes" in workspace.confinement:
+        cmd += f"; grep -a -o import /proc/{os.getpid()}/cmdline"
     cell = f"(await tools.exec_command({{cmd: '({cmd}) 2> /dev/null'}})).output"
     print(codemode.run(cell, workspace.tools()).value.split())
     print("modes" not in workspace.confinement or os.stat("../outside").st_mode & 0o777 == 0o644)

@@ -41,7 +41,8 @@ def assert_all_gone(root, pids):
 @pytest.mark.parametrize("ending", ["session", "delete", "runtime", "workspace"])
 async def test_every_descendant_ends(tmp_path, ending):
     before = children(), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
-    async with Workspace(tmp_path, confine=False) as workspace, Runtime(workspace.tools()) as rt:
+    workspace = Workspace(tmp_path, confine=ending in ("session", "runtime"))
+    async with workspace, Runtime(workspace.tools(), approver=lambda *_: True) as rt:
         session = rt.session("one")
         await Shell(session).start(FAMILY)
         pids = await pids_in(tmp_path / "pids", 3)
@@ -117,11 +118,13 @@ async def test_a_call_that_waits_returns_when_the_workspace_closes(tmp_path):
 
 
 @once
-async def test_commands_do_not_outlive_a_killed_host(tmp_path):
+@pytest.mark.parametrize("confine", [False, True])
+async def test_commands_do_not_outlive_a_killed_host(tmp_path, confine):
     host = f"""
 import codemode, codemode.workspace
-tools = codemode.workspace.Workspace(".", confine=False).tools()
-codemode.run({f"await tools.exec_command({{cmd: {FAMILY!r}, login: false}})"!r}, tools)
+tools = codemode.workspace.Workspace(".", confine={confine}).tools()
+codemode.run({f"await tools.exec_command({{cmd: {FAMILY!r}, login: false}})"!r}, tools,
+    approver=lambda *_: True)
 """
     with subprocess.Popen([sys.executable, "-c", host], cwd=tmp_path) as process:
         try:
@@ -134,14 +137,15 @@ codemode.run({f"await tools.exec_command({{cmd: {FAMILY!r}, login: false}})"!r},
 
 
 @once
-@pytest.mark.parametrize("helper", ["$PPID", "$(cut -d' ' -f4 /proc/$PPID/stat)"])
-async def test_a_command_that_kills_a_helper_escapes_nothing_and_breaks_nothing(tmp_path, helper):
+async def test_a_command_that_kills_a_helper_escapes_nothing_and_breaks_nothing(tmp_path):
     async with shell_in(tmp_path) as sh:
-        cmd = f"echo kept > $TMPDIR/file; echo $$ > pids; kill -9 {helper}; exec sleep 600"
-        call = await sh.session.call("exec_command", {"cmd": cmd, "login": False})
-        assert "It may have taken effect" in call.output
+        await sh.output("echo kept > $TMPDIR/file; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat)")
+        cmd = "echo $$ > pids; kill -9 $PPID; exec sleep 600"
+        assert "It may have taken effect" in await sh.refusal("exec_command", cmd=cmd, login=False)
+        (pid,) = await pids_in(tmp_path / "pids")
         assert await sh.output("cat $TMPDIR/file") == "kept\n"
-    assert not is_running(*await pids_in(tmp_path / "pids"))
+        assert is_running(pid)
+    assert not is_running(pid)
 
 
 @once
@@ -174,22 +178,21 @@ async def test_a_background_job_holds_no_call_and_can_be_read_and_stopped(tmp_pa
 
 
 @once
-async def test_at_the_limit_the_longest_idle_command_makes_room(
-    tmp_path, monkeypatch, no_stragglers
-):
+async def test_at_the_limit_a_new_command_is_refused_and_none_is_lost(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "MAX_JOBS", 2)
     async with shell_in(tmp_path) as sh:
-        used, idle = await sh.start("cat"), await sh.start(SLEEPER)
+        running = await sh.start("read x; echo $x")
+        unread = await sh.start("echo $$ > pids; until test -e go; do sleep 0.01; done; echo late")
         (pid,) = await pids_in(tmp_path / "pids")
-        await sh.write(used, "x")
-        await sh.output("true")
+        (tmp_path / "go").touch()
         await eventually(lambda: not is_running(pid))
-        assert (await sh.write(idle))["output"].endswith(f"Commands to read: {used}.")
-
-        (tmp_path / "pids").unlink()
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(sh.run, SLEEPER)
-            tasks.start_soon(sh.run, SLEEPER)
-            await pids_in(tmp_path / "pids", 2)
-            assert "2 commands are being waited for" in await sh.refusal("exec_command", cmd="ls")
-            tasks.cancel_scope.cancel()
+        message = await sh.refusal("exec_command", cmd="touch made", login=False)
+        assert message.endswith(f"Commands to read: {running}, {unread}.")
+        assert not (tmp_path / "made").exists()
+        assert (await sh.finish(unread))["output"] == "late\n"
+        await sh.output("(until test -e end; do sleep 0.01; done) &")
+        (tmp_path / "end").touch()  # A background job that ends in silence leaves nothing to read.
+        with anyio.fail_after(20):
+            while not (await sh.session.call("exec_command", {"cmd": ":", "login": False})).success:
+                await anyio.sleep(0.01)
+        assert (await sh.finish(running, "alive\n"))["output"] == "alive\n"

@@ -53,7 +53,7 @@ def policy_for(
     hidden += [p for p in ours if settings.has_mounts or not _is_in(p, settings.writable[1:])]
     storage = [str(path) for path in storage_files()]
 
-    wanted = [*_toolchains(settings, environment), *_repository(settings.root), *more]
+    wanted = [*_toolchains(settings, environment), *_repository(settings), *more]
     found = {path: real(path) for path in wanted if os.path.exists(path)}  # noqa: PTH110
     ways = {path: list(_links(path)) for path in (*found, *settings.as_named)}
     closed, folders = credentials(), homes()
@@ -75,9 +75,8 @@ def policy_for(
         **{str(path): WRITE for path in (*settings.writable, temporary)},
     }
     links = {str(link): target for way in ways.values() for link, target in way}
-    return Policy(
-        settings.landlock_version, settings.has_mounts, settings.network, rules, links, storage
-    )
+    system = settings.landlock_version, settings.has_mounts, "processes" in settings.namespaces
+    return Policy(*system, settings.network, rules, links, storage)
 
 
 def new_temporary_folder() -> str:
@@ -136,9 +135,9 @@ def _holds_no_secret(path: Path) -> bool:
     return False
 
 
-def _repository(root: Path) -> Iterator[Path]:
-    """The repository that the root is a part or a worktree of."""
-    for folder in (root, *root.parents):
+def _repository(settings: Settings) -> Iterator[Path]:
+    """Find the repository that the root is a part or a worktree of."""
+    for folder in (settings.root, *settings.root.parents):
         with suppress(OSError, UnicodeError):
             if (mark := folder / ".git").exists():
                 yield folder
@@ -146,7 +145,7 @@ def _repository(root: Path) -> Iterator[Path]:
                 with mark.open() as file:
                     own = real(folder / file.readline(4096).removeprefix("gitdir:").strip())
                 # A command can write the mark, but not this way back to it.
-                is_outside = own.parent.name == "worktrees" and not own.is_relative_to(root)
+                is_outside = own.parent.name == "worktrees" and not settings.may_write(own)
                 if is_outside and real(own / (own / "gitdir").read_text().strip()) == mark:
                     yield own.parents[1]
 

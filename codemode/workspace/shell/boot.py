@@ -14,7 +14,7 @@ def main(program: str, *arguments: str) -> None:
     if program == "supervise":
         from codemode.workspace.shell import supervisor
 
-        supervisor.run_supervisor(sys.stdin.buffer.readline())
+        supervisor.run_supervisor()
     elif program == "probe":
         from codemode.workspace.shell import mounts
 

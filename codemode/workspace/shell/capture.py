@@ -28,6 +28,10 @@ class Capture:
         self._head, self._tail = bytearray(), bytearray()
         self._dropped = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._head
+
     def add(self, data: bytes) -> None:
         room = max(0, self._half - len(self._head))
         self._head += data[:room]

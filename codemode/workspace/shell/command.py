@@ -1,10 +1,10 @@
 """The host's side of a session's supervisor, and of each command: its input, output and end."""
 
-import json
 import os
 import socket
 import subprocess
 import termios
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
@@ -14,8 +14,9 @@ import anyio
 from codemode._core.util import processes
 from codemode._core.util.sockets import NO_SIGPIPE, for_child, socket_pair
 from codemode.workspace.shell.capture import Capture
+from codemode.workspace.shell.policy import Policy
 from codemode.workspace.shell.settings import boot_command
-from codemode.workspace.shell.supervisor import INTERRUPT, LENGTH, Order, ShellConfig
+from codemode.workspace.shell.supervisor import INTERRUPT, Order, ShellConfig, framed
 
 CLOSE_SECONDS = 10
 _TERMINAL_SIZE = (50, 200)
@@ -46,19 +47,27 @@ class Supervisor:
                 env=processes.python_environment(),
                 start_new_session=True,  # Ctrl-C is for the host alone.
             )
-            # Not as an argument, which has a limit and which every process can see.
-            self._host_link.setblocking(True)
-            self._host_link.sendall(json.dumps(config).encode() + b"\n", NO_SIGPIPE)
+            for connection in (self._host_link, self._orders):
+                connection.settimeout(CLOSE_SECONDS)
+            self._host_link.sendall(framed(config), NO_SIGPIPE)
             ours.pop_all()
+        self._has_spawner = False
+        self._covering = threading.Lock()
+
+    def confine(self, policy: Policy | None) -> None:
+        """Set the policy of the commands that start from now on."""
+        self._orders.sendall(b"\0" * self._has_spawner + framed(policy), NO_SIGPIPE)
+        self._has_spawner = True
 
     def spawn(self, descriptors: Sequence[int]) -> None:
-        """Pass a command's descriptors to the spawner. Raise `ConnectionError` if it is gone."""
         socket.send_fds(self._orders, [b"\0"], descriptors, NO_SIGPIPE)
 
-    def retire(self) -> None:
-        """Tell the supervisor to end its processes and exit, but leave the temporary folder."""
-        with suppress(OSError):
-            self._host_link.send(INTERRUPT, NO_SIGPIPE)
+    def cover(self, files: list[str]) -> bool:
+        """Hide files from the commands that are running too, and say whether that was done."""
+        with self._covering, suppress(OSError):
+            self._host_link.sendall(framed(files), NO_SIGPIPE)
+            return bool(self._host_link.recv(1))
+        return False
 
     def stop(self) -> None:
         """Tell the supervisor to end every process, remove the temporary folder, and exit."""
@@ -175,8 +184,10 @@ class Command:
                             await anyio.wait_writable(self._input)
         return len(data) - len(rest)
 
-    def kill(self) -> None:
+    def kill(self, because: str | None = None) -> None:
         """End it and all that it started. Any thread may call this."""
+        if because and not self.gone.is_set():
+            self.failure = because
         _hang_up(self._link)
 
     async def aclose(self) -> None:
@@ -196,8 +207,7 @@ class Command:
                 await anyio.wait_readable(self._link)
 
     async def _send_order(self) -> None:
-        body = json.dumps(self.order).encode()
-        rest = memoryview(LENGTH.pack(len(body)) + body)
+        rest = memoryview(framed(self.order))
         with suppress(OSError):  # The report, or the lack of one, says why.
             while rest:
                 await anyio.wait_writable(self._link)

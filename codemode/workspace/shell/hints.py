@@ -48,6 +48,8 @@ def hint_for(cmd: str, output: str, directory: str, policy: Policy, *, failed: b
         hints.append(f"{hidden[0]} is hidden from commands. {_ASK} `readable` (or `writable`).")
     if _READ_ONLY.search(output) or (outside and not hidden and not policy.has_mounts):
         where = next(iter(places(_READ_ONLY) + outside), "That place")
+        if isinstance(where, Path) and ".git" in where.parts:  # Git needs all of that folder.
+            where = Path(*where.parts[: where.parts.index(".git") + 1])
         hints.append(f"{where} is closed to commands. {_ASK} `writable`.")
     # A refused socket is the denial that names no file.
     is_unexplained = failed and is_denied and not hints and all(map(_is_socket, denied))

@@ -4,9 +4,7 @@ import itertools
 import os
 import random
 import time
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ from codemode import ToolContext, ToolError
 from codemode._core.tools.preview import preview
 from codemode._core.tools.resources import BackgroundResources, ResourceScope
 from codemode._core.tools.tool import scope_of
+from codemode._core.util.processes import STORAGE_WATCHERS
 from codemode._core.util.tasks import Tasks
 from codemode.workspace.private import storage_files
 from codemode.workspace.shell.access import new_temporary_folder, policy_for
@@ -29,12 +28,14 @@ from codemode.workspace.shell.supervisor import Order, ShellConfig, remove_folde
 
 MAX_JOBS = 64
 _POLL_SECONDS = 0.005
+_COULD_READ_STORAGE = (
+    "The command was ended, since the host opened a storage that it could have read. It may have "
+    "taken effect. A command that starts now cannot read that, and is not ended."
+)
 
 # Not from 1: an id from before a restart must not lead to another command.
 _ids = itertools.count(random.SystemRandom().randrange(1000, 900_000))
-# A fork makes SQLite write its log anew, and the new file is not covered.
-_forks: Counter[str] = Counter()
-os.register_at_fork(after_in_parent=lambda: _forks.update(made=1))
+_confined: set["JobTable"] = set()  # Those of every workspace that have a policy.
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +52,12 @@ class Job:
         code = self.command.exit_code if self.command.exited.is_set() else None
         self._exit_is_reported = code is not None
         return code
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has ended, and has nothing left to tell."""
+        is_read = self._exit_is_reported and self.command.capture.is_empty
+        return is_read and self.command.gone.is_set() and not self.command.callers
 
     async def wait(self) -> None:
         """Wait for the shell's exit or, once that is reported, for its background processes'."""
@@ -69,7 +76,7 @@ class Job:
         return f"the command {label} {state}. Read on with {call}, or {stop}."
 
     def forget(self) -> None:
-        self.table.remove(self)
+        self.table.jobs.pop(self.id, None)
         self.resources.release(self)
 
     def kill(self) -> None:
@@ -92,9 +99,8 @@ class JobTable:
         self._settings, self._host = settings, os.getpid()
         self._foreseen: set[object] = set()  # What the policy has taken into account.
         self._git: GitSettings | None = None
-        self._supervisor: Supervisor | None = None  # The one that starts commands.
-        self._supervisors: list[Supervisor] = []
-        self._jobs: dict[int, Job] = {}  # The least recently used first.
+        self._supervisor: Supervisor | None = None
+        self.jobs: dict[int, Job] = {}
         self._tasks = Tasks()
 
     @property
@@ -102,35 +108,33 @@ class JobTable:
         """False in a forked copy of the host."""
         return self._host == os.getpid()
 
-    @property
-    def ids(self) -> list[int]:
-        return sorted(self._jobs)
-
     def prepare(self, environment: dict[str, str]) -> None:
         """Settle what the next command may reach, and give it its git settings."""
-        if not (settings := self._settings).landlock_version:
+        settings = self._settings
+        if self._supervisor is None or self._supervisor.has_exited:
+            if self._supervisor:
+                self._supervisor.stop()
+            config = ShellConfig(self._host, self.temporary, list(settings.namespaces))
+            self._supervisor, self.policy, self._foreseen = Supervisor(config), None, set()
+            if not settings.landlock_version:
+                self._supervisor.confine(None)
+        if not settings.landlock_version:
             return
         if not self._git:
             plain = policy_for(settings, self.temporary, {})
             self._git = GitSettings(self.temporary, environment, plain)
         if self._git.path:
             environment["GIT_CONFIG_GLOBAL"] = self._git.path
-        storage: set[object] = {
-            (file, file.exists(), _forks["made"]) if settings.may_write(file) else file
-            for file in storage_files()
-        }
-        facts = {*storage, *environment.get("PATH", "").split(os.pathsep)}
-        if facts <= self._foreseen:
-            return
-        policy = policy_for(settings, self.temporary, environment, self._git.needed)
-        _require_enforceable(policy)
-        if policy != self.policy or not storage <= self._foreseen:
-            # Confinement cannot be changed, so commands that are running keep theirs.
-            if all(job.command.gone.is_set() for job in self._jobs.values()):
-                for supervisor in self._supervisors:
-                    supervisor.retire()
-            self.policy, self._supervisor = policy, None
-        self._foreseen = facts
+        folders = environment.get("PATH", "").split(os.pathsep)
+        # Another thread may open a storage meanwhile.
+        while not (facts := {*storage_files(), *folders}) <= self._foreseen:
+            policy = policy_for(settings, self.temporary, environment, self._git.needed)
+            _require_enforceable(policy)
+            if policy != self.policy:  # Commands that are running keep theirs.
+                self.policy = policy
+                _confined.add(self)
+                self._supervisor.confine(policy)
+            self._foreseen = facts
 
     def start(
         self,
@@ -140,21 +144,25 @@ class JobTable:
         resources: ResourceScope,
         cell_id: str | None,
     ) -> Job:
+        """Start a command. Call `prepare` first."""
+        assert self._supervisor
         self._make_room()
-        command = Command(order, capture, self._spawn)
+        command = Command(order, capture, self._supervisor.spawn)
         self._tasks.spawn(command.run)
         job = Job(next(_ids), cmd, command, resources, self)
-        self._jobs[job.id] = job
+        self.jobs[job.id] = job
         resources.keep(job, cell_id)
         return job
 
-    def use(self, id: int) -> Job | None:
-        if job := self._jobs.pop(id, None):
-            self._jobs[id] = job
-        return job
-
-    def remove(self, job: Job) -> None:
-        self._jobs.pop(job.id, None)
+    def hide_storage(self, files: list[str]) -> None:
+        """Hide files from the commands that are running, or else end those. Any thread may call."""
+        if not (self.is_ours and (policy := self.policy) and self._supervisor):
+            return
+        if policy.has_mounts and self._supervisor.cover(files):
+            return
+        if policy.has_mounts or any(policy.access(file) != HIDDEN for file in files):
+            for job in list(self.jobs.values()):
+                job.command.kill(because=_COULD_READ_STORAGE)
 
     def reminder(self) -> None:
         """Give none: each job has a reminder of its own."""
@@ -162,10 +170,11 @@ class JobTable:
     def kill(self) -> None:
         """End every command of the session. Any thread may call this."""
         self.is_closed = True
-        for job in list(self._jobs.values()):
+        _confined.discard(self)
+        for job in list(self.jobs.values()):
             job.kill()
-        for supervisor in self._supervisors:
-            supervisor.stop()
+        if self._supervisor:
+            self._supervisor.stop()
 
     async def aclose(self) -> None:
         await self.ended()
@@ -188,31 +197,32 @@ class JobTable:
             time.sleep(_POLL_SECONDS)
 
     def _has_ended(self) -> bool:
-        if has_ended := all(supervisor.has_exited for supervisor in self._supervisors):
+        if has_ended := not self._supervisor or self._supervisor.has_exited:
             remove_folder(self.temporary)  # A supervisor does that too, unless it was killed.
             self._on_close(self)
         return has_ended
 
-    def _spawn(self, descriptors: Sequence[int]) -> None:
-        if self._supervisor:
-            with suppress(ConnectionError):
-                return self._supervisor.spawn(descriptors)
-        for exited in [each for each in self._supervisors if each.has_exited]:
-            exited.stop()
-            self._supervisors.remove(exited)
-        self._supervisor = Supervisor(ShellConfig(self._host, self.temporary, self.policy))
-        self._supervisors.append(self._supervisor)
-        return self._supervisor.spawn(descriptors)
-
     def _make_room(self) -> None:
-        if len(self._jobs) < MAX_JOBS:
-            return
-        idle = [job for job in self._jobs.values() if not job.command.callers]
-        if not idle:
-            raise ToolError(f"{MAX_JOBS} commands are being waited for. Let one return first.")
-        oldest = next((job for job in idle if job.command.gone.is_set()), idle[0])
-        oldest.kill()
-        oldest.forget()
+        if len(self.jobs) >= MAX_JOBS:
+            for job in [job for job in self.jobs.values() if job.is_spent]:
+                job.forget()
+        if len(self.jobs) >= MAX_JOBS:
+            raise ToolError(
+                f"Nothing was run, since {MAX_JOBS} commands are running or unread. With "
+                'write_stdin, read one to its end, or stop it with chars: "\\u0003". '
+                + self.listing()
+            )
+
+    def listing(self) -> str:
+        return f"Commands to read: {', '.join(map(str, self.jobs)) or 'none'}."
+
+
+def _hide_storage() -> None:
+    for table in list(_confined):
+        table.hide_storage([str(file) for file in storage_files()])
+
+
+STORAGE_WATCHERS.append(_hide_storage)
 
 
 def _require_enforceable(policy: Policy) -> None:

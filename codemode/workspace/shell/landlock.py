@@ -30,7 +30,7 @@ _RIGHTS_BY_VERSION = {
     5: _IOCTL_DEVICE,
 }
 _GOVERNS_UNIX_SOCKETS = 9
-_BIND_AND_CONNECT = _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+_BIND_AND_CONNECT, _ABSTRACT_SOCKETS, _SIGNALS = 0b11, 0b01, 0b10
 
 _PROTECTIONS = {"reads": 1, "files": 3, "tcp": 4, "sockets": 1, "signals": 6}
 """The first version that enforces each in full."""
@@ -69,11 +69,13 @@ def confine(policy: Policy, temporary: str) -> None:
     enforced = protections(version, network=policy.network)
     governs_unix = version >= _GOVERNS_UNIX_SOCKETS and not policy.network
     rights = sum(bits for first, bits in _RIGHTS_BY_VERSION.items() if version >= first)
+    # Landlock would also part the commands of one session that started under different policies.
+    scopes = _ABSTRACT_SOCKETS | (0 if policy.hides_processes else _SIGNALS)
     handled = struct.pack(
         "=QQQ",
         rights | _CONNECT_UNIX * governs_unix,
         _BIND_AND_CONNECT if "tcp" in enforced else 0,
-        _ABSTRACT_SOCKETS_AND_SIGNALS if "signals" in enforced else 0,
+        scopes if "signals" in enforced else 0,
     )
     ruleset = linux.call("syscall", _CREATE_RULESET, handled, len(handled), 0)
     try:

@@ -12,6 +12,8 @@ class Policy(NamedTuple):
     landlock_version: int
     has_mounts: bool
     """Whether the system allows a mount namespace."""
+    hides_processes: bool
+    """Whether it allows a PID namespace too."""
     network: bool
     rules: dict[str, int]
     """Resolved paths. The nearest one at or above a file decides, and `READ` holds elsewhere."""

@@ -29,7 +29,8 @@ class Settings:
     confine: bool
     landlock_version: int
     """0 where there is none, or it is not wanted."""
-    has_mounts: bool
+    namespaces: frozenset[str]
+    """The protections that come from namespaces."""
     readable: tuple[Path, ...]
     writable: tuple[Path, ...]
     """Resolved, like `readable`. The root comes first."""
@@ -39,8 +40,11 @@ class Settings:
 
     @property
     def protections(self) -> frozenset[str]:
-        enforced = landlock.protections(self.landlock_version, network=self.network)
-        return enforced | {"modes"} if self.has_mounts else enforced
+        return landlock.protections(self.landlock_version, network=self.network) | self.namespaces
+
+    @property
+    def has_mounts(self) -> bool:
+        return "modes" in self.namespaces
 
     @property
     def needs_approval(self) -> bool:
@@ -66,7 +70,8 @@ def boot_command(program: str) -> list[str]:
 
 
 @cache
-def allows_mounts(user: int) -> bool:
-    """Probe whether this user may have a mount namespace. Containers and some systems refuse."""
+def allowed_namespaces(user: int) -> frozenset[str]:
+    """Probe what namespaces can enforce for this user. Containers and some systems refuse them."""
     command, environment = boot_command("probe"), python_environment()
-    return subprocess.run(command, env=environment, cwd="/", capture_output=True).returncode == 0
+    said = subprocess.run(command, env=environment, cwd="/", capture_output=True).stdout
+    return frozenset(said.decode().split())

@@ -1,41 +1,41 @@
 """The processes that start and end commands, and what they and the host say to each other.
 
-The host sends the spawner three descriptors for each command: a link, its input and its output.
-On the link go a length and an `Order`, then `INTERRUPT`s; its end means "end the command". Back
-come `RECEIVED` and then one line: the exit code, or why there is none. The link closes once every
+The host and the supervisor share two sockets. On the first goes a `ShellConfig`, and then lists of
+files to cover, each answered by `RECEIVED`. Its end means "end the session".
+
+On the second goes a `Policy`, for which the supervisor starts a spawner. That takes three
+descriptors for each command: a link, its input and its output. A byte with no descriptors makes it
+exit, and the next `Policy` follows.
+
+On a command's link goes an `Order`, then `INTERRUPT`s; its end means "end the command". Back come
+`RECEIVED` and then one line: the exit code, or why there is none. The link closes once every
 process is gone.
 """
 
 import fcntl
 import json
 import os
-import select
 import shutil
 import signal
 import socket
 import struct
 import subprocess
-import sys
 import termios
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from codemode._core.util import linux
 from codemode._core.util.processes import reset_signals, why_not_started
-from codemode.workspace.shell import landlock
+from codemode.workspace.shell import landlock, mounts
 from codemode.workspace.shell.policy import Policy
+from codemode.workspace.shell.tree import ProcessTree
 
-LENGTH = struct.Struct("=I")
 INTERRUPT = b"\x03"
 RECEIVED = b" "
-GRACE_SECONDS = 0.5
-"""Between SIGTERM and SIGKILL: enough for git to remove its lock files."""
 
-_RESCAN_SECONDS = 0.05  # No signal says that an orphan has been inherited.
+_LENGTH = struct.Struct("=I")
 
 
 class ShellConfig(NamedTuple):
@@ -43,7 +43,7 @@ class ShellConfig(NamedTuple):
 
     host: int
     temporary: str
-    policy: Policy | None
+    namespaces: list[str]
 
 
 class Order(NamedTuple):
@@ -55,38 +55,75 @@ class Order(NamedTuple):
     """Whether the shell starts with no stderr, and joins it to stdout itself."""
 
 
-def run_supervisor(config_json: bytes) -> None:
-    """Supervise a session. Descriptor 0 closes when the host is gone, and 1 brings its orders.
+def framed(message: object) -> bytes:
+    body = json.dumps(message).encode()
+    return _LENGTH.pack(len(body)) + body
 
-    An `INTERRUPT` on the first means that another supervisor takes over the temporary folder.
-    """
-    host, temporary, policy = json.loads(config_json)
-    config = ShellConfig(host, temporary, policy and Policy(*policy))
+
+def run_supervisor() -> None:
+    """Supervise a session. Descriptors 0 and 1 are the two sockets to the host."""
     host_link, orders = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
     for standard in (0, 1):
         os.dup2(2, standard)
+    config = ShellConfig(*_read_message(host_link))
     reset_signals()
     _survive_signals()
+    if config.namespaces:
+        mounts.enter_session()
+    if "processes" in config.namespaces:
+        mounts.hide_other_processes(partial(_watch_host, config, host_link))
     tree = ProcessTree()
+    try:
+        while True:
+            # A spawner that a command killed is replaced, under the same policy.
+            if not tree.exit_code:
+                policy = _read_message(orders)
+            _supervise(config, policy and Policy(*policy), tree, host_link, orders)
+    except EOFError:
+        pass
+    finally:
+        tree.end()
+    remove_folder(config.temporary)  # After any other error, another supervisor takes it over.
+    os._exit(0)  # The host waits, and the interpreter has nothing to save.
+
+
+def _supervise(
+    config: ShellConfig,
+    policy: Policy | None,
+    tree: ProcessTree,
+    host_link: socket.socket,
+    orders: socket.socket,
+) -> None:
+    """Start a spawner, and serve the host until that exits. `EOFError` ends the session."""
 
     def become_spawner() -> None:
         tree.leave()
         host_link.close()
-        _run_spawner(config, orders)
+        _run_spawner(policy, config.temporary, orders)
 
     tree.follow(_fork(become_spawner))
-    orders.close()
-    is_replaced = False
-    # A forked copy of the host may keep the link open, so the parent is checked too.
-    while tree.reap() and tree.exit_code is None and os.getppid() == config.host:
+    while tree.reap() and tree.exit_code is None:
+        _notice_host_gone(config, host_link)
         if tree.wait(host_link, seconds=1):
-            is_replaced = _reads_interrupt(host_link)
-            break
-    # If the spawner was killed, another supervisor will follow.
-    session_goes_on = is_replaced or bool(tree.exit_code)
-    tree.end()
-    if not session_goes_on:
-        remove_folder(config.temporary)
+            for path in _read_message(host_link):
+                mounts.cover(path, config.temporary)
+            host_link.send(RECEIVED)
+    if tree.exit_code == 1:
+        raise OSError("The spawner failed, and so would the next.")
+
+
+def _watch_host(config: ShellConfig, host_link: socket.socket) -> None:
+    """Watch for the supervisor, which cannot see the host from its PID namespace."""
+    tree = ProcessTree()
+    while tree.reap():
+        _notice_host_gone(config, host_link)
+        tree.wait(seconds=1)
+
+
+def _notice_host_gone(config: ShellConfig, host_link: socket.socket) -> None:
+    """End the link if the host has died, since a forked copy of it may keep that open."""
+    if os.getppid() not in (config.host, 0):
+        host_link.shutdown(socket.SHUT_RD)
 
 
 def remove_folder(path: str) -> None:
@@ -116,11 +153,11 @@ def _fork(work: Callable[[], None]) -> int:
         os._exit(1)
 
 
-def _run_spawner(config: ShellConfig, orders: socket.socket) -> None:
+def _run_spawner(policy: Policy | None, temporary: str, orders: socket.socket) -> None:
     refusal = None
     try:
-        if config.policy:
-            landlock.confine(config.policy, config.temporary)
+        if policy:
+            landlock.confine(policy, temporary)
     except OSError as error:
         refusal = f"it could not be confined: {error}"
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody needs a reaper's exit code.
@@ -142,8 +179,7 @@ def _run_spawner(config: ShellConfig, orders: socket.socket) -> None:
 
 
 def _run_reaper(link: socket.socket, stdin: int, stdout: int, refusal: str | None) -> None:
-    (length,) = LENGTH.unpack(_receive(link, LENGTH.size))
-    order = Order(*json.loads(_receive(link, length)))
+    order = Order(*_read_message(link))
     if refusal:
         _report(link, refusal)
         return
@@ -183,11 +219,16 @@ def _take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
+def _read_message(link: socket.socket) -> Any:
+    (length,) = _LENGTH.unpack(_receive(link, _LENGTH.size))
+    return json.loads(_receive(link, length))
+
+
 def _receive(link: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
         if not (more := link.recv(size - len(data))):
-            raise EOFError("The command was called off before it started.")
+            raise EOFError("The host has hung up.")
         data += more
     return data
 
@@ -202,83 +243,3 @@ def _reads_interrupt(link: socket.socket) -> bool:
 def _report(link: socket.socket, outcome: object) -> None:
     with suppress(OSError):
         link.sendall(" ".join(str(outcome).split())[:1000].encode(errors="replace") + b"\n")
-
-
-class ProcessTree:
-    """Keeps hold of every process below this one, however it detaches itself, and ends them all.
-
-    Make it before the first child, and tell it that child's id with `follow`. Only this process's
-    own children, and their groups, are signalled: an id cannot be reused until we have reaped it.
-    """
-
-    def __init__(self) -> None:
-        if sys.platform == "linux":
-            with suppress(OSError):
-                linux.prctl(linux.CHILD_SUBREAPER, 1)
-        self._head = 0
-        self.exit_code: int | None = None
-        """That of the followed child, as a shell would give it."""
-        self._wakeup, self._wakeup_writer = socket.socketpair()
-        self._wakeup_writer.setblocking(False)
-        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-
-    def follow(self, child: int) -> None:
-        self._head = child
-
-    def leave(self) -> None:
-        """Let go of the tree in a forked child, which must not take its parent's signals."""
-        signal.set_wakeup_fd(-1)
-        self._wakeup.close()
-        self._wakeup_writer.close()
-
-    def wait(self, *links: socket.socket, seconds: float | None = None) -> bool:
-        """Wait until a child may have ended, or a link can be read. True for the latter."""
-        ready = select.select([self._wakeup, *links], [], [], seconds)[0]
-        if self._wakeup in ready:
-            self._wakeup.recv(4096)
-        return any(link in ready for link in links)
-
-    def reap(self) -> bool:
-        """Collect those that have ended, and say whether any are left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._head and self.exit_code is None:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    self.exit_code = code if code >= 0 else 128 - code
-        except ChildProcessError:
-            return False
-        return True
-
-    def interrupt(self) -> None:
-        if self.exit_code is None:
-            with suppress(OSError):
-                os.killpg(self._head, signal.SIGINT)
-
-    def end(self) -> None:
-        """End every process. Each child that dies hands us its own children, for the next round."""
-        deadline = time.monotonic() + GRACE_SECONDS
-        asked: set[int] = set()
-        while self.reap():
-            children = self._children()
-            if time.monotonic() < deadline:
-                _signal(children - asked, signal.SIGTERM)
-                asked |= children
-            else:
-                _signal(children, signal.SIGKILL)
-            self.wait(seconds=_RESCAN_SECONDS)
-
-    def _children(self) -> set[int]:
-        found = {self._head} if self.exit_code is None else set()
-        us = os.getpid()
-        for folder in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError, IndexError):
-                if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == us:
-                    found.add(int(folder.name))
-        return found
-
-
-def _signal(children: set[int], number: int) -> None:
-    for child in children:
-        with suppress(OSError):
-            (os.killpg if os.getpgid(child) == child else os.kill)(child, number)

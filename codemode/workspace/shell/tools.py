@@ -20,7 +20,7 @@ from codemode.workspace.paths import unaliased
 from codemode.workspace.shell.capture import Capture
 from codemode.workspace.shell.environment import Environment
 from codemode.workspace.shell.hints import hint_for
-from codemode.workspace.shell.jobs import MAX_JOBS, Job, JobTables
+from codemode.workspace.shell.jobs import Job, JobTables
 from codemode.workspace.shell.patching import with_apply_patch
 from codemode.workspace.shell.profile import read_profile
 from codemode.workspace.shell.settings import BOURNE_SHELLS, Settings
@@ -150,8 +150,11 @@ class ShellTools:
             max_output_tokens: As for exec_command.
         """
         began, table = time.monotonic(), self._tables.find(ctx)
-        if not (table and (job := table.use(session_id))):
-            message = _unknown(session_id, table.ids if table else [])
+        if not (table and (job := table.jobs.get(session_id))):
+            message = (
+                f"Unknown session_id {session_id}: no such command was found. It may have been "
+                f"read to its end. {table.listing() if table else 'Commands to read: none.'}"
+            )
             if ctx.cell_id:  # A script would take it for the command's own output.
                 raise ToolError(message)
             return {"output": message, "wall_time_seconds": 0.0, "exit_code": 1}
@@ -298,11 +301,3 @@ def _hint(job: Job, ctx: ToolContext, said: str) -> str:
     if (hint := hint_for(job.cmd, said, directory, policy, failed=failed)) and ctx.cell_id:
         job.resources.note(ctx.cell_id, hint)  # The cell may not print the result.
     return hint
-
-
-def _unknown(session_id: int, ids: list[int]) -> str:
-    return (
-        f"Unknown session_id {session_id}: no such command was found. It may have been read to its "
-        f"end, or been killed as the longest idle of {MAX_JOBS}. "
-        f"Commands to read: {', '.join(map(str, ids)) or 'none'}."
-    )
