@@ -29,8 +29,9 @@ class Capture:
         self._dropped = 0
 
     @property
-    def is_empty(self) -> bool:
-        return not self._head
+    def size(self) -> int:
+        """The bytes that it holds, which stop growing at the limit."""
+        return len(self._head) + len(self._tail)
 
     def add(self, data: bytes) -> None:
         room = max(0, self._half - len(self._head))
@@ -69,7 +70,7 @@ class Capture:
 
     def _keep_ends(self, size: int) -> None:
         """Drop what cannot be shown before it is searched and decoded."""
-        if (excess := len(self._head) + len(self._tail) - 2 * size) > 0:
+        if (excess := self.size - 2 * size) > 0:
             whole = self._head + self._tail
             self._head, self._tail = whole[:size], whole[-size:]
             self._dropped += excess

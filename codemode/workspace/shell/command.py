@@ -26,6 +26,8 @@ _READ_BYTES = 64 << 10
 _MAX_PIPE_BYTES = 1 << 20
 _MAX_REPORT_BYTES = 8 << 10
 # A pause after each read keeps endless output from taking the host's CPU. The writer just waits.
+# There is none while a call waits and output is kept in bulk, which the capture's limit bounds.
+_BULK_BYTES = 4096
 _PAUSE_SECONDS, _IDLE_PAUSE_SECONDS = 0.002, 0.025
 _STRAGGLER_SECONDS = 0.2  # For output that trails the shell's exit, as in `make > >(tee log)`.
 _STALL_SECONDS, _MAX_WRITE_SECONDS = 2, 30
@@ -227,9 +229,12 @@ class Command:
             pass
 
     async def _pump(self) -> None:
+        size = 0
         while self._read(_READ_BYTES):
-            await anyio.sleep(_PAUSE_SECONDS if self.callers else _IDLE_PAUSE_SECONDS)
+            if not self.callers or self.capture.size - size < _BULK_BYTES:
+                await anyio.sleep(_PAUSE_SECONDS if self.callers else _IDLE_PAUSE_SECONDS)
             await anyio.wait_readable(self._output)
+            size = self.capture.size
 
     def _read(self, budget: int) -> bool:
         """Capture what is ready. False at the end of the output."""

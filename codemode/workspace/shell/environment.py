@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 
 from codemode._core.util.redaction import MIN_GUESSED_LENGTH, Redactor, is_secret_name, secrets_in
 from codemode.workspace.shell.settings import Settings
@@ -35,6 +36,7 @@ class Environment:
         self.profile: Mapping[str, str] | None = None
         """What the login profile exports, once that has been read."""
         self._redactors: dict[frozenset[str], Redactor] = {}
+        self._secrets_in = lru_cache(4096)(secrets_in)  # It would be half of a command's time.
 
     def variables(self, temporary: str, *, login: bool) -> dict[str, str]:
         settings, profile = self._settings, (login and self.profile) or {}
@@ -69,8 +71,10 @@ class Environment:
 
     def _secrets(self) -> frozenset[str]:
         named = [*os.environ.items(), *self._settings.env.items(), *(self.profile or {}).items()]
-        named += [("", argument) for argument in sys.argv]  # `ps` shows them.
-        guessed = {secret for name, value in named for secret in secrets_in(name, value or "")}
+        named += [("", argument) for argument in sys.argv]  # `ps` may show them.
+        guessed = {
+            secret for name, value in named for secret in self._secrets_in(name, value or "")
+        }
         long_enough = (each for each in guessed if len(os.fsencode(each)) >= MIN_GUESSED_LENGTH)
         return frozenset([*long_enough, *self._settings.keys])
 
@@ -79,7 +83,8 @@ class Environment:
         return {
             name: value
             for name, value in variables.items()
-            if not (is_secret_name(name) or secrets_in(name, value) or known.text(value) != value)
+            if not (is_secret_name(name) or self._secrets_in(name, value))
+            and known.text(value) == value
         }
 
 

@@ -56,7 +56,7 @@ class Job:
     @property
     def is_spent(self) -> bool:
         """Whether it has ended, and has nothing left to tell."""
-        is_read = self._exit_is_reported and self.command.capture.is_empty
+        is_read = self._exit_is_reported and not self.command.capture.size
         return is_read and self.command.gone.is_set() and not self.command.callers
 
     async def wait(self) -> None:
