@@ -27,13 +27,13 @@ from codemode.cli.finding import add_finding_arguments, reading_options, with_un
 from codemode.cli.loading import add_tool_arguments, load_local, read_limits, start_runtime
 from codemode.cli.terminal import Terminal, as_usage_error
 from codemode.mcp import MCPProvider
-from codemode.mcp.config import Survey, survey
+from codemode.mcp.config import survey
 from codemode.mcp.gateway.description import listed_specs
-from codemode.mcp.servers import Server
 
 if TYPE_CHECKING:
     from codemode.openapi import OpenAPIProvider
 
+_State: TypeAlias = Literal["up", "down", "unusable", "omitted"]
 _Warnings: TypeAlias = Mapping[str, list[str]]
 """By the name of a server or a tool."""
 
@@ -43,7 +43,7 @@ _INDENT = "    "
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Source:
     name: str
-    state: Literal["up", "down", "unusable", "omitted"]
+    state: _State
     reason: str | None = None
     tools: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -115,7 +115,10 @@ def _source_lines(source: Source, width: int) -> Iterator[str]:
 
 
 async def _check(options: argparse.Namespace) -> Checkup:
-    servers, cautions, left_out = _read_configs(options.mcp)
+    with as_usage_error():
+        surveys = [survey(Path(path).expanduser()) for path in options.mcp]
+    servers = {name: server for found in surveys for name, server in found.servers.items()}
+    cautions = {name: texts for found in surveys for name, texts in found.warnings.items()}
     tools, providers = load_local(options)
     mcp = [MCPProvider(servers)] if servers else []
     apis = load_apis(options)
@@ -127,7 +130,8 @@ async def _check(options: argparse.Namespace) -> Checkup:
                 *(each for client in mcp for each in _of_servers(client, cautions, warnings)),
                 *(each for api in apis for each in _of_api(api, warnings)),
                 *_of_local(tools, providers, warnings),
-                *left_out,
+                *(each for found in surveys for each in _left_out("unusable", found.unusable)),
+                *(each for found in surveys for each in _left_out("omitted", found.omitted)),
             ]
             specs = listed_specs(list(servers), [as_tool(t).name for t in tools], runtime.limits)
             unknown = set(with_unknown_results(runtime, Host(runtime).catalog.available().values()))
@@ -151,14 +155,12 @@ def _of_servers(client: MCPProvider, cautions: _Warnings, warnings: _Warnings) -
         else:
             source = Source(name=name, state="down", reason=status.error)
         yield replace(source, warnings=[*cautions[name], *source.warnings])
-        for tool, reason in status.left_out.items():
-            yield Source(name=f"{name}__{tool}", state="omitted", reason=reason)
+        yield from _left_out("omitted", status.left_out, f"{name}__")
 
 
 def _of_api(api: "OpenAPIProvider", warnings: _Warnings) -> Iterator[Source]:
     yield _examine(api.name or "--openapi", api.described_tools(), warnings)
-    for name, reason in api.skipped.items():
-        yield Source(name=name, state="omitted", reason=reason)
+    yield from _left_out("omitted", api.skipped)
 
 
 def _of_local(tools: list[Any], providers: list[Provider], warnings: _Warnings) -> Iterator[Source]:
@@ -171,25 +173,11 @@ def _of_local(tools: list[Any], providers: list[Provider], warnings: _Warnings) 
         yield _examine("--tools", own, warnings)
     for library in libraries:
         yield _examine("--cells", library.available_tools(), warnings)
-        for name, reason in library.skipped.items():
-            yield Source(name=name, state="unusable", reason=reason)
+        yield from _left_out("unusable", library.skipped)
 
 
-def _read_configs(
-    paths: Sequence[str],
-) -> tuple[dict[str, Server], dict[str, list[str]], list[Source]]:
-    with as_usage_error():
-        surveys = [survey(Path(path).expanduser()) for path in paths]
-    servers = {name: server for found in surveys for name, server in found.servers.items()}
-    warnings = {name: texts for found in surveys for name, texts in found.warnings.items()}
-    return servers, warnings, [source for found in surveys for source in _left_out(found)]
-
-
-def _left_out(found: Survey) -> Iterator[Source]:
-    for name, reason in found.unusable.items():
-        yield Source(name=name, state="unusable", reason=reason)
-    for name, reason in found.omitted.items():
-        yield Source(name=name, state="omitted", reason=reason)
+def _left_out(state: _State, reasons: Mapping[str, str], prefix: str = "") -> list[Source]:
+    return [Source(name=prefix + name, state=state, reason=why) for name, why in reasons.items()]
 
 
 @contextmanager

@@ -178,7 +178,7 @@ class Gateway:
             work = self._start_work(conversation, call, caller, asked)
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(work.relay.reports.send, caller.report)
+                tasks.start_soon(work.relay.send, caller.report)
                 answer = await self._attend(conversation, work, caller, asked.round if asked else 0)
                 tasks.cancel_scope.cancel()
         except BaseException:

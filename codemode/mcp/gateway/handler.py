@@ -248,7 +248,7 @@ class RequestHandler:
             allow=self.rules.permits if self.rules.allow or self.rules.deny else None,
             # The client never sees this description, so a search must give all that it would.
             limits=Limits(yield_seconds=self._yield_seconds, max_description_tokens=1),
-            on_event=self.cell.relay.reports.on_event,
+            on_event=self.cell.relay.on_event,
             is_past_known=self.conversation.is_past_known,
         )
 

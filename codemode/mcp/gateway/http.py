@@ -17,8 +17,8 @@ import anyio
 from codemode._core.util.extras import needs_extra
 from codemode._core.util.files import read_text
 from codemode.mcp.gateway.gateway import Gateway
-from codemode.mcp.gateway.resources import Context
-from codemode.mcp.gateway.server import is_stateless, mcp_server
+from codemode.mcp.gateway.resources import Context, is_stateless
+from codemode.mcp.gateway.server import mcp_server
 
 with needs_extra("mcp"):
     import uvicorn

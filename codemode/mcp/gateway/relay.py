@@ -40,7 +40,7 @@ class Progress:
             self._notice = event.text[:_MAX_PROGRESS_LENGTH]
             self._noticed.set()
 
-    def on_report(self, progress: float, total: float | None, message: str | None) -> None:
+    def progress(self, progress: float, total: float | None, message: str | None) -> None:
         self._reports.append((progress, total, message and message[:_MAX_PROGRESS_LENGTH]))
         self._noticed.set()
 
@@ -103,15 +103,12 @@ class ServerQuestion:
             tasks.cancel_scope.cancel()
 
 
-class CellRelay:
+class CellRelay(Progress):
     def __init__(self, owner: Hashable) -> None:
+        super().__init__()
         self.owner = owner
-        self.reports = Progress()
         self._questions: list[ServerQuestion] = []
         self._changed = anyio.Event()
-
-    def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        self.reports.on_report(progress, total, message)
 
     async def elicit(self, params: dict[str, Any]) -> dict[str, Any]:
         if len(self._questions) >= _MAX_OPEN_QUESTIONS:

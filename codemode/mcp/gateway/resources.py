@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ import anyio
 from pydantic import BaseModel, ValidationError
 
 from codemode import AudioBlock, ImageBlock, TextBlock
-from codemode._core.formats.media import IMAGE_TYPES, MediaRules
+from codemode._core.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES, MediaRules
 from codemode._core.util.extras import needs_extra
 from codemode.mcp.connection import Connection
 from codemode.mcp.gateway.gateway import Gateway
@@ -28,6 +28,15 @@ Model = TypeVar("Model", bound=BaseModel)
 Context = ServerRequestContext[Any, Any]
 
 _MAX_LISTENERS = _MAX_SUBSCRIPTIONS = 1000
+_WITH_AUDIO = replace(COMMON_MEDIA, types=(*IMAGE_TYPES, *AUDIO_TYPES))
+
+
+def is_stateless(ctx: Context) -> bool:
+    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def media_of(ctx: Context) -> MediaRules:
+    return COMMON_MEDIA if ctx.protocol_version == "2024-11-05" else _WITH_AUDIO
 
 
 @dataclass(slots=True)
@@ -45,14 +54,8 @@ class _Listener:
 
 
 class Resources:
-    def __init__(
-        self,
-        gateway: Gateway,
-        client_of: Callable[[Context], str | None],
-        media_of: Callable[[Context], MediaRules],
-    ) -> None:
-        self._gateway, self._servers = gateway, gateway.passthrough
-        self._client_of, self._media_of = client_of, media_of
+    def __init__(self, gateway: Gateway, client_of: Callable[[Context], str | None]) -> None:
+        self._gateway, self._servers, self._client_of = gateway, gateway.passthrough, client_of
         self._listeners: dict[str, _Listener] = {}
         """The clients with a session that have asked for any of this, the latest last."""
 
@@ -84,7 +87,7 @@ class Resources:
         if not await self._gateway.ready():
             raise MCPError(types.INTERNAL_ERROR, "Servers are still starting. Try again.")
         listener = _Listener(ctx.session)
-        if (key := self._client_of(ctx)) and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+        if (key := self._client_of(ctx)) and not is_stateless(ctx):
             listener = self._listeners[key] = self._listeners.pop(key, listener)
             if len(self._listeners) > _MAX_LISTENERS:
                 del self._listeners[next(iter(self._listeners))]
@@ -104,7 +107,7 @@ class Resources:
         await self._begin(ctx)
         found = await self._servers.ask(RESOURCES, params.uri, read_resource)
         result = _parsed(types.ReadResourceResult, found, "contents")
-        result.contents = [_checked_contents(self._media_of(ctx), each) for each in result.contents]
+        result.contents = [_checked_contents(media_of(ctx), each) for each in result.contents]
         return result
 
     async def _get_prompt(
@@ -117,7 +120,7 @@ class Resources:
         found = await self._servers.ask(PROMPTS, params.name, send)
         result = _parsed(types.GetPromptResult, found, "description", "messages")
         for message in result.messages:
-            message.content = _checked_block(self._media_of(ctx), message.content)
+            message.content = _checked_block(media_of(ctx), message.content)
         return result
 
     async def _complete(

@@ -5,7 +5,6 @@ import secrets
 import select
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +14,7 @@ import anyio
 from pydantic import ValidationError
 
 from codemode import Block, ImageBlock, TextBlock
-from codemode._core.formats.media import AUDIO_TYPES, COMMON_MEDIA, IMAGE_TYPES, MediaRules
+from codemode._core.formats.media import MediaRules
 from codemode._core.formats.neutral import Answer
 from codemode._core.util.extras import needs_extra
 from codemode._core.util.tasks import log
@@ -23,7 +22,7 @@ from codemode.mcp.gateway.clients import STDIO
 from codemode.mcp.gateway.gateway import Caller, Gateway
 from codemode.mcp.gateway.handler import Ask, Forwarded, cannot_ask
 from codemode.mcp.gateway.questions import Consent, Part, Verdict
-from codemode.mcp.gateway.resources import Context, Resources
+from codemode.mcp.gateway.resources import Context, Resources, is_stateless, media_of
 from codemode.mcp.gateway.rules import Question, Response
 from codemode.mcp.link import MAX_MESSAGE_BYTES
 from codemode.mcp.relay import Unanswered
@@ -33,9 +32,6 @@ with needs_extra("mcp"):
     from mcp import MCPError, types
     from mcp.server import InitializationOptions, NotificationOptions, Server
     from mcp.server.stdio import stdio_server
-    from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-
-_WITH_AUDIO = replace(COMMON_MEDIA, types=(*IMAGE_TYPES, *AUDIO_TYPES))
 
 _APPROVE, _SKIP, _GRANT = "approve", "skip", "grant"
 _DENIALS = {
@@ -80,9 +76,9 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
             return types.InputRequiredResult(
                 input_requests={"question": request}, request_state=answer.token
             )
-        return _result(answer, _media_of(ctx))
+        return _result(answer, media_of(ctx))
 
-    resources = Resources(gateway, client_of, _media_of)
+    resources = Resources(gateway, client_of)
     gateway.passthrough.listen(resources.announce)
     return _Server(
         "codemode",
@@ -91,14 +87,6 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
         on_call_tool=call_tool,
         **(resources.handlers() if gateway.passthrough else {}),
     )
-
-
-def is_stateless(ctx: Context) -> bool:
-    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-
-
-def _media_of(ctx: Context) -> MediaRules:
-    return COMMON_MEDIA if ctx.protocol_version == "2024-11-05" else _WITH_AUDIO
 
 
 def _modes(ctx: Context) -> Collection[str]:

@@ -4,10 +4,10 @@ import itertools
 import os
 import random
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -35,7 +35,7 @@ _COULD_READ_STORAGE = (
 
 # Not from 1: an id from before a restart must not lead to another command.
 _ids = itertools.count(random.SystemRandom().randrange(1000, 900_000))
-_confined: set["JobTable"] = set()  # Those of every workspace that have a policy.
+_tables: set["JobTable"] = set()  # Those of every workspace, until they have ended.
 
 
 @dataclass(eq=False, slots=True)
@@ -90,18 +90,18 @@ class Job:
 class JobTable:
     """One session's commands, supervisor and temporary folder."""
 
-    def __init__(self, settings: Settings, on_close: Callable[["JobTable"], None]) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.temporary = new_temporary_folder()
         self.is_closed = False
-        self._on_close = on_close
         self.policy: Policy | None = None
         self.reading_profile = anyio.Lock()
-        self._settings, self._host = settings, os.getpid()
+        self.settings, self._host = settings, os.getpid()
         self._foreseen: set[object] = set()  # What the policy has taken into account.
         self._git: GitSettings | None = None
         self._supervisor: Supervisor | None = None
         self.jobs: dict[int, Job] = {}
         self._tasks = Tasks()
+        _tables.add(self)
 
     @property
     def is_ours(self) -> bool:
@@ -110,7 +110,7 @@ class JobTable:
 
     def prepare(self, environment: dict[str, str]) -> None:
         """Settle what the next command may reach, and give it its git settings."""
-        settings = self._settings
+        settings = self.settings
         if self._supervisor is None or self._supervisor.has_exited:
             if self._supervisor:
                 self._supervisor.stop()
@@ -132,7 +132,6 @@ class JobTable:
             _require_enforceable(policy)
             if policy != self.policy:  # Commands that are running keep theirs.
                 self.policy = policy
-                _confined.add(self)
                 self._supervisor.confine(policy)
             self._foreseen = facts
 
@@ -156,7 +155,7 @@ class JobTable:
 
     def hide_storage(self, files: list[str]) -> None:
         """Hide files from the commands that are running, or else end those. Any thread may call."""
-        if not (self.is_ours and (policy := self.policy) and self._supervisor):
+        if self.is_closed or not (self.is_ours and (policy := self.policy) and self._supervisor):
             return
         if policy.has_mounts and self._supervisor.cover(files):
             return
@@ -170,7 +169,6 @@ class JobTable:
     def kill(self) -> None:
         """End every command of the session. Any thread may call this."""
         self.is_closed = True
-        _confined.discard(self)
         for job in list(self.jobs.values()):
             job.kill()
         if self._supervisor:
@@ -199,7 +197,7 @@ class JobTable:
     def _has_ended(self) -> bool:
         if has_ended := not self._supervisor or self._supervisor.has_exited:
             remove_folder(self.temporary)  # A supervisor does that too, unless it was killed.
-            self._on_close(self)
+            _tables.discard(self)
         return has_ended
 
     def _make_room(self) -> None:
@@ -218,7 +216,7 @@ class JobTable:
 
 
 def _hide_storage() -> None:
-    for table in list(_confined):
+    for table in list(_tables):
         table.hide_storage([str(file) for file in storage_files()])
 
 
@@ -241,8 +239,7 @@ class JobTables:
     def __init__(self, settings: Settings) -> None:
         self._is_closed = False
         self._settings = settings
-        self._current: dict[Hashable, JobTable] = {}
-        self._unfinished: set[JobTable] = set()  # Includes those that are closing.
+        self._current: WeakValueDictionary[Hashable, JobTable] = WeakValueDictionary()
         self._without_runtime: BackgroundResources = {}
 
     def resources(self, ctx: ToolContext) -> ResourceScope:
@@ -258,9 +255,7 @@ class JobTables:
     def open(self, ctx: ToolContext) -> JobTable:
         resources = self.resources(ctx)
         if not (table := self.find(ctx)):
-            table = JobTable(self._settings, partial(self._drop, resources.session))
-            self._current[resources.session] = table
-            self._unfinished.add(table)
+            table = self._current[resources.session] = JobTable(self._settings)
         resources.keep(table, None)
         return table
 
@@ -270,12 +265,9 @@ class JobTables:
     def kill(self) -> list[JobTable]:
         """Begin to end every session's commands, and give what there is to wait for."""
         self._is_closed = True
-        tables = [table for table in list(self._unfinished) if table.is_ours]
+        tables = [
+            each for each in list(_tables) if each.settings is self._settings and each.is_ours
+        ]
         for table in tables:
             table.kill()
         return tables
-
-    def _drop(self, session: Hashable, table: JobTable) -> None:
-        self._unfinished.discard(table)
-        if self._current.get(session) is table:
-            self._current.pop(session, None)

@@ -27,7 +27,7 @@ async def read_profile(settings: Settings, environment: Environment) -> dict[str
     # A profile that commands can edit is a command like any other.
     if not any(settings.may_write(home / name) for home in homes() for name in _FILES):
         own = replace(settings, readable=(*settings.readable, *homes()), network=False)
-    table = JobTable(own, lambda _: None)
+    table = JobTable(own)
     try:
         given = _without_root(environment.variables(table.temporary, login=False), settings)
         table.prepare(given)

@@ -79,7 +79,7 @@ def run_supervisor() -> None:
             if not tree.exit_code:
                 policy = _read_message(orders)
             _supervise(config, policy and Policy(*policy), tree, host_link, orders)
-    except EOFError:
+    except (EOFError, ConnectionError):
         pass
     finally:
         tree.end()
