@@ -31,6 +31,8 @@ def as_data(model: BaseModel) -> dict[str, Any]:
 
 def holds_data(message: bytes | bytearray) -> bool:
     """Say whether its long decimals may become strings. A schema or a report needs its numbers."""
+    if b'"jsonrpc"' not in message:  # Such as the event that has an SSE session's address.
+        return False
     is_request = b'"method"' in message and b'"params"' in message
     return b'"structuredContent"' in message or not (is_request or b'"tools"' in message)
 

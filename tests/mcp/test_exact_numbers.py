@@ -1,6 +1,7 @@
 """A decimal that no float holds reaches a cell as its digits, on every transport."""
 
 import json
+import queue
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from codemode import sync
-from codemode.mcp import HttpServer, MCPProvider, StdioServer
+from codemode.mcp import HttpServer, MCPProvider, SseServer, StdioServer
 
 LONG = "12345678901234567.89"
 SENT = f'{{"sum": {LONG}, "near": [0.10000000000000001, 1e3, -2.5], "say": "\\" {LONG}"}}'
@@ -21,6 +22,7 @@ RESULTS = {
     "bare": SENT,
     "both": f'{{{TEXT}, "structuredContent": {SENT}}}',
 }
+ENDPOINT = "/messages?session=a94e66884546"  # It is no number.
 SERVER = f"""
 import json, sys
 
@@ -38,9 +40,21 @@ if __name__ == "__main__":
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200 if self.path == "/sse" else 405)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        event = self.path == "/sse" and f"event: endpoint\ndata: {ENDPOINT}"
+        while event:
+            self.wfile.write(f"{event}\n\n".encode())
+            event = self.server.events.get()
+
     def do_POST(self):
         exec(SERVER, names := {"__name__": "server"})
         body = names["answer"](self.rfile.read(int(self.headers["content-length"])))
+        if body and self.path == ENDPOINT:
+            self.server.events.put(f"data: {body}")
+            body = ""
         is_stream = body and self.path != "/json"
         if self.path == "/lines":
             body = body.replace('"sum": ', '"sum":\r\ndata: ')
@@ -61,9 +75,11 @@ def test_a_long_decimal_keeps_its_digits():
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         origin = f"http://127.0.0.1:{http.server_port}"
         servers = {name: HttpServer(url=f"{origin}/{name}") for name in ("json", "events", "lines")}
+        servers["old"], http.events = SseServer(url=f"{origin}/sse"), queue.Queue()
         servers["pipe"] = StdioServer(command=sys.executable, args=["-S", "-c", SERVER])
         names = [f"{server}__{tool}" for server in servers for tool in ("text", "both", "bare")]
         with sync.Runtime(providers=[MCPProvider(servers)]) as runtime:
             results = {name: runtime.run(f"tools.{name}()").value for name in names}
+        http.events.put(None)
         http.shutdown()
     assert results == dict.fromkeys(names, READ)
