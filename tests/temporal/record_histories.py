@@ -34,7 +34,7 @@ async def record(server, folder):
     client = await Client.connect(server.address, identity="host")
     client_side.EVENTS_PER_RUN = 70
     refund = tool(lambda: 1, name="refund", approval=True, concurrency="exclusive")
-    async with Runtime([echo, hang, refund]) as runtime:
+    async with Runtime([echo, tool(hang, read_only=True), refund]) as runtime:
         async with Worker(client, task_queue="q", plugins=[CodeModePlugin(runtime)]):
             session = TemporalSession(client, "s", task_queue="q")
             paused = await session.exec(SOURCE, call_id="x")
