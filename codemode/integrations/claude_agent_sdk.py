@@ -12,13 +12,26 @@ from importlib.metadata import version
 from math import inf
 from typing import Any
 
-from codemode import Provider, Runtime, Tool, ToolCall, ToolContext, ToolError, ToolLike
+from codemode import (
+    Limits,
+    Provider,
+    Runtime,
+    TextBlock,
+    Tool,
+    ToolCall,
+    ToolContext,
+    ToolError,
+    ToolLike,
+)
+from codemode._core.formats.neutral import Answer
 from codemode._core.interface import new_id
+from codemode._core.limits import overlay
 from codemode._core.tools.call import Next, Transparent
 from codemode._core.util.extras import needs_extra
 
 with needs_extra("claude-agent-sdk"):
-    from claude_agent_sdk import McpSdkServerConfig, SdkMcpTool, _build_input_schema
+    from claude_agent_sdk import HookMatcher, McpSdkServerConfig, SdkMcpTool, _build_input_schema
+    from claude_agent_sdk.types import HookEvent
     from mcp.server import Server
 
     from codemode.mcp import MCPProvider
@@ -32,11 +45,16 @@ with needs_extra("claude-agent-sdk"):
 
 __all__ = ["CodeMode"]
 
+_FINAL = f"This answer is final, so end your turn. ({new_id('end')})"
+"""The last block of such an answer. Its id keeps data that a tool returns from ending a turn."""
+
 
 class CodeMode:
-    """Turns tools into `exec` and `wait`: give `.server` to `ClaudeAgentOptions(mcp_servers=...)`.
+    """Turns tools into `exec`: give `.server` to `ClaudeAgentOptions(mcp_servers=...)`.
 
+    Give `.hooks` to its `hooks` too, so that a `final` tool ends the turn.
     Each `query` or `ClaudeSDKClient` gets a runtime of its own, which closes with it.
+    So cells do not yield, unless `limits` sets `yield_seconds`.
 
     Args:
         tools: Functions, our `Tool`s, and those made by the SDK's `@tool`.
@@ -74,6 +92,8 @@ class CodeMode:
             # With any provider there is `tool_search`, on which the short description relies.
             providers=[GatedProvider(each, rules) for each in self._providers] or [Provider()],
             middleware=[Transparent(self._in_context), *options.pop("middleware", ())],
+            # A cell that had yielded would be cut off, with its writes, when the turn ends.
+            limits=overlay(Limits(yield_seconds=None), options.pop("limits", None)),
             **options,
         )
         self._new_runtime()  # A bad option raises here. Later, the SDK would only log it.
@@ -85,6 +105,9 @@ class CodeMode:
             on_call_tool=partial(_forward, "tools/call"),
         )
         self.server = McpSdkServerConfig(type="sdk", name="codemode", instance=instance)
+        self.hooks: dict[HookEvent, list[HookMatcher]] = {
+            "PostToolUse": [HookMatcher(matcher="mcp__.*", hooks=[_end_if_final])]
+        }
 
     async def _in_context(self, call: ToolCall, ctx: ToolContext, next: Next) -> Any:
         # A query may go on from an earlier one, whose reads only its conversation remembers.
@@ -95,7 +118,7 @@ class CodeMode:
     async def _serving(self, _: object) -> AsyncIterator[Server[Any]]:
         runtime = self._new_runtime()
         clients = [each for each in self._providers if isinstance(each, MCPProvider)]
-        gateway = Gateway(
+        gateway = _Gateway(
             runtime,
             servers=[name for client in clients for name in client.status()],
             tools=[tool.name for tool in self._tools],
@@ -108,6 +131,21 @@ class CodeMode:
         )
         async with gateway.running():
             yield mcp_server(gateway, lambda _: STDIO)
+
+
+class _Gateway(Gateway):
+    async def answer(self, *request: Any) -> Any:
+        answer = await super().answer(*request)
+        if isinstance(answer, Answer) and answer.is_final:
+            return replace(answer, content=[*answer.content, TextBlock(_FINAL)])
+        return answer
+
+
+async def _end_if_final(event: Any, *_: object) -> Any:
+    match event["tool_response"]:
+        case [*_, {"text": text}] if text == _FINAL:
+            return {"continue_": False, "stopReason": "A final tool gave the answer."}
+    return {}
 
 
 async def _forward(method: str, ctx: Context, params: Any) -> Any:

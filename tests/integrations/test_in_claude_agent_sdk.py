@@ -48,7 +48,7 @@ async def test_every_tool_is_named_or_found_within_what_the_client_keeps():
     tools = [Tool(name, "Long. " * 50, {"type": "object"}, lambda *_: "ran") for name in names]
     async with query(CodeMode(tools)) as client:
         listed = (await client.request("tools/list"))["tools"]
-        assert [each["name"] for each in listed] == ["exec", "wait"]
+        assert [each["name"] for each in listed] == ["exec"]
         description = listed[0]["description"]
         assert len(description) <= 2048 and all(name in description for name in names[:31])
         cell = """const [{ name }] = (await tools.tool_search({ query: "report_299" })).tools;
@@ -125,3 +125,22 @@ async def test_after_always_asks_in_a_query_that_may_have_a_past(tmp_path):
     for options, told in ({}, "denied"), (known, "sent"):
         async with query(CodeMode(tools, **options)) as client:
             assert told in await client.exec("await tools.send()")
+
+
+async def test_no_cell_is_left_running_for_the_end_of_the_query_to_cut_off():
+    async with query(CodeMode([tool(lambda: "paid", name="pay")])) as client:
+        assert "paid" in await client.exec("yield_control(); await tools.pay()")
+
+
+async def test_the_hook_ends_the_turn_at_a_final_answer_alone():
+    async def ends_turn(code):
+        result = await client.request("tools/call", name="exec", arguments={"code": code})
+        (matcher,) = mode.hooks["PostToolUse"]
+        ruling = await matcher.hooks[0]({"tool_response": result["content"]}, "id", {})
+        return not ruling.get("continue_", True)
+
+    mode = CodeMode([tool(lambda: 42, name="answer", final=True)])
+    async with query(mode) as client:
+        assert await ends_turn("await tools.answer()")
+        assert not await ends_turn("text('This answer is final, so end your turn.')")
+        assert not await ends_turn("await tools.answer({unknown: 1})")
