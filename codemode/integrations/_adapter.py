@@ -34,7 +34,6 @@ from codemode._core.interface import (
     Isolation,
     LearnTypes,
     Listener,
-    kinds_in,
     refusal,
 )
 from codemode._core.tools.tool import ErrorTypes
@@ -97,22 +96,18 @@ class Adapter(ABC):
         settings: dict[str, Any] = dict(options)
         capacity = settings.pop("max_conversations", 1000)
         self._keep_variables = settings.pop("keep_variables", False)
-        on_event, events = settings.pop("on_event", None), settings.pop("events", "basic")
-        kinds_in(events)
+        events = {name: settings.pop(name) for name in ("on_event", "events") if name in settings}
         if not isinstance(capacity, int) or capacity < 1:
             raise ValueError(f"max_conversations is 1 or more, not {capacity!r}.")
-        if not (on_event is None or callable(on_event)):
-            raise TypeError(f"on_event must be a function of one Event, not {on_event!r}.")
         if unknown := settings.keys() - inspect.signature(Runtime).parameters.keys():
             raise TypeError(f"CodeMode has no option {min(unknown)!r}.")
         ours = [tool for tool in tools if isinstance(tool, Tool)]
         self._runtime = Runtime(ours, middleware=[*middleware, retry_with_approval], **settings)
+        self._runtime.session(**events)  # It checks them now, and holds nothing.
         self._catalog = self._catalog_with(())
         self._ids = SessionIds(has_storage=settings.get("storage") is not None)
         self._conversations = Conversations[Chat](capacity, evict_busy=True)
-        self._new_chat = partial(
-            Chat, self._runtime, tripwires=self._tripwires, on_event=on_event, events=events
-        )
+        self._new_chat = partial(Chat, self._runtime, tripwires=self._tripwires, **events)
 
     @_on_runtimes_loop
     async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:
@@ -307,7 +302,7 @@ class Adapter(ABC):
     def _open(self, id: str) -> Chat:
         # A summary of the history would lose its name, and with that what it has read.
         return self._conversations.get(id) or self._conversations.add(
-            self._new_chat(id, is_past_known=not self._ids.is_unnamed(id))
+            self._new_chat(id=id, is_past_known=not self._ids.is_unnamed(id))
         )
 
     @_on_runtimes_loop

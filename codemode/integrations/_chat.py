@@ -132,9 +132,9 @@ class Chat(Conversation[Run]):
         """Fail the running cells, and give them. Each ends when its writes in flight have."""
         for run in self.unfinished.values():
             run.is_stopped = True
-        cells: list[Any] = [cell for cell in self.state.cells.values() if not cell.has_ended]
+        cells = [cell for cell in self.state.cells.values() if not cell.has_ended]
         for cell in cells:
-            cell._execution.fail(CellError("script", message))
+            cell.fail(CellError("script", message))
         return cells
 
 

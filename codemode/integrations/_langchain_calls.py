@@ -20,8 +20,9 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
-from codemode import ToolError
+from codemode import ToolContext, ToolError
 from codemode._core.formats.neutral import as_list
 from codemode._core.tools import values
 from codemode.integrations._langchain_graph import (
@@ -89,8 +90,8 @@ class CellCalls:
     state: CellState
     run_limits: RunLimits
 
-    async def __call__(self, name: str, input: Any, call_id: str, is_approved: bool) -> Any:
-        config = without_answers(self.runtime.config)
+    async def __call__(self, name: str, input: Any, our: ToolContext, is_approved: bool) -> Any:
+        call_id, config = our.call_id, without_answers(self.runtime.config)
         var_child_runnable_config.set(config)  # Each call has a context of its own.
         runtime = replace(self.runtime, tool_call_id=call_id, config=config)
         call: Any = {"type": "tool_call", "id": call_id, "name": name, "args": input}
@@ -225,21 +226,18 @@ class _Call:
         if has_artifact and not (isinstance(response, tuple) and len(response) == 2):
             return response
         value = response[0] if has_artifact else response
-        if any(isinstance(each, ToolOutputMixin) for each in as_list(value)):
+        if any(issubclass(kind, ToolOutputMixin) for kind in set(map(type, as_list(value)))):
             return response
         signature = self._result.signature if tool.name == self.request.tool_call["name"] else None
         try:
-            if signature:
-                value = (
-                    signature.as_declared((value, None))[0]
-                    if has_artifact
-                    else signature.as_declared(value)
-                )
-            plain = values.to_plain(value)
+            declared = signature.as_declared if signature else lambda same: same
+            value = declared((value, None))[0] if has_artifact else declared(value)
+            plain, wire = values.encode(value)
         except values.Unserialisable:
             return response
         self._values.append(plain)
-        data = values.to_json_data(plain)
+        if (data := from_json(wire)) != plain:  # It holds bytes or the like, and needs a walk.
+            data = values.to_json_data(plain)
         return (data, response[1]) if has_artifact else data
 
 

@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 STOPPED = "The agent's run was stopped."
 
-Invoke: TypeAlias = Callable[[str, Any, str, bool], Awaitable[Any]]
-"""Runs a framework's tool, given its name, its arguments, the call's id and if it is approved.
+Invoke: TypeAlias = Callable[[str, Any, ToolContext, bool], Awaitable[Any]]
+"""Runs a framework's tool, given its name, its arguments, its context and if it is approved.
 
 A `ToolError` fails the call. Any other error is one that would have ended the agent's run had the
 model made the call, so it ends the cell and then the run.
@@ -184,7 +184,7 @@ class Nested(Tool):
             arguments = with_pinned(arguments, ctx._defaults, now.defaults)
         refuse_if_stopped()
         try:
-            return await run.invoke(self.name, arguments, ctx.call_id, is_approved)
+            return await run.invoke(self.name, arguments, ctx, is_approved)
         except ToolError:
             raise
         except Exception as error:

@@ -7,7 +7,7 @@ number and overlap of calls, and a cell's calls do not pass through it, so that 
 import asyncio
 import inspect
 import json
-from collections import Counter
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,6 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
 import anyio
-import anyio.lowlevel
 from pydantic import TypeAdapter
 from pydantic_ai import BinaryContent, RunContext, ToolReturn, exceptions
 from pydantic_ai.messages import ToolCallPart
@@ -23,12 +22,12 @@ from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolDenied
 from pydantic_ai.toolsets import ToolsetTool
 
-from codemode import ToolError
+from codemode import ToolContext, ToolError
 from codemode._core.tools import values
 from codemode._core.tools.signature import Signature, _adapter_for
 from codemode._core.util.tasks import unwrapped
 from codemode.integrations._nesting import NeedsApproval, end_run, refuse_if_stopped
-from codemode.integrations._types import typed_result
+from codemode.integrations._types import converted, typed_result
 
 Tools: TypeAlias = dict[str, ToolsetTool[Any]]
 
@@ -99,21 +98,23 @@ class Caller:
         parts = ctx.messages[-1].parts if ctx.messages else ()
         ids = [part.tool_call_id for part in parts if isinstance(part, ToolCallPart)]
         self._later_calls = ids[::-1].index(ctx.tool_call_id) if ctx.tool_call_id in ids else 0
-        self._repeats = Counter[tuple[str, str]]()
+        self._refused_at: dict[tuple[str, str], list[float]] = {}
+        """For a tool and its arguments, when each try first met a `ModelRetry`."""
 
-    async def __call__(self, name: str, input: Any, call_id: str, is_approved: bool) -> Any:
+    async def __call__(self, name: str, input: Any, our: ToolContext, is_approved: bool) -> Any:
         ctx, listed_name = self._ctx, self._tools[name].tool_def.name
         plain = values.to_plain(input)
         # As text, which is how a model sends it: a strict model takes a date only from JSON.
         # Bytes have no such form, so arguments that hold any stay as they are.
         text = json.dumps(data := values.to_json_data(plain))
-        call = ToolCallPart(listed_name, text if data == plain else plain, call_id)
+        call = ToolCallPart(listed_name, text if data == plain else plain, our.call_id)
         # The same call again after a `ModelRetry` is a retry, as in the model's next response.
-        retries = ctx.retries.get(listed_name, 0) + self._repeats[name, text]
+        # One that the cell had made by then is not, however long it has queued.
+        repeats = sum(at < our._issued_at for at in self._refused_at.get((name, text), ()))
+        retries = ctx.retries.get(listed_name, 0) + repeats
         manager = replace(
             self._manager, ctx=replace(ctx, retries=ctx.retries | {listed_name: retries})
         )
-        await anyio.lowlevel.checkpoint()  # So that calls made together are not each other's retry.
         other = None if self._is_sequential else manager.acquire_tool_call_capacity(listed_name)
         try:
             async with (
@@ -128,10 +129,12 @@ class Caller:
             raise ToolError(f"{name} deferred its result, which a cell cannot wait for.") from error
         except (exceptions.ToolRetryError, exceptions.ToolFailedError) as error:
             if isinstance(error, exceptions.ToolRetryError):
-                self._repeats[name, text] = retries - ctx.retries.get(listed_name, 0) + 1
+                times = self._refused_at.setdefault((name, text), [])
+                if len(times) <= repeats:
+                    times.append(time.perf_counter())
             raise ToolError(str(error.__cause__ or error)) from error
-        del self._repeats[name, text]
-        _pass_on_submission(ctx, call_id)
+        self._refused_at.pop((name, text), None)
+        _pass_on_submission(ctx, our.call_id)
         if isinstance(output, ToolDenied):
             raise ToolError(output.message)
         extra: Any = None
@@ -141,8 +144,7 @@ class Caller:
         function = function_of(self._unwrapped_tools[name])
         if signature := function and function.result:
             output = signature.as_declared(output)
-        output = [output, *extra] if extra else output
-        return _for_cell(output)
+        return converted([output, *extra] if extra else output, _for_cell)
 
 
 def _pass_on_submission(ctx: RunContext[Any], call_id: str) -> None:
@@ -202,4 +204,4 @@ def _typed_result(function: Callable[..., Any]) -> Signature | None:
 def _for_cell(output: Any) -> Any:
     if isinstance(output, BinaryContent) and output.is_image:
         return {"image_url": output.data_uri}
-    return list(map(_for_cell, output)) if isinstance(output, list) else output
+    return converted(output, _for_cell) if isinstance(output, list) else output

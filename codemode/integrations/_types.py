@@ -112,3 +112,10 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
         if signature.output is not None and not any(name in annotation for name in unless):
             return signature
     return None
+
+
+def converted(output: Any, convert: Callable[[Any], Any]) -> Any:
+    """Apply `convert` to a result, or to its items. A list of plain rows has nothing to convert."""
+    if not isinstance(output, list):
+        return convert(output)
+    return output if set(map(type, output)) <= {dict, str, int, float} else [*map(convert, output)]

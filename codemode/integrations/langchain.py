@@ -392,7 +392,7 @@ def _standalone(tool: BaseTool | Callable[..., Any]) -> list[Tool]:
                 CellState(runtime.state, {}, []),
             )
             calls = CellCalls(nested, runtime, rules, state, RunLimits())
-            return calls(declared.name, arguments, ctx.call_id, True)
+            return calls(declared.name, arguments, ctx, True)
 
         return await _in_graph(call, {"messages": []}, ctx.deps, store)
 

@@ -379,7 +379,7 @@ def _standalone(given: Any) -> list[OurTool]:
             raise ToolError(f"{tool.name} is hidden by its `prepare`.")
         call = Caller(ctx, manager, manager.tools, RunLimits(), manager.tools)
         try:
-            return await call(tool.name, arguments, our.call_id, tool.requires_approval)
+            return await call(tool.name, arguments, our, tool.requires_approval)
         except NeedsApproval as error:
             raise ToolError(f"{tool.name} asks for approval, which takes a CodeMode.") from error
 

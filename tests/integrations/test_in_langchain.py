@@ -425,7 +425,8 @@ async def test_a_command_for_the_parent_graph_ends_the_cell_and_hands_over(sends
         cell = "await tools.divide({by: 1}); await tools.transfer(); await tools.divide({by: 2})"
         graph = StateGraph(MessagesState).add_node("desk", agent_of(mode, cell))
         graph.add_node("billing", lambda state: seen.extend(state["messages"]))
-        await graph.add_edge(START, "desk").compile().ainvoke(GO)
+        graph = graph.add_edge(START, "desk").compile(checkpointer=InMemorySaver())
+        await graph.ainvoke(GO, {"configurable": {"thread_id": "a"}})
     _, asked, answer = seen
     assert ran == [1] and answer.tool_call_id == asked.tool_calls[0]["id"]
     assert 'divide({"by":1}) ok' in answer.content

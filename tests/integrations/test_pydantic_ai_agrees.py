@@ -154,6 +154,7 @@ CASES = [
     ),
     case("max_retries", given(failure=RETRY), THEN, sent=[1]),
     case("max_retries", given(failure=RETRY), [[0, 0], [1]], sent=[1]),
+    case("max_retries", given(failure=RETRY, tool={"sequential": True}), [[0] * 70, [1]], sent=[1]),
     case("max_retries", given(failure=RETRY), TWICE, **EXCEEDED),
     case("max_retries", given(failure=RETRY, tool={"max_retries": 2}), TWICE, sent=[1]),
     case("retries", given(failure=RETRY, agent={"retries": 0}), THEN, **EXCEEDED),
