@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -136,7 +137,7 @@ def declare_compactly(in_full: Mapping[str, Tool], in_brief: Mapping[str, Tool])
 
 def declare_briefly(name: str, tool: Tool) -> str:
     """Write a member of `tools` with no comments but one sentence, and no named types."""
-    method = _method_of(tool)
+    method = _briefs.get(tool) or _briefs.setdefault(tool, _read(tool, 2, 1))
     for levels in 2, 1, 0:
         takes = _abridge(_inlined(method.input), levels)
         gives = _abridge(_inlined(method.output), min(levels, 1))
@@ -253,7 +254,8 @@ def declares_result(tool: Tool) -> bool:
 def with_observed_result(tool: Tool, result: Type) -> Tool:
     """A copy that is declared with this result. Its schemas, and so its calls, are as before."""
     method, shown = _method_of(tool), copy.copy(tool)
-    _methods[shown] = replace(method, doc=f"{method.doc}\n{_OBSERVED}".lstrip(), output=result)
+    doc = f"{method.doc}\n{_OBSERVED}".lstrip()
+    _methods[shown] = _briefs[shown] = replace(method, doc=doc, output=result)
     return shown
 
 
@@ -292,6 +294,7 @@ def _inlined(root: Type) -> Type:
 
 
 _methods: WeakKeyDictionary[Tool, _Method] = WeakKeyDictionary()
+_briefs: WeakKeyDictionary[Tool, _Method] = WeakKeyDictionary()
 
 
 def _method_of(tool: Tool) -> _Method:
@@ -300,11 +303,11 @@ def _method_of(tool: Tool) -> _Method:
     return _methods[tool]
 
 
-def _read(tool: Tool) -> _Method:
+def _read(tool: Tool, input_levels: float = math.inf, output_levels: float = math.inf) -> _Method:
     input_schema = tool.input_schema
     output_schema = True if tool.output_schema is None else tool.output_schema
-    inputs = Reader(input_schema, f"{tool.name} args")
-    outputs = Reader(output_schema, f"{tool.name} result")
+    inputs = Reader(input_schema, f"{tool.name} args", input_levels)
+    outputs = Reader(output_schema, f"{tool.name} result", output_levels)
     kinds = ("object",) if _lists_arguments(input_schema) else EVERY_KIND
     takes, input_note = split_note(inputs.read(input_schema, kinds))
     gives, output_note = split_note(outputs.read(output_schema))

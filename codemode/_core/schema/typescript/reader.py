@@ -4,6 +4,7 @@ A type may admit more than its schema does, but never less: the dispatcher valid
 Each subschema is read where it stands, and the target of a `$ref` once, as a named type.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ from codemode._core.schema.typescript.nodes import (
     NO_NOTE,
     NULL,
     NUMBER,
+    OBJECT,
     STRING,
     UNKNOWN,
     Array,
@@ -66,19 +68,20 @@ _CONDITIONALS = ("if", "dependencies", "dependentRequired", "dependentSchemas", 
 class Reader:
     """Reads one schema. What it cannot read becomes `unknown`, and is listed in `faults`."""
 
-    def __init__(self, root: object, root_name: str) -> None:
+    def __init__(self, root: object, root_name: str, levels: float = math.inf) -> None:
+        """The fields of objects are read down to so many `levels`."""
         self.faults: list[str] = []
         self._document = Document(root)
         self._root_name = root_name
         self._named: dict[int, Named] = {}
-        self._unread: deque[tuple[Named, object]] = deque()
-        self._parts = 0
+        self._unread: deque[tuple[Named, object, float]] = deque()
+        self._parts, self._levels_left = 0, levels
 
     def read(self, schema: object, kinds: Kinds = EVERY_KIND) -> Type:
         """The type of the root or a part of it, whose values are known to be of `kinds`."""
         node = self._type(schema, 0, kinds, name=None)
         while self._unread:
-            named, target = self._unread.popleft()
+            named, target, self._levels_left = self._unread.popleft()
             named.body = self._type(target, 0, name=named.name)
         self.faults += link(list(self._named.values()))
         return self._named.get(id(schema), node) if kinds == EVERY_KIND else node
@@ -140,7 +143,7 @@ class Reader:
                 title = target.get("title") if isinstance(target, Mapping) else None
                 name = title if isinstance(title, str) else self._root_name
             self._named[id(target)] = Named(name, UNKNOWN, _count_choices(target))
-            self._unread.append((self._named[id(target)], target))
+            self._unread.append((self._named[id(target)], target, self._levels_left))
         named = self._named[id(target)]
         if set(evident_kinds(target)) <= set(kinds):
             return named
@@ -197,12 +200,18 @@ class Reader:
     def _object(self, schema: Mapping[str, Any], depth: int, lists_its_keys: bool) -> Type:
         properties = _keyword(schema, "properties", Mapping, {})
         required = dict.fromkeys(_keys(_keyword(schema, "required", _LIST, ())))
-        fields = [
-            Field(name, self._type(properties[name], depth, name=name), name in required)
-            for name in _keys(properties)
-        ]
+        if properties and self._levels_left <= 0:
+            return OBJECT
+        self._levels_left -= 1
+        try:
+            fields = [
+                Field(name, self._type(properties[name], depth, name=name), name in required)
+                for name in _keys(properties)
+            ]
+            rest = self._other_keys(schema, depth)
+        finally:
+            self._levels_left += 1
         fields += (Field(name, UNKNOWN, True) for name in required if name not in properties)
-        rest = self._other_keys(schema, depth)
         return object_of(fields, rest or (None if fields and lists_its_keys else UNKNOWN))
 
     def _other_keys(self, schema: Mapping[str, Any], depth: int) -> Type | None:
