@@ -62,7 +62,7 @@ class Journal(Claim):
         The `closing` entries go with it, and are forgotten if it fails.
         """
         wanted = self.length
-        self._saving = self._saving or anyio.Lock()
+        self._saving = self._saving or anyio.Lock(fast_acquire=True)
         async with self._saving:
             if self.is_full and state != "ended":
                 limit = self._limits.max_journal_bytes

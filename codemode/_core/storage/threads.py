@@ -5,7 +5,6 @@ which interrupts the driver and forbids the commit. The threads are daemons, so 
 stuck in the kernel does not keep the interpreter from exiting.
 """
 
-import asyncio
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from typing import Any, TypeVar
 import anyio
 
 from codemode._core.storage.base import StorageError
+from codemode._core.util.tasks import new_signal, threadsafe_caller
 
 _IDLE_SECONDS = 10
 
@@ -93,7 +93,7 @@ class Job(Future[T]):
 
     async def wait(self, deadline: float) -> bool:
         """Say whether it has run to its end. The deadline is on the event loop's clock."""
-        is_done, call_soon = anyio.Event(), _call_soon_here()
+        is_done, call_soon = new_signal(), threadsafe_caller()
 
         def wake(_: object) -> None:
             with suppress(RuntimeError):  # The event loop has ended.
@@ -174,12 +174,3 @@ class Threads:
                 del queue[job]
                 if not queue:
                     del self._queues[session_id]
-
-
-def _call_soon_here() -> Callable[[Callable[[], None]], object]:
-    """AnyIO's own way waits for the event loop, which may be blocked, or stopped for good."""
-    if loop := asyncio._get_running_loop():
-        return loop.call_soon_threadsafe
-    from trio.lowlevel import current_trio_token
-
-    return current_trio_token().run_sync_soon

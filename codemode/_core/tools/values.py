@@ -16,6 +16,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any, NoReturn
 
@@ -47,6 +49,7 @@ _FROM_TAG: dict[str, Callable[[str], Any]] = {
     "n": partial(int, base=16),
     "f": float,
 }
+_LEAVES = frozenset({str, int, float, bool, type(None), Decimal, date, datetime})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -458,7 +461,10 @@ def dump_with(serialiser: pydantic_core.SchemaSerializer, model: Any) -> Any:
 
 def _holds_bytes_or_table(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_holds_bytes_or_table, value.values()))
-    if isinstance(value, list | tuple | set | frozenset):
-        return any(map(_holds_bytes_or_table, value))
-    return isinstance(value, bytes | bytearray) or tables.is_table(value)
+        value = value.values()
+    elif not isinstance(value, (list, tuple, set, frozenset)):
+        return isinstance(value, (bytes, bytearray)) or tables.is_table(value)
+    for item in value:  # noqa: SIM110  (a generator for each row would double the cost)
+        if type(item) not in _LEAVES and _holds_bytes_or_table(item):
+            return True
+    return False

@@ -202,13 +202,6 @@ class Redactor:
         """For `Tool._mask`."""
         return self._mask if self._has_masked else ""
 
-    def is_mask_in(self, text: str, *, is_resumed: bool = False) -> bool:
-        """Whether writing this text could put the mask in the place of a secret.
-
-        A call that `is_resumed` may have got its text from another process.
-        """
-        return (self._has_masked or (is_resumed and bool(self))) and self._mask in text
-
     def unfinished(self, text: str) -> int:
         """How many characters at the end of a stream may be the start of a secret."""
         return max((secret.unfinished(text) for secret in self._secrets), default=0)

@@ -166,7 +166,10 @@ def call_soon(callback: Callable[[], None]) -> None:
 
 
 def threadsafe_caller() -> Callable[[Callable[[], None]], Any]:
-    """Give a function with which any thread can have this loop call something."""
+    """Give a function with which any thread can have this loop call something.
+
+    AnyIO's own way waits for the loop, which may be blocked, or stopped for good.
+    """
     if loop := asyncio._get_running_loop():
         return loop.call_soon_threadsafe
     from trio.lowlevel import current_trio_token
