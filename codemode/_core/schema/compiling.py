@@ -1,5 +1,7 @@
 """Compiles a tool's JSON Schema, which may be partly broken. A `$ref` is never fetched."""
 
+import json
+import re
 from typing import TYPE_CHECKING, Any
 
 from codemode._core.schema.document import subschemas
@@ -16,6 +18,8 @@ MAX_BACKTRACKS = 1 << 17
 
 _MAX_REPAIRS = 1000
 _MAX_FAULTS_LOGGED = 5
+_BOUND = re.compile("min|max|exclusiveM|multipleOf")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]{1,30})?")
 
 
 def validator_options(syntax: RegexSyntax, backtracks: int = MAX_BACKTRACKS) -> dict[str, Any]:
@@ -116,11 +120,13 @@ def _drop_keyword(schema: Any, path: list[str | int]) -> bool:
             return False
     if holder is None:
         return False
-    # Older drafts' forms, in a schema that names no draft, keep their meaning.
+    # Older drafts' forms, and a bound that is written in quotes, keep their meaning.
     if key == "items" and isinstance(holder[key], list) and "prefixItems" not in holder:
         holder["prefixItems"], holder["items"] = holder[key], holder.pop("additionalItems", True)
     elif holder[key] is True and key in ("exclusiveMinimum", "exclusiveMaximum"):
         holder[key] = holder.get(key.removeprefix("exclusive").lower())
+    elif _BOUND.match(key) and _NUMBER.fullmatch(text := str(node)) and isinstance(node, str):
+        holder[key] = json.loads(text)
     elif len(path) > 1 and path[-2] == "properties" and holder[key] is not True:
         holder[key] = True
     else:

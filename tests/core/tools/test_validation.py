@@ -85,6 +85,12 @@ async def test_broken_parts_are_dropped_and_the_rest_holds(broken, caplog):
     assert sum("not enforced" in message for message in caplog.messages) == 1
 
 
+async def test_a_bound_that_is_written_in_quotes_holds():
+    tool = echoing({"properties": {"amount": {"type": "number", "maximum": "100"}}})
+    assert (await call(tool, "{amount: 100}")).success
+    assert "100" in await fault(tool, "{amount: 100.5}")
+
+
 async def test_openapi_nullable_admits_null():
     tool = echoing({"properties": {"a": {"type": "string", "enum": ["x"], "nullable": True}}})
     assert (await call(tool, "{a: null}")).output == {"a": None}
