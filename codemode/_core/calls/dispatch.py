@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+import anyio
 import anyio.lowlevel
 
 from codemode._core.calls import masks
@@ -62,7 +63,7 @@ class Dispatch(Invocation):
     _run = ""
     """Names this run of its cell, for `after`."""
     _is_noted = False
-    """Whether `after` is to be told of it."""
+    """Whether some tool has a rule, so that `after` is to be told of its result."""
 
     def __init__(
         self, dispatcher: Dispatcher, call: ToolCall, ctx: ToolContext, prior: Prior = NO_PRIOR
@@ -272,12 +273,14 @@ class Dispatch(Invocation):
     # What the session's later calls must know of this one.
 
     def _before_start(self, tool: Tool | None) -> Awaitable[None] | None:
-        return self._note_write(tool) if self._is_noted and tool and self.is_write else None
+        is_due = self.is_write if self._is_noted else self._dispatcher.reads.is_durable
+        return self._note_ahead(tool) if tool and is_due else None
 
-    async def _note_write(self, tool: Tool) -> None:
-        """Tell `after` ahead, so that a fault in storage cannot cost an effect its result."""
+    async def _note_ahead(self, tool: Tool) -> None:
+        """Tell `after` now, so that a fault in storage cannot cost an effect its result."""
+        run = (self._run or self._ctx.call_id) if self._is_noted else None
         try:
-            await self._dispatcher.reads.note(tool.name, self._run or self._ctx.call_id)
+            await self._dispatcher.reads.note(tool.name, run)
         except StorageError as error:
             log.error("Call %r was not run: %s", self.call.id, error)
             self._is_noted = False
@@ -292,11 +295,14 @@ class Dispatch(Invocation):
         if not (has_answer and isinstance(outcome, Returned | Failed)):
             return
         names = {call.name, self._tool.name if self._tool else call.name} if self._is_noted else ()
+        if not ((shown := masks.shown_by(self._tool, outcome)) or names):
+            return
         try:
-            for name in names:
-                await dispatcher.reads.note(name, self._run or self._ctx.call_id)
-            for mask in masks.shown_by(self._tool, outcome):
-                await dispatcher.masks.note(mask, "")
+            with anyio.CancelScope(shield=True):  # Its result must be recorded.
+                for name in names:
+                    await dispatcher.reads.note(name, self._run or self._ctx.call_id)
+                for mask in shown:
+                    await dispatcher.masks.note(mask, "")
         except StorageError as error:
             log.error("The result of call %r is withheld: %s", call.id, error)
             message = f"{call.name} ran, but its result is withheld: the host's storage failed."

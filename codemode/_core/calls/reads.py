@@ -10,7 +10,7 @@ from codemode._core.catalog.catalog import Catalog
 from codemode._core.catalog.patterns import restricting
 from codemode._core.storage.base import OUR_IDS, StorageError, check_version
 from codemode._core.storage.notes import VERSION, Notes
-from codemode._core.storage.sql import Storage
+from codemode._core.storage.sql import VALUE_SECONDS, Storage
 from codemode._core.tools.tool import ToolContext, scope_of
 from codemode._core.util.spelling import nearest
 
@@ -25,31 +25,34 @@ class Reads:
 
     def __init__(self, storage: Storage, session_id: str, name: str = "reads") -> None:
         self._storage, self._log = storage, (session_id, OUR_IDS + name)
+        self.is_durable = storage.is_durable
         self._runs = Notes(storage, session_id, name)
-        self._saved: dict[str, str] = {}
+        self._saved: dict[str, str | None] = {}
         self._saving: anyio.Lock | None = None
 
     async def all(self) -> dict[str, str]:
         return dict.fromkeys(await self._names(), "") | await self._runs.read()
 
-    async def note(self, name: str, run: str) -> None:
+    async def note(self, name: str, run: str | None) -> None:
+        """With no `run`, no tool has a rule yet. It is noted only for one that a restart brings."""
         # One that is noted already keeps its place in line, so that calls start in order.
-        if self._saved.get(name) == run and not (self._saving and self._saving.locked()):
+        if self._saved.get(name, "?") == run and not (self._saving and self._saving.locked()):
             return
         self._saving = self._saving or anyio.Lock(fast_acquire=True)
-        with anyio.CancelScope(shield=True):  # The tool has run, so its result must be recorded.
-            async with self._saving:
-                if self._saved.get(name) != run:
-                    await self._save(name, run)
-                    self._saved[name] = run
+        async with self._saving:
+            if self._saved.get(name, "?") != run:
+                await self._save(name, run)
+                self._saved[name] = run
 
-    async def _save(self, name: str, run: str) -> None:
-        """The names are also in a log, since a conversation may outlast its session's values."""
-        await self._runs.update(lambda reads: reads | {name: run})
+    async def _save(self, name: str, run: str | None) -> None:
+        """The names are in a log, since a conversation may outlast its session's values."""
+        if run:
+            await self._runs.update(lambda reads: reads | {name: run})
+        keep = VALUE_SECONDS if run is None else _KEEP_SECONDS
         while name not in (names := await self._names()):
             line = json.dumps([VERSION, name])
             if await self._storage.append(
-                *self._log, len(names), [line], state="free", keep_seconds=_KEEP_SECONDS
+                *self._log, len(names), [line], state="free", keep_seconds=keep
             ):
                 return
 

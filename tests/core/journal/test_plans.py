@@ -250,6 +250,16 @@ async def test_after_asks_once_the_session_has_read_on_any_replica(sqlite_url, r
     assert (asked.reason, len(sent)) == ("This session has read from fetch.", 2)
 
 
+async def test_after_knows_what_was_read_before_its_rule_was_deployed(sqlite_url):
+    tools, sent = mail(None)
+    async with Runtime([tool(lambda: 1, name="fetch")], storage=sqlite_url) as old:
+        await old.session("s").exec("await tools.fetch()")
+    async with Runtime(tools, storage=sqlite_url) as new:
+        assert (await new.session("s").call("send")).status == "paused"
+        assert (await new.session("other").call("send")).success
+    assert len(sent) == 1
+
+
 async def test_a_plans_reads_count_and_a_grant_does_not_answer_a_later_read():
     tools, sent = mail()
     async with Runtime(tools) as runtime, runtime.session() as session:
