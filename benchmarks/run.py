@@ -20,6 +20,7 @@ BENCHMARKS = [
     "catalog",
     "learning",
     "mcp_calls",
+    "rest_calls",
     "openapi",
     "durable",
     "history",

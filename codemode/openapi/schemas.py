@@ -30,6 +30,7 @@ FILE = {
     "additionalProperties": False,
 }
 
+_MAX_OWN_TYPES = 400
 _MAX_RESULT_DESCRIPTION = 200
 _TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean")}
 _TYPES |= {"null": "null", "none": "null", "file": "string", "int": "integer", "bool": "boolean"}
@@ -64,6 +65,8 @@ class Schemas:
         self._converted: dict[tuple[int, Use], tuple[Any, Converted]] = {}
         self._named: dict[tuple[str, Use], Converted] = {}
         self._definitions: dict[object, dict[str, Any]] = {}
+        self._shared: dict[str, Any] = {}
+        """One `$defs` for all requests that reach many types, or they would cost their square."""
         self._count = 0
 
     def convert(self, node: Any, use: Use) -> Converted:
@@ -85,6 +88,9 @@ class Schemas:
         pending = deque(uses)
         while pending:
             name, use = pending.popleft()
+            if len(definitions) == _MAX_OWN_TYPES and use != "result":
+                self._shared |= definitions
+                definitions = self._shared
             if name not in definitions:
                 made = self._named.get((name, use)) or self._convert_named(name, use)
                 if use == "result" and made.fields and fields > MAX_RESULT_FIELDS:

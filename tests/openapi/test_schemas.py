@@ -8,6 +8,7 @@ from rest_apis import (
     TEXT,
     array,
     content,
+    document,
     one,
     record,
     ref,
@@ -140,3 +141,12 @@ async def test_types_that_all_of_merges_take_each_others_fields(server):
     assert "dog.kind: expected" in await refusal(server, spec, {"body": {"dog": {"kind": 1}}})
     dog = {"dog": {"kind": "pug", "n": 1}}
     assert json.loads((await sent(server, spec, {"body": dog})).body) == dog
+
+
+async def test_types_that_all_lead_to_each_other_are_checked_in_every_operation(server):
+    types = {f"T{n}": record(id=INTEGER, next=ref(f"T{(n + 1) % 500}")) for n in range(500)}
+    paths = {f"/{n}": {"post": {"requestBody": content(ref(f"T{n}"))}} for n in (0, 450)}
+    async with session_for(document(paths, components={"schemas": types}), server) as session:
+        for name in "post_0", "post_450":
+            calls = [await session.call(name, {"body": {"next": {"id": id}}}) for id in (1, "x")]
+            assert [call.success for call in calls] == [True, False]
