@@ -20,8 +20,7 @@ class Composition:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._found: dict[tuple[int, tuple[str, ...]], list[Any]] = {}
-        self._binary: dict[tuple[int, bool], tuple[Any, bool]] = {}
-        """Both hold each node, so that its id stays its own."""
+        """Each list holds its node, so that the id stays its own."""
 
     def properties(self, node: Any) -> dict[str, Any]:
         """Give the fields of an object, with those of all that it refers to or combines."""
@@ -32,10 +31,8 @@ class Composition:
         return any(part.get("type") == "string" for part in self.parts(node, ("allOf",)))
 
     def is_binary(self, node: Any, *, or_items: bool = False) -> bool:
-        if (key := (id(node), or_items)) not in self._binary:
-            parts = self.parts(node, (*COMBINATORS, "items") if or_items else COMBINATORS)
-            self._binary[key] = node, any(map(is_binary_schema, parts))
-        return self._binary[key][1]
+        parts = self.parts(node, (*COMBINATORS, "items") if or_items else COMBINATORS)
+        return any(map(is_binary_schema, parts))
 
     def parts(self, node: Any, through: tuple[str, ...] = COMBINATORS) -> list[Any]:
         """List the schema, and those that it leads to by `$ref` and the keywords `through`."""

@@ -10,7 +10,7 @@ import httpx2
 from codemode._core.util.caller import Caller
 from codemode.openapi.credentials import Credentials
 from codemode.openapi.encoding import Message, escape, joined, overlaid
-from codemode.openapi.operations import SAFE_METHODS, Operation
+from codemode.openapi.operations import Operation
 from codemode.openapi.paths import matches
 
 MAX_REDIRECTS = 5
@@ -28,6 +28,8 @@ class _Hop:
     url: httpx2.URL
     message: Message
     is_trusted: bool
+    is_safe: bool
+    """Whether it may be sent twice."""
 
 
 class Exchange:
@@ -47,14 +49,17 @@ class Exchange:
         self, message: Message, operation: Operation | None = None
     ) -> tuple[httpx2.Response, bytes]:
         """Give the last response, whatever its status, and its body. It has the `history`."""
-        method, url = "GET", self._base
+        hop, history = (
+            _Hop("GET", self._base, message, self._is_trusted, is_safe=True),
+            list[httpx2.Response](),
+        )
         if operation:
-            method, url = operation.method, httpx2.URL(str(url).rstrip("/") + message.path)
-        hop, history = _Hop(method, url, message, self._is_trusted), list[httpx2.Response]()
+            url = httpx2.URL(str(self._base).rstrip("/") + message.path)
+            hop = replace(hop, method=operation.method, url=url, is_safe=operation.is_safe)
         while len(history) <= MAX_REDIRECTS:
             response, data = await self._caller.send(
                 partial(self._request, hop),
-                is_safe=hop.method in SAFE_METHODS,
+                is_safe=hop.is_safe,
                 auth=(self._credentials.flow or self._client.auth) if hop.is_trusted else None,
             )
             if not (onward := self._redirected(hop, response, operation)):
@@ -99,7 +104,7 @@ class Exchange:
         if operation and not operation.is_safe:
             if leads_to_refusal(hop.url, url):
                 return None
-            fetches = method == "GET" or self._points_to_result(operation, hop, status, url)
+            fetches = hop.is_safe or self._points_to_result(operation, hop, status, url)
         is_trusted = hop.is_trusted and url.origin == hop.url.origin
         message = replace(hop.message, query=[])
         if self._query:  # The server may have copied ours, which go only where they are trusted.
@@ -109,7 +114,7 @@ class Exchange:
         if fetches:
             method, message.content, message.parts = "GET", None, None
             message.headers = {k: v for k, v in message.headers.items() if k != "content-type"}
-        if method not in SAFE_METHODS:
+        if not (is_safe := hop.is_safe or fetches):
             # Only these two promise that the write was not made. A filter must not get lost.
             sent = {*hop.url.params, *(unquote(name) for name, _ in hop.message.query)}
             is_whole = sent <= set(response.next_request.url.params)
@@ -121,7 +126,7 @@ class Exchange:
             message = Message(query=message.query, headers={"accept": message.headers["accept"]})
             if self._caller.redactor.text(shown := f"{url}?{joined(message.query)}") != shown:
                 return None
-        return _Hop(method, url, message, is_trusted)
+        return _Hop(method, url, message, is_trusted, is_safe)
 
     def _points_to_result(
         self, write: Operation, hop: _Hop, status: int, target: httpx2.URL
@@ -130,7 +135,7 @@ class Exchange:
 
         Only the document, or the written address itself, can show that it is the first.
         """
-        if status != 303 and (status, hop.method) != (302, "POST"):
+        if status != 303 and not (status == 302 and hop.method in ("POST", "GET")):
             return False
         own, theirs = _segments(hop.url), _segments(target)
         if str(status) in write.results.statuses:

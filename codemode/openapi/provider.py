@@ -216,6 +216,7 @@ class OpenAPIProvider(Provider):
             call = partial(self._call, operation, base, security, choices)
             options = self._options(operation, self._patterns.options(name, str(route)))
             tool = _OperationTool(name, operation.description, operation.schema, call, **options)
+            operation.is_safe &= tool.read_only  # Or a retry could double its effect.
             tool.operation, tool._mask = operation, lambda: self._used_mask
             yield tool
         if lacks_server:

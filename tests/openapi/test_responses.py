@@ -244,6 +244,14 @@ async def test_a_write_that_arrived_is_never_sent_again(server, answer, is_in_do
     assert (MAY_HAVE_RUN in call.output) == is_in_doubt
 
 
+@on_asyncio
+@pytest.mark.parametrize("answer", [HANG_UP, reply(status=502)])
+@pytest.mark.parametrize("override", [{"read_only": False}, {"idempotent": False}])
+async def test_a_get_that_is_marked_as_a_write_is_never_sent_again(server, answer, override):
+    call = await called(server, one(), answer, overrides={"op": override})
+    assert len(server.requests) == 1 and MAY_HAVE_RUN in call.output
+
+
 async def test_a_write_that_never_arrived_is_retried(waits):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
