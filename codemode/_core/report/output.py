@@ -73,11 +73,12 @@ class Output:
         if len(data) > 2 * end:  # No budget reaches the middle of this line.
             self._dropped_bytes += len(data) - 2 * end
             data = data[:end] + data[-end:]
-        self._dropped_bytes += max(0, omitted)
+        self._dropped_bytes += omitted
         self._add(data)
 
     def _add(self, data: bytes) -> None:
-        line = _Line(self._next_position(), data)
+        self._position += 1
+        line = tuple.__new__(_Line, (self._position, data))
         most_lines, most_bytes = self._most_lines, self._most_bytes
         if self._head_bytes <= most_bytes and len(self._head) < most_lines:
             self._head.append(line)
@@ -94,7 +95,8 @@ class Output:
     def add_media(self, block: ImageBlock | AudioBlock) -> None:
         size = len(block.data)
         if len(self._media) < MAX_MEDIA_BLOCKS and self._media_bytes + size <= MAX_MEDIA_BYTES:
-            self._media.append((self._next_position(), block))
+            self._position += 1
+            self._media.append((self._position, block))
             self._media_bytes += size
         else:
             self.dropped_media += 1
@@ -141,10 +143,6 @@ class Output:
         cut = self._dropped_bytes + total - sum(line.size for line in head + tail)
         notice = f"…{max(1, cut // BYTES_PER_TOKEN):,} tokens truncated (max_output_tokens)…"
         return [*head, _Line(head[-1].position if head else 0, notice.encode()), *tail]
-
-    def _next_position(self) -> int:
-        self._position += 1
-        return self._position
 
 
 def _shortened(data: bytes, room: int) -> bytes:

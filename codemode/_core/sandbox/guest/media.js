@@ -61,7 +61,7 @@ function printReturned(value) {
     if (kind) found.push([kind, part]);
     return kind && `[${kind} ${found.length}]`;
   });
-  if (found[0]?.[1] !== value) print(line, host.post);
+  if (found[0]?.[1] !== value) print(line, false);
   for (const [kind, part] of found) {
     if (kind === "audio") emit(kind, part, "");
     else globals.generatedImage(part);

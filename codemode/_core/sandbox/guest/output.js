@@ -7,14 +7,15 @@ const { clip, header } = require("./wire.js");
 
 const { parse, stringify } = JSON;
 const { apply } = Reflect;
+const { maxTextLength } = host;
 const wellFormed = Function.prototype.call.bind(String.prototype.toWellFormed);
 
-function print(line, deliver = host.send) {
+function print(line, isUrgent = true) {
   notePrinted(line);
   const { length } = line;
-  if (length > host.maxTextLength) line = parse(host.shorten(stringify(line))) ?? line;
-  const kept = wellFormed(clip(line)); // The host would be slow to mend millions of halves.
-  deliver(header("Print", kept, length - kept.length));
+  if (length > maxTextLength) line = clip(parse(host.shorten(stringify(line))) ?? line);
+  // The host would be slow to mend millions of lone surrogates.
+  host.print(stringify(wellFormed(line)), length - line.length, isUrgent);
 }
 
 /** Whether these are what `items.forEach(text)` passes. */
@@ -26,7 +27,8 @@ function isFromForEach(value, [key, items, ...rest]) {
 
 function text(value, ...more) {
   const isAlone = !more.length || isFromForEach(value, more);
-  print(isAlone ? show(value) : [value, ...more].map((each) => show(each)).join(" "));
+  if (isAlone && typeof value === "string") print(value);
+  else print(isAlone ? show(value) : [value, ...more].map((each) => show(each)).join(" "));
 }
 
 // These give a callback only an index too, which nothing tells from `text("count", 0)`.

@@ -28,7 +28,7 @@ _SHORTENED_BYTES = 1 << 18
 
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
-    *("post", "send", "ask", "call", "background", "returned", "fail", "finish"),
+    *("post", "send", "print", "ask", "call", "background", "returned", "fail", "finish"),
     *("now", "seed", "schedule", "unschedule", "offer", "is_amount"),
 )
 

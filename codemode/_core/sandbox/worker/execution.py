@@ -258,6 +258,12 @@ class _Execution:
         self._post(self._frame(header, value))
         self._channel.flush()
 
+    def print(self, quoted: str, omitted: int, is_urgent: bool) -> None:
+        """Lines come in floods, and the engine is slow to write a header."""
+        self._post(frame(b'["Print",%b,%d]' % (quoted.encode(), omitted)))
+        if is_urgent:
+            self._channel.flush()
+
     def ask(self, header: str) -> str:
         self._amounts.note(answer := self._answer(header))
         return answer.decode()
