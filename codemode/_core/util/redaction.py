@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Container, Hashable, Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 from urllib.parse import unquote
@@ -142,8 +142,11 @@ class Redactor:
         self._stock = {secret.text for secret in self._secrets if secret.is_stock}
         self._mask = mask
         self._has_masked = False
-        self.reach = max((secret.max_length for secret in self._secrets), default=1) - 1
+
+    @property
+    def reach(self) -> int:
         """How many characters beyond a cut may belong to a secret that it splits."""
+        return max((secret.max_length for secret in self._secrets), default=1) - 1
 
     def __bool__(self) -> bool:
         return bool(self._secrets)
@@ -154,7 +157,6 @@ class Redactor:
         if all(secret != each.text for each in kept):
             self._rotating[slot] = [_Secret(secret, self._spare_words), *kept][:_MAX_ROTATED]
             self._secrets = [*self._fixed, *chain.from_iterable(self._rotating.values())]
-            self.reach = max(each.max_length for each in self._secrets) - 1
 
     def may_be_in(self, text: str) -> bool:
         """A quick test that holds however many times the text has been escaped."""
@@ -213,14 +215,21 @@ class _Secret:
         self.is_stock = spare_words and bool(_STOCK.fullmatch(secret))
         is_weak = len(secret) < MIN_GUESSED_LENGTH or bool(_WORD.fullmatch(secret))
         self.is_word = self.is_stock or (spare_words and is_weak)
-        spellings = list(map(_spellings, secret))
-        self.max_length = sum(len(each[0]) for each in spellings)
-        spelt = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in spellings)
-        before = _ASSIGNED if self.is_stock else _WORD_START
-        self._pattern = f"{before}({spelt}){_WORD_END}" if self.is_word else f"({spelt})"
         self.plain_run = max(_PLAIN_RUN.findall(secret), key=len, default="")
         as_bytes = _utf8(secret).decode("latin-1")
         self._streamed = {as_bytes, as_bytes.replace("\n", "\r\n")}
+
+    @cached_property
+    def max_length(self) -> int:
+        return sum(len(each[0]) for each in map(_spellings, self.text))
+
+    @cached_property
+    def _pattern(self) -> str:
+        """Most calls never need it."""
+        choices = ("|".join(map(re.escape, each)) for each in map(_spellings, self.text))
+        spelt = "".join(f"(?:{each})" for each in choices)
+        before = _ASSIGNED if self.is_stock else _WORD_START
+        return f"{before}({spelt}){_WORD_END}" if self.is_word else f"({spelt})"
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         for match in re.finditer(self._pattern, text):
