@@ -1,10 +1,12 @@
 """How the time of a job grows with its size."""
 
 from collections.abc import Awaitable, Callable
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from harness import header, medians, row
+from pydantic import BaseModel
 from workload import ROWS, double
 
 from codemode import Runtime, tool
@@ -14,6 +16,26 @@ Job = Callable[[Runtime, int], Awaitable[Any]]
 
 async def some_rows(count: int) -> list[dict[str, object]]:
     return (ROWS * (count // len(ROWS) + 1))[:count]
+
+
+class Invoice(BaseModel):
+    customer: str
+    total: Decimal
+
+
+INVOICES = [Invoice(customer=f"Zoë {n}", total=Decimal(n) / 4) for n in range(20_000)]
+
+
+async def invoices(count: int) -> list[Invoice]:
+    return INVOICES[:count]
+
+
+async def book(rows: list[Invoice]) -> int:
+    return len(rows)
+
+
+async def notes(count: int) -> str:
+    return "注文は明日届きます。" * count
 
 
 @tool(approval=True)
@@ -54,6 +76,15 @@ JOBS: list[tuple[str, Job, int]] = [
         1000,
     ),
     ("Rows in a result", cell("(await tools.some_rows({count: N})).length / N"), 10_000),
+    ("Models in a result", cell("(await tools.invoices({count: N})).length / N"), 2000),
+    (
+        "Models in an argument",
+        cell("await tools.book({rows: Array(N).fill({customer: 'Zoë', total: '1.50'})}) / N"),
+        2000,
+    ),
+    ("Japanese text in a result", cell("+(await tools.notes({count: N})).endsWith('。')"), 20_000),
+    ("Rows of CSV", cell("CSV.parse('id,name\\n' + '1,Zoë\\n'.repeat(N)).length / N"), 5000),
+    ("Items of YAML", cell("YAML.parse('- {id: 1, name: Zoë}\\n'.repeat(N)).length / N"), 2000),
     ("Lines of output", cell("for (let n = 0; n < N; n++) text('line ' + n); 1"), 10_000),
     ("Approvals in a loop, each answered at once", approvals, 30),
     ("`const` declarations", declarations, 3000),
@@ -62,7 +93,9 @@ JOBS: list[tuple[str, Job, int]] = [
 
 async def measure() -> None:
     header("Ten times the job", "Size", "Time", "Ten times the size", "Ratio")
-    async with Runtime([double, some_rows, refund], isolation="full") as runtime:
+    async with Runtime(
+        [double, some_rows, invoices, book, notes, refund], isolation="full"
+    ) as runtime:
         for title, job, size in JOBS:
             contenders = [partial(job, runtime, count) for count in (size, 10 * size)]
             small, large = await medians(contenders, expect=1, rounds=5)
