@@ -41,7 +41,7 @@ def stepping(method):
     async def wrapped(*args, **kwargs):
         step()
         result = await method(*args, **kwargs)
-        if method.__name__ == "append":
+        if method.__name__ == "append" and not args[2].startswith("codemode:"):  # A journal.
             note("saved", [json.loads(entry) for entry in args[4]])
         step()
         return result
