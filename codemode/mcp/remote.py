@@ -17,7 +17,7 @@ from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, ValueCounter
 from codemode._core.util.steps import offload, step
 from codemode.mcp.credentials import Credentials
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
-from codemode.mcp.replies import holds_data
+from codemode.mcp.replies import holds_data, marked_if_garbled
 from codemode.mcp.servers import HttpServer
 
 with needs_extra("mcp"):
@@ -138,7 +138,7 @@ async def _limit_body(response: httpx2.Response) -> None:
     response.stream = _LimitedBody(original)
 
 
-async def _with_exact_numbers(message: bytes) -> bytes:
+async def with_exact_numbers(message: bytes | bytearray) -> bytes:
     """Quote the decimals that no float holds. The SDK parses the message, and would round them."""
 
     def exact(found: re.Match[bytes]) -> bytes:
@@ -146,9 +146,10 @@ async def _with_exact_numbers(message: bytes) -> bytes:
         return json.dumps(exact_number(found[0].decode())).encode() if found[1] else found[0]
 
     def rewrite() -> bytes:
-        return _NUMBER.sub(exact, message) if _LONG_NUMBER.search(message) else message
+        is_long = holds_data(message) and _LONG_NUMBER.search(message)
+        return bytes(_NUMBER.sub(exact, message) if is_long else message)
 
-    return await offload(rewrite, len(message)) if holds_data(message) else message
+    return await offload(rewrite, len(message))
 
 
 class _LimitedBody(httpx2.AsyncByteStream):
@@ -168,7 +169,7 @@ class _LimitedBody(httpx2.AsyncByteStream):
                     while self._has_events and (end := _EVENT_END.search(held, seen - 2)):
                         event, values, seen = bytes(held[: end.end()]), ValueCounter(), 0
                         del held[: len(event)]
-                        yield await _with_exact_numbers(event)
+                        yield await with_exact_numbers(marked_if_garbled(event))
                     try:
                         if len(held) > MAX_MESSAGE_BYTES:
                             raise MessageTooLarge
@@ -176,7 +177,7 @@ class _LimitedBody(httpx2.AsyncByteStream):
                     except (MessageTooLarge, TooManyValues) as excess:
                         raise httpx2.ReadError(f"it sent a message of {excess}") from None
                     await anyio.lowlevel.checkpoint()
-        yield await _with_exact_numbers(bytes(held))
+        yield await with_exact_numbers(marked_if_garbled(held))
 
     async def aclose(self) -> None:
         await self._response.aclose()

@@ -1,6 +1,7 @@
 """Reads what servers send where its meaning is plain, though the SDK would refuse all of it."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,9 @@ from codemode._core.util.steps import stepwise
 with needs_extra("mcp"):
     import mcp_types as types
 
+GARBLED = "codemode/notUtf8"
+
+_RESULT = re.compile(r'"result"\s*:\s*(\{(?=\s*"))?')
 _BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 _TOOL_FIELDS = {
     "title": str,
@@ -30,11 +34,18 @@ def as_data(model: BaseModel) -> dict[str, Any]:
 
 
 def holds_data(message: bytes | bytearray) -> bool:
-    """Say whether its long decimals may become strings. A schema or a report needs its numbers."""
-    if b'"jsonrpc"' not in message:  # Such as the event that has an SSE session's address.
-        return False
-    is_request = b'"method"' in message and b'"params"' in message
-    return b'"structuredContent"' in message or not (is_request or b'"tools"' in message)
+    """Say whether it may be a call or an answer, whose long decimals are to become strings."""
+    return any(word in message for word in (b'"result"', b'"error"', b'"arguments"'))
+
+
+def marked_if_garbled(message: bytes | bytearray) -> bytes | bytearray:
+    """Add `GARBLED` to a result that is not UTF-8. Only its request knows whether it is data."""
+    with suppress(UnicodeDecodeError):
+        message.decode()
+        return message
+    head = f'"result":{{"{GARBLED}":true'
+    text = message.decode(errors="replace")
+    return _RESULT.sub(lambda found: head + ("," if found[1] else '},"_":'), text, 1).encode()
 
 
 def read_response(message: Any) -> Any:

@@ -60,6 +60,8 @@ class Middleware:
         key = _ITEMS_OF.get(message.method)
         if key is None or result.get("resultType") == "input_required":
             return result
+        if key != "tools" and replies.GARBLED in result:  # A description can spare a letter.
+            raise MCPError(types.PARSE_ERROR, "its reply is not UTF-8, so letters would be lost")
         _taken.get([]).append(result)
         items = _for_headers(result.get("tools")) if key == "tools" else []
         return {key: items, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}

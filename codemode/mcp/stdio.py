@@ -23,7 +23,7 @@ from codemode._core.util.extras import needs_extra
 from codemode._core.util.parsing import SMALL_BYTES, TooManyValues, exact_number, parse_json
 from codemode._core.util.steps import in_steps
 from codemode.mcp.link import MAX_MESSAGE_BYTES, Link, MessageTooLarge
-from codemode.mcp.replies import holds_data, read_response
+from codemode.mcp.replies import holds_data, marked_if_garbled, read_response
 from codemode.mcp.servers import StdioServer, network_variables
 
 with needs_extra("mcp"):
@@ -148,7 +148,8 @@ async def _parse(line: bytes | bytearray) -> JSONRPCMessage | None:
     if (start := line.find(b"{")) > 0:
         line = line[start:]  # Noise need not end in a newline.
     with suppress(ValueError, RecursionError):
-        data = await parse_json(line, parse_float=exact_number if holds_data(line) else None)
+        number = exact_number if holds_data(line) else None
+        data = await parse_json(marked_if_garbled(line), parse_float=number)
         if _SURROGATE_ESCAPE.search(line):  # The SDK cannot take a lone one.
             is_large = len(line) > SMALL_BYTES
             data = await in_steps(lambda: to_plain(data)) if is_large else to_plain(data)

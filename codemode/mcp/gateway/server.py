@@ -17,6 +17,7 @@ from codemode import Block, ImageBlock, TextBlock
 from codemode._core.formats.media import MediaRules
 from codemode._core.formats.neutral import Answer
 from codemode._core.util.extras import needs_extra
+from codemode._core.util.parsing import exact_number, parse_json
 from codemode._core.util.tasks import log
 from codemode.mcp.gateway.clients import STDIO
 from codemode.mcp.gateway.gateway import Caller, Gateway
@@ -26,6 +27,7 @@ from codemode.mcp.gateway.resources import Context, Resources, is_stateless, med
 from codemode.mcp.gateway.rules import Question, Response
 from codemode.mcp.link import MAX_MESSAGE_BYTES
 from codemode.mcp.relay import Unanswered
+from codemode.mcp.remote import with_exact_numbers
 from codemode.mcp.replies import as_data
 
 with needs_extra("mcp"):
@@ -68,7 +70,11 @@ def mcp_server(gateway: Gateway, client_of: Callable[[Context], str | None]) -> 
             modes=_modes(ctx),
             response=_response(ctx, params),
         )
-        answer = await gateway.answer(params.name, params.arguments or {}, caller)
+        arguments = params.arguments or {}
+        if ctx.request and arguments:  # Over HTTP, the SDK has rounded their long decimals.
+            sent = await parse_json(await ctx.request.body(), parse_float=exact_number)
+            arguments = sent["params"]["arguments"]
+        answer = await gateway.answer(params.name, arguments, caller)
         if isinstance(answer, Question):
             return _input_required(answer)
         if isinstance(answer, Forwarded):
@@ -204,7 +210,8 @@ class StdioStreams:
         while chunk := await self._read():
             *ends, rest = chunk.split(b"\n")
             for end in ends:
-                if text := (line + end).decode("utf-8-sig", "replace").strip():
+                exact = await with_exact_numbers(line + end)
+                if text := exact.decode("utf-8-sig", "replace").strip():
                     yield text
                 line.clear()
             line += rest
