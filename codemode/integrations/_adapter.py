@@ -107,7 +107,9 @@ class Adapter(ABC):
         self._catalog = self._catalog_with(())
         self._ids = SessionIds(has_storage=settings.get("storage") is not None)
         self._conversations = Conversations[Chat](capacity, evict_busy=True)
-        self._new_chat = partial(Chat, self._runtime, tripwires=self._tripwires, **events)
+        self._new_chat = partial(
+            Chat, self._runtime, tripwires=self._tripwires, strays=set(), **events
+        )
 
     @_on_runtimes_loop
     async def pending(self, *, conversation: Hashable = ...) -> list[Approval]:

@@ -19,17 +19,26 @@ _OUT_OF_REACH = (
     'has not set CodeMode(conversation=...). Write load("key") only for a key that an earlier '
     "cell of this turn has stored. Otherwise do without it, or tell the user."
 )
+_MAX_STRAYS = 1000
 _CROWDED_OUT = "The host stopped this cell, since it has too many conversations."
 
 
 class Chat(Conversation[Run]):
-    """`tripwires` are the errors that end all its cells. `options` are those of its sessions."""
+    """`tripwires` are the errors that end all its cells. `options` are those of its sessions.
+
+    All chats share `strays`: the sessions that have values, and an id that a history can lose.
+    """
 
     def __init__(
-        self, runtime: Runtime, id: str, tripwires: tuple[type[Exception], ...], **options: Any
+        self,
+        runtime: Runtime,
+        id: str,
+        tripwires: tuple[type[Exception], ...],
+        strays: set[str],
+        **options: Any,
     ) -> None:
         super().__init__(runtime, id, id)
-        self._tripwires, self._options = tripwires, options
+        self._tripwires, self._strays, self._options = tripwires, strays, options
 
     async def answer(self, call: ModelCall, run: Run, begun_cell: str | None) -> Answer:
         """Run the model's call, or carry `begun_cell` on in its place."""
@@ -38,6 +47,8 @@ class Chat(Conversation[Run]):
         is_new_cell = call.name == run.catalog.layout.exec_name and not begun_cell
         if is_new_cell and await self._may_load_in_vain(call, run):
             return Answer(call, [TextBlock(_OUT_OF_REACH)], is_error=True)
+        if run.hides_past and len(self._strays) < _MAX_STRAYS:
+            self._strays.add(self.session_id)  # Now, since the cell may store and then raise.
         router = CallRouter(session, run.catalog)
         result = await run.drive(_carry_on(session, begun_cell) if begun_cell else router.run(call))
         if isinstance(result, CellResult):
@@ -47,6 +58,8 @@ class Chat(Conversation[Run]):
         elif result.approval and result.approval.cell_id:
             self.unfinished[result.approval.cell_id] = run
         await self._raise_if_stopped(run)
+        if run.hides_past and len(self._strays) < _MAX_STRAYS and await self.is_empty():
+            self._strays.discard(self.session_id)
         return router.answer(call, result)
 
     async def resume(
@@ -100,10 +113,13 @@ class Chat(Conversation[Run]):
         """Whether `load` could give undefined for a key that an unknown earlier turn has stored."""
         source = call.input.get("code") if isinstance(call.input, Mapping) else call.input
         keys = {key for _, key in _LOAD.findall(str(source))}  # It is empty where it is computed.
-        if not (keys and run.hides_past()):
+        if not (keys and run.hides_past and run.hides_past()):
             return False
-        load = Host(self._runtime).storage.load
-        return not all([key and await load(self.session_id, key) for key in keys])
+        storage, others = Host(self._runtime).storage, self._strays - {self.session_id}
+        missing = [key for key in keys if not (key and await storage.load(self.session_id, key))]
+        if storage.is_durable or len(self._strays) >= _MAX_STRAYS:  # Not all of them are known.
+            return bool(missing)
+        return any([not key or await storage.load(id, key) for key in missing for id in others])
 
     async def _result_again(self, cell_id: str, decisions: Mapping[str, Any]) -> CellResult:
         """Resume a cell that has no run here. That is safe only if it has ended."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -44,7 +45,7 @@ from codemode.integrations._nesting import (
 )
 from codemode.integrations._types import typed_result
 
-_UNDECLARED = re.compile(r"(typing\.)?Any|object|<class 'object'>")
+_HELPER_DEPTH = 3
 
 
 class NestedTools:
@@ -52,10 +53,8 @@ class NestedTools:
         self.node = lru_cache(8)(partial(_node_for, tools))
         self.by_name = self.node().tools_by_name
         self.results = {name: _Result(tool) for name, tool in self.by_name.items()}
-        declared = [result.annotation for result in self.results.values()]
-        self.writes = any("Command" in each for each in declared)
-        """Whether a tool is declared to update the graph's state."""
-        self.may_write = self.writes or any(map(_UNDECLARED.fullmatch, declared))
+        self.writes = any(map(_makes_command, self.by_name.values()))
+        """Whether a tool is seen to update the graph's state."""
 
     def for_cells(self, rules: Rules) -> Iterator[Nested]:
         for name, tool in self.by_name.items():
@@ -68,6 +67,27 @@ class NestedTools:
             yield Nested(
                 name, tool.description, parameters, result, types=types, final=tool.return_direct
             )
+
+
+def _function_of(tool: BaseTool) -> Any:
+    own = tool._run if type(tool)._arun is BaseTool._arun else tool._arun
+    return getattr(tool, "coroutine", None) or getattr(tool, "func", None) or own
+
+
+def _makes_command(given: Any, depth: int = _HELPER_DEPTH) -> bool:
+    """Whether a tool or function, or one that it calls by name, declares or uses `Command`."""
+    function = _function_of(given) if isinstance(given, BaseTool) else given
+    if not (depth and inspect.isroutine(function) and hasattr(function, "__code__")):
+        return given is Command
+    function = inspect.unwrap(function)
+    declared = str(getattr(function, "__annotations__", {}).get("return"))
+    used: list[Any] = []
+    with suppress(TypeError, ValueError):  # It wraps a built-in, or a name has no value yet.
+        names = inspect.getclosurevars(function)
+        used = [*names.nonlocals.values(), *names.globals.values()]
+    return bool(re.search(r"\bCommand\b", declared)) or any(
+        _makes_command(each, depth - 1) for each in used
+    )
 
 
 def _types_of(tool: BaseTool) -> TypeAdapter[Any]:
@@ -148,10 +168,7 @@ class _Result:
     """What a tool's annotation says of its result."""
 
     def __init__(self, tool: BaseTool) -> None:
-        own = tool._run if type(tool)._arun is BaseTool._arun else tool._arun
-        function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or own
-        self.signature = typed_result(function, unless=("ToolMessage", "Command"))
-        self.annotation = str(getattr(function, "__annotations__", {}).get("return", "Any"))
+        self.signature = typed_result(_function_of(tool), unless=("ToolMessage", "Command"))
         schema: Any = self.signature.output if self.signature else None
         if schema and tool.response_format == "content_and_artifact":
             content, *_ = schema.get("prefixItems", [None])

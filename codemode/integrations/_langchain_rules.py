@@ -97,8 +97,8 @@ class Rules:
 
     @property
     def may_write(self) -> bool:
-        """Whether a rule may keep a count of calls in the graph's state."""
-        return bool(self._screens or self.limits)
+        """Whether a rule may keep a count of calls that outlasts the run."""
+        return bool(self._screens) or any(each.thread_limit is not None for each in self.limits)
 
     @property
     def tool_names(self) -> list[str]:

@@ -67,8 +67,8 @@ class Run:
     """False if a call may give the run something that only the reply to `exec` can carry."""
     needs_agent: bool = False
     """Whether the cell cannot be resumed under this run, once that has ended."""
-    hides_past: Callable[[], bool] = lambda: False
-    """Whether earlier turns may have stored values under another id than this run's."""
+    hides_past: Callable[[], bool] | None = None
+    """If its id comes from its history: whether earlier turns may have had another."""
     has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""

@@ -264,9 +264,8 @@ class CodeMode(Adapter):
         seen = CellState(runtime.state, channels, outbox, progress)
         calls = CellCalls(self._nested, runtime, rules, seen, state.run_limits)
         run = Run(self._catalog, calls, runtime, None if begun_cell else progress.save)
-        may_write = self._nested.may_write or rules.may_write
-        run.may_yield = not (may_write or rules.wrappers)
-        run.needs_agent = self._nested.writes or (may_write and progress.is_saved)
+        run.needs_agent = self._nested.writes or (rules.may_write and progress.is_saved)
+        run.may_yield = not (run.needs_agent or rules.may_write or rules.limits or rules.wrappers)
         if isinstance(key, Unnamed):
             run.hides_past = partial(self._hides_past, runtime)
         try:
@@ -343,7 +342,7 @@ class CodeMode(Adapter):
             seen = CellState(state, channels, outbox)
             seen.is_kept = saved is not None
             calls = CellCalls(self._nested, runtime, rules, seen, run_limits)
-            needs_agent = seen.is_kept and (self._nested.may_write or rules.may_write)
+            needs_agent = seen.is_kept and (self._nested.writes or rules.may_write)
             try:
                 return await resume(Run(self._catalog, calls, runtime, needs_agent=needs_agent))
             finally:

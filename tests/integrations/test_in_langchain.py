@@ -30,6 +30,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 from scripted_langchain import model_of
+from typing_extensions import TypedDict
 
 from codemode.integrations.langchain import CodeMode
 
@@ -350,7 +351,10 @@ async def test_a_run_with_no_thread_goes_on_with_the_conversation_of_its_message
 async def test_load_is_refused_once_a_summary_has_replaced_the_messages():
     summary = HumanMessage("So far...", additional_kwargs={"lc_source": "summarization"})
     async with CodeMode([]) as mode:
+        await run(mode, "store('k', 1)")
         for opening in [summary], [("user", "a"), ("ai", "b"), ("user", "c")]:
+            state = await agent_of(mode, "load('new') ?? 7").ainvoke({"messages": opening})
+            assert state["messages"][-2].content.endswith("\n7")
             state = await agent_of(mode, "load('k')").ainvoke({"messages": opening})
             assert "CodeMode(conversation=" in state["messages"][-2].content
         state = await agent_of(mode, "load('k')").ainvoke({"messages": [("system", "a"), "b"]})
@@ -390,13 +394,54 @@ async def undeclared_add(item: str, runtime: ToolRuntime):
     return await add.coroutine(item, runtime)
 
 
-@pytest.mark.parametrize("add", [add, undeclared_add])
+@tool("add")
+async def misdeclared_add(item: str, runtime: ToolRuntime) -> str:
+    """Add to the cart."""
+    return await add.coroutine(item, runtime)
+
+
+@pytest.mark.parametrize("add", [add, undeclared_add, misdeclared_add])
 async def test_a_cell_that_may_give_a_command_does_not_yield(add):
     async with CodeMode([add]) as mode:
         state = await agent_of(mode, f"yield_control(); {ADDS}", state_schema=Shop).ainvoke(GO)
     assert state["cart"] == ["tea", "jam"]
     async with CodeMode([who]) as mode:
         assert "Script running" in await run(mode, "yield_control(); await tools.who()")
+
+
+class CommandResult(TypedDict):
+    user: str
+
+
+async def test_tools_that_make_no_command_yield_and_resume_without_the_agent():
+    @tool
+    def refund(runtime: ToolRuntime[dict]):
+        """Refund."""
+        return runtime.context["user"]
+
+    @tool
+    def shell() -> CommandResult:
+        """Run a command."""
+
+    rules = [HumanInTheLoopMiddleware({"refund": True}), ToolCallLimitMiddleware(run_limit=9)]
+    async with CodeMode([refund, shell], middleware=rules) as mode:
+        await run(
+            mode, "tools.refund()", thread="a", middleware=rules, checkpointer=InMemorySaver()
+        )
+        (approval,) = await mode.pending()
+        assert (await mode.resume(approval.cell_id, approve=[approval.id])).value == "ann"
+    async with CodeMode([refund, shell]) as mode:
+        assert "Script running" in await run(mode, "yield_control(); await tools.refund()")
+
+
+async def test_a_command_with_no_checkpointer_is_refused_before_its_tool_runs():
+    rules = [HumanInTheLoopMiddleware({"add": True})]
+    async with CodeMode([undeclared_add], middleware=rules) as mode:
+        await (agent := agent_of(mode, ADDS, middleware=rules, state_schema=Shop)).ainvoke(GO)
+        (approval,) = await mode.pending()
+        with pytest.raises(TypeError, match="checkpointer"):
+            await mode.resume(approval.cell_id, approve=[approval.id], agent=agent)
+        assert await mode.pending() == [approval]
 
 
 async def test_an_error_that_the_node_handles_loses_no_command():

@@ -97,9 +97,20 @@ def said(*roles):
 async def test_load_never_misses_a_value_that_a_summary_may_hide(history, is_whole):
     cells = "store('new', 7) // load it later", "load('new')", "load('old')", "['old'].map(load)"
     async with CodeMode([]) as mode:
+        assert all(
+            "Script completed" in each for each in await run(mode, *cells[2:], input=history)
+        )
+        await run(mode, "store('old', 1)")
         _, new, *old = await run(mode, *cells, input=history)
     assert new.endswith("\n7")
     assert ["Script completed" in each for each in old] == [is_whole] * 2
+
+
+async def test_load_never_misses_what_another_process_has_stored(tmp_path):
+    for cell, history in ("store('k', 1)", "go"), ("load('k')", said("user", "assistant", "user")):
+        async with CodeMode([], storage=f"sqlite:///{tmp_path}/db") as mode:
+            [output] = await run(mode, cell, input=history)
+    assert "CodeMode(conversation=" in output
 
 
 async def test_hooks_that_both_were_given_see_a_call_once():

@@ -193,6 +193,8 @@ async def test_a_hook_that_retries_does_not_run_the_cell_again():
 async def test_load_is_refused_once_a_summary_has_lost_the_conversations_id():
     summary = [ModelRequest.user_text_prompt("So far..."), ModelResponse([TextPart("Yes.")])]
     async with CodeMode([]) as mode:
+        new = await run(mode, "store('k', load('k') ?? 7); load('k')", message_history=summary)
+        assert output(new).endswith("\n7")
         lost = await run(mode, "load('k')", message_history=summary)
         known = await run(mode, "load('k')", message_history=summary, conversation_id="chat")
     assert "CodeMode(conversation=" in output(lost) and "Script completed" in output(known)
