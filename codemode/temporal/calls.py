@@ -57,12 +57,14 @@ class RemoteCalls:
         self._room, self._turns = str(codec.room_for_outcome(limits)), turns
         self._asked_bytes = 0
 
-    async def __call__(self, call: ToolCall, prior: Prior) -> tuple[Outcome, tuple[Any, ...]]:
+    async def __call__(
+        self, call: ToolCall, prior: Prior, ordinal: int = 1
+    ) -> tuple[Outcome, tuple[Any, ...]]:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
         key = key_of(int(call.id.rpartition("-")[2]), is_decided=prior.decision is not None)
         queue = self._task_queues.get(tool.name, "") if tool else ""
         retry = "idempotent" if tool and tool.idempotent else ""
-        order = call.name[:200], queue, retry, codec.write_call(call, prior), self._room
+        order = call.name[:200], queue, retry, codec.write_call(call, prior, ordinal), self._room
         alone = tool is not None and tool.concurrency == "exclusive"
         async with self._turns.held(alone=alone) if self._turns else nullcontext():
             text = await self._channel.outcome(key, *order)

@@ -68,22 +68,22 @@ def workflow_id(task_queue: str, session_id: str, cell_id: str = "") -> str:
     return f"codemode/{name}/{unique}/{cell_id or 'session'}"
 
 
-def write_call(call: ToolCall, prior: Prior) -> str:
+def write_call(call: ToolCall, prior: Prior, ordinal: int) -> str:
     approval, decision = prior.approval, prior.decision
     given = None if approval and approval.input == call.input else values.wire_text(call.input)
     decided = decision and {
         name: values.wire_text(value) for name, value in decision._asdict().items()
     }
     asked = approval and _write_approval(approval)
-    return _short(_json([call.id, call.name, given, asked, decided]))
+    return _short(_json([call.id, call.name, given, asked, decided, ordinal]))
 
 
-def read_call(text: str) -> tuple[ToolCall, Prior]:
-    id, name, given, asked, decided = _fields(text)
+def read_call(text: str) -> tuple[ToolCall, Prior, int]:
+    id, name, given, asked, decided, *ordinal = _fields(text)  # 0.2 wrote no ordinal.
     approval = asked and _read_approval(asked)
     decision = decided and Decision(**{name: _plain(wire) for name, wire in decided.items()})
     call = ToolCall(id=id, name=name, input=_plain(asked["input"] if given is None else given))
-    return call, Prior(approval=approval, decision=decision)
+    return call, Prior(approval=approval, decision=decision), max(ordinal, default=1)
 
 
 def write_outcome(call: ToolCall, outcome: Outcome, decisions: Iterable[DecisionRecord]) -> str:

@@ -115,7 +115,7 @@ class CodeModePlugin(SimplePlugin):
 
     @activity.defn(name=messages.RUN_CALL)
     async def _run_call(self, order: CallOrder) -> str:
-        call, prior = codec.read_call(order.call)
+        call, prior, ordinal = codec.read_call(order.call)
         async with _heartbeats():
             try:
                 deps = self._deps(order.options.deps_key) if self._deps else order.options.deps_key
@@ -133,7 +133,7 @@ class CodeModePlugin(SimplePlugin):
             )
             conversation = await Host.conversation_of(session)
             is_resumed = prior.decision is not None or activity.info().attempt > 1
-            ctx = conversation.context(order.cell_id, call.id, resumed=is_resumed)
+            ctx = conversation.context(order.cell_id, call.id, is_resumed, ordinal)
             dispatch = Dispatch(conversation.dispatcher, call, ctx, prior=prior)
             runner = Runner[Dispatch](1, None)
             runner.open()
