@@ -13,7 +13,7 @@ import anyio.lowlevel
 
 from codemode._core.calls.approval import Approver
 from codemode._core.calls.dispatcher import Dispatcher
-from codemode._core.calls.reads import Reads, check_patterns
+from codemode._core.calls.reads import check_patterns
 from codemode._core.calls.tracing import Tracing
 from codemode._core.catalog.catalog import Allow, Catalog
 from codemode._core.catalog.description import SEARCH_TOOL
@@ -455,8 +455,8 @@ class Session:
             ),
             limits=self.limits,
             approver=settings.approver,
-            reads=(reads := Reads(settings.storage, self.id)),
-            masks=Reads(settings.storage, self.id, "masks"),
+            reads=state.reads,
+            masks=state.masks,
             expose_errors=settings.expose_errors,
             observed=observed,
         )
@@ -479,7 +479,7 @@ class Session:
                 resources,
                 self._catalog.may_define,
                 shown,
-                reads.all,
+                state.reads.all,
                 self._is_past_known,
             ),
             state=state,

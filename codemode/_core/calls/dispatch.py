@@ -221,7 +221,7 @@ class Dispatch(Invocation):
             arguments = validation.at_once(tool, call.input, wire)
             if arguments is None:
                 arguments = await validation.validated(tool, call.input, wire)
-            if not tool.read_only and settled is None and masks.may_hold_mask(wire):
+            if settled is None and masks.may_write_mask(tool, wire):
                 await masks.refuse_masks(tool, arguments, self._dispatcher.masks)
             if approval and is_approved:
                 ctx = replace(ctx, _defaults=approval.defaults)
@@ -282,9 +282,10 @@ class Dispatch(Invocation):
         try:
             await self._dispatcher.reads.note(tool.name, run)
         except StorageError as error:
-            log.error("Call %r was not run: %s", self.call.id, error)
-            self._is_noted = False
-            raise ToolError("The call was not run, since the host's storage failed.") from error
+            log.error("Call %r could not be noted: %s", self.call.id, error)
+            if self._is_noted:
+                self._is_noted = False
+                raise ToolError("The call was not run, since the host's storage failed.") from error
         await anyio.lowlevel.checkpoint_if_cancelled()
 
     async def _note_read(self, called: Tool | None) -> None:
@@ -302,7 +303,7 @@ class Dispatch(Invocation):
                 for name in names:
                     await dispatcher.reads.note(name, self._run or self._ctx.call_id)
                 for mask in shown:
-                    await dispatcher.masks.note(mask, "")
+                    await dispatcher.masks.save(mask)
         except StorageError as error:
             log.error("The result of call %r is withheld: %s", call.id, error)
             message = f"{call.name} ran, but its result is withheld: the host's storage failed."

@@ -23,8 +23,10 @@ def shown_by(tool: Tool | None, outcome: Returned | Failed) -> list[str]:
     return [mask] if is_in_message or outcome.wire.find(mask.encode()) >= 0 else []
 
 
-def may_hold_mask(wire: bytes) -> bool:
-    """The wire form may be unknown, or hide it in bytes."""
+def may_write_mask(tool: Tool, wire: bytes) -> bool:
+    """An answer may quote one. The wire form may be unknown, or hide it in bytes."""
+    if tool.read_only or tool.final or tool._only_asks:
+        return False
     return not wire or wire.find(_LOWER) >= 0 or wire.find(_UPPER) >= 0 or has_tag(wire)
 
 

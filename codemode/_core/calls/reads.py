@@ -10,7 +10,7 @@ from codemode._core.catalog.catalog import Catalog
 from codemode._core.catalog.patterns import restricting
 from codemode._core.storage.base import OUR_IDS, StorageError, check_version
 from codemode._core.storage.notes import VERSION, Notes
-from codemode._core.storage.sql import VALUE_SECONDS, Storage
+from codemode._core.storage.sql import Storage
 from codemode._core.tools.tool import ToolContext, scope_of
 from codemode._core.util.spelling import nearest
 
@@ -41,18 +41,21 @@ class Reads:
         self._saving = self._saving or anyio.Lock(fast_acquire=True)
         async with self._saving:
             if self._saved.get(name, "?") != run:
-                await self._save(name, run)
+                await self.save(name, run)
                 self._saved[name] = run
 
-    async def _save(self, name: str, run: str | None) -> None:
+    def forget(self) -> None:
+        """The session was erased."""
+        self._saved.clear()
+
+    async def save(self, name: str, run: str | None = None) -> None:
         """The names are in a log, since a conversation may outlast its session's values."""
         if run:
             await self._runs.update(lambda reads: reads | {name: run})
-        keep = VALUE_SECONDS if run is None else _KEEP_SECONDS
         while name not in (names := await self._names()):
             line = json.dumps([VERSION, name])
             if await self._storage.append(
-                *self._log, len(names), [line], state="free", keep_seconds=keep
+                *self._log, len(names), [line], state="free", keep_seconds=_KEEP_SECONDS
             ):
                 return
 

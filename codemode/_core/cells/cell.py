@@ -23,6 +23,7 @@ from codemode._core.report.printed import Printed
 from codemode._core.report.transcript import INTERRUPTED, Outcome, Transcript
 from codemode._core.results import CellError, CellResult
 from codemode._core.sandbox.host.pool import SandboxError
+from codemode._core.tools import amounts
 from codemode._core.util.tasks import current_task, log, runs_inside
 
 _RUNNING = Outcome("running")
@@ -116,6 +117,7 @@ class Cell:
 
     async def live(self, given_id: str | None) -> None:
         self._task = current_task()
+        amounts.note_in(self.conversation.state.whole_decimals)
         tracing = self.conversation.dispatcher.tracing
         span = tracing.start_cell(self.id, given_id, self.request.source)
         outcome, execution = None, self._execution

@@ -40,6 +40,8 @@ class SessionState:
         """The model has been told to recall a cell, so a host should keep the conversation."""
         self.shapes_told: set[str] = set()
         """The tools whose kind of result the model has seen."""
+        self.whole_decimals: dict[str, None] = {}
+        self.reads, self.masks = Reads(storage, id), Reads(storage, id, "masks")
         self.exclusive_lock = ReadWriteLock()
         self.direct_order: ReadWriteLock | None = None
 
@@ -57,7 +59,7 @@ class SessionState:
 
     async def has_reads(self) -> bool:
         """Say whether to erase it would let a tool whose rule is `after` go unasked."""
-        return bool(await Reads(self._storage, self.id).all())
+        return bool(await self.reads.all())
 
     async def has_cell(self, cell_id: str) -> bool:
         return cell_id in self.cells or await self._storage.read(self.id, cell_id) is not None
@@ -91,5 +93,7 @@ class SessionState:
         self.ended.shrink_to(0)
         self.ended.cells.clear()
         self.shapes_told.clear()
+        self.whole_decimals.clear()
+        self.reads.forget()
         self.is_wanted = False
         await self._storage.delete(self.id)

@@ -24,7 +24,6 @@ from codemode._core.sandbox.host.connection import Connection
 from codemode._core.sandbox.host.pool import Worker, WorkerPool, describe_exit
 from codemode._core.sandbox.protocol import (
     Answer,
-    DecimalFields,
     Declaration,
     HasTool,
     HostMessage,
@@ -44,8 +43,8 @@ from codemode._core.sandbox.protocol import (
     Store,
     TimeZone,
     VariableChange,
+    WholeDecimals,
 )
-from codemode._core.schema.decimals import decimal_fields
 from codemode._core.schema.typescript.declare import declare_tool, signature
 from codemode._core.storage.base import StorageError, StorageFull, StoreFull
 from codemode._core.tools import values
@@ -167,7 +166,7 @@ class Bridge:
     ) -> None:
         self._conversation, self._recorder, self._history = conversation, recorder, history
         self._transcript, self._events = transcript, events
-        self.bytes_in = self.bytes_out = self._draws = 0
+        self.bytes_in = self.bytes_out = self._draws = self._decimals_told = 0
         self._variables = None
         if recorder.past.begun.keeps_variables:
             limit = conversation.limits.max_store_bytes
@@ -286,10 +285,10 @@ class Bridge:
                     if observed := conversation.dispatcher.observed:
                         tool = observed.shown(tool)
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
-            case DecimalFields():
-                called = filter(None, map(catalog.find, {c.name for c in self._transcript.calls}))
-                fields = {field for each in called for field in decimal_fields(each.output_schema)}
-                answer = values.encode(sorted(fields))[1]
+            case WholeDecimals():
+                news = list(conversation.state.whole_decimals)[self._decimals_told :]
+                self._decimals_told += len(news)
+                answer = values.encode(news)[1]
             case TimeZone(name):
                 answer = time_zone(name)
             case RandomBytes(size):

@@ -162,8 +162,8 @@ class Declaration(NamedTuple):
     is_brief: bool
 
 
-class DecimalFields(NamedTuple):
-    """Where the results of the tools that the cell has called are declared to hold decimals."""
+class WholeDecimals(NamedTuple):
+    """Those that tools have given, and that the cell has not been told of. See guest/amounts.js."""
 
 
 class TimeZone(NamedTuple):
@@ -294,7 +294,7 @@ Question: TypeAlias = (
     | HasTool
     | ListTools
     | Declaration
-    | DecimalFields
+    | WholeDecimals
     | TimeZone
     | RandomBytes
     | ListEnded

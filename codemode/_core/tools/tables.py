@@ -16,6 +16,7 @@ from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
+from codemode._core.tools import amounts
 from codemode._core.util.steps import step
 
 _LIBRARIES = "pandas", "polars", "pyarrow", "sqlalchemy", "sqlite3", "numpy.dtypes"
@@ -121,6 +122,9 @@ def _values(column: Any) -> list[Any]:
     kinds = set(map(type, values)) - {NoneType}
     if float in kinds:  # In a table, NaN stands for a missing value.
         values = [None if value != value else value for value in values]
+    if Decimal in kinds:
+        for value in filter(None, values):
+            amounts.note(value)
     if kinds and all(issubclass(kind, _WRITTEN_AS_TEXT) for kind in kinds):
         values = to_jsonable_python(values)  # One call is many times as fast as one for each.
     return values

@@ -191,6 +191,8 @@ class Tool:
     """Whether it takes one string in place of an object."""
     _instructions = ""
     """What its source says of all its tools. The model reads it once."""
+    _only_asks = False
+    """Its arguments are a question, and are stored nowhere, though a call has a cost."""
     _mask: Callable[[], str] | None = None
     """Gives the mask that its source has put in place of a secret, or "" while it has not."""
 

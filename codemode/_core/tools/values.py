@@ -26,7 +26,7 @@ import pydantic_core
 
 from codemode._core.errors import CodemodeError
 from codemode._core.sandbox.protocol import has_tag
-from codemode._core.tools import tables
+from codemode._core.tools import amounts, tables
 from codemode._core.util import steps
 from codemode._core.util.long_json import footprint, read_in_pieces
 from codemode._core.util.steps import in_steps, offload, step, stepwise
@@ -49,7 +49,7 @@ _FROM_TAG: dict[str, Callable[[str], Any]] = {
     "n": partial(int, base=16),
     "f": float,
 }
-_LEAVES = frozenset({str, int, float, bool, type(None), Decimal, date, datetime})
+_LEAVES = frozenset({str, int, float, bool, type(None), date, datetime})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -403,6 +403,9 @@ def simpler(value: Any) -> Any:
     """Take one step from a rich Python value toward plain data."""
     if type(value) is tuple:
         return list(value)
+    if type(value) is Decimal:
+        amounts.note(value)
+        return str(value)
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, bytes | bytearray | memoryview):
@@ -460,6 +463,9 @@ def dump_with(serialiser: pydantic_core.SchemaSerializer, model: Any) -> Any:
 
 
 def _holds_bytes_or_table(value: Any) -> bool:
+    if type(value) is Decimal:
+        amounts.note(value)
+        return False
     if isinstance(value, dict):
         value = value.values()
     elif not isinstance(value, (list, tuple, set, frozenset)):

@@ -43,3 +43,14 @@ async def test_the_word_is_written_where_it_has_stood_for_no_secret():
         await runtime.session("s").exec("await tools.write({text: 'Name: [redacted]'})")
         await runtime.session("other").exec("await tools.write({text: 'Name: [REDACTED]'})")
     assert written == [{"text": "Name: [redacted]"}, {"text": "Name: [REDACTED]"}]
+
+
+async def test_a_session_that_was_deleted_notes_its_masks_again_and_an_answer_may_quote_one():
+    written = []
+    answer = Tool("answer", "", True, lambda args, ctx: args, final=True)
+    read = "const text = await tools.read({text: 's3cr3t-t0k3n'});"
+    async with Runtime([*tools_for(written), answer]) as runtime, runtime.session() as session:
+        assert (await session.exec(read + "await tools.answer({text})")).is_final
+        await session.delete()
+        assert not (await session.exec(read + "await tools.write({text})")).success
+    assert written == []

@@ -1,5 +1,6 @@
 """Amounts arrive as strings, which JavaScript would join, and order as text."""
 
+import random
 from decimal import Decimal
 
 import pytest
@@ -23,7 +24,12 @@ def invoices() -> list[Invoice]:
 
 
 def untyped():
-    return {"rows": [{"amount": Decimal("10.00")}, {"amount": "9.50"}], "csv": "10.005,2"}
+    pair = Decimal(70), Decimal(25), Decimal("100.00").normalize()
+    return {
+        "rows": [{"amount": Decimal("10.00")}, {"amount": "9.50"}],
+        "csv": "10.005,2",
+        "pair": pair,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -34,23 +40,32 @@ def runtime():
 
 READ = (
     "const [a, b, c] = await tools.prices(), [i, j] = await tools.invoices();\n"
-    "const {rows, csv} = await tools.untyped();\n"
+    "const {rows, csv, pair} = await tools.untyped();\n"
 )
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("a + b", '"10" + "5.50" would join them as "105.50"'),
-        ("a + c", 'join them as "109"'),
-        ("i.total + j.total", 'join them as "1200300"'),
-        ("rows.reduce((sum, row) => sum + row.amount, 0)", '0 + "10.00"'),
-        ("const by = {x: 0}; for (const row of rows) by['x'] += row.amount", '0 + "10.00"'),
-        ("let left: string = b; left += 1", '"5.50" + 1'),
-        ("({fee: 2, paid: b + 2 * 3})", '"5.50" + 6'),
-        ("if (a < b) text('cheaper')", '"10" < "5.50" would compare them as text'),
-        ("rows.filter((row) => row.amount >= '9')", '"10.00" >= "9"'),
-        ("[c, a].sort()", '"10" before "9"'),
+        ("a + b", 'join them as "105.50"'),
+        ("a + c", '"109"'),
+        ("i.total + j.total", '"1200300"'),
+        ("pair[0] + pair[1]", '"7025"'),
+        ("pair[2] + 1", '"1E+21"'),
+        ("rows.reduce((sum, row) => sum + row.amount, 0)", '"010.00"'),
+        (
+            "const by = {'e-u': 5}; for (const row of rows) by['e-u'.trim()] += row.amount",
+            '"510.00"',
+        ),
+        ("let total = 0; total += c", '"09"'),
+        ("let left: string = b; try { left += 1 } catch {}", '"5.501"'),
+        ("({fee: 2, paid: b + 2 * 3})", '"5.506"'),
+        ("const [row] = CSV.parse('net,tax\\n12,5.50'); row.net + row.tax", '"125.50"'),
+        ("5 + Decimal(19).toFixed(2)", '"519.00"'),
+        ("if (a < b) text('cheaper')", '"10" and "5.50" would be compared as text'),
+        ("rows.filter((row) => row.amount >= '9')", '"10.00" and "9"'),
+        ("[c, null, a].sort()", '"10" and "9"'),
+        ("rows.sort((x, y) => x.amount.localeCompare(y.amount))", "compared as text"),
     ],
 )
 def test_what_would_be_wrong_is_refused(runtime, source, message):
@@ -72,6 +87,9 @@ def test_what_would_be_wrong_is_refused(runtime, source, message):
         ("i.year + i.month", "202612"),
         ("[b < c, [c, b].sort(), [i.year, '3'].sort()]", [True, ["5.50", "9"], ["2026", "3"]]),
         ("let field = ''; for (const digit of csv.slice(0, 6)) field += digit; field", "10.005"),
+        ("const x = +c, lo = +b; [lo <= x < lo, x > lo < x]", [True, True]),
+        ("let n = 0; const o = {get v() { n++; return {x: i.year} }}; o.v.x += i.month; n", 1),
+        ("`${(p, q) => { p += q; return p + q <= q }}`", "(p, q) => { p += q; return p + q <= q }"),
         ("let n = 0; const at = [1, 2]; at[n++] += n; return(n)+at[0]", 3),
     ],
 )
@@ -87,3 +105,24 @@ def test_an_amount_is_known_in_later_cells(runtime):
         assert "would join" in session.exec("add(1, rows[0].amount)").error.message
         assert "would join" in session.exec("1 + load('r')[1].amount").error.message
         assert session.exec("add(1, 2)").value == 3
+
+
+def expression(choose, depth):
+    if not depth:
+        return choose(["n", "s", "o.p", "o['q']", "f()", "3", "null", "[s]", "n++", "`${n + n}`"])
+    a, b = expression(choose, depth - 1), expression(choose, choose(range(depth)))
+    operator = choose(
+        ["+", "+", "<", ">", ">=", "<=", ">>", "-", "*", "==", "&&", "<<", ",", "/* c */ +\n"]
+    )
+    forms = [f"({a})", f"-({a})", f"await {a}", f"(o.p += {a})", f"typeof {a}", f"{a} ? ({b}) : s"]
+    return choose([f"{a} {operator} {b}"] * 9 + forms)
+
+
+def test_the_checks_change_no_other_value(runtime):
+    choose = random.Random(0).choice
+    for _ in range(30):
+        parts = [f"String(({expression(choose, 4)}))" for _ in range(20)]
+        start = "let [n, s, o] = [2, 'x', {p: 1, q: 'y'}]; const f = () => n++;"
+        source = f"{start} [{', '.join(parts)}, n, o]"
+        plain, checked = runtime.run(source), runtime.run(f"/* tools */ {source}")
+        assert plain.success and checked.value == plain.value, source

@@ -1,5 +1,6 @@
 // Compiles a cell, runs it, and reports how its body ended.
 
+const { sourceOf } = require("./amounts.js");
 const { checkAwaits, sources } = require("./awaits.js");
 const { printReturned } = require("./media.js");
 const rejections = require("./rejections.js");
@@ -41,7 +42,7 @@ function compile(bodyJson, skipped) {
     compiled = thrown;
   }
   sources.push(body);
-  const length = compiled.toString().length;
+  const length = sourceOf(compiled).length;
   if (length < declaration.length) {
     const lines = declaration.slice(0, length).split("\n");
     return header("SyntaxError: unmatched '}'", lines.length - above.length, lines.at(-1).length);

@@ -2,6 +2,7 @@
 
 const { defineGlobals } = require("./globals.js");
 const cell = require("./cell.js");
+const amounts = require("./amounts.js");
 const awaits = require("./awaits.js");
 const decimal = require("./decimal.js");
 const documents = require("./documents.js");
@@ -24,7 +25,6 @@ defineGlobals(store.globals);
 defineGlobals(recall.globals);
 defineGlobals(documents.globals);
 defineGlobals(decimal.globals);
-require("./amounts.js");
 require("./clock.js");
 require("./web/index.js");
 require("./intl/index.js");
@@ -49,6 +49,7 @@ module.exports = {
     cell.run();
   },
   watchPredicates: () => awaits.watchPredicates(tools.countCalls),
+  watchSorts: amounts.watchSorts,
   resolve: tools.resolve,
   fulfil: tools.fulfil,
   conclude: cell.conclude,

@@ -17,20 +17,21 @@ const failedCalls = new WeakMap();
 /** The number of the call that failed with this value, or 0. */
 const callOf = (thrown) => failedCalls.get(thrown) ?? 0;
 
-let inFlight, lastCall, functions, dialect, testsForTools;
+let inFlight, lastCall, landed, functions, dialect, testsForTools;
 // What the host last said of its catalog. Any call may change it.
 let listing, known;
 
 function reset(cellDialect, cellTestsForTools) {
   inFlight = { __proto__: null };
   functions = { __proto__: null };
-  lastCall = 0;
+  lastCall = landed = 0;
   dialect = cellDialect;
   testsForTools = cellTestsForTools;
   listing = known = undefined;
 }
 
 const countCalls = () => lastCall;
+const countResults = () => landed;
 const expectTests = () => (testsForTools = true);
 
 /** `pending` has the call's tool, its error and what settles its promise. It may throw. */
@@ -74,6 +75,7 @@ function filled(error, tool, message, data) {
 function land(id) {
   const pending = inFlight[id];
   delete inFlight[id];
+  landed++;
   listing = known = undefined;
   return pending;
 }
@@ -168,4 +170,4 @@ const globals = {
   },
 };
 
-module.exports = { reset, countCalls, expectTests, resolve, fulfil, reject, callOf, isTool, globals, DECLARATION };
+module.exports = { reset, countCalls, countResults, expectTests, resolve, fulfil, reject, callOf, isTool, globals, DECLARATION };

@@ -11,12 +11,13 @@ _TAKES_DATA = re.compile(r"\b(?:tools|load|recall|args)\b")
 _OPERATOR = re.compile(
     r"""(?x) (?<![+"'`]) (?<!["'`][ ]) \+ (?! \+ | [ ]?["'`] )
     | (?: < | (?<!=)> ) =?+ (?! \s* (?: \d | [\w$.]+ \.length \b ) )
-    | \. (?: sort | toSorted ) \( \)"""
+    | \. (?: sort | toSorted ) \( \) | localeCompare"""
 )
 _COMPARISONS = ("<", ">", "<=", ">=")
 _ARITHMETIC = ("-", "*", "/", "%", "**")
 _GIVES_NUMBER = re.compile(r"(?:Number|parseFloat|parseInt|Math\.\w+)\(|[\w$.]+\.(?:length|size)")
-_PLACE = re.compile(r"""(?:[\w$.#\[\] ]|"\w*"|'\w*')+""")  # To name it twice has no effect.
+# guest/amounts.js knows these forms, and takes them out of a function's text.
+_OPEN, _COMMA, _CLOSE = ' "".__checked__["{}"](', ",/*{}__checked__*/", "/*__checked__*/)"
 
 
 def may_mistake_amounts(source: str, *, keeps_variables: bool) -> bool:
@@ -24,41 +25,65 @@ def may_mistake_amounts(source: str, *, keeps_variables: bool) -> bool:
 
 
 def checked_operators(source: str) -> list[Edit]:
-    edits: list[Edit] = []
-    for node in descendants(parse(source)):
-        if node.type not in ("binary_expression", "augmented_assignment_expression"):
+    nodes = list(descendants(parse(source)))
+    numbers, edits, chained = _Numbers(source, nodes), list[Edit](), set[Node]()
+    for node in nodes:
+        kind = _operator_of(node)
+        if kind not in ("+", "+=", *_COMPARISONS) or node.has_error:
             continue
         left, operator, right = map(node.child_by_field_name, ("left", "operator", "right"))
-        if not (left and operator and right) or node.has_error:
-            continue
-        kind, are_numbers = operator.type, [_is_number(side, source) for side in (left, right)]
-        is_sum = kind in ("+", "+=") and not (_is_text(left) or _is_text(right))
-        if not (is_sum and not all(are_numbers)) and (kind not in _COMPARISONS or any(are_numbers)):
-            continue
-        if kind != "+=":
-            edits.append((node.start_byte, node.start_byte, f' "".__checked__["{kind}"]('))
-            edits.append((operator.start_byte, operator.end_byte, ","))
-        elif _PLACE.fullmatch(place := source[left.start_byte : left.end_byte]):
-            edits.append(
-                (operator.start_byte, operator.end_byte, f'= "".__checked__["+"]({place},')
-            )
+        assert left and operator and right
+        if kind not in _COMPARISONS:
+            is_safe = _is_text(left) or _is_text(right) or (left in numbers and right in numbers)
+        elif inner := {side for side in (left, right) if _operator_of(side) in _COMPARISONS}:
+            chained |= inner  # This parser nests `a <= b < c` the wrong way.
+            is_safe = True
         else:
+            is_safe = node in chained or left in numbers or right in numbers
+        if is_safe:
             continue
-        edits.append((node.end_byte, node.end_byte, ")"))
+        edits += _around(node, kind)
+        if kind == "+=":  # Its target must be evaluated only once.
+            edits += _around(right, "addend")
+        else:
+            edits.append((operator.start_byte, operator.end_byte, _COMMA.format(kind)))
     return edits
+
+
+def _around(node: Node, name: str) -> list[Edit]:
+    start, end = node.start_byte, node.end_byte
+    return [(start, start, _OPEN.format(name)), (end, end, _CLOSE)]
+
+
+def _operator_of(node: Node) -> str:
+    has_one = node.type in ("binary_expression", "augmented_assignment_expression")
+    return operator.type if has_one and (operator := node.child_by_field_name("operator")) else ""
 
 
 def _is_text(node: Node) -> bool:
     """Whether it is written as text, or ends in that, and so is surely meant to be joined."""
-    is_sum = node.type == "binary_expression" and node.children[1].type == "+"
-    ends = (node.children[0], node.children[-1]) if is_sum else (node,)
+    ends = (node.children[0], node.children[-1]) if _operator_of(node) == "+" else (node,)
     return any(end.type in ("string", "template_string") for end in ends)
 
 
-def _is_number(node: Node, source: str) -> bool:
-    if node.type in ("binary_expression", "unary_expression"):
-        operator = node.child_by_field_name("operator")
-        return operator is not None and operator.type in _ARITHMETIC
-    named = node.child_by_field_name("function") if node.type == "call_expression" else None
-    end = named.end_byte + 1 if named else node.end_byte
-    return node.type == "number" or bool(_GIVES_NUMBER.fullmatch(source, node.start_byte, end))
+class _Numbers:
+    """The expressions that plainly give one. To check those would only slow a loop down."""
+
+    def __init__(self, source: str, nodes: list[Node]) -> None:
+        self._source, self._names = source, set[str]()
+        numbers, others = set[str](), set[str]()
+        for node in nodes:
+            if node.type in ("variable_declarator", "assignment_expression", "required_parameter"):
+                name, value = node.children[0], node.children[-1]
+                (numbers if value in self else others).add(source[name.start_byte : name.end_byte])
+        self._names = numbers - others
+
+    def __contains__(self, node: Node) -> bool:
+        if node.type == "identifier":
+            return self._source[node.start_byte : node.end_byte] in self._names
+        if node.type == "unary_expression":
+            return node.children[0].type in ("+", "-")
+        named = node.child_by_field_name("function") if node.type == "call_expression" else None
+        end = named.end_byte + 1 if named else node.end_byte
+        is_known = node.type == "number" or _operator_of(node) in _ARITHMETIC
+        return is_known or bool(_GIVES_NUMBER.fullmatch(self._source, node.start_byte, end))

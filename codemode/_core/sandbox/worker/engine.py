@@ -29,7 +29,7 @@ _SHORTENED_BYTES = 1 << 18
 # What the guest may ask of the object in `Engine.host`.
 _HOST_METHODS = (
     *("post", "send", "print", "ask", "call", "background", "returned", "fail", "finish"),
-    *("now", "seed", "schedule", "unschedule", "offer", "is_amount"),
+    *("now", "seed", "schedule", "unschedule", "offer"),
 )
 
 EngineError = _quickjs.JSException
@@ -76,6 +76,7 @@ class Engine:
         self._compile = export("compile")
         self._run = export("run")
         self._watch_predicates = export("watchPredicates")
+        self._watch_sorts = export("watchSorts")
         self._resolve = export("resolve")
         self.resolve_text = export("fulfil")
         self._conclude = export("conclude")
@@ -107,8 +108,7 @@ class Engine:
         return tuple(json.loads(fault)) if fault else None
 
     def run(self, dialect: int, program: Program) -> None:
-        if program.may_test_promises:
-            self._watch_predicates()
+        self._watch(program)
         self._run(dialect, program.tests_for_tools)
 
     def resolve(self, call: int, value: bytes) -> None:
@@ -120,16 +120,14 @@ class Engine:
     def reject(self, call: int, message: str, data: bytes) -> None:
         self._reject(call, quote(message), data.decode())
 
-    def load_saved(self, name: str, source: str, skipped_lines: int) -> Program:
+    def load_saved(self, name: str, source: str, skipped_lines: int) -> None:
         """Compile a saved cell for `enter`, below so many lines of other code."""
         self._declare_saved(json.dumps([name, source, skipped_lines]))
         program = Program(source, argument="args")
         fault = program.compile(lambda body: self.compile(body, skipped_lines))
         fault = fault or program.missing_await()
-        if program.may_test_promises:
-            self._watch_predicates()
+        self._watch(program)
         self._define_saved(json.dumps([name, program.tests_for_tools, fault]))
-        return program
 
     def enter(self, call: int, name: str, arguments: bytes) -> None:
         self._enter(call, quote(name), arguments.decode())
@@ -144,6 +142,12 @@ class Engine:
         if self._rejections_changed:
             self._rejections_changed = False
             self._report_rejections()
+
+    def _watch(self, program: Program) -> None:
+        if program.may_test_promises:
+            self._watch_predicates()
+        if program.may_mistake_amounts:
+            self._watch_sorts()
 
     def _note_rejection(self) -> None:
         self._rejections_changed = True

@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import suppress
-from functools import partial
 from typing import NoReturn
 
 from codemode._core.sandbox.protocol import (
@@ -28,7 +27,6 @@ from codemode._core.sandbox.protocol import (
 )
 from codemode._core.sandbox.source import Program
 from codemode._core.sandbox.worker import confinement
-from codemode._core.sandbox.worker.amounts import Amounts
 from codemode._core.sandbox.worker.channel import Channel
 from codemode._core.sandbox.worker.clock import Clock, Trace, VirtualClock
 from codemode._core.sandbox.worker.engine import Engine, EngineError
@@ -90,13 +88,6 @@ class _Execution:
         self._program = Program(start.source, start.dialect, keeps_variables=start.keeps_variables)
         self._clock = VirtualClock(start.clock_start) if start.clock_is_virtual else Clock()
         self._trace = Trace(start.replay, channel.post)
-        # A function of an earlier cell may do what this one's source does not show.
-        is_watching = self._program.may_mistake_amounts or start.keeps_variables
-        self._amounts = Amounts(
-            partial(self._answer, '["DecimalFields"]'),
-            is_watching=is_watching and start.dialect > 2,
-        )
-        self.is_amount = self._amounts.has
         self._is_catching_up = bool(start.replay)
         self._calls_made = self._calls_held = self._background_work = 0
         self._has_returned = self._has_unsaved_variables = False
@@ -190,7 +181,6 @@ class _Execution:
         self._trace.results += 1
         self._clock.begin_turn()
         if isinstance(result, Resolve):
-            self._amounts.note(result.value)
             self._engine.resolve(*result)
         elif isinstance(result, ResolveText):
             self._engine.resolve_text(*result)
@@ -202,9 +192,7 @@ class _Execution:
             if result.source:
                 self._lines += self._last_source.count("\n") + _LINES_ADDED
                 self._last_source = result.source
-                saved = self._engine.load_saved(result.name, result.source, self._lines)
-                self._amounts.is_watching |= saved.may_mistake_amounts and self.start.dialect > 2
-            self._amounts.note(result.value)
+                self._engine.load_saved(result.name, result.source, self._lines)
             self._engine.enter(result.call, result.name, result.value)
 
     def _fire(self, timer: int) -> None:
@@ -227,12 +215,6 @@ class _Execution:
         if returned := self._unsent_return:
             self._unsent_return = b""
             self._post(returned)
-
-    def _answer(self, header: str) -> bytes:
-        if self._unfired_timers:
-            self.finish()
-        self.post(header)
-        return self._channel.answer()
 
     def _frame(self, header: str, value: str) -> bytes:
         encoded = value.encode()
@@ -265,8 +247,10 @@ class _Execution:
             self._channel.flush()
 
     def ask(self, header: str) -> str:
-        self._amounts.note(answer := self._answer(header))
-        return answer.decode()
+        if self._unfired_timers:
+            self.finish()
+        self.post(header)
+        return self._channel.answer().decode()
 
     def call(self, header: str, arguments: str) -> None:
         if self._unfired_timers:

@@ -7,7 +7,7 @@ const { header } = require("../wire.js");
 const { parse } = JSON;
 const { getOwnPropertyDescriptor, getOwnPropertyDescriptors, values } = Object;
 const { apply } = Reflect;
-const sourceOf = Function.prototype.call.bind(Function.prototype.toString);
+const { sourceOf } = require("../amounts.js");
 const lineGetter = getOwnPropertyDescriptor(Function.prototype, "lineNumber").get;
 
 /** The variables that have the name of a global. They hide it from cells, but not from our code. */
