@@ -10,8 +10,8 @@ from codemode._core.sandbox.protocol import has_tag
 from codemode._core.storage.base import StorageError
 from codemode._core.tools import values
 from codemode._core.tools.tool import Tool, ToolError
-from codemode._core.util.redaction import MASKS
 from codemode._core.util.steps import offload
+from codemode._core.util.text import MASKS
 
 _LOWER, _UPPER = (mask.encode() for mask in MASKS)
 

@@ -12,11 +12,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from codemode._core.util.steps import step, stepwise
+from codemode._core.util.text import MASKS
 
 MIN_SECRET_LENGTH = 4  # Masking anything shorter would garble ordinary text.
 MIN_GUESSED_LENGTH = 8
 """For a value that only its name marks as a secret."""
-MASKS = "[redacted]", "[REDACTED]"
 _MAX_ROTATED = 8
 
 _PLAIN_RUN = re.compile(r"[A-Za-z\d]+", re.ASCII)  # No escaping changes these.

@@ -9,6 +9,9 @@ _ACTIVE = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)"
 )
 
+MASKS = "[redacted]", "[REDACTED]"
+"""What stands in a result for a secret."""
+
 
 def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
