@@ -9,7 +9,7 @@ from test_config import URL, read  # noqa: F401
 
 from codemode import sync
 from codemode.mcp import HttpServer, MCPProvider, SseServer
-from codemode.mcp.config import ConfigError, clients
+from codemode.mcp.config import ConfigError, clients, read_config
 from codemode.mcp.servers import permission_for
 
 # ruff: noqa: F811
@@ -343,3 +343,40 @@ def test_entries_as_people_type_them(read):
     notes, crm = read(text, "settings.json").values()
     assert notes.args == ["--stdio"]
     assert crm.auth.redirect_uri == "http://localhost:8123/callback"
+
+
+SERVERS, LOCAL = {"mcpServers": {"s": X}}, {"mcp": {"s": {"type": "local", "command": ["x"]}}}
+DENY, OFF = {"permissions": {"deny": ["mcp__s__drop"]}}, {"tools": {"s_drop": False}}
+TOML = '[mcp_servers.s]\ncommand = "x"', '[mcp_servers.s]\ndisabled_tools = ["drop"]'
+FAR_RULES = [
+    ("repo/.claude/mcp.json", SERVERS, "repo/.claude/settings.json", DENY),
+    ("repo/.mcp.json", SERVERS, "repo/here/.claude/settings.json", DENY),
+    ("CODEX_HOME/config.toml", TOML[0], "repo/.codex/config.toml", TOML[1]),
+    ("repo/here/opencode.json", LOCAL, "repo/opencode.json", OFF),
+    ("repo/opencode.json", LOCAL, "HOME/.opencode/opencode.jsonc", OFF),
+    ("repo/opencode.json", LOCAL, "XDG_CONFIG_HOME/opencode/config.json", OFF),
+    ("repo/opencode.json", LOCAL, "OPENCODE_CONFIG", OFF),
+    ("repo/.cursor/mcp.json", SERVERS, "XDG_CONFIG_HOME/cursor/cli-config.json", DENY),
+    (".gemini/settings.json", SERVERS, "GEMINI_CLI_SYSTEM_SETTINGS_PATH", {"excludeTools": "drop"}),
+    ("own.json", SERVERS, "own.json", SERVERS | {"disallowedTools": ["mcp__s__drop"]}),
+]
+
+
+@pytest.mark.parametrize("files", [*FAR_RULES, ("far/.mcp.json", SERVERS, *FAR_RULES[0][2:])])
+def test_rules_hold_up_to_the_repositorys_top_and_where_variables_say(tmp_path, monkeypatch, files):
+    for folder in ".git", "here":
+        (tmp_path / "repo" / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "repo/here")
+    for name, content in files[:2], files[2:]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        if (top := name.partition("/")[0]).isupper():
+            monkeypatch.setenv(top, str(tmp_path / top))
+    server = read_config(tmp_path / files[0])["s"]
+    meant = "deny" if files in FAR_RULES else "allow"
+    assert [permission_for(server, tool) for tool in ("drop", "read")] == [meant, "allow"]
+
+
+def test_other_clients_words_for_a_limit_fail_closed(read):
+    servers = read({"off": X | {"isActive": False}, "few": X | {"toolFilter": {"allowed": ["a"]}}})
+    assert list(servers) == ["few"] and permission_for(servers["few"], "b") == "ask"

@@ -19,6 +19,10 @@ class _Places(NamedTuple):
     managed: tuple[str, ...] = ()
 
 
+def _opencode_in(*folders: str) -> tuple[str, ...]:
+    return tuple(f"{each}/opencode.{suffix}" for each in folders for suffix in ("json", "jsonc"))
+
+
 _MAC = "/Library/Application Support"
 _PLACES: dict[Client, _Places] = {
     "claude": _Places(
@@ -47,6 +51,7 @@ _PLACES: dict[Client, _Places] = {
         "~/.copilot",
         "COPILOT_HOME",
         (
+            "{user}/config.json",
             *("{user}/settings.json", "{user}/hooks/*.json", ".github/hooks/*.json"),
             *(".github/copilot/settings.json", ".github/copilot/settings.local.json"),
             *(".claude/settings.json", ".claude/settings.local.json"),
@@ -60,6 +65,7 @@ _PLACES: dict[Client, _Places] = {
         "~/.cursor",
         "CURSOR_CONFIG_DIR",
         (
+            "$XDG_CONFIG_HOME/cursor/cli-config.json",
             *("{user}/cli-config.json", "{user}/permissions.json", "{user}/hooks.json"),
             *(".cursor/cli.json", ".cursor/permissions.json", ".cursor/hooks.json"),
         ),
@@ -68,25 +74,25 @@ _PLACES: dict[Client, _Places] = {
         "~",
         "GEMINI_CLI_HOME",
         (
+            "$GEMINI_CLI_SYSTEM_DEFAULTS_PATH",
             *("/etc/gemini-cli/system-defaults.json", "{user}/.gemini/settings.json"),
             *(".gemini/settings.json", ".gemini/policies/*.toml", "{user}/.gemini/policies/*.toml"),
             "{user}/.gemini/mcp-server-enablement.json",
         ),
-        tuple(
-            f"{folder}/{name}"
-            for folder in ("/etc/gemini-cli", f"{_MAC}/GeminiCli")
-            for name in ("settings.json", "policies/*.toml")
+        (
+            *("/etc/gemini-cli/settings.json", "/etc/gemini-cli/policies/*.toml"),
+            *(f"{_MAC}/GeminiCli/settings.json", f"{_MAC}/GeminiCli/policies/*.toml"),
+            "$GEMINI_CLI_SYSTEM_SETTINGS_PATH",
         ),
     ),
     "opencode": _Places(
         "~/.config",
         "XDG_CONFIG_HOME",
-        tuple(
-            f"{folder}/opencode.{suffix}"
-            for folder in ("{user}/opencode", ".", ".opencode")
-            for suffix in ("json", "jsonc")
+        (
+            *("{user}/opencode/config.json", *_opencode_in("{user}/opencode"), "$OPENCODE_CONFIG"),
+            *_opencode_in(".", ".opencode", "~/.opencode", "$OPENCODE_CONFIG_DIR"),
         ),
-        ("/etc/opencode/opencode.json", "/etc/opencode/opencode.jsonc"),
+        _opencode_in("/etc/opencode", f"{_MAC}/opencode"),
     ),
     "vscode": _Places(
         "~/.config",
@@ -101,7 +107,7 @@ _PLACES: dict[Client, _Places] = {
     ),
 }
 _BY_NAME: dict[str, Client] = {
-    **dict.fromkeys((".mcp.json", ".claude.json", "managed-mcp.json"), "claude"),
+    **dict.fromkeys((".mcp.json", ".claude.json", "managed-mcp.json", ".claude"), "claude"),
     **dict.fromkeys(("cline_mcp_settings.json", "mcp_settings.json", ".roo", ".kilocode"), "cline"),
     **dict.fromkeys(("gemini-extension.json", ".gemini"), "gemini"),
     "mcp-config.json": "copilot",
@@ -133,9 +139,25 @@ def rule_files(client: Client | None, config: Path, workspace: Path) -> list[Pat
     if not client or not (places := _PLACES.get(client)):
         return [config]
 
-    def existing(patterns: tuple[str, ...]) -> list[Path]:
+    def place(pattern: str) -> Path:
         user = os.environ.get(places.variable) or places.user
-        paths = [workspace / Path(each.replace("{user}", user)).expanduser() for each in patterns]
-        return [file for p in paths if p.parent.is_dir() for file in sorted(p.parent.glob(p.name))]
+        return Path(os.path.expandvars(pattern).replace("{user}", user)).expanduser()
 
+    def existing(patterns: tuple[str, ...]) -> list[Path]:
+        paths = [folder / place(each) for each in patterns for folder in folders]
+        found = (file for p in paths if p.parent.is_dir() for file in sorted(p.parent.glob(p.name)))
+        return [file for file in found if file.is_file()]
+
+    project = workspace.parent if workspace.name == ".claude" else workspace
+    folders = _from_top_of_repository(project)
+    is_users = any(
+        "{user}" in each and place(each).parent == config.parent for each in places.files
+    )
+    if is_users or Path.cwd().is_relative_to(project):  # The client would have been started here.
+        folders += _from_top_of_repository(Path.cwd())
     return list(dict.fromkeys([*existing(places.files), config, *existing(places.managed)]))
+
+
+def _from_top_of_repository(folder: Path) -> list[Path]:
+    way = [folder, *folder.parents]
+    return way[next((at for at, each in enumerate(way) if (each / ".git").exists()), 0) :: -1]

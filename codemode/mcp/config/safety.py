@@ -36,6 +36,7 @@ _HOOKS = (
 _CONFINES = re.compile(r"(?i)sandbox|environment")
 _RESTRICTS = re.compile(
     r"(?i)sandbox|environment|den[yi]|block|exclu|disabled|confirm|read.?only|restrict|require.*app"
+    r"|filter|(black|white).?list|forbid"
 )
 _GRANTS = re.compile(r"(?i)approv|permi|allow|inclu|enabled|polic|trust|(?<!defer)(?<!direct)tools")
 
@@ -51,7 +52,8 @@ class Safety:
         self.warnings: list[str] = []
 
     def check_enabled(self) -> None:
-        if self._fields.flag("disabled") or self._fields.flag("enabled") is False:
+        flag = self._fields.flag
+        if flag("disabled") or False in (flag("enabled"), flag("isActive")):
             raise Omitted("it is disabled")
         check_switches(self._name, self._document)
 
@@ -152,8 +154,9 @@ class Safety:
                     yield from ((tool, word) for tool in _after(f"{self._name}:", whole))
                 else:
                     yield from self._tools(re.sub(r"\(\*?\)$", "", rule), word)
-            old = settings.get("excludeTools") if word == "deny" else None
-            for rule in as_names(dig(settings, "tools", gemini_key)) + as_names(old):
+            keys = (*_EXCLUDING, "disallowedTools") if word == "deny" else ()
+            loose = [rule for key in keys for rule in as_names(settings.get(key))]
+            for rule in as_names(dig(settings, "tools", gemini_key)) + loose:
                 yield from [(rule, word), *self._tools(rule, word)]
 
     def _policies(self) -> Rules:
