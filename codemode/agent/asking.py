@@ -64,7 +64,9 @@ def model_tool(model: Model, *, name: str = "ask_model", max_calls: int = 100) -
             raise ToolError(f"The answer does not fit the schema: {error}", text) from error
 
     description = _DESCRIPTION.format(max_calls)
-    return Tool(name, description, _INPUT, ask, idempotent=True, concurrency="parallel")
+    made = Tool(name, description, _INPUT, ask, idempotent=True, concurrency="parallel")
+    made._only_asks = True  # A prompt may quote a mask, since nothing is written over.
+    return made
 
 
 @lru_cache(32)

@@ -5,7 +5,7 @@ import json
 import anyio
 import pytest
 
-from codemode import Runtime, tool
+from codemode import Runtime, Tool, tool
 from codemode.agent import ModelError, Response, model_tool
 from codemode.testing import ScriptedModel
 
@@ -138,3 +138,10 @@ async def test_a_plan_pays_nothing_and_a_resume_neither_pays_again_nor_renews_th
     async with Runtime([model_tool(model, max_calls=2), escalate], storage=storage) as runtime:
         result = await runtime.session("s").resume(approval.cell_id, approve=[approval.id])
     assert result.value == ["a", "escalated", "b", "over"] and len(model.requests) == 2
+
+
+async def test_a_prompt_may_quote_a_mask():
+    log = Tool("log", "", {"type": "object"}, lambda args, ctx: "key=[REDACTED]", read_only=True)
+    log._mask = lambda: "[REDACTED]"
+    async with Runtime([log, model_tool(ScriptedModel(["A key."]))]) as runtime:
+        assert (await runtime.run("tools.ask_model({prompt: await tools.log()})")).value == "A key."
