@@ -108,7 +108,7 @@ class Adapter(ABC):
         self._ids = SessionIds(has_storage=settings.get("storage") is not None)
         self._conversations = Conversations[Chat](capacity, evict_busy=True)
         self._new_chat = partial(
-            Chat, self._runtime, tripwires=self._tripwires, strays=set(), **events
+            Chat, self._runtime, tripwires=self._tripwires, strays={}, **events
         )
 
     @_on_runtimes_loop

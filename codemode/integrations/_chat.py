@@ -26,7 +26,8 @@ _CROWDED_OUT = "The host stopped this cell, since it has too many conversations.
 class Chat(Conversation[Run]):
     """`tripwires` are the errors that end all its cells. `options` are those of its sessions.
 
-    All chats share `strays`: the sessions that have values, and an id that a history can lose.
+    All chats share `strays`: the sessions that have values, and an id that a history can lose,
+    each with its run's `history_name`.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Chat(Conversation[Run]):
         runtime: Runtime,
         id: str,
         tripwires: tuple[type[Exception], ...],
-        strays: set[str],
+        strays: dict[str, str | None],
         **options: Any,
     ) -> None:
         super().__init__(runtime, id, id)
@@ -48,7 +49,7 @@ class Chat(Conversation[Run]):
         if is_new_cell and await self._may_load_in_vain(call, run):
             return Answer(call, [TextBlock(_OUT_OF_REACH)], is_error=True)
         if run.hides_past and len(self._strays) < _MAX_STRAYS:
-            self._strays.add(self.session_id)  # Now, since the cell may store and then raise.
+            self._strays[self.session_id] = run.history_name  # The cell may store, and then raise.
         router = CallRouter(session, run.catalog)
         result = await run.drive(_carry_on(session, begun_cell) if begun_cell else router.run(call))
         if isinstance(result, CellResult):
@@ -59,7 +60,7 @@ class Chat(Conversation[Run]):
             self.unfinished[result.approval.cell_id] = run
         await self._raise_if_stopped(run)
         if run.hides_past and len(self._strays) < _MAX_STRAYS and await self.is_empty():
-            self._strays.discard(self.session_id)
+            self._strays.pop(self.session_id, None)
         return router.answer(call, result)
 
     async def resume(
@@ -115,10 +116,12 @@ class Chat(Conversation[Run]):
         keys = {key for _, key in _LOAD.findall(str(source))}  # It is empty where it is computed.
         if not (keys and run.hides_past and run.hides_past()):
             return False
-        storage, others = Host(self._runtime).storage, self._strays - {self.session_id}
+        storage, ours = Host(self._runtime).storage, run.history_name
         missing = [key for key in keys if not (key and await storage.load(self.session_id, key))]
         if storage.is_durable or len(self._strays) >= _MAX_STRAYS:  # Not all of them are known.
             return bool(missing)
+        others = {id for id, name in self._strays.items() if not (name and ours) or name == ours}
+        others.discard(self.session_id)
         return any([not key or await storage.load(id, key) for key in missing for id in others])
 
     async def _result_again(self, cell_id: str, decisions: Mapping[str, Any]) -> CellResult:

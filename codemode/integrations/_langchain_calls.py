@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, wraps
+from types import FunctionType, MethodType
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -76,10 +77,13 @@ def _function_of(tool: BaseTool) -> Any:
 
 def _makes_command(given: Any, depth: int = _HELPER_DEPTH) -> bool:
     """Whether a tool or function, or one that it calls by name, declares or uses `Command`."""
-    function = _function_of(given) if isinstance(given, BaseTool) else given
-    if not (depth and inspect.isroutine(function) and hasattr(function, "__code__")):
+    # By `type`, since `isinstance` would wake a lazy object.
+    function = _function_of(given) if issubclass(type(given), BaseTool) else given
+    if not depth or type(function) not in (FunctionType, MethodType):
         return given is Command
     function = inspect.unwrap(function)
+    if function is given and str(function.__module__).startswith(("langchain", "langgraph")):
+        return False  # Such as `create_agent`, whose commands are for another graph.
     declared = str(getattr(function, "__annotations__", {}).get("return"))
     used: list[Any] = []
     with suppress(TypeError, ValueError):  # It wraps a built-in, or a name has no value yet.

@@ -69,6 +69,8 @@ class Run:
     """Whether the cell cannot be resumed under this run, once that has ended."""
     hides_past: Callable[[], bool] | None = None
     """If its id comes from its history: whether earlier turns may have had another."""
+    history_name: str | None = None
+    """That of the history's store. Two names are two conversations, but one may be several."""
     has_called: bool = False
     error: Exception | None = None
     """What stopped the cell, and is to be raised in the agent's run."""

@@ -106,7 +106,7 @@ def typed_result(function: Any, *, unless: tuple[str, ...]) -> Signature | None:
 
     Those are the framework's own containers, which reach a cell in another shape.
     """
-    with suppress(TypeError, ValueError):  # It is no function, or takes *args.
+    with suppress(TypeError, ValueError, AttributeError):  # No function of Python's, or has *args.
         annotation = str(inspect.signature(function).return_annotation)
         signature = Signature("", function, {})
         if signature.output is not None and not any(name in annotation for name in unless):

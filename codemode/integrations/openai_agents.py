@@ -91,6 +91,7 @@ class CodeMode(Adapter):
         key, run = (self._conversation or self._conversation_of)(ctx), self._run(ctx)
         if isinstance(key, Unnamed):
             run.hides_past = partial(_hides_past, ctx, self._catalog.layout.reserved_names)
+            run.history_name = getattr(_runner_of(ctx).get("session"), "session_id", None)
         answer = await self._answer(key, call, run)
         if run.final and isinstance(ctx.agent, agents.Agent):
             return ending(ctx.agent, answer.content, run.final)

@@ -24,6 +24,7 @@ from langchain.agents.middleware import (
 )
 from langchain.tools import BaseTool, ToolRuntime, tool
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -409,6 +410,11 @@ async def test_a_cell_that_may_give_a_command_does_not_yield(add):
         assert "Script running" in await run(mode, "yield_control(); await tools.who()")
 
 
+async def test_a_built_in_may_be_a_tools_function():
+    async with CodeMode([Tool("upper", str.upper, "Shout.")]) as mode:
+        assert (await run(mode, "tools.upper({__arg1: 'a'})")).endswith("\nA")
+
+
 class CommandResult(TypedDict):
     user: str
 
@@ -422,6 +428,7 @@ async def test_tools_that_make_no_command_yield_and_resume_without_the_agent():
     @tool
     def shell() -> CommandResult:
         """Run a command."""
+        return create_agent(model_of([])).invoke(GO)
 
     rules = [HumanInTheLoopMiddleware({"refund": True}), ToolCallLimitMiddleware(run_limit=9)]
     async with CodeMode([refund, shell], middleware=rules) as mode:

@@ -106,6 +106,13 @@ async def test_load_never_misses_a_value_that_a_summary_may_hide(history, is_who
     assert ["Script completed" in each for each in old] == [is_whole] * 2
 
 
+async def test_sessions_that_open_with_small_talk_each_have_a_first_load():
+    async with CodeMode([]) as mode:
+        for session in map(agents.SQLiteSession, ["ann", "bob"]):
+            await run(mode, session=session)
+            assert [(await run(mode, COUNT, session=session))[-1][-1] for _ in "12"] == ["1", "2"]
+
+
 async def test_load_never_misses_what_another_process_has_stored(tmp_path):
     for cell, history in ("store('k', 1)", "go"), ("load('k')", said("user", "assistant", "user")):
         async with CodeMode([], storage=f"sqlite:///{tmp_path}/db") as mode:
