@@ -1,6 +1,7 @@
 """On every transport, a long decimal keeps its digits, and bytes that are no text are refused."""
 
 import json
+import os
 import queue
 import sys
 import threading
@@ -113,12 +114,15 @@ MESSAGES = [
 ]
 
 
-def test_a_direct_calls_long_decimal_keeps_its_digits(tmp_path):
+def test_the_gateway_takes_arguments_as_they_were_sent_or_not_at_all(tmp_path):
     (tmp_path / "bank.py").write_text(TOOL)
     flags = "--tools", str(tmp_path / "bank.py"), "--direct", "pay"
     with gateway(*flags) as process:
         print(*MESSAGES, sep="\n", file=process.stdin, flush=True)
         assert f"paid {LONG}" in process.stdout.readline() + process.stdout.readline()
+        garbled = MESSAGES[2].replace('"pay"', '"exec"').replace(f'"amount": {LONG}', '"code": "ü"')
+        os.write(process.stdin.fileno(), f"{garbled}\n".encode("latin-1"))
+        assert {"id", "error"} <= json.loads(process.stdout.readline()).keys()
     headers = BEARER | {"accept": "application/json, text/event-stream"}
     headers["content-type"] = "application/json"
     with http_gateway(*flags) as url, httpx2.Client(headers=headers, trust_env=False) as http:

@@ -193,6 +193,14 @@ def _block(block: Block) -> types.ContentBlock:
     return kind(data=block.data, mime_type=block.mime_type)
 
 
+def _decoded(request: bytes) -> str:
+    """If it is not UTF-8, void its parameters, so that the SDK refuses it under its own id."""
+    with suppress(UnicodeDecodeError):
+        return request.decode("utf-8-sig")
+    log.error("A request is not UTF-8, so it is refused.")
+    return request.decode("utf-8-sig", "replace").replace('"params"', '"garbled"', 1)
+
+
 class StdioStreams:
     """Takes over stdin and stdout. From now on, other code reads nothing and prints to stderr.
 
@@ -210,8 +218,7 @@ class StdioStreams:
         while chunk := await self._read():
             *ends, rest = chunk.split(b"\n")
             for end in ends:
-                exact = await with_exact_numbers(line + end)
-                if text := exact.decode("utf-8-sig", "replace").strip():
+                if text := _decoded(await with_exact_numbers(line + end)).strip():
                     yield text
                 line.clear()
             line += rest
