@@ -285,3 +285,13 @@ async def test_whole_numbers_cross_http_exactly(origin):
     async with Runtime(providers=[provider]) as runtime:
         echoed = await value(runtime, f"tools.s__echo(await tools.s__echo({{n: {2**70 + 1}n}}))")
     assert echoed == {"n": 2**70 + 1}
+
+
+@pytest.mark.parametrize(
+    "pattern", ["DropRow", "db/drop_row", "db.drop-row", "db:drop*", "mcp_db_drop_row", "db__drop*"]
+)
+async def test_a_rule_holds_in_other_clients_spellings(tmp_path, pattern):
+    server = scripted(tmp_path, ["drop_row", "dropRow", "read_row"])
+    provider = MCPProvider({"db": server}, exclude=[pattern, "d__*"])
+    async with Runtime(providers=[provider]):
+        assert [tool.name for tool in provider.available_tools()] == ["db__read_row"]

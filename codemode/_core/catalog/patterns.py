@@ -25,14 +25,22 @@ def restricting(patterns: Iterable[str], *names: str) -> list[str]:
     if not (patterns := list(patterns)):
         return []
     spellings = {*names, *(name.partition("__")[2] or name for name in names)}
-    spellings = {folded(each) for name in spellings for each in (name, alias_of(name))}
+    joined = [name.replace("__", "_", 1) for name in names if "__" in name]  # As `git/log` folds.
+    spellings |= {prefix + name for name in joined for prefix in ("", "mcp_")}
+    spellings = {each for name in spellings for each in (*_readings(name), folded(alias_of(name)))}
     exact = matching(patterns, *names)
     return [
         each
         for each in patterns
         if each in exact
-        or any(fnmatchcase(name, folded(each).removeprefix("mcp__")) for name in spellings)
+        or any(fnmatchcase(n, p.removeprefix("mcp__")) for p in _readings(each) for n in spellings)
     ]
+
+
+@lru_cache(1 << 14)
+def _readings(name: str) -> tuple[str, ...]:
+    """Folded, and also with `dropTable` as two words."""
+    return tuple({folded(name), folded(re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name))})
 
 
 @lru_cache(1 << 14)
