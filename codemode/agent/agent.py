@@ -138,8 +138,12 @@ class Agent:
         return deepcopy(self._history.items)
 
     async def aclose(self) -> None:
-        """End the live cells. The checkpoints stay."""
-        await self.session.aclose()
+        """End the live cells. Writes that a turn left running get `linger_seconds`."""
+        try:
+            if not self._calls and (link := self.session._link) and link[0].is_ours:
+                await link[1].state.finish_writes(link[1].cell_ids(), link[1].limits.linger_seconds)
+        finally:
+            await self.session.aclose()
 
     async def __aenter__(self) -> Self:
         await self.session.__aenter__()

@@ -14,7 +14,6 @@ from codemode.agent.events import ignore
 from codemode.agent.model import Model, ModelError, Request, is_call, message, parts_of, said_in
 
 _MAX_SCHEMA_LENGTH = 100_000
-_MAX_CELLS_COUNTED = 256
 _FENCED = re.compile(r"\s*```(?:json)?\s*?\n(.*)```\s*", re.DOTALL | re.IGNORECASE)
 _AS_JSON = "Answer with one JSON value that fits this JSON Schema, and with nothing else.\n"
 _DESCRIPTION = (
@@ -43,12 +42,9 @@ def model_tool(model: Model, *, name: str = "ask_model", max_calls: int = 100) -
         raise TypeError(f"model is a Model, such as ResponsesModel(name), not {model!r}.")
     if type(max_calls) is not int or max_calls < 1:
         raise ValueError(f"max_calls is 1 or more, not {max_calls!r}.")
-    calls_of = lru_cache(_MAX_CELLS_COUNTED)(lambda session, cell: dict[str, int]())
 
     async def ask(arguments: dict[str, Any], ctx: ToolContext) -> Any:
-        # The journal's count holds over resumes. A Temporal worker lacks it, and has only its own.
-        made = calls_of(ctx.session_id, ctx.cell_id) if ctx.cell_id else {}
-        if ctx._ordinal > max_calls or made.setdefault(ctx.call_id, len(made) + 1) > max_calls:
+        if ctx._ordinal > max_calls:  # The cell's own count, which holds over resumes and workers.
             raise ToolError(
                 f"A cell may call {name} {max_calls:,} times, so this was not asked. "
                 "Put several items in one prompt."

@@ -1,5 +1,6 @@
 """What the frameworks' `CodeMode` classes share: conversations, approvals and resuming."""
 
+import asyncio
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
@@ -235,9 +236,18 @@ class Adapter(ABC):
         return await self._in_chat(conversation, cell_id, undo)
 
     async def aclose(self) -> None:
-        """End every running cell, and stop the workers. Paused cells stay in `storage`."""
+        """Give started writes `linger_seconds`, end the running cells, and stop the workers."""
+        try:
+            await self._end_conversations()
+        finally:
+            await self._runtime.aclose()
+
+    async def _end_conversations(self) -> None:
+        """Nobody would hear that a write of a cell that has yielded was cut off."""
+        unwatched = [c.state for c in self._conversations if c.unfinished and not c.calls_in_flight]
+        seconds = self._runtime.limits.linger_seconds
+        await asyncio.gather(*(each.finish_writes(each.cells, seconds) for each in unwatched))
         await self._conversations.aclose()
-        await self._runtime.aclose()
 
     async def __aenter__(self) -> Self:
         if self._catalog.providers:  # In this task, since a provider may hold a task group open.

@@ -55,12 +55,14 @@ class RuntimeLoop:
         """Await `first` on the loop, and close the runtime."""
         if self._is_closed:
             return
-        await self.run(first)
-        if self._stop_thread:  # The task that opened the runtime closes it.
-            await asyncio.to_thread(self._stop_thread)
-        else:
-            await self.run(self._runtime.aclose)
-        self._is_closed = True
+        try:
+            await self.run(first)
+        finally:
+            if self._stop_thread:  # The task that opened the runtime closes it.
+                await asyncio.to_thread(self._stop_thread)
+            else:
+                await self.run(self._runtime.aclose)
+            self._is_closed = True
 
     def close(self, first: Callable[[], Awaitable[None]]) -> None:
         """The blocking form of `aclose`."""

@@ -139,10 +139,10 @@ class CodeMode(Adapter):
 
     def close(self) -> None:
         """The blocking form of `aclose`."""
-        self._loop.close(self._conversations.aclose)
+        self._loop.close(self._end_conversations)
 
     async def aclose(self) -> None:
-        await self._loop.aclose(self._conversations.aclose)
+        await self._loop.aclose(self._end_conversations)
 
     def __enter__(self) -> Self:
         self._loop.choose(None)

@@ -58,7 +58,7 @@ class RemoteCalls:
         self._asked_bytes = 0
 
     async def __call__(
-        self, call: ToolCall, prior: Prior, ordinal: int = 1
+        self, call: ToolCall, prior: Prior, ordinal: int
     ) -> tuple[Outcome, tuple[Any, ...]]:
         tool = self._catalog.find(prior.approval.tool if prior.approval else call.name)
         key = key_of(int(call.id.rpartition("-")[2]), is_decided=prior.decision is not None)

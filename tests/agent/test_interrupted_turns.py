@@ -7,8 +7,9 @@ from itertools import count
 import anyio
 import pytest
 from agent_tools import outputs
+from support import Held
 
-from codemode import Runtime, StorageError, tool
+from codemode import Limits, Runtime, StorageError, tool
 from codemode._core.storage.sql import Storage
 from codemode.agent import Agent
 from codemode.testing import ScriptedModel
@@ -109,3 +110,34 @@ async def test_no_call_is_repeated_or_forgotten(mode, interrupt, sqlite_url, mon
                 assert any(sign in chat.told for sign in signs), (moment, chat.told)
             assert await runtime.session(f"chat {moment}").pending() == [], (moment, chat.told)
     assert moment > 12 and sorted(chat.effects) == ["a", "b"]
+
+
+@pytest.mark.parametrize("approval", [False, True])
+async def test_closing_lets_a_write_that_the_turn_left_running_finish(approval):
+    done = []
+
+    async def pay(amount: int) -> None:
+        await anyio.sleep(0.3)
+        done.append(amount)
+
+    cell = """const first = tools.pay({amount: 1}); await tools.nap(); yield_control();
+        await first; await tools.pay({amount: 2})"""
+    cell = "await tools.ask();" * approval + cell
+    others = [tool(name=name, approval=name == "ask")(lambda: None) for name in ("ask", "nap")]
+    async with Runtime([pay, *others]) as runtime:
+        async with Agent(ScriptedModel([[("exec", cell)], "Done."]), runtime) as agent:
+            if approvals := (await agent.run("Go.")).approvals:
+                await agent.resume(approve=[approvals[0].id])
+    assert done == [1]
+
+
+async def test_closing_names_a_write_that_it_cuts_off(caplog):
+    held, model = (
+        Held(),
+        ScriptedModel([[("exec", "yield_control(); await tools.held()")], "Done."]),
+    )
+    async with Runtime([held.tool], limits=Limits(linger_seconds=0)) as runtime:
+        async with Agent(model, runtime) as agent:
+            await agent.run("Go.")
+            await held.entered.wait()
+        assert held.unwound.is_set() and "cuts off these calls: held" in caplog.text

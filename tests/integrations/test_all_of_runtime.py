@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
+import anyio
 import applications
 import pytest
 from applications import FRAMEWORKS, payer, wipe
@@ -238,3 +239,19 @@ async def test_after_always_asks_in_a_conversation_with_no_id(conversation, asks
     async with mode:
         await run("await tools.send()", "ann")
         assert len(await mode.pending()) == asks
+
+
+async def test_closing_lets_the_write_of_a_cell_that_has_yielded_finish(application):
+    done, started = [], anyio.Event()
+
+    @tool
+    async def send(to: int) -> None:
+        started.set()
+        await anyio.sleep(0.3)
+        done.append(to)
+
+    mode, _, run = application(None, [send])
+    async with mode:
+        await run("yield_control(); await tools.send({to: 1}); await tools.send({to: 2})", "ann")
+        await started.wait()
+    assert done == [1]

@@ -29,6 +29,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
+from codemode import Limits
 from codemode.integrations.pydantic_ai import CodeMode
 
 pytestmark = pytest.mark.anyio
@@ -58,7 +59,7 @@ async def run(responses, effects, in_cell, *, tool=(), toolset=None, agent=(), *
     wrap, prefix = options.pop("wrap", lambda toolset: toolset), options.pop("prefix", "")
     manner, agent = options.pop("manner", None), dict(agent)
     tools = [Tool(send, **dict(tool))] if toolset is None else FunctionToolset([send], **toolset)
-    async with CodeMode(tools) as mode:
+    async with CodeMode(tools, limits=Limits(linger_seconds=0.5)) as mode:
         if in_cell or toolset is not None:
             agent["toolsets"] = [wrap(mode.toolset if in_cell else tools)]
         else:

@@ -25,13 +25,16 @@ from codemode import (
     Runtime,
     Session,
     StorageError,
+    Tool,
     ToolContext,
     ToolError,
     tool,
 )
+from codemode.agent import model_tool
 from codemode.temporal import CodeModePlugin, TemporalSession, cell_workflow, codec, rpc
 from codemode.temporal import session as client_side
 from codemode.temporal.storage import CellStorage, SessionStorage
+from codemode.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio
 
@@ -415,6 +418,16 @@ async def test_a_tool_can_have_a_task_queue_of_its_own(serving, queue):
     async with serving(tools, plugin=plugin) as open_session, serving(tools, on=f"{queue}-far"):
         result = await open_session("s").exec("Promise.all([tools.where(), tools.far()])")
     assert result.value == [queue, f"{queue}-far"]
+
+
+async def test_a_cells_budget_for_a_model_is_not_counted_by_the_worker(serving):
+    async def anew(args, ctx):  # As if each call reached another worker.
+        return await model_tool(model, max_calls=2).handler(args, ctx)
+
+    model = ScriptedModel(["yes"] * 3)
+    cell = "Promise.all([...'abc'].map(prompt => tools.ask({prompt}).catch(() => 'over')))"
+    async with serving([Tool("ask", "", {"type": "object"}, anew)]) as open_session:
+        assert (await open_session("s").exec(cell)).value == ["yes", "yes", "over"]
 
 
 async def test_middleware_limits_and_exclusive_tools_apply(serving):

@@ -175,7 +175,8 @@ class Dispatch(Invocation):
             if last_step := self._before_start(None):
                 await last_step
             self.has_started = True
-            outcome, self.decisions = await self._as_read(remote(self.call, self._prior))
+            asked = remote(self.call, self._prior, self._ctx._ordinal)
+            outcome, self.decisions = await self._as_read(asked)
             return outcome
         finally:
             ticket.release()

@@ -30,10 +30,10 @@ class Prior(NamedTuple):
 NO_PRIOR = Prior()
 
 Remote: TypeAlias = Callable[
-    [ToolCall, Prior], Awaitable[tuple[Outcome, tuple[DecisionRecord, ...]]]
+    [ToolCall, Prior, int], Awaitable[tuple[Outcome, tuple[DecisionRecord, ...]]]
 ]
-"""Has another machine dispatch a call, at most once however often it is asked. It also gives its
-approver's answers."""
+"""Has another machine dispatch a call, at most once however often it is asked. It takes the call's
+`ToolContext._ordinal`, and also gives its approver's answers."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -73,6 +73,7 @@ class Cell:
         )
         self._polls, self._closing = execution.polls, Closing(execution, request.max_output_tokens)
         self.terminate, self.release = execution.terminate, execution.release
+        self.stop_for_writes = execution.stop_for_writes
         self.fail, self.guesses = execution.fail, execution.guesses
 
     # For those who wait for it.

@@ -86,6 +86,15 @@ class Execution:
         self.calls.cancel()
         self._scope.cancel()
 
+    def stop_for_writes(self) -> list[str]:
+        """Name its writes in flight. If it has any, stop its code: it ends when they have."""
+        writes = [call.name for call in self.calls.writes_in_flight]
+        if writes and self.recorder.is_resumed:
+            self.move(Move.INTERRUPT)
+        elif writes and self.life.is_live and not self.calls.has_paused:
+            self.fail(CellError("script", "The host closed before the cell had ended."))
+        return writes
+
     def release(self) -> None:
         """The host has no more use for the cell, which ends soon after.
 

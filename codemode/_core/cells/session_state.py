@@ -11,6 +11,7 @@ from codemode._core.cells.recall import EndedCells
 from codemode._core.results import CellError
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.resources import BackgroundResources, ResourceScope
+from codemode._core.util.tasks import log
 
 
 class LiveCell(Protocol):
@@ -24,6 +25,7 @@ class LiveCell(Protocol):
     @property
     def has_ended(self) -> bool: ...
     def release(self) -> None: ...
+    def stop_for_writes(self) -> list[str]: ...
     def fail(self, error: CellError) -> None: ...
     async def ended(self) -> None: ...
 
@@ -84,6 +86,17 @@ class SessionState:
         for cell in cells:
             with anyio.CancelScope(shield=True):
                 await cell.ended()
+
+    async def finish_writes(self, cell_ids: Iterable[str], seconds: float) -> None:
+        """Before a close, which would cancel them: stop the cells that are writing, and wait."""
+        cells = [self.cells[id] for id in cell_ids if id in self.cells]
+        try:
+            with anyio.move_on_after(seconds):
+                for cell in [cell for cell in cells if cell.stop_for_writes()]:
+                    await cell.ended()
+        finally:
+            if cut := [name for cell in cells for name in cell.stop_for_writes()]:
+                log.warning("Closing session %r cuts off these calls: %s", self.id, ", ".join(cut))
 
     async def end_resources(self) -> None:
         await ResourceScope(self._background, self.id).aclose(whole_session=True)
