@@ -14,6 +14,7 @@ from codemode._core.util.steps import offload
 from codemode._core.util.text import MASKS
 
 _LOWER, _UPPER = (mask.encode() for mask in MASKS)
+_BRACKET = ord("[")  # One byte is much quicker to find.
 
 
 def shown_by(tool: Tool | None, outcome: Returned | Failed) -> list[str]:
@@ -27,7 +28,8 @@ def may_write_mask(tool: Tool, wire: bytes) -> bool:
     """An answer may quote one. The wire form may be unknown, or hide it in bytes."""
     if tool.read_only or tool.final or tool._only_asks:
         return False
-    return not wire or wire.find(_LOWER) >= 0 or wire.find(_UPPER) >= 0 or has_tag(wire)
+    is_quoted = _BRACKET in wire and (wire.find(_LOWER) >= 0 or wire.find(_UPPER) >= 0)
+    return not wire or is_quoted or has_tag(wire)
 
 
 async def refuse_masks(tool: Tool, arguments: Any, shown: Reads) -> None:

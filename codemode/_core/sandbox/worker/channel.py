@@ -11,9 +11,9 @@ from codemode._core.sandbox.worker import confinement
 
 _BATCH_BYTES = 4096
 _READ_BYTES = 1 << 16
-_POLL_SECONDS, _MAX_POLLED_SECONDS = 200e-6, 1.0  # The hard limit on CPU has two seconds to spare.
+_POLL_SECONDS, _MAX_POLLED_SECONDS = 400e-6, 1.0  # The hard limit on CPU has two seconds to spare.
 _REPAID_AT_SECONDS = 0.005
-_MAX_MISSES = 10
+_MAX_MISSES, _LOST_CORE_SECONDS = 10, 1e-3
 _CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
 
 
@@ -69,18 +69,20 @@ class Channel:
         """Wait awake for a moment, since to wake a process takes longer than a quick tool does.
 
         That is no part of the cell's time. Each miss doubles the waits that go without it, and
-        many hits make up for one: where it shares a core with the host, it only holds that up.
+        many hits make up for one: on a busy core, a process that sleeps is woken sooner.
         """
         self._skips -= 1
         if self._skips > 0 or self._script or self.polled_seconds > _MAX_POLLED_SECONDS:
             return
-        began, spent = time.perf_counter(), time.thread_time()
-        while not (is_hit := self.is_readable()) and time.perf_counter() - began < _POLL_SECONDS:
-            pass
-        self._misses = (
-            max(self._misses - 1 / 16, 0) if is_hit else min(self._misses + 1, _MAX_MISSES)
-        )
-        self._skips = 0 if is_hit else 2**self._misses
+        end, spent = time.perf_counter() + _POLL_SECONDS, time.thread_time()
+        while not self.is_readable() and time.perf_counter() < end:
+            os.sched_yield()  # The host may have woken a handler's thread on this core.
+        if (late := time.perf_counter() - end) < 0:
+            self._skips, self._misses = 0, max(self._misses - 1 / 16, 0)
+        else:
+            has_lost_core = late > _LOST_CORE_SECONDS
+            self._misses = _MAX_MISSES if has_lost_core else min(self._misses + 1, _MAX_MISSES)
+            self._skips = 2**self._misses
         self.polled_seconds += time.thread_time() - spent
         if (owed := self.polled_seconds - self._repaid_seconds) > _REPAID_AT_SECONDS:
             self._repaid_seconds = self.polled_seconds

@@ -35,6 +35,7 @@ ALLOWED: dict[str, tuple[int, int | None]] = {
     "munmap": (11, 215),
     "mremap": (25, 216),
     "madvise": (28, 233),
+    "sched_yield": (24, 124),
     "futex": (202, 98),
     "clock_gettime": (228, 113),
     "gettimeofday": (96, 169),
