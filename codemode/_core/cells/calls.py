@@ -102,7 +102,8 @@ class Calls(Runner[NestedCall]):
 
     def try_issue(self, message: Call) -> bool:
         """Do what `issue` does, unless that has to wait."""
-        if len(message.value) >= steps.LARGE_BYTES or self._recorder.is_resumed:
+        is_replayed = len(self._transcript.calls) < len(self._recorder.past.issued)
+        if is_replayed or len(message.value) >= steps.LARGE_BYTES:
             return False
         try:
             self._begin(message, *values.decode_at_once(message.value or b"{}", self._room))

@@ -90,7 +90,7 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def _bind(self, arguments: Any, ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         """Large arguments are bound in steps, so the caller must then be in a thread."""
-        if is_small(arguments):
+        if is_flat(arguments) or is_small(arguments):
             return self._signature.bind(arguments, ctx)
         return run_in_steps(partial(self._signature.bind, arguments, ctx, has_steps=True))
 
