@@ -19,7 +19,7 @@ from codemode._core.sandbox.protocol import (
 from codemode._core.util.sockets import NO_SIGPIPE
 from codemode._core.util.tasks import Tasks, call_soon, outside_task
 
-_READ_BYTES = 1 << 14  # Bounds how long a flood of small frames holds the event loop.
+_READ_BYTES = 1 << 13  # Bounds how long a flood of small frames holds the event loop.
 _MAX_READ_BYTES = 1 << 20
 _BATCH_BYTES = 1 << 16
 
