@@ -324,6 +324,7 @@ async def test_the_description_fits_however_many_servers(tools, tmp_path):
     assert len(re.findall(r"server_\d+", description)) == 150 - left_out > 50
     assert "tool_search" in description
     assert "double" in description
+    assert "`Decimal`" in description  # Nothing else tells a gateway's model that it exists.
 
 
 async def test_the_description_names_an_api_however_it_is_given(tmp_path):

@@ -14,8 +14,8 @@ EXEC, WAIT = "exec", "wait"
 _MAX_CHARACTERS = 2048  # Some clients cut a longer description.
 
 _GUIDE = f"""\
-Run a cell: JavaScript that calls the tools below. Only what it prints or returns comes back, \
-so do many calls in one cell, and filter the results there. Top-level `await` and `return` work. \
+Run a cell: JavaScript that calls your tools. Only what it prints or returns comes back, \
+so do many calls in one cell, and filter there. Top-level `await` and `return` work. \
 Each cell starts afresh, with no network, files or modules.
 
 Search before you call a tool: {HOW_TO_SEARCH}
@@ -27,9 +27,10 @@ for (const t of (await tools.tool_search({{query: "read file"}})).tools) text(t.
 - `text(v)`: print a line. `image(block)`, `audio(block)`: output media.
 - `store(key, v)`, `load(key)`: keep a value for later cells.
 - `recall(n = 1)`: the nth last cell's `{{value, output, calls}}`, uncut, even if it failed.
+- `Decimal` (decimal.js): use it for money.
 - `CSV.parse`/`stringify`, `YAML.parse`, `XML.parse`, `HTML.text`/`tables`, \
 `HTML.select(html, css)`."""
-_YIELDING = "\nA long cell gives you its cell ID: pass that to `wait`."
+_YIELDING = "\nA long cell gives its cell ID, for `wait`."
 _SERVERS = "\n\nServers, whose tools are named `<server>__<tool>`: "
 _TOOLS = "\n\nTools: "
 
