@@ -11,6 +11,7 @@ from codemode._core.cells.undo import notices
 from codemode._core.journal.entries import Shown, Unread
 from codemode._core.journal.recorder import recallable
 from codemode._core.journal.saved_results import Ending
+from codemode._core.journal.writer import finishing_by
 from codemode._core.report import render
 from codemode._core.report.transcript import INTERRUPTED, UNSAVED, Outcome
 from codemode._core.results import CellResult
@@ -34,10 +35,14 @@ class Closing:
     async def save(self, began: float, *, is_unwanted: bool) -> Outcome:
         """Call it once the execution has stopped, inside a shield."""
         await self._tell_of_undo(is_unwanted)
+        ours = self._conversation
+        if ours.storage.is_durable and ours.state.whole_decimals and self._transcript.calls:
+            with suppress(StorageError), finishing_by(0):
+                await ours.state.save_decimals()
         if self._calls.final and self._life.phase is Phase.COMPLETED:
             await self._conclude(self._calls.final[1])
         elif self._life.phase is Phase.COMPLETED and not self._calls.has_paused:
-            ours = self._conversation  # A forecast's notes are never read.
+            # A forecast's notes are never read.
             self._transcript.note_shapes(set() if ours.is_for_one_cell else ours.state.shapes_told)
         journal = self._recorder.journal
         self._transcript.can_recall_calls = journal.size <= self._limits.max_recall_bytes

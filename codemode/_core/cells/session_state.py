@@ -9,9 +9,12 @@ from codemode._core.calls.admission import ReadWriteLock
 from codemode._core.calls.reads import Reads
 from codemode._core.cells.recall import EndedCells
 from codemode._core.results import CellError
+from codemode._core.storage.notes import Notes
 from codemode._core.storage.sql import Storage
 from codemode._core.tools.resources import BackgroundResources, ResourceScope
 from codemode._core.util.tasks import log
+
+_MAX_SAVED_DECIMALS = 2000
 
 
 class LiveCell(Protocol):
@@ -43,6 +46,7 @@ class SessionState:
         self.shapes_told: set[str] = set()
         """The tools whose kind of result the model has seen."""
         self.whole_decimals: dict[str, None] = {}
+        self._saved_decimals = Notes(storage, id, "whole decimals")
         self.reads, self.masks = Reads(storage, id), Reads(storage, id, "masks")
         self.exclusive_lock = ReadWriteLock()
         self.direct_order: ReadWriteLock | None = None
@@ -62,6 +66,16 @@ class SessionState:
     async def has_reads(self) -> bool:
         """Say whether to erase it would let a tool whose rule is `after` go unasked."""
         return bool(await self.reads.all())
+
+    async def save_decimals(self) -> None:
+        """So that a resume or a `load` on another replica knows them too."""
+        ours = dict.fromkeys(list(self.whole_decimals), "")
+        await self._saved_decimals.update(
+            lambda saved: dict(list((saved | ours).items())[-_MAX_SAVED_DECIMALS:])
+        )
+
+    async def load_decimals(self) -> None:
+        self.whole_decimals.update(dict.fromkeys(await self._saved_decimals.read()))
 
     async def has_cell(self, cell_id: str) -> bool:
         return cell_id in self.cells or await self._storage.read(self.id, cell_id) is not None

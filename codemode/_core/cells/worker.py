@@ -286,6 +286,8 @@ class Bridge:
                         tool = observed.shown(tool)
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case WholeDecimals():
+                if conversation.storage.is_durable and not self._decimals_told:
+                    await conversation.state.load_decimals()
                 news = list(conversation.state.whole_decimals)[self._decimals_told :]
                 self._decimals_told += len(news)
                 answer = values.encode(news)[1]

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from typing_extensions import TypedDict
 
+from codemode import tool
 from codemode.sync import Runtime
 
 
@@ -64,6 +65,9 @@ READ = (
         ("5 + Decimal(19).toFixed(2)", '"519.00"'),
         ("if (a < b) text('cheaper')", '"10" and "5.50" would be compared as text'),
         ("rows.filter((row) => row.amount >= '9')", '"10.00" and "9"'),
+        ("[Decimal(90), Decimal(100)].sort()", '"100" and "90"'),
+        ("Decimal('2.567').round(2)", "toDecimalPlaces(2)"),
+        ("'5' + Decimal(b)", "Operators would round"),
         ("[c, null, a].sort()", '"10" and "9"'),
         ("rows.sort((x, y) => x.amount.localeCompare(y.amount))", "compared as text"),
     ],
@@ -84,6 +88,12 @@ def test_what_would_be_wrong_is_refused(runtime, source, message):
             ["$5.50", "5.50 EUR", "105.50", "10,5.50"],
         ),
         ("const unit = 'EUR'; b + unit", "5.50EUR"),
+        (
+            "const d = Decimal(b); ['Total: ' + d + ' of ' + d, Number(d)]",
+            ["Total: 5.5 of 5.5", 5.5],
+        ),
+        ("new Intl.NumberFormat('de-DE').format(Decimal(b))", "5,5"),
+        ("[b, b].map(Decimal.round).join()", "6,6"),
         ("i.year + i.month", "202612"),
         ("[b < c, [c, b].sort(), [i.year, '3'].sort()]", [True, ["5.50", "9"], ["2026", "3"]]),
         ("let field = ''; for (const digit of csv.slice(0, 6)) field += digit; field", "10.005"),
@@ -107,9 +117,36 @@ def test_an_amount_is_known_in_later_cells(runtime):
         assert session.exec("add(1, 2)").value == 3
 
 
+def test_a_whole_amount_is_known_on_another_replica(tmp_path):
+    tools, storage = [invoices, tool(prices, approval=True)], f"sqlite:///{tmp_path}/db"
+    source = "const all = await tools.invoices(); store('all', all); await tools.prices();"
+    with Runtime(tools, storage=storage) as runtime:
+        paused = runtime.session("s").exec(source + "all[0].total + all[1].total")
+    with Runtime(tools, storage=storage) as runtime:
+        resumed = runtime.session("s").resume(paused.cell_id, approve=[paused.approvals[0].id])
+    with Runtime(tools, storage=storage) as runtime:
+        loaded = runtime.session("s").exec("load('all')[0].total + 1")
+    assert '"1200300"' in resumed.error.message and '"12001"' in loaded.error.message
+
+
 def expression(choose, depth):
     if not depth:
-        return choose(["n", "s", "o.p", "o['q']", "f()", "3", "null", "[s]", "n++", "`${n + n}`"])
+        return choose(
+            [
+                "n",
+                "s",
+                "o.p",
+                "o['q']",
+                "f()",
+                "Number(n)",
+                "'t'",
+                "3",
+                "null",
+                "[s]",
+                "n++",
+                "`${n + n}`",
+            ]
+        )
     a, b = expression(choose, depth - 1), expression(choose, choose(range(depth)))
     operator = choose(
         ["+", "+", "<", ">", ">=", "<=", ">>", "-", "*", "==", "&&", "<<", ",", "/* c */ +\n"]
@@ -124,5 +161,5 @@ def test_the_checks_change_no_other_value(runtime):
         parts = [f"String(({expression(choose, 4)}))" for _ in range(20)]
         start = "let [n, s, o] = [2, 'x', {p: 1, q: 'y'}]; const f = () => n++;"
         source = f"{start} [{', '.join(parts)}, n, o]"
-        plain, checked = runtime.run(source), runtime.run(f"/* tools */ {source}")
+        plain, checked = runtime.run(source), runtime.run(f"/* tools, Decimal */ {source}")
         assert plain.success and checked.value == plain.value, source

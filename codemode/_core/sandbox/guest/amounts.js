@@ -3,6 +3,7 @@
 //
 // A string of digits is an amount if it has a fraction, or if a tool gave it as a `Decimal`.
 
+const { spelt } = require("./decimal.js");
 const { define } = require("./globals.js");
 const { countResults } = require("./tools.js");
 const { header } = require("./wire.js");
@@ -48,10 +49,10 @@ function checkSum(a, b) {
 }
 
 /** It objects only where the order of the texts is not that of the numbers. */
-function checkOrder(a, b) {
+function checkOrder(a, b, isDecimal) {
   if (!isWritten(a) || !isWritten(b) || (a < b === +a < +b && a > b === +a > +b)) return;
   const isRight = +a === +b && a.length === b.length; // A float cannot tell them apart.
-  if (!isRight && areAmounts(a, b)) {
+  if (!isRight && (isDecimal || areAmounts(a, b))) {
     stop(`"${a}" and "${b}" would be compared as text`, "Decimal(a).lt(b), or sort by (a, b) => Decimal(a).cmp(b)");
   }
 }
@@ -62,6 +63,7 @@ const operators = Object.freeze({
   ">": (a, b) => (typeof a === "string" && checkOrder(a, b), a > b),
   "<=": (a, b) => (typeof a === "string" && checkOrder(a, b), a <= b),
   ">=": (a, b) => (typeof a === "string" && checkOrder(a, b), a >= b),
+  spelt,
   addend: (b) => (addend = b),
   "+="(sum) {
     if (typeof sum !== "string" || sum.length > 200 || !isFigure(addend)) return sum;
@@ -89,7 +91,9 @@ function watchSorts() {
     define(Array.prototype, {
       [name](compare) {
         const sorted = apply(native, this, [compare]);
-        if (compare === undefined) for (let at = 1; at < sorted.length; at++) checkOrder(sorted[at - 1], sorted[at]);
+        for (let at = 1; compare === undefined && at < sorted.length; at++) {
+          checkOrder(spelt(sorted[at - 1]), spelt(sorted[at]), spelt(sorted[at]) !== sorted[at]);
+        }
         return sorted;
       },
     });

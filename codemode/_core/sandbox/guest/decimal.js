@@ -52,6 +52,12 @@ const operation = (name) => (self, other) => computed(name, [self, other]);
 const compare = (self, other) => +compute("compare", [self, other]);
 const rounded = (self, places, rounding) => computed("round", [self, places], rounding);
 
+/** Other libraries take places here. `map` passes an index and the array. */
+const toWhole = (rounding) => (self, places, more) => {
+  if (places && typeof more !== "object") throw new TypeError(`For places, a Decimal has toDecimalPlaces(${places}).`);
+  return rounded(self, 0, rounding);
+};
+
 function toFixed(self, places, rounding) {
   if (places === undefined) return textOf(self);
   const [whole, fraction = ""] = textOf(rounded(self, places, rounding)).split(".");
@@ -83,10 +89,10 @@ const METHODS = {
   isFinite: () => true,
   isNaN: () => false,
   "dp decimalPlaces": (self) => textOf(self).split(".")[1]?.length ?? 0,
-  round: (self) => rounded(self, 0),
-  floor: (self) => rounded(self, 0, FLOOR),
-  ceil: (self) => rounded(self, 0, CEIL),
-  "trunc truncated": (self) => rounded(self, 0, DOWN),
+  round: toWhole(HALF_UP),
+  floor: toWhole(FLOOR),
+  ceil: toWhole(CEIL),
+  "trunc truncated": toWhole(DOWN),
   "toDecimalPlaces toDP": (self, places, rounding) => (places === undefined ? self : rounded(self, places, rounding)),
   "toSignificantDigits toSD": (self, digits, rounding) => computed("round_digits", [self, digits], rounding),
   toNearest: (self, unit, rounding) => rounded(self.div(unit), 0, rounding).times(unit),
@@ -130,4 +136,7 @@ define(Exact.prototype, {
 });
 tag(Exact.prototype, "Decimal");
 
-module.exports = { globals: { Decimal } };
+/** A Decimal as its digits, and any other value as it is. */
+const spelt = (value) => digitsOf(value) ?? value;
+
+module.exports = { spelt, globals: { Decimal } };

@@ -51,9 +51,8 @@ class Program:
             keeps_variables or may_hold_promise(source)
         )
         """Whether a callback of `filter` and its kin could give a promise."""
-        self.may_mistake_amounts = dialect > 2 and may_mistake_amounts(
-            source, keeps_variables=keeps_variables
-        )
+        self._takes_amounts = may_mistake_amounts(source, keeps_variables=keeps_variables)
+        self.may_mistake_amounts = dialect > 2 and (self._takes_amounts or "Decimal" in source)
 
     @property
     def body(self) -> str:
@@ -101,7 +100,8 @@ class Program:
         return found[0], *position(self._source, self._draft.first_offset(found[1]))
 
     def _check_operators(self, compiler: Compiler) -> None:
-        if (checked := self._draft.edited(checked_operators(self._draft.text))) is self._draft:
+        edits = checked_operators(self._draft.text, takes_amounts=self._takes_amounts)
+        if (checked := self._draft.edited(edits)) is self._draft:
             return
         if compiler(checked.text):  # The two parsers have read it differently.
             compiler(self._draft.text)

@@ -1,6 +1,7 @@
 """Sends `+` and `<` through guest/amounts.js, wherever they could meet an amount that is text."""
 
 import re
+from bisect import bisect_left
 
 from tree_sitter import Node
 
@@ -16,6 +17,7 @@ _OPERATOR = re.compile(
 _COMPARISONS = ("<", ">", "<=", ">=")
 _ARITHMETIC = ("-", "*", "/", "%", "**")
 _GIVES_NUMBER = re.compile(r"(?:Number|parseFloat|parseInt|Math\.\w+)\(|[\w$.]+\.(?:length|size)")
+_FIGURE = re.compile(r"""["'`]-?\d[\d.]*["'`]""")
 # guest/amounts.js knows these forms, and takes them out of a function's text.
 _OPEN, _COMMA, _CLOSE = ' "".__checked__["{}"](', ",/*{}__checked__*/", "/*__checked__*/)"
 
@@ -24,12 +26,19 @@ def may_mistake_amounts(source: str, *, keeps_variables: bool) -> bool:
     return bool((keeps_variables or _TAKES_DATA.search(source)) and _OPERATOR.search(source))
 
 
-def checked_operators(source: str) -> list[Edit]:
+def checked_operators(source: str, *, takes_amounts: bool) -> list[Edit]:
     nodes = list(descendants(parse(source)))
     numbers, edits, chained = _Numbers(source, nodes), list[Edit](), set[Node]()
+    has_decimals = "Decimal" in source
+    # The source is JavaScript, so this parser has misread `a < b > c` wherever it finds a type.
+    misread = [node.start_byte for node in nodes if node.type == "type_arguments"]
     for node in nodes:
+        if bisect_left(misread, node.start_byte) < bisect_left(misread, node.end_byte):
+            continue
         kind = _operator_of(node)
-        if kind not in ("+", "+=", *_COMPARISONS) or node.has_error:
+        if has_decimals:
+            edits += (edit for part in _spelt_in(node, source) for edit in _around(part, "spelt"))
+        if not takes_amounts or kind not in ("+", "+=", *_COMPARISONS) or node.has_error:
             continue
         left, operator, right = map(node.child_by_field_name, ("left", "operator", "right"))
         assert left and operator and right
@@ -48,6 +57,17 @@ def checked_operators(source: str) -> list[Edit]:
         else:
             edits.append((operator.start_byte, operator.end_byte, _COMMA.format(kind)))
     return edits
+
+
+def _spelt_in(node: Node, source: str) -> list[Node]:
+    """The parts where a `Decimal`, which refuses operators, plainly stands for its digits."""
+    if node.type == "call_expression" and source.startswith("Number(", node.start_byte):
+        given = node.children[-1].named_children if node.children[0].type == "identifier" else []
+        return [part for part in given if part.type not in ("spread_element", "comment")]
+    sides = [node.children[0], node.children[-1]] if _operator_of(node) == "+" else []
+    texts = [side for side in sides if _is_text(side)]
+    is_figure = any(_FIGURE.fullmatch(source, side.start_byte, side.end_byte) for side in texts)
+    return [side for side in sides if side not in texts] if texts and not is_figure else []
 
 
 def _around(node: Node, name: str) -> list[Edit]:

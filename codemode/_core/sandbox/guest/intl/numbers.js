@@ -1,5 +1,6 @@
 // Intl.NumberFormat.
 
+const { spelt } = require("../decimal.js");
 const { toDecimal, shifted, round, spell, readRule } = require("./decimal.js");
 const { refuse, readLocale, choice, table, fieldsOf, joined } = require("./options.js");
 
@@ -127,7 +128,8 @@ function numberFormat(locales, options = {}) {
     return [rounded, fill(pattern, digitParts(rounded))];
   }
 
-  function formatToParts(input) {
+  function formatToParts(given) {
+    const input = spelt(given);
     const signed = (parts, negative, isZero) =>
       fill(data.layouts[layout][signOf(signDisplay, negative, isZero)], parts);
     const number = Number(input);
