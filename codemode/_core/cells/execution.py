@@ -146,13 +146,13 @@ class Execution:
         while life.phase in (Phase.RUNNING, Phase.RETURNED):
             worker = await self._start_worker()
             try:
-                while life.is_live:
-                    if life.has_returned:
-                        self._linger()
-                    if self._scope.cancel_called:
-                        # anyio cannot cancel a wait that is already over, as each is in a flood.
-                        await anyio.lowlevel.checkpoint_if_cancelled()
-                    with self._guarded():
+                with self._guarded():
+                    while life.is_live:
+                        if life.has_returned:
+                            self._linger()
+                        if self._scope.cancel_called:
+                            # anyio cannot cancel a wait that is over, as each is in a flood.
+                            await anyio.lowlevel.checkpoint_if_cancelled()
                         await self._handle(await worker.receive(self._try_handle), worker)
             except WorkerGone as gone:
                 if self.life.phase is Phase.STOPPING:

@@ -27,7 +27,7 @@ class Channel:
         self._decoder = FromHost()
         self.inbox: deque[HostMessage] = deque()
         self._outbox = bytearray()
-        self._skips = self._misses = 0.0
+        self._skips, self._misses = 2.0, 0.0  # A spare worker sleeps until its cell comes.
         self.polled_seconds = self._repaid_seconds = 0.0
 
     def post(self, frame: bytes) -> None:
