@@ -25,7 +25,7 @@ from codemode._core.calls.outcome import (
 from codemode._core.calls.runner import Runner
 from codemode._core.catalog.catalog import Catalog
 from codemode._core.cells.conversation import Conversation, read_cell_id, read_request, settings_of
-from codemode._core.cells.events import EventChoice, Listener, kinds_in
+from codemode._core.cells.events import EventChoice, Listener
 from codemode._core.cells.session_state import SessionState
 from codemode._core.cells.supervisor import Supervisor
 from codemode._core.history.store import Filters
@@ -103,7 +103,6 @@ __all__ = [
     "cut_off",
     "entries",
     "from_text",
-    "kinds_in",
     "latest_sessions",
     "list_calls",
     "new_id",

@@ -40,7 +40,6 @@ from codemode._core.tools import values
 from codemode._core.tools.call import Approval, DecisionRecord, ToolCall
 from codemode._core.util import steps
 from codemode._core.util.long_json import USUAL_GROWTH, footprint
-from codemode._core.util.steps import in_steps
 from codemode._core.util.tasks import log
 from codemode._core.util.text import shorten
 
@@ -134,10 +133,7 @@ class Calls(Runner[NestedCall]):
             return None
         self.bytes_out += len(wire)
         past, name = recorder.past, values.well_formed(name)
-        key = past.call_key(number)
-        call = ToolCall(
-            id=past.begun.exec_id if past.begun.is_direct else key, name=name, input=given
-        )
+        call = ToolCall(id=past.call_id(number), name=name, input=given)
         alias = alias_of(name)
         ordinal = self._made[alias] = self._made.get(alias, 0) + 1
         known = recorder.issue(number, message, call)
@@ -146,7 +142,7 @@ class Calls(Runner[NestedCall]):
             self._ends_before.append(len(self._ends))
         if isinstance(known, Prior):
             ours = self._conversation
-            ctx = ours.context(past.cell_id, key, known is not NO_PRIOR, ordinal)
+            ctx = ours.context(past.cell_id, past.call_key(number), known is not NO_PRIOR, ordinal)
             dispatch = self._new_call(
                 ours.dispatcher, call, ctx, known, recorder, number, wire, size
             )
@@ -356,7 +352,7 @@ class Calls(Runner[NestedCall]):
             if self._events:
                 await super().finish(dispatch)
             if len(reply) > _MAX_WEIGHED_AT_ONCE and isinstance(call.output, list | dict):
-                weight = await in_steps(lambda: footprint(reply))
+                weight = await steps.in_steps(lambda: footprint(reply))
         finally:
             self._record(call, len(dispatch.input_wire), dispatch.footprint, reply, weight)
             self._transcript.end_call(dispatch.number, call)

@@ -167,6 +167,7 @@ class Bridge:
         self._conversation, self._recorder, self._history = conversation, recorder, history
         self._transcript, self._events = transcript, events
         self.bytes_in = self.bytes_out = self._draws = self._decimals_told = 0
+        self._has_loaded_decimals = False
         self._variables = None
         if recorder.past.begun.keeps_variables:
             limit = conversation.limits.max_store_bytes
@@ -286,8 +287,9 @@ class Bridge:
                         tool = observed.shown(tool)
                     answer = values.encode((signature if is_brief else declare_tool)(name, tool))[1]
             case WholeDecimals():
-                if conversation.storage.is_durable and not self._decimals_told:
+                if conversation.storage.is_durable and not self._has_loaded_decimals:
                     await conversation.state.load_decimals()
+                    self._has_loaded_decimals = True
                 news = list(conversation.state.whole_decimals)[self._decimals_told :]
                 self._decimals_told += len(news)
                 answer = values.encode(news)[1]

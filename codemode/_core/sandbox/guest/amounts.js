@@ -3,6 +3,7 @@
 //
 // A string of digits is an amount if it has a fraction, or if a tool gave it as a `Decimal`.
 
+const { stop } = require("./awaits.js");
 const { spelt } = require("./decimal.js");
 const { define } = require("./globals.js");
 const { countResults } = require("./tools.js");
@@ -35,16 +36,14 @@ function isWholeDecimal(value) {
 
 const areAmounts = (a, b) => hasFraction(a) || hasFraction(b) || (isWholeDecimal(a) && isWholeDecimal(b));
 
-function stop(what, advice) {
-  require("./cell.js").fail(new TypeError(`${what}, since an exact amount is a string. Write ${advice}.`));
-}
+const refuse = (what, advice) => stop(new TypeError(`${what}, since an exact amount is a string. Write ${advice}.`));
 
 function checkSum(a, b) {
   if (!isFigure(a) || !isFigure(b)) return;
   const isDigit = typeof a === "string" && b.length === 1; // A parser builds a number so.
   const beginsTotal = a === 0 && b.length > 1;
   if (isDigit ? isWholeDecimal(b) && areAmounts(a, b) : beginsTotal || areAmounts(a, b)) {
-    stop(`Adding ${b} to ${a} would join them as "${a}${b}"`, "Decimal.sum(a, b), or `${a}${b}` for text");
+    refuse(`Adding ${b} to ${a} would join them as "${a}${b}"`, "Decimal.sum(a, b), or `${a}${b}` for text");
   }
 }
 
@@ -53,7 +52,7 @@ function checkOrder(a, b, isDecimal) {
   if (!isWritten(a) || !isWritten(b) || (a < b === +a < +b && a > b === +a > +b)) return;
   const isRight = +a === +b && a.length === b.length; // A float cannot tell them apart.
   if (!isRight && (isDecimal || areAmounts(a, b))) {
-    stop(`"${a}" and "${b}" would be compared as text`, "Decimal(a).lt(b), or sort by (a, b) => Decimal(a).cmp(b)");
+    refuse(`"${a}" and "${b}" would be compared as text`, "Decimal(a).lt(b), or sort by (a, b) => Decimal(a).cmp(b)");
   }
 }
 

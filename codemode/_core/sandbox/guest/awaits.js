@@ -110,4 +110,4 @@ function watchPredicates(countCalls) {
   }
 }
 
-module.exports = { sources, unwatched, notePrinted, checkAwaits, watchPredicates };
+module.exports = { sources, stop, unwatched, notePrinted, checkAwaits, watchPredicates };
